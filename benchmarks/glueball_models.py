@@ -3,6 +3,7 @@
 from glueball import gluon, np, npx
 from glueball.gluon import nn
 from glueball.gluon.model_zoo import vision
+from workloads import Decoding
 
 
 class TransformerLayer(gluon.HybridBlock):
@@ -29,6 +30,29 @@ def transformer() -> gluon.HybridBlock:
     return net
 
 
-MODELS = {"lstm": lambda: gluon.rnn.LSTM(256), "transformer": transformer, "resnet18": vision.resnet18_v1}
+class GPT2(gluon.HybridBlock):
+    def __init__(self, shape: Decoding) -> None:
+        super().__init__()
+        width, options = shape.width, {"activation": nn.GELU("tanh"), "pre_norm": True, "causal": True}
+        self.tokens, self.positions = nn.Embedding(shape.vocabulary, width), nn.Embedding(shape.capacity, width)
+        self.layers, self.norm = nn.HybridSequential(), nn.LayerNorm()
+        for _ in range(shape.layers):
+            self.layers.add(nn.TransformerEncoderLayer(width, shape.heads, 4 * width, **options))
+
+    def forward(self, ids: np.ndarray, caches: list[nn.KeyValueCache]) -> tuple[np.ndarray, list[nn.KeyValueCache]]:
+        x, new = self.tokens(ids) + self.positions(caches[0].length), []
+        for layer, cache in zip(self.layers, caches, strict=True):
+            x, cache = layer(x, cache=cache)
+            new.append(cache)
+        return npx.fully_connected(self.norm(x), self.tokens.weight.data(), flatten=False), new
+
+
+MODELS = {
+    "lstm": lambda: gluon.rnn.LSTM(256),
+    "transformer": transformer,
+    "resnet18": vision.resnet18_v1,
+    "resnet50": vision.resnet50_v1,
+    "mobilenet": vision.mobilenet_v2_1_0,
+}
 # Gluon keeps these in one parameter.
 PARTS = {"lstm": [(1024, 128), (1024, 256), (1024,), (1024,)]}

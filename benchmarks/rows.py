@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from workloads import Expression, Gradient, Host, LazyStep, Model, Product, Training, Workload, normal
+from workloads import Decoding, Expression, Gradient, Host, LazyStep, Model, Product, Training, Workload, normal
 
 
 class Row(NamedTuple):
     workload: Workload
     peers: tuple[str, ...]
     target: float | None  # the least lead over the fastest peer
-    matches_pytorch: bool = False  # whether it must also be no slower than eager PyTorch
 
 
 def _normals(*shapes: tuple[int, ...]) -> Callable[[], list[Host]]:
@@ -71,22 +70,27 @@ def _everyday(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Row:
     return Row(Expression(function, _normals(*shapes)), ("NumPy",), 1 / 1.2)
 
 
-_IMAGE_PEERS = ("PyTorch", "PyTorch channels-last")
+_COMPILED_PEERS = ("PyTorch", "torch.compile", "jax.jit")
+_IMAGE_PEERS = ("PyTorch", "PyTorch channels-last", "torch.compile")
+_INFERENCE_PEERS = (*_IMAGE_PEERS, "PyTorch frozen", "onnxruntime")
 _ARRAY_PEERS = ("NumPy", "PyTorch")
-_GRADIENT_PEERS = ("PyTorch", "jax.jit")
-_MODEL_TARGET = 1 / 1.5
 _SQUARE, _CUBE, _TALL = (2048, 2048), (128, 256, 128), (2**20, 4)
 
 ROWS = {
-    "CNN step": Row(Training((128, 1, 28, 28), (32, 64), (128, 10), "sgd"), _IMAGE_PEERS, 1.0),
-    "CNN step, odd sizes": Row(Training((37, 3, 45, 51), (19, 43, 77), (97, 13), "sgd"), _IMAGE_PEERS, None),
-    "MLP step": Row(Training((64, 784), (), (256, 128, 10), "adam"), _GRADIENT_PEERS, _MODEL_TARGET, True),
-    "LSTM step": Row(Model("lstm", (35, 32, 128), "sgd"), ("PyTorch",), _MODEL_TARGET),
-    "Transformer step": Row(Model("transformer", (16, 128, 256), "adam"), ("PyTorch",), _MODEL_TARGET),
-    "ResNet-18 inference": Row(Model("resnet18", (1, 3, 224, 224)), (*_IMAGE_PEERS, "onnxruntime"), _MODEL_TARGET),
-    "ResNet-18 step": Row(Model("resnet18", (8, 3, 224, 224), "sgd"), _IMAGE_PEERS, _MODEL_TARGET),
+    "MLP step": Row(Training((64, 784), (), (256, 128, 10), "adam"), _COMPILED_PEERS, 1.3),
+    "CNN step": Row(Training((128, 1, 28, 28), (32, 64), (128, 10), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.5),
+    "CNN step, odd sizes": Row(
+        Training((37, 3, 45, 51), (19, 43, 77), (97, 13), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.0
+    ),
+    "LSTM step": Row(Model("lstm", (35, 32, 128), "sgd"), _COMPILED_PEERS, 1.3),
+    "Transformer step": Row(Model("transformer", (16, 128, 256), "adam"), _COMPILED_PEERS, 1.1),
+    "ResNet-18 step": Row(Model("resnet18", (8, 3, 224, 224), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.5),
+    "ResNet-18 inference": Row(Model("resnet18", (1, 3, 224, 224)), (*_INFERENCE_PEERS, "jax.jit"), 1.3),
+    "ResNet-50 inference": Row(Model("resnet50", (8, 3, 224, 224)), _INFERENCE_PEERS, 1.0),
+    "MobileNet v2 inference": Row(Model("mobilenet", (1, 3, 224, 224), offset=1.0), _INFERENCE_PEERS, 1.0),
+    "GPT-2 decoding": Row(Decoding("gpt2", (1, 1)), ("PyTorch", "torch.compile", "onnxruntime"), 1.0),
     "Composite gradient": Row(
-        Gradient(lambda xp, x: 1 / (1 + xp.exp(-x)) * xp.exp(x), _normals((2**22,))), _GRADIENT_PEERS, None, True
+        Gradient(lambda xp, x: 1 / (1 + xp.exp(-x)) * xp.exp(x), _normals((2**22,))), _COMPILED_PEERS, 1.0
     ),
     "Gather gradient": Row(
         Gradient(
@@ -94,8 +98,8 @@ ROWS = {
             lambda: [normal(0, 50_000, 64), _ids(65_536, 50_000)],
             {"torch": lambda xp, x, ids: x.index_select(0, ids)},
         ),
-        _GRADIENT_PEERS,
-        None,
+        _COMPILED_PEERS,
+        1.5,
     ),
     "Strided gradient": Row(
         Gradient(
@@ -103,8 +107,8 @@ ROWS = {
             _normals((16, 64, 64, 64)),
             {"torch": lambda xp, x: x[1:, ::2, :, 1::2].flip(-1)},
         ),
-        _GRADIENT_PEERS,
-        None,
+        _COMPILED_PEERS,
+        1.0,
     ),
     "ksum gradient": _bags(100_000, 64, numpy.full(4096, 32), 2.0),
     "ksum gradient, ragged": _bags(30_011, 45, _ids(3001, 60), None),
@@ -114,10 +118,10 @@ ROWS = {
         f"Lazy {name} step, 10 million rows": Row(LazyStep(10_000_000, name.lower()), ("PyTorch",), 1.0)
         for name in ("SGD", "AdaGrad", "Adam")
     },
-    "`a + b`, 16 elements": Row(Expression(lambda xp, a, b: a + b, _normals((16,), (16,)), 1000), _ARRAY_PEERS, 1.0),
-    "`a[1, 2:9:2]`": Row(Expression(lambda xp, a: a[1, 2:9:2], _normals((4, 16)), 1000), _ARRAY_PEERS, None),
-    "`x[x > 0]`": Row(Expression(lambda xp, x: x[x > 0], _normals((2**22,))), _ARRAY_PEERS, 3.0),
-    "`x[mask] = 1`": Row(Expression(_fill, lambda: [normal(0, 2**22), normal(1, 2**22) > 0]), _ARRAY_PEERS, 3.0),
+    "`a + b`, 16 elements": Row(Expression(lambda xp, a, b: a + b, _normals((16,), (16,)), 1000), _ARRAY_PEERS, 1.5),
+    "`a[1, 2:9:2]`": Row(Expression(lambda xp, a: a[1, 2:9:2], _normals((4, 16)), 1000), _ARRAY_PEERS, 0.8),
+    "`x[x > 0]`": Row(Expression(lambda xp, x: x[x > 0], _normals((2**22,))), _ARRAY_PEERS, 5.0),
+    "`x[mask] = 1`": Row(Expression(_fill, lambda: [normal(0, 2**22), normal(1, 2**22) > 0]), _ARRAY_PEERS, 5.0),
     "Call of a one-operator block": Row(
         Expression(lambda xp, x: x + 1, _normals((16,)), 100, compiled=True), ("torch.compile",), 4.0
     ),

@@ -1,9 +1,11 @@
 """The networks of the `Model` workloads in PyTorch, with its fused attention and in-place ReLU."""
 
+import itertools
+
 import torch
 from torch import nn
 
-from workloads import Model
+from workloads import Decoding, Model
 
 
 class LSTM(nn.LSTM):
@@ -27,45 +29,120 @@ class TransformerLayer(nn.Module):
         return x + self.feed(x)
 
 
-def _convolution(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)]
+class DecoderLayer(nn.Module):
+    """Its parameters are declared in Glueball's order, and `join` then makes one product of the first three."""
+
+    def __init__(self, width: int, heads: int, caches: torch.Tensor) -> None:
+        super().__init__()
+        self.heads, self.parts = heads, nn.ModuleList(nn.Linear(width, width) for _ in range(3))
+        self.merge, self.attention_norm = nn.Linear(width, width), nn.LayerNorm(width)
+        self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
+        self.feed_norm = nn.LayerNorm(width)
+        self.register_buffer("caches", caches)
+
+    def join(self) -> None:
+        self.project = nn.Linear(*self.merge.weight.shape)
+        self.project.weight.data = torch.cat([part.weight for part in self.parts])
+        self.project.bias.data = torch.cat([part.bias for part in self.parts])
+        del self.parts
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        parts = self.project(self.attention_norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        keys, values = torch.cat([self.caches, parts[1:]], 3)
+        x = x + self.merge(
+            nn.functional.scaled_dot_product_attention(parts[0], keys, values).transpose(1, 2).flatten(2)
+        )
+        return x + self.feed(self.feed_norm(x))
+
+
+class GPT2(nn.Module):
+    def __init__(self, shape: Decoding) -> None:
+        super().__init__()
+        width, self.seen = shape.width, shape.seen
+        self.tokens, self.positions = nn.Embedding(shape.vocabulary, width), nn.Embedding(shape.capacity, width)
+        caches = torch.as_tensor(shape.caches()[..., : shape.seen, :].copy())
+        self.layers = nn.Sequential(*(DecoderLayer(width, shape.heads, pair) for pair in caches))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.layers(self.tokens(ids) + self.positions.weight[self.seen])
+        return nn.functional.linear(self.norm(x), self.tokens.weight)
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int = 1, **options: int) -> list[nn.Module]:
+    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, **{"bias": False, **options})
+    return [layer, nn.BatchNorm2d(outputs)]
 
 
 class Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, is_bottleneck: bool) -> None:
         super().__init__()
-        stride = outputs // inputs
-        first, second = _convolution(inputs, outputs, 3, stride), _convolution(outputs, outputs, 3, 1)
-        self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
-        self.shortcut = nn.Sequential(*_convolution(inputs, outputs, 1, stride) if stride > 1 else ())
+        stride, narrow = 2 if outputs == 2 * inputs else 1, outputs // 4
+        if is_bottleneck:
+            body = [*_convolution(inputs, narrow, 1, stride, bias=True), nn.ReLU(inplace=True)]
+            body += [*_convolution(narrow, narrow, 3), nn.ReLU(inplace=True)]
+            body += _convolution(narrow, outputs, 1, bias=True)
+        else:
+            body = [
+                *_convolution(inputs, outputs, 3, stride),
+                nn.ReLU(inplace=True),
+                *_convolution(outputs, outputs, 3),
+            ]
+        self.body = nn.Sequential(*body)
+        self.shortcut = nn.Sequential(*_convolution(inputs, outputs, 1, stride) if outputs != inputs else ())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.body(x).add_(self.shortcut(x)).relu_()
 
 
-def resnet18() -> nn.Module:
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+def resnet(widths: list[int], is_bottleneck: bool) -> nn.Module:
     return nn.Sequential(
         *_convolution(3, 64, 7, 2),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, 1),
-        *map(Residual, widths, widths[1:]),
+        *(Residual(*pair, is_bottleneck) for pair in itertools.pairwise([64, *widths])),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Linear(512, 1000),
+        nn.Linear(widths[-1], 1000),
     )
+
+
+class InvertedResidual(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, expansion: int, stride: int) -> None:
+        wide, self.has_shortcut = inputs * expansion, stride == 1 and inputs == outputs
+        layers = [*_convolution(inputs, wide, 1), nn.ReLU6(inplace=True)]
+        layers += [*_convolution(wide, wide, 3, stride, groups=wide), nn.ReLU6(inplace=True)]
+        super().__init__(*layers, *_convolution(wide, outputs, 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x).add_(x) if self.has_shortcut else super().forward(x)
+
+
+def mobilenet() -> nn.Module:
+    widths = [32, 16, 24, 24, 32, 32, 32, 64, 64, 64, 64, 96, 96, 96, 160, 160, 160, 320]
+    blocks = [
+        InvertedResidual(*pair, 6 if position else 1, 2 if position in (1, 3, 6, 13) else 1)
+        for position, pair in enumerate(itertools.pairwise(widths))
+    ]
+    head = [*_convolution(320, 1280, 1), nn.ReLU6(inplace=True), nn.AdaptiveAvgPool2d(1)]
+    stem = [*_convolution(3, 32, 3, 2), nn.ReLU6(inplace=True)]
+    return nn.Sequential(*stem, *blocks, *head, nn.Conv2d(1280, 1000, 1, bias=False), nn.Flatten())
 
 
 MODELS = {
     "lstm": lambda: LSTM(128, 256),
     "transformer": lambda: nn.Sequential(TransformerLayer(256, 4), TransformerLayer(256, 4)),
-    "resnet18": resnet18,
+    "resnet18": lambda: resnet([64, 64, 128, 128, 256, 256, 512, 512], is_bottleneck=False),
+    "resnet50": lambda: resnet([256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3, is_bottleneck=True),
+    "mobilenet": mobilenet,
 }
 
 
+@torch.no_grad()
 def build(workload: Model) -> nn.Module:
-    net = MODELS[workload.name]().train(workload.optimizer is not None)
-    with torch.no_grad():
-        for parameter, start in zip(net.parameters(), workload.starts(x.shape for x in net.parameters()), strict=True):
-            parameter.copy_(torch.from_numpy(start))
-    return net
+    net = GPT2(workload) if isinstance(workload, Decoding) else MODELS[workload.name]()
+    for parameter, start in zip(net.parameters(), workload.starts(x.shape for x in net.parameters()), strict=True):
+        parameter.copy_(torch.from_numpy(start))
+    for layer in [module for module in net.modules() if isinstance(module, DecoderLayer)]:
+        layer.join()
+    return net.train(workload.optimizer is not None)

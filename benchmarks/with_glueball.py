@@ -9,15 +9,20 @@ import numpy
 import glueball as mx
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
-from glueball_models import MODELS, PARTS
-from workloads import Entry, Expression, Gradient, LazyStep, Model, Product, Training, Workload, normal
+from glueball_models import GPT2, MODELS, PARTS
+from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Model, Product, Training, Workload, normal
 
 
 def prepare(workload: Workload, hybridize: bool, device: str = "cpu") -> Entry:
     mx.Device(device).__enter__()
-    kinds = {Training: training, Model: model, Expression: expression, LazyStep: lazy_step, Gradient: gradient}
+    kinds = {Training: training, Model: model, Decoding: decoding}
+    kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient}
     entry = product(workload) if isinstance(workload, Product) else kinds[type(workload)](workload, hybridize)
     return entry.waiting(mx.npx.waitall) if device == "gpu" else entry
+
+
+def load_library() -> None:
+    training(Training((2, 2), (), (2,), "adam"), hybridize=True).step()
 
 
 def trainer_for(net: gluon.Block, workload: Training | Model) -> gluon.Trainer:
@@ -27,16 +32,33 @@ def trainer_for(net: gluon.Block, workload: Training | Model) -> gluon.Trainer:
     )
 
 
-def model(workload: Model, hybridize: bool) -> Entry:
-    net, x = MODELS[workload.name](), np.array(workload.batch())
-    net.initialize(mx.init.Zero())
-    targets = np.array(workload.targets(net(x).shape))
+def started(net: gluon.Block, workload: Model) -> list[gluon.Parameter]:
+    """Gives the parameters that are trained their first values, and returns them."""
     trained = [parameter for parameter in net.collect_params().values() if parameter.grad_req != "null"]
     starts = workload.starts(PARTS.get(workload.name, [parameter.shape for parameter in trained]))
     if workload.name in PARTS:
         starts = [numpy.concatenate([start.ravel() for start in starts])]
     for parameter, start in zip(trained, starts, strict=True):
         parameter.set_data(start)
+        parameter.grad_req = "write" if workload.optimizer else "null"
+    return trained
+
+
+def decoding(workload: Decoding, hybridize: bool) -> Entry:
+    net, ids, length = GPT2(workload), np.asarray(workload.batch()), np.asarray(numpy.int64(workload.seen))
+    caches = [nn.KeyValueCache(np.array(keys), np.array(values), length) for keys, values in workload.caches()]
+    net.initialize(mx.init.Zero())
+    net(ids, caches)
+    started(net, workload)
+    net.hybridize(hybridize, strict=True)
+    return Entry(lambda: net(ids, caches), lambda: [net(ids, caches)[0].asnumpy()])
+
+
+def model(workload: Model, hybridize: bool) -> Entry:
+    net, x = MODELS[workload.name](), np.array(workload.batch())
+    net.initialize(mx.init.Zero())
+    outputs = net(x[:1])  # which settles the parameters' shapes
+    targets, trained = np.array(workload.targets((len(x), *outputs.shape[1:]))), started(net, workload)
     net.hybridize(hybridize, strict=True)
     if workload.optimizer is None:
         return Entry(lambda: net(x), lambda: [net(x).asnumpy()])

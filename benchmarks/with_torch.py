@@ -1,25 +1,58 @@
 """The workloads in PyTorch, with fused optimizers and in-place ReLU."""
 
 import itertools
+import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from torch_models import build
 from workloads import Entry, Expression, Gradient, LazyStep, Model, Training, Workload, normal
 
 
-def prepare(workload: Workload, channels_last: bool = False, compiles: bool = False, device: str = "cpu") -> Entry:
+def prepare(workload: Workload, channels_last: bool = False, compiler: str = "", device: str = "cpu") -> Entry:
+    """The compiler is 'inductor', which is `torch.compile`, or 'freeze', which is TorchScript's for inference."""
     if device == "gpu":
         torch.set_default_device("cuda")
         torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False  # as Glueball's is off
-        return prepare(workload, channels_last, compiles).waiting(torch.cuda.synchronize)
+        return prepare(workload, channels_last, compiler).waiting(torch.cuda.synchronize)
     if isinstance(workload, LazyStep):
         return lazy_step(workload)
     if isinstance(workload, Expression):
-        return expression(workload, compiles)
-    return {Training: training, Model: model, Gradient: gradient}[type(workload)](workload, channels_last)
+        return expression(workload, compiler)
+    kind = model if isinstance(workload, Model) else training if isinstance(workload, Training) else gradient
+    return kind(workload, channels_last, compiler)
+
+
+def load_library() -> None:
+    """What PyTorch imports only when an optimizer first steps should not count as a model's memory."""
+    training(Training((2, 2), (), (2,), "adam"), False, "").step()
+
+
+def count_operations(workload: Training | Model) -> int:
+    """Its fused LSTM and attention would not be counted."""
+    counter, step = FlopCounterMode(display=False), prepare(workload).step
+    torch.backends.mkldnn.enabled = False
+    with sdpa_kernel(SDPBackend.MATH), counter:
+        step()
+    return counter.get_total_flops()
+
+
+def compiled(function: Callable[..., torch.Tensor], compiler: str, *inputs: torch.Tensor) -> Callable[..., Any]:
+    if compiler == "freeze":
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+            return torch.jit.optimize_for_inference(torch.jit.trace(function, inputs, check_trace=False))
+    return torch.compile(function) if compiler else function
+
+
+def laid_out(net: nn.Module, x: torch.Tensor, channels_last: bool) -> tuple[nn.Module, torch.Tensor]:
+    layout = torch.channels_last
+    return (net.to(memory_format=layout), x.to(memory_format=layout)) if channels_last and x.ndim == 4 else (net, x)
 
 
 def to_host(tensor: torch.Tensor) -> numpy.ndarray:
@@ -32,18 +65,17 @@ def optimizer_for(net: nn.Module, workload: Training | Model) -> torch.optim.Opt
     return torch.optim.Adam(net.parameters(), workload.learning_rate, fused=True)
 
 
-def model(workload: Model, channels_last: bool) -> Entry:
-    net, x = build(workload), torch.as_tensor(workload.batch())
-    if channels_last:
-        net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+def model(workload: Model, channels_last: bool, compiler: str) -> Entry:
+    net, x = laid_out(build(workload), torch.as_tensor(workload.batch()), channels_last)
+    forward = compiled(net, compiler, x)
     if workload.optimizer is None:
-        predict = torch.inference_mode()(lambda: net(x))
+        predict = torch.inference_mode()(lambda: forward(x))
         return Entry(predict, lambda: [to_host(predict())])
     optimizer, last = optimizer_for(net, workload), {}
 
     def step() -> None:
         optimizer.zero_grad()
-        last["outputs"] = net(x)
+        last["outputs"] = forward(x)
         if "targets" not in last:
             last["targets"] = torch.as_tensor(workload.targets(last["outputs"].shape))
         nn.functional.mse_loss(last["outputs"], last["targets"]).backward()
@@ -54,7 +86,7 @@ def model(workload: Model, channels_last: bool) -> Entry:
     )
 
 
-def training(workload: Training, channels_last: bool) -> Entry:
+def training(workload: Training, channels_last: bool, compiler: str) -> Entry:
     layers: list[nn.Module] = []
     weighted = []
     for weight in workload.weights():
@@ -67,16 +99,15 @@ def training(workload: Training, channels_last: bool) -> Entry:
             layers += [nn.Flatten(), layer, nn.ReLU(inplace=True)]
         layer.weight.data, layer.bias.data = torch.as_tensor(weight), torch.zeros(outputs)
         weighted.append(layer)
-    net = nn.Sequential(*layers[:-1])
     x, labels = map(torch.as_tensor, workload.batch())
-    if channels_last:
-        net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+    net, x = laid_out(nn.Sequential(*layers[:-1]), x, channels_last)
+    loss = compiled(lambda x, labels: nn.functional.cross_entropy(net(x), labels), compiler)
     optimizer = optimizer_for(net, workload)
     last = {}
 
     def step() -> None:
         optimizer.zero_grad()
-        last["loss"] = nn.functional.cross_entropy(net(x), labels)
+        last["loss"] = loss(x, labels)
         last["loss"].backward()
         optimizer.step()
 
@@ -87,19 +118,20 @@ def training(workload: Training, channels_last: bool) -> Entry:
     return Entry(step, results)
 
 
-def expression(workload: Expression, compiles: bool) -> Entry:
+def expression(workload: Expression, compiler: str) -> Entry:
     def function(*operands: torch.Tensor) -> torch.Tensor:
         return workload.function(torch, *operands)
 
     operands = list(map(torch.as_tensor, workload.operands()))
-    return workload.entry(torch.compile(function) if compiles else function, operands, to_host)
+    return workload.entry(compiled(function, compiler), operands, to_host)
 
 
-def gradient(workload: Gradient, channels_last: bool) -> Entry:
+def gradient(workload: Gradient, channels_last: bool, compiler: str) -> Entry:
     x, *others = map(torch.as_tensor, workload.operands())
     function, last = workload.function_for(torch), {}
     head = torch.as_tensor(normal(9, *function(x, *others).shape))
-    if channels_last:
+    function = compiled(function, compiler)
+    if channels_last and x.ndim == 4:
         x, head = (image.contiguous(memory_format=torch.channels_last) for image in (x, head))
     x.requires_grad_()
 

@@ -142,6 +142,7 @@ class Model:
     """A network that each contestant builds under this `name`. Without an optimizer it only predicts.
 
     A step takes the gradient of the mean squared error. The results are the outputs and, joined, the gradients.
+    Biases and the norms' vectors start near `offset`.
     """
 
     name: str
@@ -149,6 +150,7 @@ class Model:
     optimizer: str | None = None
     learning_rate: float = 1e-5
     momentum: float = 0.9
+    offset: float = 0.5
 
     def batch(self) -> Host:
         return normal(0, *self.input_shape)
@@ -160,7 +162,26 @@ class Model:
         """The first values of the parameters that are trained, in order."""
         for seed, (length, *others) in enumerate(shapes, 2):
             values = normal(seed, length, *others)
-            yield values / numpy.float32(math.prod(others) ** 0.5) if others else 0.5 + values / 8
+            yield values / numpy.float32(math.prod(others) ** 0.5) if others else self.offset + values / 8
+
+
+@dataclass(frozen=True)
+class Decoding(Model):
+    """GPT-2 small scores the token after one more, with the keys and values of `seen` earlier ones in its caches."""
+
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    vocabulary: int = 50257
+    seen: int = 64
+    capacity: int = 128
+
+    def batch(self) -> Host:
+        return numpy.random.default_rng(0).integers(self.vocabulary, size=self.input_shape)
+
+    def caches(self) -> Host:
+        """(layers, keys or values, batch, heads, capacity, head size)"""
+        return normal(1, self.layers, 2, self.input_shape[0], self.heads, self.capacity, self.width // self.heads)
 
 
 Workload = Model | Training | Expression | Gradient | Product | LazyStep
