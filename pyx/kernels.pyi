@@ -13,6 +13,9 @@ MAX_TILE_SLOTS: int
 MOST_STREAMED: int
 MOST_WINOGRAD_CHANNELS: int
 MOST_FEW_TILES: int
+MOST_DEPTHWISE_TAPS: int
+MOST_DEPTHWISE_CHANNELS: int
+LAYER_NORM_ROWS: int
 
 def panel_width() -> int: ...
 def instruction_sets() -> list[str]: ...
@@ -40,6 +43,30 @@ class Tiles(Kernel):
         slots: int,
         widest_itemsize: int,
     ) -> None: ...
+
+class ManyTiles(Kernel):
+    parts: tuple[Tiles, ...]
+    def __init__(self, parts: Sequence[Tiles]) -> None: ...
+
+class Repeated(Kernel):
+    kernels: tuple[Kernel, ...]
+    def __init__(
+        self,
+        steps: Sequence[tuple[Kernel, Sequence[tuple[int, int]]]],
+        grid: Sequence[int],
+        strides: Sequence[Sequence[int]],
+        lanes: int,
+        lane_bytes: int,
+    ) -> None: ...
+
+class Placement(Kernel):
+    def __init__(self, itemsize: int, axes: Sequence[_Axis]) -> None: ...
+
+class Depthwise(Kernel):
+    def __init__(self, batch: int, channels: int, axes: Sequence[_Axis], epilogue: _Epilogue) -> None: ...
+
+class LayerNorm(Kernel):
+    def __init__(self, dtype: _DType, backward: bool, rows: int, length: int, epsilon: float) -> None: ...
 
 class Transposition(Kernel):
     def __init__(self, itemsize: int, batch: Sequence[_Axis], rows: _Axis, columns: _Axis) -> None: ...
@@ -104,7 +131,7 @@ class Softmax(Kernel):
     def __init__(self, mode: str, dtype: _DType, rows: int, classes: int) -> None: ...
 
 class Bernoulli(Kernel):
-    def __init__(self, count: int, probability: float) -> None: ...
+    def __init__(self, count: int, probability: float, is_part: bool = False) -> None: ...
 
 class Locate(Kernel):
     def __init__(self, dtype: _DType, adds: bool, count: int, axis: int, length: int, stride: int) -> None: ...

@@ -4,6 +4,7 @@ Kernels trust their descriptions; the lowerings in `nd/lowering` that write them
 """
 
 cimport numpy as cnp
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libcpp.vector cimport vector
 
@@ -18,6 +19,7 @@ cnp.import_array()
 
 MAX_TILE_SLOTS = native.MAX_TILE_SLOTS
 MOST_STREAMED = native.MOST_STREAMED
+LAYER_NORM_ROWS = native.LAYER_NORM_ROWS
 
 cdef vector[native.KernelsPointer] supported = native.supported_kernels()
 cdef native.KernelsPointer active = supported.back()
@@ -111,9 +113,25 @@ cdef class Tiles(Kernel):
             self.program.operands.push_back(operand)
         for loop, out, a, b, c in instructions:
             self.program.instructions.push_back(native.TileInstruction(loop, out, a, b, c))
+        native.plan_chain(self.program, active_loops)
 
     cdef int run(self, char** data) except -1 nogil:
         active.tiles(self.program, data)
+        return 0
+
+
+cdef class Placement(Kernel):
+    """`axes` are (length, start, step, count, stride in the source), with positive steps."""
+
+    cdef native.Placement spec
+
+    def __init__(self, int itemsize, axes):
+        self.spec.itemsize = itemsize
+        for length, start, step, count, stride in axes:
+            self.spec.axes.push_back(native.PlacedAxis(length, start, step, count, stride))
+
+    cdef int run(self, char** data) except -1 nogil:
+        active.place(self.spec, data)
         return 0
 
 
@@ -231,6 +249,17 @@ cdef class BatchNorm(Kernel):
         return 0
 
 
+cdef class LayerNorm(Kernel):
+    cdef native.LayerNorm spec
+
+    def __init__(self, dtype, bint backward, rows, length, epsilon):
+        self.spec = native.LayerNorm(dtype_code(dtype), backward, rows, length, epsilon)
+
+    cdef int run(self, char** data) except -1 nogil:
+        active.layer_norm(self.spec, data)
+        return 0
+
+
 def label_error(label, position, classes):
     return IndexError(
         f"softmax_cross_entropy: label {float(label):.15g} at position {position} is not one of the {classes} classes; "
@@ -257,15 +286,19 @@ cdef class Softmax(Kernel):
 
 
 cdef class Bernoulli(Kernel):
+    """If it draws a part of the values, an int64 with the position of the first comes before the other operands."""
+
     cdef int64_t count
     cdef double probability
+    cdef bint is_part
 
-    def __init__(self, int64_t count, double probability):
+    def __init__(self, int64_t count, double probability, bint is_part=False):
         self.count = count
         self.probability = probability
+        self.is_part = is_part
 
     cdef int run(self, char** data) except -1 nogil:
-        active.bernoulli(self.count, self.probability, data)
+        active.bernoulli((<int64_t*>data[0])[0] if self.is_part else 0, self.count, self.probability, data + self.is_part)
         return 0
 
 
@@ -346,5 +379,6 @@ cdef class Masked(Kernel):
         return 0
 
 
+include "nested.pxi"
 include "products.pxi"
 include "rows.pxi"

@@ -5,10 +5,12 @@ from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
 ctypedef void (*UfuncLoop)(char**, const ptrdiff_t*, const ptrdiff_t*, void*) noexcept nogil
+ctypedef void (*LaneFunction)(const void*, int64_t, int64_t) noexcept nogil
 
 
 cdef extern from "kernels.hpp" namespace "glueball" nogil:
     const int64_t BAG_ENTRY_BYTES, MOST_STREAMED, MOST_WINOGRAD_CHANNELS, MOST_FEW_TILES
+    const int64_t MOST_DEPTHWISE_TAPS, MOST_DEPTHWISE_CHANNELS, LAYER_NORM_ROWS
     const int MAX_TILE_SLOTS, FIRST_BORROWED, MAX_BORROWED
 
     cdef cppclass LoopEntry:
@@ -39,6 +41,16 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         vector[TileInstruction] instructions
         int slots, slot_itemsize
 
+    ctypedef const TileProgram* TileProgramPointer "const glueball::TileProgram*"
+    void plan_chain(TileProgram&, const LoopEntry*) except +
+
+    cdef struct PlacedAxis:
+        int64_t length, start, step, count, source_stride
+
+    cdef cppclass Placement:
+        int itemsize
+        vector[PlacedAxis] axes
+
     cdef struct Axis:
         int64_t size, a, b, c, bias
 
@@ -67,6 +79,14 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         int64_t batch, height, width, channels, filters, row_pad, column_pad, chunks
         Epilogue epilogue
         int64_t strides[4]
+
+    cdef struct WindowAxis:
+        int64_t input, output, window, stride, pad, dilate
+
+    cdef struct Depthwise:
+        int64_t batch, channels
+        WindowAxis height, width
+        Epilogue epilogue
 
     cdef enum Reducer:
         SUM, PROD, MAX, MIN, ARGMAX, ARGMIN
@@ -101,6 +121,12 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         int64_t outer, channels, inner, chunks
         double epsilon, momentum
         Epilogue epilogue
+
+    cdef struct LayerNorm:
+        int dtype
+        bint backward
+        int64_t rows, length
+        double epsilon
 
     cdef enum SoftmaxMode:
         SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD
@@ -153,6 +179,10 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         const char* name()
         const vector[LoopEntry]& loops()
         void tiles(const TileProgram&, char**) except +
+        void many_tiles(const vector[TileProgramPointer]&, char**) except +
+        void place(const Placement&, char**) except +
+        void depthwise(const Depthwise&, char**) except +
+        void layer_norm(const LayerNorm&, char**) except +
         void transpose(const Transposition&, char**) except +
         int panel_width()
         bint winograd(const Winograd&, char**) except +
@@ -163,7 +193,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         void resample(const Resampling&, char**) except +
         void batch_norm(const BatchNorm&, char**) except +
         int64_t softmax(const Softmax&, char**) except +
-        void bernoulli(int64_t, double, char**) except +
+        void bernoulli(int64_t, int64_t, double, char**) except +
         int64_t locate(const IndexAxis&, char**) except +
         void move_indexed(const Indexed&, char**) except +
         bint move_masked(const Masked&, char**) except +
@@ -178,3 +208,4 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
 cdef extern from "threads.hpp" namespace "glueball" nogil:
     int thread_count()
     void set_thread_count(int)
+    void run_in_lanes(int64_t, int, LaneFunction, const void*) except +

@@ -3,6 +3,8 @@
 
 MOST_WINOGRAD_CHANNELS = native.MOST_WINOGRAD_CHANNELS
 MOST_FEW_TILES = native.MOST_FEW_TILES
+MOST_DEPTHWISE_TAPS = native.MOST_DEPTHWISE_TAPS
+MOST_DEPTHWISE_CHANNELS = native.MOST_DEPTHWISE_CHANNELS
 
 
 def panel_width():
@@ -33,6 +35,27 @@ cdef class Contraction(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         (self.made_for if self.spec.is_packed else active).contract(self.spec, data)
+        return 0
+
+
+cdef native.WindowAxis to_window_axis(axis) except *:
+    inputs, outputs, window, stride, pad, dilate = axis
+    return native.WindowAxis(inputs, outputs, window, stride, pad, dilate)
+
+
+cdef class Depthwise(Kernel):
+    """`axes` are two of (inputs, outputs, window, stride, pad, dilation)."""
+
+    cdef native.Depthwise spec
+
+    def __init__(self, batch, channels, axes, epilogue):
+        height, width = axes
+        self.spec = native.Depthwise(
+            batch, channels, to_window_axis(height), to_window_axis(width), to_epilogue(epilogue)
+        )
+
+    cdef int run(self, char** data) except -1 nogil:
+        active.depthwise(self.spec, data)
         return 0
 
 

@@ -14,11 +14,13 @@ template <class T>
 class ProductTask {
 public:
     ProductTask(const Contraction& spec, const ProductJob<T>& job, index_t column, index_t columns)
-        : spec_(spec), finisher_(job.finisher), a_(job.a), c_(job.c + column), channel_(job.channel + column),
+        : spec_(spec), finisher_(job.finisher), a_(job.a), c_(job.c + column),
           columns_(columns), whole_depth_(extent(spec.k)), k_axis_(spec.k.back()),
           panels_(reinterpret_cast<T*>(thread_scratch())), packed_a_(panels_ + (BLOCK_DEPTH + 1) * BLOCK_COLUMNS<T>) {
         b_ = job.b + column * (spec.is_packed ? whole_depth_ : spec.n.b);
-        if (finisher_.bias && !finisher_.scale) bias_ = std::exchange(finisher_.bias, nullptr) + channel_;
+        for (const T** vector : {&finisher_.bias, &finisher_.scale})
+            if (*vector) *vector += job.channel + column;
+        if (!finisher_.scale) bias_ = std::exchange(finisher_.bias, nullptr);
     }
 
     void run(index_t row_begin, index_t row_end, index_t k_begin, index_t k_end) {
@@ -33,7 +35,7 @@ public:
             Cursor m(spec_.m, row_begin);
             for (index_t row = row_begin; row < row_end; row += BLOCK_ROWS) {
                 const index_t rows = std::min(BLOCK_ROWS, row_end - row);
-                for (index_t i = 0; i < rows; ++i, m.advance()) a_rows_[i] = a_ + m.a, c_rows_[i] = c_ + m.c;
+                find_rows(m, rows);
                 if (pack_rows) pack_a(rows);
                 multiply(rows, pack_rows, start > k_begin, start + block_depth >= k_end && finisher_.has_work());
             }
@@ -50,6 +52,16 @@ private:
             *runs_end_ = {k.a, k.b, std::min(depth, k.left_in_run())};
             k.advance(runs_end_->length);
             depth -= runs_end_->length;
+        }
+    }
+
+    void find_rows(Cursor& m, index_t rows) {
+        const index_t a_step = spec_.m.back().a, c_step = spec_.m.back().c;
+        for (index_t done = 0, run; done < rows; done += run, m.advance(run)) {
+            run = std::min(rows - done, m.left_in_run());
+            const T* const a = a_ + m.a;
+            T* const c = c_ + m.c;
+            for (index_t i = 0; i < run; ++i) a_rows_[done + i] = a + i * a_step, c_rows_[done + i] = c + i * c_step;
         }
     }
 
@@ -123,7 +135,7 @@ private:
     void multiply(index_t rows, bool packed, bool accumulate, bool finishes) const {
         const Run packed_run{0, 0, depth_};
         ProductTile<T> tile{{}, {}, packed ? &packed_run : runs_, packed ? &packed_run + 1 : runs_end_,
-                            packed ? TILE_ROWS : k_axis_.a, accumulate};
+                            packed ? TILE_ROWS : k_axis_.a, accumulate, finishes ? &finisher_ : nullptr};
         for (index_t first = 0; first < rows; first += TILE_ROWS) {
             const index_t height = std::min<index_t>(TILE_ROWS, rows - first);
             UNROLLED
@@ -139,16 +151,14 @@ private:
                 multiply_tile(tile, height, panel, bias_ ? bias_ + column : nullptr, column,
                               std::min<index_t>(PANEL<T>, columns_ - column));
             }
-            for (int row = 0; finishes && row < height; ++row)
-                finisher_.finish_row(tile.c[row], tile.c[row], channel_, columns_);
         }
     }
 
     const Contraction& spec_;
     Finisher<T> finisher_;
-    const T *a_, *b_, *bias_ = nullptr;  // a bias without a scale is added by the micro-kernel
+    const T *a_, *b_, *bias_ = nullptr;  // a bias without a scale joins the first block's sums
     T* c_;
-    index_t channel_, columns_, whole_depth_, start_ = 0, depth_ = 0;
+    index_t columns_, whole_depth_, start_ = 0, depth_ = 0;
     const Axis k_axis_;
     T *panels_, *packed_a_;
     Run runs_[BLOCK_DEPTH], *runs_end_ = runs_;

@@ -21,11 +21,12 @@ struct Finisher {
         if (scale) sums *= load(scale + channel, lanes);
         if (bias) sums += load(bias + channel, lanes);
         if (residual) sums += load(residual + (to - result), lanes);
-        if (has_bounds) {
-            sums = sums <= lowest ? splat(lowest) : sums;
-            sums = sums >= highest ? splat(highest) : sums;
-        }
-        store(to, sums, lanes);
+        store(to, has_bounds ? bounded(sums) : sums, lanes);
+    }
+
+    ALWAYS_INLINE Vec<T> bounded(Vec<T> sums) const {
+        sums = sums <= lowest ? splat(lowest) : sums;
+        return sums >= highest ? splat(highest) : sums;
     }
 
     void finish_row(T* to, const T* sums, index_t channel, index_t count) const {

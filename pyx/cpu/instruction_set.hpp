@@ -4,10 +4,13 @@
 // The standard headers come before the target pragma, so that no inline function of theirs, which the
 // linker may share between files, is compiled with instructions that the processor could lack.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
+#include <numeric>
 #include <type_traits>
 #include <utility>
 #if defined(__x86_64__)
@@ -39,18 +42,22 @@ namespace {
 #include "half.hpp"
 #include "scalars.hpp"
 #include "loops.hpp"
+#include "chains.hpp"
 #include "tiles.hpp"
+#include "placement.hpp"
 #include "transpose.hpp"
 #include "epilogue.hpp"
 #include "micro_kernel.hpp"
 #include "narrow_products.hpp"
 #include "contraction.hpp"
+#include "depthwise.hpp"
 #include "winograd_rules.hpp"
 #include "winograd.hpp"
 #include "reduction.hpp"
 #include "pooling.hpp"
 #include "resampling.hpp"
 #include "batch_norm.hpp"
+#include "layer_norm.hpp"
 #include "softmax.hpp"
 #include "philox.hpp"
 #include "bernoulli.hpp"
@@ -66,6 +73,10 @@ class Implementation final : public Kernels {
     const char* name() const override { return QUOTE(ISA); }
     const std::vector<LoopEntry>& loops() const override { return loops_; }
     void tiles(const TileProgram& program, char** data) const override { run_tiles(program, loops_.data(), data); }
+    void many_tiles(const std::vector<const TileProgram*>& programs, char** data) const override {
+        run_many_tiles(programs, loops_.data(), data);
+    }
+    void place(const Placement& spec, char** data) const override { run_placement(spec, data); }
     void transpose(const Transposition& spec, char** data) const override { run_transposition(spec, data); }
     void reduce(const Reduction& spec, char** data) const override { run_reduction(spec, {data[0]}, data[1]); }
     void reduce_tiles(const Reduction& spec, const TileProgram& program, char** data) const override {
@@ -75,6 +86,7 @@ class Implementation final : public Kernels {
     void contract(const Contraction& spec, char** data) const override {
         spec.dtype == FLOAT32 ? run_contraction<float>(spec, data) : run_contraction<double>(spec, data);
     }
+    void depthwise(const Depthwise& spec, char** data) const override { run_depthwise(spec, data); }
     int panel_width() const override { return PANEL<float>; }
     bool winograd(const Winograd& spec, char** data) const override { return run_winograd(spec, data); }
     void pool(const Pooling& spec, char** data) const override {
@@ -86,11 +98,14 @@ class Implementation final : public Kernels {
     void batch_norm(const BatchNorm& spec, char** data) const override {
         spec.dtype == FLOAT32 ? run_batch_norm<float>(spec, data) : run_batch_norm<double>(spec, data);
     }
+    void layer_norm(const LayerNorm& spec, char** data) const override {
+        spec.dtype == FLOAT32 ? run_layer_norm<float>(spec, data) : run_layer_norm<double>(spec, data);
+    }
     index_t softmax(const Softmax& spec, char** data) const override {
         return spec.dtype == FLOAT32 ? run_softmax<float>(spec, data) : run_softmax<double>(spec, data);
     }
-    void bernoulli(index_t count, double probability, char** data) const override {
-        run_bernoulli(count, probability, data);
+    void bernoulli(index_t first, index_t count, double probability, char** data) const override {
+        run_bernoulli(first, count, probability, data);
     }
     index_t locate(const IndexAxis& spec, char** data) const override { return run_locate(spec, data); }
     void move_indexed(const Indexed& spec, char** data) const override { run_indexed(spec, data); }

@@ -61,11 +61,34 @@ struct TileInstruction {
     int loop, out, a, b, c;
 };
 
+// A step on values that are held in registers, with `slot` as its other operand or its target. A comparison gives lanes
+// of ones or zeros, which a choice finds in `condition`.
+struct ChainStep {
+    enum Code {
+        LOAD, STORE, ADD, SUBTRACT, SUBTRACT_FROM, MULTIPLY, DIVIDE, DIVIDE_INTO, MAXIMUM, MINIMUM, WHERE_POSITIVE,
+        GREATER, LESS, KEEP_IF, REPLACE_IF, NEGATIVE, ABSOLUTE, SQUARE, RELU, SQRT, EXP, TANH, SIGMOID, ERF
+    } code;
+    int slot, condition;
+};
+
 struct TileProgram {
     std::vector<index_t> shape;
     std::vector<TileOperand> operands;
     std::vector<TileInstruction> instructions;
     int slots, slot_itemsize;
+    std::vector<ChainStep> chain;  // the same instructions, if plan_chain could translate them
+};
+
+void plan_chain(TileProgram& program, const LoopEntry* loops);
+
+// An axis of a dense result, of which `count` places, from `start` on and `step` apart, come from a source.
+struct PlacedAxis {
+    index_t length, start, step, count, source_stride;
+};
+
+struct Placement {
+    int itemsize;
+    std::vector<PlacedAxis> axes;
 };
 
 // One axis of an iteration, with its stride (in elements) in each operand.
@@ -113,6 +136,19 @@ struct Winograd {
 
 constexpr index_t MOST_WINOGRAD_CHANNELS = 1024, MOST_FEW_TILES = 256;
 
+struct WindowAxis {
+    index_t input, output, window, stride, pad, dilate;
+};
+
+// Convolves each channel of a dense float (batch, height, width, channels) with a window of its own.
+struct Depthwise {
+    index_t batch, channels;
+    WindowAxis height, width;
+    Epilogue epilogue;
+};
+
+constexpr index_t MOST_DEPTHWISE_TAPS = 128, MOST_DEPTHWISE_CHANNELS = 1 << 16;
+
 enum Reducer { SUM, PROD, MAX, MIN, ARGMAX, ARGMIN };
 
 // Reduces a dense (outer, length, inner) to (outer, chunks, inner). SUM and PROD give 64-bit results.
@@ -156,6 +192,16 @@ struct BatchNorm {
     double epsilon, momentum;
     Epilogue epilogue;  // forward, and with neither bias nor scale
 };
+
+// Normalisation of each row of a dense (rows, length).
+struct LayerNorm {
+    int dtype;
+    bool backward;
+    index_t rows, length;
+    double epsilon;
+};
+
+constexpr index_t LAYER_NORM_ROWS = 32;  // that share a partial sum of the vectors' gradients
 
 enum SoftmaxMode { SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD };
 
@@ -223,19 +269,23 @@ public:
     virtual const char* name() const = 0;
     virtual const std::vector<LoopEntry>& loops() const = 0;
     virtual void tiles(const TileProgram&, char** data) const = 0;
+    virtual void many_tiles(const std::vector<const TileProgram*>&, char** data) const = 0;
+    virtual void place(const Placement&, char** data) const = 0;
     virtual void transpose(const Transposition&, char** data) const = 0;
     virtual int panel_width() const = 0;  // in floats
     // Returns false, leaving the result unfinished, if it met a value that is not finite.
     virtual bool winograd(const Winograd&, char** data) const = 0;
     virtual void contract(const Contraction&, char** data) const = 0;
+    virtual void depthwise(const Depthwise&, char** data) const = 0;
     virtual void reduce(const Reduction&, char** data) const = 0;
     virtual void reduce_tiles(const Reduction&, const TileProgram&, char** data) const = 0;
     virtual void pool(const Pooling&, char** data) const = 0;
     virtual void resample(const Resampling&, char** data) const = 0;
     virtual void batch_norm(const BatchNorm&, char** data) const = 0;
+    virtual void layer_norm(const LayerNorm&, char** data) const = 0;
     // Returns the first row whose label is no class, or -1.
     virtual index_t softmax(const Softmax&, char** data) const = 0;
-    virtual void bernoulli(index_t count, double probability, char** data) const = 0;
+    virtual void bernoulli(index_t first, index_t count, double probability, char** data) const = 0;
     // Returns the first position whose index is out of range or not whole, or -1.
     virtual index_t locate(const IndexAxis&, char** data) const = 0;
     virtual void move_indexed(const Indexed&, char** data) const = 0;

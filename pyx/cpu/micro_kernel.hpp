@@ -17,12 +17,14 @@ struct ProductTile {
     const Run *runs, *runs_end;
     index_t a_step;
     bool accumulate;
+    const Finisher<T>* finisher = nullptr;  // whose vectors start at the channel of column 0
 };
 
-// STEP is `tile.a_step` if that is known, which saves address arithmetic, and otherwise 0.
+// STEP is `tile.a_step` if that is known and the tile is whole, which saves address arithmetic, and otherwise 0.
 template <class T, int ROWS, int VECTORS, int STEP = 0>
 __attribute__((noinline)) void micro_kernel(const ProductTile<T>& tile, const T* panel, const T* bias, index_t column,
                                             index_t columns) {
+    constexpr bool IS_WHOLE = STEP != 0;
     Vec<T> sums[ROWS][VECTORS];
     const T* a[ROWS];
     UNROLLED
@@ -50,23 +52,36 @@ __attribute__((noinline)) void micro_kernel(const ProductTile<T>& tile, const T*
             }
         }
     }
-    // A partial tile goes through `spill`, which keeps calls, and with them spilled sums, out of this path.
-    const bool whole = columns == VECTORS * LANES<T>;
-    T spill[ROWS][VECTORS * LANES<T>];
-    UNROLLED
-    for (int row = 0; row < ROWS; ++row) {
-        T* c = whole ? tile.c[row] + column : spill[row];
-        const T* addend = !whole ? nullptr : tile.accumulate ? c : bias;
+    const index_t last_lanes = columns - (VECTORS - 1) * LANES<T>;
+    const auto for_each_sum = [&](auto change) INLINE_LAMBDA {
         UNROLLED
-        for (int vector = 0; vector < VECTORS; ++vector)
-            store(c + vector * LANES<T>,
-                  addend ? sums[row][vector] + load(addend + vector * LANES<T>) : sums[row][vector]);
+        for (int row = 0; row < ROWS; ++row) {
+            T* const c = tile.c[row] + column;
+            UNROLLED
+            for (int vector = 0; vector < VECTORS; ++vector)
+                change(sums[row][vector], c + vector * LANES<T>, vector * LANES<T>,
+                       IS_WHOLE || vector < VECTORS - 1 ? LANES<T> : last_lanes);
+        }
+    };
+    const auto add_vector = [&](const T* vector) INLINE_LAMBDA {
+        for_each_sum([=](Vec<T>& sum, T*, int at, index_t lanes) INLINE_LAMBDA { sum += load(vector + at, lanes); });
+    };
+    const auto add_matrix = [&](index_t distance) INLINE_LAMBDA {
+        for_each_sum([=](Vec<T>& sum, T* c, int, index_t lanes) INLINE_LAMBDA { sum += load(c + distance, lanes); });
+    };
+    if (tile.accumulate) add_matrix(0);
+    else if (bias) add_vector(bias);
+    if (const Finisher<T>* finisher = tile.finisher) {
+        if (const T* scale = finisher->scale)
+            for_each_sum([=](Vec<T>& sum, T*, int at, index_t lanes) INLINE_LAMBDA {
+                sum *= load(scale + column + at, lanes);
+            });
+        if (finisher->bias) add_vector(finisher->bias + column);
+        if (finisher->residual) add_matrix(finisher->residual - finisher->result);
+        if (finisher->has_bounds)
+            for_each_sum([=](Vec<T>& sum, T*, int, index_t) INLINE_LAMBDA { sum = finisher->bounded(sum); });
     }
-    for (int row = 0; !whole && row < ROWS; ++row) {
-        T* c = tile.c[row] + column;
-        const T* addend = tile.accumulate ? c : bias;
-        for (index_t i = 0; i < columns; ++i) c[i] = addend ? spill[row][i] + addend[i] : spill[row][i];
-    }
+    for_each_sum([](Vec<T>& sum, T* c, int, index_t lanes) INLINE_LAMBDA { store(c, sum, lanes); });
 }
 
 template <class T, int... SHAPE>

@@ -36,12 +36,7 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
         for (int i = 0; i < COUNT; ++i) totals[i] += parts[i];
     }
     UNROLLED
-    for (int i = 0; i < COUNT; ++i) {
-        T sum = 0;
-        UNROLLED
-        for (int lane = 0; lane < LANES<T>; ++lane) sum += totals[i][lane];
-        sums[i] = sum;
-    }
+    for (int i = 0; i < COUNT; ++i) sums[i] = sum_of_lanes<T>(totals[i]);
 }
 
 // For each of `few` vectors, sums[vector * count + i]. The rows stay in the cache from one vector to the next.

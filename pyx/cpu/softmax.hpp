@@ -5,21 +5,22 @@
 template <class T>
 struct SoftmaxRow {
     T peak;
-    double sum = 0;
+    double sum;
 
     // Stores exp(x - peak) in `exponentials`, if given.
-    SoftmaxRow(const T* x, index_t classes, T* exponentials) : peak(reduce_run<Maximum>(x + 1, classes - 1, *x)) {
-        constexpr index_t BLOCK = 32 * LANES<T>;  // moving to double this often keeps long rows accurate
-        const T shift = peak;
-        for (index_t block = 0; block < classes; block += BLOCK) {
-            Vec<T> sums{};
-            for_each_vector<T>(std::min(BLOCK, classes - block), [&](index_t start, index_t lanes) INLINE_LAMBDA {
-                const Vec<T> exponential = Math<T>::exp(load(x + block + start, lanes, -INFINITE<T>) - shift);
-                if (exponentials) store(exponentials + block + start, exponential, lanes);
-                sums += exponential;
-            });
-            for (int lane = 0; lane < LANES<T>; ++lane) sum += sums[lane];
-        }
+    SoftmaxRow(const T* x, index_t classes, T* exponentials) {
+        // The peak may pass over a NaN, which reaches every result by way of the sum.
+        const auto larger = [](auto a, auto b) INLINE_LAMBDA { return a > b ? a : b; };
+        Vec<T> peaks = splat(-INFINITE<T>);
+        for_each_vector<T>(classes, [&](index_t start, index_t lanes) INLINE_LAMBDA {
+            peaks = larger(load(x + start, lanes, -INFINITE<T>), peaks);
+        });
+        const T shift = peak = fold<T>(peaks, larger);
+        sum = sum_row<T, 1>(classes, [=](index_t start, index_t lanes, Vec<T>* sums) INLINE_LAMBDA {
+            const Vec<T> exponential = Math<T>::exp(load(x + start, lanes, -INFINITE<T>) - shift);
+            if (exponentials) store(exponentials + start, exponential, lanes);
+            *sums += exponential;
+        })[0];
     }
 };
 

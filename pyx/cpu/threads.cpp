@@ -19,6 +19,7 @@ namespace {
 constexpr auto SPIN_TIME = std::chrono::microseconds(300);
 
 std::atomic<int> wanted_threads{1};
+thread_local bool is_in_task = false;
 
 void relax() {
 #if defined(__x86_64__)
@@ -90,11 +91,13 @@ private:
 
     // A thread starts on its own share, whose data its cache is likely to hold, then helps the others.
     void work(int thread) {
+        is_in_task = true;
         for (int step = 0; step < shares_; ++step) {
             Share& share = share_[(thread + step) % shares_];
             for (index_t task; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;)
                 function_(context_, task);
         }
+        is_in_task = false;
     }
 
     void serve(int thread) {
@@ -141,7 +144,7 @@ Pool* pool = [] {
 
 }  // namespace
 
-int thread_count() { return wanted_threads; }
+int thread_count() { return is_in_task ? 1 : wanted_threads.load(); }
 
 void set_thread_count(int count) { wanted_threads = std::clamp(count, 1, MAX_THREADS); }
 
@@ -154,11 +157,19 @@ char* thread_scratch() {
 }
 
 void run_tasks(index_t count, TaskFunction function, const void* context) {
-    if (count > 1 && wanted_threads > 1) {
+    if (count > 1 && thread_count() > 1) {
         thread_scratch();  // the only thing in a task that can throw, so let it throw before the job opens
         if (pool->try_run(count, function, context)) return;
     }
     for (index_t task = 0; task < count; ++task) function(context, task);
+}
+
+void run_in_lanes(index_t count, int lanes, LaneFunction function, const void* context) {
+    std::atomic<index_t> next{0};
+    const auto work = [&](index_t lane) {
+        for (index_t item; (item = next.fetch_add(1, std::memory_order_relaxed)) < count;) function(context, item, lane);
+    };
+    run_tasks(lanes, [](const void* own, index_t lane) { (*static_cast<decltype(&work)>(own))(lane); }, &work);
 }
 
 }  // namespace glueball

@@ -79,6 +79,7 @@ public:
 
     // The last operand goes to `diverted` instead, if that is given.
     void run(index_t begin, index_t end, char* diverted = nullptr) const {
+        if (suits_chain(program_)) return run_chain(program_, data_, begin, end, diverted);
         char* slots[MAX_TILE_SLOTS];
         char* scratch = thread_scratch();
         // The extra cache line keeps the slots out of each other's cache sets.
@@ -158,5 +159,24 @@ inline void run_tiles(const TileProgram& program, const LoopEntry* loops, char**
     const index_t work = runner.tile * index_t(program.instructions.size() + 1) / 2;
     parallel_ranges(ceil_div(runner.size, runner.tile), work, [&](index_t begin, index_t end) {
         runner.run(begin * runner.tile, std::min(end * runner.tile, runner.size));
+    });
+}
+
+// Programs that do not depend on each other, as one job. Their operands follow one another in `data`.
+inline void run_many_tiles(const std::vector<const TileProgram*>& programs, const LoopEntry* loops, char** data) {
+    constexpr index_t GRAIN = 1024;
+    const auto size_of = [](const TileProgram* program) {
+        return std::accumulate(program->shape.begin(), program->shape.end(), index_t(1), std::multiplies<>());
+    };
+    index_t grains = 0;
+    for (const TileProgram* program : programs) grains += ceil_div(size_of(program), GRAIN);
+    parallel_ranges(grains, 2 * GRAIN, [&](index_t begin, index_t end) {
+        char** operands = data;
+        for (auto program = programs.begin(); end > 0; operands += (*program++)->operands.size()) {
+            const index_t size = size_of(*program), own = ceil_div(size, GRAIN);
+            if (begin < own)
+                TileRunner(**program, loops, operands).run(std::max<index_t>(begin, 0) * GRAIN, std::min(end * GRAIN, size));
+            begin -= own, end -= own;
+        }
     });
 }

@@ -1,0 +1,38 @@
+// Writes each element of a dense result once: a part comes from a source, and the rest is one value.
+// data: source, that value, result.
+
+template <class T>
+void place_rows(const Placement& spec, const T* source, const T* rest, T* result, index_t begin, index_t end) {
+    const PlacedAxis *axes = spec.axes.data(), row = spec.axes.back();
+    const int last = int(spec.axes.size()) - 1;
+    index_t index[MAX_DIMS];
+    for (index_t axis = last - 1, left = begin; axis >= 0; left /= axes[axis--].length) index[axis] = left % axes[axis].length;
+    for (T* to = result + begin * row.length; begin < end; ++begin, to += row.length) {
+        const T* from = source;
+        for (int axis = 0; from && axis < last; ++axis) {
+            const index_t distance = index[axis] - axes[axis].start, step = axes[axis].step;
+            const index_t place = step == 1 ? distance : distance / step;
+            const bool is_placed = distance >= 0 && place < axes[axis].count && place * step == distance;
+            from = is_placed ? from + place * axes[axis].source_stride : nullptr;
+        }
+        if (from && row.step == 1) {
+            copy_run(to, 1, rest, 0, row.start);
+            copy_run(to + row.start + row.count, 1, rest, 0, row.length - row.start - row.count);
+        } else {
+            copy_run(to, 1, rest, 0, row.length);
+        }
+        if (from) copy_run(to + row.start, row.step, from, row.source_stride, row.count);
+        for (int axis = last - 1; axis >= 0 && ++index[axis] == axes[axis].length; --axis) index[axis] = 0;
+    }
+}
+
+inline void run_placement(const Placement& spec, char** data) {
+    index_t rows = 1;
+    for (std::size_t axis = 0; axis + 1 < spec.axes.size(); ++axis) rows *= spec.axes[axis].length;
+    parallel_ranges(rows, spec.axes.back().length, [&](index_t begin, index_t end) {
+        with_width(spec.itemsize, [&](auto bits) {
+            const auto operands = reinterpret_cast<decltype(bits)**>(data);
+            place_rows(spec, operands[0], operands[1], operands[2], begin, end);
+        });
+    });
+}
