@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from glueball.graph.attention import regions
 from glueball.graph.fusion import fuse
 from glueball.graph.graph import Fused, Graph, Node, Value
 from glueball.graph.notes import UnrepeatableError
@@ -115,7 +116,7 @@ class Residuals(NamedTuple):
     read_imperatively: Collection[Value]
 
 
-def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Value]) -> Residuals:
+def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Value], exact: bool) -> Residuals:
     producers = {value: node for node in forward.nodes for value in node.outputs}
 
     parts = parts_of_updated(forward)  # keeping what they are part of would mean a copy of it for each write
@@ -137,6 +138,8 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
     recomputable.update(node for node in forward.nodes if node.kind is Kind.VIEW and node.outputs[0] not in parts)
     live = without_dead_code(forward)
     recomputable.update(node for node in live.nodes if node.site.checkpoint)
+    for region in () if exact else regions(live):
+        recomputable.update(node for node in region.nodes if node.outputs[0] in region.inner)
     ends = _results_of_checkpoints(live)
     for group in fuse(live):
         if isinstance(group, Fused):

@@ -102,10 +102,13 @@ def with_epilogues(graph: Graph) -> Graph:
         if node in absorbed:
             continue
         out = node.outputs[0]
-        is_head = (
-            node.call.op.takes_epilogue and out.dtype == FLOAT32 and out.device.device_type != "gpu" and out.nbytes
-        )
-        if is_head and isinstance(node := chains.starting_at(node), Finished):
+        is_on_cpu = out.dtype == FLOAT32 and out.device.device_type != "gpu" and out.nbytes
+        if (
+            type(node) is Node
+            and node.call.op.takes_epilogue
+            and is_on_cpu
+            and isinstance(node := chains.starting_at(node), Finished)
+        ):
             absorbed.update(node.chain)
         chains.ready.update(node.outputs)
         nodes.append(node)

@@ -99,7 +99,7 @@ class Executable:
         with without_effects(self.custom):
             self.backward = differentiation.trace_backward(tracer, inputs, heads)
         also_read = read_by_copies(tracer, recorded_nodes, may_go_anywhere=self.custom is not None)
-        self.residuals = differentiation.choose_residuals(self.graph, self.backward, also_read)
+        self.residuals = differentiation.choose_residuals(self.graph, self.backward, also_read, exact)
         self.tape = TapeCopy(tracer, inputs, roots, self.residuals, [*results, *recorded.values()])
         is_redone = [*(bool(result.steps) for result in self._results), *(True for _ in recorded)]
         self._twins = [(at, place) for at, place in enumerate(self.tape.shown) if place and is_redone[at]]

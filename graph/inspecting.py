@@ -70,7 +70,7 @@ def _of_graph(
     if heads := [result for result in results if is_differentiable(edge_of(result))]:
         with without_effects(CustomGradients.among(tracer, nodes_behind(inputs, heads))):
             backward = differentiation.trace_backward(tracer, inputs, heads)
-        residuals = differentiation.choose_residuals(forward, backward, ())
+        residuals = differentiation.choose_residuals(forward, backward, (), exact)
         names = {value: names.get(value) or f"saved{number}" for number, value in enumerate(residuals.saved)}
         names |= {value: f"head{number}" for number, value in enumerate(backward.heads)}
         shown.backward = _shown(f"{name}.backward", differentiation.backward_graph(residuals, backward), names, exact)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from glueball.graph import passes
+from glueball.graph.blocked_attention import Attention, with_attention_in_blocks
 from glueball.graph.epilogues import Finished, with_epilogues
 from glueball.graph.fusion import fuse
 from glueball.graph.graph import Fused, Graph, Node, Value
@@ -72,7 +73,7 @@ def lower(
     """
     simple = simplified(Graph(graph.inputs, graph.nodes, [*graph.outputs, *updates.values()]), exact, observer)
     if not exact:
-        simple = with_epilogues(simple)
+        simple = with_epilogues(passes.with_dropout_split(with_attention_in_blocks(simple)))
         if observer is not None:
             observer("epilogues", simple, simple.nodes)
     steps = fuse(simple)
@@ -95,26 +96,39 @@ def _lower(
     builder = Builder(next((value.device for value in (*made, *graph.outputs)), cpu()))
     buffers = dict(zip(graph.inputs, map(builder.input, inputs), strict=True))
     builder.is_exact, builder.steady = exact, {buffers[graph.inputs[index]].block for index in steady}
-    parts = passes.parts_of_updated(graph)
-    for step in steps:
-        builder.label = Label(step.name, step.site)
-        if isinstance(step, Fused):
-            results = _lower_group(builder, step, buffers, exact)
-        elif isinstance(step, Finished):
-            results = step.lower(builder, buffers)
-        else:
-            results = step.call.op.lower(builder, step.call, [buffers[value] for value in step.inputs])
-        if exact and not (isinstance(step, Node) and step.kind is Kind.VIEW):
-            results = [tiles.dense(builder, result) for result in results]
-        elif step.outputs[0] in parts:
-            results = [tiles.copy(builder, builder.new(x.shape, x.dtype, x.order), x) for x in results]
-        buffers.update(zip(step.outputs, results, strict=True))
+    _emit(builder, graph, steps, buffers)
     builder.label = Label("copy")
     ends = (buffers[value] for value in graph.outputs)
     outputs = [tiles.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
     tiles.write_back(builder, [(buffers[graph.inputs[index]], next(ends)) for index in updated])
     devices = tuple(value.device for value in graph.outputs[:output_count])
     return Plan(builder.finish(outputs), devices, builder.derivations)
+
+
+def _emit(builder: Builder, graph: Graph, steps: Sequence[Node | Fused], buffers: dict[Value, Buffer]) -> None:
+    """Adds the buffers of what the steps make."""
+    parts = passes.parts_of_updated(graph)
+    for step in steps:
+        builder.label = Label(step.name, step.site)
+        if isinstance(step, Fused):
+            results = _lower_group(builder, step, buffers, builder.is_exact)
+        elif isinstance(step, Finished):
+            results = step.lower(builder, buffers)
+        elif isinstance(step, Attention):
+            results = step.lower(builder, buffers, _emit_block)
+        else:
+            results = step.call.op.lower(builder, step.call, [buffers[value] for value in step.inputs])
+        if builder.is_exact and not (isinstance(step, Node) and step.kind is Kind.VIEW):
+            results = [tiles.dense(builder, result) for result in results]
+        elif step.outputs[0] in parts:
+            results = [tiles.copy(builder, builder.new(x.shape, x.dtype, x.order), x) for x in results]
+        buffers.update(zip(step.outputs, results, strict=True))
+
+
+def _emit_block(builder: Builder, graph: Graph, inputs: Sequence[Buffer]) -> list[Buffer]:
+    buffers = dict(zip(graph.inputs, inputs, strict=True))
+    _emit(builder, graph, fuse(passes.with_dropout_split(graph)), buffers)
+    return [buffers[value] for value in graph.outputs]
 
 
 def _lower_group(builder: Builder, group: Fused, buffers: Mapping[Value, Buffer], exact: bool) -> list[Buffer]:

@@ -45,6 +45,8 @@ def _constant(literal: Literal) -> ndarray:
 
 
 class Notetaker(TracerBase):
+    takes_shortcuts = True  # or else it needs the operators that those are defined by
+
     def __init__(self, outer: "Notetaker | None" = None) -> None:
         self.active = True
         self.refusal = ""

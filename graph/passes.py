@@ -1,10 +1,11 @@
-"""Rewrites that make a graph smaller without changing a bit of its results."""
+"""Rewrites that make a graph cheaper without changing a bit of its results."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from glueball.graph.graph import Graph, Node, Value
 from glueball.nd.operator import Kind
+from glueball.nd.ops.activations import DROPOUT, dropout_halves
 from glueball.nd.ops.creation import CONSTANT, Literal
 from glueball.pyx.array import ndarray
 
@@ -77,6 +78,18 @@ def with_constants_folded(graph: Graph, evaluate: Callable[[Graph], Sequence[nda
         for value, literal in zip(folded, literals, strict=True)
     ]
     return replace(graph, nodes=[*constants, *rest.nodes])
+
+
+def with_dropout_split(graph: Graph) -> Graph:
+    """Draws each mask in a node of its own, so that applying it fuses with its neighbours."""
+    nodes = []
+    for node in graph.nodes:
+        if node.call.op is DROPOUT and node.call.attrs.training:
+            drawing, masking = dropout_halves(node.call)
+            nodes.append(mask := Node.of(drawing, node.inputs[1:], node.site))
+            node = Node(masking, [*mask.outputs, node.inputs[0]], node.outputs, node.site)
+        nodes.append(node)
+    return replace(graph, nodes=nodes)
 
 
 def parts_of_updated(graph: Graph) -> set[Value]:

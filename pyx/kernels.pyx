@@ -298,7 +298,8 @@ cdef class Bernoulli(Kernel):
         self.is_part = is_part
 
     cdef int run(self, char** data) except -1 nogil:
-        active.bernoulli((<int64_t*>data[0])[0] if self.is_part else 0, self.count, self.probability, data + self.is_part)
+        cdef int64_t first = (<int64_t*>data[0])[0] if self.is_part else 0
+        active.bernoulli(first, self.count, self.probability, data + self.is_part)
         return 0
 
 

@@ -2,8 +2,11 @@
 
 import itertools
 
+import numpy
 import pytest
+from numpy.testing import assert_allclose
 
+import glueball as mx
 from glueball import autograd, gluon, np, npx
 
 
@@ -47,3 +50,25 @@ def recorded(function, *args):
 
 def falls_back(reason):
     return pytest.warns(gluon.HybridizeWarning, match=f"runs imperatively.*{reason}")
+
+
+def normals(*shapes, seed=0):
+    rng = numpy.random.default_rng(seed)
+    return [numpy.asarray(rng.normal(size=shape)).astype("float32") for shape in shapes]
+
+
+def outcome(function, inputs, dtype="float32"):
+    """The result, and the gradient of each input."""
+    mx.random.seed(0)
+    arrays = [np.array(x, dtype) for x in inputs]
+    for x in arrays:
+        x.attach_grad()
+    with autograd.record():
+        y = function(*arrays)
+    y.backward(np.array(normals(y.shape, seed=1)[0], dtype))
+    return [y.asnumpy(), *(x.grad.asnumpy() for x in arrays)]
+
+
+def assert_near(actual, expected, bound=3e-5):
+    for ours, wanted in zip(actual, expected, strict=True):
+        assert_allclose(ours, wanted, rtol=0, atol=bound * abs(wanted).max(initial=0, where=numpy.isfinite(wanted)))

@@ -53,6 +53,8 @@ class Expanded(NamedTuple):
 
 
 class _Expander(Tracer):
+    takes_shortcuts = False
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.wholes: list[tuple[int, Primitive]] = []  # with the number of nodes before each

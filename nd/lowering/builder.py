@@ -14,6 +14,7 @@ from glueball.nd.gpu import launch
 from glueball.nd.gpu.program import CupyKernel, GpuProgram
 from glueball.nd.lowering.buffer import Block, Buffer
 from glueball.nd.lowering.derived import Derivation
+from glueball.nd.lowering.merging import Placed, with_updates_merged
 from glueball.nd.lowering.scratch import Lifetime, plan_scratch
 from glueball.nd.shapes import Shape, dense_strides
 from glueball.pyx import kernels as cpu_kernels
@@ -59,6 +60,7 @@ class Builder:
         self.conversions: dict[Block, dict[Hashable, Buffer]] = {}
         # A graph that is not `exact` may use kernels that round differently from imperative mode's.
         self.is_exact = True
+        self.splits_sums = True  # of a product, into chunks for the threads
         # Inputs that are likely to hold the same values at the next call, and the further inputs that come from them.
         self.steady: Collection[Block] = ()
         self.derivations: list[Derivation] = []
@@ -176,10 +178,8 @@ class Builder:
                     self._uses[heir] = [self._uses[read.block][0], self._uses[heir][-1]]
         return heirs
 
-    def finish(self, outputs: Sequence[Buffer]) -> Program:
-        """Each output must be a block of its own, as `tiles.claim` gives."""
-        constants = list(self._constants.values())
-        fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
+    def _place(self, fixed: Sequence[Block]) -> tuple[list[Placed], int]:
+        """The steps with their addresses, and the size of the scratch space, which is the base after `fixed`."""
         addresses = {block: (base, 0) for base, block in enumerate(fixed)}
         addresses |= {block: addresses[target] for block, target in self._redirected.items()}
         heirs = self._reuse_in_place()
@@ -191,16 +191,28 @@ class Builder:
             base, offset = addresses[heirs.get(buffer.block, buffer.block)]
             return base, offset + buffer.offset * buffer.dtype.itemsize
 
-        steps = [s for s in self.steps if not (s.is_idle_in_place and address(s.reads[0]) == address(s.writes[0]))]
-        operands = [(*step.reads, *step.writes) for step in steps]
-        placed: Any = [
-            (s.kernel, list(map(address, buffers)), s.label) for s, buffers in zip(steps, operands, strict=True)
+        steps = [
+            Placed(step.kernel, list(map(address, step.reads)), list(map(address, step.writes)), step.label)
+            for step in self.steps
+            if not (step.is_idle_in_place and address(step.reads[0]) == address(step.writes[0]))
         ]
+        return steps, scratch_bytes
+
+    def finish(self, outputs: Sequence[Buffer]) -> Program:
+        """Each output must be a block of its own, as `tiles.claim` gives."""
+        constants = list(self._constants.values())
+        fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
+        steps, scratch_bytes = self._place(fixed)
+        if self._redirected and not (outputs or self.on_gpu):
+            steps = with_updates_merged(steps)
+        placed: Any = [(step.kernel, [*step.reads, *step.writes], step.label) for step in steps]
         layouts, arrays = [output.layout() for output in outputs], [array for _, array in constants]
         if self.on_gpu:
             return GpuProgram(self.device, placed, layouts, arrays, scratch_bytes)
-        releases_gil = sum(buffer.size for buffers in operands for buffer in buffers) >= _ELEMENTS_WORTH_RELEASING_GIL
-        return Program(placed, len(self._inputs), layouts, arrays, scratch_bytes, releases_gil)
+        elements = sum(buffer.size for step in self.steps for buffer in (*step.reads, *step.writes))
+        return Program(
+            placed, len(self._inputs), layouts, arrays, scratch_bytes, elements >= _ELEMENTS_WORTH_RELEASING_GIL
+        )
 
 
 def kernels_for(device: Device) -> Any:

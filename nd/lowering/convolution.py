@@ -8,13 +8,17 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glueball.nd.dtypes import computing
+import numpy
+
+from glueball.nd.dtypes import FLOAT32, computing
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.lowering.epilogue import NO_EPILOGUE, Epilogue
+from glueball.nd.lowering.placement import placed
 from glueball.nd.lowering.products import FEW_ROWS, contract, factor_dtype, packs
 from glueball.nd.shapes import Shape, moved_last
+from glueball.pyx import kernels
 
 
 class Convolution(NamedTuple):
@@ -28,6 +32,8 @@ class Convolution(NamedTuple):
 def forward(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue = NO_EPILOGUE
 ) -> Buffer:
+    if _is_depthwise(builder, spec, x, weight):
+        return _depthwise(builder, spec, shape, x, weight, epilogue)
     out, rows = builder.new(shape, computing(x.dtype)), math.prod(shape[:-1])
     padded = _padded(builder, x, spec.pad, spec.pad)
     windows = _windows(padded, spec.groups, shape[1:-1], spec.stride, weight.shape[1:-1], spec.dilate)
@@ -38,6 +44,28 @@ def forward(
     epilogue = epilogue.mapped(lambda operand: _by_group(operand, spec.groups))
     contract(builder, _by_group(out, spec.groups), windows, _by_group(filters, spec.groups), epilogue, batch=1)
     return out
+
+
+def _is_depthwise(builder: Builder, spec: Convolution, x: Buffer, weight: Buffer) -> bool:
+    if builder.on_gpu or computing(x.dtype) != FLOAT32 or x.ndim != 4 or x.size == 0:
+        return False
+    fits = math.prod(weight.shape[1:]) <= kernels.MOST_DEPTHWISE_TAPS and spec.groups <= kernels.MOST_DEPTHWISE_CHANNELS
+    return fits and 1 < spec.groups == x.shape[-1] == weight.shape[0]
+
+
+def _depthwise(
+    builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue
+) -> Buffer:
+    out = builder.new(shape, FLOAT32)
+    axes = list(zip(x.shape[1:-1], shape[1:-1], weight.shape[1:-1], spec.stride, spec.pad, spec.dilate, strict=True))
+    reads = [_factor(builder, x), builder.derived(weight, _channels_last), *epilogue.operands]
+    builder.run(kernels.Depthwise(shape[0], shape[-1], axes, epilogue.description), reads, [out])
+    return out
+
+
+def _channels_last(builder: Builder, weight: Buffer) -> Buffer:
+    taps = weight.transposed(moved_last(0, weight.ndim))
+    return tiles.copy(builder, builder.new(taps.shape, FLOAT32), taps)
 
 
 def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Buffer:
@@ -111,8 +139,12 @@ def _factor(builder: Builder, x: Buffer) -> Buffer:
 def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[int]) -> Buffer:
     if not any((*before, *after)):
         return _factor(builder, x)
-    space = map(sum, zip(before, x.shape[1:-1], after, strict=True))
-    padded = inside = builder.new((x.shape[0], *space, x.shape[-1]), factor_dtype(builder, x.dtype))
+    shape = (x.shape[0], *map(sum, zip(before, x.shape[1:-1], after, strict=True)), x.shape[-1])
+    places = [range(start, start + length) for start, length in zip((0, *before, 0), x.shape, strict=True)]
+    dtype = factor_dtype(builder, x.dtype)
+    if padded := placed(builder, shape, places, x, builder.constant(numpy.zeros((), dtype))):
+        return padded
+    padded = inside = builder.new(shape, dtype)
     for axis, (low, high) in enumerate(zip(before, after, strict=True), 1):
         tiles.fill(builder, inside.sliced(axis, 0, low), 0)
         tiles.fill(builder, inside.sliced(axis, low + x.shape[axis], high), 0)

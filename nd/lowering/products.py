@@ -44,7 +44,7 @@ def contract(
     if builder.on_gpu and depth and blas.suits(out, depth, batch):
         return blas.contract(builder, out, a, b, bias, batch)
     wanted = _ENOUGH_GPU_THREADS // out.size if builder.on_gpu else _ENOUGH_TASKS // -(-out.size // _RESULTS_PER_TASK)
-    chunks = max(1, min(depth // _CHUNK_DEPTH, wanted))
+    chunks = max(1, min(depth // _CHUNK_DEPTH, wanted)) if builder.splits_sums else 1
     if depth and chunks == 1:
         return _contract(builder, out.broadcast((1, *out.shape)), a, b, epilogue, batch)
     if depth:

@@ -1,16 +1,16 @@
 """Activation functions by name, and dropout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy
 
-from glueball.nd.dtypes import BOOL, computing, floating
+from glueball.nd.dtypes import BOOL, computing, floating, promote
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.modes import is_training
-from glueball.nd.operator import Constant, Kind, Operator, Spec
+from glueball.nd.operator import Constant, Elementwise, Kind, Operator, Spec
 from glueball.nd.ops import elementwise
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_array
@@ -18,7 +18,7 @@ from glueball.nd.ops.elementwise import clip, softplus, tanh, where
 from glueball.nd.random import next_key
 from glueball.nd.shapes import Ints, Shape, distinct_axes
 from glueball.nd.writes import into
-from glueball.pyx.array import ndarray
+from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
@@ -94,21 +94,57 @@ class Dropout(NamedTuple):
     training: bool
 
 
-def _lower_dropout(builder: Builder, call: Call, x: Buffer, key: Buffer | None = None) -> Buffer:
-    spec: Dropout = call.attrs
-    if key is None:
-        return x
-    mask = builder.new(tuple(1 if axis in spec.shared_axes else length for axis, length in enumerate(x.shape)), BOOL)
-    builder.run(builder.kernels.Bernoulli(mask.size, 1 - spec.rate), [key], [mask])
-    writer, dtype = tiles.TileWriter(builder, x.shape), computing(x.dtype)
-    gain = writer.number(1 / (1 - spec.rate) if spec.rate < 1 else 0, dtype)
-    scaled = writer.apply("multiply", [writer.cast(writer.load(x), dtype), gain], dtype)
-    kept = writer.apply("where", [writer.load(mask), scaled, writer.number(0, dtype)], dtype)
-    return writer.finish([writer.cast(kept, x.dtype)])[0]
+class Mask(NamedTuple):
+    shape: Shape
+    rate: float
+
+
+def _lower_mask(builder: Builder, call: Call, *operands: Buffer) -> Buffer:
+    mask, part = builder.new(call.attrs.shape, BOOL), {"is_part": True} if len(operands) > 1 else {}
+    builder.run(builder.kernels.Bernoulli(mask.size, 1 - call.attrs.rate, **part), operands, [mask])
+    return mask
+
+
+class _Masking(Elementwise):
+    def emit(self, writer: tiles.TileWriter, attrs: float, operands: Sequence[tiles.Register]) -> tiles.Register:
+        (mask, x), dtype = operands, computing(operands[1].dtype)
+        gain = writer.number(1 / (1 - attrs) if attrs < 1 else 0, dtype)
+        scaled = writer.apply("multiply", [writer.cast(x, dtype), gain], dtype)
+        return writer.cast(writer.apply("where", [mask, scaled, writer.number(0, dtype)], dtype), x.dtype)
+
+
+# The two halves of dropout, which a graph takes apart so that the second fuses. An input before the key is the place
+# where the mask starts within a larger one.
+DROPOUT_MASK = Operator(
+    "dropout_mask", Kind.RANDOM, infer=lambda mask, *_: Spec(mask.shape, BOOL), lowering=_lower_mask, gradient=None
+)
+_MASKING = _Masking("apply_dropout", "where", lambda kinds, rate: ([BOOL, promote(kinds)], promote(kinds)), "", None)
+
+
+def dropout_halves(call: Call) -> tuple[Call, Call]:
+    """The first takes the inputs after `x`, and the second takes the mask and `x`."""
+    spec, (x, *others) = call.attrs, call.inputs
+    mask = describe(tuple(1 if axis in spec.shared_axes else length for axis, length in enumerate(x.shape)), BOOL)
+    return (
+        Call(DROPOUT_MASK, Mask(mask.shape, spec.rate), others, [mask], call.device),
+        Call(_MASKING, spec.rate, [mask, x], call.outputs, call.device),
+    )
+
+
+def _lower_dropout(builder: Builder, call: Call, x: Buffer, *key: Buffer) -> list[Buffer]:
+    if not key:
+        return [x]
+    drawing, masking = dropout_halves(call)
+    return _MASKING.lower(builder, masking, [*DROPOUT_MASK.lower(builder, drawing, key), x])
+
+
+class _Dropping(Operator):
+    def changes_nothing(self, call: Call) -> bool:
+        return not call.attrs.training
 
 
 # The gradient draws the same mask from the same key, so no mask is stored.
-DROPOUT: Operator = Operator(
+DROPOUT: Operator = _Dropping(
     "dropout",
     Kind.RANDOM,
     inputs="x key",

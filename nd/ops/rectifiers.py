@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from glueball.nd.dtypes import computing, floating
 from glueball.nd.modes import is_training
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.elementwise import erf, expm1, maximum, minimum, require_real, sigmoid, square, where
+from glueball.nd.ops.elementwise import expm1, maximum, minimum, require_real, sigmoid, square, where
+from glueball.nd.ops.shortcuts import Formula, with_slope
 from glueball.nd.sampling.continuous import uniform
 from glueball.nd.shapes import broadcasts_to
 from glueball.pyx.array import ndarray
@@ -17,6 +19,7 @@ from glueball.pyx.operation import operation
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # Below this the gates are zero in any precision, and an infinite input would turn that into NaN.
 _CLOSED = -1000
+_TANH_GAIN, _TANH_CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
 def rounded_once(name: str, function: Callable[[ndarray], ndarray], data: ArrayLike) -> ndarray:
@@ -34,15 +37,32 @@ def _elu(x: ndarray, alpha: float) -> ndarray:
     return where(x > 0, x, alpha * expm1(minimum(x, 0)))  # an overflow in the unused branch would spoil the gradient
 
 
-def _gelu(x: ndarray) -> ndarray:
-    x = maximum(x, _CLOSED)
-    return x * (0.5 * erf(x * math.sqrt(0.5)) + 0.5)
+def _normal_share(xp: Any, x: Any) -> Any:
+    return xp.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
 
-def _gelu_by_tanh(x: ndarray) -> ndarray:
+def _normal_share_by_tanh(xp: Any, x: Any) -> Any:
     """(1 + tanh(t)) / 2 is sigmoid(2 t), which does not cancel."""
-    x, gain = maximum(x, _CLOSED), math.sqrt(8 / math.pi)
-    return x * sigmoid(x * (gain * 0.044715 * square(x) + gain))
+    return xp.sigmoid((xp.square(x) * (_TANH_GAIN * _TANH_CUBIC) + _TANH_GAIN) * x)
+
+
+def _gated(share: Formula) -> Formula:
+    return lambda xp, x: share(xp, finite := xp.maximum(x, _CLOSED)) * finite
+
+
+def _gelu_slope(xp: Any, x: Any) -> Any:
+    x = xp.minimum(xp.maximum(x, _CLOSED), -_CLOSED)
+    return xp.exp(xp.square(x) * -0.5) * x * (1 / math.sqrt(2 * math.pi)) + _normal_share(xp, x)
+
+
+def _gelu_by_tanh_slope(xp: Any, x: Any) -> Any:
+    x = xp.minimum(xp.maximum(x, _CLOSED), -_CLOSED)
+    share = _normal_share_by_tanh(xp, x)
+    return (1 - share) * share * x * (xp.square(x) * (3 * _TANH_GAIN * _TANH_CUBIC) + _TANH_GAIN) + share
+
+
+_gelu = with_slope("gelu", _gated(_normal_share), _gelu_slope)
+_gelu_by_tanh = with_slope("gelu_tanh", _gated(_normal_share_by_tanh), _gelu_by_tanh_slope)
 
 
 def _swish(x: ndarray, beta: float) -> ndarray:

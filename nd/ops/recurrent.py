@@ -1,9 +1,19 @@
 """Stacked recurrent nets over whole sequences, whose weights lie in one flat vector."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from glueball.nd.dtypes import FLOAT32
+from glueball.nd.lowering import recurrence, tiles
+from glueball.nd.lowering.buffer import Buffer
+from glueball.nd.lowering.builder import Builder
+from glueball.nd.lowering.products import matmul
+from glueball.nd.lowering.recurrence import CELLS, Sweep
+from glueball.nd.lowering.terms import Term
+from glueball.nd.modes import is_recording
+from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.activations import dropout
 from glueball.nd.ops.arguments import as_int
 from glueball.nd.ops.checks import common_float
@@ -12,13 +22,16 @@ from glueball.nd.ops.elementwise import clip, isnan, relu, tanh, where
 from glueball.nd.ops.gates import gru_step, lstm_step
 from glueball.nd.ops.joining import concatenate, stack
 from glueball.nd.ops.looping import RepeatedLinear, cut
-from glueball.nd.ops.products import LINEAR
+from glueball.nd.ops.products import LINEAR, MATMUL
 from glueball.nd.ops.sequences import as_lengths, given_lengths, is_before, within_steps
+from glueball.nd.ops.shortcuts import composed_gradients, takes_cpu_shortcuts
 from glueball.nd.shapes import Shape
 from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
+_WEIGHTS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 
 
 @dataclass(frozen=True)
@@ -113,7 +126,7 @@ def _weights_by_cell(net: Recurrence, parameters: ndarray, inputs: int) -> list[
     return cells
 
 
-def _one_direction(
+def _unrolled(
     net: Recurrence,
     x: ndarray,
     weights: Mapping[str, ndarray],
@@ -143,6 +156,96 @@ def _one_direction(
         states = new if is_valid is None else [where(is_valid[step], *pair) for pair in zip(new, states, strict=True)]
         outputs[step] = states[0]
     return concatenate([outputs[step] for step in range(steps)]).reshape(steps, batch, net.output_size), states
+
+
+def _composed(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -> list[ndarray]:
+    net = Recurrence("rnn", sweep.mode, states.shape[2], 1, False, 0)
+    outputs, finals = _unrolled(net, x, dict(zip(_WEIGHTS, weights, strict=True)), list(states), None, sweep.backwards)
+    return [outputs, stack(finals)]
+
+
+def _infer_sweep(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -> list[Spec]:
+    steps, state = len(x), states.shape[1:]
+    shapes = ((steps, *state), states.shape, (CELLS[sweep.mode].slots, steps + 1, *state))
+    return [Spec(shape, x.dtype) for shape in shapes]
+
+
+def _lower_sweep(builder: Builder, call: Call, x: Buffer, states: Buffer, *weights: Buffer) -> list[Buffer]:
+    (i2h_weight, h2h_weight, bias, h2h_bias), is_gru = weights, call.attrs.mode == "gru"
+    if not is_gru:
+        writer = tiles.TileWriter(builder, bias.shape)
+        (bias,) = writer.finish([(Term.of(writer, bias) + Term.of(writer, h2h_bias)).register])
+    from_inputs = matmul(builder, (*x.shape[:2], bias.size), x.dtype, x, i2h_weight.transposed((1, 0)), bias)
+    return recurrence.forward(builder, call.attrs, from_inputs, states, h2h_weight, h2h_bias if is_gru else None)
+
+
+def _sweep_gradient(
+    heads: Sequence[ndarray | None],
+    x: ndarray,
+    states: ndarray,
+    weights: Sequence[ndarray],
+    record: ndarray,
+    call: Call,
+    needs: Sequence[bool],
+) -> Sequence[ndarray | None]:
+    sweep: Sweep = call.attrs
+    if is_recording():
+        return composed_gradients(functools.partial(_composed, sweep), [x, states, *weights], heads)
+    given = [
+        zeros(out.shape, out.dtype, device=call.device) if head is None else head
+        for head, out in zip(heads, call.outputs, strict=False)
+    ]
+    of_states, *of_gates = SWEEP_GRADIENT.all_outputs(*given, weights[1], record, attrs=sweep)
+    rows = [each.reshape(-1, each.shape[2]) for each in of_gates]
+    factors = (x, record[0, 1:] if sweep.backwards else record[0, :-1])
+    of_weights = [
+        MATMUL(g.T, factor.reshape(len(g), factor.shape[2])) if is_needed else None
+        for g, factor, is_needed in zip((rows[0], rows[-1]), factors, needs[2:], strict=False)
+    ]
+    of_biases = [each.sum(0) for each in rows]
+    return [MATMUL(of_gates[0], weights[0]) if needs[0] else None, of_states, *of_weights, of_biases[0], of_biases[-1]]
+
+
+def _infer_sweep_gradient(sweep: Sweep, g: ndarray, of_finals: ndarray, weight: ndarray, record: ndarray) -> list[Spec]:
+    of_gates = Spec((*g.shape[:2], len(weight)), g.dtype)
+    return [Spec(of_finals.shape, g.dtype), *[of_gates] * (1 + (sweep.mode == "gru"))]
+
+
+# One layer in one direction.
+SWEEP = Operator(
+    "recurrence",
+    Kind.OPAQUE,
+    inputs="x states *weights",
+    outputs="out finals record",
+    differentiable=2,
+    infer=_infer_sweep,
+    lowering=_lower_sweep,
+    gradient=_sweep_gradient,
+)
+SWEEP_GRADIENT = Operator(
+    "recurrence_gradient",
+    Kind.OPAQUE,
+    infer=_infer_sweep_gradient,
+    lowering=lambda builder, call, *operands: recurrence.backward(builder, call.attrs, *operands),
+    gradient=None,
+)
+
+
+def _one_direction(
+    net: Recurrence,
+    x: ndarray,
+    weights: Mapping[str, ndarray],
+    states: Sequence[ndarray],
+    is_valid: ndarray | None,
+    backwards: bool,
+) -> tuple[ndarray, Sequence[ndarray]]:
+    is_plain = is_valid is None and net.projection_size is None and net.clip_min is None
+    if not (is_plain and x.dtype == FLOAT32 and takes_cpu_shortcuts(x)):
+        return _unrolled(net, x, weights, states, is_valid, backwards)
+    outputs, finals, _ = SWEEP.all_outputs(
+        x, stack(states), *map(weights.get, _WEIGHTS), attrs=Sweep(net.mode, backwards)
+    )
+    return outputs, list(finals)
 
 
 def run_recurrence(

@@ -1,18 +1,30 @@
 """Normalisation by each sample's own statistics: layer, group, instance and RMS.
 
-In a graph each statistic is one pass that stores nothing of the input's size, and the result is one more.
+On the CPU, the usual layer norm has a kernel. Otherwise a graph makes one pass for each statistic, which stores nothing
+of the input's size, and one more for the result.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal, overload
 
 from glueball.nd.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
+from glueball.nd.lowering import tiles
+from glueball.nd.lowering.buffer import Buffer
+from glueball.nd.lowering.builder import Builder
+from glueball.nd.lowering.reduction import reduce
+from glueball.nd.modes import is_recording
+from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.elementwise import sqrt, square
 from glueball.nd.ops.reductions import mean
+from glueball.nd.ops.shortcuts import composed_gradients, takes_cpu_shortcuts
 from glueball.nd.shapes import Shape, as_ints, one_axis
+from glueball.nd.tape import sum_to
+from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
@@ -37,7 +49,7 @@ def _widened(x: ndarray) -> ndarray:
     return x.astype(computing(x.dtype), copy=False)
 
 
-def _normalized(x: ndarray, axes: Shape, eps: float, gamma: ndarray, beta: ndarray) -> list[ndarray]:
+def _normalized(x: ndarray, axes: Shape, eps: float, gamma: ndarray, beta: ndarray | int) -> list[ndarray]:
     """The result, the mean and `sqrt(variance + eps)`.
 
     The mean is split into a rounded pivot and a small rest, so that a large one costs no precision. The formulas hold
@@ -51,6 +63,54 @@ def _normalized(x: ndarray, axes: Shape, eps: float, gamma: ndarray, beta: ndarr
     deviation = sqrt(mean(square(pivot - wide), axes, keepdims=True) - square(rest) + eps)
     out = (wide - pivot - rest) * (1 / deviation) * gamma + beta
     return [out.astype(x.dtype, copy=False), centre, deviation]
+
+
+_ROW_STATISTICS = 3  # as in the kernel
+
+
+def _row_kernel(x: Buffer, eps: float, backward: bool) -> kernels.LayerNorm:
+    return kernels.LayerNorm(x.dtype, backward, x.size // x.shape[-1], x.shape[-1], eps)
+
+
+def _lower_rows(builder: Builder, call: Call, *operands: Buffer) -> list[Buffer]:
+    results = [builder.new(out.shape, out.dtype) for out in call.outputs]
+    builder.run(_row_kernel(operands[0], call.attrs, False), [tiles.dense(builder, x) for x in operands], results)
+    return results
+
+
+def _lower_rows_gradient(builder: Builder, call: Call, g: Buffer, *operands: Buffer) -> list[Buffer]:
+    length, out = g.shape[-1], builder.new(g.shape, g.dtype)
+    terms = builder.new((-(-g.size // length // kernels.LAYER_NORM_ROWS), 2, length), g.dtype)
+    builder.run(_row_kernel(g, call.attrs, True), [tiles.dense(builder, x) for x in (g, *operands)], [out, terms])
+    sums = tiles.cast(builder, reduce(builder, "sum", terms, [0]), g.dtype)
+    return [out, *(sums.sliced(0, row, 1).reshaped((length,)) for row in range(2))]
+
+
+def _rows_gradient(g: ndarray, x: ndarray, gamma: ndarray, statistics: ndarray, call: Call) -> Sequence[ndarray | None]:
+    if not is_recording():
+        return LAYER_NORM_GRADIENT.all_outputs(g, x, gamma, statistics, attrs=call.attrs)
+    gradients = composed_gradients(
+        lambda x, gamma: _normalized(x, (x.ndim - 1,), call.attrs, gamma, 0)[:1], [x, gamma], [g]
+    )
+    return [*gradients, sum_to(g, gamma.shape)]
+
+
+LAYER_NORM = Operator(
+    "layer_norm",
+    Kind.OPAQUE,
+    inputs="x gamma beta",
+    outputs="out statistics",
+    infer=lambda eps, x, gamma, beta: [Spec(x.shape, x.dtype), Spec((*x.shape[:-1], _ROW_STATISTICS), x.dtype)],
+    lowering=_lower_rows,
+    gradient=_rows_gradient,
+)
+LAYER_NORM_GRADIENT = Operator(
+    "layer_norm_gradient",
+    Kind.OPAQUE,
+    infer=lambda eps, g, x, gamma, statistics: [Spec(each.shape, x.dtype) for each in (x, gamma, gamma)],
+    lowering=_lower_rows_gradient,
+    gradient=None,
+)
 
 
 @overload
@@ -77,6 +137,8 @@ def layer_norm(
     x, gamma, beta = as_arrays(data, gamma, beta)
     axis = one_axis("layer_norm", axis, x.ndim)
     _check("layer_norm", x, axis, eps, gamma=gamma, beta=beta)
+    if axis == x.ndim - 1 and not output_mean_var and takes_cpu_shortcuts(x):
+        return LAYER_NORM.all_outputs(*map(_widened, (x, gamma, beta)), attrs=float(eps))[0].astype(x.dtype, copy=False)
     results = _normalized(x, (axis,), eps, _along(gamma, axis, x.ndim), _along(beta, axis, x.ndim))
     return [result.astype(x.dtype, copy=False) for result in results] if output_mean_var else results[0]
 

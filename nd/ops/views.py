@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
+from glueball.nd.lowering.placement import placed
 from glueball.nd.modes import unrecorded
 from glueball.nd.operator import Constant, Geometry, Inverse, Update, View
 from glueball.nd.ops.conversion import COPY
@@ -51,7 +52,18 @@ def _set_part(builder: Builder, index: Index, x: Buffer, value: Buffer) -> None:
     tiles.copy(builder, x.view(part.shape, part.strides, part.offset), value)
 
 
-INDEX_SET = Update("index_set", _set_part, picks=None)
+class _PartSetter(Update):
+    def _lowering(self, builder: Builder, call: Call, x: Buffer, *rest: Buffer) -> Buffer:
+        """A write into zeros, as a slice's gradient is, need not fill them first."""
+        slices = [(item, 1, 1) if isinstance(item, int) else item for item in call.attrs if item is not None]
+        places = [range(start, start + count * step, step) for start, count, step in slices]
+        shape = tuple(map(len, places))
+        is_into_uniform = x.size and not any(x.strides) and rest[0].size == math.prod(shape)
+        out = placed(builder, x.shape, places, rest[0].reshaped(shape), x) if is_into_uniform else None
+        return out or super()._lowering(builder, call, x, *rest)
+
+
+INDEX_SET = _PartSetter("index_set", _set_part, picks=None)
 
 
 def compose(outer: Index, inner: Index) -> Index:

@@ -13,7 +13,7 @@ struct ChainSlot {
 
 ALWAYS_INLINE Vec<float> square_root(Vec<float> x) {
 #if VECTOR_BYTES == 64
-    return _mm512_sqrt_ps(x);
+    return _mm512_maskz_sqrt_ps(0xFFFF, x);  // GCC 12 warns of the unmasked form's undefined operand
 #elif VECTOR_BYTES == 32
     return _mm256_sqrt_ps(x);
 #elif defined(__x86_64__)

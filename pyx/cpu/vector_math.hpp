@@ -50,7 +50,7 @@ struct Math {
         x = at_most(at_least(x, of(SINGLE ? -105 : -746)), of(SINGLE ? 89 : 710));
         const V fraction = reduced_expm1(x, exponent);
 #if VECTOR_BYTES == 64
-        if constexpr (SINGLE) return _mm512_scalef_ps(fraction + 1, __builtin_convertvector(exponent, V));
+        if constexpr (SINGLE) return _mm512_maskz_scalef_ps(0xFFFF, fraction + 1, __builtin_convertvector(exponent, V));
 #endif
         // Scaling in two steps reaches the subnormals and infinity.
         const Integers half = exponent >> 1;

@@ -13,28 +13,7 @@ from glueball.graph.epilogues import with_epilogues
 from glueball.graph.lowering import simplified
 from glueball.nd.lowering import winograd
 from glueball.pyx import kernels
-from helpers import Counted
-
-
-def normals(*shapes, seed=0):
-    rng = numpy.random.default_rng(seed)
-    return [rng.normal(size=shape).astype("float32") for shape in shapes]
-
-
-def outcome(function, inputs, dtype="float32"):
-    """The result, and the gradient of each input."""
-    arrays = [np.array(x, dtype) for x in inputs]
-    for x in arrays:
-        x.attach_grad()
-    with autograd.record():
-        y = function(*arrays)
-    y.backward(np.array(normals(y.shape, seed=1)[0], dtype))
-    return [y.asnumpy(), *(x.grad.asnumpy() for x in arrays)]
-
-
-def assert_near(actual, expected, bound=3e-5):
-    for ours, wanted in zip(actual, expected, strict=True):
-        assert_allclose(ours, wanted, rtol=0, atol=bound * abs(wanted).max(initial=0, where=numpy.isfinite(wanted)))
+from helpers import Counted, assert_near, normals, outcome
 
 
 @pytest.fixture
