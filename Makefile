@@ -38,7 +38,7 @@ lint: build $(VENV)/.extra-lint
 	$(BIN)/mypy
 
 bench: build $(VENV)/.extra-bench
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py; status=$$?; $(BIN)/python benchmarks/scaling.py && exit $$status
 
 bench-scaling: build
 	$(BIN)/python benchmarks/scaling.py

@@ -1,17 +1,21 @@
-"""Checks that time and memory grow no faster than they should. Each row is a ratio of two runs in this process."""
+"""Checks that time and memory grow no faster than they should. Each row is a ratio of two runs in one process."""
 
+import dataclasses
 import functools
+import multiprocessing
 import resource
 import statistics
 import time
 import timeit
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
-from with_glueball import Applying, lazy_step
-from workloads import LazyStep
+from rows import ROWS as WORKLOADS
+from with_glueball import Applying, lazy_step, prepare
+from workloads import LazyStep, Training
 
 
 def best_time(run: Callable[[], object]) -> float:
@@ -68,6 +72,22 @@ def peak_memory_growth() -> float:
     return peaks[-1] / peaks[199]
 
 
+def memory_over_steps(hybridize: bool) -> float:
+    step, peaks = prepare(Training((16, 1, 12, 12), (8, 16), (32, 10), "adam"), hybridize).step, []
+    for count in (100, 9900):
+        timeit.timeit(step, "import gc; gc.enable()", number=count)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return peaks[1] / peaks[0]
+
+
+def tenfold_batch(name: str, axis: int, batch: int) -> float:
+    workload, steps = WORKLOADS[name].workload, []
+    for size in (10 * batch, batch):
+        shape = (*workload.input_shape[:axis], size, *workload.input_shape[axis + 1 :])
+        steps.append(prepare(dataclasses.replace(workload, input_shape=shape), hybridize=True).step)
+    return statistics.median(best_time(steps[0]) / best_time(steps[1]) for _ in range(5))
+
+
 def row_loop(hybridize: bool) -> float:
     return first_step(recurrence, (4000, 1024), hybridize) / first_step(recurrence, (400, 1024), hybridize)
 
@@ -79,6 +99,19 @@ def lazy_growth(optimizer: str) -> float:
 
 ROWS: dict[str, tuple[Callable[[], float], float]] = {
     "Peak memory after 1,000 input sizes, over that after 200": (peak_memory_growth, 1.15),
+    "Peak memory after 10,000 training steps, over that after 100": (lambda: memory_over_steps(True), 1.01),
+    "The same, imperative": (lambda: memory_over_steps(False), 1.01),
+    **{
+        f"{name} at batch {10 * batch}, over {batch}": (functools.partial(tenfold_batch, name, axis, batch), 13)
+        for name, axis, batch in [
+            ("MLP step", 0, 64),
+            ("CNN step", 0, 128),
+            ("LSTM step", 1, 32),
+            ("Transformer step", 0, 8),
+            ("ResNet-18 step", 0, 4),
+            ("ResNet-18 inference", 0, 1),
+        ]
+    },
     "First step of 10,000 nodes, over 1,000": (lambda: tracing(10_000) / tracing(1000), 13),
     "Recorded loop over 4,000 rows, over 400": (lambda: row_loop(hybridize=False), 13),
     "Traced loop over 4,000 rows, over 400": (lambda: row_loop(hybridize=True), 13),
@@ -89,12 +122,17 @@ ROWS: dict[str, tuple[Callable[[], float], float]] = {
 }
 
 
-def main() -> None:
+def measured(name: str) -> float:
     np.random.seed(0)
+    return ROWS[name][0]()
+
+
+def main() -> None:
     print("| Ratio | Measured | Limit |\n|---|---|---|")
     missed = []
-    for name, (measure, limit) in ROWS.items():
-        ratio = measure()
+    for name, (_, limit) in ROWS.items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:  # whose peak is its own
+            ratio = fresh.submit(measured, name).result()
         print(f"| {name} | {ratio:.2f} | {limit} |", flush=True)
         if ratio > limit:
             missed.append(f"{name}: above its limit")

@@ -61,7 +61,7 @@ def test_changing_numbers_trace_once(name):
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"lamb", "lars"}))
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_an_elementwise_rule_is_one_kernel_for_each_parameter(name, dtype):
+def test_an_elementwise_rule_is_one_kernel_for_all_parameters(name, dtype):
     def kernels(count):
         parameters = [parameter_of(draws(9).astype(dtype)) for _ in range(count)]
         trainer = Trainer(parameters, name, SHARED | {"multi_precision": True})
@@ -71,7 +71,7 @@ def test_an_elementwise_rule_is_one_kernel_for_each_parameter(name, dtype):
                 trainer.step(1)
         return [event.name for event in profile.events]
 
-    assert len(kernels(2)) - len(kernels(1)) == 1, kernels(1)
+    assert len(kernels(5)) == len(kernels(1)) > 0, kernels(5)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -10,7 +10,7 @@ import glueball as mx
 from glueball import np
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.builder import Builder
-from glueball.nd.operator import OPERATORS, Elementwise, Kind
+from glueball.nd.operator import OPERATORS, Elementwise
 
 pytestmark = pytest.mark.gpu
 
@@ -28,8 +28,7 @@ def loops_by_dtypes():
     """For each combination of dtypes that a loop takes, the operators and attributes that have one."""
     found = collections.defaultdict(dict)
     for op in OPERATORS.values():
-        if op.kind is Kind.ELEMENTWISE:
-            assert isinstance(op, Elementwise)
+        if type(op) is Elementwise:  # those of its subclasses are made of these loops
             count = sum(place >= 0 for place in op.places.values())
             for attrs in DTYPES if op.name == "astype" else [None]:
                 for kinds in itertools.product(DTYPES, repeat=count):

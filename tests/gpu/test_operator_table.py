@@ -19,6 +19,8 @@ LEAVES_THE_GPU = "_moved"
 FLAG_BYTES = 8
 # These read their counts or indices, to lay out their result.
 READS_A_SETTING = {np.repeat, np.delete, np.insert}
+# Shortcuts that only the CPU takes; a GPU runs the operators that they stand for.
+CPU_ONLY = {"layer_norm", "layer_norm_gradient", "recurrence", "recurrence_gradient"}
 _lowered, _done = set(), set()
 
 
@@ -83,9 +85,9 @@ def test_operator(entry, watched):
 def test_every_operator_reaches_the_gpu_in_some_entry(watched):
     """It makes up for the entries that this process has not run."""
     for entry in ENTRIES:
-        if id(entry) not in _done and not _lowered >= set(OPERATORS):
+        if id(entry) not in _done and not _lowered >= set(OPERATORS) - CPU_ONLY:
             _check(entry)
-    assert set(OPERATORS) - _lowered == set()
+    assert set(OPERATORS) - _lowered == CPU_ONLY
 
 
 @pytest.mark.parametrize("refusal", REFUSALS, ids=lambda refusal: refusal.message)

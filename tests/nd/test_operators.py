@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 from glueball import np, npx
-from glueball.nd.operator import OPERATORS, Operator
+from glueball.nd.operator import OPERATORS, Elementwise, Operator
 from operator_table import ENTRIES, REFUSALS, TESTED_ELSEWHERE, checks
 from operator_table.entry import FLOATS
 
@@ -55,6 +55,8 @@ def test_every_operator_runs_in_some_entry(monkeypatch):
     # Dispatch prepares every call; operators that only graphs hold are seen when they are lowered.
     for name in ("prepare", "lower"):
         monkeypatch.setattr(Operator, name, observed(getattr(Operator, name)))
+    for kind in {type(op) for op in OPERATORS.values() if isinstance(op, Elementwise)}:
+        monkeypatch.setattr(kind, "emit", observed(kind.emit))  # or fused
     for entry in ENTRIES:
         if entry.dtypes[0] in FLOATS:
             checks.differentiate(entry, checks.inputs_for(entry, entry.dtypes[0]))
