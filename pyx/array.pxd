@@ -34,6 +34,8 @@ cdef class ndarray:
 
 cdef dict hooks
 
+ctypedef object (*PairCaller)(object function, object left, object right)
+cdef void set_pair_caller(PairCaller caller) noexcept
 cdef ndarray new_header(int code, int ndim, const int64_t* dims, const int64_t* steps)
 cdef ndarray new_like(ndarray layout, int code, device)
 cdef ndarray new_view(ndarray parent, int ndim, const int64_t* dims, const int64_t* steps, int64_t offset, step, attrs)

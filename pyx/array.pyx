@@ -388,12 +388,21 @@ cdef inline bint is_operand(value):
     )
 
 
+cdef PairCaller call_pair
+
+
+cdef void set_pair_caller(PairCaller caller) noexcept:
+    """Dispatch gives Python's operators a way in that skips the parsing of arguments."""
+    global call_pair
+    call_pair = caller
+
+
 cdef inline forward(str name, array, other):
-    return hooks[name](array, other) if is_operand(other) else NotImplemented
+    return call_pair(hooks[name], array, other) if is_operand(other) else NotImplemented
 
 
 cdef inline reflected(str name, array, other):
-    return hooks[name](other, array) if is_operand(other) else NotImplemented
+    return call_pair(hooks[name], other, array) if is_operand(other) else NotImplemented
 
 
 cdef inline in_place(str name, str symbol, array, other):

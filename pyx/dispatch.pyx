@@ -5,7 +5,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from glueball.pyx.array cimport data_of, hooks, ndarray, new_header, new_like, new_view
+from glueball.pyx.array cimport data_of, hooks, ndarray, new_header, new_like, new_view, set_pair_caller
 from glueball.pyx.dtypes cimport (
     BOOL,
     CODE_COUNT,
@@ -100,6 +100,8 @@ cdef class Dispatcher:
 
     cdef dict calls, typings
     cdef bint elementwise
+    cdef Typing last_typing
+    cdef int last_key
 
     def __init__(self, bint elementwise):
         self.calls = {}
@@ -133,9 +135,11 @@ cdef class Dispatcher:
         return elementwise_operands(self, inputs, attrs, None, False)
 
     cdef Typing typing_for(self, int key, const int* codes, int count, attrs):
-        found = self.typings.get(key) if attrs is None else None
-        if found is not None:
-            return <Typing>found
+        if attrs is None:
+            if self.last_typing is None or self.last_key != key:
+                self.last_typing, self.last_key = <Typing>self.typings.get(key), key
+            if self.last_typing is not None:
+                return self.last_typing
         inputs, output, loop = self.resolve([dtype_for(codes[index]) for index in range(count)], attrs)
         cdef Typing typing = Typing()
         for index in range(count):
@@ -145,6 +149,15 @@ cdef class Dispatcher:
         if attrs is None:
             self.typings[key] = typing
         return typing
+
+
+cdef apply_to_pair(function, left, right):
+    if isinstance(function, Dispatcher):
+        return apply(<Dispatcher>function, (left, right), None)
+    return function(left, right)
+
+
+set_pair_caller(apply_to_pair)
 
 
 cdef apply(Dispatcher op, tuple inputs, attrs):

@@ -5,10 +5,19 @@ from cpython.dict cimport PyDict_GetItem, PyDict_Next, PyDict_Size
 from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
+from libcpp.vector cimport vector
 
 
 cdef extern from "Python.h":
     PyObject* PyCell_GET(object cell)
+    void __builtin_prefetch(const void*)
+
+    ctypedef struct PyDictObject:
+        void* ma_keys
+        void* ma_values
+
+cdef enum:
+    AHEAD = 8
 
 
 cdef object anything = object(), absent = object()
@@ -17,9 +26,12 @@ cdef object anything = object(), absent = object()
 @cython.final
 cdef class Snapshot:
     cdef list lists, dicts, entries, cells, tests
+    cdef vector[PyObject*] dict_objects, parts
+    cdef vector[Py_ssize_t] starts
 
     def __cinit__(self):
         self.lists, self.dicts, self.entries, self.cells, self.tests = [], [], [], [], []
+        self.starts.push_back(0)
 
     def add_list(self, items):
         if not isinstance(items, list):
@@ -28,11 +40,16 @@ cdef class Snapshot:
 
     def add_dict(self, mapping, names=None):
         """All the keys count, and the values of those among `names`, by default all."""
-        self.dicts.append((mapping, tuple([
+        parts = [
             part
             for key, value in list(dict.items(mapping))
             for part in (key, value if names is None or key in names else anything)
-        ])))
+        ]
+        self.dicts.append((mapping, parts))  # which keeps alive what the vectors point to
+        self.dict_objects.push_back(<PyObject*>mapping)
+        for part in parts:
+            self.parts.push_back(<PyObject*>part)
+        self.starts.push_back(self.parts.size())
 
     def add_entry(self, mapping, str name):
         self.entries.append((mapping, name, dict.get(mapping, name, absent)))
@@ -47,8 +64,15 @@ cdef class Snapshot:
 
     cpdef bint holds(self) except -1:
         cdef tuple each
-        for each in self.dicts:
-            if not same_dict(each[0], <tuple>each[1]):
+        cdef Py_ssize_t index, count = self.dict_objects.size()
+        # A large model has pushed all this out of the caches since the last call.
+        for index in range(count):
+            if index + AHEAD < count:
+                __builtin_prefetch(self.dict_objects[index + AHEAD])
+            if index + AHEAD // 2 < count:
+                prefetch_entries(self.dict_objects[index + AHEAD // 2])
+            if not same_dict(self.dict_objects[index], self.parts.data() + self.starts[index],
+                             self.starts[index + 1] - self.starts[index]):
                 return False
         for each in self.lists:
             if not same_list(each[0], <tuple>each[1]):
@@ -79,16 +103,21 @@ cdef inline bint same_list(items, tuple expected) noexcept:
     return True
 
 
-cdef inline bint same_dict(mapping, tuple expected) noexcept:
-    cdef Py_ssize_t position = 0, index = 0
+cdef inline void prefetch_entries(PyObject* mapping) noexcept:
+    cdef int line
+    for line in range(4):
+        __builtin_prefetch(<char*>(<PyDictObject*>mapping).ma_keys + 64 * line)
+    __builtin_prefetch((<PyDictObject*>mapping).ma_values)
+
+
+cdef inline bint same_dict(PyObject* mapping, PyObject** expected, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t position = 0
     cdef PyObject* key
     cdef PyObject* value
-    cdef PyObject* wanted
-    if 2 * PyDict_Size(mapping) != len(expected):
+    if 2 * PyDict_Size(<object>mapping) != count:
         return False
-    while PyDict_Next(mapping, &position, &key, &value):
-        wanted = PyTuple_GET_ITEM(expected, index + 1)
-        if key != PyTuple_GET_ITEM(expected, index) or (value != wanted and wanted != <PyObject*>anything):
+    while PyDict_Next(<object>mapping, &position, &key, &value):
+        if key != expected[0] or (value != expected[1] and expected[1] != <PyObject*>anything):
             return False
-        index += 2
+        expected += 2
     return True

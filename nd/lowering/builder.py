@@ -95,7 +95,8 @@ class Builder:
         elif key not in known:
             apart = Builder(self.device, self.label.name)
             result = recipe(apart, source._replace(block=apart.input(source.layout()).block), *settings)
-            self.derivations.append(Derivation(self._inputs.index(source.block), key, apart.finish([result])))
+            hashed = frozenset([key])  # which remembers its hash, unlike a tuple
+            self.derivations.append(Derivation(self._inputs.index(source.block), hashed, apart.finish([result])))
             known[key] = self.input(result.layout())
         return known[key]
 

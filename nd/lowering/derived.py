@@ -23,7 +23,7 @@ class Derivation(NamedTuple):
         known = storage.derived
         if known is None:
             known = storage.derived = {}
-        if key not in known:
-            (known[key],) = self.program((source,), (source.device,))
-        result: ndarray = known[key]
+        result: ndarray | None = known.get(key)
+        if result is None:
+            result = known[key] = self.program((source,), (source.device,))[0]
         return result

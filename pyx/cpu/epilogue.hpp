@@ -24,6 +24,26 @@ struct Finisher {
         store(to, has_bounds ? bounded(sums) : sums, lanes);
     }
 
+    // The same for the first `count` of some pixels that lie `step` apart.
+    template <int PIXELS>
+    ALWAYS_INLINE void finish_pixels(T* to, index_t step, Vec<T> (&sums)[PIXELS], index_t count, index_t channel,
+                                     index_t lanes) const {
+        const auto for_each_sum = [&](auto change) INLINE_LAMBDA {
+            UNROLLED
+            for (int i = 0; i < PIXELS; ++i) change(sums[i], i);
+        };
+        if (scale) for_each_sum([by = load(scale + channel, lanes)](Vec<T>& sum, int) INLINE_LAMBDA { sum *= by; });
+        if (bias) for_each_sum([by = load(bias + channel, lanes)](Vec<T>& sum, int) INLINE_LAMBDA { sum += by; });
+        if (residual)
+            for_each_sum([&](Vec<T>& sum, int i) INLINE_LAMBDA {
+                if (i < count) sum += load(residual + (to - result) + i * step, lanes);
+            });
+        if (has_bounds) for_each_sum([&](Vec<T>& sum, int) INLINE_LAMBDA { sum = bounded(sum); });
+        for_each_sum([&](Vec<T>& sum, int i) INLINE_LAMBDA {
+            if (i < count) store(to + i * step, sum, lanes);
+        });
+    }
+
     ALWAYS_INLINE Vec<T> bounded(Vec<T> sums) const {
         sums = sums <= lowest ? splat(lowest) : sums;
         return sums >= highest ? splat(highest) : sums;

@@ -67,8 +67,11 @@ ALWAYS_INLINE void move_rows(const Indexed& spec, T* array, const index_t* offse
         return;
     }
     for (index_t k = 0; k < count; ++k) {
-        const char* later = reinterpret_cast<char*>(array + offsets[position(std::min(k + AHEAD, count - 1))]);
-        for (index_t byte = 0; byte < fetched_bytes; byte += 64) __builtin_prefetch(later + byte);
+        const index_t later = position(std::min(k + AHEAD, count - 1));
+        for (index_t byte = 0; byte < fetched_bytes; byte += 64) {
+            __builtin_prefetch(reinterpret_cast<char*>(array + offsets[later]) + byte);
+            __builtin_prefetch(reinterpret_cast<char*>(values + later * step) + byte);
+        }
         T *row = array + offsets[position(k)], *row_values = values + position(k) * step;
         if (runs == 1) {
             move_run<MODE>(row, row_values, run);

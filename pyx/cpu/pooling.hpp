@@ -66,11 +66,22 @@ void pool_row(const PoolRow row, const T* image, T* y, Bits<T>* winners) {
                 store(y + at, best, lanes);
                 store(winners + at, winner, lanes);
             } else {
-                typename VectorOf<double, LANES<T>>::type sum{};  // float32 would drift over a large window
+                // float32 would drift over a large window. A vector wider than a register would live in memory.
+                constexpr int PARTS = LANES<T> / LANES<double>;
+                union {
+                    Vec<T> whole;
+                    typename VectorOf<T, LANES<double>>::type parts[PARTS];
+                } value;
+                Vec<double> sums[PARTS] = {};
                 row.for_each_pixel(widths, [&](index_t pixel) INLINE_LAMBDA {
-                    sum += __builtin_convertvector(load(image + pixel * channels + channel, lanes), decltype(sum));
+                    value.whole = load(image + pixel * channels + channel, lanes);
+                    UNROLLED
+                    for (int i = 0; i < PARTS; ++i) sums[i] += __builtin_convertvector(value.parts[i], Vec<double>);
                 });
-                store(y + at, __builtin_convertvector(sum / divisor, Vec<T>), lanes);
+                UNROLLED
+                for (int i = 0; i < PARTS; ++i)
+                    value.parts[i] = __builtin_convertvector(sums[i] / divisor, decltype(+value.parts[i]));
+                store(y + at, value.whole, lanes);
             }
         });
     }

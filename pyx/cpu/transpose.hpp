@@ -46,14 +46,22 @@ void transpose_block(const T* from, index_t from_stride, T* to, index_t to_strid
                 transpose_square(reinterpret_cast<const float*>(from + row * from_stride + column), from_stride,
                                  reinterpret_cast<float*>(to + column * to_stride + row), to_stride);
     }
-    for (index_t column = whole_rows == rows ? whole_columns : 0; column < columns; ++column)
-        for (index_t row = column < whole_columns ? whole_rows : 0; row < rows; ++row)
+    // The long way is innermost, as the three planes of a colour image need.
+    for (index_t row = whole_rows; row < rows; ++row) {
+        UNROLLED_BY_FOUR
+        for (index_t column = 0; column < columns; ++column)
             to[column * to_stride + row] = from[row * from_stride + column];
+    }
+    for (index_t column = whole_columns; column < columns; ++column) {
+        UNROLLED_BY_FOUR
+        for (index_t row = 0; row < whole_rows; ++row) to[column * to_stride + row] = from[row * from_stride + column];
+    }
 }
 
 inline void run_transposition(const Transposition& spec, char** data) {
     constexpr index_t BLOCK = 64;
-    const index_t row_blocks = ceil_div(spec.rows.size, BLOCK), column_blocks = ceil_div(spec.columns.size, BLOCK);
+    const index_t width = spec.rows.size < SQUARE ? SQUARE * BLOCK : BLOCK;
+    const index_t row_blocks = ceil_div(spec.rows.size, BLOCK), column_blocks = ceil_div(spec.columns.size, width);
     const index_t blocks = row_blocks * column_blocks;
     const index_t block_elements = spec.rows.size * spec.columns.size / blocks;
     parallel_ranges(extent(spec.batch) * blocks, block_elements, [&](index_t begin, index_t end) {
@@ -61,10 +69,10 @@ inline void run_transposition(const Transposition& spec, char** data) {
             using T = decltype(bits);
             for (index_t block = begin; block < end; ++block) {
                 const Cursor batch(spec.batch, block / blocks);
-                const index_t row = block % row_blocks * BLOCK, column = block % blocks / row_blocks * BLOCK;
+                const index_t row = block % row_blocks * BLOCK, column = block % blocks / row_blocks * width;
                 transpose_block(reinterpret_cast<T*>(data[0]) + batch.a + row * spec.rows.a + column, spec.rows.a,
                                 reinterpret_cast<T*>(data[1]) + batch.b + column * spec.columns.b + row, spec.columns.b,
-                                std::min(BLOCK, spec.rows.size - row), std::min(BLOCK, spec.columns.size - column));
+                                std::min(BLOCK, spec.rows.size - row), std::min(width, spec.columns.size - column));
             }
         });
     });
