@@ -17,7 +17,7 @@ from unittest import mock
 
 import numpy
 
-from machine import peak_resident_bytes
+from machine import peak_resident_bytes, restart_peak
 from rows import ROWS
 from workloads import Entry, Expression, Host, Model, Product, Training, Workload
 
@@ -141,6 +141,7 @@ def timings(name: str, contestants: list[str], rounds: int, device: str) -> dict
 
 def _send_memory(connection: Connection, contestant: str, name: str) -> None:
     importlib.import_module(CONTESTANTS[contestant][0]).load_library()
+    restart_peak()
     before, entry = peak_resident_bytes(), _prepare(contestant, name)
     for _ in range(STEPS_FOR_MEMORY):
         entry.step()

@@ -1,6 +1,7 @@
 """What the benchmarks run on, and the most that it can do."""
 
 import ctypes
+import gc
 import importlib
 import importlib.metadata
 import importlib.util
@@ -67,3 +68,11 @@ def peak_resident_bytes() -> int | None:
     status = Path("/proc/self/status")
     lines = status.read_text().splitlines() if status.exists() else []
     return next((1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM:")), None)
+
+
+def restart_peak() -> None:
+    """Hands freed memory back, or what a library's import left in the heap would hide a small model."""
+    if peak_resident_bytes() is not None:
+        gc.collect()
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        Path("/proc/self/clear_refs").write_text("5")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import multiprocessing
+import os
 import resource
 import statistics
 import time
@@ -10,6 +11,7 @@ import timeit
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
@@ -74,7 +76,7 @@ def peak_memory_growth() -> float:
 
 def memory_over_steps(hybridize: bool) -> float:
     step, peaks = prepare(Training((16, 1, 12, 12), (8, 16), (32, 10), "adam"), hybridize).step, []
-    for count in (100, 9900):
+    for count in (1000, 10_000):
         timeit.timeit(step, "import gc; gc.enable()", number=count)
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     return peaks[1] / peaks[0]
@@ -88,6 +90,30 @@ def tenfold_batch(name: str, axis: int, batch: int) -> float:
     return statistics.median(best_time(steps[0]) / best_time(steps[1]) for _ in range(5))
 
 
+def _compete(name: str | None, ready: Connection) -> None:
+    step = prepare(WORKLOADS[name].workload, hybridize=True).step if name else int
+    step()
+    ready.send(True)
+    while True:
+        step()
+
+
+def crowded(name: str, runs_the_model: bool) -> float:
+    """Beside as many other threads as there are cores, a fair share makes a step twice as long."""
+    step, context = prepare(WORKLOADS[name].workload, hybridize=True).step, multiprocessing.get_context("spawn")
+    count = max(5, int(1 / best_time(step)))
+    alone, rivals = timeit.timeit(step, number=count), []
+    for _ in range(1 if runs_the_model else os.cpu_count() or 1):
+        ours, theirs = context.Pipe()
+        rivals.append(context.Process(target=_compete, args=(name if runs_the_model else None, theirs), daemon=True))
+        rivals[-1].start()
+        ours.recv()
+    shared = timeit.timeit(step, number=count)
+    for rival in rivals:
+        rival.kill()
+    return shared / alone
+
+
 def row_loop(hybridize: bool) -> float:
     return first_step(recurrence, (4000, 1024), hybridize) / first_step(recurrence, (400, 1024), hybridize)
 
@@ -99,7 +125,7 @@ def lazy_growth(optimizer: str) -> float:
 
 ROWS: dict[str, tuple[Callable[[], float], float]] = {
     "Peak memory after 1,000 input sizes, over that after 200": (peak_memory_growth, 1.15),
-    "Peak memory after 10,000 training steps, over that after 100": (lambda: memory_over_steps(True), 1.01),
+    "Peak memory after 11,000 training steps, over that after 1,000": (lambda: memory_over_steps(True), 1.01),
     "The same, imperative": (lambda: memory_over_steps(False), 1.01),
     **{
         f"{name} at batch {10 * batch}, over {batch}": (functools.partial(tenfold_batch, name, axis, batch), 13)
@@ -111,6 +137,11 @@ ROWS: dict[str, tuple[Callable[[], float], float]] = {
             ("ResNet-18 step", 0, 4),
             ("ResNet-18 inference", 0, 1),
         ]
+    },
+    **{
+        f"{name} beside {rival}, over alone": (functools.partial(crowded, name, runs_the_model), 4)
+        for name in ("MLP step", "CNN step")
+        for rival, runs_the_model in [("a second copy", True), ("a busy loop on each core", False)]
     },
     "First step of 10,000 nodes, over 1,000": (lambda: tracing(10_000) / tracing(1000), 13),
     "Recorded loop over 4,000 rows, over 400": (lambda: row_loop(hybridize=False), 13),

@@ -79,14 +79,15 @@ def model(workload: Model, hybridize: bool) -> Entry:
 
 
 def training(workload: Training, hybridize: bool) -> Entry:
-    starts = (mx.init.Constant(weight) for weight in workload.weights())
     net = nn.HybridSequential()
     for channels in workload.convolutions:
-        net.add(nn.Conv2D(channels, 3, padding=1, weight_initializer=next(starts)))
+        net.add(nn.Conv2D(channels, 3, padding=1))
         net.add(nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D())
     for position, units in enumerate(workload.dense, 1):
-        net.add(nn.Dense(units, "relu" if position < len(workload.dense) else None, weight_initializer=next(starts)))
-    net.initialize()
+        net.add(nn.Dense(units, "relu" if position < len(workload.dense) else None))
+    net.initialize(mx.init.Zero())
+    for weight, start in zip(net.collect_params(r".*\.weight").values(), workload.weights(), strict=True):
+        weight.set_data(start)
     cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
     net.hybridize(hybridize, strict=True)
     cross_entropy.hybridize(hybridize)

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 
 from glueball.pyx.array cimport data_of, hooks, ndarray, new_header, new_like, new_view, set_pair_caller
 from glueball.pyx.dtypes cimport (
@@ -224,6 +224,17 @@ cpdef bytes layout_key(tuple arrays, bint with_tape):
     return key
 
 
+cdef inline bint are_alike(ndarray array, ndarray other) noexcept:
+    """In shape and device."""
+    cdef int axis
+    if array.ndim != other.ndim or array._storage.device is not other._storage.device:
+        return False
+    for axis in range(array.ndim):
+        if array.dims[axis] != other.dims[axis]:
+            return False
+    return True
+
+
 cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer, bint may_compute):
     """The operands as arrays or, where one call of a loop does it all, the result."""
     cdef int codes[3]
@@ -240,10 +251,7 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
             if first is None:
                 first = array
                 may_compute &= not array._storage.on_gpu
-            may_compute &= (
-                array._contiguous and array.ndim == first.ndim and array._storage.device is first._storage.device
-                and memcmp(array.dims, first.dims, array.ndim * sizeof(int64_t)) == 0
-            )
+            may_compute &= array._contiguous and (array is first or are_alike(array, first))
         else:
             codes[index] = number_code(operand)
             if codes[index] < 0:

@@ -244,8 +244,9 @@ class Ftrl(FusedOptimizer):
     def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, is_on, lamda1, beta, decay = coefficients
         grad = grad * is_on
+        old_root = sqrt(state[1])  # first, so that the history can be updated in place
         history = state[1] + square(grad)
-        linear = state[0] + grad - (sqrt(history) - sqrt(state[1])) * weight / rate
+        linear = state[0] + grad - (sqrt(history) - old_root) * weight / rate
         state[0][...], state[1][...] = linear, history
         shrunk = (sign(linear) * lamda1 - linear) / ((beta + sqrt(history)) / rate + decay)
         return where(broadcast_to(is_on, weight.shape) > 0, where(abs(linear) <= lamda1, 0, shrunk), weight)

@@ -74,6 +74,11 @@ public:
         for (index_t length : program.shape) size *= length;
         tile = std::clamp<index_t>(L1_BYTES / (widest * program.slots) / 64 * 64, MIN_TILE, MAX_TILE);
         const index_t steps = index_t(program.instructions.size());
+        if (steps == 1 && operands_ == 2 && access_[0] == Access::STRIDED && access_[1] == Access::CONTIGUOUS) {
+            const int loop = program.instructions[0].loop;
+            only_gathers_ = loop < FIRST_BORROWED && std::strcmp(loops[loop].name, "cast") == 0 &&
+                            loops[loop].inputs[0] == loops[loop].output;
+        }
         if (steps > 2 && size >= PREFETCHED_FROM) prefetches_ = ceil_div(tile, 16 * steps) * 16;
     }
 
@@ -81,6 +86,10 @@ public:
     void run(index_t begin, index_t end, char* diverted = nullptr) const {
         if (suits_chain(program_)) return run_chain(program_, data_, begin, end, diverted);
         char* slots[MAX_TILE_SLOTS];
+        if (only_gathers_) {
+            slots[0] = diverted ? diverted : address(1, begin);
+            return exchange(false, slots, begin, end - begin);
+        }
         char* scratch = thread_scratch();
         // The extra cache line keeps the slots out of each other's cache sets.
         const index_t slot_bytes = tile * program_.slot_itemsize + 64;
@@ -150,7 +159,7 @@ private:
     char** data_;
     int operands_, contiguous_count_ = 0, contiguous_[MAX_TILE_SLOTS];
     index_t prefetches_ = 0;  // elements for each instruction
-    bool any_strided_ = false;
+    bool any_strided_ = false, only_gathers_ = false;
     Access access_[MAX_TILE_SLOTS];
 };
 

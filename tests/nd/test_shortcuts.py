@@ -113,8 +113,9 @@ def test_gelu_is_one_kernel_each_way_and_finite_far_out(kind):
 @pytest.mark.parametrize("seed", range(20))
 def test_depthwise_convolution(seed, instruction_set):
     rng = random.Random(seed)
-    channels, window = rng.choice([2, 7, 16, 45]), (rng.randint(1, 5), rng.randint(1, 5))
-    stride, dilate, pad = ([rng.randint(low, 3) for _ in range(2)] for low in (1, 1, 0))
+    channels, window = rng.choice([2, 7, 16, 45]), (rng.randint(1, 5), rng.choice([1, 2, 3, 3, 3, 3, 4, 5]))
+    stride, pad = ([rng.randint(low, 3) for _ in range(2)] for low in (1, 0))
+    dilate = [rng.choice([1, 1, 1, 2, 3]) for _ in range(2)]
     space = [step * (size - 1) + rng.randint(1, 30) for step, size in zip(dilate, window, strict=True)]
     inputs = normals((rng.choice([1, 3]), channels, *space), (channels, 1, *window), (channels,))
 
@@ -132,7 +133,7 @@ def test_a_write_into_a_uniform_array(seed):
     shape = [rng.choice([1, 4, 19, 40]) for _ in range(rng.randint(1, 3))]
 
     def some_of(length):
-        step, ends = rng.choice([1, 1, 2, -1, -3]), [rng.choice([None, rng.randrange(length)]) for _ in range(2)]
+        step, ends = rng.choice([1, 1, 2, -1, -2, -3]), [rng.choice([None, rng.randrange(length)]) for _ in range(2)]
         return rng.choice([slice(None), slice(*ends, step), slice(*ends, step), rng.randrange(length)])
 
     key, dtype = tuple(map(some_of, shape)), rng.choice(["int8", "float16", "float32", "complex128"])
