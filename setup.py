@@ -10,7 +10,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-FOLDERS = {"glueball": "api", **{f"glueball.{name}": name for name in ("pyx", "nd", "graph", "blocks")}}
+FOLDERS = {"glueball": "api", **{f"glueball.{name}": name for name in ("pyx", "nd", "graph", "blocks", "compat")}}
 TREE = Path("build/tree")
 NATIVE = Path("pyx/cpu")
 

@@ -1,7 +1,22 @@
 """Deep learning with NumPy's arrays, Gluon's blocks and graphs that compile in milliseconds."""
 
-from glueball import amp, autograd, gluon, initializer, lr_scheduler, np, npx, onnx, optimizer, profiler, random
+from glueball import (
+    amp,
+    autograd,
+    compat,
+    gluon,
+    initializer,
+    lr_scheduler,
+    np,
+    npx,
+    onnx,
+    optimizer,
+    profiler,
+    random,
+    recordio,
+)
 from glueball import initializer as init
+from glueball.compat import hooks as _hooks
 from glueball.graph.export import functions as _exportable
 from glueball.nd.device import Device, cpu, cpu_pinned, current_device, gpu
 from glueball.nd.device import Device as Context
@@ -14,6 +29,7 @@ __all__ = [
     "Device",
     "amp",
     "autograd",
+    "compat",
     "cpu",
     "cpu_pinned",
     "current_context",
@@ -29,6 +45,8 @@ __all__ = [
     "optimizer",
     "profiler",
     "random",
+    "recordio",
 ]
 
 _exportable.NAMESPACES += [np, np.linalg, np.fft, np.random, npx]
+_hooks.register()

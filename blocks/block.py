@@ -31,6 +31,9 @@ from glueball.nd.dtypes import DType, as_dtype
 from glueball.nd.files import File, write
 from glueball.nd.modes import stop_tracing
 
+# From the folders above. Each gets a block and its result, and may raise.
+OUTPUT_CHECKS: list[Callable[["Block", Any], None]] = []
+
 
 class Block:
     """The base of all layers and models. A subclass assigns its blocks and parameters to attributes in `__init__`,
@@ -101,6 +104,10 @@ class Block:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._run(*args, **kwargs) if self._graphs is None else self._graphs.call(self._run, args, kwargs)
 
+    def _call_for_export(self, /, *args: Any, **kwargs: Any) -> Any:
+        """With plain arrays on both sides, whatever a subclass shows its callers."""
+        return self(*args, **kwargs)
+
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         if (tracer := current_notetaker()) is None:
             return self._forward(args, kwargs)
@@ -120,8 +127,13 @@ class Block:
         try:
             for parameter in self._parameters.values():
                 if parameter._pending is not None:
-                    return self._run_deferred(args, kwargs)
-            return self.forward(*args, **kwargs)
+                    result = self._run_deferred(args, kwargs)
+                    break
+            else:
+                result = self.forward(*args, **kwargs)
+            for check in OUTPUT_CHECKS:
+                check(self, result)
+            return result
         finally:
             block_arguments.reset(outer)
 
@@ -177,12 +189,15 @@ class Block:
 
     def collect_params(self, select: str | None = None) -> dict[str, Parameter]:
         """All parameters by their paths, such as '0.weight'; only those whose start matches `select`, if given."""
+        return {path: x for path, x in self._by_path().items() if select is None or re.match(select, path)}
+
+    def _by_path(self) -> dict[str, Parameter]:
         blocks = list(self._walk())
         found = {path + name: parameter for path, block in blocks for name, parameter in block._parameters.items()}
         known = {id(member) for member in (*found.values(), *(block for _, block in blocks))}
         for path, block in blocks:
             block._warn_of_strays(path, known)
-        return {path: parameter for path, parameter in found.items() if select is None or re.match(select, path)}
+        return found
 
     def _warn_of_strays(self, path: str, known: set[int]) -> None:
         for name, value in vars(self).items():
@@ -191,7 +206,7 @@ class Block:
                 warnings.warn(
                     f"{type(self).__name__}: '{path}{name}' holds blocks or parameters that will be neither trained "
                     "nor saved; use a Sequential, attributes or register_child",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
 
     def initialize(
@@ -217,7 +232,7 @@ class Block:
 
     def _first_paths(self) -> dict[Parameter, str]:
         paths: dict[Parameter, str] = {}
-        for path, parameter in self.collect_params().items():
+        for path, parameter in self._by_path().items():
             paths.setdefault(parameter, path)
         return paths
 
@@ -278,7 +293,7 @@ class Block:
         stop_tracing("it asks for a graph")
 
         def names() -> dict[int, str]:
-            return {id(x): path for path, parameter in self.collect_params().items() for x in parameter._copies}
+            return {id(x): path for path, parameter in self._by_path().items() for x in parameter._copies}
 
         exact = self._graphs is not None and self._graphs.options.exact
         return graph_of(type(self).__name__, self._run, args, kwargs, names, exact)
@@ -340,7 +355,7 @@ class Block:
 
     def zero_grad(self) -> None:
         """Set all gradients to zero, as `grad_req='add'` needs between steps."""
-        for parameter in self.collect_params().values():
+        for parameter in self._first_paths():
             parameter.zero_grad()
 
     def save_parameters(self, filename: File, deduplicate: bool = False, *, format: str | None = None) -> None:
@@ -349,7 +364,7 @@ class Block:
         A shared parameter is written under each of its paths, or with `deduplicate` under the first alone. `format` is
         'npz' or 'safetensors'; by default the second if the name ends in '.safetensors', and otherwise the first.
         """
-        write(filename, checkpoint.arrays_by_path(self.collect_params(), deduplicate), format)
+        write(filename, checkpoint.arrays_by_path(self._by_path(), deduplicate), format)
 
     def export(
         self,
@@ -380,12 +395,12 @@ class Block:
         *,
         ctx: Devices = None,
     ) -> None:
-        """Read an npz or safetensors file. If a name, shape or dtype does not fit, nothing is changed.
+        """Read an npz, a safetensors file or one of MXNet's. If a name, shape or dtype does not fit, nothing changes.
 
         With `cast_dtype`, differing dtypes become those of the 'current' parameters or the 'saved' ones.
         """
         options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        checkpoint.load_file(self.collect_params(), filename, options)
+        checkpoint.load_file(self._by_path(), filename, options)
 
     def load_dict(
         self,
@@ -400,7 +415,7 @@ class Block:
     ) -> None:
         """`load_parameters` from arrays by path."""
         options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        checkpoint.load(self.collect_params(), param_dict, "the dict", options)
+        checkpoint.load(self._by_path(), param_dict, "the dict", options)
 
 
 class HybridBlock(Block):

@@ -22,6 +22,9 @@ from glueball.pyx.array import ndarray
 # What is left of a load once everything has been checked and read. It cannot fail for anything in the file.
 Commit: TypeAlias = Callable[[], None]
 
+# From the folders above. Each gives entries whose keys follow another scheme the paths of their parameters.
+KEY_TRANSLATORS: list[Callable[[Mapping[str, Parameter], Mapping[str, Entry]], Mapping[str, Entry]]] = []
+
 _MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused quickly too
 
 
@@ -65,10 +68,16 @@ def require_fit(source: str, target: str, problems: Iterable[str]) -> None:
 
 def load_file(parameters: Mapping[str, Parameter], file: File, options: LoadOptions) -> None:
     with files.opened(file) as contents:
-        if DOCUMENT in contents.entries and DOCUMENT not in parameters:
-            remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
-            raise ValueError(f"{files.name_of(file)} holds a checkpoint or trainer states; {remedy}")
-        _load(parameters, contents.entries, files.name_of(file), options)
+        load_entries(parameters, contents.entries, file, options)
+
+
+def load_entries(
+    parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], file: File, options: LoadOptions
+) -> None:
+    if DOCUMENT in entries and DOCUMENT not in parameters:
+        remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
+        raise ValueError(f"{files.name_of(file)} holds a checkpoint or trainer states; {remedy}")
+    _load(parameters, entries, files.name_of(file), options)
 
 
 def load(parameters: Mapping[str, Parameter], arrays: Mapping[str, Any], source: str, options: LoadOptions) -> None:
@@ -86,6 +95,11 @@ def _load(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], sou
     if options.dtype_source not in ("current", "saved"):
         raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
     stop_tracing("it loads parameters")
+    for translate in KEY_TRANSLATORS if entries.keys() - parameters.keys() else ():
+        try:
+            entries = translate(parameters, entries)
+        except ValueError as error:
+            require_fit(source, "block", [str(error)])
     require_fit(source, "block", mismatches(parameters, entries, options))
     staged(parameters, entries, options)()
 

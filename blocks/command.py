@@ -6,20 +6,27 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy
 
 from glueball.blocks import checkpoint
-from glueball.blocks.symbol_block import SymbolBlock
-from glueball.graph.export import document, listing
+from glueball.blocks.exporting import export_onnx
+from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
+from glueball.graph.export import document
 from glueball.graph.onnx.conversion import write_onnx
 from glueball.nd import files
 from glueball.nd.device import gpu, gpu_memory_info, num_gpus
 from glueball.nd.files.safetensors import recognises as is_safetensors
 from glueball.nd.gpu.runtime import open_device
+from glueball.nd.ops.creation import zeros
 from glueball.pyx import kernels
+from glueball.pyx.array import ndarray
+
+# From the folders above. Each adds a subcommand, whose `hand_over(options)` then has the process to itself.
+COMMANDS: list[Callable[[Any], None]] = []
 
 _ARRAY_FORMATS = {".npz": "npz", ".params": "npz", ".safetensors": "safetensors"}
 
@@ -57,11 +64,11 @@ def _inspect(options: argparse.Namespace) -> Iterable[str]:
         if options.draw:
             raise ValueError(f"only an exported graph can be drawn, and {options.file} is none")
         return _array_lines(options.file)
-    graph = document.read_graph(options.file)
+    graph = read_graph(options.file)
     if not options.draw:
-        return listing.lines_of(graph)
+        return graph.lines()
     _require_other_file(options.draw, options.file)
-    listing.Drawing(graph).draw(options.draw)
+    graph.drawing().draw(options.draw)
     return [f"wrote {options.draw}"]
 
 
@@ -79,21 +86,42 @@ def _parameters_beside(graph: Path) -> Path:
     return found[0]
 
 
+def _example(text: str) -> ndarray:
+    lengths, _, dtype = text.partition(":")
+    try:
+        return zeros(tuple(map(int, lengths.split(","))), dtype or "float32")
+    except (ValueError, TypeError):
+        raise ValueError(f"--input must be like 1,3,224,224 or 1,128:int32, not {text!r}") from None
+
+
+def _write_onnx(options: argparse.Namespace) -> None:
+    graph = read_graph(options.source)
+    is_own = isinstance(graph, OwnGraph)
+    if is_own == bool(options.input):
+        wanted = (
+            "knows the shapes of its inputs; leave out" if is_own else "lacks the shapes of its inputs; give each as"
+        )
+        raise ValueError(f"{options.source} {wanted} --input" + " 1,3,224,224" * (not is_own))
+    block = graph.block(None, None)
+    if block._parameters:
+        block = SymbolBlock.imports(options.source, None, options.parameters or _parameters_beside(options.source))
+    if isinstance(graph, OwnGraph):
+        write_onnx(options.target, graph.graph, checkpoint.values_by_path(block._by_path(), deduplicate=True))
+    else:
+        export_onnx(block, options.target, *map(_example, options.input))
+
+
 def _convert(options: argparse.Namespace) -> Iterable[str]:
     source, target, suffix = options.source, options.target, options.target.suffix.lower()
     _require_other_file(target, source)
     if _is_graph(source):
         if suffix != ".onnx":
             raise ValueError(f"a graph converts only to a file that ends in .onnx, not {target}")
-        graph = document.read_graph(source)
-        block = SymbolBlock(graph)
-        if graph.parameters:
-            block.load_parameters(options.parameters or _parameters_beside(source))
-        write_onnx(target, graph, checkpoint.values_by_path(block.collect_params(), deduplicate=True))
-    elif suffix not in _ARRAY_FORMATS or options.parameters:
+        _write_onnx(options)
+    elif suffix not in _ARRAY_FORMATS or options.parameters or options.input:
         raise ValueError(
-            f"{source} is no exported graph, so it takes no --parameters and converts only to a file that ends in "
-            f"{', '.join(_ARRAY_FORMATS)}"
+            f"{source} is no exported graph, so it takes no --parameters or --input, and converts only to a file that "
+            f"ends in {', '.join(_ARRAY_FORMATS)}"
         )
     else:
         files.write(target, files.read(source), _ARRAY_FORMATS[suffix])
@@ -117,18 +145,22 @@ def _info(options: argparse.Namespace) -> Iterator[str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="glueball", description="Look into and convert Glueball's files.")
+    parser = argparse.ArgumentParser(prog="glueball", description="Look into and convert files of arrays and graphs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     inspect = commands.add_parser("inspect", help="list a file's arrays, or show an exported graph")
-    inspect.add_argument("file", type=Path, help="npy, npz, safetensors or an exported graph")
+    inspect.add_argument("file", type=Path, help="npy, npz, safetensors, MXNet's parameters or an exported graph")
     inspect.add_argument("--draw", type=Path, metavar="IMAGE", help="draw the graph to an svg, png, pdf or dot file")
     inspect.set_defaults(run=_inspect)
-    convert = commands.add_parser("convert", help="convert between npz and safetensors, or an exported graph to ONNX")
+    convert = commands.add_parser("convert", help="convert arrays to npz or safetensors, or an exported graph to ONNX")
     convert.add_argument("source", type=Path, help="recognised by its content")
     convert.add_argument("target", type=Path, help="ends in .npz, .params, .safetensors or .onnx")
     convert.add_argument("--parameters", type=Path, metavar="FILE", help="a graph's; by default the one beside it")
+    example = "such as 1,3,224,224 or 1,128:int32; once for each input of a graph of MXNet's"
+    convert.add_argument("--input", action="append", metavar="SHAPE", help=example)
     convert.set_defaults(run=_convert)
     commands.add_parser("info", help="show the version, instruction set, threads and GPUs").set_defaults(run=_info)
+    for add_command in COMMANDS:
+        add_command(commands)
     return parser
 
 
@@ -142,6 +174,9 @@ def _printable(text: str) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `glueball` command, by default with the program's arguments, and return its exit status."""
     options = _parser().parse_args(arguments)
+    if "hand_over" in options:
+        options.hand_over(options)
+        return 0
     try:
         for line in options.run(options):
             print(_printable(line))

@@ -91,7 +91,7 @@ def graph_of(
     """With what to warn of."""
     stop_tracing("it exports a block")
     paths: dict[Parameter, list[str]] = {}
-    for path, parameter in block.collect_params().items():
+    for path, parameter in block._by_path().items():
         if not parameter._copies:
             raise RuntimeError(f"cannot export '{path}', which has no values; initialize the block and call it once")
         paths.setdefault(parameter, []).append(path)
@@ -104,7 +104,8 @@ def graph_of(
     weights = [(_weight(parameter, names), parameter._copies) for parameter, names in paths.items()]
     is_recurrent = any(isinstance(child, Stateful) for _, child in block._walk())
     with next((x.device for x in trees.arrays_in(arguments)), device):
-        return build(Subject(type(block).__name__, block, arguments, weights, is_recurrent), batch_axis, modes)
+        subject = Subject(type(block).__name__, block._call_for_export, arguments, weights, is_recurrent)
+        return build(subject, batch_axis, modes)
 
 
 def export(
@@ -135,5 +136,5 @@ def export_onnx(block: Block, path: str | os.PathLike[str], *inputs: Any, batch_
     graph, doubts = graph_of(block, inputs or None, batch_axis, ["predict"])
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
-    write_onnx(path, graph, checkpoint.values_by_path(block.collect_params(), deduplicate=True))
+    write_onnx(path, graph, checkpoint.values_by_path(block._by_path(), deduplicate=True))
     return os.fspath(path)

@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from glueball.blocks.parameter import Parameter
-from glueball.graph import trees
+from glueball.graph.export.model import leaves
 from glueball.nd.inspection import Inspector
 from glueball.nd.modes import Scope
 
@@ -22,7 +22,7 @@ def summary(root: "Block", args: tuple[Any, ...], kwargs: dict[str, Any]) -> str
     rows = [("Layer", "Type", "Output shape", "Parameters")]
 
     def add_row(block: "Block", inputs: object, result: Any) -> None:
-        shapes = ", ".join(str(x.shape) for x in trees.arrays_in(result))
+        shapes = ", ".join(str(x.shape) for x in leaves(result) if hasattr(x, "shape"))
         count = sum(map(_size, block._parameters.values()))
         rows.append((paths[id(block)] or "(all)", type(block).__name__, shapes, f"{count:,}"))
 
@@ -32,7 +32,7 @@ def summary(root: "Block", args: tuple[Any, ...], kwargs: dict[str, Any]) -> str
         root(*args, **kwargs)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows]
-    parameters = set(root.collect_params().values())
+    parameters = set(root._by_path().values())
     total, trainable = sum(map(_size, parameters)), sum(_size(p) for p in parameters if p.grad_req != "null")
     rule = "-" * len(lines[0])
     return "\n".join([lines[0], rule, *lines[1:], rule, f"{total:,} parameters, of which {trainable:,} are trainable"])

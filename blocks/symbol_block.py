@@ -1,30 +1,35 @@
 """A block that runs an exported graph."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy
 
+from glueball.blocks import checkpoint
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.replicas import Devices
-from glueball.graph.export.document import read_graph
+from glueball.graph import display
+from glueball.graph.export import document, listing
 from glueball.graph.export.model import Exported, leaves
 from glueball.graph.export.replay import Replay
+from glueball.nd import files
 from glueball.nd.dtypes import DType
-from glueball.nd.files import File
+from glueball.nd.files import Entry, File
 from glueball.nd.ops.creation import array
 from glueball.pyx.array import ndarray
 
+Names: TypeAlias = str | Sequence[str] | None
+
 
 class SymbolBlock(HybridBlock):
-    """Runs, hybridizes and fine-tunes what a block's `export` wrote, without the model's code. Make one with `imports`.
+    """Runs, hybridizes and fine-tunes what a block's `export` wrote, here or in MXNet, without the model's code.
 
-    Call it with the arrays that the original took, nested as they were or one by one. Its parameters have the
-    original's paths and settings.
+    Make one with `imports`. Call it with the arrays that the original took, nested as they were or one by one. Its
+    parameters have the original's paths and settings.
     """
 
-    def __init__(self, graph: Exported, input_names: str | Sequence[str] | None = None) -> None:
+    def __init__(self, graph: Exported, input_names: Names = None) -> None:
         super().__init__()
         if not isinstance(graph, Exported):
             raise TypeError("there are no symbols to build a SymbolBlock from; use SymbolBlock.imports")
@@ -39,26 +44,28 @@ class SymbolBlock(HybridBlock):
             # Not as attributes, since a file chooses these names.
             self._parameters.update(dict.fromkeys(paths, Parameter(**settings)))
 
-    @classmethod
+    @staticmethod
     def imports(
-        cls,
         symbol_file: File,
-        input_names: str | Sequence[str] | None = None,
+        input_names: Names = None,
         param_file: File | None = None,
         device: Devices = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
         *,
         ctx: Devices = None,
-    ) -> Self:
+    ) -> "SymbolBlock":
         """The block in the two files that `export` wrote. Without `param_file` its parameters have no values yet.
 
         The inputs are named 'data' or, if there are several, 'data0', 'data1' and so on; `input_names` gives the order
         in which the block takes them. The other arguments are those of `load_parameters`.
         """
-        block = cls(read_graph(symbol_file), input_names)
-        if param_file is not None:
-            block.load_parameters(param_file, device, allow_missing, ignore_extra, ctx=ctx)
+        graph = read_graph(symbol_file)
+        if param_file is None:
+            return graph.block(input_names, None)
+        with files.opened(param_file) as contents:
+            block, options = graph.block(input_names, contents.entries), (device, ctx, allow_missing, ignore_extra)
+            checkpoint.load_entries(block._by_path(), contents.entries, param_file, checkpoint.LoadOptions(*options))
         return block
 
     def forward(self, *args: Any) -> Any:
@@ -80,3 +87,45 @@ class SymbolBlock(HybridBlock):
 
     def _cast_own(self, dtype: DType) -> None:
         raise TypeError("SymbolBlock: an exported graph has fixed dtypes; cast the model and export it again")
+
+
+class StoredGraph(Protocol):
+    """A graph that was read from a file."""
+
+    def block(self, input_names: Names, saved: Mapping[str, Entry] | None) -> SymbolBlock:
+        """Its parameters have no values yet. `saved` is what they are going to get."""
+
+    def lines(self) -> list[str]:
+        """For people to read."""
+
+    def drawing(self) -> display.Graph:
+        """Of what it predicts."""
+
+
+class OwnGraph:
+    def __init__(self, graph: Exported) -> None:
+        self.graph = graph
+
+    def block(self, input_names: Names, saved: Mapping[str, Entry] | None) -> SymbolBlock:
+        return SymbolBlock(self.graph, input_names)
+
+    def lines(self) -> list[str]:
+        return listing.lines_of(self.graph)
+
+    def drawing(self) -> display.Graph:
+        return listing.Drawing(self.graph)
+
+
+# Readers of other kinds of JSON graph, from the folders above. Each gives None for content that is not its own.
+IMPORTERS: list[Callable[[dict[str, Any]], StoredGraph | None]] = []
+
+
+def _interpreted(content: dict[str, Any]) -> StoredGraph:
+    for importer in IMPORTERS if "format" not in content else ():
+        if (graph := importer(content)) is not None:
+            return graph
+    return OwnGraph(document.from_content(content))
+
+
+def read_graph(file: File) -> StoredGraph:
+    return document.read_json(file, _interpreted)

@@ -7,6 +7,9 @@ import sys
 import types
 from typing import NamedTuple
 
+# The starts of the names of Glueball's own modules whose objects hold a model's state. A higher folder may add more.
+LAYER_PACKAGES = ["glueball.blocks."]
+
 
 class Named(NamedTuple):
     names: frozenset[str]
@@ -34,7 +37,7 @@ def is_ours(module: str) -> bool:
 
 
 def is_layer_code(module: str) -> bool:
-    return str(module).startswith("glueball.blocks.")
+    return str(module).startswith(tuple(LAYER_PACKAGES))
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Trials that kill, fork or cap a process, and so run in one of their own: `python file_trials.py NAME FOLDER`."""
 
 import collections
+import contextlib
 import errno
 import io
 import json
@@ -16,10 +17,11 @@ from pathlib import Path
 import numpy
 import safetensors.numpy
 
-from glueball import npx
+from glueball import npx, recordio
 from glueball.gluon import nn
 from glueball.nd import files
 from glueball.nd.files import streams
+from old_mxnet import SAMPLES
 
 
 def outcomes_of(trial, folder):
@@ -134,7 +136,7 @@ def _mutated(content, rng):
         case 5:
             data[at:at] = content[(start := rng.randrange(len(content))) : start + length]
         case 6:
-            data[rng.choice(digits)] = rng.choice(b"0123456789-")
+            data[rng.choice(digits or [at])] = rng.choice(b"0123456789-")
     return bytes(data)
 
 
@@ -179,6 +181,58 @@ def mutating(folder):
                 else:
                     assert _summary(loaded) == _summary(right(path)), (kind, mutant)
                     counts[f"{kind} read"] += 1
+    return counts
+
+
+def _old_array_list(path):
+    """What is read has to be what a writer would have put there, apart from fields that mean nothing."""
+    arrays = npx.load(path)
+    content = path.read_bytes()
+    assert all(x.asnumpy().tobytes() in content for x in (arrays.values() if isinstance(arrays, dict) else arrays))
+
+
+def _old_records(path):
+    with recordio.MXRecordIO(path, "r") as file:
+        assert all(record in path.read_bytes() for record in iter(file.read, None))
+
+
+def mutating_old_files(folder):
+    """MXNet's formats have no checksums, so a mutant is refused clearly, or read without a crash or a hang."""
+
+    def run_graph(stem):
+        x = numpy.load(SAMPLES / f"{stem}-expected.npz")["x"]
+
+        def run(path):
+            block = nn.SymbolBlock.imports(path, "data", SAMPLES / f"{stem}-0000.params")
+            with contextlib.suppress(ValueError, TypeError, NotImplementedError):  # settings are checked as it runs
+                block(x)
+
+        return run
+
+    def read_index(path):
+        with recordio.MXIndexedRecordIO(path, SAMPLES / "mx19-records.rec", "r") as file:
+            assert all(file.read_idx(key).endswith((b"first", b"record")) for key in file.keys)
+
+    samples = {
+        "list": ("mx19-cnn.params", _old_array_list),
+        "sparse list": ("mx19-arrays.params", npx.load),
+        "graph": ("mx20-cnn-symbol.json", run_graph("mx20-cnn")),
+        "recurrent graph": ("mx19-lstm-symbol.json", run_graph("mx19-lstm")),
+        "records": ("mx19-records.rec", _old_records),
+        "index": ("mx19-records.idx", read_index),
+    }
+    rng, counts, path = random.Random(0), collections.Counter(), folder / "mutant"
+    npx.set_file_limits(decompressed_bytes=50 << 20)
+    cap_memory_and_time()
+    for kind, (name, read) in samples.items():
+        for _ in range(500):
+            path.write_bytes(_mutated((SAMPLES / name).read_bytes(), rng))
+            try:
+                read(path)
+            except ValueError as error:
+                counts[f"{kind} refused" if len(str(error).replace(str(path), "")) > 24 else f"unclear: {error}"] += 1
+            else:
+                counts[f"{kind} read"] += 1
     return counts
 
 

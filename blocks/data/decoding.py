@@ -1,6 +1,6 @@
 """Reads image files with Pillow."""
 
-from typing import Any
+from typing import IO, Any
 
 import numpy
 from numpy.typing import NDArray
@@ -27,20 +27,27 @@ def pillow() -> Any:
 
 def read_image(path: str, in_colour: bool) -> ndarray:
     """Upright uint8 pixels of shape (height, width, 3 or 1), on the CPU. Transparency is dropped."""
-    library = pillow()
     with open(path, "rb") as file:
-        try:
-            with library.Image.open(file, formats=[name for name in _FORMATS if name in library.Image.OPEN]) as image:
-                image.load()
-                pixels = _pixels(library.ImageOps.exif_transpose(image), image.format, in_colour)
-        except MemoryError:
-            raise
-        except Exception as error:  # Pillow's decoders raise many classes
-            file.seek(0)
-            is_unknown = isinstance(error, library.UnidentifiedImageError)
-            cause = f"its format is not known, and {what_it_is(file.read(64))}" if is_unknown else error
-            raise ValueError(f"cannot read the image {path}: {cause}. Replace or remove it") from error
-    return array(pixels, device=cpu())
+        return array(decoded_pixels(file, path, in_colour), device=cpu())
+
+
+def decoded_pixels(file: IO[bytes], name: str, in_colour: bool | None) -> NDArray[Any]:
+    """With None, a grey image stays grey."""
+    library = pillow()
+    try:
+        with library.Image.open(file, formats=[each for each in _FORMATS if each in library.Image.OPEN]) as image:
+            image.load()
+            is_grey = library.Image.getmodebase(image.mode) == "L"
+            return _pixels(
+                library.ImageOps.exif_transpose(image), image.format, not is_grey if in_colour is None else in_colour
+            )
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many classes
+        file.seek(0)
+        is_unknown = isinstance(error, library.UnidentifiedImageError)
+        cause = f"its format is not known, and {what_it_is(file.read(64))}" if is_unknown else error
+        raise ValueError(f"cannot read the image {name}: {cause}. Replace or remove it") from error
 
 
 def _pixels(image: Any, file_format: str, in_colour: bool) -> NDArray[Any]:

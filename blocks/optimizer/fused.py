@@ -31,6 +31,7 @@ class FusedOptimizer(Optimizer):
 
     lazy_update = False
     _adds_decay_to_gradient = True
+    _clips_after_decay = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -156,9 +157,11 @@ class FusedOptimizer(Optimizer):
                 wide_weight = reconciled(weight, master)
             grad = grad * rescale
             adapted = self._adapted(wide_weight, grad, *coefficients)
+            if decays and self._clips_after_decay:
+                grad = grad + decay * wide_weight
             if clips:
                 grad = clip(grad, negated[weight.dtype][row, 1, ...], bound)
-            if decays:
+            if decays and not self._clips_after_decay:
                 grad = grad + decay * wide_weight
             updated = self._rule(wide_weight, grad, state, *adapted)
             if master is not None:

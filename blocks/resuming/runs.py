@@ -42,7 +42,7 @@ def _prefixes(word: str) -> Iterator[str]:
 
 def _packed_net(net: Block, packer: Packer, prefix: str) -> dict[str, Any]:
     """Running statistics differ between devices, so their copies are kept beside the mean."""
-    parameters, copies = net.collect_params(), {}
+    parameters, copies = net._by_path(), {}
     arrays = checkpoint.arrays_by_path(parameters, deduplicate=True)
     for path in arrays:
         parameter = parameters[path]
@@ -107,7 +107,7 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     options, problems, loads, coming = LoadOptions(), list[str](), [], dict[Parameter, Entry]()
     with archive.opened(file) as (name, document, entries):
         for block, saved in _sections(document, "nets", nets, problems):
-            parameters, own = block.collect_params(), {path: entries[key] for path, key in saved["parameters"].items()}
+            parameters, own = block._by_path(), {path: entries[key] for path, key in saved["parameters"].items()}
             problems += checkpoint.mismatches(parameters, own, options, hints=False)
             coming |= {parameter: own[path] for path, parameter in parameters.items() if path in own}
             loads.append((parameters, own, saved["copies"]))

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from glueball.graph.export import values
 from glueball.graph.export.functions import stored_functions
@@ -20,8 +20,7 @@ FORMAT = "glueball-graph"
 VERSION = 1
 _MOST_RESULTS = 1 << 20  # of all steps
 
-# Readers of other kinds of JSON graph, from the folders above. Each gives None for a document that is not its own.
-IMPORTERS: list[Callable[[dict[str, Any]], Exported | None]] = []
+Result = TypeVar("Result")
 
 
 def checksum(document: dict[str, Any]) -> str:
@@ -182,16 +181,21 @@ def _graph(document: dict[str, Any]) -> Exported:
     return Exported(typed(name, str), inputs, parameters, bodies, reasons, count(least_batch))
 
 
-def from_bytes(text: bytes) -> Exported:
+def _parsed(text: bytes) -> dict[str, Any]:
     if (encoding := json.detect_encoding(text)) != "utf-8":  # as an editor or a shell on Windows may save it
         text = text.decode(encoding, "replace").encode()
-    document = parse_json(text)
-    if typed(document, dict).get("format") == FORMAT:
-        return _graph(document)
-    for importer in IMPORTERS:
-        if (graph := importer(document)) is not None:
-            return graph
-    raise ValueError(f"it is JSON, but its 'format' is not '{FORMAT}'; write it with a block's export")
+    content: dict[str, Any] = typed(parse_json(text), dict)
+    return content
+
+
+def from_content(content: dict[str, Any]) -> Exported:
+    if content.get("format") != FORMAT:
+        raise ValueError(f"it is JSON, but its 'format' is not '{FORMAT}'; write it with a block's export")
+    return _graph(content)
+
+
+def from_bytes(text: bytes) -> Exported:
+    return from_content(_parsed(text))
 
 
 def looks_like_graph(opening: bytes) -> bool:
@@ -199,9 +203,10 @@ def looks_like_graph(opening: bytes) -> bool:
     return opening.lstrip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff").startswith(b"{")
 
 
-def read_graph(file: File) -> Exported:
+def read_json(file: File, interpret: Callable[[dict[str, Any]], Result]) -> Result:
+    """What `interpret` makes of the JSON object in a file. Its errors get the file's name."""
     with for_reading(file) as (stream, opening, size), _within(f"cannot read {name_of(file)}"):
         if not looks_like_graph(opening):
             raise ValueError(f"it is not a JSON graph: {what_it_is(opening)}")
         require_within("header_bytes", size)
-        return from_bytes(stream.read())
+        return interpret(_parsed(stream.read()))

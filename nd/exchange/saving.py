@@ -69,7 +69,8 @@ def save_safetensors(file: File, arrays: Mapping[str, ArrayLike]) -> None:
 def load(file: File, *, allow_pickle: bool = False, device: Device | None = None, ctx: Device | None = None) -> Any:
     """The array in an npy file, or a dict of those in an npz or safetensors file. Nothing is ever unpickled.
 
-    The content decides the format. Dtypes are kept, except that bfloat16 and smaller floats become float32.
+    The content decides the format. MXNet's binary list gives a dict too, or a list if it has no names. Dtypes are kept,
+    except that bfloat16 and smaller floats become float32.
     """
     if allow_pickle:
         raise ValueError("load: arrays cannot hold objects, so allow_pickle must be False; use numpy.load")
@@ -77,7 +78,7 @@ def load(file: File, *, allow_pickle: bool = False, device: Device | None = None
     place = chosen_device(device, ctx)
     with files.opened(file, allow_single=True) as contents:
         arrays = {name: array_from(entry, place) for name, entry in contents.entries.items()}
-    return arrays.popitem()[1] if contents.is_single else arrays
+    return arrays.popitem()[1] if contents.is_single else list(arrays.values()) if contents.is_list else arrays
 
 
 class Archive(dict[str, ndarray]):

@@ -33,11 +33,12 @@ class Entry(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a file holds. If it `is_single`, its one entry has no name of its own."""
+    """What a file holds. If it `is_single`, its one entry has no name of its own, and if it `is_list` none has."""
 
     format: str
     entries: dict[str, Entry]
     is_single: bool = False
+    is_list: bool = False
 
 
 class Encoding(NamedTuple):

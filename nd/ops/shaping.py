@@ -45,6 +45,11 @@ def _decoded(codes: Shape, shape: Shape) -> Iterator[int]:
             raise ValueError(f"{code} is not a code")
 
 
+def decoded_shape(codes: Shape, shape: Shape, reverse: bool) -> Shape:
+    way = -1 if reverse else 1
+    return tuple(_decoded(codes[::way], shape[::way]))[::way]
+
+
 def _factors(length: int, first: int, second: int) -> Shape:
     known = max(first, second, 1)
     factors = tuple(length // known if factor == _INFER else factor for factor in (first, second))
@@ -61,9 +66,9 @@ def reshape(a: ArrayLike, newshape: Ints, reverse: bool = False, order: str = "C
     axes, and -6 splits one into the two lengths that follow it, one of which may be -1.
     """
     views.require_c_order("reshape", order)
-    a, codes, way = as_array(a), as_ints("reshape", "newshape", newshape), -1 if reverse else 1
+    a, codes = as_array(a), as_ints("reshape", "newshape", newshape)
     try:
-        shape = tuple(_decoded(codes[::way], a.shape[::way]))[::way]
+        shape = decoded_shape(codes, a.shape, reverse)
     except ValueError as error:
         raise ValueError(f"reshape: {codes} does not fit shape {a.shape}: {error}") from None
     return views.reshape(a, shape, copy=True)

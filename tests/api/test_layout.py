@@ -11,7 +11,7 @@ import pytest
 import glueball
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ["pyx", "nd", "graph", "blocks", "api"]
+FOLDERS = ["pyx", "nd", "graph", "blocks", "compat", "api"]
 PUBLIC_MODULES = [
     ".".join(["glueball", *path.relative_to(ROOT / "api").with_suffix("").parts]).removesuffix(".__init__")
     for path in sorted((ROOT / "api").rglob("*.py"))

@@ -126,11 +126,6 @@ def test_a_stored_message_is_no_format_string():
         checked(np.ones(1), np.ones(1, "bool"), "{0.__class__} {} {}", False)
 
 
-def test_a_higher_folder_can_add_a_kind_of_graph(monkeypatch):
-    monkeypatch.setattr(document, "IMPORTERS", [lambda content: None, lambda content: document.from_bytes(TEXT)])
-    check(imported(b'{"nodes": []}'))
-
-
 def places(content, place=()):
     yield place
     keys = content if isinstance(content, dict) else range(len(content)) if isinstance(content, list) else ()
@@ -160,7 +155,7 @@ def test_mutations_give_a_clear_error_or_a_graph_in_little_time_and_memory():
             tracemalloc.start()
         start = time.process_time()
         try:
-            graph = document.read_graph(io.BytesIO(text))
+            graph = document.read_json(io.BytesIO(text), document.from_content)
         except ValueError as error:
             refusals.append(str(error))
         else:

@@ -11,6 +11,7 @@ from glueball.blocks.data.sampler import (
     Sampler,
     SequentialSampler,
 )
+from glueball.compat.files.record_datasets import RecordFileDataset
 from glueball.gluon.data import batchify, vision
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "FilterSampler",
     "IntervalSampler",
     "RandomSampler",
+    "RecordFileDataset",
     "Sampler",
     "SequentialSampler",
     "SimpleDataset",

@@ -8,6 +8,7 @@ from glueball.gluon.data.vision.datasets import (
     FashionMNIST,
     ImageFolderDataset,
     ImageListDataset,
+    ImageRecordDataset,
 )
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "FashionMNIST",
     "ImageFolderDataset",
     "ImageListDataset",
+    "ImageRecordDataset",
     "datasets",
     "transforms",
 ]

@@ -1,0 +1,1 @@
+"""The `mxnet` alias: its module tree, and what makes `import` find it."""

@@ -1,0 +1,48 @@
+"""Says what to use in place of a name that the alias lacks."""
+
+import difflib
+import sys
+from collections.abc import Collection
+
+_BLOCKS = "write the model as a HybridBlock; saved graphs open with sym.load or gluon.SymbolBlock.imports"
+_LOADER = "use gluon.data.DataLoader, with gluon.data.vision.ImageRecordDataset and its transforms for images"
+_MPI = "use gluon.Trainer, which sums gradients over devices"
+# By the start of the full name. The longest that fits counts.
+_REMEDIES = {
+    "mxnet.symbol.": _BLOCKS,
+    "mxnet.executor": _BLOCKS,
+    "mxnet.rnn": "use gluon.rnn",
+    "mxnet.module.": "use Module for prediction, and gluon.SymbolBlock.imports with a Trainer for training",
+    "mxnet.model.FeedForward": "use model.load_checkpoint and mod.Module",
+    "mxnet.callback": "use the event handlers of gluon.contrib.estimator",
+    "mxnet.monitor": "use a block's register_forward_hook",
+    "mxnet.kv": _MPI,
+    "mxnet.io.": _LOADER,
+    "mxnet.image.Image": _LOADER,
+    "mxnet.image.Create": _LOADER,
+    "mxnet.ndarray.sparse": "arrays are dense; for sparse gradients use Embedding(sparse_grad=True)",
+    "mxnet.viz": "use block.graph(x).draw(path) or `glueball inspect --draw`",
+    "mxnet.visualization": "use block.graph(x).draw(path) or `glueball inspect --draw`",
+    "mxnet.profiler.": "use glueball.profiler.Profiler",
+    "mxnet.engine": "leave it out, since operators run as they are called",
+    "mxnet.contrib.amp.": "cast the block to float16, and use amp.init_trainer and amp.scale_loss",
+    "mxnet.amp.": "cast the block to float16, and use amp.init_trainer and amp.scale_loss",
+    "mxnet.contrib.onnx": "use glueball.onnx.export or `glueball convert`",
+    "mxnet.contrib.quantization": "convert the model to ONNX, and quantize that",
+    "mxnet.gluon.probability": "use np.random",
+    "mxnet.test_utils.check_": "compare with assert_almost_equal, and with autograd.grad for gradients",
+}
+
+
+def explanation(module: str, name: str, present: Collection[str]) -> str:
+    whole = f"{module}.{name}"
+    known = max((start for start in _REMEDIES if whole.startswith(start)), key=len, default=None)
+    numpy_has = [
+        f"mx.{each}.{name}" for each in ("np", "npx") if name in getattr(sys.modules["glueball"], each).__all__
+    ]
+    nearest = difflib.get_close_matches(name, [each for each in present if each[0] != "_"], 1)
+    remedies = [
+        *([_REMEDIES[known]] if known else []),
+        *(f"the nearest is {x}" for x in numpy_has + [f"{module}.{x}" for x in nearest]),
+    ]
+    return f"Glueball has no {whole}; {next(iter(remedies), 'the migration guide lists what is supported')}"

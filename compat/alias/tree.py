@@ -1,0 +1,166 @@
+"""What each module of the alias holds."""
+
+import builtins
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy
+
+from glueball.compat.alias import first_version
+from glueball.compat.gluon import extras, utils
+from glueball.compat.legacy import autograd, batches, custom, dialect, functions, image, module, testing
+from glueball.compat.legacy.array import NDArray
+from glueball.compat.legacy.bridge import bridged, legacy
+from glueball.compat.operators import OPERATORS
+from glueball.compat.symbols import symbol
+from glueball.pyx.array import ndarray
+
+Members: TypeAlias = dict[str, Any]
+
+SECOND_NAMES = {
+    "nd": "ndarray",
+    "sym": "symbol",
+    "np": "numpy",
+    "npx": "numpy_extension",
+    "init": "initializer",
+    "mod": "module",
+    "img": "image",
+    "rnd": "random",
+}
+_SEMANTICS = "is_np_array is_np_shape set_np reset_np use_np np_shape np_array"
+# Those of `npx` that can tell a weight its shape.
+_INFERRING = "fully_connected convolution deconvolution batch_norm embedding layer_norm leaky_relu rnn"
+
+
+def _picked(source: ModuleType, names: str) -> Members:
+    return {name: getattr(source, name) for name in names.split()}
+
+
+def _defined_in(source: ModuleType) -> Members:
+    members = vars(source).items()
+    return {name: x for name, x in members if name[0] != "_" and getattr(x, "__module__", None) == source.__name__}
+
+
+def _public_modules() -> dict[str, Members]:
+    """Glueball's own, by their names below the package. They lie above this folder, and are imported already."""
+    found, waiting = {}, [sys.modules["glueball"]]
+    while waiting:
+        source = waiting.pop()
+        members = {name: getattr(source, name) for name in source.__all__ if name != "compat"}
+        inner = {name: x for name, x in members.items() if isinstance(x, ModuleType)}
+        path = source.__name__.removeprefix("glueball").lstrip(".")
+        found[path] = {name: x for name, x in members.items() if name not in inner}
+        waiting += inner.values()
+        waiting += [
+            x
+            for name, x in sys.modules.items()
+            if name.startswith(f"{source.__name__}.") and path == "gluon.contrib.estimator"
+        ]
+    head = {"np": "numpy", "npx": "numpy_extension"}
+    return {
+        ".".join([head.get(x, x) for x in path.split(".")[:1]] + path.split(".")[1:]): x for path, x in found.items()
+    }
+
+
+def _numpy_array(version: str, own: Callable[..., ndarray]) -> Callable[..., ndarray]:
+    @functools.wraps(own)
+    def array(object: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> ndarray:
+        given = dialect.plain(object)
+        keeps_dtype = isinstance(given, ndarray) or (version == "1.9" and isinstance(given, numpy.ndarray))
+        return own(given, (given.dtype if keeps_dtype else "float32") if dtype is None else dtype, *args, **kwargs)
+
+    return array
+
+
+def _inferring(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
+    settling = functions.function_of(OPERATORS[f"_npx_{name}"], dialect.plain)
+
+    @functools.wraps(own)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (settling if dialect.holds_legacy((args, kwargs)) else own)(*args, **kwargs)
+
+    return call
+
+
+def _numpy_modules(version: str, public: dict[str, Members]) -> dict[str, Members]:
+    own, more = public["numpy_extension"], functions.functions_with("_contrib_", dialect.plain)
+    extension = {name: _inferring(name, own[name]) for name in _INFERRING.split()}
+    extension |= {name: x for name, x in functions.functions_with("_npx_", dialect.plain).items() if name not in own}
+    extension |= {name: more[name] for name in more if name.startswith(("box_", "bipartite"))}
+    return {
+        "numpy": {"array": _numpy_array(version, public["numpy"]["array"])},
+        "numpy_extension": extension | _picked(dialect, _SEMANTICS) | {"current_context": own["current_device"]},
+        "numpy_extension.image": functions.functions_with("_image_", dialect.plain),
+        "numpy_extension.random": public["random"],
+    }
+
+
+def _legacy_modules(public: dict[str, Members]) -> dict[str, Members]:
+    npx, random = public["numpy_extension"], functions.functions_with("random.")
+    arrays = functions.functions_with("") | _picked(functions, "array from_numpy save load")
+    arrays |= {name: bridged(npx[name]) for name in ("to_dlpack_for_read", "to_dlpack_for_write")}
+    arrays |= {"NDArray": NDArray, "waitall": npx["waitall"], "from_dlpack": lambda x: legacy(npx["from_dlpack"](x))}
+    return {
+        "": {"NDArray": NDArray},
+        "ndarray": arrays,
+        "ndarray.ndarray": arrays | {"py_slice": builtins.slice},
+        "ndarray.op": arrays,
+        "ndarray.contrib": functions.functions_with("_contrib_") | _picked(functions, "foreach while_loop cond"),
+        "ndarray.image": functions.functions_with("_image_"),
+        "ndarray.linalg": functions.functions_with("linalg_"),
+        "ndarray.random": random,
+        "random": random,
+        "autograd": {name: bridged(public["autograd"][name]) for name in ("backward", "grad", "mark_variables")}
+        | {"Function": autograd.Function},
+        "operator": _picked(custom, "CustomOp CustomOpProp register"),
+        "io": _defined_in(batches),
+        "model": _picked(module, "load_checkpoint load_params save_checkpoint"),
+        "module": {"Module": module.Module},
+        "symbol": _picked(symbol, "Symbol Group load load_json var") | {"Variable": symbol.var},
+        "symbol.contrib": {},
+        **{path: _defined_in(image) | _picked(image, "_get_interp_method") for path in ("image", "image.image")},
+    }
+
+
+def _general_modules(public: dict[str, Members]) -> dict[str, Members]:
+    top, npx = public[""], public["numpy_extension"]
+    devices = {
+        name: top[name]
+        for name in ("Context", "Device", "cpu", "cpu_pinned", "gpu", "current_context", "current_device")
+    }
+    devices |= {name: npx[name] for name in ("num_gpus", "gpu_memory_info")}
+    semantics = _picked(dialect, _SEMANTICS) | dict.fromkeys(("use_np_shape", "use_np_array"), dialect.use_np)
+    base = {"MXNetError": RuntimeError, "string_types": (str,), "integer_types": (int, numpy.int32, numpy.int64)}
+    base["numeric_types"] = (float, int, numpy.generic)
+    defaults = dict.fromkeys(("default_context", "default_device"), top["current_device"])
+    defaults |= {"set_default_device": testing.set_default_context, "use_np": dialect.use_np}
+    gluon = public["gluon"]
+    return {
+        "": devices | semantics | {"MXNetError": RuntimeError},
+        "context": devices,
+        "device": devices,
+        "base": base,
+        "util": semantics,
+        "test_utils": _defined_in(testing) | defaults,
+        "contrib": {},
+        "contrib.amp": public["amp"],
+        "gluon": {"SymbolBlock": extras.SymbolBlock},
+        "gluon.utils": {name: bridged(x) for name, x in public["gluon.utils"].items()} | _defined_in(utils),
+        "gluon.block": {name: gluon[name] for name in ("Block", "HybridBlock")} | {"SymbolBlock": extras.SymbolBlock},
+        "gluon.parameter": {name: gluon[name] for name in ("Parameter", "Constant", "DeferredInitializationError")},
+        "gluon.trainer": {"Trainer": gluon["Trainer"]},
+        **{f"gluon.data.{name}": public["gluon.data"] for name in ("dataset", "dataloader", "sampler")},
+    }
+
+
+def members_by_module(version: str) -> dict[str, Members]:
+    """By their names below `mxnet`."""
+    public = _public_modules()
+    modules = {path: dict(members) for path, members in public.items()}
+    for more in (_general_modules(public), _legacy_modules(public), _numpy_modules(version, public)):
+        for path, members in more.items():
+            modules.setdefault(path, {}).update(members)
+    return first_version.changed(modules) if version == "1.9" else modules

@@ -1,0 +1,45 @@
+"""Data sets in RecordIO files."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from glueball.blocks.data.dataset import Dataset
+from glueball.blocks.data.decoding import decoded_pixels
+from glueball.compat.files.recordio import MXIndexedRecordIO, PathName, unpack
+from glueball.nd.device import cpu
+from glueball.nd.files.streams import naming_errors
+from glueball.nd.ops.creation import array
+
+
+class RecordFileDataset(Dataset):
+    """The records of a `.rec` file, as bytes, in the order of the `.idx` file beside it."""
+
+    def __init__(self, filename: PathName) -> None:
+        path = Path(filename).expanduser().absolute()
+        self.filename, self.idx_file = str(path), str(path.with_suffix(".idx"))
+        self._record = MXIndexedRecordIO(self.idx_file, self.filename, "r")
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._record.read_idx(self._record.keys[idx])
+
+    def __len__(self) -> int:
+        return len(self._record.keys)
+
+
+class ImageRecordDataset(RecordFileDataset):
+    """Images with their labels in a `.rec` file. `flag` and `transform` are those of `ImageFolderDataset`."""
+
+    def __init__(self, filename: PathName, flag: int = 1, transform: Callable[[Any, Any], Any] | None = None) -> None:
+        if flag not in (0, 1):
+            raise ValueError(f"ImageRecordDataset: flag must be 0 for grey or 1 for colour, not {flag!r}")
+        super().__init__(filename)
+        self._flag, self._transform = flag, transform
+
+    def __getitem__(self, idx: Any) -> Any:
+        record, name = RecordFileDataset.__getitem__(self, idx), f"{idx} of {self.filename}"
+        with naming_errors(f"sample {name}"):
+            header, encoded = unpack(record)
+        image = array(decoded_pixels(io.BytesIO(encoded), name, bool(self._flag)), device=cpu())
+        return (image, header.label) if self._transform is None else self._transform(image, header.label)

@@ -1,0 +1,29 @@
+"""Helps the modules that derive an old class from each of Glueball's."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_OWN = ("glueball.blocks.", "glueball.compat.files.", "glueball.compat.symbols.")
+
+
+def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return functools.cache(derive)
+
+
+def _descendants(kind: type) -> Iterator[type]:
+    yield kind
+    for each in type.__subclasses__(kind):
+        yield from _descendants(each)
+
+
+def finder_of(base: type, derive: Callable[[Any], Any]) -> Callable[[str], Any]:
+    """A module's `__getattr__`, through which pickle finds the derived classes by name."""
+
+    def derived(name: str) -> Any:
+        for kind in _descendants(base):
+            if kind.__name__ == name and kind.__module__.startswith(_OWN):
+                return derive(kind)
+        raise AttributeError(f"Glueball has no {base.__name__} named {name}")
+
+    return derived

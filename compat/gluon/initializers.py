@@ -1,0 +1,28 @@
+"""Initializers whose subclasses fill legacy arrays."""
+
+from typing import Any
+
+from glueball.blocks import initializer as core
+from glueball.compat.gluon.classes import finder_of, once_for_each
+from glueball.compat.legacy.bridge import in_dialect, serving, through_core
+
+
+class Initializer(core.Initializer):
+    """A subclass overrides `_init_weight(name, arr)`, and gets the kind of array that is in use."""
+
+    def __call__(self, desc: str, arr: Any) -> None:
+        with serving(None):
+            self._init_weight(desc, in_dialect(arr))
+
+    def _init_weight(self, name: str, arr: Any) -> None:
+        through_core(super()._init_weight, name, arr)
+
+
+@once_for_each
+def adapted_initializer(kind: Any) -> type[Initializer]:
+    if kind is core.Initializer:
+        return Initializer
+    return type(kind.__name__, (Initializer, kind), {"__module__": __name__, "__doc__": kind.__doc__})
+
+
+__getattr__ = finder_of(core.Initializer, adapted_initializer)

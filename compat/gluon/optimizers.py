@@ -1,0 +1,172 @@
+"""The optimizers of MXNet 1, where their arguments, defaults or formulas differ from those of version 2."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from glueball.blocks import trainer
+from glueball.blocks.optimizer import adam, base, rules
+from glueball.blocks.registry import Registry
+from glueball.compat.legacy.bridge import in_dialect, through_core
+from glueball.compat.legacy.dialect import plain
+from glueball.nd.modes import pause
+from glueball.nd.ops import elementwise
+from glueball.pyx.array import ndarray
+
+
+class Optimizer(base.Optimizer):
+    """A subclass defines `create_state(index, weight)` and `update(index, weight, grad, state)`, for one weight."""
+
+    def create_state(self, index: Hashable, weight: Any) -> Any:
+        return through_core(super().create_state, index, weight)
+
+    def create_state_multi_precision(self, index: Hashable, weight: ndarray) -> Any:
+        if not self._takes_one_weight:
+            return super().create_state_multi_precision(index, weight)
+        if self._has_master(weight):
+            raise NotImplementedError(f"{type(self).__name__} overrides update, so it has to keep its own float32 copy")
+        return plain(self.create_state(index, in_dialect(weight)))
+
+    @property
+    def _takes_one_weight(self) -> bool:
+        return type(self).update is not Optimizer.update
+
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """Change a weight and its state in place, or each of lists of them."""
+        given = plain([index, weight, grad, state])
+        super().update(*(given if isinstance(weight, list | tuple) else ([x] for x in given)))
+
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        if not isinstance(weight, list | tuple):
+            return self.update_multi_precision(*([x] for x in plain([index, weight, grad, state])))
+        if not self._takes_one_weight:
+            return super().update_multi_precision(index, weight, grad, state)
+        with pause():
+            for each, *arrays in zip(index, weight, self._as_taken(grad), state, strict=True):
+                self.update(each, *in_dialect(arrays))
+
+    @staticmethod
+    def register(klass: Any) -> Any:
+        """A class decorator that lets an optimizer be named by its class name, in any case."""
+        _registry.add(klass)
+        return klass
+
+    @staticmethod
+    def create_optimizer(name: Any, **kwargs: Any) -> Any:
+        """The optimizer with this name and these settings."""
+        return _registry.create(name, **kwargs)
+
+
+_registry: Registry[base.Optimizer] = Registry("optimizer", base.Optimizer)
+register, create = Optimizer.register, Optimizer.create_optimizer
+
+
+@register
+class SGD(Optimizer, rules.SGD):
+    """Its rate defaults to 0.01, and row-sparse gradients are applied lazily."""
+
+    _default_learning_rate = 0.01
+
+    def __init__(self, momentum: float = 0, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(momentum=momentum, lazy_update=lazy_update, **kwargs)
+
+
+@register
+class NAG(Optimizer, rules.NAG):
+    """Its rate defaults to 0.01, and its momentum to 0."""
+
+    _default_learning_rate = 0.01
+
+    def __init__(self, momentum: float = 0, **kwargs: Any) -> None:
+        super().__init__(momentum=momentum, **kwargs)
+
+
+@register
+class Adam(Optimizer, adam.Adam):
+    """Row-sparse gradients are applied lazily."""
+
+    _clips_after_decay = True
+
+    def __init__(self, *args: Any, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, lazy_update=lazy_update, **kwargs)  # type: ignore[misc]
+
+
+@register
+class AdaGrad(Optimizer, rules.AdaGrad):
+    """`weight -= learning_rate * (gradient / sqrt(history + eps) + wd * weight)`"""
+
+    _adds_decay_to_gradient = False
+
+    def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
+        super().__init__(epsilon=eps, lazy_update=False, **kwargs)
+
+    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return rate, self.epsilon, decay
+
+    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+        rate, epsilon, decay = coefficients
+        state[...] = history = state + elementwise.square(grad)
+        return weight - rate * (grad / elementwise.sqrt(history + epsilon) + decay * weight)
+
+
+@register
+class AdaDelta(Optimizer, rules.AdaDelta):
+    """It has no learning rate, and takes `wd * weight` off directly."""
+
+    _adds_decay_to_gradient = False
+
+    def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(rho=rho, epsilon=epsilon, **kwargs)
+
+    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return decay, *super()._coefficients(1, decay, age)
+
+    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+        return super()._rule(weight, grad, state, *coefficients[1:]) - coefficients[0] * weight
+
+
+@register
+class RMSProp(Optimizer, rules.RMSProp):
+    """`gamma1` is the share of the mean square that stays, and `gamma2` the momentum. `epsilon` is under the root."""
+
+    _clips_after_decay = True
+
+    def __init__(
+        self, learning_rate: float | None = None, gamma1: float = 0.9, gamma2: float = 0.9, *args: Any, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, gamma1, gamma2, *args, **kwargs)
+
+    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+        if self.centered:
+            return super()._rule(weight, grad, state, *coefficients)
+        negative_rate, rho, rest, _, epsilon, low, high = coefficients
+        state[...] = variance = rho * state + rest * elementwise.square(grad)
+        return elementwise.clip(weight + negative_rate * grad / elementwise.sqrt(variance + epsilon), low, high)
+
+
+@register
+class Adamax(Optimizer, adam.Adamax):
+    """As in version 2, but it clips the gradient with its weight decay."""
+
+    _clips_after_decay = True
+
+
+@register
+class Nadam(Optimizer, adam.Nadam):
+    """As in version 2, but it clips the gradient with its weight decay."""
+
+    _clips_after_decay = True
+
+
+@register
+class Ftrl(Optimizer, rules.Ftrl):
+    """As in version 2, with `lamda1` first."""
+
+    def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
+        super().__init__(learning_rate, lamda1, beta, **kwargs)
+
+
+class Trainer(trainer.Trainer):
+    """A name means one of MXNet 1's optimizers."""
+
+    def __init__(self, params: Any, optimizer: Any, optimizer_params: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(params, create(optimizer, **(optimizer_params or {})), None, *args, **kwargs)

@@ -1,0 +1,1 @@
+"""The legacy `mx.nd` array, and what takes or gives it."""

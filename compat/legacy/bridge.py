@@ -1,0 +1,65 @@
+"""Lets Glueball's own code, which knows one kind of array, work for callers that use the legacy kind."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from glueball.compat.legacy.array import NDArray
+from glueball.compat.legacy.dialect import Legacy, Marked, holds_legacy, is_np_array, mapped, plain
+from glueball.pyx.array import ndarray
+
+# None while old code runs. While Glueball's own does, whether the old code that called it uses legacy arrays.
+serves_legacy: ContextVar[bool | None] = ContextVar("serves_legacy", default=None)
+
+
+def legacy(tree: Any) -> Any:
+    return mapped(
+        lambda x: NDArray(x) if isinstance(x, ndarray) else NDArray(x.array) if type(x) is Marked else x, tree
+    )
+
+
+def in_dialect(tree: Any) -> Any:
+    """For arrays that come from no other, such as those of a data set."""
+    return plain(tree) if is_np_array() else legacy(tree)
+
+
+def marked(tree: Any) -> Any:
+    return mapped(lambda x: Marked(x._array) if isinstance(x, Legacy) else x, tree)
+
+
+def revived(tree: Any) -> Any:
+    return mapped(lambda x: NDArray(x.array) if type(x) is Marked else x, tree)
+
+
+@contextlib.contextmanager
+def serving(is_legacy: bool | None) -> Iterator[None]:
+    token = serves_legacy.set(is_legacy)
+    try:
+        yield
+    finally:
+        serves_legacy.reset(token)
+
+
+def through_core(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of Glueball's functions. If it is given legacy arrays, it gives such."""
+    is_legacy = holds_legacy((args, kwargs))
+    with serving(is_legacy or bool(serves_legacy.get())):
+        result = function(*plain(args), **plain(kwargs))
+    return legacy(result) if is_legacy else result
+
+
+def back_from_core(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call old code from Glueball's, with the kind of arrays that it expects."""
+    given = (legacy if serves_legacy.get() else revived)((args, kwargs))
+    with serving(None):
+        return plain(function(*given[0], **given[1]))
+
+
+def bridged(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def for_both_kinds(*args: Any, **kwargs: Any) -> Any:
+        return through_core(function, *args, **kwargs)
+
+    return for_both_kinds

@@ -1,0 +1,127 @@
+"""Which kind of array old code expects, and how Glueball's own is taken out of a legacy one."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from glueball.pyx import nesting
+from glueball.pyx.array import ndarray
+
+
+class Legacy:
+    """Holds one of Glueball's arrays for good."""
+
+    __slots__ = ("__weakref__", "_array")
+    _array: ndarray
+
+
+class Marked(NamedTuple):
+    """Stands for a legacy array where only nests of Glueball's own are understood, as in the cache of graphs."""
+
+    array: ndarray
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A nest in which no leaf changes is returned itself."""
+    if type(tree) is Marked or not nesting.is_nest(tree):
+        return function(tree)
+    before = list(tree.values() if isinstance(tree, dict) else tree)
+    after = [mapped(function, item) for item in before]
+    if all(old is new for old, new in zip(before, after, strict=True)):
+        return tree
+    if isinstance(tree, dict):
+        return dict(zip(tree, after, strict=True))
+    return type(tree)(*after) if hasattr(tree, "_fields") else type(tree)(after)
+
+
+def plain(tree: Any) -> Any:
+    return mapped(lambda x: x._array if isinstance(x, Legacy) else x.array if type(x) is Marked else x, tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(lambda x: found.append(x) or x, tree)  # type: ignore[func-returns-value]
+    return found
+
+
+def holds_legacy(tree: Any) -> bool:
+    return any(isinstance(x, Legacy | Marked) for x in leaves(tree))
+
+
+def require_one_kind(block: object, result: Any) -> None:
+    if not isinstance(result, ndarray | Legacy) and holds_legacy(result) and ndarray in map(type, leaves(result)):
+        raise TypeError("it returns both legacy and NumPy arrays; convert with as_np_ndarray() or as_nd_ndarray()")
+
+
+class Semantics(NamedTuple):
+    shape: bool = False
+    array: bool = False
+
+
+everywhere = Semantics()
+_in_scope: ContextVar[Semantics | None] = ContextVar("numpy_semantics", default=None)
+
+
+def semantics() -> Semantics:
+    return _in_scope.get() or everywhere
+
+
+def is_np_array() -> bool:
+    """Whether parameters and data come as NumPy's kind of array rather than the legacy one."""
+    return semantics().array
+
+
+def is_np_shape() -> bool:
+    """Whether a shape may be empty, and -1 rather than 0 is an unknown length."""
+    return semantics().shape
+
+
+def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:
+    """Choose between NumPy's semantics and the legacy ones."""
+    global everywhere
+    if dtype or (array and not shape):
+        raise ValueError("set_np: NumPy's arrays need its shapes, and the default dtype is always float32")
+    everywhere = Semantics(bool(shape), bool(array))
+
+
+def reset_np() -> None:
+    """Go back to the legacy semantics."""
+    set_np(False, False)
+
+
+@contextlib.contextmanager
+def _scope(**changes: bool) -> Iterator[None]:
+    token = _in_scope.set(semantics()._replace(**changes))
+    try:
+        yield
+    finally:
+        _in_scope.reset(token)
+
+
+def np_shape(active: bool = True) -> Any:
+    """A scope with or without NumPy's shapes."""
+    return _scope(shape=active)
+
+
+def np_array(active: bool = True) -> Any:
+    """A scope with or without NumPy's arrays."""
+    return _scope(array=active)
+
+
+def use_np(func: Any) -> Any:
+    """Run a function, or the methods of a class, with NumPy's semantics."""
+    if inspect.isclass(func):
+        for name, member in list(vars(func).items()):
+            if inspect.isfunction(member):
+                setattr(func, name, use_np(member))
+        return func
+
+    @functools.wraps(func)
+    def with_numpy(*args: Any, **kwargs: Any) -> Any:
+        with _scope(shape=True, array=True):
+            return func(*args, **kwargs)
+
+    return with_numpy

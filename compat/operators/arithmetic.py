@@ -1,0 +1,213 @@
+"""Elementwise operators. A result keeps the dtype of its operands, even that of a comparison or a division."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy
+
+from glueball.compat.operators.table import operator
+from glueball.nd.function import Function
+from glueball.nd.ops import (
+    activations,
+    elementwise,
+    exponents,
+    gamma_functions,
+    gluon_extras,
+    rectifiers,
+    rounding,
+    selection,
+    special,
+    trigonometry,
+)
+from glueball.pyx.array import ndarray
+
+Binary: TypeAlias = Callable[[Any, Any], ndarray]
+
+
+def _divide(a: Any, b: Any) -> ndarray:
+    """Integers are divided as in C."""
+    if any(isinstance(x, ndarray) and x.dtype.kind == "f" for x in (a, b)):
+        return elementwise.divide(a, b)
+    return elementwise.floor_divide(a - rounding.fmod(a, b), b)
+
+
+def _round(x: ndarray) -> ndarray:
+    whole = rounding.trunc(x)
+    return selection.where(abs(x - whole) >= 0.5, whole + elementwise.sign(x), whole)
+
+
+def _rint(x: ndarray) -> ndarray:
+    below = elementwise.floor(x)
+    return selection.where(x - below <= 0.5, below, elementwise.ceil(x))
+
+
+_UNARY: dict[str, Callable[[Any], ndarray]] = {
+    "abs": elementwise.absolute,
+    "arccos": trigonometry.arccos,
+    "arccosh": trigonometry.arccosh,
+    "arcsin": trigonometry.arcsin,
+    "arcsinh": trigonometry.arcsinh,
+    "arctan": trigonometry.arctan,
+    "arctanh": trigonometry.arctanh,
+    "cbrt": exponents.cbrt,
+    "ceil": elementwise.ceil,
+    "cos": elementwise.cos,
+    "cosh": trigonometry.cosh,
+    "degrees": trigonometry.rad2deg,
+    "erf": activations.erf,
+    "erfinv": special.erfinv,
+    "exp": elementwise.exp,
+    "expm1": elementwise.expm1,
+    "fix trunc": rounding.trunc,
+    "floor": elementwise.floor,
+    "gamma": gamma_functions.gamma,
+    "gammaln": gamma_functions.gammaln,
+    "identity _copy": lambda x: x,
+    "log": elementwise.log,
+    "log10": exponents.log10,
+    "log1p": elementwise.log1p,
+    "log2": exponents.log2,
+    "logical_not": elementwise.logical_not,
+    "negative": elementwise.negative,
+    "radians": trigonometry.deg2rad,
+    "rcbrt": lambda x: 1 / exponents.cbrt(x),
+    "reciprocal": lambda x: 1 / x,
+    "relu": activations.relu,
+    "rint": _rint,
+    "round": _round,
+    "rsqrt": lambda x: 1 / elementwise.sqrt(x),
+    "sigmoid": activations.sigmoid,
+    "sign": elementwise.sign,
+    "sin": elementwise.sin,
+    "sinh": trigonometry.sinh,
+    "softsign": activations.softsign,
+    "sqrt": elementwise.sqrt,
+    "square": elementwise.square,
+    "stop_gradient BlockGrad": gluon_extras.stop_gradient,
+    "tan": trigonometry.tan,
+    "tanh": elementwise.tanh,
+    "_contrib_div_sqrt_dim": lambda x: x / x.shape[-1] ** 0.5,
+    "_contrib_isfinite": elementwise.isfinite,
+    "_contrib_isinf": elementwise.isinf,
+    "_contrib_isnan": elementwise.isnan,
+    "_contrib_round_ste": gluon_extras.round_ste,
+    "_contrib_sign_ste": gluon_extras.sign_ste,
+}
+BINARY: dict[str, Binary] = {
+    "plus": elementwise.add,
+    "minus": elementwise.subtract,
+    "mul": elementwise.multiply,
+    "div": _divide,
+    "mod": elementwise.remainder,
+    "power": elementwise.power,
+    "maximum": elementwise.maximum,
+    "minimum": elementwise.minimum,
+    "hypot": trigonometry.hypot,
+    "equal": elementwise.equal,
+    "not_equal": elementwise.not_equal,
+    "greater": elementwise.greater,
+    "greater_equal": elementwise.greater_equal,
+    "lesser": elementwise.less,
+    "lesser_equal": elementwise.less_equal,
+    "logical_and": elementwise.logical_and,
+    "logical_or": elementwise.logical_or,
+    "logical_xor": elementwise.logical_xor,
+}
+_OTHER_NAMES = {
+    "plus": "broadcast_add add elemwise_add _add _grad_add",
+    "minus": "broadcast_sub subtract elemwise_sub _sub",
+    "mul": "multiply elemwise_mul",
+    "div": "divide true_divide elemwise_div",
+    "mod": "modulo",
+}
+
+
+def _as_operand(x: Any, other: Any) -> Any:
+    """A number takes the dtype of the array beside it."""
+    if isinstance(x, ndarray) or not isinstance(other, ndarray):
+        return x
+    if not isinstance(x, int | float | numpy.number | numpy.bool_):
+        raise TypeError(f"a legacy array goes with another or with a number, not a {type(x).__name__}; use nd.array")
+    return float(x) if other.dtype.kind == "f" else int(x)
+
+
+def combined(function: Binary, lhs: Any, rhs: Any) -> Any:
+    result = function(_as_operand(lhs, rhs), _as_operand(rhs, lhs))
+    dtypes = {x.dtype for x in (lhs, rhs) if isinstance(x, ndarray)}
+    if len(dtypes) > 1:
+        raise ValueError(f"legacy operands need one dtype, not {lhs.dtype} and {rhs.dtype}; cast with astype")
+    return result.astype(dtypes.pop(), copy=False) if dtypes else result.item()
+
+
+def _register_unary(names: str, function: Callable[[Any], ndarray]) -> None:
+    @operator(names)
+    def unary(data: ndarray) -> ndarray:
+        return function(data).astype(data.dtype, copy=False)
+
+
+def _same_shapes(given: Any) -> dict[str, Any]:
+    return {name: x.shape for name, x in (("lhs", given.rhs), ("rhs", given.lhs)) if isinstance(x, ndarray)}
+
+
+def _register_binary(name: str, function: Binary) -> None:
+    camel, others = name.title().replace("_", ""), _OTHER_NAMES.get(name, name).split()
+
+    def binary(lhs: Any, rhs: Any) -> Any:
+        return combined(function, lhs, rhs)
+
+    for each in (f"broadcast_{name}", f"_{name}", f"_{camel}", *others):
+        operator(each, _same_shapes if each.startswith(("elemwise", "_")) else None)(binary)
+
+    @operator(f"_{name}_scalar _{camel}Scalar")
+    def with_scalar(data: ndarray, scalar: float, is_int: bool = False) -> Any:
+        return combined(function, data, scalar)
+
+    @operator(f"_r{name}_scalar _R{camel}Scalar")
+    def after_scalar(data: ndarray, scalar: float, is_int: bool = False) -> Any:
+        return combined(function, scalar, data)
+
+
+for _names, _function in _UNARY.items():
+    _register_unary(_names, _function)
+for _name, _binary in BINARY.items():
+    _register_binary(_name, _binary)
+operator("add_n ElementWiseSum")(lambda *args: gluon_extras.add_n(*args))
+operator("Cast cast amp_cast")(lambda data, dtype: data.astype(dtype))
+operator("smooth_l1")(lambda data, scalar=1.0: rectifiers.smooth_l1(data, scalar))
+operator("hard_sigmoid")(lambda data, alpha=0.2, beta=0.5: elementwise.clip(data * alpha + beta, 0, 1))
+
+
+@operator("clip _npi_clip")
+def _clip(data: ndarray, a_min: float | None = None, a_max: float | None = None) -> ndarray:
+    return elementwise.clip(data, *(None if bound is None else _as_operand(bound, data) for bound in (a_min, a_max)))
+
+
+@operator("amp_multicast")
+def _common_dtype(*data: ndarray, num_outputs: int, cast_narrow: bool = False) -> list[ndarray]:
+    dtype = (min if cast_narrow else max)((x.dtype for x in data), key=lambda dtype: dtype.itemsize)
+    return [x.astype(dtype) for x in data]
+
+
+@operator("where")
+def _where(condition: ndarray, x: ndarray, y: ndarray) -> ndarray:
+    over_rows = condition.ndim == 1 and x.ndim > 1
+    if x.shape != y.shape or condition.shape != (x.shape[:1] if over_rows else x.shape):
+        raise ValueError(
+            f"where: x and y need one shape, and the condition that shape or one value for each row, but they have "
+            f"{x.shape}, {y.shape} and {condition.shape}"
+        )
+    return selection.where((condition.reshape(-1, *[1] * (x.ndim - 1)) if over_rows else condition) != 0, x, y)
+
+
+class _ScaledGradient(Function):
+    def __init__(self, factor: float) -> None:
+        self.factor = factor
+
+    def forward(self, x: ndarray) -> ndarray:
+        return x
+
+    def backward(self, head: ndarray) -> ndarray:
+        return head * self.factor
+
+
+operator("_contrib_gradientmultiplier")(lambda data, scalar=1.0: _ScaledGradient(scalar)(data))

@@ -1,0 +1,104 @@
+"""Output layers, which predict forwards and ignore the gradient from above: theirs is that of a loss."""
+
+import math
+from collections.abc import Callable
+
+from glueball.compat.operators.table import operator
+from glueball.nd.function import Function
+from glueball.nd.modes import is_recording
+from glueball.nd.ops import activations, batches, creation, elementwise, picking, selection, softmax, views
+from glueball.pyx.array import ndarray
+
+# Their second input is a label, which only training needs.
+LABELLED = ("SoftmaxOutput", "Softmax", "LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput")
+
+
+class _WithGradient(Function):
+    def forward(self, data: ndarray, result: ndarray, gradient: ndarray) -> ndarray:
+        self.save_for_backward(gradient)
+        return result
+
+    def backward(self, head: ndarray) -> tuple[ndarray, None, None]:
+        return self.saved_tensors[0], None, None
+
+
+def _with_gradient(data: ndarray, result: ndarray, gradient: ndarray) -> ndarray:
+    linked: ndarray = _WithGradient()(data, result.detach(), gradient.detach())
+    return linked
+
+
+@operator("SoftmaxActivation")
+def _softmax_activation(data: ndarray, mode: str = "instance") -> ndarray:
+    if mode not in ("instance", "channel"):
+        raise ValueError(f"SoftmaxActivation: mode must be 'instance' or 'channel', not {mode!r}")
+    return softmax.softmax(data, axis=1 if mode == "channel" else -1)
+
+
+def _divisor(name: str, normalization: str, batch: int, valid: Callable[[], ndarray]) -> ndarray | int:
+    if normalization not in ("null", "batch", "valid"):
+        raise ValueError(f"{name}: normalization must be 'null', 'batch' or 'valid', not {normalization!r}")
+    return (
+        elementwise.maximum(valid().sum(), 1) if normalization == "valid" else batch if normalization == "batch" else 1
+    )
+
+
+@operator("SoftmaxOutput Softmax")
+def _softmax_output(
+    data: ndarray,
+    label: ndarray | None = None,
+    grad_scale: float = 1,
+    ignore_label: float = -1,
+    multi_output: bool = False,
+    use_ignore: bool = False,
+    preserve_shape: bool = False,
+    normalization: str = "null",
+    out_grad: bool = False,
+    smooth_alpha: float = 0,
+) -> ndarray:
+    """Without a label it is an ordinary softmax."""
+    scores = data if multi_output or preserve_shape else batches.batch_flatten(data)
+    axis = 1 if multi_output else scores.ndim - 1
+    chances = softmax.softmax(scores, axis=axis)
+    if label is None or not is_recording():
+        return chances.reshape(data.shape)
+    if out_grad:
+        raise NotImplementedError("SoftmaxOutput: out_grad is not supported; use gluon.loss.SoftmaxCrossEntropyLoss")
+    if label.shape == data.shape:
+        gradient = (chances - label.reshape(chances.shape)) * grad_scale
+    else:
+        classes, labels = scores.shape[axis], label.reshape(scores.shape[:axis] + scores.shape[axis + 1 :])
+        targets = picking.one_hot(labels, classes, 1 - smooth_alpha, smooth_alpha / max(classes - 1, 1), data.dtype)
+        counted = selection.where(
+            (labels == ignore_label) & bool(use_ignore), 0, creation.ones_like(labels, data.dtype)
+        )
+        places = math.prod(labels.shape[1:]) if multi_output and normalization != "valid" else 1
+        divisor = _divisor("SoftmaxOutput", normalization, len(data) if multi_output else labels.size, lambda: counted)
+        errors = (chances - views.moveaxis(targets, -1, axis)) * views.expand_dims(counted, axis)
+        gradient = errors * (grad_scale / places) / divisor
+    return _with_gradient(data, chances.reshape(data.shape), gradient.reshape(data.shape))
+
+
+def _register_regression(name: str, predict: Callable[[ndarray], ndarray], slope: Callable[[ndarray], ndarray]) -> None:
+    @operator(name)
+    def regression(data: ndarray, label: ndarray | None = None, grad_scale: float = 1) -> ndarray:
+        result = predict(data)
+        if label is None or not is_recording():
+            return result
+        gradient = slope(result - label.reshape(data.shape)) * (grad_scale / math.prod(data.shape[1:]))
+        return _with_gradient(data, result, gradient)
+
+
+_register_regression("LinearRegressionOutput", lambda x: x, lambda error: error)
+_register_regression("LogisticRegressionOutput", activations.sigmoid, lambda error: error)
+_register_regression("MAERegressionOutput", lambda x: x, elementwise.sign)
+
+
+@operator("MakeLoss")
+def _make_loss(data: ndarray, grad_scale: float = 1, valid_thresh: float = 0, normalization: str = "null") -> ndarray:
+    divisor = _divisor(
+        "MakeLoss", normalization, math.prod(data.shape[:-1]), lambda: (data > valid_thresh).astype(data.dtype)
+    )
+    return _with_gradient(data, data, creation.full_like(data, grad_scale) / divisor)
+
+
+operator("make_loss")(lambda data: _make_loss(data))

@@ -1,0 +1,99 @@
+"""Pooling over regions of interest, which are rows of an image's number and two corners."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+from glueball.compat.operators.planning import planned
+from glueball.compat.operators.table import operator
+from glueball.nd.ops import elementwise, picking, selection
+from glueball.pyx.array import ndarray
+
+
+def _check(name: str, data: ndarray, rois: ndarray) -> None:
+    if data.ndim != 4 or rois.shape[1:] != (5,):
+        raise ValueError(
+            f"{name}: needs images of four axes and regions of five numbers, not {data.shape}, {rois.shape}"
+        )
+
+
+def _check_values(name: str, rois: NDArray[Any], batch: int) -> None:
+    if not numpy.isfinite(rois).all() or (rois[:, 0] >= batch).any():
+        raise ValueError(f"{name}: a region is not finite, or lies in an image beyond the batch of {batch}")
+
+
+def _bins(first: float, last: float, count: int, length: int) -> list[slice]:
+    start, end = (int(math.copysign(math.floor(abs(x) + 0.5), x)) for x in (first, last))
+    edges = numpy.arange(count + 1, dtype="f") * (numpy.float32(max(end - start + 1, 1)) / count)
+    bounds = numpy.stack([numpy.floor(edges[:-1]), numpy.ceil(edges[1:])], -1) + start
+    return [slice(*pair) for pair in bounds.clip(0, length).astype(int)]
+
+
+def _maxima(images: NDArray[Any], rois: NDArray[Any], size: tuple[int, int], scale: float) -> NDArray[Any]:
+    """The position in the flattened images of each bin's maximum, or -1."""
+    _check_values("ROIPooling", rois, len(images))
+    channels, height, width = images.shape[1:]
+    result = numpy.full((len(rois), channels, *size), -1)
+    for places, (image, *corners) in zip(result, rois, strict=True):
+        left, top, right, bottom = numpy.array(corners) * scale
+        rows, columns = _bins(top, bottom, size[0], height), _bins(left, right, size[1], width)
+        for (y, down), (x, across) in itertools.product(enumerate(rows), enumerate(columns)):
+            if image >= 0 and (window := images[int(image), :, down, across]).size:
+                row, column = numpy.divmod(window.reshape(channels, -1).argmax(1), window.shape[2])
+                planes = int(image) * channels + numpy.arange(channels)
+                places[:, y, x] = (planes * height + down.start + row) * width + across.start + column
+    return result
+
+
+@operator("ROIPooling _npx_roi_pooling")
+def _roi_pooling(data: ndarray, rois: ndarray, pooled_size: Any, spatial_scale: float) -> ndarray:
+    _check("ROIPooling", data, rois)
+    shape = (len(rois), data.shape[1], *pooled_size)
+    places = planned(_maxima, [data, rois], (tuple(pooled_size), spatial_scale), shape, "int64")
+    return selection.where(places >= 0, data.reshape(-1)[elementwise.maximum(places, 0)], 0)
+
+
+def _shares(spans: NDArray[Any], count: int, length: int, ratio: int, least: float) -> NDArray[Any]:
+    """For each region and bin along one axis, how much each pixel counts in the mean of the bin's samples."""
+    result = numpy.zeros((len(spans), count, length))
+    for shares, (start, end) in zip(result, spans.astype(float), strict=True):
+        width = max(end - start, least) / count
+        if not abs(width) < 1e6:
+            raise ValueError(f"ROIAlign: a region from {start} to {end} is not finite, or far beyond the image")
+        samples = ratio if ratio > 0 else max(math.ceil(width), 1)
+        places = start + (numpy.arange(count)[:, None] + (numpy.arange(samples) + 0.5) / samples) * width
+        weights = (1 - abs(places.clip(0, length - 1)[..., None] - numpy.arange(length))).clip(0)
+        shares[...] = (weights * ((places >= -1) & (places <= length))[..., None]).mean(1)
+    return result
+
+
+@operator("_contrib_ROIAlign")
+def _roi_align(
+    data: ndarray,
+    rois: ndarray,
+    pooled_size: Any,
+    spatial_scale: float,
+    sample_ratio: int = -1,
+    position_sensitive: bool = False,
+    aligned: bool = False,
+) -> ndarray:
+    """Bilinear sampling is separable, so it is two products."""
+    _check("ROIAlign", data, rois)
+    if position_sensitive:
+        raise NotImplementedError("ROIAlign: position_sensitive is not supported; pick each bin's channels afterwards")
+    (batch, channels, height, width), count = data.shape, len(rois)
+    corners, least = rois[:, 1:] * spatial_scale - 0.5 * bool(aligned), -math.inf if aligned else 1
+    down, across = (
+        planned(_shares, [spans], (bins, length, sample_ratio, least), (count, bins, length), data.dtype)
+        for spans, bins, length in (
+            (corners[:, 1::2], pooled_size[0], height),
+            (corners[:, ::2], pooled_size[1], width),
+        )
+    )
+    in_image = picking.one_hot(rois[:, 0].detach(), batch, dtype=data.dtype)[:, None, :, None]
+    weights = (down[:, :, None] * in_image).reshape(-1, batch * height)
+    rows = (weights @ data.transpose(0, 2, 1, 3).reshape(batch * height, -1)).reshape(count, -1, width)
+    return (rows @ across.mT).reshape(count, pooled_size[0], channels, pooled_size[1]).transpose(0, 2, 1, 3)

@@ -1,0 +1,1 @@
+"""The graphs in MXNet's `-symbol.json` files."""
