@@ -240,7 +240,7 @@ class Guard:
                 self._compute_names()
             if not _RUNS_THREADS.isdisjoint(code.names):
                 self.obstacle = _THREADS
-        elif is_ours(module) and "<locals>" not in function.__qualname__:
+        elif is_ours(module) and "<locals>" not in function.__code__.co_qualname:
             return
         elif module == "functools":  # singledispatch
             self._pending.append((function.__name__, getattr(function, "registry", None)))

@@ -54,6 +54,9 @@ class Device:
     def __reduce__(self) -> tuple[type, tuple[str, int]]:
         return Device, (self._type, self._id)
 
+    def __getnewargs_ex__(self) -> tuple[tuple[str, int], dict[str, Any]]:
+        return (self._type, self._id), {}
+
     def __enter__(self) -> Self:
         _require_available(self)
         _entered.set((*_entered.get(), self))

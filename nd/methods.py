@@ -32,7 +32,6 @@ from glueball.nd.ops import (
 from glueball.nd.ops.creation import ArrayLike
 from glueball.nd.shapes import Ints, one_axis
 from glueball.pyx.array import add_methods, ndarray, set_hooks
-from glueball.pyx.indexing import getitem
 from glueball.pyx.operation import operation
 
 
@@ -207,7 +206,6 @@ def install() -> None:
         power=elementwise.raise_to,
         matmul=products.matmul,
         in_place=writes.in_place,
-        getitem=getitem,
         read_advanced=indexing.read_advanced,
         setitem=indexing.setitem,
         record=tape.record,

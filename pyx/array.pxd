@@ -35,7 +35,9 @@ cdef class ndarray:
 cdef dict hooks
 
 ctypedef object (*PairCaller)(object function, object left, object right)
+ctypedef object (*Indexer)(ndarray array, object key)
 cdef void set_pair_caller(PairCaller caller) noexcept
+cdef void set_indexer(Indexer function) noexcept
 cdef ndarray new_header(int code, int ndim, const int64_t* dims, const int64_t* steps)
 cdef ndarray new_like(ndarray layout, int code, device)
 cdef ndarray new_view(ndarray parent, int ndim, const int64_t* dims, const int64_t* steps, int64_t offset, step, attrs)

@@ -214,7 +214,7 @@ cdef class ndarray:
         return hooks["str"](self)
 
     def __getitem__(self, key):
-        return hooks["getitem"](self, key)
+        return indexer(self, key)
 
     def __setitem__(self, key, value):
         hooks["setitem"](self, key, value)
@@ -389,12 +389,18 @@ cdef inline bint is_operand(value):
 
 
 cdef PairCaller call_pair
+cdef Indexer indexer
 
 
 cdef void set_pair_caller(PairCaller caller) noexcept:
     """Dispatch gives Python's operators a way in that skips the parsing of arguments."""
     global call_pair
     call_pair = caller
+
+
+cdef void set_indexer(Indexer function) noexcept:
+    global indexer
+    indexer = function
 
 
 cdef inline forward(str name, array, other):

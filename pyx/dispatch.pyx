@@ -152,9 +152,31 @@ cdef class Dispatcher:
 
 
 cdef apply_to_pair(function, left, right):
-    if isinstance(function, Dispatcher):
-        return apply(<Dispatcher>function, (left, right), None)
-    return function(left, right)
+    if not isinstance(function, Dispatcher):
+        return function(left, right)
+    if isinstance(left, ndarray) and isinstance(right, ndarray):
+        result = compute_small_pair(<Dispatcher>function, <ndarray>left, <ndarray>right)
+        if result is not None:
+            return result
+    return apply(<Dispatcher>function, (left, right), None)
+
+
+cdef inline ndarray compute_small_pair(Dispatcher op, ndarray left, ndarray right):
+    """What `apply` would give, if that is one call of the loop that it used last and nothing is watching; or None."""
+    cdef Typing typing = op.last_typing
+    if typing is None or op.last_key != left.code * CODE_COUNT + right.code or typing.loop < 0:
+        return None
+    if not (0 < left.count <= DIRECT_ELEMENTS and typing.inputs[0] == left.code and typing.inputs[1] == right.code):
+        return None
+    if left._storage.on_gpu or not (left._contiguous and right._contiguous and are_alike(left, right)):
+        return None
+    cdef State state = current_state()
+    if state.recording or state.last_tracer is not None or state.inspector is not None:
+        return None
+    cdef ndarray result = new_like(left, typing.output, left._storage.device)
+    result._storage.allocate()
+    run_loop(typing.loop, result._storage.data, data_of(left), data_of(right), NULL, left.count)
+    return result
 
 
 set_pair_caller(apply_to_pair)

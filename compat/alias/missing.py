@@ -9,7 +9,6 @@ _LOADER = "use gluon.data.DataLoader, with gluon.data.vision.ImageRecordDataset 
 _MPI = "use gluon.Trainer, which sums gradients over devices"
 # By the start of the full name. The longest that fits counts.
 _REMEDIES = {
-    "mxnet.symbol.": _BLOCKS,
     "mxnet.executor": _BLOCKS,
     "mxnet.rnn": "use gluon.rnn",
     "mxnet.module.": "use Module for prediction, and gluon.SymbolBlock.imports with a Trainer for training",

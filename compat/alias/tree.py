@@ -15,7 +15,8 @@ from glueball.compat.legacy import autograd, batches, custom, dialect, functions
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.bridge import bridged, legacy
 from glueball.compat.operators import OPERATORS
-from glueball.compat.symbols import symbol
+from glueball.compat.operators.table import operators_after
+from glueball.compat.symbols import composing, symbol
 from glueball.pyx.array import ndarray
 
 Members: TypeAlias = dict[str, Any]
@@ -44,6 +45,14 @@ def _defined_in(source: ModuleType) -> Members:
     return {name: x for name, x in members if name[0] != "_" and getattr(x, "__module__", None) == source.__name__}
 
 
+def _functions(prefix: str, convert: Callable[[Any], Any] = legacy) -> Members:
+    return {name: functions.function_of(op, convert) for name, op in operators_after(prefix).items()}
+
+
+def _nodes(prefix: str) -> Members:
+    return {name: composing.function_of(op) for name, op in operators_after(prefix).items()}
+
+
 def _public_modules() -> dict[str, Members]:
     """Glueball's own, by their names below the package. They lie above this folder, and are imported already."""
     found, waiting = {}, [sys.modules["glueball"]]
@@ -54,11 +63,6 @@ def _public_modules() -> dict[str, Members]:
         path = source.__name__.removeprefix("glueball").lstrip(".")
         found[path] = {name: x for name, x in members.items() if name not in inner}
         waiting += inner.values()
-        waiting += [
-            x
-            for name, x in sys.modules.items()
-            if name.startswith(f"{source.__name__}.") and path == "gluon.contrib.estimator"
-        ]
     head = {"np": "numpy", "npx": "numpy_extension"}
     return {
         ".".join([head.get(x, x) for x in path.split(".")[:1]] + path.split(".")[1:]): x for path, x in found.items()
@@ -86,21 +90,21 @@ def _inferring(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _numpy_modules(version: str, public: dict[str, Members]) -> dict[str, Members]:
-    own, more = public["numpy_extension"], functions.functions_with("_contrib_", dialect.plain)
+    own, more = public["numpy_extension"], _functions("_contrib_", dialect.plain)
     extension = {name: _inferring(name, own[name]) for name in _INFERRING.split()}
-    extension |= {name: x for name, x in functions.functions_with("_npx_", dialect.plain).items() if name not in own}
+    extension |= {name: x for name, x in _functions("_npx_", dialect.plain).items() if name not in own}
     extension |= {name: more[name] for name in more if name.startswith(("box_", "bipartite"))}
     return {
         "numpy": {"array": _numpy_array(version, public["numpy"]["array"])},
         "numpy_extension": extension | _picked(dialect, _SEMANTICS) | {"current_context": own["current_device"]},
-        "numpy_extension.image": functions.functions_with("_image_", dialect.plain),
+        "numpy_extension.image": _functions("_image_", dialect.plain),
         "numpy_extension.random": public["random"],
     }
 
 
 def _legacy_modules(public: dict[str, Members]) -> dict[str, Members]:
-    npx, random = public["numpy_extension"], functions.functions_with("random.")
-    arrays = functions.functions_with("") | _picked(functions, "array from_numpy save load")
+    npx, random = public["numpy_extension"], _functions("random.")
+    arrays = _functions("") | _picked(functions, "array from_numpy save load")
     arrays |= {name: bridged(npx[name]) for name in ("to_dlpack_for_read", "to_dlpack_for_write")}
     arrays |= {"NDArray": NDArray, "waitall": npx["waitall"], "from_dlpack": lambda x: legacy(npx["from_dlpack"](x))}
     return {
@@ -108,9 +112,9 @@ def _legacy_modules(public: dict[str, Members]) -> dict[str, Members]:
         "ndarray": arrays,
         "ndarray.ndarray": arrays | {"py_slice": builtins.slice},
         "ndarray.op": arrays,
-        "ndarray.contrib": functions.functions_with("_contrib_") | _picked(functions, "foreach while_loop cond"),
-        "ndarray.image": functions.functions_with("_image_"),
-        "ndarray.linalg": functions.functions_with("linalg_"),
+        "ndarray.contrib": _functions("_contrib_") | _picked(functions, "foreach while_loop cond"),
+        "ndarray.image": _functions("_image_"),
+        "ndarray.linalg": _functions("linalg_"),
         "ndarray.random": random,
         "random": random,
         "autograd": {name: bridged(public["autograd"][name]) for name in ("backward", "grad", "mark_variables")}
@@ -119,8 +123,9 @@ def _legacy_modules(public: dict[str, Members]) -> dict[str, Members]:
         "io": _defined_in(batches),
         "model": _picked(module, "load_checkpoint load_params save_checkpoint"),
         "module": {"Module": module.Module},
-        "symbol": _picked(symbol, "Symbol Group load load_json var") | {"Variable": symbol.var},
-        "symbol.contrib": {},
+        "symbol": _nodes("") | _picked(symbol, "Symbol Group load load_json var") | {"Variable": symbol.var},
+        "symbol.contrib": _nodes("_contrib_"),
+        "symbol.linalg": _nodes("linalg_"),
         **{path: _defined_in(image) | _picked(image, "_get_interp_method") for path in ("image", "image.image")},
     }
 

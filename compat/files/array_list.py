@@ -96,7 +96,7 @@ class _Scanner:
         if storage not in (_DENSE, _ROW_SPARSE, _COMPRESSED_ROWS):
             raise ValueError(f"it has the unknown storage type {storage}")
         if storage != _DENSE:
-            self._shape(*self.numbers("i"))  # that of the stored values, which is stale in real files
+            self._shape(self.numbers("i")[0])  # that of the stored values, which is stale in real files
         is_oldest = version not in (_WIDE_SHAPES, _WITH_STORAGE, _WITH_SCALARS)
         (rank,) = (version,) if is_oldest else self.numbers("i")
         if rank == (-1 if version == _WITH_SCALARS else 0):  # stands for no array at all
@@ -109,7 +109,7 @@ class _Scanner:
         return self._sparse(storage, shape, encoding)
 
     def _sparse(self, storage: int, shape: Shape, encoding: Encoding) -> Entry:
-        specs = [(dtype_numbered(*self.numbers("i")), self._shape(*self.numbers("i"))) for _ in range(storage)]
+        specs = [(dtype_numbered(*self.numbers("i")), self._shape(self.numbers("i")[0])) for _ in range(storage)]
         is_sound = shape and all(kind.dtype.kind in "iu" and len(lengths) == 1 for kind, lengths in specs)
         if not is_sound or (storage == _COMPRESSED_ROWS and len(shape) != 2):
             raise ValueError(f"a sparse array of shape {shape} has damaged indices")

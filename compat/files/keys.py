@@ -7,7 +7,7 @@ prefixes too. Otherwise they go by the order of the layers, and only where that 
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from glueball.blocks.parameter import Parameter
 from glueball.compat.files.recurrent_keys import FLAT, require_parts_to_fit, with_layers_joined
@@ -77,9 +77,9 @@ def _natural(name: str) -> list[str | int]:
 
 def _by_order(paths: Mapping[Parameter, str], entries: Mapping[str, Entry]) -> dict[str, str]:
     """The first 'weight' of four axes in the file is the block's first such, and so on."""
-    wanted: dict[tuple[str, int], list[str]] = {}
+    wanted: dict[tuple[str, int], list[Parameter]] = {}
     for parameter, path in paths.items():
-        wanted.setdefault((path.rpartition(".")[2], len(parameter.shape or ())), []).append(path)
+        wanted.setdefault((path.rpartition(".")[2], len(parameter.shape or ())), []).append(parameter)
     kinds = sorted({kind for kind, _ in wanted}, key=len, reverse=True)
     offered: dict[tuple[str, int], list[str]] = {}
     layers = []
@@ -90,23 +90,45 @@ def _by_order(paths: Mapping[Parameter, str], entries: Mapping[str, Entry]) -> d
         layers.append((name.removesuffix(kind), kind.startswith("running_")))
     if {group: len(names) for group, names in offered.items()} != {group: len(x) for group, x in wanted.items()}:
         return {}
+
+    def paired(arrange: Callable[[list[str]], list[str]]) -> dict[str, Parameter]:
+        return {name: x for group in offered for name, x in zip(arrange(offered[group]), wanted[group], strict=True)}
+
     # Python 2 and some tools saved the names in no order, or in that of the alphabet.
     is_shuffled = len(list(itertools.groupby(layers))) > len(set(layers)) or list(entries) == sorted(entries)
-    result: dict[str, str] = {}
-    for group, names in offered.items():
-        result.update(zip(_in_order_of_layers(names, is_shuffled), wanted[group], strict=True))
-    return result
+    # The counters follow the order in which the layers were made, and an exported file that in which they are used.
+    readings = [paired(_by_counters), *([] if is_shuffled else [paired(list)])]
+    fitting = [x for x in readings if all(parameter._allows(entries[name].shape) for name, parameter in x.items())]
+    scopes = [_series(names) for names in offered.values()]
+    if fitting[:1] != fitting[-1:] or any(_could_swap(series, entries, is_shuffled) for series in scopes):
+        raise ValueError(
+            f"the file's prefixed names, such as '{next(iter(entries))}', do not tell the order of its layers; load it "
+            "with SymbolBlock.imports, or into the model's own code under glueball.compat.install()"
+        )
+    return {name: paths[parameter] for name, parameter in (fitting or readings)[0].items()}
 
 
-def _in_order_of_layers(names: list[str], is_shuffled: bool) -> list[str]:
+def _series(names: list[str]) -> list[list[str]]:
+    """Names that differ in their last counter alone are layers of one kind in one scope."""
     series: dict[str, list[str]] = {}
     for name in names:
         series.setdefault(re.sub(r"\d+(?=_\D*$|_\w2\w_\D*$)", "", name), []).append(name)
-    if is_shuffled and len(series) == 1:
-        return sorted(names, key=_natural)
-    if is_shuffled or any(each != sorted(each, key=_natural) for each in series.values()):
-        raise ValueError(
-            f"the file's prefixed names, such as '{names[0]}', do not tell the order of its layers; load it with "
-            "SymbolBlock.imports, or into the model's own code under glueball.compat.install()"
-        )
-    return names
+    return list(series.values())
+
+
+def _by_counters(names: list[str]) -> list[str]:
+    """Each series keeps its places, and is sorted within them."""
+    replacing = {old: new for each in _series(names) for old, new in zip(each, sorted(each, key=_natural), strict=True)}
+    return [replacing[name] for name in names]
+
+
+def _could_swap(series: list[list[str]], entries: Mapping[str, Entry], is_shuffled: bool) -> bool:
+    """Whether neither their shapes nor their numbers say which of two neighbouring scopes comes first."""
+    for first, second in itertools.pairwise(series):
+        before, after = _natural(first[0]), _natural(second[0])
+        are_alike = [entries[name].shape for name in first] == [entries[name].shape for name in second]
+        if is_shuffled or (
+            are_alike and len(before) == len(after) and not (before[::2] == after[::2] and before < after)
+        ):
+            return True
+    return False

@@ -11,9 +11,9 @@ def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return functools.cache(derive)
 
 
-def _descendants(kind: type) -> Iterator[type]:
+def _descendants(kind: Any) -> Iterator[type]:
     yield kind
-    for each in type.__subclasses__(kind):
+    for each in kind.__subclasses__():
         yield from _descendants(each)
 
 

@@ -38,6 +38,8 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def plain(tree: Any) -> Any:
+    if isinstance(tree, Legacy):
+        return tree._array
     return mapped(lambda x: x._array if isinstance(x, Legacy) else x.array if type(x) is Marked else x, tree)
 
 

@@ -10,6 +10,7 @@ from glueball.compat.legacy.array import NDArray, Unshaped
 from glueball.compat.legacy.bridge import back_from_core, legacy, serving
 from glueball.compat.legacy.dialect import leaves, mapped, plain
 from glueball.compat.operators import OPERATORS, LegacyOperator
+from glueball.compat.operators.table import METHODS
 from glueball.graph import control_flow
 from glueball.nd.device import Device
 from glueball.nd.exchange import dlpack, saving
@@ -17,14 +18,6 @@ from glueball.nd.files import File
 from glueball.nd.ops import creation
 from glueball.pyx.array import ndarray
 
-_METHODS = """
-    abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like
-    broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expand_dims expm1 fix flatten flip floor log
-    log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt
-    reciprocal relu repeat reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis
-    slice_like softmax softmin sort space_to_depth split split_v2 sqrt square squeeze sum swapaxes take tan tanh tile
-    topk tostype transpose trunc zeros_like
-"""
 _DRAWING = ("random", "uniform", "normal")  # which take their shape from `out`
 
 
@@ -62,12 +55,6 @@ def function_of(op: LegacyOperator, convert: Callable[[Any], Any] = legacy) -> C
     call.__name__ = call.__qualname__ = op.name.rpartition(".")[2]
     call.__doc__ = f"MXNet's operator {op.name}{inspect.signature(op.function)}"
     return call
-
-
-def functions_with(prefix: str, convert: Callable[[Any], Any] = legacy) -> dict[str, Callable[..., Any]]:
-    """By what follows the prefix in their names."""
-    short = {name.removeprefix(prefix): op for name, op in OPERATORS.items() if name.startswith(prefix)}
-    return {name: function_of(op, convert) for name, op in short.items() if name.isidentifier() and name[0] != "_"}
 
 
 def array(source_array: Any, ctx: Device | None = None, dtype: Any = None) -> NDArray:
@@ -131,6 +118,6 @@ def _missing_method(self: NDArray, name: str) -> Any:
     raise AttributeError(f"a legacy NDArray has no {name!r}; {remedy}")
 
 
-for _name in _METHODS.split():
+for _name in set(METHODS) - set(vars(NDArray)):
     setattr(NDArray, _name, function_of(OPERATORS[_name]))
 setattr(NDArray, "__getattr__", _missing_method)  # noqa: B010

@@ -292,6 +292,5 @@ def _rnn(
         state_cell, sequence_length = None, state_cell
     arrays: Any = (data, parameters, state, state_cell, sequence_length)
     net: Any = (mode, state_size, num_layers, bool(bidirectional), bool(state_outputs), p, bool(use_sequence_length))
-    return recurrent.rnn(
-        *arrays, *net, projection_size, lstm_state_clip_min, lstm_state_clip_max, bool(lstm_state_clip_nan)
-    )
+    rest: Any = (projection_size, lstm_state_clip_min, lstm_state_clip_max, bool(lstm_state_clip_nan))
+    return recurrent.rnn(*arrays, *net, *rest)

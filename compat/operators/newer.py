@@ -38,6 +38,12 @@ _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "square": elementwise.square,
     "tanh": elementwise.tanh,
 }
+_REDUCTIONS: dict[str, Any] = {
+    "sum": reductions.sum,
+    "mean": reductions.mean,
+    "max": reductions.max,
+    "min": reductions.min,
+}
 
 
 def _register_binary(name: str, function: Callable[[Any, Any], ndarray]) -> None:
@@ -65,12 +71,7 @@ for _name, _binary in _BINARY.items():
     _register_binary(_name, _binary)
 for _name, _unary in _UNARY.items():
     _register_unary(_name, _unary)
-for _name, _reduction in {
-    "sum": reductions.sum,
-    "mean": reductions.mean,
-    "max": reductions.max,
-    "min": reductions.min,
-}.items():
+for _name, _reduction in _REDUCTIONS.items():
     _register_reduction(_name, _reduction)
 operator("_npx_relu")(lambda data: activations.relu(data))
 operator("_npx_sigmoid")(lambda data: activations.sigmoid(data))

@@ -23,6 +23,15 @@ TUNING = frozenset(
     ["name", "attr", "workspace", "cudnn_tune", "cudnn_off", "num_args", "forward_stype"]
     + [f"{end}_calib_range" for end in ("min", "max")]
 )
+# Those that arrays and symbols also have as methods.
+METHODS = """
+    abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like
+    broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expand_dims expm1 fix flatten flip floor log
+    log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt
+    reciprocal relu repeat reshape reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice
+    slice_axis slice_like softmax softmin sort space_to_depth split split_v2 sqrt square squeeze sum swapaxes take tan
+    tanh tile topk tostype transpose trunc zeros_like
+""".split()  # noqa: SIM905
 
 
 class LegacyOperator(NamedTuple):
@@ -94,3 +103,9 @@ def with_an_axis(x: ndarray) -> ndarray:
 def listed(value: Any) -> tuple[Any, ...]:
     """A setting that may be one number, several or None."""
     return tuple(value) if isinstance(value, tuple | list | range) else () if value is None else (value,)
+
+
+def operators_after(prefix: str) -> dict[str, LegacyOperator]:
+    """The public ones, by what follows the prefix in their names."""
+    short = {name.removeprefix(prefix): op for name, op in OPERATORS.items() if name.startswith(prefix)}
+    return {name: op for name, op in short.items() if name.isidentifier() and name[0] != "_"}

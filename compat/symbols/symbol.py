@@ -1,4 +1,4 @@
-"""A graph that was read from a file. Its inner values can be chosen as outputs, but no new nodes can be made."""
+"""Some outputs of a graph of MXNet's, and the files that hold one."""
 
 import io
 import json

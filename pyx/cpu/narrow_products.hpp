@@ -28,6 +28,10 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
         Vec<T> parts[COUNT] = {};
         for_each_vector<T>(std::min(depth - start, LANES<T> * NARROW_BLOCK), [&](index_t k, index_t lanes) INLINE_LAMBDA {
             const Vec<T> factor = load(x + start + k, lanes);
+            // Rows are too short for the processor to see them coming. The next ones usually follow in memory.
+            const T* const next = rows + COUNT * (stride + start + k);
+            UNROLLED
+            for (int i = 0; i < COUNT * LANES<T>; i += 64 / sizeof(T)) __builtin_prefetch(next + i, 0, 2);
             UNROLLED
             for (int i = 0; i < COUNT; ++i)
                 parts[i] = multiply_add(factor, load(rows + i * stride + start + k, lanes), parts[i]);

@@ -70,7 +70,7 @@ def test_a_process_has_one_version(mx):
     [
         ("import mxnet.rnn", ImportError, "no mxnet.rnn; use gluon.rnn"),
         ("from mxnet.io import ImageRecordIter", ImportError, "ImageRecordIter; use gluon.data.DataLoader"),
-        ("mx.sym.Convolution", AttributeError, "no mxnet.symbol.Convolution; write the model as a HybridBlock"),
+        ("mx.executor", AttributeError, "no mxnet.executor; write the model as a HybridBlock"),
         ("mx.nd.Convolusion", AttributeError, "the nearest is mxnet.ndarray.Convolution"),
         ("mx.nd.histogram", AttributeError, "the nearest is mx.np.histogram"),
         ("mx.nd.ones(2).tolist()", AttributeError, "no 'tolist'; use as_np_ndarray"),

@@ -151,6 +151,7 @@ def test_nested_prefixes_go_by_the_order_of_the_file():
     [
         (numbered([("dense1", 0), ("dense0", 1)]), "do not tell the order"),
         (dict(sorted(numbered([("b_dense0", 0), ("a_dense0", 1)]).items())), "do not tell the order"),
+        (numbered([("right_dense0", 0), ("left_dense0", 1)]), "do not tell the order"),
         (numbered([("dense0", 0)]), "'0.weight' is missing"),
     ],
 )

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import pickle
+import re
 
 import numpy
 import onnxruntime
@@ -12,7 +13,7 @@ import pytest
 from glueball import autograd, gluon, np, npx
 from glueball.__main__ import main
 from glueball.compat.symbols.attributes import parsed
-from old_mxnet import SAMPLES, assert_as_recorded, assert_predicts, recorded
+from old_mxnet import SAMPLES, assert_as_recorded, assert_predicts, recorded, sample_module
 
 GRAPHS = recorded("graphs-1") | recorded("graphs-2")
 STEMS = ["mx19-cnn", "mx19-lstm", "mx20-cnn"]
@@ -217,3 +218,16 @@ def test_a_symbol_block_under_the_alias(mx):
     whole.hybridize(strict=True)
     assert_predicts(whole, "mx19-cnn", mx.nd.array)
     assert type(whole(mx.nd.ones((1, 3, 8, 8)))) is mx.nd.NDArray
+
+
+@pytest.mark.parametrize("name", ["faces", "segments", "detections"])
+def test_a_graph_that_is_composed_here_is_the_one_that_mxnet_composed(mx, name, tmp_path):
+    """The counters in the names depend on what was composed before, so the parameters go by their order."""
+    graph, parameters = written(name, tmp_path)
+    theirs, (_, ours) = mx.sym.load(graph), getattr(sample_module("graphs"), name)(mx)
+    saved = {key[4:]: x for key, x in npx.load(parameters).items()}
+    pairs = list(zip(ours.list_inputs(), theirs.list_inputs(), strict=True))
+    assert all(re.sub(r"\d", "", own) == re.sub(r"\d", "", other) for own, other in pairs)
+    block = mx.gluon.SymbolBlock(mx.sym.load_json(ours.tojson()), mx.sym.var("data"))
+    block.load_dict({own: saved[other] for own, other in pairs if other in saved})
+    assert_gives_recorded(name, lambda x: block(mx.nd.array(x)))

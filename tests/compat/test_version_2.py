@@ -131,3 +131,10 @@ def test_the_checks_of_test_utils_can_fail(mx2):
     with tools.environment({"GLUEBALL_TRIAL": "1", "PATH": None}):
         assert (os.environ["GLUEBALL_TRIAL"], "PATH" in os.environ) == ("1", False)
     assert ("GLUEBALL_TRIAL" in os.environ, "PATH" in os.environ) == (False, True)
+
+
+def test_use_np_hides_nothing_from_a_graph(mx2):
+    factors = [2]
+    block = applying(mx2, lambda x: x * factors[0], hybridizes=True)
+    before, factors[0] = block(mx2.np.ones(1)).item(), 3
+    assert (before, block(mx2.np.ones(1)).item()) == (2, 3)

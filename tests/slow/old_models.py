@@ -29,14 +29,18 @@ def predictions(mx, net, name, convert):
 
 
 def step(mx, net, name):
-    """With frozen statistics and no dropout, so that both libraries compute the same. Gives the new predictions."""
+    """With frozen statistics and no dropout, so that both libraries compute the same.
+
+    Gives the new predictions, the last gradient, and the norms of all.
+    """
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.01, "momentum": 0.9})
     with mx.autograd.record(train_mode=False):
         outputs = net(mx.nd.array(images(name, 2)))
         loss = sum(y.square().mean() for y in (outputs if isinstance(outputs, (list, tuple)) else [outputs])).sqrt()
     loss.backward(train_mode=False)
+    gradients = [x.grad().asnumpy() for x in net.collect_params().values() if x.grad_req != "null"]
     trainer.step(1)
-    return predictions(mx, net, name, mx.nd.array)
+    return [*predictions(mx, net, name, mx.nd.array), gradients[-1], numpy.array(list(map(numpy.linalg.norm, gradients)))]
 
 
 def save(mx, source, name, stem):
