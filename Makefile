@@ -1,5 +1,6 @@
 # Each target makes the virtual environment and builds what it needs.
 PYTHON ?= python3
+PYTHON_FOR_MXNET ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -8,7 +9,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --m
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/*)
 
 .PHONY: build build-in-place demo lint clean bench bench-files bench-gpu bench-scaling
-.PHONY: test test-fashion-mnist test-gpu test-large test-models test-nvrtc test-sanitized test-torch
+.PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
 
 build: $(VENV)/.built
 
@@ -51,6 +52,22 @@ test-large: build $(VENV)/.extra-test
 
 test-models: build $(VENV)/.extra-test $(VENV)/.extra-bench $(VENV)/.extra-text
 	$(BIN)/python -m pytest $(addprefix tests/slow/,model_zoo.py exported_zoo.py pretrained_*.py gpt2.py)
+
+# Old packages need an environment without PyTorch, and real MXNet one with an old Python and NumPy.
+test-mxnet: build/old-packages/.ready build/real-mxnet/.ready
+	build/old-packages/bin/python -m pip install --quiet --editable ".[vision]"
+	REAL_MXNET=$(abspath build/real-mxnet/bin/python) MPLBACKEND=agg build/old-packages/bin/python -m pytest --noconftest tests/slow/old_packages.py
+
+build/old-packages/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet pytest setuptools gluoncv==0.10.5.post0 gluonts==0.17.0 ipython matplotlib requests
+	$(@D)/bin/python -m pip install --quiet --no-deps d2l==1.0.3
+	touch $@
+
+build/real-mxnet/.ready:
+	$(PYTHON_FOR_MXNET) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet mxnet==1.9.1 "numpy<1.24" gluoncv==0.10.5.post0 "opencv-python<4.9" "setuptools<80"
+	touch $@
 
 test-torch: build $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python -m pytest tests/slow/torch_exchange.py

@@ -1,10 +1,12 @@
 import re
+import sys
 from pathlib import Path
 
 import numpy
 import pytest
 
 from example_runs import train_cnn
+from glueball.compat.alias import finder
 
 ROOT = Path(__file__).parents[2]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -28,7 +30,11 @@ def test_the_docs_print_what_they_say(page, tmp_path, monkeypatch, capsys):
     """A page's blocks run in one namespace. A comment after `print(...)` is the line that it prints."""
     monkeypatch.chdir(tmp_path)
     source = "\n".join(PYTHON_BLOCK.findall(page.read_text()))
-    exec(compile(source, page.name, "exec"), {"__name__": "example"})
+    try:
+        exec(compile(source, page.name, "exec"), {"__name__": "example"})
+    finally:
+        if "mxnet" in sys.modules:
+            finder.uninstall()
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", source, re.MULTILINE)
     assert promised
     assert capsys.readouterr().out.splitlines() == promised

@@ -6,6 +6,7 @@ import pytest
 
 from glueball import np, npx
 from glueball.nd.operator import OPERATORS, Elementwise, Operator
+from glueball.pyx import kernels
 from operator_table import ENTRIES, REFUSALS, TESTED_ELSEWHERE, checks
 from operator_table.entry import FLOATS
 
@@ -15,7 +16,7 @@ SETTINGS |= {"is_np_array", "is_np_shape", "reset_np", "set_np", "use_np", "gpu_
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=str)
-def test_operator(entry, instruction_set):
+def test_operator(entry):
     for index, dtype in enumerate(entry.dtypes):
         # Layouts are handled alike for all dtypes, so only float32 meets each of them.
         layouts = checks.LAYOUTS if dtype == "float32" else [checks.LAYOUTS[index % len(checks.LAYOUTS)]]
@@ -27,6 +28,19 @@ def test_operator(entry, instruction_set):
             checks.check_hybridized(entry, dtype, checks.LAYOUTS[index - 1])
     if "float64" in entry.dtypes:
         checks.check_finite_differences(entry)
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=str)
+@pytest.mark.parametrize(
+    "instruction_set", sorted(set(kernels.instruction_sets()) - {kernels.instruction_set()}), indirect=True
+)
+def test_operator_on_another_instruction_set(entry, instruction_set):
+    """Only the loops differ, so each dtype meets one layout."""
+    for index, dtype in enumerate(entry.dtypes):
+        checks.check_values(entry, dtype, [checks.LAYOUTS[index % len(checks.LAYOUTS)]])
+    if "float32" in entry.dtypes and entry.reference:
+        checks.check_gradients(entry, "float32", ["contiguous"])
+    checks.check_hybridized(entry, "float32" if "float32" in entry.dtypes else entry.dtypes[0], "contiguous")
 
 
 @pytest.mark.parametrize("entry", list(filter(checks.has_second_derivatives, ENTRIES)), ids=str)

@@ -40,7 +40,11 @@ def step(mx, net, name):
     loss.backward(train_mode=False)
     gradients = [x.grad().asnumpy() for x in net.collect_params().values() if x.grad_req != "null"]
     trainer.step(1)
-    return [*predictions(mx, net, name, mx.nd.array), gradients[-1], numpy.array(list(map(numpy.linalg.norm, gradients)))]
+    return [
+        *predictions(mx, net, name, mx.nd.array),
+        gradients[-1],
+        numpy.array(list(map(numpy.linalg.norm, gradients))),
+    ]
 
 
 def save(mx, source, name, stem):
