@@ -3,8 +3,9 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from numpy.typing import DTypeLike
 
@@ -26,6 +27,9 @@ UNKNOWN = -1
 
 # Threads that make a block's first call together must all get the same values.
 _initialization = threading.RLock()
+
+# What brings rank 0's values. As an attribute it would be copied with its parameter, and watched by graphs.
+after_initialization: "WeakKeyDictionary[Parameter, Callable[[Parameter], None]]" = WeakKeyDictionary()
 
 
 class DeferredInitializationError(RuntimeError):
@@ -207,6 +211,8 @@ class Parameter:
             values = zeros(self._shape, self._dtype, device=pending.devices[0])
             pending.init(InitDesc(self._name), values)
             self._adopt([values.to_device(device) for device in pending.devices])
+            if (share := after_initialization.get(self)) is not None:
+                share(self)
         self._initializations += 1
 
     def _adopt(self, copies: Sequence[ndarray]) -> None:

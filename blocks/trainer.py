@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from glueball.blocks import replicas
 from glueball.blocks.amp import ScaledGradients
+from glueball.blocks.distributed.agreement import Agreement
+from glueball.blocks.distributed.world import World, if_several
 from glueball.blocks.optimizer.base import Optimizer, create
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.resuming import trainers
@@ -17,6 +19,7 @@ from glueball.nd.row_sparse import RowSparse
 from glueball.pyx.array import ndarray
 
 _SUMMER = "the sum of gradients over devices"
+_IN_ONE_PROCESS, _OVER_MPI = (None, "device", "local"), ("mpi", "dist_sync", "horovod")
 
 
 class _State(NamedTuple):
@@ -38,7 +41,8 @@ class Trainer:
     """Updates `params`, as `collect_params()` gives them, with an optimizer or the name and settings of one.
 
     A parameter on several devices is updated on the first, with the sum of its gradients, and copied to the others.
-    `update_on_kvstore` changes nothing.
+    With `kvstore` 'mpi', also spelled 'dist_sync' or 'horovod', parameters start from rank 0's values, and gradients
+    are summed over all ranks too. `update_on_kvstore` changes nothing.
     """
 
     def __init__(
@@ -52,8 +56,8 @@ class Trainer:
     ) -> None:
         if not isinstance(params, Iterable):
             raise TypeError(f"Trainer: params must be a dict or list of Parameters, not a {type(params).__name__}")
-        if kvstore not in (None, "device", "local"):
-            raise NotImplementedError(f"Trainer: kvstore={kvstore!r} is not supported; training runs in one process")
+        if kvstore not in (*_IN_ONE_PROCESS, *_OVER_MPI):
+            raise NotImplementedError(f"Trainer: kvstore={kvstore!r} is not supported; use 'device' or 'mpi'")
         if compression_params is not None:
             raise NotImplementedError("Trainer: gradients are never compressed; leave out compression_params")
         if not isinstance(optimizer_params, Mapping | None):
@@ -79,6 +83,8 @@ class Trainer:
         self._state_settings: tuple[bool, tuple[str, ...]] = (False, ())
         self._sums: dict[Parameter, _Sum] = {}
         self._scaled: ScaledGradients | None = None  # set by amp.init_trainer
+        self._world: World | None = if_several() if kvstore in _OVER_MPI else None
+        self._agreement = Agreement(self._world, names) if self._world else None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -98,11 +104,14 @@ class Trainer:
         """Update the parameters once, with their gradients summed over devices and divided by `batch_size`.
 
         A parameter that no `backward` has reached since the last step is an error, or with `ignore_stale_grad`
-        is skipped. So is a device.
+        is skipped. So is a device. Over MPI, `batch_size` counts the samples of all ranks.
         """
         stop_tracing("it updates parameters")
         if not batch_size > 0:
             raise ValueError(f"Trainer.step: batch_size must be positive, not {batch_size}")
+        if self._agreement is not None:
+            self._agreement.begin_step(batch_size)
+            self._sum_over_ranks(self._agreement)
         indices, weights, replicated = self._due(ignore_stale_grad)
         for parameter in replicated:
             self._sum(parameter)
@@ -112,6 +121,10 @@ class Trainer:
             self._apply(indices, weights, grads, float(batch_size) * loss_scale)
             for parameter in replicated:
                 replicas.spread(parameter._copies, self._optimizer._takes_rows)
+        if self._world is not None and self._world.rank:
+            for parameter in self._sums:
+                if parameter.grad_req == "add":  # rank 0 keeps the sum, so that adding can go on
+                    parameter.zero_grad()
         self._sums.clear()
         for weight in weights:
             weight._leaf.fresh = False
@@ -121,12 +134,14 @@ class Trainer:
         self.step(batch_size, ignore_stale_grad)
 
     def allreduce_grads(self) -> None:
-        """Sum each gradient over its devices now, so that it can be read or clipped before `update`.
+        """Sum each gradient over devices and ranks now, so that it can be read or clipped before `update`.
 
         Every device gets the sum; with `grad_req='add'` the first does and the others get zeros, so that adding can
         go on. No gradient is ever summed twice.
         """
         stop_tracing("it sums gradients over devices")
+        if self._agreement is not None:
+            self._sum_over_ranks(self._agreement)
         for _, parameter, _ in self._parameters:
             if len(parameter._copies) > 1 and parameter.grad_req != "null":
                 self._sum(parameter)
@@ -150,13 +165,26 @@ class Trainer:
         leaves, adds = [copy._leaf for copy in parameter._copies], parameter.grad_req == "add"
         if not any(leaf.fresh for leaf in leaves):
             return
-        first = leaves[0].gradient
-        self._sums[parameter] = _Sum(first, self._reached(parameter))
         with pause():
-            total = replicas.total([leaf.gradient for leaf in leaves if leaf.fresh or adds], first.device)
-            for leaf in leaves:
-                replicas.overwrite(leaf.gradient, None if adds and leaf is not leaves[0] else total, _SUMMER)
-                leaf.fresh = False
+            parts = [leaf.gradient for leaf in leaves if leaf.fresh or adds]
+            self._hold_sum(parameter, replicas.total(parts, leaves[0].gradient.device), self._reached(parameter))
+
+    def _sum_over_ranks(self, agreement: Agreement) -> None:
+        for parameter, total in agreement.totals().items():
+            if parameter.grad_req == "add" and parameter in self._sums:
+                raise RuntimeError(
+                    f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
+                    "it over ranks; call allreduce_grads only once, just before update"
+                )
+            with pause():
+                self._hold_sum(parameter, total, self._reached(parameter) or set(parameter._devices))
+
+    def _hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
+        leaves, adds = [copy._leaf for copy in parameter._copies], parameter.grad_req == "add"
+        self._sums[parameter] = _Sum(leaves[0].gradient, devices)
+        for leaf in leaves:
+            replicas.overwrite(leaf.gradient, None if adds and leaf is not leaves[0] else total, _SUMMER)
+            leaf.fresh = False
 
     def _reached(self, parameter: Parameter) -> set[Device]:
         """The devices with a gradient that no update has used yet."""
@@ -174,11 +202,11 @@ class Trainer:
                 continue
             copies = parameter._copies
             if len(copies) != 1 or not copies[0]._leaf.fresh:
-                if len(copies) < 2 or not (reached := self._reached(parameter)):
+                if not copies or not (reached := self._reached(parameter)):
                     stale.append(f"'{name}'" if copies else f"'{name}' (which has no values yet)")
                     continue
                 stale += [f"'{name}' on {copy.device}" for copy in copies if copy.device not in reached]
-                replicated.append(parameter)
+                replicated += [parameter] * (len(copies) > 1)
             indices.append(index)
             weights.append(copies[0])
         if stale and not ignore_stale_grad:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy
 
-from glueball.blocks.data.sampler import BatchSampler
+from glueball.blocks.data.sampler import BatchSampler, ShardedSampler
 from glueball.nd import random
 
 _END: Any = object()
@@ -25,8 +25,9 @@ _END: Any = object()
 class Pass:
     """One pass over a source. It holds only data, so that a loader can be copied in the middle of one."""
 
-    def __init__(self, left_over: list[Any]) -> None:
-        self.left_over, self.foreign_states = left_over, random.foreign_states()  # both as the pass found them
+    def __init__(self, left_over: list[Any], sharding: dict[str, int] | None) -> None:
+        # These three are as the pass found them.
+        self.left_over, self.sharding, self.foreign_states = left_over, sharding, random.foreign_states()
         self.keys = array.array("Q")  # the words of those that the source has drawn
         self.worker_key: random.Key | None = None
         self.drawn = self.delivered = 0  # workers make the first run ahead
@@ -95,9 +96,18 @@ class Resumable:
             self._batch_sampler._left_over = list(new)
         return list(self._batch_sampler._left_over)
 
+    def _sharding(self, passes: int | None = None) -> dict[str, int] | None:
+        """A sharded order follows the number of its pass, not the random numbers, which differ between ranks."""
+        sampler = getattr(self._batch_sampler, "_sampler", None)
+        if not isinstance(sampler, ShardedSampler):
+            return None
+        if passes is not None:
+            sampler._passes = passes
+        return {"ranks": sampler._size, "passes": sampler._passes}
+
     @contextlib.contextmanager
     def _passing(self) -> Iterator[Pass]:
-        current = self._pass if self._is_resuming and self._pass else Pass(self._left_over())
+        current = self._pass if self._is_resuming and self._pass else Pass(self._left_over(), self._sharding())
         self._pass, self._is_resuming = current, False
         try:
             yield current
@@ -110,22 +120,29 @@ class Resumable:
 
     def _position(self) -> dict[str, Any]:
         if (current := self._pass) is None or not current.delivered:
-            return {"loader": self._description(), "left_over": self._left_over(), "pass": None}
+            sharding = self._sharding() if current is None else current.sharding
+            return {"loader": self._description(), "left_over": self._left_over(), "sharding": sharding, "pass": None}
         under_way = {name: getattr(current, name) for name in ("foreign_states", "worker_key", "drawn", "delivered")}
         under_way |= {"keys": numpy.array(current.keys, "uint64"), "last": _fingerprint(current.last or [])}
-        return {"loader": self._description(), "left_over": current.left_over, "pass": under_way}
+        start = {"left_over": current.left_over, "sharding": current.sharding}
+        return {"loader": self._description(), **start, "pass": under_way}
 
     def _mismatches(self, position: Mapping[str, Any]) -> Iterator[str]:
         """Between passes any data will do, unless samples roll over."""
         if position["pass"] is not None or position["left_over"]:
+            then, now = ((x or {"ranks": 1})["ranks"] for x in (position.get("sharding"), self._sharding()))
+            if then != now:
+                yield f"the saved loader is in a pass that {then} rank(s) share, but there are {now}; leave it out"
             for name, own in self._description().items():
                 if (saved := position["loader"].get(name)) != own:
                     yield f"the saved loader's {name} is {saved}, but this one's is {own}"
 
     def _staged(self, position: Mapping[str, Any]) -> Callable[[], None]:
         left_over, saved, resumed = list(position["left_over"]), position["pass"], None
+        if (sharding := position.get("sharding")) is not None and operator.index(sharding["passes"]) < 0:
+            raise ValueError("the loader's number of passes is impossible")
         if saved is not None:
-            resumed = Pass(left_over)
+            resumed = Pass(left_over, sharding)
             random.check_foreign_states(saved["foreign_states"])
             resumed.foreign_states, resumed.keys = saved["foreign_states"], array.array("Q", saved["keys"].tolist())
             resumed.worker_key = saved["worker_key"] and tuple(array.array("Q", saved["worker_key"]))
@@ -136,6 +153,7 @@ class Resumable:
 
         def commit() -> None:
             self._left_over(left_over)
+            self._sharding(sharding and sharding["passes"])
             self._pass, self._is_resuming = resumed, resumed is not None
 
         return commit

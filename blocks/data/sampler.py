@@ -4,6 +4,9 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy
+
+from glueball.blocks.distributed.world import if_several
 from glueball.nd.random import host_generator
 
 
@@ -53,6 +56,35 @@ class RandomSampler(Sampler):
 
     def __len__(self) -> int:
         return self._length
+
+
+class ShardedSampler(Sampler):
+    """This rank's share of the indices below `length`. The ranks' batches together are one process's larger batch.
+
+    With `shuffle`, each pass has a new order, which follows `seed` alone so that all ranks have the same. Where the
+    ranks do not divide `length`, `remainder` says what to do: 'pad' with the first indices again, 'discard' the last
+    ones, or 'keep' shares that differ by one, which suits evaluation but can leave ranks with unequal batch counts.
+    """
+
+    def __init__(self, length: int, shuffle: bool = True, remainder: str = "pad", seed: int = 0) -> None:
+        if remainder not in ("pad", "discard", "keep"):
+            raise ValueError(f"ShardedSampler: remainder must be 'pad', 'discard' or 'keep', not {remainder!r}")
+        self._length, self._seed = (
+            as_count("ShardedSampler", "length", length),
+            as_count("ShardedSampler", "seed", seed),
+        )
+        self._rank, self._size = (world.rank, world.size) if (world := if_several()) else (0, 1)
+        change = {"pad": -self._length % self._size, "discard": -(self._length % self._size), "keep": 0}[remainder]
+        self._total, self._shuffle, self._passes = self._length + change, shuffle, 0
+
+    def __iter__(self) -> Iterator[int]:
+        generator, self._passes = numpy.random.default_rng([self._seed, self._passes]), self._passes + 1
+        order = generator.permutation(self._length) if self._shuffle else numpy.arange(self._length)
+        share: list[int] = numpy.resize(order, self._total)[self._rank :: self._size].tolist()
+        return iter(share)
+
+    def __len__(self) -> int:
+        return len(range(self._rank, self._total, self._size))
 
 
 class FilterSampler(Sampler):

@@ -3,10 +3,12 @@
 import functools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from glueball.blocks.data.sampler import as_count
+from glueball.blocks.distributed.values import from_first
 from glueball.blocks.estimator import progress
 from glueball.blocks.estimator.events import BatchEnd, EpochEnd, TrainBegin
 from glueball.blocks.estimator.handlers import is_due, optional_count
@@ -16,6 +18,8 @@ from glueball.blocks.resuming.runs import extra_of, load_checkpoint, save_checkp
 
 if TYPE_CHECKING:
     from glueball.blocks.estimator.loop import Estimator
+
+Result = TypeVar("Result")
 
 
 class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
@@ -53,8 +57,8 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
         return Path(self.model_dir).expanduser() / f"{self.model_prefix}-{stem}.{kind}"
 
     def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._path("best", "params").parent.mkdir(parents=True, exist_ok=True)
-        self._saved, best = self._found(), None
+        self._world = estimator.trainer._world
+        self._saved, best = self._on_disk(self._found), None
         if self._saved and self.resume_from_checkpoint:
             estimator._handlers.afterwards.append(functools.partial(self._resume, estimator, self._saved[-1]))
         elif self._saved:
@@ -64,22 +68,26 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
                 self.model_dir,
             )
             self._saved = []
-        if self.save_best and self.resume_from_checkpoint and self._path("best", "states").exists():
+        if self.save_best and self.resume_from_checkpoint and self._on_disk(self._path("best", "states").exists):
             best = self._progress("best").best
         self._monitor = (
             Monitor("CheckpointHandler", estimator, self.monitor, self._mode, best) if self.save_best else None
         )
 
+    def _on_disk(self, action: Callable[[], Result]) -> Result:
+        return from_first(self._world, "CheckpointHandler", action)
+
     def _found(self) -> list[str]:
         """The stems of whole checkpoints, oldest first."""
         example = self._path("", "states")
+        example.parent.mkdir(parents=True, exist_ok=True)
         pattern = re.compile(re.escape(example.stem) + r"(epoch\d+batch(\d+))\.states")
         matches = filter(None, map(pattern.fullmatch, os.listdir(example.parent)))
         return [match[1] for match in sorted(matches, key=lambda match: int(match[2]))]
 
     def _progress(self, stem: str) -> progress.Progress:
         path = self._path(stem, "states")
-        return progress.checked(extra_of(path), path)
+        return progress.checked(extra_of(path, self._world), path)
 
     def _resume(self, estimator: "Estimator", stem: str) -> None:
         saved = self._progress(stem)
@@ -113,11 +121,11 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
         while len(self._saved) > self.max_checkpoints:
             oldest = self._saved.pop(0)
             for kind in ("params", "states"):  # in this order, so that a resumed fit finds what is left to remove
-                self._path(oldest, kind).unlink(missing_ok=True)
+                self._on_disk(functools.partial(self._path(oldest, kind).unlink, missing_ok=True))
 
     def _save(self, estimator: "Estimator", stem: str, is_in_epoch: bool) -> None:
         """Resuming needs only the second file."""
-        estimator.net.save_parameters(self._path(stem, "params"))
+        self._on_disk(lambda: estimator.net.save_parameters(self._path(stem, "params")))
         best = None if self._monitor is None else self._monitor.best
         extra = progress.of(estimator, is_in_epoch, best)._asdict()
         save_checkpoint(self._path(stem, "states"), estimator.net, estimator.trainer, estimator._train_data, extra)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from glueball.blocks.data.sampler import as_count
+from glueball.blocks.distributed.functions import allreduce
 from glueball.blocks.estimator.events import BatchEnd, EpochBegin, EpochEnd, EventHandler
 from glueball.blocks.metric.base import CompositeEvalMetric, EvalMetric, create
 from glueball.blocks.metric.inputs import outputs_in
@@ -29,7 +30,7 @@ def is_due(count: int, period: int | None) -> bool:
 
 
 class GradientUpdateHandler(BatchEnd):
-    """Calls the trainer's `step` after each batch, with its number of samples."""
+    """Calls the trainer's `step` after each batch, with its number of samples on all ranks."""
 
     def __init__(self, priority: float = -2000) -> None:
         self.priority = priority
@@ -37,6 +38,8 @@ class GradientUpdateHandler(BatchEnd):
     def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
         losses = outputs_in(kwargs["loss"])
         size = sum(len(loss) if loss.ndim else 1 for loss in losses)
+        if estimator.trainer._world is not None:
+            size = allreduce(size)
         # A short last batch may leave devices without a sample.
         estimator.trainer.step(size, ignore_stale_grad=len(losses) < len(estimator.device))
 

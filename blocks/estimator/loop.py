@@ -1,6 +1,7 @@
 """The training loop."""
 
 import copy
+import logging
 import math
 import warnings
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.data.dataset import Dataset
 from glueball.blocks.data.loader import DataLoader
 from glueball.blocks.data.position import Batches
+from glueball.blocks.distributed.metrics import merge_over_ranks
 from glueball.blocks.estimator.batches import BatchProcessor
 from glueball.blocks.estimator.events import EventHandler, Handlers
 from glueball.blocks.estimator.handlers import (
@@ -73,6 +75,8 @@ class Estimator:
             warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=2)
         self.trainer = trainer or Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
         self.logger, self.history, self.batch_axis = OwnLogger(), History(), 0
+        if self.trainer._world is not None and self.trainer._world.rank:
+            self.logger.setLevel(logging.ERROR)
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
         self._epochs_done = self._batches_done = self._evaluations = 0
@@ -146,6 +150,7 @@ class Estimator:
                 handlers.fire("epoch_begin", self)
                 stops = stops or self._run_batches(self._train_data, handlers, batch_axis)
                 self._train_data._leave_pass()
+                self._merge_metrics(handlers)
                 self._epochs_done, self._resume_epoch = self._epochs_done + 1, None
                 stops |= handlers.fire("epoch_end", self)
             handlers.fire("train_end", self)
@@ -153,6 +158,11 @@ class Estimator:
             self._is_fitting, self._resume_epoch = False, None
             del self._train_data, self._handlers
         return self.history
+
+    def _merge_metrics(self, handlers: Handlers) -> None:
+        if self.trainer._world is not None:
+            for metric in dict.fromkeys(metric for x in handlers.of_kind(MetricHandler) for metric in x.metrics):
+                merge_over_ranks(self.trainer._world, metric)
 
     def _is_over(self) -> bool:
         stoppers = [*self._handlers.of_kind(StoppingHandler), *self._handlers.of_kind(EarlyStoppingHandler)]
@@ -184,6 +194,7 @@ class Estimator:
         try:
             handlers.fire("epoch_begin", self)
             self._run_batches(val_data, handlers, batch_axis)
+            self._merge_metrics(handlers)
             self._evaluations += 1
             handlers.fire("epoch_end", self)
         finally:

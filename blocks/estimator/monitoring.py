@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from glueball.blocks.data.sampler import as_count
+from glueball.blocks.distributed.values import from_first
 from glueball.blocks.estimator.events import EpochEnd, TrainBegin, TrainEnd
 from glueball.blocks.metric.base import EvalMetric
 from glueball.blocks.metric.regression import Loss
@@ -49,7 +50,8 @@ class Monitor:
         seen, self._evaluations = self._evaluations, self._estimator._evaluations
         if self._is_validation and seen == self._evaluations:
             return None
-        name, value = self.metric.get()
+        # Within an epoch the ranks have different training values, but must decide alike.
+        name, value = from_first(self._estimator.trainer._world, self._owner, self.metric.get)
         if numpy.size(value) != 1:
             raise ValueError(f"{self._owner} needs one number, but {name!r} gives {value}")
         value = numpy.asarray(value, float).item()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from glueball.blocks.metric.inputs import Host, on_host, outputs_in
 from glueball.blocks.registry import Registry
@@ -54,6 +54,10 @@ class EvalMetric:
     def _count(self, values: Host) -> None:
         self.sum_metric += float(values.sum())
         self.num_inst += values.size
+
+    def merge(self, other: Self) -> None:
+        """Take in the updates that another metric like this one has had. A subclass with more state extends this."""
+        self.num_inst, self.sum_metric = self.num_inst + other.num_inst, self.sum_metric + other.sum_metric
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         """`update` with arrays by name."""
@@ -133,6 +137,10 @@ class CompositeEvalMetric(EvalMetric):
     def update(self, labels: Any, preds: Any) -> None:
         for metric in self.metrics:
             metric.update(labels, preds)
+
+    def merge(self, other: Self) -> None:
+        for metric, theirs in zip(self.metrics, other.metrics, strict=True):
+            metric.merge(theirs)
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         label, pred = (

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, Self
 
 import numpy
 
@@ -58,6 +58,10 @@ class Fbeta(EvalMetric):
         super().reset()
         self._counts: Any = 0  # rows: both true and predicted, true, predicted; a column for each class
 
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self._counts = self._counts + other._counts
+
     def _add(self, label: Host, pred: ndarray) -> None:
         if self.class_type == "multiclass":
             label, scores = classes_last(label, pred, -1)
@@ -111,6 +115,11 @@ class PCC(EvalMetric):
         super().reset()
         # Python's integers, since products of counts outgrow int64.
         self._hits, self._true, self._predicted = 0, Counter[int](), Counter[int]()
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self._hits += other._hits
+        self._true, self._predicted = self._true + other._true, self._predicted + other._predicted
 
     def _classes(self, label: Host, pred: ndarray) -> tuple[Host, Host]:
         return chosen_classes(label, pred, 1)

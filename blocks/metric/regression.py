@@ -1,7 +1,7 @@
 """Metrics of quantities, which are worked out in float64."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy
 
@@ -106,16 +106,24 @@ class PearsonCorrelation(_Comparing):
         self._products: Host = numpy.zeros((2, 2))
 
     def _compare(self, label: Host, pred: Host) -> None:
-        """Merges centred sums (Chan, Golub and LeVeque), since raw ones cancel where values lie far from 0."""
         pairs = numpy.stack([label.ravel(), pred.ravel()], 1)
         if self._origin is None:  # from here, constant values are exactly 0
             self._origin = pairs[0].copy()
         pairs -= self._origin
-        centred, shift = pairs - pairs.mean(0), pairs.mean(0) - self._means
-        share = len(pairs) / (self.num_inst + len(pairs))
-        self._products += centred.T @ centred + numpy.outer(shift, shift) * self.num_inst * share
+        centred = pairs - pairs.mean(0)
+        self._take_in(len(pairs), pairs.mean(0), centred.T @ centred)
+
+    def merge(self, other: Self) -> None:
+        if other.num_inst:
+            self._origin = other._origin if self._origin is None else self._origin
+            self._take_in(other.num_inst, other._origin - self._origin + other._means, other._products)
+
+    def _take_in(self, count: int, means: Host, products: Host) -> None:
+        """Merges centred sums (Chan, Golub and LeVeque), since raw ones cancel where values lie far from 0."""
+        shift, share = means - self._means, count / (self.num_inst + count)
+        self._products += products + numpy.outer(shift, shift) * self.num_inst * share
         self._means += shift * share
-        self.num_inst += len(pairs)
+        self.num_inst += count
 
     def _value(self) -> float:
         (labels, both), (_, preds) = self._products.tolist()

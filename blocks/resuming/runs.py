@@ -1,21 +1,30 @@
 """Saves and loads a whole training run in one file."""
 
+import contextlib
+import io
 import itertools
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
+
+import numpy
 
 from glueball.blocks import checkpoint
 from glueball.blocks.block import Block
 from glueball.blocks.checkpoint import Commit, LoadOptions, require_fit
 from glueball.blocks.data.loader import DataLoader
 from glueball.blocks.data.position import Resumable
+from glueball.blocks.distributed.values import from_first, gathered
+from glueball.blocks.distributed.world import World
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.resuming import archive, trainers
 from glueball.blocks.resuming.packing import Packer, modelled_on, unpack
 from glueball.blocks.trainer import Trainer
-from glueball.nd import random
+from glueball.nd import files, random
 from glueball.nd.device import current_device
+from glueball.nd.dtypes import UINT8
 from glueball.nd.files import Entry, File
 from glueball.nd.modes import stop_tracing, unrecorded
 from glueball.nd.writes import assign
@@ -23,6 +32,8 @@ from glueball.nd.writes import assign
 Nets: TypeAlias = Block | Sequence[Block]
 Trainers: TypeAlias = Trainer | Sequence[Trainer] | None
 Loaders: TypeAlias = DataLoader | Resumable | Sequence[DataLoader] | None
+
+_KEPT = object()
 
 
 def _listed(caller: str, net: Nets, trainer: Trainers, loader: Loaders) -> list[list[Any]]:
@@ -50,7 +61,7 @@ def _packed_net(net: Block, packer: Packer, prefix: str) -> dict[str, Any]:
             copies[path] = [packer.add(f"{prefix}.copies/{path}/{x.device}", x) for x in parameter._copies]
     if any(p.grad_req == "add" and x._leaf.fresh for p in parameters.values() for x in p._copies):
         message = "save_checkpoint: the gradients that have been added since the last step are not saved"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=5)
     return {"parameters": {path: packer.add(f"{prefix}/{path}", x) for path, x in arrays.items()}, "copies": copies}
 
 
@@ -58,18 +69,53 @@ def save_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     """Save all that a run needs to go on: parameters, the trainer's states, random numbers and the loader's position.
 
     Each of the three may be a list. Inside a loop over `loader`, call it after the batch's step. `extra` is data of
-    your own, such as the epoch's number. A path is replaced atomically.
+    your own, such as the epoch's number. A path is replaced atomically. With a trainer over MPI every rank calls
+    this, and rank 0 writes the file.
     """
     stop_tracing("it saves a checkpoint")
-    (nets, all_trainers, loaders), packer = _listed("save_checkpoint", net, trainer, loader), Packer()
-    sections = {
-        "nets": list(map(_packed_net, nets, itertools.repeat(packer), _prefixes("net"))),
-        "trainers": list(map(trainers.packed, all_trainers, itertools.repeat(packer), _prefixes("trainer"))),
-        "loaders": [packer.pack(x._position(), name) for x, name in zip(loaders, _prefixes("loader"), strict=False)],
-        "random": packer.pack((random.state(), random.foreign_states()), "random"),
-        "extra": packer.pack(extra, "extra"),
+    nets, all_trainers, loaders = _listed("save_checkpoint", net, trainer, loader)
+    world, own = _world_of(all_trainers), ([x._position() for x in loaders], random.state(), random.foreign_states())
+    others = gathered(world, "save_checkpoint", (*own, extra))[1:] if world else []
+
+    def write() -> None:
+        packer = Packer()
+        sections = {
+            "nets": list(map(_packed_net, nets, itertools.repeat(packer), _prefixes("net"))),
+            "trainers": list(map(trainers.packed, all_trainers, itertools.repeat(packer), _prefixes("trainer"))),
+            **_packed_rank(packer, "", *own, extra),
+            "ranks": [_packed_rank(packer, f"rank{rank}/", *theirs) for rank, theirs in enumerate(others, 1)],
+        }
+        archive.write(file, sections, packer)
+
+    from_first(world, "save_checkpoint", write)
+
+
+def _world_of(all_trainers: list[Trainer]) -> World | None:
+    return next((trainer._world for trainer in all_trainers if trainer._world), None)
+
+
+def _packed_rank(packer: Packer, prefix: str, positions: Any, key: Any, foreign: Any, extra: Any) -> dict[str, Any]:
+    """The sections in which ranks differ."""
+    return {
+        "loaders": list(map(packer.pack, positions, _prefixes(f"{prefix}loader"))),
+        "random": packer.pack((key, foreign), f"{prefix}random"),
+        "extra": packer.pack(extra, f"{prefix}extra"),
     }
-    archive.write(file, sections, packer)
+
+
+@contextlib.contextmanager
+def _opened(file: File, world: World | None) -> Iterator[archive.Saved]:
+    """As this rank sees it. A rank beyond the saved ones gets rank 0's sections, but for the random numbers."""
+    if world is not None:
+        path, name = file, files.name_of(file)
+        read = Path(path).expanduser().read_bytes if isinstance(path, str | os.PathLike) else lambda: path.read()
+        file = io.BytesIO(from_first(world, "load_checkpoint", lambda: numpy.frombuffer(read(), UINT8)).tobytes())
+        file.name = name
+    with archive.opened(file) as saved:
+        if world is not None and world.rank:
+            others = saved.document.get("ranks", [])
+            saved.document.update(others[world.rank - 1] if world.rank <= len(others) else {"random": _KEPT})
+        yield saved
 
 
 def _staged_copies(parameter: Parameter, copies: Sequence[Entry], mean: Entry) -> Commit:
@@ -102,10 +148,11 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     """Put back what `save_checkpoint` saved, all or nothing, and return its `extra`.
 
     The next loop over `loader` gives the rest of the pass that was under way. Parameters stay on their devices.
+    With a trainer over MPI every rank calls this, and rank 0 reads the file.
     """
     nets, all_trainers, loaders = _listed("load_checkpoint", net, trainer, loader)
     options, problems, loads, coming = LoadOptions(), list[str](), [], dict[Parameter, Entry]()
-    with archive.opened(file) as (name, document, entries):
+    with _opened(file, _world_of(all_trainers)) as (name, document, entries):
         for block, saved in _sections(document, "nets", nets, problems):
             parameters, own = block._by_path(), {path: entries[key] for path, key in saved["parameters"].items()}
             problems += checkpoint.mismatches(parameters, own, options, hints=False)
@@ -124,7 +171,8 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
                 commits.append(_staged_copies(parameters[path], [entries[key] for key in keys], own[path]))
         commits += (trainers.staged(each, saved, entries) for each, saved in states)
         commits += (each._staged(saved) for each, saved in positions)
-        key, foreign = unpack(document["random"], entries)
+        is_kept = document["random"] is _KEPT
+        key, foreign = (random.state(), random.foreign_states()) if is_kept else unpack(document["random"], entries)
         seed, drawn = map(archive.count, key)
         random.check_foreign_states(foreign)
         extra = _extra(document, entries)
@@ -136,7 +184,7 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     return extra
 
 
-def extra_of(file: File) -> Any:
+def extra_of(file: File, world: World | None) -> Any:
     """What `load_checkpoint` would return."""
-    with archive.opened(file) as (_, document, entries):
+    with _opened(file, world) as (_, document, entries):
         return _extra(document, entries)

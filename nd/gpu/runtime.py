@@ -37,6 +37,12 @@ def cupy() -> Any:
         ) from None
 
 
+def nccl() -> Any:
+    """None where NCCL is not installed."""
+    library = importlib.import_module("cupy.cuda.nccl")
+    return library if library.available else None
+
+
 def _is_forked() -> bool:
     return _process not in (0, os.getpid())
 

@@ -108,6 +108,10 @@ def getDevice():
     return memory.current_device()
 
 
+def deviceGetPCIBusId(device):
+    return f"0000:{device:02x}:00.0"
+
+
 def deviceSynchronize():
     wait()
 

@@ -18,7 +18,8 @@ _CUDA = SimpleNamespace(
     cublas=_names(cublas, "gemmStridedBatchedEx"),
     runtime=_names(
         runtime,
-        "CUDARuntimeError deviceSynchronize getDevice getDeviceCount memGetInfo memcpyAsync memcpyPeer memsetAsync",
+        "CUDARuntimeError deviceGetPCIBusId deviceSynchronize getDevice getDeviceCount memGetInfo memcpyAsync "
+        "memcpyPeer memsetAsync",
         **vars(_names(exchange, "eventRecord pointerGetAttributes streamWaitEvent")),
     ),
 )

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from emulated_gpu import compiler, nvrtc, stand_in
+from emulated_gpu import compiler, nccl, nvrtc, stand_in
 from glueball import np
 from glueball.nd.gpu.launch import Generated, source_of
 from glueball.nd.lowering.builder import run_now
@@ -43,6 +43,20 @@ def _assert_takes_its_parameters(ours, real, name):
     positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     assert positional == theirs[: len(positional)]
     assert {each.name for each in parameters if each.kind is each.KEYWORD_ONLY} <= set(theirs)
+
+
+@needs_cupy
+def test_real_cupy_has_the_names_of_nccl():
+    """Its module imports only beside NCCL, so they are found in the file."""
+    import cupy
+
+    (library,) = Path(cupy.__file__).parents[1].glob("cupy_backends/cuda/libs/nccl.*.so")
+    text = library.read_bytes()
+    assert all(name.encode() in text for name in dir(nccl) if name.startswith(("NCCL_", "get_")))
+    real = SimpleNamespace(__doc__=re.search(rb"allReduce\(self[ -~]*", text)[0].decode())
+    _assert_takes_its_parameters(nccl.NcclCommunicator.allReduce, real, "allReduce")
+    assert b"NcclCommunicator(int ndev, bytes commId, int rank" in text
+    assert Path(cupy.__file__).with_name("cuda").joinpath("nccl.py").exists()
 
 
 @needs_cupy

@@ -10,6 +10,7 @@ from glueball.blocks.data.sampler import (
     RandomSampler,
     Sampler,
     SequentialSampler,
+    ShardedSampler,
 )
 from glueball.compat.files.record_datasets import RecordFileDataset
 from glueball.gluon.data import batchify, vision
@@ -26,6 +27,7 @@ __all__ = [
     "RecordFileDataset",
     "Sampler",
     "SequentialSampler",
+    "ShardedSampler",
     "SimpleDataset",
     "batch_bags",
     "batchify",

@@ -3,6 +3,7 @@
 from glueball import np as _np
 from glueball import npx as _npx
 from glueball.blocks.block import Block, HybridBlock
+from glueball.blocks.distributed.batch_norm import SyncBatchNorm
 from glueball.blocks.layers import functions as _functions
 from glueball.blocks.layers.activations import ELU, GELU, SELU, LeakyReLU, PReLU, SiLU, Swish
 from glueball.blocks.layers.adaptive_pooling import (
@@ -108,6 +109,7 @@ __all__ = [
     "SiLU",
     "Swish",
     "SymbolBlock",
+    "SyncBatchNorm",
 ]
 __all__ += _sequences.__all__
 

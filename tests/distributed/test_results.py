@@ -1,0 +1,77 @@
+import numpy
+import pytest
+
+from distributed.launching import FOLDER, assert_like_one_process, launch, succeeded
+from distributed.scenarios import SCENARIOS
+from glueball import gluon, mpi
+from glueball.blocks.data import sampler
+from glueball.pyx import kernels
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_a_job_gives_the_results_of_one_process_on_the_whole_batch(ranks, tmp_path):
+    output = succeeded(launch(ranks, FOLDER / "scenarios.py", tmp_path))
+    for name in SCENARIOS:
+        assert_like_one_process(tmp_path, name, ranks)
+    assert output.count("[Epoch 1]") == 1
+
+
+ON_GPUS = """
+import sys, numpy, glueball as mx
+from distributed import scenarios
+from emulated_gpu import nccl, stand_in
+from glueball.nd.gpu import runtime
+runtime.cupy, runtime.nccl = lambda: stand_in.CUPY, lambda: nccl
+rank = mx.mpi.rank()
+for name, number in ("branches", rank), ("loaded_on_the_first", 0):
+    del nccl.sums[:]
+    with mx.gpu(number):
+        numpy.savez(f"{sys.argv[1]}/{name}-{rank}.npz", **scenarios.SCENARIOS[name]())
+    assert bool(nccl.sums) == (name == "branches")
+"""
+
+
+@pytest.mark.emulated
+def test_gpus_of_their_own_use_nccl_and_a_shared_one_main_memory(tmp_path, gpu):
+    succeeded(launch(2, "-c", ON_GPUS, tmp_path))
+    assert_like_one_process(tmp_path, "branches", 2)
+    assert_like_one_process(tmp_path, "loaded_on_the_first", 2)
+
+
+def test_the_ranks_of_a_host_divide_its_threads():
+    program = """
+from glueball import mpi
+from glueball.pyx import kernels
+kernels.set_thread_count(6)
+print(f"{mpi.local_rank()}:{kernels.thread_count()} ", end="")
+"""
+    assert sorted(succeeded(launch(2, "-c", program)).split()) == ["0:3", "1:3"]
+    assert sorted(succeeded(launch(2, "-c", program, OMP_NUM_THREADS="6")).split()) == ["0:6", "1:6"]
+
+
+def test_one_process_needs_no_mpi():
+    threads = kernels.thread_count()
+    assert (mpi.rank(), mpi.size(), mpi.allreduce(3), mpi.broadcast("a")) == (0, 1, 3, "a")
+    assert kernels.thread_count() == threads
+    with pytest.raises(ValueError, match="root is 1, but the ranks are 0 to 0"):
+        mpi.broadcast(0, root=1)
+    with pytest.raises(ValueError, match="must be positive"):
+        mpi.set_timeout(0)
+
+
+@pytest.mark.parametrize(("length", "size"), [(10, 4), (12, 4), (1, 3), (0, 2)])
+@pytest.mark.parametrize("remainder", ["pad", "discard", "keep"])
+def test_shards_cover_the_data_evenly(length, size, remainder, monkeypatch):
+    samplers = []
+    for rank in range(size):
+        monkeypatch.setattr(sampler, "if_several", lambda rank=rank: type("World", (), {"rank": rank, "size": size}))
+        samplers.append(gluon.data.ShardedSampler(length, remainder=remainder))
+    passes = [[list(each) for each in samplers] for _ in range(2)]
+    for shares in passes:
+        assert list(map(len, shares)) == list(map(len, samplers))
+        assert numpy.ptp(list(map(len, shares))) == (remainder == "keep" and length % size > 0)
+        seen = [index for share in shares for index in share]
+        assert set(seen) <= set(range(length))
+        assert len(set(seen)) == length - (length % size if remainder == "discard" else 0)
+        assert len(seen) == (-(-length // size) * size if remainder == "pad" else len(set(seen)))
+    assert (passes[0] != passes[1]) == (length > 1)
