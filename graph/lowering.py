@@ -122,6 +122,8 @@ def _emit(builder: Builder, graph: Graph, steps: Sequence[Node | Fused], buffers
             results = [tiles.dense(builder, result) for result in results]
         elif step.outputs[0] in parts:
             results = [tiles.copy(builder, builder.new(x.shape, x.dtype, x.order), x) for x in results]
+        if builder.is_exact:  # an array has its own stride for an axis of length 1, and kernels may choose by it
+            results = [x.view(x.shape, x.layout()._strides) if 1 in x.shape else x for x in results]
         buffers.update(zip(step.outputs, results, strict=True))
 
 

@@ -93,6 +93,20 @@ def test_an_exact_graph_has_the_bits_of_imperative_mode():
     assert_near(outcome(block, inputs), imperative, 0)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:2, ::-1] @ x[2:].T,
+        lambda x: x[:2, ::-1] @ x[2, :, None],
+        lambda x: npx.convolution((y := x.reshape(300, 3, 1, 1).transpose(2, 0, 3, 1)[..., ::-1]), y[..., :1]),
+    ],
+)
+def test_an_exact_graph_has_those_bits_after_a_view_with_an_axis_of_length_one(function):
+    inputs, block = normals((3, 300)), Counted(function)
+    block.hybridize(exact=True)
+    assert_near(outcome(block, inputs), outcome(function, inputs), 0)
+
+
 class Unit(gluon.HybridBlock):
     def __init__(self, first, axis, ending):
         super().__init__()
