@@ -11,7 +11,7 @@ from glueball.blocks.data import dataset, loader
 from glueball.blocks.layers import functions as core_functions
 from glueball.blocks.layers.normalization import GroupNorm
 from glueball.blocks.symbol_block import SymbolBlock
-from glueball.compat.gluon import block, data, extras, metrics, optimizers
+from glueball.compat.gluon import block, data, extras, losses, metrics, optimizers, schedules
 from glueball.compat.gluon import parameter as parameters
 from glueball.compat.gluon.initializers import adapted_initializer
 from glueball.compat.gluon.layers import adapted, adopted
@@ -30,6 +30,7 @@ _REPLACED: dict[type, type] = {
     loader.DataLoader: data.DataLoader,
     dataset.ArrayDataset: data.ArrayDataset,
 }
+_REDEFINED = {"gluon.loss": losses, "lr_scheduler": schedules}
 
 
 def _adopting(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,6 +47,8 @@ def _in_first_version(path: str, member: Any) -> Any:
         return _adopting(member) if path.startswith("gluon.model_zoo") else member
     if member in _REPLACED:
         return _REPLACED[member]
+    if path in _REDEFINED and member.__name__ in vars(_REDEFINED[path]):
+        return getattr(_REDEFINED[path], member.__name__)
     if issubclass(member, core_block.Block):
         return adapted(member)
     if issubclass(member, initializer.Initializer):
@@ -93,5 +96,5 @@ def changed(modules: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     for path, members in more.items():
         result.setdefault(path, {}).update(members)
     result["optimizer"] = {name: x for name, x in _classes_in(optimizers).items() if name != "Trainer"}
-    result["metric"] = _classes_in(metrics) | {"check_label_shapes": metrics.check_label_shapes}
+    result["metric"] = _classes_in(metrics) | {"check_label_shapes": metrics.check_label_shapes, "np": metrics.np}
     return result

@@ -38,6 +38,11 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> base.EvalMetric:
     return _registry.create(metric, *args, **kwargs)
 
 
+def np(numpy_feval: Any, name: str | None = None, allow_extra_outputs: bool = False) -> base.EvalMetric:
+    """A metric from a function of NumPy's arrays of labels and predictions."""
+    return CustomMetric(numpy_feval, name, allow_extra_outputs)
+
+
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
     """Both, if they have equal lengths or with `shape` equal shapes. `wrap` puts a lone array in a list."""
     labels, preds = inputs.check_label_shapes(labels, preds, wrap, shape)

@@ -16,6 +16,13 @@ from glueball.pyx.array import ndarray
 class Optimizer(base.Optimizer):
     """A subclass defines `create_state(index, weight)` and `update(index, weight, grad, state)`, for one weight."""
 
+    _default_replaces_base_lr = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self._default_replaces_base_lr and hasattr(self.lr_scheduler, "base_lr"):
+            self.lr_scheduler.base_lr = self.lr
+
     def create_state(self, index: Hashable, weight: Any) -> Any:
         return through_core(super().create_state, index, weight)
 
@@ -84,10 +91,10 @@ class NAG(Optimizer, rules.NAG):
 class Adam(Optimizer, adam.Adam):
     """Row-sparse gradients are applied lazily."""
 
-    _clips_after_decay = True
+    _clips_after_decay = _default_replaces_base_lr = True
 
     def __init__(self, *args: Any, lazy_update: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, lazy_update=lazy_update, **kwargs)  # type: ignore[misc]
+        super().__init__(*args, lazy_update=lazy_update, **kwargs)
 
 
 @register
@@ -128,7 +135,7 @@ class AdaDelta(Optimizer, rules.AdaDelta):
 class RMSProp(Optimizer, rules.RMSProp):
     """`gamma1` is the share of the mean square that stays, and `gamma2` the momentum. `epsilon` is under the root."""
 
-    _clips_after_decay = True
+    _clips_after_decay = _default_replaces_base_lr = True
 
     def __init__(
         self, learning_rate: float | None = None, gamma1: float = 0.9, gamma2: float = 0.9, *args: Any, **kwargs: Any
@@ -147,22 +154,22 @@ class RMSProp(Optimizer, rules.RMSProp):
 class Adamax(Optimizer, adam.Adamax):
     """As in version 2, but it clips the gradient with its weight decay."""
 
-    _clips_after_decay = True
+    _clips_after_decay = _default_replaces_base_lr = True
 
 
 @register
 class Nadam(Optimizer, adam.Nadam):
     """As in version 2, but it clips the gradient with its weight decay."""
 
-    _clips_after_decay = True
+    _clips_after_decay = _default_replaces_base_lr = True
 
 
 @register
 class Ftrl(Optimizer, rules.Ftrl):
-    """As in version 2, with `lamda1` first."""
+    """As in version 2, with `lamda1` first. Its rate never replaces that of a schedule."""
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
-        super().__init__(learning_rate, lamda1, beta, **kwargs)
+        super().__init__(learning_rate if kwargs.get("lr_scheduler") is None else None, lamda1, beta, **kwargs)
 
 
 class Trainer(trainer.Trainer):

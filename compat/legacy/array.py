@@ -160,7 +160,8 @@ class NDArray(Legacy, metaclass=_AlsoNumPy):
 
     def __getitem__(self, key: Any) -> "NDArray":
         part = self._array[plain(key)]
-        return NDArray(part if part._storage is not self._array._storage or _is_one_stretch(key) else part.copy())
+        stays = part._storage is not self._array._storage or _is_one_stretch(key) or part._contiguous
+        return NDArray(part if stays else part.copy())
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._array[plain(key)] = plain(value)

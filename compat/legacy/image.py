@@ -124,15 +124,17 @@ def color_normalize(src: ndarray, mean: Any, std: Any = None) -> ndarray:
 
 
 @bridged
-def copyMakeBorder(src: ndarray, top: int, bot: int, left: int, right: int, type: int = 0, values: Any = 0) -> ndarray:
-    """The image with a border of OpenCV's type: `values`, the edge, its mirror image, the far side, or the mirror
-    image without the edge.
+def copyMakeBorder(
+    src: ndarray, top: int, bot: int, left: int, right: int, type: int = 0, value: float = 0, values: Any = None
+) -> ndarray:
+    """The image with a border of OpenCV's type: `value` or a colour in `values`, the edge, its mirror image, the far
+    side, or the mirror image without the edge.
     """
     modes: Any = ("constant", "edge", "symmetric", "wrap", "reflect")
     if type not in range(len(modes)):
         raise ValueError(f"copyMakeBorder: type must be from 0 to 4, not {type!r}")
     padded = padding.pad(src, ((top, bot), (left, right), (0, 0)), modes[type])
     if type == 0:
-        padded[...] = values
+        padded[...] = value if values is None else values
         padded[top : top + src.shape[0], left : left + src.shape[1]] = src
     return padded

@@ -41,6 +41,11 @@ def _rint(x: ndarray) -> ndarray:
     return selection.where(x - below <= 0.5, below, elementwise.ceil(x))
 
 
+def _array_first(function: Binary) -> Binary:
+    """At a tie with a number, the array gets the gradient, on whichever side it is."""
+    return lambda a, b: function(a, b) if isinstance(a, ndarray) else function(b, a)
+
+
 _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "abs": elementwise.absolute,
     "arccos": trigonometry.arccos,
@@ -100,8 +105,8 @@ BINARY: dict[str, Binary] = {
     "div": _divide,
     "mod": elementwise.remainder,
     "power": elementwise.power,
-    "maximum": elementwise.maximum,
-    "minimum": elementwise.minimum,
+    "maximum": _array_first(elementwise.maximum),
+    "minimum": _array_first(elementwise.minimum),
     "hypot": trigonometry.hypot,
     "equal": elementwise.equal,
     "not_equal": elementwise.not_equal,

@@ -224,3 +224,26 @@ def test_a_download_is_checked(mx, tmp_path):
     with pytest.raises(OSError, match="without the SHA-1 00"):
         mx.gluon.utils.download(source.as_uri(), target, sha1_hash="00")
     assert mx.gluon.utils.check_sha1(target, digest)
+
+
+def test_a_label_outside_the_classes_needs_a_weight_of_zero(mx):
+    loss, scores, labels = pickle.loads(pickle.dumps(mx.gluon.loss.SoftmaxCELoss())), mx.nd.ones((2, 3)), [0, -1]
+    with pytest.raises(IndexError, match="label -1"):
+        loss(scores, mx.nd.array(labels), mx.nd.ones((2, 1)))
+    with pytest.raises(ValueError, match="sample_weight"):
+        loss(scores, mx.nd.zeros(2), mx.nd.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "remedy"),
+    [
+        ("image", "HorizontalFlipAug", "vision.transforms"),
+        ("nd", "sgd_update", "Trainer"),
+        ("nd", "load_frombuffer", "BytesIO"),
+        ("optimizer", "get_updater", "Trainer"),
+        ("gluon", "metric", "mx.metric"),
+    ],
+)
+def test_missing_families_name_their_replacement(mx, module, name, remedy):
+    with pytest.raises(AttributeError, match=f"{name}; use .*{remedy}"):
+        getattr(getattr(mx, module), name)

@@ -329,3 +329,81 @@ def numpy_in_version_1(mx):
         return [net(x), anchors, pooled, np.array(numpy.arange(3)), np.array(numpy.ones(2)), np.array([1]), *kinds]
     finally:
         npx.reset_np()
+
+
+@program
+def reductions_of_losses(mx):
+    loss, found = mx.gluon.loss, []
+    x, y, deep = mx.nd.array(values(3, 4)), mx.nd.array(abs(values(3, 4))[::-1]), mx.nd.array(values(2, 3, 4))
+    mask, labels = mx.nd.array([[2], [0], [1]]), mx.nd.array([[0, 255, 2, 1], [-1, 1, 1, 0]])
+    for block, inputs in [
+        (loss.KLDivLoss(), (x, y)),
+        (loss.KLDivLoss(False, weight=3, batch_axis=1), (deep, deep.abs(), mask)),
+        (loss.SDMLLoss(), (x, y)),
+        (loss.PoissonNLLLoss(weight=2), (x, y, mask)),
+        (loss.CosineEmbeddingLoss(2, margin=0.1), (x, y, mx.nd.array([1, -1, 1]), mask)),
+        (loss.SoftmaxCELoss(), (x, mx.nd.array([0, -1, 3]), mask)),
+        (loss.SoftmaxCELoss(from_logits=True), (x, mx.nd.array([[0], [9], [3]], dtype="int32"), mask)),
+        (loss.SoftmaxCrossEntropyLoss(1), (deep, labels, ((labels >= 0) * (labels < 3)).expand_dims(1))),
+    ]:
+        for hybridizes in (False, not isinstance(block, loss.SDMLLoss)):
+            block.hybridize(hybridizes)
+            inputs[0].attach_grad()
+            with mx.autograd.record():
+                result = block(*inputs)
+            result.backward()
+            found += [result, inputs[0].grad.copy()]
+    return found
+
+
+@program
+def rates_beside_schedules(mx):
+    kinds, found = mx.lr_scheduler, []
+    for name in ("sgd", "nag", "adam", "adagrad", "rmsprop", "adamax", "nadam", "ftrl"):
+        for given in ({}, {"learning_rate": 0.3}):
+            for schedule in (
+                kinds.FactorScheduler(2, 0.5, base_lr=0.7, warmup_steps=2),
+                kinds.MultiFactorScheduler([3, 5], 0.5, base_lr=0.7),
+                kinds.PolyScheduler(6, 0.7, warmup_steps=2),
+                kinds.CosineScheduler(6, 0.7, 0.1),
+            ):
+                mx.optimizer.create(name, lr_scheduler=schedule, **given)
+                found.append([schedule(step) for step in range(1, 8)])
+    return [numpy.log(numpy.array(found) + 1e-9)]
+
+
+@program
+def slices_that_happen_to_be_contiguous(mx):
+    found, at = [], numpy.s_
+    for key in (at[1:2, 1:3], at[:, 0:4], at[1:2, 2], at[::3], at[:, None], at[:1, ::2], at[:, 1:3], at[::-1]):
+        x = mx.nd.array(values(3, 4))
+        x[key][:] = 0
+        found.append(x)
+    return found
+
+
+@program
+def ties_with_numbers(mx):
+    x = mx.nd.array([-1, 0, 1])
+    x.attach_grad()
+    with mx.autograd.record():
+        y = mx.nd.maximum(0, x) + 2 * mx.nd.minimum(0, x) + 4 * mx.nd.maximum(x, 0)
+    y.backward()
+    return [y, x.grad]
+
+
+@program
+def initializers_called_by_name(mx):
+    found = []
+    for name in ("fc_weight", "fc_bias", "bn_gamma", "bn_beta", "bn_moving_mean", "bn_moving_var"):
+        found.append(mx.nd.full(2, 5))
+        mx.init.Constant(3)(name if "moving" in name else mx.init.InitDesc(name), found[-1])
+    return found
+
+
+@program
+def borders_and_metrics_of_functions(mx):
+    pixels, metric = mx.nd.array(values(2, 2, 3)), mx.metric.np(lambda label, pred: abs(label - pred).mean(), "gap")
+    metric.update([pixels], [2 * pixels])
+    borders = [mx.image.copyMakeBorder(pixels, 1, 0, 0, 1, **fill) for fill in ({"value": 3}, {"values": (1, 2, 3)})]
+    return [*borders, metric.get()[0], float(metric.get()[1])]
