@@ -75,7 +75,8 @@ ALWAYS_INLINE void pool_bag(const Entries<T>& entries, index_t first, index_t la
             const S* row = table + entries.ids[entry] * stride;
             const T weight = entries.weight(entry);
             UNROLLED
-            for (int part = 0; part < WIDTH / STEP; ++part) sums[part] += weight * load_computed<STEP>(row + part * STEP);
+            for (int part = 0; part < WIDTH / STEP; ++part)
+                sums[part] += weight * load_computed<STEP>(row + part * STEP);
         }
         UNROLLED
         for (int part = 0; part < WIDTH / STEP; ++part) {
@@ -107,9 +108,11 @@ void pool_bags(const Bags& spec, char** data) {
     const index_t stride = spec.stride, width = spec.width;
     for_each_bag(spec, Entries<T>(spec, data),
                  [=](const Entries<T>& entries, index_t bag, index_t first, index_t last) INLINE_LAMBDA {
-        if (last - first > MOST_NARROW_TERMS) pool_long_bag(entries, first, last, table, stride, out + bag * width, width);
-        else pool_bag<8 * LANES<T>>(entries, first, last, table, stride, out + bag * width, width);
-    });
+                     if (last - first > MOST_NARROW_TERMS)
+                         pool_long_bag(entries, first, last, table, stride, out + bag * width, width);
+                     else
+                         pool_bag<8 * LANES<T>>(entries, first, last, table, stride, out + bag * width, width);
+                 });
 }
 
 // data: the entries, the table, a row for each bag, and for each entry the product of its two rows.
@@ -118,21 +121,22 @@ void dot_entries(const Bags& spec, char** data) {
     const S* table = reinterpret_cast<S*>(data[3]);
     T *heads = reinterpret_cast<T*>(data[4]), *out = reinterpret_cast<T*>(data[5]);
     const index_t stride = spec.stride, width = spec.width;
-    for_each_bag(spec, Entries<T>(spec, data), [=](const Entries<T>& entries, index_t bag, index_t first, index_t last) {
-        const T* head = heads + bag * width;
-        for (index_t entry = first; entry < last; ++entry) {
-            prefetch_row(table + entries.later_id(entry) * stride, width);
-            const S* row = table + entries.ids[entry] * stride;
-            Vec<T> sums = {};
-            index_t column = 0;
-            for (; column + LANES<T> <= width; column += LANES<T>)
-                sums += load_computed<LANES<T>>(row + column) * load(head + column);
-            T sum = 0;
-            for (int lane = 0; lane < LANES<T>; ++lane) sum += sums[lane];
-            for (; column < width; ++column) sum += computed(row[column]) * head[column];
-            out[entry] = sum;
-        }
-    });
+    for_each_bag(spec, Entries<T>(spec, data),
+                 [=](const Entries<T>& entries, index_t bag, index_t first, index_t last) {
+                     const T* head = heads + bag * width;
+                     for (index_t entry = first; entry < last; ++entry) {
+                         prefetch_row(table + entries.later_id(entry) * stride, width);
+                         const S* row = table + entries.ids[entry] * stride;
+                         Vec<T> sums = {};
+                         index_t column = 0;
+                         for (; column + LANES<T> <= width; column += LANES<T>)
+                             sums += load_computed<LANES<T>>(row + column) * load(head + column);
+                         T sum = 0;
+                         for (int lane = 0; lane < LANES<T>; ++lane) sum += sums[lane];
+                         for (; column < width; ++column) sum += computed(row[column]) * head[column];
+                         out[entry] = sum;
+                     }
+                 });
 }
 
 // data: the entries, a row for each entry, and for each bag and column the first entry with the largest value or with
@@ -190,10 +194,12 @@ std::vector<index_t> into_buckets(const Bags& spec, const Entries<T>& entries, i
     parallel_for(tasks, [&](index_t task) {
         index_t* counts = places.data() + task * MOST_BUCKETS;
         const index_t *id = entries.ids + entries.start(first_bag(task));
-        for (const index_t* end = entries.ids + entries.start(first_bag(task + 1)); id < end; ++id) ++counts[*id >> shift];
+        for (const index_t* end = entries.ids + entries.start(first_bag(task + 1)); id < end; ++id)
+            ++counts[*id >> shift];
     });
     for (index_t bucket = 0, total = 0; bucket < buckets; bounds[++bucket] = total)
-        for (index_t task = 0; task < tasks; ++task) total += std::exchange(places[task * MOST_BUCKETS + bucket], total);
+        for (index_t task = 0; task < tasks; ++task)
+            total += std::exchange(places[task * MOST_BUCKETS + bucket], total);
     parallel_for(tasks, [&](index_t task) {
         const Entries<T> own = entries;
         index_t* next = places.data() + task * MOST_BUCKETS;
@@ -293,11 +299,13 @@ void transpose_bags(const Bags& spec, char** data) {
     std::vector<index_t> places(buckets);
     const auto for_each_bucket = [&](auto body) {
         parallel_ranges(buckets, 8 * entries.count / buckets, [&](index_t begin, index_t end) {
-            for (index_t bucket = begin; bucket < end; ++bucket) body(bucket, bounds[bucket], bounds[bucket + 1] - bounds[bucket]);
+            for (index_t bucket = begin; bucket < end; ++bucket)
+                body(bucket, bounds[bucket], bounds[bucket + 1] - bounds[bucket]);
         });
     };
     for_each_bucket([&](index_t bucket, index_t first, index_t count) {
-        const Entry<T>* own = sorted[bucket] = sort_bucket(scratch + first, scratch + entries.count + first, count, shift);
+        const Entry<T>* own = sorted[bucket] =
+            sort_bucket(scratch + first, scratch + entries.count + first, count, shift);
         index_t distinct = count > 0;
         for (index_t i = 1; i < count; ++i) distinct += own[i].row != own[i - 1].row;
         places[bucket] = distinct;

@@ -1,5 +1,6 @@
 // Batch normalisation of a dense (outer, channels, inner): one pass for the sums, one for the result.
-// data: x, gamma, beta, running mean, running variance, a residual (if any); y, mean, 1 / deviation, new running mean and variance; work.
+// data: x, gamma, beta, running mean, running variance, a residual (if any); y, mean, 1 / deviation, new running mean
+// and variance; work.
 // backward: the gradient of y, x, gamma, mean, 1 / deviation; the gradients of x, gamma and beta; work.
 // The mean is in double, and `work` is (2 * chunks + 4, channels) doubles.
 

@@ -67,7 +67,8 @@ void plan_chain(TileProgram& program, const LoopEntry* loops) {
     std::vector<ChainStep> steps;
     int held = -1;
     for (const TileInstruction& instruction : program.instructions) {
-        const Translation* found = instruction.loop < FIRST_BORROWED ? translation_of(loops[instruction.loop]) : nullptr;
+        const Translation* found =
+            instruction.loop < FIRST_BORROWED ? translation_of(loops[instruction.loop]) : nullptr;
         if (!found) return;
         const std::size_t arity = loops[instruction.loop].inputs.size();
         int first = arity == 3 ? instruction.b : instruction.a, second = arity == 3 ? instruction.c : instruction.b;

@@ -11,7 +11,8 @@ struct Finisher {
     Finisher(const Epilogue& spec, char** operands)
         : has_bounds(spec.has_bounds), lowest(spec.lowest), highest(spec.highest) {
         const auto next = [&](bool has) { return has ? reinterpret_cast<T*>(*operands++) : nullptr; };
-        bias = next(spec.has_bias), scale = next(spec.has_scale), residual = next(spec.has_residual), result = next(true);
+        bias = next(spec.has_bias), scale = next(spec.has_scale), residual = next(spec.has_residual),
+        result = next(true);
     }
 
     bool has_work() const { return bias || scale || residual || has_bounds; }

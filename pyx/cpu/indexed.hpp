@@ -78,7 +78,8 @@ ALWAYS_INLINE void move_rows(const Indexed& spec, T* array, const index_t* offse
             continue;
         }
         Cursor at(spec.inner, 0);
-        for (index_t done = 0; done < runs; ++done, at.advance(run.size)) move_run<MODE>(row + at.a, row_values + at.b, run);
+        for (index_t done = 0; done < runs; ++done, at.advance(run.size))
+            move_run<MODE>(row + at.a, row_values + at.b, run);
     }
 }
 

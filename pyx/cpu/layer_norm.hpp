@@ -37,7 +37,8 @@ void layer_norm_forward(const LayerNorm& spec, T** data) {
             const RowStatistics<T> statistics(x, length, spec.epsilon);
             reinterpret_cast<RowStatistics<T>*>(data[4])[row] = statistics;
             for_each_vector<T>(length, [=](index_t at, index_t lanes) INLINE_LAMBDA {
-                store(y + at, statistics.normalized(x + at, lanes) * load(gamma + at, lanes) + load(beta + at, lanes), lanes);
+                store(y + at, statistics.normalized(x + at, lanes) * load(gamma + at, lanes) + load(beta + at, lanes),
+                      lanes);
             });
         }
     });
@@ -65,14 +66,15 @@ template <class T>
 void layer_norm_backward(const LayerNorm& spec, T** data) {
     const index_t length = spec.length;
     const auto* statistics = reinterpret_cast<RowStatistics<T>*>(data[3]);
-    parallel_ranges(ceil_div(spec.rows, LAYER_NORM_ROWS), 2 * LAYER_NORM_ROWS * length, [&](index_t begin, index_t end) {
-        for (index_t row = begin * LAYER_NORM_ROWS; row < std::min(end * LAYER_NORM_ROWS, spec.rows); ++row) {
-            T* terms = data[5] + row / LAYER_NORM_ROWS * 2 * length;
-            if (row % LAYER_NORM_ROWS == 0) std::fill_n(terms, 2 * length, T(0));
-            layer_norm_row_backward(data[0] + row * length, data[1] + row * length, data[2], statistics[row], length,
-                                    data[4] + row * length, terms, terms + length);
-        }
-    });
+    parallel_ranges(
+        ceil_div(spec.rows, LAYER_NORM_ROWS), 2 * LAYER_NORM_ROWS * length, [&](index_t begin, index_t end) {
+            for (index_t row = begin * LAYER_NORM_ROWS; row < std::min(end * LAYER_NORM_ROWS, spec.rows); ++row) {
+                T* terms = data[5] + row / LAYER_NORM_ROWS * 2 * length;
+                if (row % LAYER_NORM_ROWS == 0) std::fill_n(terms, 2 * length, T(0));
+                layer_norm_row_backward(data[0] + row * length, data[1] + row * length, data[2], statistics[row],
+                                        length, data[4] + row * length, terms, terms + length);
+            }
+        });
 }
 
 template <class T>

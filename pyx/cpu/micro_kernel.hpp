@@ -96,8 +96,8 @@ auto micro_kernel_among(index_t rows, index_t columns, index_t step, std::intege
 }
 
 template <class T>
-ALWAYS_INLINE void multiply_tile(const ProductTile<T>& tile, index_t rows, const T* panel, const T* bias, index_t column,
-                                 index_t columns) {
+ALWAYS_INLINE void multiply_tile(const ProductTile<T>& tile, index_t rows, const T* panel, const T* bias,
+                                 index_t column, index_t columns) {
     constexpr auto SHAPES = std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>();
     micro_kernel_among<T>(rows, columns, tile.a_step, SHAPES)(tile, panel, bias, column, columns);
 }

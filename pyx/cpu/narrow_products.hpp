@@ -8,7 +8,8 @@ struct ProductJob {
     T* c;
     index_t channel, k_begin, k_end;
 
-    ProductJob(const Contraction& spec, char** data, index_t matrix, index_t chunk) : finisher(spec.epilogue, data + 2) {
+    ProductJob(const Contraction& spec, char** data, index_t matrix, index_t chunk)
+        : finisher(spec.epilogue, data + 2) {
         const Cursor batch(spec.batch, matrix);
         a = reinterpret_cast<T*>(data[0]) + batch.a, b = reinterpret_cast<T*>(data[1]) + batch.b;
         c = finisher.result + batch.c + chunk * spec.chunk_stride, channel = batch.bias;
@@ -26,16 +27,17 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
     Vec<T> totals[COUNT] = {};
     for (index_t start = 0; start < depth; start += LANES<T> * NARROW_BLOCK) {
         Vec<T> parts[COUNT] = {};
-        for_each_vector<T>(std::min(depth - start, LANES<T> * NARROW_BLOCK), [&](index_t k, index_t lanes) INLINE_LAMBDA {
-            const Vec<T> factor = load(x + start + k, lanes);
-            // Rows are too short for the processor to see them coming. The next ones usually follow in memory.
-            const T* const next = rows + COUNT * (stride + start + k);
-            UNROLLED
-            for (int i = 0; i < COUNT * LANES<T>; i += 64 / sizeof(T)) __builtin_prefetch(next + i, 0, 2);
-            UNROLLED
-            for (int i = 0; i < COUNT; ++i)
-                parts[i] = multiply_add(factor, load(rows + i * stride + start + k, lanes), parts[i]);
-        });
+        for_each_vector<T>(
+            std::min(depth - start, LANES<T> * NARROW_BLOCK), [&](index_t k, index_t lanes) INLINE_LAMBDA {
+                const Vec<T> factor = load(x + start + k, lanes);
+                // Rows are too short for the processor to see them coming. The next ones usually follow in memory.
+                const T* const next = rows + COUNT * (stride + start + k);
+                UNROLLED
+                for (int i = 0; i < COUNT * LANES<T>; i += 64 / sizeof(T)) __builtin_prefetch(next + i, 0, 2);
+                UNROLLED
+                for (int i = 0; i < COUNT; ++i)
+                    parts[i] = multiply_add(factor, load(rows + i * stride + start + k, lanes), parts[i]);
+            });
         UNROLLED
         for (int i = 0; i < COUNT; ++i) totals[i] += parts[i];
     }
@@ -45,16 +47,20 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
 
 // For each of `few` vectors, sums[vector * count + i]. The rows stay in the cache from one vector to the next.
 template <class T>
-void dot_few(const T* const* vectors, index_t few, const T* rows, index_t stride, index_t count, index_t depth, T* sums) {
+void dot_few(const T* const* vectors, index_t few, const T* rows, index_t stride, index_t count, index_t depth,
+             T* sums) {
     index_t i = 0;
     for (; i + 8 <= count; i += 8)
-        for (index_t v = 0; v < few; ++v) dot_rows<8>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i);
+        for (index_t v = 0; v < few; ++v)
+            dot_rows<8>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i);
     for (; i < count; ++i)
-        for (index_t v = 0; v < few; ++v) dot_rows<1>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i);
+        for (index_t v = 0; v < few; ++v)
+            dot_rows<1>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i);
 }
 
 template <int COUNT, class T>
-ALWAYS_INLINE void add_multiples(const T* factors, index_t step, const T* rows, index_t stride, index_t count, T* sums) {
+ALWAYS_INLINE void add_multiples(const T* factors, index_t step, const T* rows, index_t stride, index_t count,
+                                 T* sums) {
     Vec<T> own[COUNT];
     UNROLLED
     for (int k = 0; k < COUNT; ++k) own[k] = splat(factors[k * step]);
@@ -96,26 +102,32 @@ void multiply_vectors(const Contraction& spec, char** data, bool is_swapped) {
     const index_t jobs = extent(spec.batch) * spec.chunks, wanted = ceil_div(thread_count(), jobs);
     const index_t piece = takes_dots ? 32 : std::clamp<index_t>(ceil_div(length, 64 * wanted) * 64, 128, MOST);
     const index_t pieces = ceil_div(length, piece);
-    parallel_ranges(jobs * pieces, few * std::min(piece, length) * (k.size / spec.chunks + 8) / 4, [&](index_t begin, index_t end) {
-        T* sums = reinterpret_cast<T*>(thread_scratch());
-        for (index_t task = begin; task < end; ++task) {
-            const ProductJob<T> job(spec, data, task / pieces / spec.chunks, task / pieces % spec.chunks);
-            const index_t first = task % pieces * piece, count = std::min(piece, length - first);
-            const T *vectors[FEW_ROWS], *matrix = (is_swapped ? job.a : job.b) + first * along + job.k_begin * k_step;
-            T* results[FEW_ROWS];
-            Cursor row(spec.m, 0);
-            for (index_t v = 0; v < few; ++v, row.advance())
-                vectors[v] = (is_swapped ? job.b : job.a + row.a) + job.k_begin * step, results[v] = job.c + row.c;
-            if (takes_dots) dot_few(vectors, few, matrix, along, count, job.k_end - job.k_begin, sums);
-            else combine_rows(vectors, few, step, matrix, k_step, count, job.k_end - job.k_begin, sums);
-            if (is_swapped && !job.finisher.has_work()) copy_run(job.c + first * m.c, m.c, sums, 1, count);
-            else if (is_swapped)
-                for (index_t i = 0; i < count; ++i) job.finisher.finish_row(job.c + (first + i) * m.c, sums + i, job.channel, 1);
-            else
-                for (index_t v = 0; v < few; ++v)
-                    job.finisher.finish_row(results[v] + first, sums + v * count, job.channel + first, count);
-        }
-    });
+    parallel_ranges(
+        jobs * pieces, few * std::min(piece, length) * (k.size / spec.chunks + 8) / 4, [&](index_t begin, index_t end) {
+            T* sums = reinterpret_cast<T*>(thread_scratch());
+            for (index_t task = begin; task < end; ++task) {
+                const ProductJob<T> job(spec, data, task / pieces / spec.chunks, task / pieces % spec.chunks);
+                const index_t first = task % pieces * piece, count = std::min(piece, length - first);
+                const T *vectors[FEW_ROWS],
+                    *matrix = (is_swapped ? job.a : job.b) + first * along + job.k_begin * k_step;
+                T* results[FEW_ROWS];
+                Cursor row(spec.m, 0);
+                for (index_t v = 0; v < few; ++v, row.advance())
+                    vectors[v] = (is_swapped ? job.b : job.a + row.a) + job.k_begin * step, results[v] = job.c + row.c;
+                if (takes_dots)
+                    dot_few(vectors, few, matrix, along, count, job.k_end - job.k_begin, sums);
+                else
+                    combine_rows(vectors, few, step, matrix, k_step, count, job.k_end - job.k_begin, sums);
+                if (is_swapped && !job.finisher.has_work())
+                    copy_run(job.c + first * m.c, m.c, sums, 1, count);
+                else if (is_swapped)
+                    for (index_t i = 0; i < count; ++i)
+                        job.finisher.finish_row(job.c + (first + i) * m.c, sums + i, job.channel, 1);
+                else
+                    for (index_t v = 0; v < few; ++v)
+                        job.finisher.finish_row(results[v] + first, sums + v * count, job.channel + first, count);
+            }
+        });
 }
 
 // ROWS results of each channel, over the values of k that have these offsets in a and b.
@@ -144,34 +156,37 @@ template <class T>
 void multiply_channels(const Contraction& spec, char** data) {
     constexpr index_t ROWS = 6, DEPTH = 64;
     const index_t rows = extent(spec.m), groups = ceil_div(rows, ROWS), channels = spec.batch[0].size;
-    parallel_ranges(spec.chunks * groups, ROWS * channels * extent(spec.k) / spec.chunks / 4, [&](index_t begin, index_t end) {
-        for (index_t chunk = begin / groups; chunk * groups < end; ++chunk) {
-            const ProductJob<T> job(spec, data, 0, chunk);
-            const Finisher<T> finisher = job.finisher;
-            const index_t first = std::max<index_t>(begin - chunk * groups, 0) * ROWS;
-            const index_t last = std::min((end - chunk * groups) * ROWS, rows);
-            Cursor k(spec.k, job.k_begin);
-            for (index_t start = job.k_begin; start < job.k_end; start += DEPTH) {
-                const index_t depth = std::min(DEPTH, job.k_end - start);
-                const Finisher<T>* ends = start + depth == job.k_end && finisher.has_work() ? &finisher : nullptr;
-                index_t offsets[DEPTH][2];
-                for (index_t i = 0; i < depth; ++i, k.advance()) offsets[i][0] = k.a, offsets[i][1] = k.b;
-                Cursor m(spec.m, first);
-                for (index_t row = first; row < last; row += ROWS) {
-                    const index_t count = std::min(ROWS, last - row);
-                    const T* a[ROWS];
-                    T* c[ROWS];
-                    for (index_t i = 0; i < count; ++i, m.advance()) a[i] = job.a + m.a, c[i] = job.c + m.c;
-                    const bool accumulates = start > job.k_begin;
-                    if (count == ROWS) sum_channels<ROWS>(a, job.b, offsets, depth, c, channels, accumulates, ends);
-                    else if (count == 3) sum_channels<3>(a, job.b, offsets, depth, c, channels, accumulates, ends);
-                    else
-                        for (index_t i = 0; i < count; ++i)
-                            sum_channels<1>(a + i, job.b, offsets, depth, c + i, channels, accumulates, ends);
+    parallel_ranges(
+        spec.chunks * groups, ROWS * channels * extent(spec.k) / spec.chunks / 4, [&](index_t begin, index_t end) {
+            for (index_t chunk = begin / groups; chunk * groups < end; ++chunk) {
+                const ProductJob<T> job(spec, data, 0, chunk);
+                const Finisher<T> finisher = job.finisher;
+                const index_t first = std::max<index_t>(begin - chunk * groups, 0) * ROWS;
+                const index_t last = std::min((end - chunk * groups) * ROWS, rows);
+                Cursor k(spec.k, job.k_begin);
+                for (index_t start = job.k_begin; start < job.k_end; start += DEPTH) {
+                    const index_t depth = std::min(DEPTH, job.k_end - start);
+                    const Finisher<T>* ends = start + depth == job.k_end && finisher.has_work() ? &finisher : nullptr;
+                    index_t offsets[DEPTH][2];
+                    for (index_t i = 0; i < depth; ++i, k.advance()) offsets[i][0] = k.a, offsets[i][1] = k.b;
+                    Cursor m(spec.m, first);
+                    for (index_t row = first; row < last; row += ROWS) {
+                        const index_t count = std::min(ROWS, last - row);
+                        const T* a[ROWS];
+                        T* c[ROWS];
+                        for (index_t i = 0; i < count; ++i, m.advance()) a[i] = job.a + m.a, c[i] = job.c + m.c;
+                        const bool accumulates = start > job.k_begin;
+                        if (count == ROWS)
+                            sum_channels<ROWS>(a, job.b, offsets, depth, c, channels, accumulates, ends);
+                        else if (count == 3)
+                            sum_channels<3>(a, job.b, offsets, depth, c, channels, accumulates, ends);
+                        else
+                            for (index_t i = 0; i < count; ++i)
+                                sum_channels<1>(a + i, job.b, offsets, depth, c + i, channels, accumulates, ends);
+                    }
                 }
             }
-        }
-    });
+        });
 }
 
 // Returns false if the contraction is none of these.

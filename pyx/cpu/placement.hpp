@@ -33,7 +33,8 @@ void place_rows(const Placement& spec, const T* source, const T* rest, T* result
     const PlacedAxis *axes = spec.axes.data(), row = spec.axes.back();
     const int last = int(spec.axes.size()) - 1;
     index_t index[MAX_DIMS];
-    for (index_t axis = last - 1, left = begin; axis >= 0; left /= axes[axis--].length) index[axis] = left % axes[axis].length;
+    for (index_t axis = last - 1, left = begin; axis >= 0; left /= axes[axis--].length)
+        index[axis] = left % axes[axis].length;
     for (T* to = result + begin * row.length; begin < end; ++begin, to += row.length) {
         const T* from = source;
         for (int axis = 0; from && axis < last; ++axis) {

@@ -167,7 +167,8 @@ void run_tasks(index_t count, TaskFunction function, const void* context) {
 void run_in_lanes(index_t count, int lanes, LaneFunction function, const void* context) {
     std::atomic<index_t> next{0};
     const auto work = [&](index_t lane) {
-        for (index_t item; (item = next.fetch_add(1, std::memory_order_relaxed)) < count;) function(context, item, lane);
+        for (index_t item; (item = next.fetch_add(1, std::memory_order_relaxed)) < count;)
+            function(context, item, lane);
     };
     run_tasks(lanes, [](const void* own, index_t lane) { (*static_cast<decltype(&work)>(own))(lane); }, &work);
 }

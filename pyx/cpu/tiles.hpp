@@ -184,7 +184,8 @@ inline void run_many_tiles(const std::vector<const TileProgram*>& programs, cons
         for (auto program = programs.begin(); end > 0; operands += (*program++)->operands.size()) {
             const index_t size = size_of(*program), own = ceil_div(size, GRAIN);
             if (begin < own)
-                TileRunner(**program, loops, operands).run(std::max<index_t>(begin, 0) * GRAIN, std::min(end * GRAIN, size));
+                TileRunner(**program, loops, operands)
+                    .run(std::max<index_t>(begin, 0) * GRAIN, std::min(end * GRAIN, size));
             begin -= own, end -= own;
         }
     });

@@ -16,7 +16,8 @@ void update_rows(const RowUpdate& spec, char** data) {
             if (RULE == ROWS_ADAM) prefetch_row(second + later, width);
             const S* gradients = reinterpret_cast<S*>(data[1]) + k * width;
             INDEPENDENT_ITERATIONS
-            for (index_t i = 0; i < width; ++i) step.template apply<RULE>(gradients[i], weights, first, second, start + i);
+            for (index_t i = 0; i < width; ++i)
+                step.template apply<RULE>(gradients[i], weights, first, second, start + i);
         }
     });
 }

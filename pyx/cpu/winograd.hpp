@@ -26,7 +26,8 @@ struct TiledImage {
     }
     static TiledImage output(const Winograd& spec, char* data) {
         const index_t height = spec.height + 2 * spec.row_pad - 2, width = spec.width + 2 * spec.column_pad - 2;
-        return {reinterpret_cast<float*>(data), height, width, spec.filters, 0, 0, ceil_div(height, 4), ceil_div(width, 4)};
+        return {
+            reinterpret_cast<float*>(data), height, width, spec.filters, 0, 0, ceil_div(height, 4), ceil_div(width, 4)};
     }
 
     // The addresses of a channel in a tile's pixels, with `outside` for those beyond the image.
@@ -44,7 +45,8 @@ struct TiledImage {
     // Transforms `count` channels of a tile into 36 planes. A panel's worth of them lies together, and the next one
     // `panel_step` further on.
     template <class Rule>
-    void transform_tile(index_t tile, index_t channel, index_t count, float* to, index_t panel_step, index_t plane) const {
+    void transform_tile(index_t tile, index_t channel, index_t count, float* to, index_t panel_step,
+                        index_t plane) const {
         static float zeros[MOST_WINOGRAD_CHANNELS] = {};
         float* pixels[Rule::FROM * Rule::FROM];
         find<Rule::FROM>(tile, channel, pixels, zeros);
@@ -78,7 +80,8 @@ inline void transform_panel(const Winograd& spec, const float* weights, index_t 
     const index_t sign = is_mirrored ? -1 : 1, row_step = sign * spec.strides[1], column_step = sign * spec.strides[2];
     const index_t filter_step = spec.strides[0], channel_step = spec.strides[3];
     const index_t width = std::min(WIDTH, spec.filters - filter);
-    const float* from = weights + filter * filter_step + channel * channel_step - is_mirrored * 2 * (row_step + column_step);
+    const float* from =
+        weights + filter * filter_step + channel * channel_step - is_mirrored * 2 * (row_step + column_step);
     if (width < WIDTH) std::fill(taps, taps + count * 9 * WIDTH, 0.0f);
     if (row_step == 3 && column_step == 1 && channel_step == 9) {
         transpose_block(from, filter_step, taps, WIDTH, width, 9 * count);
@@ -124,8 +127,8 @@ inline void transform_weights(const Winograd& spec, char** data) {
     });
 }
 
-inline bool finish_tile(const TiledImage& out, const Finisher<float> finisher, index_t tile, index_t filter, index_t count,
-                        const float* sums, index_t plane) {
+inline bool finish_tile(const TiledImage& out, const Finisher<float> finisher, index_t tile, index_t filter,
+                        index_t count, const float* sums, index_t plane) {
     float* pixels[16];
     out.find<4>(tile, filter, pixels, nullptr);
     FiniteCheck check;
@@ -144,7 +147,8 @@ inline bool convolve(const Winograd& spec, char** data) {
     const Finisher<float> finisher(spec.epilogue, data + 3);
     const TiledImage in = TiledImage::input(spec, data[1]);
     const TiledImage out = TiledImage::output(spec, data[3 + spec.epilogue.operands()]);
-    const index_t channels = spec.channels, padded = in_whole_panels(spec.filters), tiles = spec.batch * in.down * in.across;
+    const index_t channels = spec.channels, padded = in_whole_panels(spec.filters),
+                  tiles = spec.batch * in.down * in.across;
     const index_t row = ceil_div(channels, LINE_FLOATS) * LINE_FLOATS | LINE_FLOATS;
 
     // Few tiles keep both transforms in L2. Weights that L2 cannot hold anyway are better read for more at a time.
@@ -171,8 +175,8 @@ inline bool convolve(const Winograd& spec, char** data) {
             const float* panel = reinterpret_cast<float*>(data[0]) + filter * POINTS * channels;
             for (int point = 0; point < POINTS; ++point)
                 for (index_t column = 0; column < filters; column += PANEL<float>, panel += channels * PANEL<float>)
-                    multiply_panel(inputs + point * in_plane, row, 1, panel, sums + point * out_plane + column, FILTER_BLOCK,
-                                   count, channels, filters - column, false);
+                    multiply_panel(inputs + point * in_plane, row, 1, panel, sums + point * out_plane + column,
+                                   FILTER_BLOCK, count, channels, filters - column, false);
             for (index_t tile = 0; tile < count; ++tile)
                 if (!finish_tile(out, finisher, first + tile, filter, filters, sums + tile * FILTER_BLOCK, out_plane))
                     is_finite = false;
@@ -191,7 +195,9 @@ inline bool convolve_few_tiles(const Winograd& spec, char** data) {
     char** const results = data + 2 + spec.epilogue.operands();
     const TiledImage in = TiledImage::input(spec, data[0]), out = TiledImage::output(spec, results[0]);
     const index_t tiles = spec.batch * in.down * in.across, in_plane = tiles * DEPTH + LINE_FLOATS;
-    const auto inputs_at = [&](index_t channel) { return reinterpret_cast<float*>(results[1]) + channel / DEPTH * POINTS * in_plane; };
+    const auto inputs_at = [&](index_t channel) {
+        return reinterpret_cast<float*>(results[1]) + channel / DEPTH * POINTS * in_plane;
+    };
     parallel_ranges(ceil_div(spec.channels, DEPTH) * tiles, 2 * POINTS * DEPTH, [&](index_t begin, index_t end) {
         for (index_t task = begin; task < end; ++task) {
             const index_t channel = task / tiles * DEPTH, tile = task % tiles;
@@ -207,7 +213,8 @@ inline bool convolve_few_tiles(const Winograd& spec, char** data) {
         float* sums = weights + POINTS * WEIGHT_PLANE;
         for (index_t channel = 0; channel < spec.channels; channel += DEPTH) {
             const index_t depth = std::min(DEPTH, spec.channels - channel);
-            transform_panel(spec, reinterpret_cast<float*>(data[1]), filter, channel, depth, taps, weights, WEIGHT_PLANE);
+            transform_panel(spec, reinterpret_cast<float*>(data[1]), filter, channel, depth, taps, weights,
+                            WEIGHT_PLANE);
             for (int point = 0; point < POINTS; ++point)
                 multiply_panel(inputs_at(channel) + point * in_plane, DEPTH, 1, weights + point * WEIGHT_PLANE,
                                sums + point * out_plane, WIDTH, tiles, depth, filters, channel > 0);
@@ -230,7 +237,8 @@ inline bool find_weight_gradient(const Winograd& spec, char** data) {
     std::atomic<bool> is_finite{true};
     parallel_for(spec.chunks * blocks, [&](index_t task) {
         const index_t chunk = task / blocks, channel = task % blocks / across * SIDE, filter = task % across * SIDE;
-        const index_t channels = std::min(SIDE, spec.channels - channel), filters = std::min(SIDE, spec.filters - filter);
+        const index_t channels = std::min(SIDE, spec.channels - channel),
+                      filters = std::min(SIDE, spec.filters - filter);
         const index_t begin = tiles * chunk / spec.chunks, end = tiles * (chunk + 1) / spec.chunks;
         const index_t depth = ceil_div(end - begin, ceil_div(end - begin, DEPTH)), padded = in_whole_panels(filters);
         const index_t row = ceil_div(channels, LINE_FLOATS) * LINE_FLOATS | LINE_FLOATS;
@@ -241,7 +249,8 @@ inline bool find_weight_gradient(const Winograd& spec, char** data) {
         for (index_t first = begin; first < end; first += depth) {
             const index_t count = std::min(depth, end - first);
             for (index_t tile = 0; tile < count; ++tile) {
-                in.transform_tile<InputRule>(first + tile, channel, channels, inputs + tile * row, PANEL<float>, in_plane);
+                in.transform_tile<InputRule>(first + tile, channel, channels, inputs + tile * row, PANEL<float>,
+                                             in_plane);
                 out.transform_tile<OutputGradientRule>(first + tile, filter, filters, heads + tile * PANEL<float>,
                                                        depth * PANEL<float>, out_plane);
             }
@@ -255,7 +264,8 @@ inline bool find_weight_gradient(const Winograd& spec, char** data) {
         FiniteCheck check;
         for (index_t own = 0; own < channels; ++own, to += spec.filters)
             for_each_vector<float>(filters, [&](index_t start, index_t lanes) INLINE_LAMBDA {
-                const float* from = sums + (start / PANEL<float> * channels + own) * PANEL<float> + start % PANEL<float>;
+                const float* from =
+                    sums + (start / PANEL<float> * channels + own) * PANEL<float> + start % PANEL<float>;
                 transform<WeightGradientRule>([&](int i) INLINE_LAMBDA { return load(from + i * sum_plane); },
                                               [&](int i, Pack value) INLINE_LAMBDA {
                                                   check.see(value);
