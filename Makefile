@@ -8,8 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/*)
 
-.PHONY: build build-in-place demo lint clean bench bench-files bench-gpu bench-scaling
+.PHONY: build build-in-place demo dist docs lint clean bench bench-files bench-gpu bench-import bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
+.PHONY: test-arm test-installed test-namespaces test-thread-pool
 
 build: $(VENV)/.built
 
@@ -38,11 +39,23 @@ lint: build $(VENV)/.extra-lint
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint pyx/*.pyx pyx/*.pxd
 	$(BIN)/mypy
 
+docs: build $(VENV)/.extra-docs
+	$(BIN)/mkdocs build
+
+dist: $(VENV)/.extra-dist
+	$(BIN)/python -m build
+
 bench: build $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/run.py; status=$$?; $(BIN)/python benchmarks/scaling.py && exit $$status
 
 bench-scaling: build
 	$(BIN)/python benchmarks/scaling.py
+
+bench-ranks: build $(VENV)/.extra-mpi
+	$(BIN)/python benchmarks/ranks.py
+
+bench-import: build
+	$(BIN)/python benchmarks/importing.py
 
 bench-files: build $(VENV)/.extra-test
 	$(BIN)/python benchmarks/files.py
@@ -75,6 +88,21 @@ test-torch: build $(VENV)/.extra-test $(VENV)/.extra-bench
 test-sanitized: build $(VENV)/.extra-test
 	$(PIP) Cython setuptools
 	tests/slow/sanitized.sh $(BIN)/python
+
+test-thread-pool:
+	mkdir -p build
+	$(CXX) -std=c++17 -O1 -g -fsanitize=thread -pthread -Ipyx/cpu tests/slow/thread_pool.cpp pyx/cpu/threads.cpp -o build/thread_pool
+	build/thread_pool
+
+test-arm: $(BIN)/python
+	$(PIP) Cython numpy setuptools
+	tests/slow/arm.sh $(BIN)/python
+
+test-installed: build $(VENV)/.extra-test $(VENV)/.extra-dist
+	$(BIN)/python -m pytest -s tests/slow/installed.py
+
+test-namespaces: build $(VENV)/.extra-test
+	$(BIN)/python -m pytest tests/slow/namespaces.py
 
 test-fashion-mnist: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest -s tests/slow/fashion_mnist.py

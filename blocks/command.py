@@ -21,7 +21,7 @@ from glueball.nd import files
 from glueball.nd.device import gpu, gpu_memory_info, num_gpus
 from glueball.nd.files.safetensors import recognises as is_safetensors
 from glueball.nd.gpu.runtime import open_device
-from glueball.nd.ops.creation import zeros
+from glueball.nd.ops.filling import zeros
 from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
 

@@ -23,7 +23,8 @@ from glueball.nd.device import Device, current_device
 from glueball.nd.files import replacing
 from glueball.nd.modes import stop_tracing
 from glueball.nd.ops.arguments import as_int
-from glueball.nd.ops.creation import array, zeros
+from glueball.nd.ops.creation import array
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.recurrent import Recurrence, rnn
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray

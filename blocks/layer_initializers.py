@@ -11,7 +11,7 @@ from glueball.blocks.initializer import (
     one_of,
     register,
 )
-from glueball.nd.ops.creation import zeros
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.recurrent import Recurrence
 from glueball.pyx.array import ndarray
 

@@ -18,7 +18,8 @@ from glueball.nd.autograd import GRAD_REQS, STYPES
 from glueball.nd.device import Device
 from glueball.nd.dtypes import FLOAT32, DType, as_dtype
 from glueball.nd.modes import stop_tracing, unrecorded, untraced
-from glueball.nd.ops.creation import ArrayLike, array, as_array, zeros
+from glueball.nd.ops.creation import ArrayLike, array, as_array
+from glueball.nd.ops.filling import zeros
 from glueball.nd.shapes import Ints, Shape, as_ints
 from glueball.nd.writes import assign
 from glueball.pyx.array import ndarray

@@ -12,7 +12,8 @@ from glueball.graph.rehearsal import Rehearsed, guard_of, rehearse
 from glueball.graph.script import Script
 from glueball.graph.tracer import Tracer
 from glueball.nd.modes import unrecorded, untraced
-from glueball.nd.ops.creation import as_array, number_like, zeros, zeros_like
+from glueball.nd.ops.creation import as_array, number_like
+from glueball.nd.ops.filling import zeros, zeros_like
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.views import broadcast_to
 from glueball.pyx import nesting

@@ -15,7 +15,8 @@ from glueball.graph.tracer import Input, Tracer
 from glueball.nd.modes import Scope
 from glueball.nd.operator import Kind
 from glueball.nd.ops.bags import expanded
-from glueball.nd.ops.creation import CONSTANT, FILL, Literal, zeros
+from glueball.nd.ops.creation import CONSTANT, Literal
+from glueball.nd.ops.filling import FILL, zeros
 from glueball.nd.propagation import propagate_parts
 from glueball.nd.tape import Edge, is_differentiable
 from glueball.pyx.array import describe, ndarray

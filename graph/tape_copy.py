@@ -10,7 +10,7 @@ from glueball.graph.lowering import lower
 from glueball.graph.tracer import Input, Tracer
 from glueball.nd.dtypes import is_inexact
 from glueball.nd.modes import is_recording
-from glueball.nd.ops.creation import full
+from glueball.nd.ops.filling import full
 from glueball.nd.propagation import propagate
 from glueball.nd.tape import Edge, Node
 from glueball.nd.versions import save

@@ -6,7 +6,8 @@ from typing import Any, overload
 from glueball.nd.modes import Scope, is_recording, need_fixed_lengths, stop_tracing
 from glueball.nd.operator import OPERATORS
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import as_array, number_like, zeros, zeros_like
+from glueball.nd.ops.creation import as_array, number_like
+from glueball.nd.ops.filling import zeros, zeros_like
 from glueball.nd.ops.views import broadcast_to, original_of
 from glueball.nd.propagation import Parts, gradients_at, propagate_parts, released_error
 from glueball.nd.row_sparse import RowSparse, add_rows, no_rows, store_expanded, summed

@@ -7,7 +7,8 @@ from typing import Any
 from glueball.nd.dtypes import is_inexact
 from glueball.nd.modes import is_recording, need_fixed_lengths, unrecorded
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import as_array, zeros
+from glueball.nd.ops.creation import as_array
+from glueball.nd.ops.filling import zeros
 from glueball.nd.tape import Edge, Flat, Flow, Node, Opaque, is_differentiable, linked
 from glueball.nd.versions import save
 from glueball.pyx import nesting

@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple, TypeAlias
 
 from glueball.nd.ops.bags import expanded
-from glueball.nd.ops.creation import zeros
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.views import IDENTITY
 from glueball.nd.row_sparse import RowSparse, add_rows, coalesced, nonzero_rows, summed
 from glueball.nd.tape import Edge, Flow, Leaf, Node, Owned, Patch, Rows, is_differentiable

@@ -15,6 +15,7 @@ cdef class ndarray:
     cdef int64_t inline_dims[2 * INLINE_DIMS]
     cdef int64_t count
     cdef readonly int ndim
+    """The number of axes."""
     cdef int code
     cdef readonly bint _contiguous
     cdef public bint _read_only

@@ -1,11 +1,9 @@
 """Making arrays."""
 
 from glueball.nd.ops.copying import copy
-from glueball.nd.ops.creation import (
+from glueball.nd.ops.creation import array, asarray, ascontiguousarray
+from glueball.nd.ops.filling import (
     arange,
-    array,
-    asarray,
-    ascontiguousarray,
     empty,
     empty_like,
     full,

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from glueball.blocks.data.batching import stack_samples
 from glueball.blocks.data.sampler import as_count
 from glueball.nd.dtypes import INT64, as_dtype, promote
-from glueball.nd.ops.creation import array, full
+from glueball.nd.ops.creation import array
+from glueball.nd.ops.filling import full
 from glueball.nd.ops.views import expand_dims
 from glueball.pyx.array import ndarray
 

@@ -13,7 +13,7 @@ from glueball.blocks.distributed.world import World
 from glueball.blocks.parameter import Parameter, after_initialization
 from glueball.nd.device import current_device
 from glueball.nd.modes import pause
-from glueball.nd.ops.creation import zeros_like
+from glueball.nd.ops.filling import zeros_like
 from glueball.nd.row_sparse import RowSparse, no_rows
 
 _STEPS_BETWEEN_COMPARISONS = 200

@@ -12,8 +12,9 @@ from glueball.nd.device import cpu
 from glueball.nd.dtypes import FLOAT64, computing
 from glueball.nd.modes import is_training, unrecorded
 from glueball.nd.operator import OPERATORS, Spec
-from glueball.nd.ops.creation import as_array, full
+from glueball.nd.ops.creation import as_array
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import full
 from glueball.nd.ops.host import host_operator, with_arrays
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.views import expand_dims

@@ -1,12 +1,12 @@
 """The processes of a job, and exchanges of bytes and NumPy arrays among them."""
 
 import faulthandler
-import hashlib
 import itertools
 import json
 import operator
 import os
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy
@@ -60,7 +60,7 @@ class World:
             sharing = sum(not cores.isdisjoint(theirs) for theirs in neighbours.values())
             kernels.set_thread_count(max(1, kernels.thread_count() // sharing))
 
-    def wait_until(self, is_done: Any) -> None:
+    def wait_until(self, is_done: Callable[[], bool]) -> None:
         self._watch.wait(is_done, self._activity)
 
     def _finish(self, requests: list[Any]) -> None:
@@ -71,7 +71,7 @@ class World:
         if os.getpid() != self._watch.process:
             raise RuntimeError(f"{activity} cannot run in a process that a rank has forked, such as a loader's worker")
         self._activity, own = activity, f"{activity} {details}".strip().encode()
-        digests = self._gather_equal(numpy.frombuffer(hashlib.blake2b(own, digest_size=8).digest(), numpy.int64))
+        digests = self._gather_equal(numpy.array([zlib.crc32(own) << 32 | zlib.adler32(own)], numpy.uint64))
         if (digests != digests[0]).any():
             other, texts = int((digests != digests[0]).argmax()), self.gather(own)
             first, second = _differing(texts[0].decode(), texts[other].decode())

@@ -8,7 +8,8 @@ from glueball.blocks.layers.basic import Dense, checked_count
 from glueball.nd.device import Device
 from glueball.nd.dtypes import INT64
 from glueball.nd.ops.attention import KeyValueCache, attend, extended, split_heads
-from glueball.nd.ops.creation import ArrayLike, as_array, full, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.filling import full, zeros
 from glueball.pyx.array import ndarray
 
 

@@ -8,7 +8,8 @@ import numpy
 from glueball.blocks.metric.base import METRICS, EvalMetric, Names, register
 from glueball.blocks.metric.inputs import Host, as_classes, chosen_classes, classes_last, on_host, yes_or_no
 from glueball.nd.dtypes import INT64, computing, floating
-from glueball.nd.ops.creation import arange, array
+from glueball.nd.ops.creation import array
+from glueball.nd.ops.filling import arange
 from glueball.nd.ops.selection import take_along_axis
 from glueball.nd.ops.softmax import cross_entropy
 from glueball.pyx.array import ndarray

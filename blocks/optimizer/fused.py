@@ -12,8 +12,9 @@ from glueball.blocks.optimizer.precision import reconciled
 from glueball.graph.compiled import GraphCache
 from glueball.nd.dtypes import FLOAT16, FLOAT64, computing
 from glueball.nd.modes import pause, stop_tracing
-from glueball.nd.ops.creation import from_host, zeros_like
+from glueball.nd.ops.creation import from_host
 from glueball.nd.ops.elementwise import clip
+from glueball.nd.ops.filling import zeros_like
 from glueball.nd.row_sparse import RowSparse, update_rows
 from glueball.nd.writes import assign, require_writable
 from glueball.pyx.array import ndarray

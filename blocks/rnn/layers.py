@@ -10,7 +10,8 @@ from glueball.blocks.layer_initializers import RNNFused
 from glueball.blocks.layers.basic import count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.rnn.states import Init, Stateful, StateInfo, listed
-from glueball.nd.ops.creation import ArrayLike, as_array, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.recurrent import Recurrence, run_recurrence
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation

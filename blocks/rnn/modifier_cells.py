@@ -16,8 +16,9 @@ from glueball.blocks.rnn.compound_cells import (
 from glueball.blocks.rnn.states import StateInfo, listed
 from glueball.nd.modes import is_training
 from glueball.nd.ops.activations import dropout
-from glueball.nd.ops.creation import ArrayLike, as_array, ones
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import ones
 from glueball.nd.shapes import Ints
 from glueball.pyx.array import ndarray
 

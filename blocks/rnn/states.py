@@ -5,7 +5,8 @@ from typing import Any
 
 from glueball.blocks.block import Block
 from glueball.blocks.initializer import Initializer
-from glueball.nd.ops.creation import as_array, zeros
+from glueball.nd.ops.creation import as_array
+from glueball.nd.ops.filling import zeros
 from glueball.pyx.array import ndarray
 
 Init = Initializer | str | None

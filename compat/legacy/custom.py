@@ -8,7 +8,7 @@ from glueball.compat.legacy.dialect import Legacy, plain
 from glueball.compat.operators.table import operator
 from glueball.nd.function import Function
 from glueball.nd.modes import is_training, pause, stop_tracing
-from glueball.nd.ops import creation
+from glueball.nd.ops import filling
 from glueball.pyx.array import ndarray
 
 _registered: dict[str, type["CustomOpProp"]] = {}
@@ -81,14 +81,14 @@ class _Call(Function):
         specs = zip(self.description.infer_shape(shapes)[1], self.description.infer_type(dtypes)[1], strict=True)
         self.inputs, self.outputs = (
             list(inputs),
-            [creation.zeros(tuple(shape), dtype, device=device) for shape, dtype in specs],
+            [filling.zeros(tuple(shape), dtype, device=device) for shape, dtype in specs],
         )
         self.op, requests = self.description.create_operator(device, shapes, dtypes), ["write"] * len(self.outputs)
         self.op.forward(is_training(), requests, legacy(self.inputs), legacy(self.outputs), revived(self.states))
         return self.outputs
 
     def backward(self, *heads: ndarray) -> list[ndarray]:
-        gradients = [creation.zeros_like(x) for x in self.inputs]
+        gradients = [filling.zeros_like(x) for x in self.inputs]
         with pause(is_training()):
             given, inputs, outputs, targets = legacy([list(heads), self.inputs, self.outputs, gradients])
             self.op.backward(["write"] * len(gradients), given, inputs, outputs, targets, revived(self.states))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 
 from glueball.compat.operators.table import Function, operator, with_an_axis
-from glueball.nd.ops import creation, elementwise, matrices, products, selection, sequences, views
+from glueball.nd.ops import elementwise, filling, matrices, products, selection, sequences, views
 from glueball.nd.ops.linalg import determinants, solving, spectra, triangular
 from glueball.pyx.array import ndarray
 
@@ -107,7 +107,7 @@ def _makediag(A: ndarray, offset: int = 0) -> ndarray:
 
 
 def _placed(values: ndarray, size: int, places: tuple[Any, ...]) -> ndarray:
-    result = creation.zeros((*values.shape[:-1], size, size), values.dtype, device=values.device)
+    result = filling.zeros((*values.shape[:-1], size, size), values.dtype, device=values.device)
     result[(..., *places)] = values
     return result
 

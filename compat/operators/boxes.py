@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from glueball.compat.operators.planning import planned
 from glueball.compat.operators.table import operator
-from glueball.nd.ops import activations, creation, elementwise, joining, selection, views
+from glueball.nd.ops import activations, creation, elementwise, filling, joining, selection, views
 from glueball.pyx.array import ndarray
 
 
@@ -76,7 +76,7 @@ def suppressed(
 ) -> ndarray:
     rows, place = data.reshape(-1, *data.shape[-2:]), slice(coord_start, coord_start + 4)
     scores = rows[..., score_index]
-    kinds = rows[..., id_index].astype("int64") if id_index >= 0 else creation.zeros_like(scores, "int64")
+    kinds = rows[..., id_index].astype("int64") if id_index >= 0 else filling.zeros_like(scores, "int64")
     is_valid = (scores > valid_thresh) & ((kinds != background_id) | (id_index < 0))
     arrays = [converted(rows[..., place], in_format, "corner"), scores, kinds * (not force_suppress), is_valid]
     order = planned(_survivors, arrays, (overlap_thresh, topk if topk >= 0 else rows.shape[1]), scores.shape, "int64")

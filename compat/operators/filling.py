@@ -7,7 +7,7 @@ import numpy
 
 from glueball.compat.operators.table import listed, operator
 from glueball.nd.device import Device
-from glueball.nd.ops import creation, shaping
+from glueball.nd.ops import creation, filling, shaping
 from glueball.pyx.array import ndarray
 
 
@@ -18,7 +18,7 @@ def place(ctx: Any) -> Device | None:
 
 @operator("full")
 def _full(shape: Any, val: float, ctx: Any = None, dtype: Any = None) -> ndarray:
-    return creation.full(listed(shape), val, dtype or "float32", device=place(ctx))
+    return filling.full(listed(shape), val, dtype or "float32", device=place(ctx))
 
 
 def _filled_with(value: float) -> Callable[..., ndarray]:
@@ -33,8 +33,8 @@ def _filled_with(value: float) -> Callable[..., ndarray]:
 operator("zeros empty _zeros _npi_zeros")(_filled_with(0))
 operator("ones _ones _npi_ones")(_filled_with(1))
 operator("_full")(lambda shape, value, ctx=None, dtype=None: _full(shape, value, ctx, dtype))
-operator("zeros_like")(lambda data: creation.zeros_like(data))
-operator("ones_like")(lambda data: creation.ones_like(data))
+operator("zeros_like")(lambda data: filling.zeros_like(data))
+operator("ones_like")(lambda data: filling.ones_like(data))
 operator("_contrib_arange_like _npx_arange_like")(
     lambda data, start=0, step=1, repeat=1, ctx=None, axis=None: shaping.arange_like(
         data, start, step, repeat, place(ctx), axis

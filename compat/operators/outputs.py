@@ -6,7 +6,7 @@ from collections.abc import Callable
 from glueball.compat.operators.table import operator
 from glueball.nd.function import Function
 from glueball.nd.modes import is_recording
-from glueball.nd.ops import activations, batches, creation, elementwise, picking, selection, softmax, views
+from glueball.nd.ops import activations, batches, elementwise, filling, picking, selection, softmax, views
 from glueball.pyx.array import ndarray
 
 # Their second input is a label, which only training needs.
@@ -68,9 +68,7 @@ def _softmax_output(
     else:
         classes, labels = scores.shape[axis], label.reshape(scores.shape[:axis] + scores.shape[axis + 1 :])
         targets = picking.one_hot(labels, classes, 1 - smooth_alpha, smooth_alpha / max(classes - 1, 1), data.dtype)
-        counted = selection.where(
-            (labels == ignore_label) & bool(use_ignore), 0, creation.ones_like(labels, data.dtype)
-        )
+        counted = selection.where((labels == ignore_label) & bool(use_ignore), 0, filling.ones_like(labels, data.dtype))
         places = math.prod(labels.shape[1:]) if multi_output and normalization != "valid" else 1
         divisor = _divisor("SoftmaxOutput", normalization, len(data) if multi_output else labels.size, lambda: counted)
         errors = (chances - views.moveaxis(targets, -1, axis)) * views.expand_dims(counted, axis)
@@ -98,7 +96,7 @@ def _make_loss(data: ndarray, grad_scale: float = 1, valid_thresh: float = 0, no
     divisor = _divisor(
         "MakeLoss", normalization, math.prod(data.shape[:-1]), lambda: (data > valid_thresh).astype(data.dtype)
     )
-    return _with_gradient(data, data, creation.full_like(data, grad_scale) / divisor)
+    return _with_gradient(data, data, filling.full_like(data, grad_scale) / divisor)
 
 
 operator("make_loss")(lambda data: _make_loss(data))

@@ -19,7 +19,7 @@ from glueball.nd.device import Device
 from glueball.nd.dtypes import DType, as_dtype
 from glueball.nd.modes import is_recording, unrecorded
 from glueball.nd.operator import Operator
-from glueball.nd.ops.creation import zeros
+from glueball.nd.ops.filling import zeros
 from glueball.nd.shapes import Shape
 from glueball.nd.tape import Selection
 from glueball.pyx.array import ndarray

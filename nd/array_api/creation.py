@@ -9,7 +9,7 @@ from glueball.nd.device import Device, chosen_device, cpu
 from glueball.nd.dtypes import DType, DTypeOrWeak, as_dtype, kind_of, promote
 from glueball.nd.exchange import cuda_interface, sharing
 from glueball.nd.modes import stop_tracing
-from glueball.nd.ops import creation, grids, matrices, spacing
+from glueball.nd.ops import creation, filling, grids, matrices, spacing
 from glueball.nd.shapes import Ints
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -75,46 +75,46 @@ def arange(
 ) -> ndarray:
     """Values from `start` up to but not including `stop`; int64 if all three are integers."""
     default = _default_dtype(start, 0 if stop is None else stop, step)
-    return creation.arange(start, stop, step, as_dtype(dtype, default), device)
+    return filling.arange(start, stop, step, as_dtype(dtype, default), device)
 
 
 def empty(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Unspecified values, float32 by default."""
-    return creation.empty(shape, dtype, device=device)
+    return filling.empty(shape, dtype, device=device)
 
 
 @operation
 def empty_like(x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Unspecified values in the shape of `x` and, by default, with its dtype and device."""
-    return creation.empty_like(x, dtype, device=device)
+    return filling.empty_like(x, dtype, device=device)
 
 
 def zeros(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Zeros, float32 by default."""
-    return creation.zeros(shape, dtype, device=device)
+    return filling.zeros(shape, dtype, device=device)
 
 
 @operation
 def zeros_like(x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Zeros in the shape of `x` and, by default, with its dtype and device."""
-    return creation.zeros_like(x, dtype, device=device)
+    return filling.zeros_like(x, dtype, device=device)
 
 
 def ones(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Ones, float32 by default."""
-    return creation.ones(shape, dtype, device=device)
+    return filling.ones(shape, dtype, device=device)
 
 
 @operation
 def ones_like(x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Ones in the shape of `x` and, by default, with its dtype and device."""
-    return creation.ones_like(x, dtype, device=device)
+    return filling.ones_like(x, dtype, device=device)
 
 
 @operation
 def full(shape: Ints, fill_value: complex, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """An array filled with a number, whose type decides the default dtype."""
-    return creation.full(shape, fill_value, as_dtype(dtype, _default_dtype(fill_value)), device=device)
+    return filling.full(shape, fill_value, as_dtype(dtype, _default_dtype(fill_value)), device=device)
 
 
 @operation
@@ -122,7 +122,7 @@ def full_like(
     x: ndarray, /, fill_value: complex, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> ndarray:
     """A number in the shape of `x` and, by default, with its dtype and device."""
-    return creation.full_like(x, fill_value, dtype, device=device)
+    return filling.full_like(x, fill_value, dtype, device=device)
 
 
 def eye(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy
 
 from glueball.nd.dtypes import BOOL
-from glueball.nd.ops.creation import ArrayLike, as_array, ones_like, zeros_like
+from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.filling import ones_like, zeros_like
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.selection import as_mask
 from glueball.nd.ops.views import expand_dims, moveaxis

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from glueball.nd.dtypes import INT64
 from glueball.nd.ops.activations import dropout
 from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, arange, as_array
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import arange
 from glueball.nd.ops.sequences import as_lengths, is_before
 from glueball.nd.ops.softmax import masked_softmax, softmax
 from glueball.nd.ops.value_checks import checked

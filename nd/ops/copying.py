@@ -9,7 +9,8 @@ import numpy
 from glueball.nd.dtypes import INT64
 from glueball.nd.ops.arguments import reading, whole_numbers
 from glueball.nd.ops.conversion import COPY
-from glueball.nd.ops.creation import ArrayLike, as_array, empty_like, from_host, holds_arrays, zeros_like
+from glueball.nd.ops.creation import ArrayLike, as_array, from_host, holds_arrays
+from glueball.nd.ops.filling import empty_like, zeros_like
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.rearranging import with_rank
 from glueball.nd.ops.selection import as_indices, by_mode, take, with_axis

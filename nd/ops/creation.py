@@ -1,4 +1,4 @@
-"""Making arrays: from host data, and filled with a pattern."""
+"""Making arrays from host data and from other arrays."""
 
 import numbers
 import warnings
@@ -13,8 +13,7 @@ from glueball.nd.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DT
 from glueball.nd.exchange import cuda_interface, sharing
 from glueball.nd.operator import OPERATORS, Constant, Kind, Operator, Spec
 from glueball.nd.ops.conversion import to_device
-from glueball.nd.shapes import Ints, Shape, as_ints, broadcasts_to
-from glueball.nd.tape import sum_to
+from glueball.nd.shapes import Shape
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.state import current_state
@@ -72,13 +71,13 @@ def _host_values(data: Any, dtype: DType | None) -> NDArray[Any]:
     is_huge_integer = values.dtype == object and all(isinstance(x, numbers.Real) for x in values.flat)
     if values.dtype.kind not in "biufc" and not is_huge_integer:
         raise TypeError(f"cannot make an array from {type(data).__name__} of {values.dtype}; it must hold numbers")
-    _require_room_for_imaginary_parts(values.dtype, dtype)
+    require_room_for_imaginary_parts(values.dtype, dtype)
     if dtype is not None and dtype.kind in "iu" and not is_host:
         return numpy.asarray(_without_arrays(data), dtype)  # refuses a number that does not fit
     return values.astype(FLOAT64) if is_huge_integer else values
 
 
-def _require_room_for_imaginary_parts(source: DType, dtype: DType | None) -> None:
+def require_room_for_imaginary_parts(source: DType, dtype: DType | None) -> None:
     if dtype is not None and dtype.kind in "iuf" and source.kind == "c":
         raise TypeError(
             f"cannot make an array of {dtype} from complex numbers; use a complex dtype, or their real part"
@@ -139,7 +138,7 @@ def array(
     Python numbers, lists of them and host float64 become float32, and complex ones complex64. Bools and all other
     dtypes are kept. With `copy=None` a fitting array is returned itself, and with `copy=False` only that is allowed.
     """
-    _require_known_order("array", order)
+    require_known_order("array", order)
     if isinstance(object, ndarray):
         result = _from_array("array", object, dtype, chosen_device(device, ctx, object.device), copy, order)
     else:
@@ -151,7 +150,7 @@ def array(
     return result if result.ndim >= ndmin else result[(None,) * (ndmin - result.ndim)]
 
 
-def _require_known_order(name: str, order: str | None) -> None:
+def require_known_order(name: str, order: str | None) -> None:
     if order not in (None, "C", "K"):
         raise NotImplementedError(f"{name}: only order='C' or 'K' is supported, not {order!r}")
 
@@ -165,7 +164,7 @@ def _from_array(
     name: str, x: ndarray, dtype: DTypeLike | None, device: Device, copy: bool | None, order: str | None
 ) -> ndarray:
     wanted = as_dtype(dtype, x.dtype)
-    _require_room_for_imaginary_parts(x.dtype, wanted)
+    require_room_for_imaginary_parts(x.dtype, wanted)
     if not copy and wanted == x.dtype and device is x.device and (order != "C" or x._contiguous):
         return x
     _require_copy_allowed(name, copy, "an array with another dtype, device or order")
@@ -229,7 +228,7 @@ def asarray(
     Unlike `array`, it keeps every host dtype and makes Python ints int64. Python floats become float32.
     `copy=True` always copies, and `copy=False` raises ValueError rather than copy.
     """
-    _require_known_order("asarray", order)
+    require_known_order("asarray", order)
     if isinstance(obj, ndarray):
         return _from_array("asarray", obj, dtype, chosen_device(device, ctx, obj.device), copy, order)
     _require_copy_allowed("asarray", copy, f"a {type(obj).__name__}")
@@ -281,165 +280,3 @@ def as_operands(name: str, operands: Sequence[Any]) -> tuple[Any, ...]:
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None
     return tuple(x if skip else next(arrays) for x, skip in zip(operands, is_number, strict=True))
-
-
-# A writable array that repeats its input. Inside a graph it takes no memory.
-FILL = Operator(
-    "fill",
-    Kind.OPAQUE,
-    infer=lambda shape, x: Spec(shape, x.dtype),
-    lowering=lambda builder, call, x: x.broadcast(call.attrs),
-    gradient=(lambda g, call: sum_to(g, call.inputs[0].shape),),
-)
-FILL.repeats = True
-
-
-@operation
-def full(
-    shape: Ints,
-    fill_value: ArrayLike,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
-    """An array filled with a value, which may be an array that broadcasts. Numbers give float32 by default."""
-    if order != "C":
-        raise NotImplementedError(f"only order='C' is supported, not {order!r}")
-    lengths, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device, ctx=ctx)
-    if not broadcasts_to(value.shape, lengths):
-        raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {lengths}")
-    return FILL(value, attrs=lengths)
-
-
-def zeros(
-    shape: Ints,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
-    """An array of zeros, float32 by default."""
-    return full(shape, 0, as_dtype(dtype), order, device, ctx=ctx)
-
-
-def ones(
-    shape: Ints,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
-    """An array of ones, float32 by default."""
-    return full(shape, 1, as_dtype(dtype), order, device, ctx=ctx)
-
-
-def empty(
-    shape: Ints,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
-    """An array of unspecified values, float32 by default."""
-    if order != "C" or current_state().tracer is not None:
-        return zeros(shape, dtype, order, device, ctx=ctx)
-    return allocate(as_ints("empty", "the shape", shape), as_dtype(dtype), chosen_device(device, ctx))
-
-
-@operation
-def full_like(
-    a: ArrayLike,
-    fill_value: ArrayLike,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    shape: Ints | None = None,
-    ctx: Device | None = None,
-) -> ndarray:
-    """`full` with, by default, the shape, dtype and device of `a`."""
-    a = as_array(a)
-    _require_known_order("full_like", order)
-    lengths = a.shape if shape is None else shape
-    return full(lengths, fill_value, as_dtype(dtype, a.dtype), "C", chosen_device(device, ctx, a.device))
-
-
-@operation
-def zeros_like(
-    a: ArrayLike,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    shape: Ints | None = None,
-    ctx: Device | None = None,
-) -> ndarray:
-    """Zeros with, by default, the shape, dtype and device of `a`."""
-    return full_like(a, 0, dtype, order, device, shape=shape, ctx=ctx)
-
-
-@operation
-def ones_like(
-    a: ArrayLike,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    shape: Ints | None = None,
-    ctx: Device | None = None,
-) -> ndarray:
-    """Ones with, by default, the shape, dtype and device of `a`."""
-    return full_like(a, 1, dtype, order, device, shape=shape, ctx=ctx)
-
-
-@operation
-def empty_like(
-    prototype: ArrayLike,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    order: str = "C",
-    subok: bool = False,
-    shape: Ints | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
-    """Unspecified values with, by default, the shape, dtype and device of `prototype`."""
-    a = as_array(prototype)
-    _require_known_order("empty_like", order)
-    return empty(
-        a.shape if shape is None else shape, as_dtype(dtype, a.dtype), "C", chosen_device(device, ctx, a.device)
-    )
-
-
-def arange(
-    start: float,
-    stop: float | None = None,
-    step: float = 1,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
-    """Values from `start` up to but not including `stop`, float32 or complex64 by default. One argument is the stop."""
-    if step == 0:
-        raise ValueError("arange: the step cannot be zero")
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    plain = [x.item() if isinstance(x, ndarray | numpy.complexfloating) else x for x in bounds]
-    default = COMPLEX64 if any(map(numpy.iscomplexobj, plain)) else FLOAT32
-    wanted = as_dtype(dtype, default)
-    _require_room_for_imaginary_parts(default, wanted)
-    # Left to itself, NumPy counts in float64 from 2**63 on.
-    is_whole = wanted.kind in "iu" and all(isinstance(x, numbers.Integral) for x in plain)
-    return from_host(numpy.arange(*plain, dtype=wanted if is_whole else None), wanted, chosen_device(device, ctx))
-
-
-def identity(
-    n: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
-    """The n by n identity matrix, float32 by default."""
-    return array(numpy.identity(n, BOOL), as_dtype(dtype), device, ctx=ctx)

@@ -5,9 +5,10 @@ import math
 from glueball.nd.dtypes import FLOAT64, INT64, computing
 from glueball.nd.modes import sized_by_values
 from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, arange, as_arrays, full
+from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.elementwise import floor, maximum, where
 from glueball.nd.ops.exponents import logaddexp
+from glueball.nd.ops.filling import arange, full
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.selection import take_along_axis
 from glueball.nd.ops.sequences import as_lengths, given_lengths, is_before, within_steps

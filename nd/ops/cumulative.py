@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 from glueball.nd.dtypes import FLOAT64, DType, as_dtype, is_inexact, promote
 from glueball.nd.gpu import running
 from glueball.nd.operator import Operator, Rule, Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, full
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import isinf, where
+from glueball.nd.ops.filling import full
 from glueball.nd.ops.host import Lowering, host_operator
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.nan_reductions import without_nan

@@ -7,8 +7,9 @@ from glueball.nd.dtypes import INT64, computing
 from glueball.nd.lowering.convolution import Convolution
 from glueball.nd.ops.checks import common_float, require_image
 from glueball.nd.ops.convolution import checked_spec, convolution
-from glueball.nd.ops.creation import ArrayLike, arange, as_arrays
+from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.elementwise import floor, where
+from glueball.nd.ops.filling import arange
 from glueball.nd.ops.selection import take
 from glueball.nd.shapes import Ints, Shape, as_ints
 from glueball.pyx.array import ndarray

@@ -10,9 +10,10 @@ from glueball.nd.dtypes import BOOL, FLOAT64, computing, floating, is_inexact, p
 from glueball.nd.gpu import binning
 from glueball.nd.indexing import add_at
 from glueball.nd.operator import Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.cumulative import cumsum
 from glueball.nd.ops.elementwise import absolute, clip, minimum, where
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.sorting import argsort, as_comparable, searchsorted

@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike
 from glueball.nd.dtypes import FLOAT64, INT64, DType, as_dtype, computing
 from glueball.nd.ops.bags import BAG_BOUNDS, CHECK_IDS, LOOK_UP, POOL, SPREAD, WINNERS, Limit
 from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, arange, as_array
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import WHERE, maximum
+from glueball.nd.ops.filling import arange
 from glueball.nd.ops.selection import take_along_axis
 from glueball.nd.ops.value_checks import checked
 from glueball.nd.shapes import Ints, as_ints

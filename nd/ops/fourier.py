@@ -12,7 +12,8 @@ from glueball.nd.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floa
 from glueball.nd.gpu import fourier as on_gpu
 from glueball.nd.operator import Operator, Spec
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.views import along

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from glueball.nd.ops.creation import ArrayLike, ones_like
+from glueball.nd.ops.creation import ArrayLike
 from glueball.nd.ops.elementwise import cos, exp, floor, log, minimum, rint, sin, where
+from glueball.nd.ops.filling import ones_like
 from glueball.nd.ops.special import in_float64
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation

@@ -6,8 +6,8 @@ from glueball.nd.dtypes import BOOL, INT64
 from glueball.nd.lowering import indexing as lowerings
 from glueball.nd.lowering.indexing import Picked
 from glueball.nd.operator import Constant, Kind, Operator, Spec, Update
-from glueball.nd.ops.creation import zeros
 from glueball.nd.ops.elementwise import WHERE
+from glueball.nd.ops.filling import zeros
 from glueball.nd.shapes import Shape, broadcast_shapes
 from glueball.nd.tape import Patch, Selection
 from glueball.nd.writes import write

@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 from glueball.nd.device import Device, chosen_device, current_device
 from glueball.nd.dtypes import BOOL, FLOAT32, INT64, as_dtype
 from glueball.nd.ops.arguments import in_common_dtype
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays, empty, from_host
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays, from_host
+from glueball.nd.ops.filling import empty
 from glueball.nd.ops.joining import concatenate, stack
 from glueball.nd.ops.rearranging import broadcast_arrays, with_rank
 from glueball.nd.ops.selection import flatnonzero

@@ -15,8 +15,9 @@ from glueball.nd.gpu import binning
 from glueball.nd.modes import sized_by_values
 from glueball.nd.operator import Constant, Spec
 from glueball.nd.ops.bin_estimates import estimated_bins
-from glueball.nd.ops.creation import ArrayLike, arange, as_array, as_arrays
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import floor, isinf
+from glueball.nd.ops.filling import arange
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.sorting import as_comparable

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 
 from glueball.nd.modes import is_recording
-from glueball.nd.ops.creation import zeros
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.joining import CONCATENATE
 from glueball.nd.ops.products import LINEAR, MATMUL
 from glueball.nd.ops.views import along

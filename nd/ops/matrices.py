@@ -7,8 +7,9 @@ from glueball.nd.device import Device, chosen_device
 from glueball.nd.dtypes import INT32, INT64, UINT64, as_dtype, is_inexact
 from glueball.nd.operator import Geometry, View
 from glueball.nd.ops.arguments import also_spelled, as_int
-from glueball.nd.ops.creation import ArrayLike, as_array, from_host, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array, from_host
 from glueball.nd.ops.elementwise import POWER, WHERE
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.views import moveaxis, ravel, require_c_order
 from glueball.nd.shapes import Shape, distinct_axes
 from glueball.pyx.array import ndarray

@@ -11,8 +11,9 @@ from glueball.nd.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.nd.modes import is_recording, is_training, unrecorded
 from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, as_arrays, zeros_like
+from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import zeros_like
 from glueball.nd.ops.views import expand_dims
 from glueball.nd.shapes import Shape, moved_last, one_axis
 from glueball.nd.writes import assign

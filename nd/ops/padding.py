@@ -10,8 +10,9 @@ from glueball.nd.dtypes import FLOAT64, DType, is_inexact, promote
 from glueball.nd.modes import is_recording
 from glueball.nd.ops import reductions
 from glueball.nd.ops.arguments import also_spelled, whole_numbers
-from glueball.nd.ops.creation import ArrayLike, as_array, empty_like
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import floor, rint
+from glueball.nd.ops.filling import empty_like
 from glueball.nd.ops.quantiles import median
 from glueball.nd.ops.spacing import evenly_spaced
 from glueball.nd.ops.views import broadcast_to, moveaxis

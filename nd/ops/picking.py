@@ -7,8 +7,9 @@ from glueball.nd.dtypes import FLOAT64, INT64, DType, as_dtype
 from glueball.nd.lowering.indexing import Picked
 from glueball.nd.operator import Update
 from glueball.nd.ops.arguments import as_int
-from glueball.nd.ops.creation import ArrayLike, arange, as_array, full, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import WHERE, floor
+from glueball.nd.ops.filling import arange, full, zeros
 from glueball.nd.ops.gather import GATHER, SCATTER, SCATTER_ADD
 from glueball.nd.ops.rearranging import with_rank
 from glueball.nd.ops.selection import argwhere, as_indices, by_mode, take_along_axis, with_axis

@@ -8,8 +8,9 @@ from glueball.nd.dtypes import FLOAT64, INT64, computing, floating, promote, rea
 from glueball.nd.modes import sized_by_values, stop_tracing
 from glueball.nd.ops.complex_numbers import real
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, arange, as_array, as_arrays, ones, zeros
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import absolute, sqrt, square, where
+from glueball.nd.ops.filling import arange, ones, zeros
 from glueball.nd.ops.gather import true_positions
 from glueball.nd.ops.joining import concatenate, stack
 from glueball.nd.ops.linalg.least_squares import lstsq

@@ -9,8 +9,9 @@ from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.checks import common_float, image_axes, is_channels_last, require_image
-from glueball.nd.ops.creation import ArrayLike, arange, as_array
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import sign, where
+from glueball.nd.ops.filling import arange
 from glueball.nd.shapes import Ints, Shape, inverse_order, per_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from glueball.nd.dtypes import FLOAT32, FLOAT64, INT64, floating
 from glueball.nd.gpu import binning
 from glueball.nd.operator import Constant, Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, full
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint, where
+from glueball.nd.ops.filling import full
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.reductions import as_rows, reduced_axes, reduced_shape
 from glueball.nd.ops.selection import take_along_axis

@@ -17,8 +17,9 @@ from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.activations import dropout
 from glueball.nd.ops.arguments import as_int
 from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, as_arrays, zeros
+from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.elementwise import clip, isnan, relu, tanh, where
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.gates import gru_step, lstm_step
 from glueball.nd.ops.joining import concatenate, stack
 from glueball.nd.ops.looping import RepeatedLinear, cut

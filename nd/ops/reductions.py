@@ -14,8 +14,9 @@ from glueball.nd.lowering.builder import Builder
 from glueball.nd.lowering.reduction import reduce
 from glueball.nd.operator import Constant, Kind, Operator, Rule, Spec
 from glueball.nd.ops.complex_numbers import imag, real
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays, full, ones_like
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import WHERE, isnan, maximum, minimum, sqrt, square
+from glueball.nd.ops.filling import full, ones_like
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.views import broadcast_to
 from glueball.nd.shapes import Ints, Shape, broadcasts_to, distinct_axes, inverse_order, one_axis

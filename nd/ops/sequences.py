@@ -1,8 +1,9 @@
 """Batches of padded sequences."""
 
 from glueball.nd.dtypes import INT64
-from glueball.nd.ops.creation import ArrayLike, arange, as_array, as_arrays, full
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import WHERE, floor
+from glueball.nd.ops.filling import arange, full
 from glueball.nd.ops.products import matmul
 from glueball.nd.ops.rearranging import flip
 from glueball.nd.ops.value_checks import checked

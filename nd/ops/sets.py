@@ -9,8 +9,9 @@ from glueball.nd.dtypes import BOOL, FLOAT16, INT64
 from glueball.nd.gpu import ordering
 from glueball.nd.modes import is_recording, sized_by_values
 from glueball.nd.operator import Constant, Spec
-from glueball.nd.ops.creation import ArrayLike, arange, as_array, as_arrays, full, ones
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.cumulative import cumsum
+from glueball.nd.ops.filling import arange, full, ones
 from glueball.nd.ops.gather import true_positions
 from glueball.nd.ops.host import host_operator, via_numpy
 from glueball.nd.ops.joining import concatenate

@@ -5,8 +5,9 @@ from numpy.typing import DTypeLike
 from glueball.nd.dtypes import COMPLEX128, FLOAT64, DType, as_dtype, computing, floating, is_inexact, promote
 from glueball.nd.ops import reductions
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, arange, as_array, as_arrays, full
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import absolute, clip, floor, maximum, sqrt, where
+from glueball.nd.ops.filling import arange, full
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.value_checks import checked
 from glueball.nd.ops.views import broadcast_to

@@ -7,6 +7,7 @@ import pytest
 
 from example_runs import train_cnn
 from glueball.compat.alias import finder
+from glueball.nd.operator import OPERATORS
 
 ROOT = Path(__file__).parents[2]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -29,10 +30,13 @@ def test_the_demo_learns_digits_and_both_modes_follow_one_curve(tmp_path):
 def test_the_docs_print_what_they_say(page, tmp_path, monkeypatch, capsys):
     """A page's blocks run in one namespace. A comment after `print(...)` is the line that it prints."""
     monkeypatch.chdir(tmp_path)
+    known = set(OPERATORS)
     source = "\n".join(PYTHON_BLOCK.findall(page.read_text()))
     try:
         exec(compile(source, page.name, "exec"), {"__name__": "example"})
     finally:
+        for name in set(OPERATORS) - known:
+            del OPERATORS[name]
         if "mxnet" in sys.modules:
             finder.uninstall()
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", source, re.MULTILINE)

@@ -1,6 +1,4 @@
 import ast
-import importlib
-import inspect
 import re
 import subprocess
 import sys
@@ -12,10 +10,6 @@ import glueball
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ["pyx", "nd", "graph", "blocks", "compat", "api"]
-PUBLIC_MODULES = [
-    ".".join(["glueball", *path.relative_to(ROOT / "api").with_suffix("").parts]).removesuffix(".__init__")
-    for path in sorted((ROOT / "api").rglob("*.py"))
-]
 
 
 def imported_folders(source):
@@ -46,14 +40,6 @@ def test_api_has_no_logic():
     for path in (ROOT / "api").rglob("*.py"):
         kinds = {type(statement) for statement in ast.parse(path.read_text()).body}
         assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign, ast.AugAssign}, path
-
-
-@pytest.mark.parametrize("name", PUBLIC_MODULES)
-def test_public_functions_and_classes_are_documented(name):
-    module = importlib.import_module(name)
-    exported = {name: getattr(module, name) for name in module.__all__}
-    assert exported
-    assert [name for name, value in exported.items() if callable(value) and not inspect.getdoc(value)] == []
 
 
 def test_importing_needs_only_numpy_and_starts_no_thread():

@@ -13,11 +13,11 @@ MPIEXEC = Path(sys.executable).with_name("mpiexec")
 FOLDER = Path(__file__).parent
 
 
-def launch(ranks, *arguments, options=(), **variables):
+def launch(ranks, *arguments, before=(), options=(), **variables):
     paths = os.pathsep.join([str(FOLDER.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
     environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
     return subprocess.run(
-        [MPIEXEC, *options, "-n", str(ranks), sys.executable, "-W", "error", *arguments],
+        [*before, MPIEXEC, *options, "-n", str(ranks), sys.executable, "-W", "error", *arguments],
         capture_output=True,
         text=True,
         timeout=150,

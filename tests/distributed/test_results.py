@@ -75,3 +75,9 @@ def test_shards_cover_the_data_evenly(length, size, remainder, monkeypatch):
         assert len(set(seen)) == length - (length % size if remainder == "discard" else 0)
         assert len(seen) == (-(-length // size) * size if remainder == "pad" else len(set(seen)))
     assert (passes[0] != passes[1]) == (length > 1)
+
+
+def test_the_manual_s_example_runs_as_a_job(tmp_path, monkeypatch):
+    page = (FOLDER.parents[1] / "docs/machines.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    assert succeeded(launch(2, "-c", page.partition("```python")[2].partition("```")[0])).split() == ["True"]

@@ -1,5 +1,6 @@
 """Models that run on real MXNet 1.9.1 and on the alias: `python old_models.py zoo|gluoncv FOLDER` saves them."""
 
+import os
 import sys
 
 import numpy
@@ -64,6 +65,8 @@ def save(mx, source, name, stem):
 
 
 if __name__ == "__main__":
+    # With MKL-DNN, max pooling has a wrong gradient outside training mode.
+    os.environ.update(MXNET_MKLDNN_ENABLED="0", MXNET_STORAGE_FALLBACK_LOG_VERBOSE="0")
     import mxnet
 
     for each in {"zoo": ZOO, "gluoncv": GLUONCV}[sys.argv[1]]:

@@ -12,8 +12,9 @@ from glueball.blocks.data.transforms.resampling import METHODS, resized
 from glueball.nd.dtypes import FLOAT64, INT64
 from glueball.nd.modes import sized_by_values
 from glueball.nd.ops import padding
-from glueball.nd.ops.creation import arange, array
+from glueball.nd.ops.creation import array
 from glueball.nd.ops.elementwise import clip, cos, floor, sin, where
+from glueball.nd.ops.filling import arange
 from glueball.nd.sampling.continuous import uniform
 from glueball.pyx.array import ndarray
 

@@ -10,8 +10,9 @@ from glueball.nd.dtypes import BOOL, FLOAT64, DType, complex_dtype, computing, f
 from glueball.nd.gpu import linalg as on_gpu
 from glueball.nd.operator import Constant, Operator, Spec
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array, identity
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import identity
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.matrices import diagonal, tril
 from glueball.pyx.array import ndarray

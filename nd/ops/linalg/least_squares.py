@@ -14,8 +14,9 @@ from glueball.nd.modes import sized_by_values
 from glueball.nd.operator import Spec
 from glueball.nd.ops.arguments import also_spelled
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays, zeros_like
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import zeros_like
 from glueball.nd.ops.linalg.common import (
     adjoint,
     as_column,

@@ -14,8 +14,9 @@ from glueball.nd.gpu import linalg as on_gpu
 from glueball.nd.modes import is_recording, stop_tracing
 from glueball.nd.operator import Spec
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, zeros_like
+from glueball.nd.ops.creation import ArrayLike
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import zeros_like
 from glueball.nd.ops.linalg.common import (
     DEFINED_UNLESS,
     adjoint,

@@ -7,8 +7,9 @@ import numpy
 from glueball.nd.gpu import linalg as on_gpu
 from glueball.nd.operator import Spec
 from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, zeros_like
+from glueball.nd.ops.creation import ArrayLike
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import zeros_like
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.linalg.common import (
     adjoint,

@@ -1,0 +1,19 @@
+site_name: Glueball
+site_dir: build/site
+strict: true
+use_directory_urls: false
+exclude_docs: hooks/
+hooks: [docs/hooks/reference.py]
+theme: {name: readthedocs, highlightjs: false}
+markdown_extensions:
+  - toc: {permalink: true}
+validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
+nav:
+  - Quick start: index.md
+  - Arrays: [arrays.md, numpy-differences.md, autograd.md]
+  - Blocks: [training.md, layers.md, sequences.md, embeddings.md, pooling-and-slices.md, models.md]
+  - Graphs: [hybridize.md, inspecting.md]
+  - Training: [losses-and-metrics.md, optimizers.md, data.md, fit.md]
+  - Files and export: [files.md, export.md, command.md, migration.md]
+  - Hardware: [gpu.md, devices.md, machines.md, performance.md]
+  - Working on Glueball: [architecture.md, adding-an-operator.md, releasing.md]
