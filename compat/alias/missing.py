@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 _BLOCKS = "write the model as a HybridBlock; saved graphs open with sym.load or gluon.SymbolBlock.imports"
 _LOADER = "use gluon.data.DataLoader, with gluon.data.vision.ImageRecordDataset and its transforms for images"
-_MPI = "use gluon.Trainer, which sums gradients over devices"
+_MPI = "use gluon.Trainer, which sums gradients over devices, and with kvstore='mpi' over machines"
 # By the start of the full name. The longest that fits counts.
 _REMEDIES = {
     "mxnet.executor": _BLOCKS,
@@ -23,6 +23,9 @@ _REMEDIES = {
     "mxnet.image.Image": _LOADER,
     "mxnet.image.Create": _LOADER,
     "mxnet.optimizer.get_updater": "use gluon.Trainer, or the optimizer's create_state and update",
+    "mxnet.optimizer.LAMB": "use glueball.optimizer.LAMB",
+    "mxnet.optimizer.Signum": "use SGD, or subclass Optimizer for the sign rule",
+    "mxnet.ndarray.contrib.Proposal": "decode the anchors with broadcast operators, and use contrib.box_nms",
     "mxnet.ndarray.load_frombuffer": "use nd.load(io.BytesIO(buffer))",
     "mxnet.ndarray.sparse": "arrays are dense; for sparse gradients use Embedding(sparse_grad=True)",
     "mxnet.viz": "use block.graph(x).draw(path) or `glueball inspect --draw`",
