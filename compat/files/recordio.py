@@ -157,6 +157,10 @@ class MXIndexedRecordIO(MXRecordIO):
                 for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                     if line.strip():
                         self._add_line(index, number, line)
+            if not index and os.path.isfile(self.uri) and os.path.getsize(self.uri):
+                raise ValueError(
+                    f"it is empty, but {self.uri} is not; write it again, or read in order with MXRecordIO"
+                )
         return index
 
     def _add_line(self, index: dict[Hashable, int], number: int, line: str) -> None:

@@ -74,6 +74,7 @@ def test_an_index_from_another_editor(tmp_path, index, encoding):
     [
         ("0\t0\n0\t40\n", None, "line 2 repeats the key 0"),
         ("zero\t0\n", None, "line 1 must be a key, a tab and an offset"),
+        ("\n", None, "it is empty, but .*a.rec is not"),
         ("0\t8\n", None, "no record starts at byte 8"),
         ("0\t40\n", 60, "truncated or damaged .the record at byte 40 does not end"),
         ("0\t40\n", 40, "ends before the record 0"),
