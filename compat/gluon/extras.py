@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks import symbol_block
+from glueball.blocks.distributed import batch_norm
 from glueball.blocks.layers import basic, containers, normalization
 from glueball.blocks.layers.embedding import Embedding
 from glueball.compat.gluon.block import Block, HybridBlock
@@ -65,16 +66,8 @@ class _OperatorSettings(dict[str, Any]):
 
 BatchNorm: Any = adapted(normalization.BatchNorm)
 BatchNorm._kwargs = property(_OperatorSettings)
+SyncBatchNorm: Any = adapted(batch_norm.SyncBatchNorm)
 adapted(basic.Dense)._units = property(lambda layer: layer.weight._shape[0])
-
-
-class SyncBatchNorm(BatchNorm):  # type: ignore[misc]
-    """BatchNorm, for one device."""
-
-    def __init__(self, in_channels: int = 0, num_devices: int | None = None, *args: Any, **kwargs: Any) -> None:
-        if (num_devices or 1) > 1:
-            raise NotImplementedError(f"SyncBatchNorm cannot join {num_devices} devices of one process; use BatchNorm")
-        super().__init__(1, *args, in_channels=in_channels, **kwargs)
 
 
 class GroupNorm(HybridBlock):

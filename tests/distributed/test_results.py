@@ -38,6 +38,30 @@ def test_gpus_of_their_own_use_nccl_and_a_shared_one_main_memory(tmp_path, gpu):
     assert_like_one_process(tmp_path, "loaded_on_the_first", 2)
 
 
+OLD_SCRIPT = """
+import numpy, glueball.compat
+from glueball import mpi
+glueball.compat.install()
+import mxnet as mx
+x = numpy.arange(8, dtype="float32").reshape(4, 2) ** 2
+for hybridized in (False, True):
+    norm = mx.gluon.contrib.nn.SyncBatchNorm(num_devices=2, prefix="norm_")
+    norm.initialize()
+    norm.hybridize(hybridized)
+    trainer = mx.gluon.Trainer(norm.collect_params(), "sgd", {"learning_rate": 1}, kvstore="dist_sync")
+    with mx.autograd.record():
+        y = norm(mx.nd.array(x[mpi.rank() :: 2]))
+    y.backward()
+    trainer.step(4)
+    numpy.testing.assert_allclose(y.asnumpy(), ((x - x.mean(0)) / x.std(0))[mpi.rank() :: 2], atol=1e-5)
+    numpy.testing.assert_allclose(norm.collect_params()["norm_beta"].data().asnumpy(), -1)
+"""
+
+
+def test_an_old_script_normalises_and_sums_over_all_ranks():
+    succeeded(launch(2, "-c", OLD_SCRIPT))
+
+
 def test_the_ranks_of_a_host_divide_its_threads():
     program = """
 from glueball import mpi
