@@ -325,6 +325,7 @@ class Parameter:
             for copy in self._copies:
                 if copy.grad is not None:
                     overwrite(copy.grad, None, "zero_grad")
+                    copy._leaf.holds_all_ranks = False
 
 
 class Constant(Parameter):

@@ -171,13 +171,14 @@ class Trainer:
 
     def _sum_over_ranks(self, agreement: Agreement) -> None:
         for parameter, total in agreement.totals().items():
-            if parameter.grad_req == "add" and parameter in self._sums:
+            if parameter.grad_req == "add" and parameter in self._sums and parameter._copies[0]._leaf.holds_all_ranks:
                 raise RuntimeError(
                     f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
-                    "it over ranks; call allreduce_grads only once, just before update"
+                    "it over ranks; call allreduce_grads only once, just before update, or call zero_grad after it"
                 )
             with pause():
                 self._hold_sum(parameter, total, self._reached(parameter) or set(parameter._devices))
+            parameter._copies[0]._leaf.holds_all_ranks = True
 
     def _hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
         leaves, adds = [copy._leaf for copy in parameter._copies], parameter.grad_req == "add"

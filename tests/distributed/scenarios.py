@@ -93,6 +93,18 @@ def accumulated_and_clipped():
     return {**values(net), "norms": numpy.array(norms)}
 
 
+def skipped_update():
+    net, trainer = started(nn.Dense(3))
+    net.setattr("grad_req", "add")
+    for number, (x, y) in enumerate(loader(IMAGES, LABELS)):
+        backward(net, x, y)
+        trainer.allreduce_grads()
+        if number != 1:
+            trainer.update(16)
+        net.zero_grad()
+    return values(net)
+
+
 def branches():
     """The second layer is reached by one sample, and so on one rank."""
     net, trainer = started(nn.Dense(3, in_units=72), nn.Dense(3, in_units=72))
@@ -155,7 +167,7 @@ SCENARIOS = {
     function.__name__: function
     for function in (
         *(convolutional, imperative, uneven_batches, several_buckets, row_sparse, accumulated_and_clipped),
-        *(branches, two_devices_each, loaded_on_the_first, metrics, collectives, fitted),
+        *(skipped_update, branches, two_devices_each, loaded_on_the_first, metrics, collectives, fitted),
     )
 }
 
