@@ -11,6 +11,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.data.dataset import Dataset
 from glueball.blocks.data.loader import DataLoader
 from glueball.blocks.data.position import Batches
+from glueball.blocks.distributed.functions import allreduce
 from glueball.blocks.distributed.metrics import merge_over_ranks
 from glueball.blocks.estimator.batches import BatchProcessor
 from glueball.blocks.estimator.events import EventHandler, Handlers
@@ -203,7 +204,7 @@ class Estimator:
 
     def _run_batches(self, data: Iterable[Any], handlers: Handlers, batch_axis: int) -> bool:
         """One pass, which tells whether a handler has cut it short."""
-        trains = not self._is_evaluating
+        trains, stops = not self._is_evaluating, False
         is_empty = not (trains and self._resume_epoch)
         name = "train_data" if trains else "val_data"
         _require_batches(name, data)
@@ -219,13 +220,16 @@ class Estimator:
                 _, label, pred, loss = process(self, batch, batch_axis)
                 self._batches_done += trains
                 if handlers.fire("batch_end", self, batch=batch, pred=pred, label=label, loss=loss):
-                    return True
+                    stops = True
+                    break
                 advance()
+        if not trains and self.trainer._world is not None:  # a rank's share of little data may be empty
+            is_empty = not allreduce(not is_empty)
         if is_empty:
             raise ValueError(
                 f"Estimator: {name} gave no batch; a generator serves only once, so pass a DataLoader or list"
             )
-        return False
+        return stops
 
 
 def _named(phase: str, metrics: list[EvalMetric], loss: object) -> list[EvalMetric]:

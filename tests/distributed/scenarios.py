@@ -160,7 +160,8 @@ def fitted():
     net, trainer = started(nn.Dense(8, "relu"), nn.Dense(3))
     fit = estimator.Estimator(net, LOSS, trainer=trainer)
     history = fit.fit(loader(IMAGES, LABELS), loader(IMAGES[:16], LABELS[:16]), epochs=2)
-    return {**values(net), **history}
+    one = data.DataLoader(data.ArrayDataset(IMAGES, LABELS), 4, sampler=data.ShardedSampler(1, remainder="keep"))
+    return {**values(net), **history, **{f"one's {name}": value for name, value in fit.evaluate(one).items()}}
 
 
 SCENARIOS = {
