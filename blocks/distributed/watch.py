@@ -28,7 +28,7 @@ class Watch:
     def __init__(self, communicator: Any) -> None:
         self._communicator, self._rank = communicator, communicator.Get_rank()
         self._others = [rank for rank in range(communicator.Get_size()) if rank != self._rank]
-        self.process, self._exchanges = os.getpid(), 0
+        self._process, self._exchanges = os.getpid(), 0
         self._gone: dict[int, int] = {}  # how many exchanges each had finished
         self._waiting: set[int] = set()
         self._sent: list[tuple[Any, Any]] = []  # a buffer must outlive its request
@@ -82,7 +82,7 @@ class Watch:
 
     def _on_exception(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         self._show_exception(kind, error, trace)
-        if os.getpid() == self.process:
+        if os.getpid() == self._process:
             self._abort(f"rank {self._rank} raised {kind.__name__}")
 
     def _abort(self, reason: str) -> NoReturn:
@@ -97,7 +97,7 @@ class Watch:
         """Stays until all have left, as `MPI_Finalize` would, but asleep."""
         from mpi4py import MPI
 
-        if os.getpid() != self.process or MPI.Is_finalized():
+        if os.getpid() != self._process or MPI.Is_finalized():
             return
         self._tell(_GOODBYE)
         while len(self._gone) < len(self._others):

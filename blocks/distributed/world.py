@@ -16,6 +16,7 @@ from glueball.blocks.distributed import watch
 from glueball.pyx import kernels
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_PLACE_VARIABLE = "GLUEBALL_PARENT_RANK"
 BUCKET_BYTES = 4 << 20
 
 _world: "World | None" = None
@@ -56,6 +57,9 @@ class World:
         places = map(json.loads, self.gather(json.dumps([self.host, sorted(cores)]).encode()))
         neighbours = {rank: theirs for rank, (host, theirs) in enumerate(places) if host == self.host}
         self.local_rank = list(neighbours).index(self.rank)
+        self._process: int | None = os.getpid()
+        if self.size > 1:
+            os.environ[_PLACE_VARIABLE] = f"{self.rank} {self.size} {self.local_rank}"
         if not os.environ.get("OMP_NUM_THREADS"):
             sharing = sum(not cores.isdisjoint(theirs) for theirs in neighbours.values())
             kernels.set_thread_count(max(1, kernels.thread_count() // sharing))
@@ -68,8 +72,8 @@ class World:
 
     def agree(self, activity: str, details: str = "", remedy: str = "every rank must make the same calls") -> None:
         """MPI would pair any two exchanges of one kind, and mix up their values."""
-        if os.getpid() != self._watch.process:
-            raise RuntimeError(f"{activity} cannot run in a process that a rank has forked, such as a loader's worker")
+        if os.getpid() != self._process:
+            raise RuntimeError(f"{activity} cannot run in a process that a rank has started, such as a loader's worker")
         self._activity, own = activity, f"{activity} {details}".strip().encode()
         digests = self._gather_equal(numpy.array([zlib.crc32(own) << 32 | zlib.adler32(own)], numpy.uint64))
         if (digests != digests[0]).any():
@@ -102,6 +106,14 @@ class World:
         self._finish([start(in_place, piece) for vector in vectors for piece in _pieces(vector, BUCKET_BYTES)])
 
 
+class _Inherited(World):
+    """In a process that a rank has spawned. That sees the launcher's variables, but MPI would abort if it started."""
+
+    def __init__(self, place: str) -> None:
+        self.rank, self.size, self.local_rank = map(int, place.split())
+        self._process = None
+
+
 def _pieces(vector: NDArray[Any], nbytes: int) -> list[NDArray[Any]]:
     length = nbytes // vector.itemsize
     return [vector[start : start + length] for start in range(0, len(vector), length)]
@@ -118,7 +130,7 @@ def joined() -> World:
     """The first call starts MPI, and waits for all ranks to make it."""
     global _world
     if _world is None:
-        _world = World()
+        _world = _Inherited(place) if (place := os.environ.get(_PLACE_VARIABLE)) else World()
     return _world
 
 

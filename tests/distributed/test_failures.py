@@ -65,6 +65,11 @@ largest = Largest("largest")
 largest.update(None, rank)
 with pytest.raises(TypeError, match="Largest keeps 'largest', which differs between ranks"):
     mpi.reduced(largest)
+import multiprocessing
+with multiprocessing.get_context("spawn").Pool(1) as workers:
+    assert (workers.apply(mpi.rank), workers.apply(mpi.size)) == (rank, 2)
+    with pytest.raises(RuntimeError, match="mpi.barrier cannot run in a process that a rank has started"):
+        workers.apply(mpi.barrier)
 """
 
 
