@@ -164,6 +164,8 @@ class Batches(Resumable):
 
     def __init__(self, batches: Iterable[Any]) -> None:
         self._batches = batches
+        if isinstance(batches, Resumable):  # a loader with a loop of its own, whose sampler still remembers passes
+            self._batch_sampler = batches._batch_sampler
 
     def __iter__(self) -> Iterator[Any]:
         with self._passing() as current:

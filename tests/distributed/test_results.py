@@ -2,9 +2,10 @@ import numpy
 import pytest
 
 from distributed.launching import FOLDER, assert_like_one_process, launch, succeeded
-from distributed.scenarios import SCENARIOS
+from distributed.scenarios import IMAGES, LABELS, LOSS, SCENARIOS, started, values
 from glueball import gluon, mpi
 from glueball.blocks.data import sampler
+from glueball.gluon.contrib import estimator
 from glueball.pyx import kernels
 
 
@@ -99,6 +100,24 @@ def test_shards_cover_the_data_evenly(length, size, remainder, monkeypatch):
         assert len(set(seen)) == length - (length % size if remainder == "discard" else 0)
         assert len(seen) == (-(-length // size) * size if remainder == "pad" else len(set(seen)))
     assert (passes[0] != passes[1]) == (length > 1)
+
+
+@pytest.mark.parametrize("last_batch", ["keep", "rollover"])
+def test_a_resumed_fit_goes_on_with_the_order_of_a_loader_s_subclass(last_batch, tmp_path):
+    class Halving(gluon.data.DataLoader):
+        def __iter__(self):
+            return ((x / 2, y) for x, y in super().__iter__())
+
+    def fitted(folder, epochs):
+        net, trainer = started(gluon.nn.Dense(3))
+        dataset, order = gluon.data.ArrayDataset(IMAGES, LABELS), gluon.data.ShardedSampler(48)
+        batches = Halving(dataset, 20, sampler=order, last_batch=last_batch)
+        saver = estimator.CheckpointHandler(tmp_path / folder, resume_from_checkpoint=True)
+        estimator.Estimator(net, LOSS, trainer=trainer).fit(batches, epochs=epochs, event_handlers=saver)
+        return values(net)
+
+    fitted("broken", 1)
+    numpy.testing.assert_equal(fitted("broken", 2), fitted("whole", 2))
 
 
 def test_the_manual_s_example_runs_as_a_job(tmp_path, monkeypatch):
