@@ -65,6 +65,7 @@ LAYERS = [
     *(case(cls, [], SCORES) for cls in (nn.PReLU, nn.SELU, nn.GELU, nn.SiLU, nn.Identity, nn.Flatten)),
     *(case(cls, [], TOKENS) for cls in (nn.BatchNorm, nn.BatchNormReLU, nn.LayerNorm, nn.InstanceNorm, nn.RMSNorm)),
     case(nn.GroupNorm, [2], TOKENS),
+    case(nn.SyncBatchNorm, [], TOKENS),
     *by_rank(nn, "Conv{}D", 2, 2),
     *by_rank(nn, "Conv{}DTranspose", 2, 2, 2),
     *(each for kind in ("Max", "Avg") for each in by_rank(nn, kind + "Pool{}D", 2, 1, 1)),
