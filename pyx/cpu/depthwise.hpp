@@ -50,10 +50,11 @@ void convolve_depthwise_row(const Depthwise& spec, char** data, index_t row, con
         const float* sources[MOST_DEPTHWISE_TAPS * DEPTHWISE_PIXELS];
         for (index_t y = 0, line = top; y < down.window; ++y, line += down.dilate) {
             const std::uint64_t length = std::uint64_t(line) < std::uint64_t(down.input) ? across.input : 0;
+            const index_t inputs = reading.count();
             UNROLLED
-            for (index_t input = 0; input < reading.count(); ++input) {
+            for (index_t input = 0; input < inputs; ++input) {
                 const index_t at = column * across.stride - across.pad + reading.column(input);
-                sources[y * reading.count() + input] =
+                sources[y * inputs + input] =
                     std::uint64_t(at) < length ? image + (line * across.input + at) * channels : zeros;
             }
         }
