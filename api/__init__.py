@@ -1,27 +1,33 @@
 """Deep learning with NumPy's arrays, Gluon's blocks and graphs that compile in milliseconds."""
 
-from glueball import (
-    amp,
-    autograd,
-    compat,
-    gluon,
-    initializer,
-    lr_scheduler,
-    mpi,
-    np,
-    npx,
-    onnx,
-    optimizer,
-    profiler,
-    random,
-    recordio,
-)
-from glueball import initializer as init
+from typing import TYPE_CHECKING
+
+from glueball import compat
 from glueball.compat import hooks as _hooks
-from glueball.graph.export import functions as _exportable
+from glueball.nd import on_demand as _on_demand
 from glueball.nd.device import Device, cpu, cpu_pinned, current_device, gpu
 from glueball.nd.device import Device as Context
 from glueball.nd.device import current_device as current_context
+
+if TYPE_CHECKING:
+    from glueball import (
+        amp,
+        autograd,
+        gluon,
+        initializer,
+        lr_scheduler,
+        mpi,
+        np,
+        npx,
+        onnx,
+        optimizer,
+        profiler,
+        random,
+        recordio,
+    )
+    from glueball import initializer as init
+else:
+    __getattr__, __dir__ = _on_demand.attribute_functions(__name__, init="glueball.initializer")
 
 __version__ = "0.1.0"
 
@@ -50,5 +56,5 @@ __all__ = [
     "recordio",
 ]
 
-_exportable.NAMESPACES += [np, np.linalg, np.fft, np.random, npx]
+_on_demand.NAMESPACES |= {name: f"glueball.{name}" for name in ("np", "np.linalg", "np.fft", "np.random", "npx")}
 _hooks.register()

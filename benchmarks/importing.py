@@ -1,17 +1,26 @@
-"""Times `import glueball.gluon`, which includes NumPy's import, against that of NumPy alone."""
+"""Times imports, which include NumPy's, against that of NumPy alone."""
 
 import subprocess
 import sys
 
 LIMIT = 2
+LIMITED = "import glueball.gluon"
+IMPORTS = {
+    "NumPy": "import numpy",
+    LIMITED: LIMITED,
+    "what training needs": "from glueball import autograd, init, np; from glueball.gluon import Trainer, loss, nn",
+    "every public name": "from glueball import *; from glueball.gluon import *",
+}
 
 
-def seconds(module: str) -> float:
-    program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+def seconds(statements: str) -> float:
+    program = f"import time; start = time.perf_counter(); {statements}; print(time.perf_counter() - start)"
     return float(subprocess.check_output([sys.executable, "-c", program]))
 
 
 if __name__ == "__main__":
-    ours, numpys = map(min, zip(*((seconds("glueball.gluon"), seconds("numpy")) for _ in range(15)), strict=True))
-    print(f"glueball.gluon {ours * 1e3:.0f} ms, numpy {numpys * 1e3:.0f} ms: {ours / numpys:.2f} (limit {LIMIT})")
-    sys.exit(ours / numpys >= LIMIT)
+    rounds = [list(map(seconds, IMPORTS.values())) for _ in range(15)]
+    best = dict(zip(IMPORTS, map(min, zip(*rounds, strict=True)), strict=True))
+    for name, taken in best.items():
+        print(f"{name}: {taken * 1e3:.0f} ms, {taken / best['NumPy']:.2f}{f' (limit {LIMIT})' * (name == LIMITED)}")
+    sys.exit(best[LIMITED] / best["NumPy"] >= LIMIT)

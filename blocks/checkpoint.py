@@ -8,6 +8,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.blocks.parameter import Parameter
+from glueball.blocks.readers import KEY_TRANSLATORS
 from glueball.blocks.replicas import Devices, chosen_devices
 from glueball.blocks.resuming.archive import DOCUMENT
 from glueball.nd import files
@@ -21,9 +22,6 @@ from glueball.pyx.array import ndarray
 
 # What is left of a load once everything has been checked and read. It cannot fail for anything in the file.
 Commit: TypeAlias = Callable[[], None]
-
-# From the folders above. Each gives entries whose keys follow another scheme the paths of their parameters.
-KEY_TRANSLATORS: list[Callable[[Mapping[str, Parameter], Mapping[str, Entry]], Mapping[str, Entry]]] = []
 
 _MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused quickly too
 

@@ -71,7 +71,7 @@ class Initializer:
         return f"{type(self).__name__}({settings})"
 
 
-_registry = Registry("initializer", Initializer)
+_registry = Registry("initializer", Initializer, ["glueball.blocks.layer_initializers"])
 InitializerClass = TypeVar("InitializerClass", bound=type[Initializer])
 
 

@@ -1,6 +1,6 @@
 """A block that runs an exported graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy
@@ -8,6 +8,7 @@ import numpy
 from glueball.blocks import checkpoint
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.parameter import Parameter
+from glueball.blocks.readers import IMPORTERS
 from glueball.blocks.replicas import Devices
 from glueball.graph import display
 from glueball.graph.export import document, listing
@@ -114,10 +115,6 @@ class OwnGraph:
 
     def drawing(self) -> display.Graph:
         return listing.Drawing(self.graph)
-
-
-# Readers of other kinds of JSON graph, from the folders above. Each gives None for content that is not its own.
-IMPORTERS: list[Callable[[dict[str, Any]], StoredGraph | None]] = []
 
 
 def _interpreted(content: dict[str, Any]) -> StoredGraph:

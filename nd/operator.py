@@ -10,6 +10,7 @@ from glueball.nd.dtypes import DType, DTypeOrWeak
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
+from glueball.nd.on_demand import namespaces
 from glueball.nd.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
 from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call, Dispatcher
@@ -114,7 +115,7 @@ class Operator(Dispatcher):
         return f"<operator {self.name}>"
 
     def __reduce__(self) -> tuple[Callable[[str], "Operator"], tuple[str]]:
-        return _operator_named, (self.name,)
+        return operator_named, (self.name,)
 
     def all_outputs(self, *inputs: object, attrs: Any = None) -> tuple[ndarray, ...]:
         """Calls an operator that has several outputs."""
@@ -271,5 +272,7 @@ def layout_of(array: ndarray) -> ndarray:
     return describe(array.shape, array.dtype, array._strides)
 
 
-def _operator_named(name: str) -> Operator:
+def operator_named(name: str) -> Operator:
+    if name not in OPERATORS:
+        namespaces()  # whose import defines the rest
     return OPERATORS[name]

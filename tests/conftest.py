@@ -5,6 +5,7 @@ import pytest
 import glueball as mx
 from emulated_gpu import compiler, nvrtc, stand_in
 from glueball.nd.gpu import runtime
+from glueball.nd.on_demand import public_modules
 from glueball.pyx import kernels
 
 
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    list(public_modules(mx))  # so that the tests which go through all operators miss none
     if not config.getoption("--real-gpu"):
         runtime.cupy = lambda: stand_in.CUPY
 

@@ -4,13 +4,10 @@ from numpy import errstate, get_printoptions, printoptions, set_printoptions
 
 from glueball.nd.exchange.dlpack import from_dlpack, frombuffer, may_share_memory, shares_memory
 from glueball.nd.exchange.printing import array2string, array_repr, array_str
-from glueball.nd.exchange.protocols import answer_numpy_from
 from glueball.nd.exchange.saving import fromiter, genfromtxt, loadtxt, savetxt, savez_compressed
 from glueball.nd.exchange.saving import load_as_archive as load
 from glueball.nd.exchange.saving import save_with_suffix as save
 from glueball.nd.exchange.saving import savez_with_suffix as savez
-
-answer_numpy_from("glueball.np")
 
 __all__ = [
     "array2string",

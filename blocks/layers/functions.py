@@ -1,13 +1,10 @@
 """Layers that wrap a function."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from glueball.blocks.block import Block, HybridBlock
-
-# Where a function's name is looked up. The public modules lie above this folder, so `api/` fills the list.
-NAMESPACES: list[ModuleType] = []
+from glueball.nd.on_demand import namespaces
 
 
 class Lambda(Block):
@@ -16,7 +13,8 @@ class Lambda(Block):
     def __init__(self, function: str | Callable[..., Any]) -> None:
         super().__init__()
         if isinstance(function, str):
-            name, found = function, [getattr(each, function) for each in NAMESPACES if function in each.__all__]
+            name, modules = function, (namespaces()["np"], namespaces()["npx"])
+            found = [getattr(each, name) for each in modules if name in each.__all__]
             if not found or not callable(found[0]):
                 raise ValueError(f"{type(self).__name__}: neither np nor npx has a function named {name!r}")
             function = found[0]

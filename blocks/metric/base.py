@@ -85,7 +85,11 @@ class EvalMetric:
         return {**self._kwargs, "metric": type(self).__name__, **names}
 
 
-METRICS = Registry("evaluation metric", EvalMetric)
+METRICS = Registry(
+    "evaluation metric",
+    EvalMetric,
+    [f"glueball.blocks.metric.{name}" for name in ("classification", "confusion", "regression")],
+)
 Metric = TypeVar("Metric", bound=EvalMetric)
 
 

@@ -239,6 +239,8 @@ def by_device(*columns: Sequence[Any]) -> list[list[list[Any]]]:
     return [list(map(list, zip(*rows, strict=True))) for rows in groups.values()]
 
 
-_registry = Registry("optimizer", Optimizer)
+_registry = Registry(
+    "optimizer", Optimizer, [f"glueball.blocks.optimizer.{name}" for name in ("adam", "layerwise", "rules")]
+)
 register = Optimizer.register
 create = Optimizer.create_optimizer

@@ -17,6 +17,7 @@ from glueball.compat.legacy.bridge import bridged, legacy
 from glueball.compat.operators import OPERATORS
 from glueball.compat.operators.table import operators_after
 from glueball.compat.symbols import composing, symbol
+from glueball.nd.on_demand import public_modules
 from glueball.pyx.array import ndarray
 
 Members: TypeAlias = dict[str, Any]
@@ -54,15 +55,13 @@ def _nodes(prefix: str) -> Members:
 
 
 def _public_modules() -> dict[str, Members]:
-    """Glueball's own, by their names below the package. They lie above this folder, and are imported already."""
-    found, waiting = {}, [sys.modules["glueball"]]
-    while waiting:
-        source = waiting.pop()
-        members = {name: getattr(source, name) for name in source.__all__ if name != "compat"}
-        inner = {name: x for name, x in members.items() if isinstance(x, ModuleType)}
+    """Glueball's own, by their names below the package."""
+    found = {}
+    for source in public_modules(sys.modules["glueball"]):
+        members = {name: getattr(source, name) for name in source.__all__}
         path = source.__name__.removeprefix("glueball").lstrip(".")
-        found[path] = {name: x for name, x in members.items() if name not in inner}
-        waiting += inner.values()
+        found[path] = {name: x for name, x in members.items() if not isinstance(x, ModuleType)}
+    del found["compat"]
     head = {"np": "numpy", "npx": "numpy_extension"}
     return {
         ".".join([head.get(x, x) for x in path.split(".")[:1]] + path.split(".")[1:]): x for path, x in found.items()

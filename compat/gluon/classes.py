@@ -1,8 +1,11 @@
 """Helps the modules that derive an old class from each of Glueball's."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from glueball.nd.on_demand import public_modules
 
 _OWN = ("glueball.blocks.", "glueball.compat.files.", "glueball.compat.symbols.")
 
@@ -21,6 +24,8 @@ def finder_of(base: type, derive: Callable[[Any], Any]) -> Callable[[str], Any]:
     """A module's `__getattr__`, through which pickle finds the derived classes by name."""
 
     def derived(name: str) -> Any:
+        if not name.startswith("__"):  # as the import system asks, while this very module is loading
+            list(public_modules(sys.modules["glueball"]))  # which defines every class
         for kind in _descendants(base):
             if kind.__name__ == name and kind.__module__.startswith(_OWN):
                 return derive(kind)

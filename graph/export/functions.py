@@ -3,19 +3,16 @@
 import functools
 import operator
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from glueball.nd import indexing, inquiry, writes
+from glueball.nd.on_demand import namespaces
 from glueball.nd.operator import OPERATORS, Elementwise
 from glueball.nd.ops import activations, conversion, copying, elementwise, embedding, softmax, value_checks, views
 from glueball.nd.sampling import continuous, draws
 from glueball.pyx.array import ndarray
 from glueball.pyx.indexing import getitem
 from glueball.pyx.operation import operation
-
-# The public modules lie above this folder, so `api/` fills the list.
-NAMESPACES: list[ModuleType] = []
 
 _IN_PLACE = {
     f"{symbol}=": getattr(operator, f"i{name}")
@@ -82,8 +79,8 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
 def stored_functions() -> dict[str, Callable[..., Any]]:
     """Only an `operation` is let in, and none of those takes a path or needs a function."""
     public = {
-        f"{module.__name__.removeprefix('glueball.')}.{name}": function
-        for module in NAMESPACES
+        f"{prefix}.{name}": function
+        for prefix, module in namespaces().items()
         for name in module.__all__
         if type(function := getattr(module, name)) is operation
     }

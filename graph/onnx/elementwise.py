@@ -7,7 +7,7 @@ from typing import Any
 
 from glueball.graph.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer
 from glueball.nd.dtypes import BOOL, INT32, INT64, DType
-from glueball.nd.operator import OPERATORS, Elementwise
+from glueball.nd.operator import Elementwise, operator_named
 
 _SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"}
 _SAME |= {"power": "Pow", "float_power": "Pow", "negative": "Neg", "absolute": "Abs", "fabs": "Abs", "rint": "Round"}
@@ -97,7 +97,7 @@ _COMPOSED: dict[str, Callable[..., str]] = {
 
 
 def _convert(name: str, w: Writer, attrs: Any, out: Type, *inputs: Tensor) -> str:
-    op = OPERATORS[name]
+    op = operator_named(name)
     assert isinstance(op, Elementwise)
     dtypes = list(op.dtypes([x.dtype for x in inputs], attrs)[0])
     if name != "where" and len(set(dtypes)) > 1:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy
 from glueball.nd.device import Device
 from glueball.nd.indexing import add_at
 from glueball.nd.modes import is_recording
+from glueball.nd.on_demand import NAMESPACES, imported
 from glueball.nd.ops.creation import as_arrays
 from glueball.nd.tape import is_differentiable
 from glueball.nd.writes import assign
@@ -23,8 +23,7 @@ Function: TypeAlias = Callable[..., Any]
 Args: TypeAlias = tuple[Any, ...]
 Keywords: TypeAlias = dict[str, Any]
 
-# For each of NumPy's modules, the name of the one that has Glueball's functions.
-_counterparts: dict[str, str] = {}
+_COUNTERPARTS = {"numpy": "np", "numpy.linalg": "np.linalg", "numpy.fft": "np.fft"}
 
 # These give Python values, text or files, which NumPy's callers expect to be NumPy's.
 _VERDICTS = {"allclose", "array_equal", "array_equiv"}
@@ -40,17 +39,12 @@ _WHY_IN_NUMPY = "Glueball lacks the function or one of these arguments, or the r
 _UFUNC_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 
 
-def answer_numpy_from(module: str) -> None:
-    """Name the module that mirrors `numpy`; its `linalg` and `fft` mirror NumPy's."""
-    _counterparts.update({f"numpy{part}": f"{module}{part}" for part in ("", ".linalg", ".fft")})
-
-
 @functools.cache
 def _counterpart(module: str, name: str) -> Function | None:
-    if module not in _counterparts or name in _TEXT_AND_FILES:
+    if module not in _COUNTERPARTS or name in _TEXT_AND_FILES:
         return None
-    ours = sys.modules.get(_counterparts[module])
-    return getattr(ours, name) if ours is not None and name in ours.__all__ else None
+    ours = imported(NAMESPACES[_COUNTERPARTS[module]])
+    return getattr(ours, name) if name in ours.__all__ else None
 
 
 @functools.cache

@@ -1,23 +1,18 @@
-"""Named arrays in files. Saves are atomic, and a file is recognised by its content.
-
-A higher folder teaches `read` and `opened` another format by appending to `FORMATS`.
-"""
+"""Named arrays in files. Saves are atomic, and a file is recognised by its content."""
 
 from glueball.nd.files.documents import check_format, parse_json
 from glueball.nd.files.encodings import Arrays, Contents, Entry
-from glueball.nd.files.formats import FORMATS, Format, Listing, describe, opened, read, write
+from glueball.nd.files.formats import Listing, describe, opened, read, write
 from glueball.nd.files.npy import write_npy
 from glueball.nd.files.npz import write_npz
 from glueball.nd.files.safetensors import write_safetensors
 from glueball.nd.files.streams import File, for_writing, name_of, replacing, what_it_is
 
 __all__ = [
-    "FORMATS",
     "Arrays",
     "Contents",
     "Entry",
     "File",
-    "Format",
     "Listing",
     "check_format",
     "describe",

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -11,20 +11,9 @@ from glueball.nd.dtypes import DType
 from glueball.nd.files import npy, npz, safetensors
 from glueball.nd.files.encodings import Arrays, Contents, Entry
 from glueball.nd.files.streams import File, for_reading, name_of, naming_errors, what_it_is
+from glueball.nd.readers import OTHER_FORMATS, Format
 
-
-class Format(NamedTuple):
-    """`recognises` gets a file's first 64 bytes. `scan` gets a stream at its start and its size, and reads no values.
-
-    It must refuse claims that the size cannot hold. Its errors, and those of its entries, get the file's name later.
-    """
-
-    name: str
-    recognises: Callable[[bytes], bool]
-    scan: Callable[[IO[bytes], int], Contents]
-
-
-FORMATS = [
+_FORMATS = [
     Format("npy", lambda opening: opening.startswith(npy.MAGIC), npy.scan),
     Format("npz", lambda opening: opening.startswith(npz.MAGICS), npz.scan),
     Format("safetensors", safetensors.recognises, safetensors.scan),
@@ -44,9 +33,10 @@ def opened(file: File, allow_single: bool = False) -> Iterator[Contents]:
             entry.fill(out)
 
     with for_reading(file) as (stream, opening, size):
-        known = next((format for format in FORMATS if format.recognises(opening)), None)
+        formats = [*OTHER_FORMATS, *_FORMATS]
+        known = next((format for format in formats if format.recognises(opening)), None)
         if known is None:
-            names = ", ".join(format.name for format in FORMATS)
+            names = ", ".join(format.name for format in formats)
             raise ValueError(f"cannot read {name_of(file)} as a file of arrays ({names}): {what_it_is(opening)}")
         with naming_errors(file):
             contents = known.scan(stream, size)

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import io
 import os
-import secrets
 import shutil
 import stat
 import sys
@@ -76,7 +75,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield _sequential(file)
         return
     target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name[:48]}.{secrets.token_hex(6)}.partial")
+    partial = target.with_name(f".{target.name[:48]}.{os.urandom(6).hex()}.partial")
     try:
         nameless = _nameless(target.parent)
         with nameless or partial.open("xb") as stream:

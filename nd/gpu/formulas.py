@@ -11,7 +11,7 @@ from glueball.nd.lowering import products, tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.lowering.reduction import reduce
-from glueball.nd.operator import OPERATORS, Elementwise
+from glueball.nd.operator import Elementwise, operator_named
 from glueball.nd.shapes import Shape, broadcast_shapes
 from glueball.pyx.dispatch import Call
 
@@ -114,7 +114,7 @@ class Term:
 
 def apply(name: str, *operands: Operand) -> Term:
     """The elementwise operator of this name. A number counts as float64."""
-    op, some = OPERATORS[name], next(x for x in operands if isinstance(x, Term))
+    op, some = operator_named(name), next(x for x in operands if isinstance(x, Term))
     assert isinstance(op, Elementwise)
     terms = [x if isinstance(x, Term) else some.constant(x) for x in operands]
     shape, dtype = broadcast_shapes(name, *(x.shape for x in terms)), op.resolve([x.dtype for x in terms], None)[1]

@@ -8,7 +8,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from importlib import resources
 from typing import Any, TypeAlias
 
 from glueball.nd.dtypes import INT64, DType
@@ -56,6 +55,8 @@ def laid_end_to_end(*sizes: int) -> list[int]:
 
 @functools.cache
 def _header(name: str) -> str:
+    from importlib import resources  # slow to import, and only a GPU needs it
+
     folder, path = ("glueball.pyx", f"cpu/{name}") if name.endswith(".hpp") else (__package__, f"cuda/{name}")
     return resources.files(folder).joinpath(path).read_text(encoding="utf-8")
 

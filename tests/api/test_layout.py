@@ -38,7 +38,10 @@ def test_every_cython_module_has_a_stub():
 
 def test_api_has_no_logic():
     for path in (ROOT / "api").rglob("*.py"):
-        kinds = {type(statement) for statement in ast.parse(path.read_text()).body}
+        statements = ast.parse(path.read_text()).body
+        for choice in [x for x in statements if isinstance(x, ast.If) and ast.unparse(x.test) == "TYPE_CHECKING"]:
+            statements = [x for x in statements if x is not choice] + choice.body + choice.orelse
+        kinds = set(map(type, statements))
         assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign, ast.AugAssign}, path
 
 
@@ -49,6 +52,7 @@ def threads():
     return len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else threading.active_count()
 modules, before = set(sys.modules), threads()
 import glueball
+list(glueball.nd.on_demand.public_modules(glueball))
 added = {name.partition(".")[0] for name in set(sys.modules) - modules} - sys.stdlib_module_names
 print(threads() - before, *sorted(name for name in added if "cython" not in name and name != "numpy"))
 """

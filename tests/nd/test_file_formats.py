@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.testing import assert_array_equal
 
 from glueball import np, npx
-from glueball.nd import files
+from glueball.nd import files, readers
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8"]
 ARRAYS = {f"é/{dtype}": numpy.arange(15).reshape(3, 5).astype(dtype) for dtype in DTYPES}
@@ -113,6 +113,6 @@ def test_a_higher_folder_can_add_a_format(monkeypatch):
         entry = files.Entry((size,), numpy.dtype("u1"), "bytes", stream.readinto)
         return files.Contents("raw", {"all": entry})
 
-    raw = files.Format("raw", lambda opening: opening.startswith(b"\7"), scan)
-    monkeypatch.setattr(files.formats, "FORMATS", [*files.FORMATS, raw])
+    raw = readers.Format("raw", lambda opening: opening.startswith(b"\7"), scan)
+    monkeypatch.setattr(files.formats, "OTHER_FORMATS", [*readers.OTHER_FORMATS, raw])
     assert npx.load(io.BytesIO(b"\7\1"))["all"].tolist() == [7, 1]

@@ -1,10 +1,7 @@
 """Layers."""
 
-from glueball import np as _np
-from glueball import npx as _npx
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.distributed.batch_norm import SyncBatchNorm
-from glueball.blocks.layers import functions as _functions
 from glueball.blocks.layers.activations import ELU, GELU, SELU, LeakyReLU, PReLU, SiLU, Swish
 from glueball.blocks.layers.adaptive_pooling import (
     AdaptiveAvgPool1D,
@@ -112,5 +109,3 @@ __all__ = [
     "SyncBatchNorm",
 ]
 __all__ += _sequences.__all__
-
-_functions.NAMESPACES += [_np, _npx]
