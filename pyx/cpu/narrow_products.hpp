@@ -21,19 +21,15 @@ struct ProductJob {
 constexpr index_t FEW_ROWS = 4;
 constexpr index_t NARROW_BLOCK = 256;  // of k, after which partial sums join the total; that limits their drift
 
-// sums[i] = the product of `x` and the row at `rows + i * stride`.
+// sums[i * apart] = the product of `x` and the row at `rows + i * stride`.
 template <int COUNT, class T>
-ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t depth, T* sums) {
+ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t depth, T* sums, index_t apart) {
     Vec<T> totals[COUNT] = {};
     for (index_t start = 0; start < depth; start += LANES<T> * NARROW_BLOCK) {
         Vec<T> parts[COUNT] = {};
         for_each_vector<T>(
             std::min(depth - start, LANES<T> * NARROW_BLOCK), [&](index_t k, index_t lanes) INLINE_LAMBDA {
                 const Vec<T> factor = load(x + start + k, lanes);
-                // Rows are too short for the processor to see them coming. The next ones usually follow in memory.
-                const T* const next = rows + COUNT * (stride + start + k);
-                UNROLLED
-                for (int i = 0; i < COUNT * LANES<T>; i += 64 / sizeof(T)) __builtin_prefetch(next + i, 0, 2);
                 UNROLLED
                 for (int i = 0; i < COUNT; ++i)
                     parts[i] = multiply_add(factor, load(rows + i * stride + start + k, lanes), parts[i]);
@@ -42,20 +38,21 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
         for (int i = 0; i < COUNT; ++i) totals[i] += parts[i];
     }
     UNROLLED
-    for (int i = 0; i < COUNT; ++i) sums[i] = sum_of_lanes<T>(totals[i]);
+    for (int i = 0; i < COUNT; ++i) sums[i * apart] = sum_of_lanes<T>(totals[i]);
 }
 
 // For each of `few` vectors, sums[vector * count + i]. The rows stay in the cache from one vector to the next.
-template <class T>
+// Those read together lie far apart, since memory delivers a few long streams faster than many short ones.
+template <int STREAMS, class T>
 void dot_few(const T* const* vectors, index_t few, const T* rows, index_t stride, index_t count, index_t depth,
              T* sums) {
-    index_t i = 0;
-    for (; i + 8 <= count; i += 8)
+    const index_t apart = count / STREAMS;
+    for (index_t i = 0; i < apart; ++i)
         for (index_t v = 0; v < few; ++v)
-            dot_rows<8>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i);
-    for (; i < count; ++i)
+            dot_rows<STREAMS>(vectors[v], rows + i * stride, apart * stride, depth, sums + v * count + i, apart);
+    for (index_t i = apart * STREAMS; i < count; ++i)
         for (index_t v = 0; v < few; ++v)
-            dot_rows<1>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i);
+            dot_rows<1>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i, 0);
 }
 
 template <int COUNT, class T>
@@ -100,7 +97,8 @@ void multiply_vectors(const Contraction& spec, char** data, bool is_swapped) {
     const index_t along = is_swapped ? m.a : spec.n.b, k_step = is_swapped ? k.a : k.b, step = is_swapped ? k.b : k.a;
     const bool takes_dots = k_step == 1 && step == 1;
     const index_t jobs = extent(spec.batch) * spec.chunks, wanted = ceil_div(thread_count(), jobs);
-    const index_t piece = takes_dots ? 32 : std::clamp<index_t>(ceil_div(length, 64 * wanted) * 64, 128, MOST);
+    const index_t piece = takes_dots ? std::clamp<index_t>(ceil_div(length, 64 * wanted) * 8, 32, 512)
+                                     : std::clamp<index_t>(ceil_div(length, 64 * wanted) * 64, 128, MOST);
     const index_t pieces = ceil_div(length, piece);
     parallel_ranges(
         jobs * pieces, few * std::min(piece, length) * (k.size / spec.chunks + 8) / 4, [&](index_t begin, index_t end) {
@@ -110,14 +108,15 @@ void multiply_vectors(const Contraction& spec, char** data, bool is_swapped) {
                 const index_t first = task % pieces * piece, count = std::min(piece, length - first);
                 const T *vectors[FEW_ROWS],
                     *matrix = (is_swapped ? job.a : job.b) + first * along + job.k_begin * k_step;
+                const index_t depth = job.k_end - job.k_begin;
                 T* results[FEW_ROWS];
                 Cursor row(spec.m, 0);
                 for (index_t v = 0; v < few; ++v, row.advance())
                     vectors[v] = (is_swapped ? job.b : job.a + row.a) + job.k_begin * step, results[v] = job.c + row.c;
                 if (takes_dots)
-                    dot_few(vectors, few, matrix, along, count, job.k_end - job.k_begin, sums);
+                    (few == 1 ? dot_few<4, T> : dot_few<8, T>)(vectors, few, matrix, along, count, depth, sums);
                 else
-                    combine_rows(vectors, few, step, matrix, k_step, count, job.k_end - job.k_begin, sums);
+                    combine_rows(vectors, few, step, matrix, k_step, count, depth, sums);
                 if (is_swapped && !job.finisher.has_work())
                     copy_run(job.c + first * m.c, m.c, sums, 1, count);
                 else if (is_swapped)

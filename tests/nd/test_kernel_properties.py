@@ -243,3 +243,16 @@ def test_the_first_extreme_of_a_long_row_is_found(shape, dtype, instruction_set)
         host.flat[rng.integers(host.size, size=7)] = value
         for name in ("argmax", "argmin"):
             assert_array_equal(getattr(np.asarray(host), name)(-1).asnumpy(), getattr(host, name)(-1))
+
+
+@pytest.mark.parametrize("few", [1, 2, 4])
+@pytest.mark.parametrize("rows", [7, 35, 1001, 9003])
+def test_a_few_vectors_times_many_rows(few, rows, instruction_set, set_threads):
+    rng = numpy.random.default_rng(rows)
+    vectors, matrix = (rng.normal(size=(count, 45)).astype("float32") for count in (few, rows))
+    results = []
+    for threads in (1, 3):
+        set_threads(threads)
+        results.append((np.array(vectors) @ np.array(matrix).T).asnumpy())
+    assert_allclose(results[0], vectors.astype(float) @ matrix.T, atol=2e-5)
+    assert results[0].tobytes() == results[1].tobytes()
