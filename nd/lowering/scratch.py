@@ -1,9 +1,14 @@
 """Buffer planning: places temporaries in one stretch of memory, reusing what is dead."""
 
+import bisect
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+_Events: TypeAlias = Sequence[tuple[int, bool, int]]  # the step, whether a lifetime ends there, and its index
 
 _CACHE_LINE = 64
+_MOST_SPARE_BYTES = 2 << 20
 
 
 class Lifetime(NamedTuple):
@@ -21,7 +26,37 @@ def plan_scratch(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
         for index, lifetime in enumerate(lifetimes)
         for event in ((lifetime.first_step, False, index), (lifetime.last_step, True, index))
     )
-    offsets = [0] * len(lifetimes)
+    packed = _packed(sizes, events)
+    return _centred(sizes, events, packed[1] + min(packed[1] // 2, _MOST_SPARE_BYTES)) or packed
+
+
+def _centred(sizes: Sequence[int], events: _Events, most_bytes: int) -> tuple[list[int], int] | None:
+    """Temporaries take turns in a few slots, and lie in the middle of them. None if that needs over `most_bytes`.
+
+    Threads divide a buffer in order, so each half of them keeps writing memory that it wrote last, whatever the sizes.
+    Taking memory over from a core with another cache can double the time of a light kernel.
+    """
+    lengths: list[int] = []
+    free: list[tuple[int, int]] = []  # lengths and slots, in order
+    slots = [0] * len(sizes)
+    for _, ends, index in events:
+        if ends:
+            bisect.insort(free, (lengths[slots[index]], slots[index]))
+        elif free:
+            _, slot = free.pop(min(bisect.bisect_left(free, (sizes[index], 0)), len(free) - 1))
+            slots[index], lengths[slot] = slot, max(lengths[slot], sizes[index])
+        else:
+            slots[index] = len(lengths)
+            lengths.append(sizes[index])
+    *starts, total = itertools.accumulate(lengths, initial=0)
+    if total > most_bytes:
+        return None
+    # All sizes are odd numbers of lines, so half a difference is whole lines.
+    return [starts[slot] + (lengths[slot] - size) // 2 for slot, size in zip(slots, sizes, strict=True)], total
+
+
+def _packed(sizes: Sequence[int], events: _Events) -> tuple[list[int], int]:
+    offsets = [0] * len(sizes)
     space = _Space()
     for _, ends, index in events:
         if ends:
