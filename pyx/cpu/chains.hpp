@@ -2,11 +2,13 @@
 // Each step computes what its loop does, to the bit.
 
 constexpr int CHAIN_VECTORS = 8;
+constexpr index_t SHORT_ROW = 1024, MANY_OPERANDS = 8;
 
 // Where a slot's values for a position lie. `moves` is all ones for an operand that is read along the row, else zero.
 struct ChainSlot {
     float* start;
     index_t moves;
+    index_t next_row = 0;  // how far on it lies
 
     ALWAYS_INLINE float* at(index_t position) const { return start + (position & moves); }
 };
@@ -24,7 +26,7 @@ ALWAYS_INLINE Vec<float> square_root(Vec<float> x) {
 }
 
 // Takes COUNT vectors at a time while they last, and returns how far it came. Only single ones can be partial.
-template <int COUNT>
+template <int COUNT, bool PREFETCHES = false>
 index_t run_chain_blocks(const std::vector<ChainStep>& chain, const ChainSlot* slots, index_t position, index_t end) {
     using V = Vec<float>;
     constexpr int WIDTH = LANES<float>;
@@ -34,6 +36,10 @@ index_t run_chain_blocks(const std::vector<ChainStep>& chain, const ChainSlot* s
         V held[COUNT] = {};
         for (const ChainStep* step = first; step != last; ++step) {
             float* const other = slots[step->slot].at(position);
+            if (const index_t ahead = PREFETCHES ? slots[step->slot].next_row : 0) {
+                UNROLLED
+                for (int i = 0; i < COUNT * WIDTH; i += 64 / sizeof(float)) __builtin_prefetch(other + ahead + i);
+            }
 #define FOR_EACH_HELD(code, ...)                                      \
     case ChainStep::code:                                             \
         UNROLLED                                                      \
@@ -87,6 +93,10 @@ inline bool suits_chain(const TileProgram& program) {
 inline void run_chain(const TileProgram& program, char** data, index_t begin, index_t end, char* diverted) {
     constexpr index_t BLOCK = CHAIN_VECTORS * LANES<float>;
     const int operands = int(program.operands.size()), last = int(program.shape.size()) - 1;
+    // The processor does not see the next rows coming when many operands take turns, as in a recurrent cell.
+    const auto run_blocks = last > 0 && program.shape[last] <= SHORT_ROW && operands >= MANY_OPERANDS
+                                ? run_chain_blocks<CHAIN_VECTORS, true>
+                                : run_chain_blocks<CHAIN_VECTORS>;
     float* const scratch = reinterpret_cast<float*>(thread_scratch());
     ChainSlot slots[MAX_TILE_SLOTS];
     const float* spread[MAX_TILE_SLOTS];  // whose value fills the slot
@@ -100,11 +110,11 @@ inline void run_chain(const TileProgram& program, char** data, index_t begin, in
             const index_t* strides = program.operands[slot].strides.data();
             float* row = reinterpret_cast<float*>(data[slot]);
             for (int axis = 0; axis <= last; ++axis) row += index[axis] * strides[axis];
-            if (strides[last]) slots[slot] = {row, -1};
+            if (strides[last]) slots[slot] = {row, -1, last > 0 ? strides[last - 1] : 0};
             else if (std::exchange(spread[slot], row) != row) std::fill_n(slots[slot].start, BLOCK, *row);
         }
         if (diverted) slots[operands - 1].start = reinterpret_cast<float*>(diverted) + (done - begin);
-        index_t position = run_chain_blocks<CHAIN_VECTORS>(program.chain, slots, 0, count);
+        index_t position = run_blocks(program.chain, slots, 0, count);
         if (position < count) position = run_chain_blocks<CHAIN_VECTORS / 2>(program.chain, slots, position, count);
         if (position < count) run_chain_blocks<1>(program.chain, slots, position, count);
         index[last] = 0;
