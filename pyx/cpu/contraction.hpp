@@ -136,8 +136,11 @@ private:
         const Run packed_run{0, 0, depth_};
         ProductTile<T> tile{{}, {}, packed ? &packed_run : runs_, packed ? &packed_run + 1 : runs_end_,
                             packed ? TILE_ROWS : k_axis_.a, accumulate, finishes ? &finisher_ : nullptr};
-        for (index_t first = 0; first < rows; first += TILE_ROWS) {
-            const index_t height = std::min<index_t>(TILE_ROWS, rows - first);
+        for (index_t first = 0, height; first < rows; first += height) {
+            // The last tiles share their rows evenly, since a low one has too few sums to keep the multipliers busy.
+            const index_t left = rows - first;
+            height = packed || left >= 3 * TILE_ROWS ? std::min<index_t>(TILE_ROWS, left)
+                                                     : ceil_div(left, ceil_div(left, TILE_ROWS));
             UNROLLED
             for (int row = 0; row < TILE_ROWS; ++row) {
                 const index_t source = first + std::min<index_t>(row, height - 1);
@@ -177,6 +180,9 @@ void run_contraction(const Contraction& spec, char** data) {
     // Every further part packs an operand again, so split only to occupy the threads or to even out a long job.
     constexpr double SMALLEST_TASK = 1 << 17, LONG_TASK = 1 << 23;
     index_t row_parts = 1, column_parts = ceil_div(columns, BLOCK_COLUMNS<T>);
+    // Threads that keep their rows from layer to layer pass little between their caches, but each reads all of b.
+    if (spec.is_packed && jobs == 1 && rows * (columns + depth) > depth * columns && job_work > threads * SMALLEST_TASK)
+        row_parts = std::min(threads, row_tiles);
     for (;;) {
         const index_t parts = row_parts * column_parts, tasks = jobs * parts;
         const bool uneven = tasks % threads != 0 && job_work / parts > 2 * SMALLEST_TASK;

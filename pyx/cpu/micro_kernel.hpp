@@ -20,7 +20,7 @@ struct ProductTile {
     const Finisher<T>* finisher = nullptr;  // whose vectors start at the channel of column 0
 };
 
-// STEP is `tile.a_step` if that is known and the tile is whole, which saves address arithmetic, and otherwise 0.
+// STEP is `tile.a_step` if that is known and the tile is a panel wide, which saves address arithmetic, or else 0.
 template <class T, int ROWS, int VECTORS, int STEP = 0>
 __attribute__((noinline)) void micro_kernel(const ProductTile<T>& tile, const T* panel, const T* bias, index_t column,
                                             index_t columns) {
@@ -88,9 +88,11 @@ template <class T, int... SHAPE>
 auto micro_kernel_among(index_t rows, index_t columns, index_t step, std::integer_sequence<int, SHAPE...>) {
     static constexpr decltype(&micro_kernel<T, 1, 1>) KERNELS[] = {
         micro_kernel<T, SHAPE / TILE_VECTORS + 1, SHAPE % TILE_VECTORS + 1>...};
-    if (rows == TILE_ROWS && columns == PANEL<T>) {
-        if (step == 1) return &micro_kernel<T, TILE_ROWS, TILE_VECTORS, 1>;
-        if (step == TILE_ROWS) return &micro_kernel<T, TILE_ROWS, TILE_VECTORS, TILE_ROWS>;
+    if (columns == PANEL<T>) {
+        if (rows == TILE_ROWS && step == 1) return &micro_kernel<T, TILE_ROWS, TILE_VECTORS, 1>;
+        if (rows == TILE_ROWS && step == TILE_ROWS) return &micro_kernel<T, TILE_ROWS, TILE_VECTORS, TILE_ROWS>;
+        if (rows == TILE_ROWS - 1 && step == 1) return &micro_kernel<T, TILE_ROWS - 1, TILE_VECTORS, 1>;
+        if (rows == TILE_ROWS - 2 && step == 1) return &micro_kernel<T, TILE_ROWS - 2, TILE_VECTORS, 1>;
     }
     return KERNELS[(rows - 1) * TILE_VECTORS + (columns - 1) / LANES<T>];
 }
