@@ -66,7 +66,8 @@ class _Chains:
         own = getattr(reader.call.op, "loop", None) if reader else None
         if reader is None or own != loop or (literal := self._numbers.get(reader.inputs[1])) is None:
             return 0.0 if (own, loop) == ("relu", "maximum") else None
-        return None if math.isnan(bound := float(literal.values())) else bound
+        bound = float(literal.values())
+        return None if math.isnan(bound) or (bound == 0 and math.copysign(1, bound) < 0) else bound
 
     def starting_at(self, head: Node) -> Node:
         chain, line, residual = [head], None, None

@@ -16,9 +16,9 @@ from glueball.nd.device import Device, cpu
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder, Label
-from glueball.nd.lowering.derived import Derivation
 from glueball.nd.operator import Kind
 from glueball.pyx.array import ndarray
+from glueball.pyx.derived import Derivation, with_derived
 from glueball.pyx.program import Program
 
 # Is shown a graph's steps after each pass, with the name of that pass.
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
     def run(self, inputs: Sequence[ndarray]) -> tuple[ndarray, ...]:
         if self.derivations:
-            inputs = [*inputs, *[derivation.result(inputs) for derivation in self.derivations]]
+            inputs = with_derived(inputs, self.derivations)
         return self.program(inputs, self.devices)
 
 

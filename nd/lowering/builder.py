@@ -13,12 +13,12 @@ from glueball.nd.gpu import kernels as gpu_kernels
 from glueball.nd.gpu import launch
 from glueball.nd.gpu.program import CupyKernel, GpuProgram
 from glueball.nd.lowering.buffer import Block, Buffer
-from glueball.nd.lowering.derived import Derivation
 from glueball.nd.lowering.merging import Placed, with_updates_merged
 from glueball.nd.lowering.scratch import Lifetime, plan_scratch
 from glueball.nd.shapes import Shape, dense_strides
 from glueball.pyx import kernels as cpu_kernels
 from glueball.pyx.array import allocate, ndarray
+from glueball.pyx.derived import Derivation
 from glueball.pyx.program import HostKernel, Program
 
 Kernel: TypeAlias = cpu_kernels.Kernel | launch.Kernel
@@ -90,15 +90,19 @@ class Builder:
         """
         known = self.conversions.setdefault(source.block, {})
         key = (recipe, settings, *source[1:])
-        if key not in known and source.block not in self.steady:
-            known[key] = recipe(self, source, *settings)
-        elif key not in known:
-            apart = Builder(self.device, self.label.name)
-            result = recipe(apart, source._replace(block=apart.input(source.layout()).block), *settings)
-            hashed = frozenset([key])  # which remembers its hash, unlike a tuple
-            self.derivations.append(Derivation(self._inputs.index(source.block), hashed, apart.finish([result])))
-            known[key] = self.input(result.layout())
+        if key not in known:
+            known[key] = self.derived_jointly([source], recipe, *settings)
         return known[key]
+
+    def derived_jointly(self, sources: Sequence[Buffer], recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
+        """`recipe(builder, *sources, *settings)`, which outlives the call if all the sources are steady."""
+        if not all(source.block in self.steady for source in sources):
+            return recipe(self, *sources, *settings)
+        apart = Builder(self.device, self.label.name)
+        result = recipe(apart, *[x._replace(block=apart.input(x.layout()).block) for x in sources], *settings)
+        key = (recipe, settings, *(source[1:] for source in sources))
+        self.derivations.append(Derivation([self._inputs.index(x.block) for x in sources], key, apart.finish([result])))
+        return self.input(result.layout())
 
     def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Buffer:
         block = Block(math.prod(shape) * dtype.itemsize, is_scratch=True)

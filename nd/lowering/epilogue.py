@@ -12,6 +12,7 @@ class Epilogue(NamedTuple):
     """`clip(sums * scale + bias + residual, *bounds)`, without the parts that are None.
 
     The bias and the scale have a value for each channel. A kernel needs the residual laid out like its result.
+    No bound is NaN or -0.0.
     """
 
     bias: Buffer | None = None

@@ -60,16 +60,29 @@ def _image_order(x: Buffer, axis: int) -> Shape:
 
 def _as_line(builder: Builder, call: Call, *vectors: Buffer) -> tuple[Buffer, Buffer]:
     """The scale and the shift that the running statistics come to."""
-    writer = tiles.TileWriter(builder, vectors[0].shape)
-    gamma, beta, mean, variance = (writer.cast(writer.load(vector), FLOAT64) for vector in vectors)
+    return _halves(builder.derived_jointly(vectors, _line, call.attrs.epsilon))
+
+
+def _halves(line: Buffer) -> tuple[Buffer, Buffer]:
+    channels = line.size // 2
+    return line.sliced(0, 0, channels), line.sliced(0, channels, channels)
+
+
+def _line(builder: Builder, gamma: Buffer, beta: Buffer, mean: Buffer, variance: Buffer, epsilon: float) -> Buffer:
+    writer = tiles.TileWriter(builder, gamma.shape)
+
+    def wide(vector: Buffer) -> tiles.Register:
+        return writer.cast(writer.load(vector), FLOAT64)
 
     def apply(loop: str, *operands: tiles.Register) -> tiles.Register:
         return writer.apply(loop, operands, FLOAT64)
 
-    scale = apply("divide", gamma, apply("sqrt", apply("add", variance, writer.number(call.attrs.epsilon, FLOAT64))))
-    shift = apply("subtract", beta, apply("multiply", mean, scale))
-    first, second = writer.finish([writer.cast(scale, FLOAT32), writer.cast(shift, FLOAT32)])
-    return first, second
+    deviation = apply("sqrt", apply("add", wide(variance), writer.number(epsilon, FLOAT64)))
+    scale = apply("divide", wide(gamma), deviation)
+    shift = apply("subtract", wide(beta), apply("multiply", wide(mean), scale))
+    line = builder.new((2 * gamma.size,), FLOAT32)
+    writer.finish([writer.cast(scale, FLOAT32), writer.cast(shift, FLOAT32)], _halves(line))
+    return line
 
 
 def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:

@@ -5,11 +5,12 @@ struct Finisher {
     const T *bias, *scale, *residual;
     T* result;
     bool has_bounds;
-    T lowest, highest;
+    T lowest, highest, zero;
 
     // `operands` start at the epilogue's first.
     Finisher(const Epilogue& spec, char** operands)
-        : has_bounds(spec.has_bounds), lowest(spec.lowest), highest(spec.highest) {
+        : has_bounds(spec.has_bounds), lowest(spec.lowest), highest(spec.highest),
+          zero(lowest == 0 || highest == 0 ? 0.0 : -0.0) {
         const auto next = [&](bool has) { return has ? reinterpret_cast<T*>(*operands++) : nullptr; };
         bias = next(spec.has_bias), scale = next(spec.has_scale), residual = next(spec.has_residual),
         result = next(true);
@@ -45,9 +46,9 @@ struct Finisher {
         });
     }
 
+    // Strict comparisons are one instruction each, but would let -0.0 pass a bound of 0. Adding `zero` prevents that.
     ALWAYS_INLINE Vec<T> bounded(Vec<T> sums) const {
-        sums = sums <= lowest ? splat(lowest) : sums;
-        return sums >= highest ? splat(highest) : sums;
+        return Math<T>::at_most(Math<T>::at_least(sums + zero, splat(lowest)), splat(highest));
     }
 
     void finish_row(T* to, const T* sums, index_t channel, index_t count) const {

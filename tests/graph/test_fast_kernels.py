@@ -164,6 +164,25 @@ def test_an_epilogue(first, ending, instruction_set):
     assert [name.split(" + ", 1)[1] for name in steps_of(block)] == [f"batch_norm{ending}"]
 
 
+@pytest.mark.parametrize("bounds", [(0.0, 6), (-1, 0.0), (-1, 1), (-0.0, 1), (-1, -0.0), (0.0, 0.0), (1, 0.0)])
+def test_bounds_in_an_epilogue_give_zeros_their_sign(bounds, instruction_set):
+    def unbounded(x):
+        y = npx.fully_connected(x, weight, flatten=False)
+        return npx.batch_norm(y, gamma, minus_zeros, minus_zeros, ones, eps=0, fix_gamma=False)
+
+    def bounded(y):
+        return np.minimum(np.maximum(y, bounds[0]), bounds[1])
+
+    weight, x = np.ones((40, 1)), np.array([[0], [0.5], [-0.5], [9], [-9], [numpy.nan], [0]])
+    gamma, minus_zeros, ones = np.array([1.0, -1.0] * 20), np.array([-0.0] * 40), np.ones(40)
+    folded, block = Counted(unbounded)(x), Counted(lambda x: bounded(unbounded(x)))
+    assert numpy.signbit(folded.asnumpy()[0, :2]).tolist() == [False, True]
+    expected, found = bounded(folded).asnumpy(), block(x).asnumpy()
+    assert steps_of(block)[0].endswith("minimum") == ("-0.0" not in str(bounds))
+    assert_array_equal(found, expected)
+    assert_array_equal(numpy.signbit(found)[expected == 0], numpy.signbit(expected)[expected == 0])
+
+
 def test_in_training_batch_norm_takes_the_epilogue():
     def unit(x, gamma, beta, other):
         y = npx.batch_norm(x, gamma, beta, np.zeros(5), np.ones(5), fix_gamma=False)
@@ -244,6 +263,39 @@ def test_kept_weights_follow_every_change(change, tmp_path):
             expected = layer.forward(expected)
         assert_near([net(x).asnumpy()], [expected.asnumpy()])
         assert change == "cast" or not numpy.array_equal(before, net(x).asnumpy())
+
+
+@pytest.mark.parametrize("change", ["set_data", "a view", "DLPack"])
+@pytest.mark.parametrize("name", ["gamma", "beta", "running_mean", "running_var"])
+def test_a_folded_batch_norm_follows_each_of_its_vectors(name, change):
+    net, x = small_net()
+    net.hybridize()
+    vector, before = getattr(net[1], name), net(x).asnumpy()
+    assert net[1].gamma.data()._storage.derived
+    target = numpy.from_dlpack(vector.data()) if change == "DLPack" else vector.data()
+    for _ in range(2):
+        if change == "set_data":
+            vector.set_data(target + 1)
+        else:
+            target[3:] += 1
+        expected = x
+        for layer in net:
+            expected = layer.forward(expected)
+        assert_near([net(x).asnumpy()], [expected.asnumpy()])
+        assert not numpy.array_equal(before, before := net(x).asnumpy())
+
+
+def test_batch_norms_that_share_gamma_are_kept_apart():
+    x, weight, gamma, means = map(np.array, normals((8, 9), (16, 9), (16,), (2, 16)))
+    ones = np.ones(16)
+
+    def with_mean(mean):
+        return lambda x: npx.batch_norm(npx.fully_connected(x, weight), gamma, ones, mean, ones, fix_gamma=False)
+
+    functions = [with_mean(mean) for mean in (means[0], means[1], means[0] + 1, means[0] + 2)]
+    for function, block in [(function, Counted(function)) for function in functions] * 2:
+        assert_near([block(x).asnumpy()], [function(x).asnumpy()])
+    assert gamma._storage.derived
 
 
 def test_a_weight_written_through_dlpack_after_a_call():
