@@ -17,6 +17,8 @@ namespace {
 
 // Long enough to bridge the Python between two kernels; waking a sleeper costs about 50 us.
 constexpr auto SPIN_TIME = std::chrono::microseconds(300);
+// On a busy machine a yield gives away milliseconds, so a caller first allows the last tasks this long to finish.
+constexpr auto CALLER_PATIENCE = std::chrono::microseconds(200);
 
 std::atomic<int> wanted_threads{1};
 thread_local bool is_in_task = false;
@@ -29,17 +31,20 @@ void relax() {
 #endif
 }
 
-// Spins briefly, then yields, so that a thread we wait for can have our core on a busy machine.
+using Duration = std::chrono::steady_clock::duration;
+
+// Yields once `patience` is over, so that a thread we wait for can have our core on a busy machine.
 template <class Condition>
-bool spin_until(Condition done, std::chrono::steady_clock::duration limit) {
+bool spin_until(Condition done, Duration patience, Duration limit) {
     const auto start = std::chrono::steady_clock::now();
     for (;;) {
         for (int spin = 0; spin < 128; ++spin) {
             if (done()) return true;
             relax();
         }
-        if (std::chrono::steady_clock::now() - start > limit) return false;
-        std::this_thread::yield();
+        const Duration waited = std::chrono::steady_clock::now() - start;
+        if (waited > limit) return false;
+        if (waited >= patience) std::this_thread::yield();
     }
 }
 
@@ -63,7 +68,7 @@ public:
         work(0);
         // Closing the job first means that we never wait for a worker that has not woken yet.
         ++job_;
-        spin_until([&] { return inside_ == 0; }, std::chrono::steady_clock::duration::max());
+        spin_until([&] { return inside_ == 0; }, CALLER_PATIENCE, Duration::max());
         busy_.store(false, std::memory_order_release);
         return true;
     }
@@ -109,7 +114,7 @@ private:
         for (std::uint64_t finished = 0;;) {
             std::uint64_t job;
             const auto has_job = [&] { return (job = job_) % 2 == 1 && job != finished; };
-            if (thread >= wanted_threads || !spin_until(has_job, SPIN_TIME)) {
+            if (thread >= wanted_threads || !spin_until(has_job, Duration::zero(), SPIN_TIME)) {
                 std::unique_lock<std::mutex> lock(mutex_);
                 const std::uint64_t last = job_;
                 ++sleepers_;
