@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The workers fill the cores already, so OpenBLAS's threads would only spin.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+# With their versions: the setuptools in a new environment may be too old.
+BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/*)
 
 .PHONY: build build-in-place demo dist docs lint clean bench bench-files bench-gpu bench-import bench-ranks bench-scaling
@@ -86,7 +88,7 @@ test-torch: build $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python -m pytest tests/slow/torch_exchange.py
 
 test-sanitized: build $(VENV)/.extra-test
-	$(PIP) Cython setuptools
+	$(PIP) $(BUILD_TOOLS)
 	tests/slow/sanitized.sh $(BIN)/python
 
 test-thread-pool:
@@ -95,7 +97,7 @@ test-thread-pool:
 	build/thread_pool
 
 test-arm: $(BIN)/python
-	$(PIP) Cython numpy setuptools
+	$(PIP) $(BUILD_TOOLS)
 	tests/slow/arm.sh $(BIN)/python
 
 test-installed: build $(VENV)/.extra-test $(VENV)/.extra-dist
