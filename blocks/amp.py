@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from glueball.blocks.parameter import Parameter
 from glueball.nd.device import Device
 from glueball.nd.dtypes import computing
-from glueball.nd.modes import Scope, pause, stop_tracing
+from glueball.nd.modes import pause, stop_tracing
 from glueball.nd.ops.elementwise import isfinite
 from glueball.nd.row_sparse import RowSparse
 from glueball.nd.writes import assign
 from glueball.pyx.array import ndarray
+from glueball.pyx.state import Scope
 
 if TYPE_CHECKING:
     from glueball.blocks.trainer import Trainer

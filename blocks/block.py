@@ -30,6 +30,7 @@ from glueball.graph.tracer import lengths_unwatched
 from glueball.nd.dtypes import DType, as_dtype
 from glueball.nd.files import File, write
 from glueball.nd.modes import stop_tracing
+from glueball.pyx.state import Setting
 
 # From the folders above. Each gets a block and its result, and may raise.
 OUTPUT_CHECKS: list[Callable[["Block", Any], None]] = []
@@ -123,8 +124,7 @@ class Block:
         tracer.guard.watch(self)
 
     def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer = block_arguments.set((args, kwargs))
-        try:
+        with Setting(block_arguments, (args, kwargs)):
             for parameter in self._parameters.values():
                 if parameter._pending is not None:
                     result = self._run_deferred(args, kwargs)
@@ -134,8 +134,6 @@ class Block:
             for check in OUTPUT_CHECKS:
                 check(self, result)
             return result
-        finally:
-            block_arguments.reset(outer)
 
     def _run_deferred(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as on_error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from glueball.blocks.parameter import Parameter
 from glueball.graph.export.model import leaves
 from glueball.nd.inspection import Inspector
-from glueball.nd.modes import Scope
+from glueball.pyx.state import Scope
 
 if TYPE_CHECKING:
     from glueball.blocks.block import Block

@@ -12,12 +12,12 @@ from glueball.graph.script import ScriptedCall
 from glueball.nd import random
 from glueball.nd.dtypes import is_inexact
 from glueball.nd.inspection import Inspector
-from glueball.nd.modes import Scope
 from glueball.nd.ops.creation import from_host
 from glueball.nd.propagation import propagate
 from glueball.nd.tape import Edge, Flat, is_differentiable
 from glueball.pyx.array import in_copied_memory, ndarray
 from glueball.pyx.dispatch import edge_of
+from glueball.pyx.state import Scope
 
 # Of an array's largest value.
 TOLERANCE = 1e-4

@@ -12,7 +12,6 @@ from glueball.graph.graph import Fused, Graph, Node, Value
 from glueball.graph.notes import UnrepeatableError
 from glueball.graph.passes import parts_of_updated, without_dead_code
 from glueball.graph.tracer import Input, Tracer
-from glueball.nd.modes import Scope
 from glueball.nd.operator import Kind
 from glueball.nd.ops.bags import expanded
 from glueball.nd.ops.creation import CONSTANT, Literal
@@ -21,6 +20,7 @@ from glueball.nd.propagation import propagate_parts
 from glueball.nd.tape import Edge, is_differentiable
 from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.state import Scope
 
 
 class Part(NamedTuple):

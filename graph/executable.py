@@ -16,7 +16,6 @@ from glueball.graph.tape_node import BackwardPlan, GraphNode, keep
 from glueball.graph.tracer import Tracer
 from glueball.graph.written_arguments import count_uses
 from glueball.nd import tape, writes
-from glueball.nd.modes import Scope
 from glueball.nd.operator import View
 from glueball.nd.ops import views
 from glueball.nd.random import next_key
@@ -24,6 +23,7 @@ from glueball.nd.versions import announce_write
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of, layout_key
+from glueball.pyx.state import Scope
 
 _BACKWARD_PLANS_KEPT = 16
 
@@ -32,8 +32,8 @@ _BACKWARD_PLANS_KEPT = 16
 def collector_paused() -> Iterator[None]:
     """Planning makes many objects and no garbage. Searching them for cycles would take as long as the work itself."""
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         yield
     finally:
         if was_enabled:

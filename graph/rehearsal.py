@@ -95,8 +95,8 @@ def rehearse(function: Callable[..., Any], args: Sequence[Any]) -> Rehearsed:
     """Raises UnrepeatableError if the function cannot be traced."""
     state, rehearsal = current_state(), Rehearsal(current_notetaker())
     guard = guard_of(rehearsal, [function], ())
-    set_state(State(state.recording, state.training, rehearsal))
     try:
+        set_state(State(state.recording, state.training, rehearsal))
         arrays, description = trees.flatten(tuple(args))
         rehearsal.require_fixed(arrays)
         stand_ins = [array._alias() for array in arrays]

@@ -12,11 +12,11 @@ import numpy
 from glueball.graph import trees
 from glueball.graph.notes import Compiler, Step, current_notetaker
 from glueball.graph.sites import Site
-from glueball.nd.modes import Scope
 from glueball.nd.operator import Operator
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
+from glueball.pyx.state import Scope
 
 
 class WholeCall:

@@ -7,10 +7,9 @@ and the function carries on imperatively.
 A length that depends on values also makes it run the log. From then on it only takes notes, for a `Script`.
 """
 
-import contextlib
 import functools
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from glueball.graph import trees
@@ -22,7 +21,6 @@ from glueball.graph.written_arguments import record_again
 from glueball.nd import writes
 from glueball.nd.callsite import user_line
 from glueball.nd.device import Device
-from glueball.nd.modes import Scope
 from glueball.nd.operator import View
 from glueball.nd.ops import views
 from glueball.nd.ops.creation import CONSTANT
@@ -30,7 +28,7 @@ from glueball.nd.tape import Edge, OperatorNode, Selection
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.memory import Storage
-from glueball.pyx.state import State, current_state, set_state
+from glueball.pyx.state import Scope, Tracing, current_state
 
 OVERLAP = "it writes into an array that shares memory with another that it uses"
 _VARYING = "it has a length that depends on an array's values"
@@ -100,15 +98,8 @@ class Tracer(Notetaker):
         finally:
             self.handover.pass_on_changes()
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        state = current_state()
-        set_state(State(state.recording, state.training, self, state.inspector))
-        try:
-            yield
-        finally:
-            # Modes that the function has set stay set, as they would imperatively.
-            set_state(State(current_state().recording, current_state().training, None, state.inspector))
+    def current(self) -> Tracing:
+        return Tracing(self)
 
     def trace(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
         self.note_operator(call, inputs, outputs)
@@ -365,9 +356,7 @@ def _stand_in(argument: ndarray) -> ndarray:
     return stand_in
 
 
-@contextlib.contextmanager
-def lengths_unwatched() -> Iterator[None]:
+def lengths_unwatched() -> Scope:
     """For code that reads shapes only to settle something once, and so may see lengths that depend on values."""
     tracer = current_state().tracer
-    with Scope(None, None, hides_tracer=tracer is not None and tracer.intercepts):
-        yield
+    return Scope(None, None, hides_tracer=tracer is not None and tracer.intercepts)

@@ -7,10 +7,11 @@ import numpy
 
 from glueball.nd.callsite import user_line
 from glueball.nd.inspection import Inspector
-from glueball.nd.modes import Scope, stop_tracing
+from glueball.nd.modes import stop_tracing
 from glueball.nd.row_sparse import coalesced
 from glueball.nd.tape import Flow, Node, Owned, Patch, Rows
 from glueball.pyx.array import ndarray
+from glueball.pyx.state import Scope
 
 
 def _holds_nan(value: Any) -> bool:

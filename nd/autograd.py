@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
-from glueball.nd.modes import Scope, is_recording, need_fixed_lengths, stop_tracing
+from glueball.nd.modes import is_recording, need_fixed_lengths, stop_tracing
 from glueball.nd.operator import OPERATORS
 from glueball.nd.ops.conversion import conjugated
 from glueball.nd.ops.creation import as_array, number_like
@@ -16,6 +16,7 @@ from glueball.nd.tape import Edge, Flat, Leaf, Rows, is_differentiable
 from glueball.nd.writes import compute_into, may_overlap, require_writable, store
 from glueball.pyx.array import ndarray, replace_unshared
 from glueball.pyx.dispatch import edge_of
+from glueball.pyx.state import Scope
 
 GRAD_REQS = ("write", "add", "null")
 STYPES = ("default", "row_sparse")

@@ -5,11 +5,12 @@ from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 from glueball.nd.gpu import runtime
+from glueball.pyx.state import Stacked
 
 _DEVICE_TYPES = ("cpu", "cpu_pinned", "gpu")
 
 
-class Device:
+class Device(Stacked):
     """A place for arrays, such as `cpu(0)`. As a context manager it becomes the default for new arrays.
 
     Devices with different types or ids are distinct: operators refuse to mix them, and moving between them copies.
@@ -57,13 +58,8 @@ class Device:
     def __getnewargs_ex__(self) -> tuple[tuple[str, int], dict[str, Any]]:
         return (self._type, self._id), {}
 
-    def __enter__(self) -> Self:
+    def _prepare(self) -> None:
         _require_available(self)
-        _entered.set((*_entered.get(), self))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _entered.set(_entered.get()[:-1])
 
 
 def cpu(device_id: int = 0) -> Device:
@@ -82,6 +78,7 @@ def gpu(device_id: int = 0) -> Device:
 
 
 _entered: ContextVar[tuple[Device, ...]] = ContextVar("glueball_devices", default=(cpu(),))
+Device._stack = _entered
 
 
 def current_device() -> Device:

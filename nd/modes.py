@@ -1,40 +1,11 @@
 """Scopes that turn recording and training on and off."""
 
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from glueball.pyx.state import State, current_state, set_state
+from glueball.pyx.state import Scope, State, current_state, set_state
 
 Result = TypeVar("Result")
-
-
-class Scope:
-    """Sets the modes that are not None for the length of a `with` block."""
-
-    __slots__ = ("_hides_tracer", "_inspector", "_outer", "_recording", "_training")
-
-    def __init__(
-        self, recording: bool | None, training: bool | None, hides_tracer: bool = False, inspector: object = ...
-    ) -> None:
-        self._inspector = inspector
-        self._recording, self._training, self._hides_tracer = recording, training, hides_tracer
-        self._outer: list[State] = []
-
-    def __enter__(self) -> None:
-        outer = current_state()
-        self._outer.append(outer)
-        set_state(
-            State(
-                outer.recording if self._recording is None else self._recording,
-                outer.training if self._training is None else self._training,
-                None if self._hides_tracer else outer.tracer,
-                outer.inspector if self._inspector is ... else self._inspector,
-            )
-        )
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        set_state(self._outer.pop())
 
 
 def record(train_mode: bool = True) -> Scope:

@@ -5,12 +5,12 @@ import os
 import threading
 from collections import defaultdict
 from pathlib import Path
-from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from glueball.nd.inspection import Inspector
 from glueball.nd.lowering.builder import Label
-from glueball.nd.modes import Scope, stop_tracing
+from glueball.nd.modes import stop_tracing
+from glueball.pyx.state import Scope
 
 
 class Event(NamedTuple):
@@ -30,22 +30,18 @@ class _Timer(Inspector):
         self.timeline: list[tuple[Label, int, int]] = []
 
 
-class Profiler:
+class Profiler(Scope):
     """A context that times every operator that runs in it on this thread, imperative or in a graph."""
 
     def __init__(self) -> None:
         self._timer = _Timer()
-        self._scope = Scope(None, None, inspector=self._timer)
+        super().__init__(None, None, inspector=self._timer)
         self._thread = 0
 
-    def __enter__(self) -> Self:
+    def _prepare(self) -> Self:
         stop_tracing("it starts a profiler")
         self._thread = threading.get_native_id()
-        self._scope.__enter__()
         return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._scope.__exit__(kind, error, traceback)
 
     @property
     def events(self) -> list[Event]:

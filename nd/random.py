@@ -1,6 +1,5 @@
 """The seed. Every draw is a pure function of a key, and keys come in sequence from the one seed."""
 
-import contextlib
 import itertools
 import operator
 import os
@@ -15,7 +14,7 @@ from glueball.nd.device import Device
 from glueball.nd.dtypes import UINT64
 from glueball.nd.modes import stop_tracing
 from glueball.pyx.array import allocate, ndarray
-from glueball.pyx.state import current_state
+from glueball.pyx.state import Setting, current_state
 
 Key: TypeAlias = tuple[int, ...]
 
@@ -71,8 +70,7 @@ def check_foreign_states(states: Any) -> None:
         raise ValueError("the position of NumPy's generator is out of bounds")
 
 
-@contextlib.contextmanager
-def noting(words: MutableSequence[int]) -> Iterator[None]:
+def noting(words: MutableSequence[int]) -> Setting:
     """Draws in this context are what they would have been, and their keys are added to `words`."""
     outer = _repeated.get()
 
@@ -81,15 +79,10 @@ def noting(words: MutableSequence[int]) -> Iterator[None]:
             words.extend(key := next(outer or _keys))
             yield key
 
-    token = _repeated.set(source())
-    try:
-        yield
-    finally:
-        _repeated.reset(token)
+    return Setting(_repeated, source())
 
 
-@contextlib.contextmanager
-def repeating(keys: list[Key]) -> Iterator[None]:
+def repeating(keys: list[Key]) -> Setting:
     """Draws in this context take these keys first, and add any further ones to the list."""
 
     def source() -> Iterator[Key]:
@@ -98,11 +91,7 @@ def repeating(keys: list[Key]) -> Iterator[None]:
                 keys.append(next(_keys))
             yield keys[position]
 
-    token = _repeated.set(source())
-    try:
-        yield
-    finally:
-        _repeated.reset(token)
+    return Setting(_repeated, source())
 
 
 def next_key(device: Device) -> ndarray:

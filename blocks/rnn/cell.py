@@ -1,7 +1,6 @@
 """The base of recurrent cells, and unrolling them over a sequence."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from glueball.nd.ops.joining import stack
 from glueball.nd.ops.rearranging import unstack
 from glueball.nd.ops.sequences import as_lengths, within_steps
 from glueball.pyx.array import ndarray
-from glueball.pyx.state import current_state
+from glueball.pyx.state import Setting, current_state
 
 Arrays = list[ndarray]
 
@@ -29,13 +28,8 @@ class _Unrolling(NamedTuple):
 _unrolling: ContextVar[_Unrolling | None] = ContextVar("unrolling", default=None)
 
 
-@contextlib.contextmanager
-def _new_sequence() -> Iterator[None]:
-    token = _unrolling.set(_Unrolling(current_state().tracer, {}))
-    try:
-        yield
-    finally:
-        _unrolling.reset(token)
+def _new_sequence() -> Setting:
+    return Setting(_unrolling, _Unrolling(current_state().tracer, {}))
 
 
 def time_axis(name: str, layout: str) -> int:

@@ -1,10 +1,9 @@
 """The blocks of Gluon 1."""
 
 import collections
-import contextlib
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,7 +16,7 @@ from glueball.compat.legacy.dialect import holds_legacy, is_np_array, leaves, pl
 from glueball.compat.symbols.symbol import Symbol
 from glueball.graph.options import Options
 from glueball.nd.files import File
-from glueball.pyx.state import current_state
+from glueball.pyx.state import Setting, current_state
 
 _scope: ContextVar["Block | None"] = ContextVar("name_scope", default=None)
 _counts_outside_scopes: collections.Counter[str] = collections.Counter()
@@ -78,14 +77,9 @@ class Block(core.Block):
     def _reg_params(self) -> dict[str, Parameter]:
         return self._parameters
 
-    @contextlib.contextmanager
-    def name_scope(self) -> Iterator[None]:
+    def name_scope(self) -> Setting:
         """Blocks that are made inside get this one's prefix before their own."""
-        token = _scope.set(_scope.get() if self._empty_prefix else self)
-        try:
-            yield
-        finally:
-            _scope.reset(token)
+        return Setting(_scope, _scope.get() if self._empty_prefix else self)
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """All parameters by their names; only those whose start matches `select`, if given."""

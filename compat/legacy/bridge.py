@@ -1,14 +1,14 @@
 """Lets Glueball's own code, which knows one kind of array, work for callers that use the legacy kind."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.dialect import Legacy, Marked, holds_legacy, is_np_array, mapped, plain
 from glueball.pyx.array import ndarray
+from glueball.pyx.state import Setting
 
 # None while old code runs. While Glueball's own does, whether the old code that called it uses legacy arrays.
 serves_legacy: ContextVar[bool | None] = ContextVar("serves_legacy", default=None)
@@ -33,13 +33,8 @@ def revived(tree: Any) -> Any:
     return mapped(lambda x: NDArray(x.array) if type(x) is Marked else x, tree)
 
 
-@contextlib.contextmanager
-def serving(is_legacy: bool | None) -> Iterator[None]:
-    token = serves_legacy.set(is_legacy)
-    try:
-        yield
-    finally:
-        serves_legacy.reset(token)
+def serving(is_legacy: bool | None) -> Setting:
+    return Setting(serves_legacy, is_legacy)
 
 
 def through_core(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,14 +1,14 @@
 """Which kind of array old code expects, and how Glueball's own is taken out of a legacy one."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
+from glueball.pyx.state import Setting
 
 
 class Legacy:
@@ -94,13 +94,8 @@ def reset_np() -> None:
     set_np(False, False)
 
 
-@contextlib.contextmanager
-def _scope(**changes: bool) -> Iterator[None]:
-    token = _in_scope.set(semantics()._replace(**changes))
-    try:
-        yield
-    finally:
-        _in_scope.reset(token)
+def _scope(**changes: bool) -> Setting:
+    return Setting(_in_scope, semantics()._replace(**changes))
 
 
 def np_shape(active: bool = True) -> Any:

@@ -31,8 +31,9 @@ _VARYING = "it has a length or a branch that depends on an array's values"
 
 
 def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
-    outer = set_state(State(False, False, Rehearsal(None)))
+    outer = current_state()
     try:
+        set_state(State(False, False, Rehearsal(None)))
         return zeros(shape, dtype, device=device)
     finally:
         set_state(outer)
@@ -206,8 +207,9 @@ def record(
     """`parameters` has each one's copies. Raises UnrepeatableError if no graph can stand for the call."""
     recorder = _Recorder(each_array(arguments), parameters, mode)
     args, kwargs = trees.map_arrays(lambda x: x, arguments)
-    outer = set_state(State(*mode, recorder))
+    outer = current_state()
     try:
+        set_state(State(*mode, recorder))
         result = recorder.stored(function(*args, **kwargs), "it returns")
     finally:
         recorder.active = False

@@ -10,8 +10,9 @@ from glueball.graph.export.recorder import each_array
 from glueball.graph.notes import current_notetaker
 from glueball.graph.sites import Site
 from glueball.nd.device import current_device
-from glueball.nd.modes import Scope, is_recording, is_training
+from glueball.nd.modes import is_recording, is_training
 from glueball.pyx.array import ndarray
+from glueball.pyx.state import Scope
 
 _MODE_NAMES: dict[tuple[bool, bool], str] = {mode: name for name, mode in MODES.items()}
 
