@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks.block import Block, HybridBlock
-from glueball.nd.on_demand import namespaces
+from glueball.nd.on_demand import NAMESPACES, imported
 
 
 class Lambda(Block):
@@ -13,7 +13,7 @@ class Lambda(Block):
     def __init__(self, function: str | Callable[..., Any]) -> None:
         super().__init__()
         if isinstance(function, str):
-            name, modules = function, (namespaces()["np"], namespaces()["npx"])
+            name, modules = function, [imported(NAMESPACES[short]) for short in ("np", "npx")]
             found = [getattr(each, name) for each in modules if name in each.__all__]
             if not found or not callable(found[0]):
                 raise ValueError(f"{type(self).__name__}: neither np nor npx has a function named {name!r}")
