@@ -1,5 +1,6 @@
 """Times imports, which include NumPy's, against that of NumPy alone."""
 
+import os
 import subprocess
 import sys
 
@@ -19,6 +20,7 @@ def seconds(statements: str) -> float:
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode, as NumPy does here
     rounds = [list(map(seconds, IMPORTS.values())) for _ in range(15)]
     best = dict(zip(IMPORTS, map(min, zip(*rounds, strict=True)), strict=True))
     for name, taken in best.items():
