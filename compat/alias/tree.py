@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy
 
 from glueball.compat.alias import first_version
+from glueball.compat.conventions import REPLACEMENTS
 from glueball.compat.gluon import extras, utils
 from glueball.compat.legacy import autograd, batches, custom, dialect, functions, image, module, testing
 from glueball.compat.legacy.array import NDArray
@@ -163,6 +164,9 @@ def _general_modules(public: dict[str, Members]) -> dict[str, Members]:
 def members_by_module(version: str) -> dict[str, Members]:
     """By their names below `mxnet`."""
     public = _public_modules()
+    for replaced in REPLACEMENTS:
+        for path, members in replaced.items():
+            public[path].update(members)
     modules = {path: dict(members) for path, members in public.items()}
     for more in (_general_modules(public), _legacy_modules(public), _numpy_modules(version, public)):
         for path, members in more.items():

@@ -1,0 +1,5 @@
+"""MXNet's conventions for data sets and image transforms."""
+
+from typing import Any
+
+MEMBERS: dict[str, dict[str, Any]] = {}
