@@ -210,7 +210,7 @@ class Guard:
             self._add_names(
                 name
                 for name, x in mapping.items()
-                if name.startswith("__") and callable(x) and name not in _NOT_CALLED_IN_USE
+                if name.startswith("__") and callable(x) and not name.startswith("__glueball_")
             )
             if is_followed:
                 self._watch_attributes(base.__name__, mapping, True, base)

@@ -15,7 +15,7 @@ from glueball.nd.files.limits import require_within
 from glueball.nd.files.streams import naming_errors
 from glueball.nd.modes import stop_tracing, unrecorded
 
-FORMAT, VERSION = "glueball checkpoint", 1
+FORMAT, VERSION = "glueball checkpoint", 2
 DOCUMENT = "checkpoint.json"
 
 

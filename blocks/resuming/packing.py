@@ -138,7 +138,18 @@ def modelled_on(model: Any, value: Any, device: Device | None = None) -> Any:
 
 def set_attributes(owner: Any, values: Mapping[str, Any], device: Device | None = None) -> Any:
     """Methods are never hidden."""
-    for key, value in values.items():
+    for key, value in with_present_names(owner, values).items():
         if not callable(getattr(type(owner), key, None)):
             vars(owner)[key] = modelled_on(vars(owner).get(key), value, device)
     return owner
+
+
+def with_present_names(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 stored Glueball's private attributes as `_name`, which now belongs to the user's subclass."""
+    ours = [kind.__name__.lstrip("_") for kind in type(owner).__mro__ if kind.__module__.startswith("glueball.")]
+
+    def present(key: str) -> str:
+        spellings = [f"__glueball{key}__", *(f"_{kind}_{key}" for kind in ours)] if key.startswith("_") else []
+        return next((name for name in spellings if hasattr(owner, name) and name not in values), key)
+
+    return {present(key): value for key, value in values.items()}

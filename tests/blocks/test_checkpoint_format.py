@@ -89,8 +89,8 @@ def sample():
 
 def test_a_newer_version_is_refused(sample):
     arrays, document = sample
-    with pytest.raises(ValueError, match=r"version 2.*upgrade Glueball"):
-        load_checkpoint(with_document(arrays, document | {"version": 2}), *new_run())
+    with pytest.raises(ValueError, match=r"version 3.*upgrade Glueball"):
+        load_checkpoint(with_document(arrays, document | {"version": 3}), *new_run())
 
 
 def places_in(value):
