@@ -25,6 +25,12 @@ def _as_sample(owner: str, sample: Any, dtype: DTypeLike | None = None) -> ndarr
     return array(sample, dtype, copy=None)
 
 
+def _lists_as_arrays(sample: Any) -> Any:
+    if isinstance(sample, list) and not any(isinstance(item, ndarray | numpy.ndarray) for item in sample):
+        return _as_sample("Stack", sample)
+    return tuple(map(_lists_as_arrays, sample)) if isinstance(sample, tuple) else sample
+
+
 class Stack:
     """Stacks samples of one shape along a new first axis. Tuples give a list with a batch for each field.
 
@@ -35,12 +41,7 @@ class Stack:
         pass
 
     def __call__(self, data: Sequence[Any]) -> Any:
-        return stack_samples([self._lists_as_arrays(sample) for sample in data])
-
-    def _lists_as_arrays(self, sample: Any) -> Any:
-        if isinstance(sample, list) and not any(isinstance(item, ndarray | numpy.ndarray) for item in sample):
-            return _as_sample("Stack", sample)
-        return tuple(map(self._lists_as_arrays, sample)) if isinstance(sample, tuple) else sample
+        return stack_samples([_lists_as_arrays(sample) for sample in data])
 
 
 class Pad:
@@ -59,23 +60,23 @@ class Pad:
     ) -> None:
         if val is None:
             warnings.warn("Pad: padding with 0; pass val, such as the vocabulary's padding index", stacklevel=2)
-        self._value, self._dtype = val or 0, None if dtype is None else as_dtype(dtype)
-        self._multiple = 1 if round_to is None else as_count("Pad", "round_to", round_to, 1)
+        self.__value, self.__dtype = val or 0, None if dtype is None else as_dtype(dtype)
+        self.__multiple = 1 if round_to is None else as_count("Pad", "round_to", round_to, 1)
 
     def __call__(self, data: Sequence[Any]) -> ndarray:
-        samples = [_as_sample("Pad", sample, self._dtype) for sample in data]
+        samples = [_as_sample("Pad", sample, self.__dtype) for sample in data]
         if len({x.ndim for x in samples}) != 1:
             raise ValueError(f"Pad: a batch needs samples with equally many axes, not {[x.shape for x in samples]}")
         # An empty list has no dtype of its own, and must not turn token ids into floats.
         dtypes = [x.dtype for x, given in zip(samples, data, strict=True) if x.size or hasattr(given, "dtype")]
-        dtype = self._dtype or (promote(dtypes) if dtypes else INT64 if self._value % 1 == 0 else samples[0].dtype)
+        dtype = self.__dtype or (promote(dtypes) if dtypes else INT64 if self.__value % 1 == 0 else samples[0].dtype)
         if dtype.kind in "biu":
             least, most = (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
-            if not (least <= self._value <= most and self._value % 1 == 0):
-                raise ValueError(f"Pad: samples of {dtype} cannot hold val={self._value}; pass a dtype that can")
+            if not (least <= self.__value <= most and self.__value % 1 == 0):
+                raise ValueError(f"Pad: samples of {dtype} cannot hold val={self.__value}; pass a dtype that can")
         longest = map(max, zip(*(x.shape for x in samples), strict=True))
-        shape = [length + -length % self._multiple for length in longest]
-        batch = full((len(samples), *shape), self._value, dtype, device=samples[0].device)
+        shape = [length + -length % self.__multiple for length in longest]
+        batch = full((len(samples), *shape), self.__value, dtype, device=samples[0].device)
         for row, x in enumerate(samples):
             batch[(row, *map(slice, x.shape))] = x
         return batch
@@ -88,28 +89,28 @@ class Append:
     """
 
     def __init__(self, expand: bool = True, batch_axis: int = 0, use_shared_mem: bool = False) -> None:
-        self._expand, self._batch_axis = expand, batch_axis
+        self.__expand, self.__batch_axis = expand, batch_axis
 
     def __call__(self, data: Sequence[Any]) -> list[ndarray]:
         samples = [_as_sample("Append", sample).copy() for sample in data]
-        return [expand_dims(x, self._batch_axis) for x in samples] if self._expand else samples
+        return [expand_dims(x, self.__batch_axis) for x in samples] if self.__expand else samples
 
 
 class Group:
     """Gives each field of the samples to its own function, as in `Group(Pad(0), Stack())`, and returns a tuple."""
 
     def __init__(self, fn: Callable[..., Any] | Sequence[Callable[..., Any]], *args: Callable[..., Any]) -> None:
-        self._functions = [*fn] if isinstance(fn, Sequence) and not args else [fn, *args]
-        for function in self._functions:
+        self.__functions = [*fn] if isinstance(fn, Sequence) and not args else [fn, *args]
+        for function in self.__functions:
             if not callable(function) or (isinstance(function, type) and function.__module__ == __name__):
                 raise TypeError(f"Group takes functions such as Stack(), or one list of them, not {function!r}")
 
     def __call__(self, data: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         for sample in data:
-            if (count := len(sample) if isinstance(sample, tuple | list) else 1) != len(self._functions):
-                raise ValueError(f"Group has {len(self._functions)} function(s), but a sample has {count} field(s)")
+            if (count := len(sample) if isinstance(sample, tuple | list) else 1) != len(self.__functions):
+                raise ValueError(f"Group has {len(self.__functions)} function(s), but a sample has {count} field(s)")
         rows = [sample if isinstance(sample, tuple | list) else (sample,) for sample in data]
-        functions: list[Any] = self._functions
+        functions: list[Any] = self.__functions
         return tuple(function([row[field] for row in rows]) for field, function in enumerate(functions))
 
 

@@ -59,7 +59,8 @@ class CIFAR10(LabelledImages):
     `train` chooses the 50,000 training or the 10,000 test samples. `transform(image, label)` replaces each sample.
     """
 
-    _source, _label_byte = _TEN, 0
+    __glueball_source__ = _TEN
+    __glueball_label_byte__ = 0
 
     def __init__(
         self,
@@ -67,17 +68,17 @@ class CIFAR10(LabelledImages):
         train: bool = True,
         transform: Callable[[Any, Any], Any] | None = None,
     ) -> None:
-        source = self._source
+        source = self.__glueball_source__
         files = _read_files(source, root, source.training if train else source.test)
         records = numpy.concatenate([_records(source, name, content) for name, content in files])
         images = records[:, -_PIXELS:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        super().__init__(images, records[:, self._label_byte], transform)
+        super().__init__(images, records[:, self.__glueball_label_byte__], transform)
 
 
 class CIFAR100(CIFAR10):
     """Like `CIFAR10`, with 20 coarse classes or, with `fine_label`, 100. Its folder in the cache is `cifar100`."""
 
-    _source = _HUNDRED
+    __glueball_source__ = _HUNDRED
 
     def __init__(
         self,
@@ -86,7 +87,7 @@ class CIFAR100(CIFAR10):
         train: bool = True,
         transform: Callable[[Any, Any], Any] | None = None,
     ) -> None:
-        self._label_byte = 1 if fine_label else 0
+        self.__glueball_label_byte__ = 1 if fine_label else 0
         super().__init__(root, train, transform)
 
 

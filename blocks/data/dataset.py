@@ -19,7 +19,7 @@ class Dataset:
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
-    def _gather(self, indices: Sequence[int]) -> Any:
+    def __glueball_gather__(self, indices: Sequence[int]) -> Any:
         """What stacking these samples would give, or None if there is no quicker way than that."""
         return None
 
@@ -57,10 +57,11 @@ class Dataset:
 
 
 def whole_batch(dataset: Any, indices: Sequence[int]) -> Any:
-    """The data set's `_gather`, unless a subclass has changed what its samples are."""
+    """The data set's quick way to a batch, unless a subclass has changed what its samples are."""
     for cls in type(dataset).__mro__:
         if "__getitem__" in vars(cls):
-            return vars(cls)["_gather"](dataset, indices) if "_gather" in vars(cls) else None
+            own_gather = vars(cls).get("__glueball_gather__")
+            return None if own_gather is None else own_gather(dataset, indices)
     return None
 
 
@@ -68,16 +69,16 @@ class SimpleDataset(Dataset):
     """A data set of the items of a list, an array or anything else with a length and indexing."""
 
     def __init__(self, data: Any) -> None:
-        self._data = data
+        self.__data = data
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._data[idx]
+        return self.__data[idx]
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self.__data)
 
-    def _gather(self, indices: Sequence[int]) -> Any:
-        return _gather_from(self._data, indices)
+    def __glueball_gather__(self, indices: Sequence[int]) -> Any:
+        return _gather_from(self.__data, indices)
 
 
 class ArrayDataset(Dataset):
@@ -89,16 +90,16 @@ class ArrayDataset(Dataset):
         lengths = [len(column) for column in args]
         if len(set(lengths)) > 1:
             raise ValueError(f"ArrayDataset: the arrays must have one length, but have {lengths}")
-        self._data = args
+        self.__data = args
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._data[0][idx] if len(self._data) == 1 else tuple(column[idx] for column in self._data)
+        return self.__data[0][idx] if len(self.__data) == 1 else tuple(column[idx] for column in self.__data)
 
     def __len__(self) -> int:
-        return len(self._data[0])
+        return len(self.__data[0])
 
-    def _gather(self, indices: Sequence[int]) -> Any:
-        fields = [_gather_from(column, indices) for column in self._data]
+    def __glueball_gather__(self, indices: Sequence[int]) -> Any:
+        fields = [_gather_from(column, indices) for column in self.__data]
         if any(field is None for field in fields):
             return None
         return fields[0] if len(fields) == 1 else fields
@@ -110,35 +111,35 @@ def _gather_from(source: Any, indices: Sequence[int]) -> Any:
 
 class _Selection(Dataset):
     def __init__(self, dataset: Dataset, indices: Sequence[int]) -> None:
-        self._dataset, self._indices = dataset, indices
+        self.__dataset, self.__indices = dataset, indices
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._dataset[self._indices[idx]]
+        return self.__dataset[self.__indices[idx]]
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.__indices)
 
-    def _gather(self, indices: Sequence[int]) -> Any:
-        return whole_batch(self._dataset, [self._indices[index] for index in indices])
+    def __glueball_gather__(self, indices: Sequence[int]) -> Any:
+        return whole_batch(self.__dataset, [self.__indices[index] for index in indices])
 
 
 class _Transformed(Dataset):
     def __init__(self, dataset: Dataset, fn: Callable[..., Any]) -> None:
-        self._dataset, self._fn = dataset, fn
+        self.__dataset, self.__fn = dataset, fn
 
     def __getitem__(self, idx: Any) -> Any:
-        sample = self._dataset[idx]
-        return self._fn(*sample) if isinstance(sample, tuple) else self._fn(sample)
+        sample = self.__dataset[idx]
+        return self.__fn(*sample) if isinstance(sample, tuple) else self.__fn(sample)
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return len(self.__dataset)
 
 
 class _OnFirst:
     """A class, because a closure could not be pickled."""
 
     def __init__(self, fn: Callable[[Any], Any]) -> None:
-        self._fn = fn
+        self.__fn = fn
 
     def __call__(self, first: Any, *rest: Any) -> Any:
-        return (self._fn(first), *rest) if rest else self._fn(first)
+        return (self.__fn(first), *rest) if rest else self.__fn(first)

@@ -25,10 +25,15 @@ def pillow() -> Any:
     return PIL
 
 
-def read_image(path: str, in_colour: bool) -> ndarray:
+def require_flag(owner: str, flag: int) -> None:
+    if flag not in (0, 1):
+        raise ValueError(f"{owner}: flag must be 0 for grey or 1 for colour, not {flag!r}")
+
+
+def read_image(path: str, flag: int) -> ndarray:
     """Upright uint8 pixels of shape (height, width, 3 or 1), on the CPU. Transparency is dropped."""
     with open(path, "rb") as file:
-        return array(decoded_pixels(file, path, in_colour), device=cpu())
+        return array(decoded_pixels(file, path, bool(flag)), device=cpu())
 
 
 def decoded_pixels(file: IO[bytes], name: str, in_colour: bool | None) -> NDArray[Any]:

@@ -14,7 +14,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.blocks.data.dataset import Dataset
-from glueball.blocks.data.decoding import EXTENSIONS, pillow, read_image
+from glueball.blocks.data.decoding import EXTENSIONS, pillow, read_image, require_flag
 from glueball.nd.device import cpu
 from glueball.nd.dtypes import FLOAT32
 from glueball.nd.ops.creation import array
@@ -22,24 +22,17 @@ from glueball.nd.ops.creation import array
 _LEFT_BY_SYSTEMS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "desktop.ini", "thumbs.db", "icon\r"}
 
 
-class _ImageFiles(Dataset):
-    items: list[tuple[str, Any]]
-
-    def __init__(self, root: str | os.PathLike[str], flag: int) -> None:
-        name = type(self).__name__
-        if flag not in (0, 1):
-            raise ValueError(f"{name}: flag must be 0 for grey or 1 for colour, not {flag!r}")
-        self._root, self._in_colour = Path(root).expanduser().absolute(), bool(flag)
-        if not self._root.is_dir():
-            error = NotADirectoryError if self._root.exists() else FileNotFoundError
-            raise error(f"{name}: root must be a folder, but {self._root} is none")
-        pillow()
-
-    def __len__(self) -> int:
-        return len(self.items)
+def _checked_root(owner: str, root: str | os.PathLike[str], flag: int) -> Path:
+    require_flag(owner, flag)
+    folder = Path(root).expanduser().absolute()
+    if not folder.is_dir():
+        error = NotADirectoryError if folder.exists() else FileNotFoundError
+        raise error(f"{owner}: root must be a folder, but {folder} is none")
+    pillow()
+    return folder
 
 
-class ImageFolderDataset(_ImageFiles):
+class ImageFolderDataset(Dataset):
     """Images in one folder for each class, as in `root/cat/1.jpg`. A sample is a uint8 image and an int label.
 
     Images have the shape (height, width, 3), or with `flag=0` are grey and (height, width, 1). `synsets` lists the
@@ -49,30 +42,33 @@ class ImageFolderDataset(_ImageFiles):
     def __init__(
         self, root: str | os.PathLike[str], flag: int = 1, transform: Callable[[Any, Any], Any] | None = None
     ) -> None:
-        super().__init__(root, flag)
-        self._transform = transform
-        entries = _visible(self._root)
+        root, self.__flag = _checked_root(type(self).__name__, root, flag), flag
+        self.__glueball_transform__ = transform
+        entries = _visible(root)
         classes, ignored = [path for path in entries if path.is_dir()], [path for path in entries if not path.is_dir()]
         self.synsets, self.items = [_composed(folder) for folder in classes], []
         extensions = EXTENSIONS.split()
         for label, folder in enumerate(classes):
-            for path in _files_under(folder, (self._root.resolve(),)):
+            for path in _files_under(folder, (root.resolve(),)):
                 if path.suffix.lower() in extensions:
                     self.items.append((str(path), label))
                 else:
                     ignored.append(path)
-        rule = f"images lie in a folder for each class, as in {self._root / 'cat' / '1.jpg'}, and end in {EXTENSIONS}"
+        rule = f"images lie in a folder for each class, as in {root / 'cat' / '1.jpg'}, and end in {EXTENSIONS}"
         if not self.items:
-            raise ValueError(f"ImageFolderDataset: found nothing to read in {self._root}; {rule}")
+            raise ValueError(f"ImageFolderDataset: found nothing to read in {root}; {rule}")
         if ignored:
             warnings.warn(
                 f"ImageFolderDataset: ignoring {len(ignored)} file(s), such as {ignored[0]}; {rule}", stacklevel=2
             )
 
+    def __len__(self) -> int:
+        return len(self.items)
+
     def __getitem__(self, idx: Any) -> Any:
         path, label = self.items[idx]
-        image = read_image(path, self._in_colour)
-        return (image, label) if self._transform is None else self._transform(image, label)
+        image = read_image(path, self.__flag)
+        return (image, label) if self.__glueball_transform__ is None else self.__glueball_transform__(image, label)
 
 
 def _composed(path: Path) -> str:
@@ -91,7 +87,7 @@ def _files_under(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
             yield from _files_under(path, (*ancestors, real)) if path.is_dir() else (path,)
 
 
-class ImageListDataset(_ImageFiles):
+class ImageListDataset(Dataset):
     """Listed images. A sample is an image as in `ImageFolderDataset`, and a float32 vector of its labels.
 
     `imglist` is a list of `[label or labels, path]`, or the name of a file whose lines hold an index, the labels and a
@@ -104,24 +100,28 @@ class ImageListDataset(_ImageFiles):
         imglist: str | os.PathLike[str] | Iterable[Sequence[Any]] | None = None,
         flag: int = 1,
     ) -> None:
-        super().__init__(root, flag)
+        root, self.__flag = _checked_root(type(self).__name__, root, flag), flag
         if imglist is None:
             raise ValueError("ImageListDataset: give imglist, a list of [label, path] or the name of a .lst file")
         if isinstance(imglist, str | os.PathLike):
-            entries = list(_read_list(self._root / Path(imglist).expanduser()))
+            entries = list(_read_list(root / Path(imglist).expanduser()))
         else:
             entries = [_listed(position, entry) for position, entry in enumerate(imglist)]
         if not entries:
             raise ValueError(f"ImageListDataset: {imglist} lists no image")
-        self.items = [(self._located(path), labels) for path, labels in entries]
+        self.items = [(_located(root, path), labels) for path, labels in entries]
 
-    def _located(self, name: str) -> str:
-        path = self._root / name
-        return str(self._root / name.replace("\\", "/") if "\\" in name and not path.exists() else path)
+    def __len__(self) -> int:
+        return len(self.items)
 
     def __getitem__(self, idx: Any) -> Any:
         path, labels = self.items[idx]
-        return read_image(path, self._in_colour), array(labels, device=cpu())
+        return read_image(path, self.__flag), array(labels, device=cpu())
+
+
+def _located(root: Path, name: str) -> str:
+    path = root / name
+    return str(root / name.replace("\\", "/") if "\\" in name and not path.exists() else path)
 
 
 def _labels(given: Any) -> NDArray[Any]:

@@ -14,17 +14,18 @@ from glueball.nd.ops.creation import array
 
 class LabelledImages(Dataset):
     def __init__(self, images: NDArray[Any], labels: NDArray[Any], transform: Callable[[Any, Any], Any] | None) -> None:
-        self._data, self._label, self._transform = array(images, device=cpu()), labels.astype(INT32), transform
+        self.__data, self.__label = array(images, device=cpu()), labels.astype(INT32)
+        self.__glueball_transform__ = transform
 
     def __getitem__(self, idx: Any) -> Any:
-        sample = self._data[idx], self._label[idx]
-        return sample if self._transform is None else self._transform(*sample)
+        sample = self.__data[idx], self.__label[idx]
+        return sample if self.__glueball_transform__ is None else self.__glueball_transform__(*sample)
 
     def __len__(self) -> int:
-        return len(self._label)
+        return len(self.__label)
 
-    def _gather(self, indices: Sequence[int]) -> Any:
-        if self._transform is not None:
+    def __glueball_gather__(self, indices: Sequence[int]) -> Any:
+        if self.__glueball_transform__ is not None:
             return None
-        fields = [gather(self._data, indices), gather(self._label, indices)]
+        fields = [gather(self.__data, indices), gather(self.__label, indices)]
         return None if any(field is None for field in fields) else fields

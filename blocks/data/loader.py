@@ -47,12 +47,12 @@ class DataLoader(Resumable):
         timeout: float | None = 120,
         try_nopython: bool | None = None,
     ) -> None:
-        self._num_workers, self._thread_pool = as_count("DataLoader", "num_workers", num_workers), thread_pool
-        self._prefetch = 2 * num_workers if prefetch is None else as_count("DataLoader", "prefetch", prefetch)
+        self.__num_workers, self.__thread_pool = as_count("DataLoader", "num_workers", num_workers), thread_pool
+        self.__prefetch = 2 * num_workers if prefetch is None else as_count("DataLoader", "prefetch", prefetch)
         if timeout is not None and not timeout > 0:
             raise ValueError(f"DataLoader: timeout must be above 0 seconds, or None to wait for ever, not {timeout}")
-        self._timeout = None if timeout == math.inf else timeout
-        self._pinned = cpu_pinned(pin_device_id) if pin_memory else None
+        self.__timeout = None if timeout == math.inf else timeout
+        self.__pinned = cpu_pinned(pin_device_id) if pin_memory else None
         if batch_sampler is None:
             if batch_size is None:
                 raise ValueError("DataLoader: give a batch_size or a batch_sampler")
@@ -64,43 +64,46 @@ class DataLoader(Resumable):
             batch_sampler = BatchSampler(sampler, size, "keep" if last_batch is None else last_batch)
         elif shuffle or any(given is not None for given in (batch_size, sampler, last_batch)):
             raise ValueError("DataLoader: batch_size, shuffle, sampler and last_batch cannot go with a batch_sampler")
-        self._dataset, self._batchify_fn = dataset, batchify_fn
-        self._batch_sampler: Any = batch_sampler
+        self.__glueball_dataset__, self.__glueball_batchify_fn__ = dataset, batchify_fn
+        self.__glueball_batch_sampler__: Any = batch_sampler
 
     def __iter__(self) -> Iterator[Any]:
-        with self._passing() as current, contextlib.closing(self._batches(current)) as batches:
+        with self.__glueball_passing__() as current, contextlib.closing(self.__batches(current)) as batches:
             for batch in batches:
                 current.delivered += 1
-                yield self._placed(batch)
+                yield self.__placed(batch)
 
-    def _batches(self, current: Pass) -> Generator[Any, None, None]:
-        load = functools.partial(_load, self._dataset, self._batchify_fn)
-        all_indices = current.items(self._batch_sampler, are_indices=True)
-        if not self._num_workers:
+    def __batches(self, current: Pass) -> Generator[Any, None, None]:
+        load = functools.partial(_load, self.__glueball_dataset__, self.__glueball_batchify_fn__)
+        all_indices = current.items(self.__glueball_batch_sampler__, are_indices=True)
+        if not self.__num_workers:
             for indices in all_indices:
                 yield load(indices)
             return
         from glueball.blocks.data import prefetching, workers  # multiprocessing is slow to import
 
-        pool = workers.Threads(load) if self._thread_pool else workers.Processes(load, self._timeout)
+        pool = workers.Threads(load) if self.__thread_pool else workers.Processes(load, self.__timeout)
         try:
             yield from prefetching.in_order(
-                pool, all_indices, current, self._num_workers, self._prefetch, self._timeout
+                pool, all_indices, current, self.__num_workers, self.__prefetch, self.__timeout
             )
         finally:
             pool.close()
 
-    def _description(self) -> dict[str, int | None]:
+    def __glueball_description__(self) -> dict[str, int | None]:
         samples = None
         with contextlib.suppress(TypeError, NotImplementedError):
-            samples = len(self._dataset)
-        return {"number of samples": samples, "batch size": getattr(self._batch_sampler, "_batch_size", None)}
+            samples = len(self.__glueball_dataset__)
+        return {
+            "number of samples": samples,
+            "batch size": getattr(self.__glueball_batch_sampler__, "__glueball_batch_size__", None),
+        }
 
     def __len__(self) -> int:
-        return len(self._batch_sampler)
+        return len(self.__glueball_batch_sampler__)
 
-    def _placed(self, batch: Any) -> Any:
-        device = self._pinned
+    def __placed(self, batch: Any) -> Any:
+        device = self.__pinned
         return batch if device is None else map_arrays(lambda x: x.to_device(device), batch)
 
 

@@ -60,7 +60,7 @@ class MNIST(LabelledImages):
     `train` chooses the 60,000 training or the 10,000 test samples. `transform(image, label)` replaces each sample.
     """
 
-    _source = _DIGITS
+    __glueball_source__ = _DIGITS
 
     def __init__(
         self,
@@ -70,8 +70,8 @@ class MNIST(LabelledImages):
     ) -> None:
         part = "train" if train else "t10k"
         names = f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte"
-        (image_path, image_content), (label_path, label_content) = _read_files(self._source, root, names)
-        self._refuse_other_data_set(label_path, names[1], label_content)
+        (image_path, image_content), (label_path, label_content) = _read_files(self.__glueball_source__, root, names)
+        _refuse_other_data_set(type(self), label_path, names[1], label_content)
         images, labels = idx.as_values(image_content), idx.as_values(label_content)
         if images.shape[1:] != _IMAGE_SHAPE:
             raise ValueError(f"{image_path} holds images of shape {images.shape[1:]}, not {_IMAGE_SHAPE}; replace it")
@@ -82,14 +82,6 @@ class MNIST(LabelledImages):
             )
         super().__init__(images[..., None], labels, transform)
 
-    def _refuse_other_data_set(self, path: Path, name: str, content: bytearray) -> None:
-        """The two use the same file names, so one folder for both would give the wrong images without a sign."""
-        for other in (MNIST, FashionMNIST):
-            if other._source is not self._source and other._source.sha256[name] == _digest(content):
-                raise ValueError(
-                    f"{path} belongs to {other.__name__}, not {type(self).__name__}; give each a root of its own"
-                )
-
 
 class FashionMNIST(MNIST):
     """Zalando's pictures of clothes, with the sizes, files and arguments of `MNIST`.
@@ -97,7 +89,15 @@ class FashionMNIST(MNIST):
     Before downloading, it looks for Debian's package `dataset-fashion-mnist`.
     """
 
-    _source = _FASHION
+    __glueball_source__ = _FASHION
+
+
+def _refuse_other_data_set(kind: type[MNIST], path: Path, name: str, content: bytearray) -> None:
+    """The two use the same file names, so one folder for both would give the wrong images without a sign."""
+    for other in (MNIST, FashionMNIST):
+        source = other.__glueball_source__
+        if source is not kind.__glueball_source__ and source.sha256[name] == _digest(content):
+            raise ValueError(f"{path} belongs to {other.__name__}, not {kind.__name__}; give each a root of its own")
 
 
 def _read_files(

@@ -80,64 +80,69 @@ def _fingerprint(indices: Any) -> int:
 class Resumable:
     """Something to loop over whose position a checkpoint can hold: that of its latest loop, while that runs."""
 
-    _batch_sampler: Any = None
-    _pass: Pass | None = None
-    _is_resuming = False
+    __glueball_batch_sampler__: Any = None
+    __pass: Pass | None = None
+    __is_resuming = False
 
-    def _description(self) -> dict[str, int | None]:
+    def __glueball_description__(self) -> dict[str, int | None]:
         """What must be the same where a position is loaded."""
         return {}
 
-    def _left_over(self, new: list[Any] | None = None) -> list[Any]:
+    def __left_over(self, new: list[Any] | None = None) -> list[Any]:
         """The indices that roll over into the next pass."""
-        if not isinstance(self._batch_sampler, BatchSampler):
+        if not isinstance(self.__glueball_batch_sampler__, BatchSampler):
             return []
         if new is not None:
-            self._batch_sampler._left_over = list(new)
-        return list(self._batch_sampler._left_over)
+            self.__glueball_batch_sampler__.__glueball_left_over__ = list(new)
+        return list(self.__glueball_batch_sampler__.__glueball_left_over__)
 
-    def _sharding(self, passes: int | None = None) -> dict[str, int] | None:
+    def __sharding(self, passes: int | None = None) -> dict[str, int] | None:
         """A sharded order follows the number of its pass, not the random numbers, which differ between ranks."""
-        sampler = getattr(self._batch_sampler, "_sampler", None)
+        sampler = getattr(self.__glueball_batch_sampler__, "__glueball_sampler__", None)
         if not isinstance(sampler, ShardedSampler):
             return None
         if passes is not None:
-            sampler._passes = passes
-        return {"ranks": sampler._size, "passes": sampler._passes}
+            sampler.__glueball_passes__ = passes
+        return {"ranks": sampler.__glueball_size__, "passes": sampler.__glueball_passes__}
 
     @contextlib.contextmanager
-    def _passing(self) -> Iterator[Pass]:
-        current = self._pass if self._is_resuming and self._pass else Pass(self._left_over(), self._sharding())
-        self._pass, self._is_resuming = current, False
+    def __glueball_passing__(self) -> Iterator[Pass]:
+        current = self.__pass if self.__is_resuming and self.__pass else Pass(self.__left_over(), self.__sharding())
+        self.__pass, self.__is_resuming = current, False
         try:
             yield current
         finally:
-            if self._pass is current:
-                self._pass = None
+            if self.__pass is current:
+                self.__pass = None
 
-    def _leave_pass(self) -> None:
-        self._pass, self._is_resuming = None, False
+    def __glueball_leave_pass__(self) -> None:
+        self.__pass, self.__is_resuming = None, False
 
-    def _position(self) -> dict[str, Any]:
-        if (current := self._pass) is None or not current.delivered:
-            sharding = self._sharding() if current is None else current.sharding
-            return {"loader": self._description(), "left_over": self._left_over(), "sharding": sharding, "pass": None}
+    def __glueball_position__(self) -> dict[str, Any]:
+        if (current := self.__pass) is None or not current.delivered:
+            sharding = self.__sharding() if current is None else current.sharding
+            return {
+                "loader": self.__glueball_description__(),
+                "left_over": self.__left_over(),
+                "sharding": sharding,
+                "pass": None,
+            }
         under_way = {name: getattr(current, name) for name in ("foreign_states", "worker_key", "drawn", "delivered")}
         under_way |= {"keys": numpy.array(current.keys, "uint64"), "last": _fingerprint(current.last or [])}
         start = {"left_over": current.left_over, "sharding": current.sharding}
-        return {"loader": self._description(), **start, "pass": under_way}
+        return {"loader": self.__glueball_description__(), **start, "pass": under_way}
 
-    def _mismatches(self, position: Mapping[str, Any]) -> Iterator[str]:
+    def __glueball_mismatches__(self, position: Mapping[str, Any]) -> Iterator[str]:
         """Between passes any data will do, unless samples roll over."""
         if position["pass"] is not None or position["left_over"]:
-            then, now = ((x or {"ranks": 1})["ranks"] for x in (position.get("sharding"), self._sharding()))
+            then, now = ((x or {"ranks": 1})["ranks"] for x in (position.get("sharding"), self.__sharding()))
             if then != now:
                 yield f"the saved loader is in a pass that {then} rank(s) share, but there are {now}; leave it out"
-            for name, own in self._description().items():
+            for name, own in self.__glueball_description__().items():
                 if (saved := position["loader"].get(name)) != own:
                     yield f"the saved loader's {name} is {saved}, but this one's is {own}"
 
-    def _staged(self, position: Mapping[str, Any]) -> Callable[[], None]:
+    def __glueball_staged__(self, position: Mapping[str, Any]) -> Callable[[], None]:
         left_over, saved, resumed = list(position["left_over"]), position["pass"], None
         if (sharding := position.get("sharding")) is not None and operator.index(sharding["passes"]) < 0:
             raise ValueError("the loader's number of passes is impossible")
@@ -152,9 +157,9 @@ class Resumable:
                 raise ValueError("the loader's position is impossible")
 
         def commit() -> None:
-            self._left_over(left_over)
-            self._sharding(sharding and sharding["passes"])
-            self._pass, self._is_resuming = resumed, resumed is not None
+            self.__left_over(left_over)
+            self.__sharding(sharding and sharding["passes"])
+            self.__pass, self.__is_resuming = resumed, resumed is not None
 
         return commit
 
@@ -163,15 +168,15 @@ class Batches(Resumable):
     """Gives any iterable of batches a position. To resume, it has to make the earlier batches again."""
 
     def __init__(self, batches: Iterable[Any]) -> None:
-        self._batches = batches
+        self.__batches = batches
         if isinstance(batches, Resumable):  # a loader with a loop of its own, whose sampler still remembers passes
-            self._batch_sampler = batches._batch_sampler
+            self.__glueball_batch_sampler__ = batches.__glueball_batch_sampler__
 
     def __iter__(self) -> Iterator[Any]:
-        with self._passing() as current:
-            for batch in current.items(self._batches, are_indices=False):
+        with self.__glueball_passing__() as current:
+            for batch in current.items(self.__batches, are_indices=False):
                 current.delivered += 1
                 yield batch
 
     def __len__(self) -> int:
-        return len(self._batches)  # type: ignore[arg-type]
+        return len(self.__batches)  # type: ignore[arg-type]

@@ -35,27 +35,27 @@ class SequentialSampler(Sampler):
     """`length` consecutive indices, beginning at `start`."""
 
     def __init__(self, length: int, start: int = 0) -> None:
-        self._indices = range(start, start + as_count("SequentialSampler", "length", length))
+        self.__indices = range(start, start + as_count("SequentialSampler", "length", length))
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._indices)
+        return iter(self.__indices)
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.__indices)
 
 
 class RandomSampler(Sampler):
     """Each index below `length` once, in a new order on every pass. The orders follow `random.seed`."""
 
     def __init__(self, length: int) -> None:
-        self._length = as_count("RandomSampler", "length", length)
+        self.__length = as_count("RandomSampler", "length", length)
 
     def __iter__(self) -> Iterator[int]:
-        order: list[int] = host_generator().permutation(self._length).tolist()
+        order: list[int] = host_generator().permutation(self.__length).tolist()
         return iter(order)
 
     def __len__(self) -> int:
-        return self._length
+        return self.__length
 
 
 class ShardedSampler(Sampler):
@@ -69,50 +69,57 @@ class ShardedSampler(Sampler):
     def __init__(self, length: int, shuffle: bool = True, remainder: str = "pad", seed: int = 0) -> None:
         if remainder not in ("pad", "discard", "keep"):
             raise ValueError(f"ShardedSampler: remainder must be 'pad', 'discard' or 'keep', not {remainder!r}")
-        self._length, self._seed = (
+        self.__length, self.__seed = (
             as_count("ShardedSampler", "length", length),
             as_count("ShardedSampler", "seed", seed),
         )
-        self._rank, self._size = (world.rank, world.size) if (world := if_several()) else (0, 1)
-        change = {"pad": -self._length % self._size, "discard": -(self._length % self._size), "keep": 0}[remainder]
-        self._total, self._shuffle, self._passes = self._length + change, shuffle, 0
+        self.__rank, self.__glueball_size__ = (world.rank, world.size) if (world := if_several()) else (0, 1)
+        change = {
+            "pad": -self.__length % self.__glueball_size__,
+            "discard": -(self.__length % self.__glueball_size__),
+            "keep": 0,
+        }[remainder]
+        self.__total, self.__shuffle, self.__glueball_passes__ = self.__length + change, shuffle, 0
 
     def __iter__(self) -> Iterator[int]:
-        generator, self._passes = numpy.random.default_rng([self._seed, self._passes]), self._passes + 1
-        order = generator.permutation(self._length) if self._shuffle else numpy.arange(self._length)
-        share: list[int] = numpy.resize(order, self._total)[self._rank :: self._size].tolist()
+        generator, self.__glueball_passes__ = (
+            numpy.random.default_rng([self.__seed, self.__glueball_passes__]),
+            self.__glueball_passes__ + 1,
+        )
+        order = generator.permutation(self.__length) if self.__shuffle else numpy.arange(self.__length)
+        share: list[int] = numpy.resize(order, self.__total)[self.__rank :: self.__glueball_size__].tolist()
         return iter(share)
 
     def __len__(self) -> int:
-        return len(range(self._rank, self._total, self._size))
+        return len(range(self.__rank, self.__total, self.__glueball_size__))
 
 
 class FilterSampler(Sampler):
     """The indices of the samples for which `fn(sample)` is true. Each sample is read once, now."""
 
     def __init__(self, fn: Callable[[Any], Any], dataset: Any) -> None:
-        self._indices = [index for index in range(len(dataset)) if fn(dataset[index])]
+        self.__indices = [index for index in range(len(dataset)) if fn(dataset[index])]
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._indices)
+        return iter(self.__indices)
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.__indices)
 
 
 class IntervalSampler(Sampler):
     """Every `interval`th index below `length`, from 0. With `rollover` it starts again from 1, 2 and so on."""
 
     def __init__(self, length: int, interval: int, rollover: bool = True) -> None:
-        self._length = as_count("IntervalSampler", "length", length)
-        self._interval = as_count("IntervalSampler", "interval", interval, 1)
-        self._starts = range(min(length, interval) if rollover else 1)
+        self.__length = as_count("IntervalSampler", "length", length)
+        self.__interval = as_count("IntervalSampler", "interval", interval, 1)
+        self.__starts = range(min(length, interval) if rollover else 1)
 
     def __iter__(self) -> Iterator[int]:
-        return (index for start in self._starts for index in range(start, self._length, self._interval))
+        return (index for start in self.__starts for index in range(start, self.__length, self.__interval))
 
     def __len__(self) -> int:
-        return sum(len(range(start, self._length, self._interval)) for start in self._starts)
+        return sum(len(range(start, self.__length, self.__interval)) for start in self.__starts)
 
 
 class BatchSampler(Sampler):
@@ -124,22 +131,27 @@ class BatchSampler(Sampler):
     def __init__(self, sampler: Sampler | Iterable[int], batch_size: int, last_batch: str = "keep") -> None:
         if last_batch not in ("keep", "discard", "rollover"):
             raise ValueError(f"last_batch must be 'keep', 'discard' or 'rollover', not {last_batch!r}")
-        self._sampler: Any = sampler
-        self._batch_size, self._last_batch = as_count("BatchSampler", "batch_size", batch_size, 1), last_batch
-        self._left_over: list[int] = []
+        self.__glueball_sampler__: Any = sampler
+        self.__glueball_batch_size__, self.__last_batch = (
+            as_count("BatchSampler", "batch_size", batch_size, 1),
+            last_batch,
+        )
+        self.__glueball_left_over__: list[int] = []
 
     def __iter__(self) -> Iterator[list[int]]:
-        batch, self._left_over = self._left_over, []
-        for index in self._sampler:
+        batch, self.__glueball_left_over__ = self.__glueball_left_over__, []
+        for index in self.__glueball_sampler__:
             batch.append(index)
-            if len(batch) == self._batch_size:
+            if len(batch) == self.__glueball_batch_size__:
                 yield batch
                 batch = []
-        if self._last_batch == "rollover":
-            self._left_over = batch
-        elif self._last_batch == "keep" and batch:
+        if self.__last_batch == "rollover":
+            self.__glueball_left_over__ = batch
+        elif self.__last_batch == "keep" and batch:
             yield batch
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self._left_over) + len(self._sampler), self._batch_size)
-        return whole + (self._last_batch == "keep" and rest > 0)
+        whole, rest = divmod(
+            len(self.__glueball_left_over__) + len(self.__glueball_sampler__), self.__glueball_batch_size__
+        )
+        return whole + (self.__last_batch == "keep" and rest > 0)

@@ -13,6 +13,7 @@ from glueball.blocks.estimator import progress
 from glueball.blocks.estimator.events import BatchEnd, EpochEnd, TrainBegin
 from glueball.blocks.estimator.handlers import is_due, optional_count
 from glueball.blocks.estimator.monitoring import Monitor, require_mode
+from glueball.blocks.estimator.state import state_of
 from glueball.blocks.metric.base import EvalMetric
 from glueball.blocks.resuming.runs import extra_of, load_checkpoint, save_checkpoint
 
@@ -48,86 +49,94 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             raise ValueError("CheckpointHandler: save_best needs a monitor, such as 'validation loss'")
         self.model_dir, self.model_prefix, self.monitor, self.verbose = model_dir, model_prefix, monitor, verbose
         self.save_best, self.resume_from_checkpoint = save_best, resume_from_checkpoint
-        self._mode = require_mode("CheckpointHandler", mode)
+        self.__mode = require_mode("CheckpointHandler", mode)
         self.epoch_period = optional_count(self, "epoch_period", epoch_period)
         self.batch_period = optional_count(self, "batch_period", batch_period)
         self.max_checkpoints = as_count("CheckpointHandler", "max_checkpoints", max_checkpoints, 1)
 
-    def _path(self, stem: str, kind: str) -> Path:
+    def __path(self, stem: str, kind: str) -> Path:
         return Path(self.model_dir).expanduser() / f"{self.model_prefix}-{stem}.{kind}"
 
     def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._world = estimator.trainer._world
-        self._saved, best = self._on_disk(self._found), None
-        if self._saved and self.resume_from_checkpoint:
-            estimator._handlers.afterwards.append(functools.partial(self._resume, estimator, self._saved[-1]))
-        elif self._saved:
+        self.__world = estimator.trainer._world
+        self.__saved, best = self.__on_disk(self.__found), None
+        if self.__saved and self.resume_from_checkpoint:
+            state_of(estimator).handlers.afterwards.append(
+                functools.partial(self.__resume, estimator, self.__saved[-1])
+            )
+        elif self.__saved:
             estimator.logger.warning(
                 "%s holds checkpoints of an earlier fit, which may be overwritten, or mistaken for this one's on "
                 "resuming",
                 self.model_dir,
             )
-            self._saved = []
-        if self.save_best and self.resume_from_checkpoint and self._on_disk(self._path("best", "states").exists):
-            best = self._progress("best").best
-        self._monitor = (
-            Monitor("CheckpointHandler", estimator, self.monitor, self._mode, best) if self.save_best else None
+            self.__saved = []
+        if self.save_best and self.resume_from_checkpoint and self.__on_disk(self.__path("best", "states").exists):
+            best = self.__progress("best").best
+        self.__monitor = (
+            Monitor("CheckpointHandler", estimator, self.monitor, self.__mode, best) if self.save_best else None
         )
 
-    def _on_disk(self, action: Callable[[], Result]) -> Result:
-        return from_first(self._world, "CheckpointHandler", action)
+    def __on_disk(self, action: Callable[[], Result]) -> Result:
+        return from_first(self.__world, "CheckpointHandler", action)
 
-    def _found(self) -> list[str]:
+    def __found(self) -> list[str]:
         """The stems of whole checkpoints, oldest first."""
-        example = self._path("", "states")
+        example = self.__path("", "states")
         example.parent.mkdir(parents=True, exist_ok=True)
         pattern = re.compile(re.escape(example.stem) + r"(epoch\d+batch(\d+))\.states")
         matches = filter(None, map(pattern.fullmatch, os.listdir(example.parent)))
         return [match[1] for match in sorted(matches, key=lambda match: int(match[2]))]
 
-    def _progress(self, stem: str) -> progress.Progress:
-        path = self._path(stem, "states")
-        return progress.checked(extra_of(path, self._world), path)
+    def __progress(self, stem: str) -> progress.Progress:
+        path = self.__path(stem, "states")
+        return progress.checked(extra_of(path, self.__world), path)
 
-    def _resume(self, estimator: "Estimator", stem: str) -> None:
-        saved = self._progress(stem)
-        load_checkpoint(self._path(stem, "states"), estimator.net, estimator.trainer, estimator._train_data)
+    def __resume(self, estimator: "Estimator", stem: str) -> None:
+        saved = self.__progress(stem)
+        load_checkpoint(self.__path(stem, "states"), estimator.net, estimator.trainer, state_of(estimator).train_data)
         progress.restore(estimator, saved)
-        estimator._resume_epoch = functools.partial(self._resume, estimator, stem) if saved.is_in_epoch else None
+        state_of(estimator).resume_epoch = (
+            functools.partial(self.__resume, estimator, stem) if saved.is_in_epoch else None
+        )
 
     def get_state(self) -> Any:
-        return None if self._monitor is None else self._monitor._evaluations
+        return None if self.__monitor is None else self.__monitor.evaluations
 
     def set_state(self, state: Any) -> None:
-        if self._monitor is not None:
-            self._monitor._evaluations = state
+        if self.__monitor is not None:
+            self.__monitor.evaluations = state
 
     def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        if is_due(estimator._batches_done, self.batch_period):
-            estimator._handlers.afterwards.append(lambda: self._save_due(estimator, True, is_in_epoch=True))
+        if is_due(state_of(estimator).batches_done, self.batch_period):
+            state_of(estimator).handlers.afterwards.append(lambda: self.__save_due(estimator, True, is_in_epoch=True))
 
     def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        is_latest_due = is_due(estimator._epochs_done, self.epoch_period)
-        estimator._handlers.afterwards.append(lambda: self._save_due(estimator, is_latest_due, is_in_epoch=False))
+        is_latest_due = is_due(state_of(estimator).epochs_done, self.epoch_period)
+        state_of(estimator).handlers.afterwards.append(
+            lambda: self.__save_due(estimator, is_latest_due, is_in_epoch=False)
+        )
 
-    def _save_due(self, estimator: "Estimator", is_latest_due: bool, is_in_epoch: bool) -> None:
-        if self._monitor is not None and self._monitor.has_improved():
-            self._save(estimator, "best", is_in_epoch)
+    def __save_due(self, estimator: "Estimator", is_latest_due: bool, is_in_epoch: bool) -> None:
+        if self.__monitor is not None and self.__monitor.has_improved():
+            self.__save(estimator, "best", is_in_epoch)
         if not is_latest_due:
             return
-        stem = f"epoch{estimator._epochs_done - (not is_in_epoch)}batch{estimator._batches_done}"
-        self._save(estimator, stem, is_in_epoch)
-        self._saved = [*(other for other in self._saved if other != stem), stem]
-        while len(self._saved) > self.max_checkpoints:
-            oldest = self._saved.pop(0)
+        stem = f"epoch{state_of(estimator).epochs_done - (not is_in_epoch)}batch{state_of(estimator).batches_done}"
+        self.__save(estimator, stem, is_in_epoch)
+        self.__saved = [*(other for other in self.__saved if other != stem), stem]
+        while len(self.__saved) > self.max_checkpoints:
+            oldest = self.__saved.pop(0)
             for kind in ("params", "states"):  # in this order, so that a resumed fit finds what is left to remove
-                self._on_disk(functools.partial(self._path(oldest, kind).unlink, missing_ok=True))
+                self.__on_disk(functools.partial(self.__path(oldest, kind).unlink, missing_ok=True))
 
-    def _save(self, estimator: "Estimator", stem: str, is_in_epoch: bool) -> None:
+    def __save(self, estimator: "Estimator", stem: str, is_in_epoch: bool) -> None:
         """Resuming needs only the second file."""
-        self._on_disk(lambda: estimator.net.save_parameters(self._path(stem, "params")))
-        best = None if self._monitor is None else self._monitor.best
+        self.__on_disk(lambda: estimator.net.save_parameters(self.__path(stem, "params")))
+        best = None if self.__monitor is None else self.__monitor.best
         extra = progress.of(estimator, is_in_epoch, best)._asdict()
-        save_checkpoint(self._path(stem, "states"), estimator.net, estimator.trainer, estimator._train_data, extra)
+        save_checkpoint(
+            self.__path(stem, "states"), estimator.net, estimator.trainer, state_of(estimator).train_data, extra
+        )
         if self.verbose:
-            estimator.logger.info("Saved %s", self._path(stem, "params"))
+            estimator.logger.info("Saved %s", self.__path(stem, "params"))

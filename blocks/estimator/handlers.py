@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from glueball.blocks.data.sampler import as_count
 from glueball.blocks.distributed.functions import allreduce
 from glueball.blocks.estimator.events import BatchEnd, EpochBegin, EpochEnd, EventHandler
+from glueball.blocks.estimator.state import state_of
 from glueball.blocks.metric.base import CompositeEvalMetric, EvalMetric, create
 from glueball.blocks.metric.inputs import outputs_in
 from glueball.blocks.metric.regression import Loss
@@ -76,14 +77,14 @@ class ValidationHandler(BatchEnd, EpochEnd):
         self.batch_period = optional_count(self, "batch_period", batch_period)
 
     def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        if is_due(estimator._batches_done, self.batch_period):
-            self._validate(estimator)
+        if is_due(state_of(estimator).batches_done, self.batch_period):
+            self.__validate(estimator)
 
     def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        if is_due(estimator._epochs_done, self.epoch_period):
-            self._validate(estimator)
+        if is_due(state_of(estimator).epochs_done, self.epoch_period):
+            self.__validate(estimator)
 
-    def _validate(self, estimator: "Estimator") -> None:
+    def __validate(self, estimator: "Estimator") -> None:
         self.eval_fn(val_data=self.val_data, batch_axis=estimator.batch_axis, event_handlers=self.event_handlers)
 
 
@@ -94,12 +95,12 @@ class StoppingHandler(BatchEnd, EpochEnd):
         self.max_epoch = optional_count(self, "max_epoch", max_epoch)
         self.max_batch = optional_count(self, "max_batch", max_batch)
 
-    def _is_reached(self, estimator: "Estimator") -> bool:
-        counts = (estimator._epochs_done, self.max_epoch), (estimator._batches_done, self.max_batch)
+    def __glueball_is_reached__(self, estimator: "Estimator") -> bool:
+        counts = (state_of(estimator).epochs_done, self.max_epoch), (state_of(estimator).batches_done, self.max_batch)
         return any(limit is not None and done >= limit for done, limit in counts)
 
     def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> bool:
-        return self._is_reached(estimator)
+        return self.__glueball_is_reached__(estimator)
 
     def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> bool:
-        return self._is_reached(estimator)
+        return self.__glueball_is_reached__(estimator)

@@ -10,6 +10,7 @@ import numpy
 
 from glueball.blocks.estimator.events import EpochBegin, EpochEnd
 from glueball.blocks.estimator.reporting import values_of
+from glueball.blocks.estimator.state import state_of
 
 if TYPE_CHECKING:
     from glueball.blocks.estimator.loop import Estimator
@@ -22,15 +23,15 @@ class History(Mapping[str, list[Any]]):
 
     def __init__(self) -> None:
         self.epochs: list[int] = []
-        self._rows: list[dict[str, Any]] = []
+        self.__glueball_rows__: list[dict[str, Any]] = []
 
     def __getitem__(self, name: str) -> list[Any]:
-        if not any(name in row for row in self._rows):
+        if not any(name in row for row in self.__glueball_rows__):
             raise KeyError(f"the history has no {name!r}, only {list(self)}")
-        return [row.get(name, math.nan) for row in self._rows]
+        return [row.get(name, math.nan) for row in self.__glueball_rows__]
 
     def __iter__(self) -> Iterator[str]:
-        return iter({name: None for row in self._rows for name in row})
+        return iter({name: None for row in self.__glueball_rows__ for name in row})
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -47,8 +48,8 @@ class History(Mapping[str, list[Any]]):
         if filename is None:
             from matplotlib import pyplot
 
-            return self._draw(pyplot.figure)
-        figure = self._draw(Figure)
+            return self.__draw(pyplot.figure)
+        figure = self.__draw(Figure)
         figure.savefig(filename)
         return figure
 
@@ -59,10 +60,10 @@ class History(Mapping[str, list[Any]]):
             return None
         picture = io.BytesIO()
         if self:
-            self._draw(Figure).savefig(picture, format="png")
+            self.__draw(Figure).savefig(picture, format="png")
         return picture.getvalue() or None
 
-    def _draw(self, new_figure: Any) -> Any:
+    def __draw(self, new_figure: Any) -> Any:
         titles = list(dict.fromkeys(name.partition(" ")[2] for name in self))
         if not titles:
             raise ValueError("there is nothing to plot, since no epoch has ended")
@@ -72,7 +73,11 @@ class History(Mapping[str, list[Any]]):
             axes = figure.add_subplot(rows, columns, position, title=title, xlabel="epoch")
             for phase, colour in (("training", "C0"), ("validation", "C1")):
                 name = f"{phase} {title}"
-                points = {epoch: row[name] for epoch, row in zip(self.epochs, self._rows, strict=True) if name in row}
+                points = {
+                    epoch: row[name]
+                    for epoch, row in zip(self.epochs, self.__glueball_rows__, strict=True)
+                    if name in row
+                }
                 if points:  # a metric may have a value, and so a line, for each class
                     values = [numpy.ravel(numpy.asarray(value, float)) for value in points.values()]
                     axes.plot(list(points), values, ".-", color=colour)[0].set_label(phase)
@@ -87,15 +92,15 @@ class Recorder(EpochBegin, EpochEnd):
         self.priority = priority
 
     def epoch_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._evaluations = estimator._evaluations
+        self.__evaluations = state_of(estimator).evaluations
 
     def get_state(self) -> Any:
-        return self._evaluations
+        return self.__evaluations
 
     def set_state(self, state: Any) -> None:
-        self._evaluations = state
+        self.__evaluations = state
 
     def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        validated = estimator.val_metrics if estimator._evaluations != self._evaluations else []
-        estimator.history.epochs.append(estimator._epochs_done - 1)
-        estimator.history._rows.append(values_of([*estimator.train_metrics, *validated]))
+        validated = estimator.val_metrics if state_of(estimator).evaluations != self.__evaluations else []
+        estimator.history.epochs.append(state_of(estimator).epochs_done - 1)
+        estimator.history.__glueball_rows__.append(values_of([*estimator.train_metrics, *validated]))

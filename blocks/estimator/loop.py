@@ -5,7 +5,7 @@ import logging
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from glueball.blocks.block import Block
 from glueball.blocks.data.dataset import Dataset
@@ -26,6 +26,7 @@ from glueball.blocks.estimator.handlers import (
 from glueball.blocks.estimator.history import History, Recorder
 from glueball.blocks.estimator.monitoring import EarlyStoppingHandler
 from glueball.blocks.estimator.reporting import LoggingHandler, OwnLogger, progress_bar, values_of
+from glueball.blocks.estimator.state import FitState, state_of
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.loss.classification import SoftmaxCrossEntropyLoss
 from glueball.blocks.metric.base import EvalMetric
@@ -70,8 +71,8 @@ class Estimator:
         self.net, self.val_net = net, net if val_net is None else val_net
         self.loss, self.val_loss = loss, loss if val_loss is None else val_loss
         self.batch_processor = batch_processor or BatchProcessor()
-        self._choose_metrics(train_metrics, val_metrics)
-        self._place_parameters(initializer, device, ctx)
+        self.__choose_metrics(train_metrics, val_metrics)
+        self.__place_parameters(initializer, device, ctx)
         if trainer is None:
             warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=2)
         self.trainer = trainer or Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
@@ -80,20 +81,18 @@ class Estimator:
             self.logger.setLevel(logging.ERROR)
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
-        self._epochs_done = self._batches_done = self._evaluations = 0
-        self._resume_epoch: Callable[[], None] | None = None  # loads a checkpoint from the middle of an epoch
-        self._is_fitting = self._is_evaluating = self._validates = False
+        self.__glueball_state__ = FitState()
 
-    def _choose_metrics(self, train_metrics: Any, val_metrics: Any) -> None:
+    def __choose_metrics(self, train_metrics: Any, val_metrics: Any) -> None:
         if train_metrics is None and isinstance(self.loss, SoftmaxCrossEntropyLoss) and self.loss._sparse_label:
             train_metrics = Accuracy(self.loss._axis)
         training = single_metrics(train_metrics)
         validation = training if val_metrics is None else single_metrics(val_metrics)
         validation = [copy.deepcopy(metric) if metric in training else metric for metric in validation]
-        self._train_metrics = _named("training", training, self.loss)
-        self._val_metrics = _named("validation", validation, self.val_loss)
+        self.__train_metrics = _named("training", training, self.loss)
+        self.__val_metrics = _named("validation", validation, self.val_loss)
 
-    def _place_parameters(self, initializer: Initializer | str | None, device: Devices, ctx: Devices) -> None:
+    def __place_parameters(self, initializer: Initializer | str | None, device: Devices, ctx: Devices) -> None:
         parameters = dict.fromkeys(p for net in (self.net, self.val_net) for p in net.collect_params().values())
         placed = [parameter for parameter in parameters if parameter._devices]
         self.device = list(chosen_devices(device, ctx, placed[0]._devices if placed else ()))
@@ -108,12 +107,12 @@ class Estimator:
     @property
     def train_metrics(self) -> list[EvalMetric]:
         """The metrics of the present epoch's training batches so far."""
-        return self._train_metrics
+        return self.__train_metrics
 
     @property
     def val_metrics(self) -> list[EvalMetric]:
         """The metrics of the last `evaluate`."""
-        return self._val_metrics
+        return self.__val_metrics
 
     def fit(
         self,
@@ -134,42 +133,44 @@ class Estimator:
             optional_count(self, "epochs", epochs),
             optional_count(self, "batches", batches),
         )
-        self.history, self.batch_axis, self._epochs_done, self._batches_done = History(), batch_axis, 0, 0
+        self.history, self.batch_axis, state = History(), batch_axis, state_of(self)
+        state.epochs_done = state.batches_done = 0
         _require_batches("train_data", train_data)
         knows_position = isinstance(train_data, DataLoader) and type(train_data).__iter__ is DataLoader.__iter__
-        self._train_data = cast(DataLoader, train_data) if knows_position else Batches(train_data)
-        self._handlers = handlers = self._handlers_of_fit(val_data, event_handlers)
-        self._is_fitting, self._resume_epoch = True, None
+        state.train_data = train_data if knows_position else Batches(train_data)
+        state.handlers = handlers = self.__handlers_of_fit(val_data, event_handlers)
+        state.is_fitting, state.resume_epoch = True, None
         try:
             handlers.fire("train_begin", self)
-            if stops := self._is_over():
-                self._train_data._leave_pass()
+            if stops := self.__is_over():
+                state.train_data.__glueball_leave_pass__()
             # A run that was killed after its last batch still has to end that epoch.
-            while not stops or (self._resume_epoch and self._batches_done == self.max_batch):
-                if self._resume_epoch:  # again, since the run had this event behind it
-                    handlers.afterwards.append(self._resume_epoch)
+            while not stops or (state.resume_epoch and state.batches_done == self.max_batch):
+                if state.resume_epoch:  # again, since the run had this event behind it
+                    handlers.afterwards.append(state.resume_epoch)
                 handlers.fire("epoch_begin", self)
-                stops = stops or self._run_batches(self._train_data, handlers, batch_axis)
-                self._train_data._leave_pass()
-                self._merge_metrics(handlers)
-                self._epochs_done, self._resume_epoch = self._epochs_done + 1, None
+                stops = stops or self.__run_batches(state.train_data, handlers, batch_axis)
+                state.train_data.__glueball_leave_pass__()
+                self.__merge_metrics(handlers)
+                state.epochs_done, state.resume_epoch = state.epochs_done + 1, None
                 stops |= handlers.fire("epoch_end", self)
             handlers.fire("train_end", self)
         finally:
-            self._is_fitting, self._resume_epoch = False, None
-            del self._train_data, self._handlers
+            state.is_fitting, state.resume_epoch = False, None
+            state.train_data, state.handlers = None, Handlers(None)
         return self.history
 
-    def _merge_metrics(self, handlers: Handlers) -> None:
+    def __merge_metrics(self, handlers: Handlers) -> None:
         if self.trainer._world is not None:
             for metric in dict.fromkeys(metric for x in handlers.of_kind(MetricHandler) for metric in x.metrics):
                 merge_over_ranks(self.trainer._world, metric)
 
-    def _is_over(self) -> bool:
-        stoppers = [*self._handlers.of_kind(StoppingHandler), *self._handlers.of_kind(EarlyStoppingHandler)]
-        return any(handler._is_reached(self) for handler in stoppers)
+    def __is_over(self) -> bool:
+        handlers = state_of(self).handlers
+        stoppers = [*handlers.of_kind(StoppingHandler), *handlers.of_kind(EarlyStoppingHandler)]
+        return any(handler.__glueball_is_reached__(self) for handler in stoppers)
 
-    def _handlers_of_fit(self, val_data: Iterable[Any] | None, given: GivenHandlers) -> Handlers:
+    def __handlers_of_fit(self, val_data: Iterable[Any] | None, given: GivenHandlers) -> Handlers:
         handlers = Handlers(given)
         handlers.add_default(GradientUpdateHandler())
         _measure(handlers, self.train_metrics)
@@ -177,7 +178,7 @@ class Estimator:
             _require_batches("val_data", val_data)
             handlers.add_default(ValidationHandler(val_data, self.evaluate))
         validators = handlers.of_kind(ValidationHandler)
-        self._validates = bool(validators)
+        state_of(self).validates = bool(validators)
         handlers.add(Recorder(max(handler.priority for handler in [*validators, *handlers.of_kind(MetricHandler)])))
         handlers.add(StoppingHandler(self.max_epoch, self.max_batch))
         handlers.add_default(LoggingHandler())
@@ -187,38 +188,39 @@ class Estimator:
         self, val_data: Iterable[Any], batch_axis: int = 0, event_handlers: GivenHandlers = None
     ) -> dict[str, Any]:
         """Measure `val_metrics` in one pass, which to the handlers is one epoch. Returns their values by name."""
-        handlers = Handlers(event_handlers)
+        handlers, state = Handlers(event_handlers), state_of(self)
         _measure(handlers, self.val_metrics)
-        if not self._is_fitting:
+        if not state.is_fitting:
             handlers.add_default(LoggingHandler())
-        self._is_evaluating = True
+        state.is_evaluating = True
         try:
             handlers.fire("epoch_begin", self)
-            self._run_batches(val_data, handlers, batch_axis)
-            self._merge_metrics(handlers)
-            self._evaluations += 1
+            self.__run_batches(val_data, handlers, batch_axis)
+            self.__merge_metrics(handlers)
+            state.evaluations += 1
             handlers.fire("epoch_end", self)
         finally:
-            self._is_evaluating = False
+            state.is_evaluating = False
         return values_of(self.val_metrics)
 
-    def _run_batches(self, data: Iterable[Any], handlers: Handlers, batch_axis: int) -> bool:
+    def __run_batches(self, data: Iterable[Any], handlers: Handlers, batch_axis: int) -> bool:
         """One pass, which tells whether a handler has cut it short."""
-        trains, stops = not self._is_evaluating, False
-        is_empty = not (trains and self._resume_epoch)
+        state = state_of(self)
+        trains, stops = not state.is_evaluating, False
+        is_empty = not (trains and state.resume_epoch)
         name = "train_data" if trains else "val_data"
         _require_batches(name, data)
         process = self.batch_processor.fit_batch if trains else self.batch_processor.evaluate_batch
         title, metrics = (
-            (f"Epoch {self._epochs_done}", self.train_metrics) if trains else ("Validation", self.val_metrics)
+            (f"Epoch {state.epochs_done}", self.train_metrics) if trains else ("Validation", self.val_metrics)
         )
-        most = self.max_batch - self._batches_done if trains and self.max_batch else math.inf
+        most = self.max_batch - state.batches_done if trains and self.max_batch else math.inf
         with progress_bar(self.logger, title, data, most, metrics) as advance:
             for batch in data:
                 is_empty = False
                 handlers.fire("batch_begin", self, batch=batch)
                 _, label, pred, loss = process(self, batch, batch_axis)
-                self._batches_done += trains
+                state.batches_done += trains
                 if handlers.fire("batch_end", self, batch=batch, pred=pred, label=label, loss=loss):
                     stops = True
                     break

@@ -9,6 +9,7 @@ import numpy
 from glueball.blocks.data.sampler import as_count
 from glueball.blocks.distributed.values import from_first
 from glueball.blocks.estimator.events import EpochEnd, TrainBegin, TrainEnd
+from glueball.blocks.estimator.state import state_of
 from glueball.blocks.metric.base import EvalMetric
 from glueball.blocks.metric.regression import Loss
 
@@ -26,7 +27,7 @@ class Monitor:
     """The best value of a metric within one fit."""
 
     def __init__(self, owner: str, estimator: "Estimator", given: object, mode: str, best: float | None = None) -> None:
-        self._owner, self._estimator, self._evaluations = owner, estimator, estimator._evaluations
+        self._owner, self.estimator, self.evaluations = owner, estimator, state_of(estimator).evaluations
         self.metric = given if isinstance(given, EvalMetric) else self._named(given)
         higher_is_better = self.metric._higher_is_better if mode == "auto" else mode == "max"
         if higher_is_better is None:
@@ -34,11 +35,11 @@ class Monitor:
         self._sign = 1 if higher_is_better else -1
         self.best = -self._sign * math.inf if best is None else best
         self._is_validation = any(self.metric is metric for metric in estimator.val_metrics)
-        if self._is_validation and not estimator._validates:
+        if self._is_validation and not state_of(estimator).validates:
             warnings.warn(f"{owner} follows {self.metric.name!r}, but fit was given no val_data", stacklevel=2)
 
     def _named(self, name: object) -> EvalMetric:
-        metrics = [*self._estimator.train_metrics, *self._estimator.val_metrics]
+        metrics = [*self.estimator.train_metrics, *self.estimator.val_metrics]
         losses = {f"{metric.name.partition(' ')[0]} loss": metric for metric in metrics if isinstance(metric, Loss)}
         known = losses | {metric.name: metric for metric in metrics}
         if not isinstance(name, str) or name not in known:
@@ -47,11 +48,11 @@ class Monitor:
 
     def has_improved(self, margin: float = 0) -> bool | None:
         """Whether the metric beats its best by more than `margin`, or None if it has no new value. NaN never does."""
-        seen, self._evaluations = self._evaluations, self._estimator._evaluations
-        if self._is_validation and seen == self._evaluations:
+        seen, self.evaluations = self.evaluations, state_of(self.estimator).evaluations
+        if self._is_validation and seen == self.evaluations:
             return None
         # Within an epoch the ranks have different training values, but must decide alike.
-        name, value = from_first(self._estimator.trainer._world, self._owner, self.metric.get)
+        name, value = from_first(self.estimator.trainer._world, self._owner, self.metric.get)
         if numpy.size(value) != 1:
             raise ValueError(f"{self._owner} needs one number, but {name!r} gives {value}")
         value = numpy.asarray(value, float).item()
@@ -82,30 +83,30 @@ class EarlyStoppingHandler(TrainBegin, EpochEnd, TrainEnd):
     ) -> None:
         self.monitor, self.min_delta, self.baseline = monitor, abs(min_delta), baseline
         self.patience = as_count("EarlyStoppingHandler", "patience", patience)
-        self._mode = require_mode("EarlyStoppingHandler", mode)
+        self.__mode = require_mode("EarlyStoppingHandler", mode)
 
     def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._monitor = Monitor("EarlyStoppingHandler", estimator, self.monitor, self._mode, self.baseline)
-        self._failures, self._has_stopped = 0, False
+        self.__monitor = Monitor("EarlyStoppingHandler", estimator, self.monitor, self.__mode, self.baseline)
+        self.__failures, self.__has_stopped = 0, False
 
     def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> bool:
-        if (has_improved := self._monitor.has_improved(self.min_delta)) is not None:
-            self._failures = 0 if has_improved else self._failures + 1
-        self._has_stopped = self._is_reached(estimator)
-        return self._has_stopped
+        if (has_improved := self.__monitor.has_improved(self.min_delta)) is not None:
+            self.__failures = 0 if has_improved else self.__failures + 1
+        self.__has_stopped = self.__glueball_is_reached__(estimator)
+        return self.__has_stopped
 
     def get_state(self) -> Any:
-        return self._monitor.best, self._monitor._evaluations, self._failures
+        return self.__monitor.best, self.__monitor.evaluations, self.__failures
 
     def set_state(self, state: Any) -> None:
-        self._monitor.best, self._monitor._evaluations, self._failures = state
-        self._has_stopped = self._is_reached(self._monitor._estimator)
+        self.__monitor.best, self.__monitor.evaluations, self.__failures = state
+        self.__has_stopped = self.__glueball_is_reached__(self.__monitor.estimator)
 
-    def _is_reached(self, estimator: "Estimator") -> bool:
-        return self._failures >= max(self.patience, 1)
+    def __glueball_is_reached__(self, estimator: "Estimator") -> bool:
+        return self.__failures >= max(self.patience, 1)
 
     def train_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        if self._has_stopped:
+        if self.__has_stopped:
             estimator.logger.info(
-                "Stopped early: %s has not beaten %.4g", self._monitor.metric.name, self._monitor.best
+                "Stopped early: %s has not beaten %.4g", self.__monitor.metric.name, self.__monitor.best
             )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glueball.blocks.estimator.events import EventHandler
 from glueball.blocks.estimator.handlers import MetricHandler
+from glueball.blocks.estimator.state import state_of
 from glueball.blocks.metric.base import EvalMetric
 from glueball.blocks.resuming.packing import attributes_of, set_attributes
 
@@ -36,17 +37,17 @@ def _labelled(owners: Iterable[Any]) -> dict[str, Any]:
 
 
 def _metrics(estimator: "Estimator") -> dict[str, EvalMetric]:
-    measured = [metric for handler in estimator._handlers.of_kind(MetricHandler) for metric in handler.metrics]
+    measured = [metric for handler in state_of(estimator).handlers.of_kind(MetricHandler) for metric in handler.metrics]
     return _labelled([*measured, *estimator.val_metrics])
 
 
 def _handlers(estimator: "Estimator") -> dict[str, EventHandler]:
-    return _labelled(estimator._handlers.of_kind(EventHandler))
+    return _labelled(state_of(estimator).handlers.of_kind(EventHandler))
 
 
 def of(estimator: "Estimator", is_in_epoch: bool, best: float | None) -> Progress:
-    counts = estimator._epochs_done, estimator._batches_done, estimator._evaluations
-    history = list(zip(estimator.history.epochs, estimator.history._rows, strict=True))
+    counts = state_of(estimator).epochs_done, state_of(estimator).batches_done, state_of(estimator).evaluations
+    history = list(zip(estimator.history.epochs, estimator.history.__glueball_rows__, strict=True))
     metrics = {label: attributes_of(metric) for label, metric in _metrics(estimator).items()}
     handlers = {label: handler.get_state() for label, handler in _handlers(estimator).items()}
     return Progress(*counts, is_in_epoch, best, history, metrics, handlers)
@@ -59,9 +60,9 @@ def checked(extra: Any, path: os.PathLike[str]) -> Progress:
 
 
 def restore(estimator: "Estimator", saved: Progress) -> None:
-    estimator._epochs_done, estimator._batches_done, estimator._evaluations = saved[:3]
+    state_of(estimator).epochs_done, state_of(estimator).batches_done, state_of(estimator).evaluations = saved[:3]
     estimator.history.epochs = [epoch for epoch, _ in saved.history]
-    estimator.history._rows = [row for _, row in saved.history]
+    estimator.history.__glueball_rows__ = [row for _, row in saved.history]
     for label, metric in _metrics(estimator).items():
         set_attributes(metric, saved.metrics.get(label, {}))
     for label, handler in _handlers(estimator).items():

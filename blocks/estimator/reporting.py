@@ -13,6 +13,7 @@ import numpy
 from glueball.blocks.data.sampler import as_count
 from glueball.blocks.estimator.events import BatchEnd, EpochBegin, EpochEnd, TrainBegin, TrainEnd
 from glueball.blocks.estimator.handlers import single_metrics
+from glueball.blocks.estimator.state import state_of
 from glueball.blocks.metric.base import EvalMetric
 
 if TYPE_CHECKING:
@@ -89,25 +90,27 @@ class LoggingHandler(TrainBegin, TrainEnd, EpochBegin, EpochEnd, BatchEnd):
         self.metrics, self.priority = single_metrics(metrics), priority
 
     def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._train_start = time.monotonic()
+        self.__train_start = time.monotonic()
 
     def epoch_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._epoch_start, self._batches, self._evaluations = time.monotonic(), 0, estimator._evaluations
-        self._title = "[Validation]" if estimator._is_evaluating else f"[Epoch {estimator._epochs_done}]"
+        self.__epoch_start, self.__batches, self.__evaluations = time.monotonic(), 0, state_of(estimator).evaluations
+        self.__title = (
+            "[Validation]" if state_of(estimator).is_evaluating else f"[Epoch {state_of(estimator).epochs_done}]"
+        )
 
     def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self._batches += 1
-        if isinstance(self.log_interval, int) and self._batches % self.log_interval == 0:
-            estimator.logger.info("%s[Batch %d] %s", self._title, self._batches - 1, self._values(estimator, False))
+        self.__batches += 1
+        if isinstance(self.log_interval, int) and self.__batches % self.log_interval == 0:
+            estimator.logger.info("%s[Batch %d] %s", self.__title, self.__batches - 1, self.__values(estimator, False))
 
     def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        values = self._values(estimator, estimator._evaluations != self._evaluations)
-        estimator.logger.info("%s %.1f s, %s", self._title, time.monotonic() - self._epoch_start, values)
+        values = self.__values(estimator, state_of(estimator).evaluations != self.__evaluations)
+        estimator.logger.info("%s %.1f s, %s", self.__title, time.monotonic() - self.__epoch_start, values)
 
     def train_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        seconds = time.monotonic() - self._train_start
+        seconds = time.monotonic() - self.__train_start
         estimator.logger.info("Trained for %d epoch(s) in %.1f s", len(estimator.history.epochs), seconds)
 
-    def _values(self, estimator: "Estimator", with_validation: bool) -> str:
+    def __values(self, estimator: "Estimator", with_validation: bool) -> str:
         own = [*estimator.train_metrics, *(estimator.val_metrics if with_validation else ())]
-        return shown(values_of(self.metrics or (estimator.val_metrics if estimator._is_evaluating else own)))
+        return shown(values_of(self.metrics or (estimator.val_metrics if state_of(estimator).is_evaluating else own)))

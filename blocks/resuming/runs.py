@@ -74,7 +74,10 @@ def save_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     """
     stop_tracing("it saves a checkpoint")
     nets, all_trainers, loaders = _listed("save_checkpoint", net, trainer, loader)
-    world, own = _world_of(all_trainers), ([x._position() for x in loaders], random.state(), random.foreign_states())
+    world, own = (
+        _world_of(all_trainers),
+        ([x.__glueball_position__() for x in loaders], random.state(), random.foreign_states()),
+    )
     others = gathered(world, "save_checkpoint", (*own, extra))[1:] if world else []
 
     def write() -> None:
@@ -161,7 +164,7 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
         states = _sections(document, "trainers", all_trainers, problems)
         positions = [(x, unpack(saved, entries)) for x, saved in _sections(document, "loaders", loaders, problems)]
         problems += (line for each, saved in states for line in trainers.mismatches(each, saved, coming))
-        problems += (line for each, saved in positions for line in each._mismatches(saved))
+        problems += (line for each, saved in positions for line in each.__glueball_mismatches__(saved))
         require_fit(name, "run", problems)
 
         commits = []
@@ -170,7 +173,7 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
             for path, keys in copies.items():
                 commits.append(_staged_copies(parameters[path], [entries[key] for key in keys], own[path]))
         commits += (trainers.staged(each, saved, entries) for each, saved in states)
-        commits += (each._staged(saved) for each, saved in positions)
+        commits += (each.__glueball_staged__(saved) for each, saved in positions)
         is_kept = document["random"] is _KEPT
         key, foreign = (random.state(), random.foreign_states()) if is_kept else unpack(document["random"], entries)
         seed, drawn = map(archive.count, key)

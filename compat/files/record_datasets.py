@@ -19,13 +19,13 @@ class RecordFileDataset(Dataset):
     def __init__(self, filename: PathName) -> None:
         path = Path(filename).expanduser().absolute()
         self.filename, self.idx_file = str(path), str(path.with_suffix(".idx"))
-        self._record = MXIndexedRecordIO(self.idx_file, self.filename, "r")
+        self.__record = MXIndexedRecordIO(self.idx_file, self.filename, "r")
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._record.read_idx(self._record.keys[idx])
+        return self.__record.read_idx(self.__record.keys[idx])
 
     def __len__(self) -> int:
-        return len(self._record.keys)
+        return len(self.__record.keys)
 
 
 class ImageRecordDataset(RecordFileDataset):
@@ -35,11 +35,15 @@ class ImageRecordDataset(RecordFileDataset):
         if flag not in (0, 1):
             raise ValueError(f"ImageRecordDataset: flag must be 0 for grey or 1 for colour, not {flag!r}")
         super().__init__(filename)
-        self._flag, self._transform = flag, transform
+        self.__flag, self.__glueball_transform__ = flag, transform
 
     def __getitem__(self, idx: Any) -> Any:
         record, name = RecordFileDataset.__getitem__(self, idx), f"{idx} of {self.filename}"
         with naming_errors(f"sample {name}"):
             header, encoded = unpack(record)
-        image = array(decoded_pixels(io.BytesIO(encoded), name, bool(self._flag)), device=cpu())
-        return (image, header.label) if self._transform is None else self._transform(image, header.label)
+        image = array(decoded_pixels(io.BytesIO(encoded), name, bool(self.__flag)), device=cpu())
+        return (
+            (image, header.label)
+            if self.__glueball_transform__ is None
+            else self.__glueball_transform__(image, header.label)
+        )

@@ -64,7 +64,7 @@ class MXRecordIO:
     """Reads the records of a file in turn if `flag` is 'r', or writes them if it is 'w'."""
 
     def __init__(self, uri: PathName, flag: str) -> None:
-        self._file: IO[bytes] | None = None
+        self.__file: IO[bytes] | None = None
         if flag not in ("r", "w"):
             raise ValueError(f"{type(self).__name__}: flag must be 'r' or 'w', not {flag!r}")
         self.uri, self.flag, self.writable = os.fspath(uri), flag, flag == "w"
@@ -73,12 +73,13 @@ class MXRecordIO:
     @property
     def is_open(self) -> bool:
         """Whether the file is open."""
-        return self._file is not None
+        return self.__file is not None
 
     def open(self) -> None:
         """Start at the beginning of the file, which for writing is emptied."""
         self.close()
-        self._file, self._position, self._lock = open(self.uri, f"{self.flag}b"), 0, threading.Lock()  # noqa: SIM115
+        self.__glueball_position__, self.__lock = 0, threading.Lock()
+        self.__file = open(self.uri, f"{self.flag}b")  # noqa: SIM115
 
     def reset(self) -> None:
         """The same as `open`."""
@@ -86,44 +87,46 @@ class MXRecordIO:
 
     def close(self) -> None:
         """Finish writing, and close the file."""
-        file, self._file = self._file, None
+        file, self.__file = self.__file, None
         if file is not None:
             file.close()
 
-    def _opened(self, flag: str) -> IO[bytes]:
-        if self._file is None or self.flag != flag:
+    def __opened(self, flag: str) -> IO[bytes]:
+        if self.__file is None or self.flag != flag:
             raise ValueError(f"{self.uri} is not open with the flag {flag!r}")
-        return self._file
+        return self.__file
 
-    def _read_at(self, position: int) -> bytes | None:
-        descriptor = self._opened("r").fileno()
+    def __glueball_read_at__(self, position: int) -> bytes | None:
+        descriptor = self.__opened("r").fileno()
         with naming_errors(self.uri):
-            record, self._position = _record_at(descriptor, position)
+            record, self.__glueball_position__ = _record_at(descriptor, position)
         return record
 
     def read(self) -> bytes | None:
         """The next record, or None after the last."""
-        with self._lock:
-            return self._read_at(self._position)
+        with self.__lock:
+            return self.__glueball_read_at__(self.__glueball_position__)
 
     def write(self, buf: bytes) -> None:
         """Append a record."""
         framed = b"".join(_framed(bytes(memoryview(buf))))
-        self._position += self._opened("w").write(framed)
+        self.__glueball_position__ += self.__opened("w").write(framed)
 
     def tell(self) -> int:
         """Where the next record starts, in bytes."""
-        return self._position
+        return self.__glueball_position__
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> tuple[dict[str, Any], bool]:
         if self.writable:
             raise TypeError(f"{self.uri} is being written, so it cannot be copied to another process")
-        return {name: value for name, value in vars(self).items() if name != "_lock"} | {"_file": self.is_open}
+        return vars(self) | dict.fromkeys(("_MXRecordIO__file", "_MXRecordIO__lock")), self.is_open
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _file=None, _lock=threading.Lock())
-        if state["_file"]:
-            self._file = open(self.uri, "rb")  # noqa: SIM115
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        attributes, is_open = state
+        vars(self).update(attributes)
+        self.__lock = threading.Lock()
+        if is_open:
+            self.__file = open(self.uri, "rb")  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -145,25 +148,25 @@ class MXIndexedRecordIO(MXRecordIO):
     def open(self) -> None:
         """Start afresh, and for reading read the index."""
         self.close()
-        self.idx = {} if self.writable else self._index()
+        self.idx = {} if self.writable else self.__index()
         self.keys = list(self.idx)
         super().open()
 
-    def _index(self) -> dict[Hashable, int]:
+    def __index(self) -> dict[Hashable, int]:
         index: dict[Hashable, int] = {}
         with open(self.idx_path, "rb") as raw, naming_errors(self.idx_path):
             encoding = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
             with io.TextIOWrapper(raw, encoding) as text:
                 for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                     if line.strip():
-                        self._add_line(index, number, line)
+                        self.__add_line(index, number, line)
             if not index and os.path.isfile(self.uri) and os.path.getsize(self.uri):
                 raise ValueError(
                     f"it is empty, but {self.uri} is not; write it again, or read in order with MXRecordIO"
                 )
         return index
 
-    def _add_line(self, index: dict[Hashable, int], number: int, line: str) -> None:
+    def __add_line(self, index: dict[Hashable, int], number: int, line: str) -> None:
         try:
             text, offset = line.strip().rsplit(maxsplit=1)
             key, position = self.key_type(text), int(offset)
@@ -181,18 +184,18 @@ class MXIndexedRecordIO(MXRecordIO):
             with replacing(self.idx_path) as file:
                 file.write("".join(f"{key}\t{position}\n" for key, position in self.idx.items()).encode())
 
-    def _position_of(self, key: Hashable) -> int:
+    def __position_of(self, key: Hashable) -> int:
         if key not in self.idx:
             raise KeyError(f"{self.idx_path} has no key {key!r}")
         return self.idx[key]
 
     def seek(self, idx: Hashable) -> None:
         """Make the record with this key the next to be read."""
-        self._position = self._position_of(idx)
+        self.__glueball_position__ = self.__position_of(idx)
 
     def read_idx(self, idx: Hashable) -> bytes:
         """The record with this key."""
-        if (record := self._read_at(self._position_of(idx))) is None:
+        if (record := self.__glueball_read_at__(self.__position_of(idx))) is None:
             raise ValueError(f"cannot read {self.uri}: it ends before the record {idx!r}, so it is truncated")
         return record
 

@@ -30,7 +30,7 @@ class DataLoader(loader.DataLoader):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._batchify_fn = self._batchify_fn or default_batchify_fn
+        self.__glueball_batchify_fn__ = self.__glueball_batchify_fn__ or default_batchify_fn
 
 
 class ArrayDataset(dataset.ArrayDataset):
@@ -45,12 +45,12 @@ class _InDialect:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._own_transform: Callable[..., Any] | None = vars(self).get("_transform")
-        self._transform = None
+        self.__own_transform: Callable[..., Any] | None = vars(self).get("__glueball_transform__")
+        self.__glueball_transform__ = None
 
     def __getitem__(self, idx: Any) -> Any:
         sample = in_dialect(getattr(super(), "__getitem__")(idx))  # noqa: B009
-        return sample if self._own_transform is None else self._own_transform(*sample)
+        return sample if self.__own_transform is None else self.__own_transform(*sample)
 
 
 @once_for_each

@@ -41,8 +41,8 @@ def published(tmp_path, monkeypatch):
     path.write_bytes(ARCHIVE)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for kind in (CIFAR10, CIFAR100):
-        source = kind._source._replace(url=path.as_uri(), sha256=hashlib.sha256(ARCHIVE).hexdigest())
-        monkeypatch.setattr(kind, "_source", source)
+        source = kind.__glueball_source__._replace(url=path.as_uri(), sha256=hashlib.sha256(ARCHIVE).hexdigest())
+        monkeypatch.setattr(kind, "__glueball_source__", source)
     return path
 
 

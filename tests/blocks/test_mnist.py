@@ -64,8 +64,10 @@ def server(monkeypatch, tmp_path):
         mirrors = [f"http://127.0.0.1:{server.server_port}/{name}/" for name in ("first", "second")]
         for cls, files, installed in ((MNIST, FILES, None), (FashionMNIST, FASHION_FILES, tmp_path / "installed")):
             digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-            digests = dict.fromkeys(cls._source.sha256, "") | digests
-            monkeypatch.setattr(cls, "_source", mnist.Source(cls._source.name, mirrors, digests, installed))
+            digests = dict.fromkeys(cls.__glueball_source__.sha256, "") | digests
+            monkeypatch.setattr(
+                cls, "__glueball_source__", mnist.Source(cls.__glueball_source__.name, mirrors, digests, installed)
+            )
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "*")
         thread = threading.Thread(target=server.serve_forever, args=(0.005,))

@@ -22,26 +22,25 @@ class Transform(HybridBlock):
     """Changes its first argument, and passes any others, such as a label, through."""
 
     def forward(self, x: Any, *args: Any) -> Any:
-        result = self._transform(as_array(x))
+        result = self.__glueball_transform__(as_array(x))
         return (result, *args) if args else result
 
-    def _transform(self, x: ndarray) -> ndarray:
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
         raise NotImplementedError
 
-    def _number(self, name: str, value: float, least: float = 0, most: float = math.inf) -> float:
-        return bounded(self, name, value, least, most)
 
-    def _require_image(self, x: ndarray, axes: str = "height, width, channels") -> None:
-        if x.ndim not in (3, 4) or 0 in x.shape[-3:]:
-            raise ValueError(f"{type(self).__name__} takes an image ({axes}) or a batch of them, not shape {x.shape}")
+def require_image(owner: Block, x: ndarray, axes: str = "height, width, channels") -> None:
+    if x.ndim not in (3, 4) or 0 in x.shape[-3:]:
+        raise ValueError(f"{type(owner).__name__} takes an image ({axes}) or a batch of them, not shape {x.shape}")
 
-    def _require_channels_last(self, x: ndarray) -> None:
-        self._require_image(x)
-        if seems_channels_first(x):
-            raise ValueError(
-                f"{type(self).__name__} takes (height, width, channels), but shape {x.shape} seems to have its "
-                "channels first; put it before ToTensor"
-            )
+
+def require_channels_last(owner: Block, x: ndarray) -> None:
+    require_image(owner, x)
+    if seems_channels_first(x):
+        raise ValueError(
+            f"{type(owner).__name__} takes (height, width, channels), but shape {x.shape} seems to have its "
+            "channels first; put it before ToTensor"
+        )
 
 
 def seems_channels_first(x: ndarray) -> bool:
@@ -49,7 +48,7 @@ def seems_channels_first(x: ndarray) -> bool:
     return x.dtype.kind == "f" and x.shape[-3] in (1, 3) and x.shape[-1] > 4
 
 
-def bounded(owner: Block, name: str, value: Any, least: float, most: float) -> float:
+def bounded(owner: Block, name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
     if not (isinstance(value, int | float | numpy.number) and least <= value <= most and math.isfinite(value)):
         raise ValueError(f"{type(owner).__name__}: {name} must be a number from {least} to {most}, not {value!r}")
     return float(value)
@@ -77,10 +76,10 @@ def happens(p: float, x: ndarray) -> ndarray:
 class _Function(Block):
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__()
-        self._function = function
+        self.__function = function
 
     def forward(self, x: Any, *args: Any) -> Any:
-        result = self._function(x)
+        result = self.__function(x)
         return (result, *args) if args else result
 
 

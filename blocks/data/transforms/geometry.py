@@ -1,13 +1,21 @@
 """Transforms that resize, crop, flip and rotate. Sizes are given as (width, height)."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
 from glueball.blocks.data.sampler import as_count
-from glueball.blocks.data.transforms.base import Transform, as_pixels, as_real, happens
+from glueball.blocks.data.transforms.base import (
+    Transform,
+    as_pixels,
+    as_real,
+    bounded,
+    happens,
+    require_channels_last,
+    require_image,
+)
 from glueball.blocks.data.transforms.resampling import METHODS, resized
 from glueball.nd.dtypes import FLOAT64, INT64
 from glueball.nd.modes import sized_by_values
@@ -22,22 +30,30 @@ Size: TypeAlias = int | Sequence[int]
 _ATTEMPTS = 10
 
 
+class Target(NamedTuple):
+    height: int
+    width: int
+    interpolation: int
+    resize: Callable[[ndarray, int, int, int], ndarray]
+
+    def filled_with(self, x: ndarray) -> ndarray:
+        return self.resize(x, self.height, self.width, self.interpolation)
+
+
 class _Resizing(Transform):
+    __glueball_resize__ = staticmethod(resized)
+
     def __init__(self, size: Size, interpolation: int) -> None:
         super().__init__()
         name = type(self).__name__
         lengths: Any = size if numpy.ndim(size) else (size, size)
         if len(lengths) != 2:
             raise ValueError(f"{name}: size must be one number or (width, height), not {size!r}")
-        self._width, self._height = (as_count(name, "size", length, 1) for length in lengths)
+        width, height = (as_count(name, "size", length, 1) for length in lengths)
         if interpolation not in range(len(METHODS)):
             choices = ", ".join(f"{number} ({method})" for number, method in enumerate(METHODS))
             raise ValueError(f"{name}: interpolation must be one of {choices}, not {interpolation!r}")
-        self._interpolation = int(interpolation)
-
-    @property
-    def _target(self) -> tuple[int, int, int]:
-        return self._height, self._width, self._interpolation
+        self.__glueball_target__ = Target(height, width, int(interpolation), self.__glueball_resize__)
 
 
 class Resize(_Resizing):
@@ -49,14 +65,15 @@ class Resize(_Resizing):
 
     def __init__(self, size: Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
         super().__init__(size, interpolation)
-        self._keeps_ratio = keep_ratio and not numpy.ndim(size)
+        self.__keeps_ratio = keep_ratio and not numpy.ndim(size)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_channels_last(x)
-        if not self._keeps_ratio:
-            return resized(x, *self._target)
-        height, width = (length * self._width // min(x.shape[-3:-1]) for length in x.shape[-3:-1])
-        return resized(x, height, width, self._interpolation)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_channels_last(self, x)
+        target = self.__glueball_target__
+        if self.__keeps_ratio:
+            height, width = (length * target.width // min(x.shape[-3:-1]) for length in x.shape[-3:-1])
+            target = target._replace(height=height, width=width)
+        return target.filled_with(x)
 
 
 class CropResize(_Resizing):
@@ -68,14 +85,14 @@ class CropResize(_Resizing):
         left, top = as_count("CropResize", "x", x), as_count("CropResize", "y", y)
         box = as_count("CropResize", "width", width, 1), as_count("CropResize", "height", height, 1)
         super().__init__(box if size is None else size, 1 if interpolation is None else interpolation)
-        self._edges = top, top + box[1], left, left + box[0]
+        self.__edges = top, top + box[1], left, left + box[0]
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_channels_last(x)
-        top, bottom, left, right = self._edges
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_channels_last(self, x)
+        top, bottom, left, right = self.__edges
         if bottom > x.shape[-3] or right > x.shape[-2]:
             raise ValueError(f"CropResize: the box needs {bottom} rows and {right} columns, but the shape is {x.shape}")
-        return resized(x[..., top:bottom, left:right, :], *self._target)
+        return self.__glueball_target__.filled_with(x[..., top:bottom, left:right, :])
 
 
 def _fitted(x: ndarray, height: int, width: int) -> tuple[int, int]:
@@ -102,9 +119,10 @@ class CenterCrop(_Resizing):
     def __init__(self, size: Size, interpolation: int = 1) -> None:
         super().__init__(size, interpolation)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_channels_last(x)
-        return resized(_centre(x, *_fitted(x, self._height, self._width)), *self._target)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_channels_last(self, x)
+        target = self.__glueball_target__
+        return target.filled_with(_centre(x, *_fitted(x, target.height, target.width)))
 
 
 class RandomCrop(_Resizing):
@@ -121,18 +139,18 @@ class RandomCrop(_Resizing):
             widths = [*(widths * 4)[:4], 0, 0]
         if len(widths) not in (6, 8) or any(widths[:-6]) or any(widths[-2:]):
             raise ValueError(f"RandomCrop: pad must be a number or ((top, bottom), (left, right), (0, 0)), not {pad!r}")
-        self._pad, self._pad_value = (tuple(widths[-6:-4]), tuple(widths[-4:-2]), (0, 0)), pad_value
+        self.__pad, self.__pad_value = (tuple(widths[-6:-4]), tuple(widths[-4:-2]), (0, 0)), pad_value
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_channels_last(x)
-        if any(map(any, self._pad)):
-            x = padding.pad(x, ((0, 0), *self._pad)[-x.ndim :], constant_values=self._pad_value)
-        return sized_by_values(_random_crop, x, uniform(size=2, device=x.device), self._target)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_channels_last(self, x)
+        if any(map(any, self.__pad)):
+            x = padding.pad(x, ((0, 0), *self.__pad)[-x.ndim :], constant_values=self.__pad_value)
+        return sized_by_values(_random_crop, x, uniform(size=2, device=x.device), self.__glueball_target__)
 
 
-def _random_crop(x: ndarray, draws: ndarray, target: tuple[int, int, int]) -> ndarray:
+def _random_crop(x: ndarray, draws: ndarray, target: Target) -> ndarray:
     down, across = draws.tolist()
-    return resized(_placed(x, *_fitted(x, *target[:2]), down, across), *target)
+    return target.filled_with(_placed(x, *_fitted(x, target.height, target.width), down, across))
 
 
 class RandomResizedCrop(_Resizing):
@@ -153,46 +171,46 @@ class RandomResizedCrop(_Resizing):
         for name, given in (("scale", scale), ("ratio", ratio)):
             if numpy.shape(given) != (2,) or not 0 < given[0] <= given[1] < math.inf:
                 raise ValueError(f"RandomResizedCrop: {name} must be (least, most), both above 0, not {given!r}")
-        self._ranges = tuple(map(float, scale)), tuple(map(float, ratio))
+        self.__ranges = tuple(map(float, scale)), tuple(map(float, ratio))
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_channels_last(x)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_channels_last(self, x)
         return sized_by_values(
-            _random_box, x, uniform(size=(_ATTEMPTS, 4), device=x.device), self._ranges, self._target
+            _random_box, x, uniform(size=(_ATTEMPTS, 4), device=x.device), self.__ranges, self.__glueball_target__
         )
 
 
-def _random_box(
-    x: ndarray, draws: ndarray, ranges: tuple[Sequence[float], Sequence[float]], target: tuple[int, int, int]
-) -> ndarray:
+def _random_box(x: ndarray, draws: ndarray, ranges: tuple[Sequence[float], Sequence[float]], target: Target) -> ndarray:
     (rows, columns), ((least, most), (narrowest, widest)) = x.shape[-3:-1], ranges
     for share, slant, down, across in draws.tolist():
         area, ratio = rows * columns * (least + (most - least) * share), narrowest * (widest / narrowest) ** slant
         height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
         if 0 < height <= rows and 0 < width <= columns:
-            return resized(_placed(x, height, width, down, across), *target)
+            return target.filled_with(_placed(x, height, width, down, across))
     height, width = min(rows, round(columns / narrowest)), min(columns, round(rows * widest))
-    return resized(_centre(x, max(1, height), max(1, width)), *target)
+    return target.filled_with(_centre(x, max(1, height), max(1, width)))
 
 
 class RandomFlipLeftRight(Transform):
     """Reverses the columns with probability `p`."""
 
-    _axes_after = 1
+    __glueball_axes_after__ = 1
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
-        self.p = self._number("p", p, 0, 1)
+        self.p = bounded(self, "p", p, 0, 1)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_channels_last(x)
-        return where(happens(self.p, x), x[(..., slice(None, None, -1), *[slice(None)] * self._axes_after)], x)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_channels_last(self, x)
+        return where(
+            happens(self.p, x), x[(..., slice(None, None, -1), *[slice(None)] * self.__glueball_axes_after__)], x
+        )
 
 
 class RandomFlipTopBottom(RandomFlipLeftRight):
     """Reverses the rows with probability `p`."""
 
-    _axes_after = 2
+    __glueball_axes_after__ = 2
 
 
 class _Rotating(Transform):
@@ -200,17 +218,17 @@ class _Rotating(Transform):
         super().__init__()
         if zoom_in and zoom_out:
             raise ValueError(f"{type(self).__name__}: zoom_in and zoom_out exclude each other; choose one")
-        self._zoom_in, self._zoom_out = zoom_in, zoom_out
+        self.__zoom_in, self.__zoom_out = zoom_in, zoom_out
 
-    def _rotated(self, x: ndarray, degrees: ndarray) -> ndarray:
-        self._require_image(x, "channels, height, width")
+    def __glueball_rotated__(self, x: ndarray, degrees: ndarray) -> ndarray:
+        require_image(self, x, "channels, height, width")
         if x.dtype.kind != "f":
             raise TypeError(f"{type(self).__name__} takes floating-point images, not {x.dtype}; put it after ToTensor")
         (height, width), real = x.shape[-2:], as_real(x)
         cosine, sine = cos(degrees * (math.pi / 180)), sin(degrees * (math.pi / 180))
-        if self._zoom_in or self._zoom_out:
+        if self.__zoom_in or self.__zoom_out:
             growth = abs(cosine) + abs(sine) * max(height / width, width / height)
-            cosine, sine = (cosine / growth, sine / growth) if self._zoom_in else (cosine * growth, sine * growth)
+            cosine, sine = (cosine / growth, sine / growth) if self.__zoom_in else (cosine * growth, sine * growth)
         down = arange(height, dtype=FLOAT64, device=x.device)[:, None] - (height - 1) / 2
         across = arange(width, dtype=FLOAT64, device=x.device) - (width - 1) / 2
         rows = _neighbours(down * cosine + across * sine + (height - 1) / 2, height)
@@ -236,10 +254,10 @@ class Rotate(_Rotating):
 
     def __init__(self, rotation_degrees: float, zoom_in: bool = False, zoom_out: bool = False) -> None:
         super().__init__(zoom_in, zoom_out)
-        self._degrees = self._number("rotation_degrees", rotation_degrees, -math.inf)
+        self.__degrees = bounded(self, "rotation_degrees", rotation_degrees, -math.inf)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        return self._rotated(x, array(self._degrees, FLOAT64, x.device))
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        return self.__glueball_rotated__(x, array(self.__degrees, FLOAT64, x.device))
 
 
 class RandomRotation(_Rotating):
@@ -255,8 +273,8 @@ class RandomRotation(_Rotating):
         super().__init__(zoom_in, zoom_out)
         if numpy.shape(angle_limits) != (2,) or not -math.inf < angle_limits[0] <= angle_limits[1] < math.inf:
             raise ValueError(f"RandomRotation: angle_limits must be (least, most), not {angle_limits!r}")
-        self._limits = float(angle_limits[0]), float(angle_limits[1])
-        self._chance = self._number("rotate_with_proba", rotate_with_proba, 0, 1)
+        self.__limits = float(angle_limits[0]), float(angle_limits[1])
+        self.__chance = bounded(self, "rotate_with_proba", rotate_with_proba, 0, 1)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        return self._rotated(x, uniform(*self._limits, (), FLOAT64, x.device) * happens(self._chance, x))
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        return self.__glueball_rotated__(x, uniform(*self.__limits, (), FLOAT64, x.device) * happens(self.__chance, x))

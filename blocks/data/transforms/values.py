@@ -5,7 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.blocks.data.transforms.base import Transform, as_pixels, as_real, happens, seems_channels_first
+from glueball.blocks.data.transforms.base import (
+    Transform,
+    as_pixels,
+    as_real,
+    bounded,
+    happens,
+    require_image,
+    seems_channels_first,
+)
 from glueball.nd.dtypes import FLOAT32, as_dtype
 from glueball.nd.modes import sized_by_values
 from glueball.nd.ops.creation import array
@@ -24,17 +32,17 @@ class Cast(Transform):
 
     def __init__(self, dtype: DTypeLike = "float32") -> None:
         super().__init__()
-        self._dtype = as_dtype(dtype)
+        self.__dtype = as_dtype(dtype)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        return x.astype(self._dtype)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        return x.astype(self.__dtype)
 
 
 class ToTensor(Transform):
     """Turns (height, width, channels) from 0 to 255 into float32 (channels, height, width) from 0 to 1."""
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_image(x)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_image(self, x)
         if seems_channels_first(x):
             raise ValueError(f"ToTensor: shape {x.shape} seems to have its channels first already; apply it only once")
         return x.transpose((2, 0, 1) if x.ndim == 3 else (0, 3, 1, 2)).astype(FLOAT32) / 255
@@ -45,18 +53,18 @@ class Normalize(Transform):
 
     def __init__(self, mean: float | Sequence[float] = 0.0, std: float | Sequence[float] = 1.0) -> None:
         super().__init__()
-        self._mean, self._std = (tuple(numpy.asarray(given, float).ravel().tolist()) for given in (mean, std))
-        if 0 in self._std:
+        self.__mean, self.__std = (tuple(numpy.asarray(given, float).ravel().tolist()) for given in (mean, std))
+        if 0 in self.__std:
             raise ValueError(f"Normalize: std cannot be 0, but is {std}")
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_image(x, "channels, height, width")
-        if x.dtype.kind != "f" or not {len(self._mean), len(self._std)} <= {1, x.shape[-3]}:
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        require_image(self, x, "channels, height, width")
+        if x.dtype.kind != "f" or not {len(self.__mean), len(self.__std)} <= {1, x.shape[-3]}:
             raise ValueError(
-                f"Normalize: {len(self._mean)} mean(s) and {len(self._std)} std(s) need a floating-point image with as "
-                f"many channels first, not {x.dtype} of shape {x.shape}; put it after ToTensor"
+                f"Normalize: {len(self.__mean)} mean(s) and {len(self.__std)} std(s) need a floating-point image with "
+                f"as many channels first, not {x.dtype} of shape {x.shape}; put it after ToTensor"
             )
-        return (x - _constant(self._mean, x)[:, None, None]) / _constant(self._std, x)[:, None, None]
+        return (x - _constant(self.__mean, x)[:, None, None]) / _constant(self.__std, x)[:, None, None]
 
 
 def _constant(values: object, like: ndarray) -> ndarray:
@@ -114,33 +122,32 @@ def _in_drawn_order(x: ndarray, draws: ndarray, adjustments: tuple[_Adjustment, 
     return x
 
 
-class _Colour(Transform):
-    def _require_colours(self, x: ndarray, counts: tuple[int, ...] = (1, 3)) -> None:
-        self._require_image(x)
-        if x.shape[-1] not in counts:
-            raise ValueError(
-                f"{type(self).__name__} takes an image with {' or '.join(map(str, counts))} channels last, not shape "
-                f"{x.shape}; it belongs before ToTensor"
-            )
+def _require_colours(owner: Transform, x: ndarray, counts: tuple[int, ...] = (1, 3)) -> None:
+    require_image(owner, x)
+    if x.shape[-1] not in counts:
+        raise ValueError(
+            f"{type(owner).__name__} takes an image with {' or '.join(map(str, counts))} channels last, not shape "
+            f"{x.shape}; it belongs before ToTensor"
+        )
 
 
-class RandomColorJitter(_Colour):
+class RandomColorJitter(Transform):
     """`RandomBrightness`, `RandomContrast`, `RandomSaturation` and `RandomHue`, in a random order."""
 
     def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
         super().__init__()
         given = {_brightness: brightness, _contrast: contrast, _saturation: saturation, _hue: hue}
-        spreads = {function: self._number(function.__name__[1:], value) for function, value in given.items()}
-        self._adjustments = tuple((function, spread) for function, spread in spreads.items() if spread)
+        spreads = {function: bounded(self, function.__name__[1:], value) for function, value in given.items()}
+        self.__adjustments = tuple((function, spread) for function, spread in spreads.items() if spread)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_colours(x)
-        if not self._adjustments:
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        _require_colours(self, x)
+        if not self.__adjustments:
             return x
-        draws = uniform(size=(2, len(self._adjustments)), device=x.device)
-        if len(self._adjustments) == 1:
-            return _adjusted(x, self._adjustments[0], draws[1, 0, ...])
-        return sized_by_values(_in_drawn_order, x, draws, self._adjustments)
+        draws = uniform(size=(2, len(self.__adjustments)), device=x.device)
+        if len(self.__adjustments) == 1:
+            return _adjusted(x, self.__adjustments[0], draws[1, 0, ...])
+        return sized_by_values(_in_drawn_order, x, draws, self.__adjustments)
 
 
 class RandomBrightness(RandomColorJitter):
@@ -171,7 +178,7 @@ class RandomHue(RandomColorJitter):
         super().__init__(hue=hue)
 
 
-class RandomLighting(_Colour):
+class RandomLighting(Transform):
     """AlexNet's noise for values from 0 to 255: adds one colour, along ImageNet's principal components.
 
     `alpha` is the standard deviation of each component's multiple.
@@ -179,23 +186,23 @@ class RandomLighting(_Colour):
 
     def __init__(self, alpha: float) -> None:
         super().__init__()
-        self._alpha = self._number("alpha", alpha)
+        self.__alpha = bounded(self, "alpha", alpha)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_colours(x, (3,))
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        _require_colours(self, x, (3,))
         real = as_real(x)
-        amounts = normal(0, self._alpha, 3, device=x.device) * _constant(_DEVIATIONS, real)
+        amounts = normal(0, self.__alpha, 3, device=x.device) * _constant(_DEVIATIONS, real)
         return as_pixels(real + (_constant(_COMPONENTS, real) * amounts).sum(-1), x.dtype)
 
 
-class RandomGray(_Colour):
+class RandomGray(Transform):
     """With probability `p`, gives every channel the pixel's grey. The result is floating point either way."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
-        self.p = self._number("p", p, 0, 1)
+        self.p = bounded(self, "p", p, 0, 1)
 
-    def _transform(self, x: ndarray) -> ndarray:
-        self._require_colours(x)
+    def __glueball_transform__(self, x: ndarray) -> ndarray:
+        _require_colours(self, x)
         real = as_real(x)
         return where(happens(self.p, x), _grey(real), real)
