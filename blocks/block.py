@@ -8,17 +8,18 @@ import logging
 import os
 import re
 import reprlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy
 from numpy.typing import DTypeLike
 
-from glueball.blocks import checkpoint, reports
+from glueball.blocks import checkpoint, reports, stray_settings
 from glueball.blocks.error_context import name_layer
 from glueball.blocks.hooks import Hook, HookHandle, call_with_hooks
 from glueball.blocks.initializer import AtPath, Initializer
+from glueball.blocks.members import Tree
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.replicas import Devices, block_arguments, chosen_devices
 from glueball.graph.compiled import GraphCache
@@ -29,7 +30,9 @@ from glueball.graph.options import Options
 from glueball.graph.tracer import lengths_unwatched
 from glueball.nd.dtypes import DType, as_dtype
 from glueball.nd.files import File, write
+from glueball.nd.interrupts import atomically, training_state
 from glueball.nd.modes import stop_tracing
+from glueball.pyx.array import ndarray
 from glueball.pyx.state import Setting
 
 # From the folders above. Each gets a block and its result, and may raise.
@@ -38,13 +41,15 @@ OUTPUT_CHECKS: list[Callable[["Block", Any], None]] = []
 
 class Block:
     """The base of all layers and models. A subclass assigns its blocks and parameters to attributes in `__init__`,
-    and computes in `forward`. Call the block itself, not `forward`.
+    alone or in lists, tuples and dicts, and computes in `forward`. Call the block itself, not `forward`.
     """
 
     _children: dict[str, "Block"]
     _parameters: dict[str, Parameter]
     _hooks: tuple[Hook, ...] = ()
     _graphs: GraphCache | None = None
+    _owns_containers = True  # whether the blocks and parameters in its lists, tuples and dicts are part of it
+    _set_in_forward: frozenset[str] = frozenset()  # attributes that keep a call's arrays, which are no weights
 
     def __init__(self) -> None:
         vars(self).update(_children={}, _parameters={})
@@ -52,7 +57,13 @@ class Block:
             tracer.guard.ignore(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in stray_settings.OF_BLOCKS:
+            stray_settings.refuse(self, name, stray_settings.OF_BLOCKS)
         if "_children" in vars(self):
+            if name in self._parameters and isinstance(value, ndarray | numpy.ndarray):
+                raise TypeError(f"{type(self).__name__}.{name} is a Parameter; give it values with its set_data")
+            if isinstance(value, ndarray | list | tuple | dict) and block_arguments.get():
+                vars(self)["_set_in_forward"] = self._set_in_forward | {name}
             old = vars(self).get(name, self)
             if old is not value and not (type(old) is type(value) and isinstance(old, int | str) and old == value):
                 self._changed(name)
@@ -83,7 +94,8 @@ class Block:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        children = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in self._children.items())
+        named = Tree(self).children(self).items()
+        children = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in named)
         return f"{type(self).__name__}({self._settings()}{children}{children and chr(10)})"
 
     def _settings(self) -> str:
@@ -138,7 +150,10 @@ class Block:
     def _run_deferred(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as on_error:
             for parameter in self._parameters.values():
-                on_error.enter_context(parameter._deferred_again_on_error())
+                if (
+                    parameter._pending is not None
+                ):  # an input that the layer goes on to refuse must not decide its shape
+                    on_error.enter_context(parameter._as_before_on_error())
             with lengths_unwatched():
                 self.infer_shape(*args or inspect.signature(self.forward).bind(**kwargs).args)
             for parameter in self._parameters.values():
@@ -162,7 +177,7 @@ class Block:
         """Called with the inputs while the block's own parameters wait for their shapes; override it to set them."""
 
     def register_child(self, block: "Block", name: str | None = None) -> None:
-        """Make a block that is not held in an attribute, such as one in a list, part of this one."""
+        """Make a block part of this one under a name, without an attribute."""
         if not isinstance(block, Block):
             raise TypeError(f"{type(self).__name__}: a child must be a Block, not {block!r}")
         if name is None:
@@ -170,12 +185,8 @@ class Block:
         self._changed(name)
         self._children[name] = block
 
-    def _walk(self, prefix: str = "", ancestors: tuple["Block", ...] = ()) -> Iterator[tuple[str, "Block"]]:
-        """Each block of the tree with its path, which ends in a dot. A link back to an ancestor is not followed."""
-        yield prefix, self
-        for name, child in self._children.items():
-            if not any(child is ancestor for ancestor in (*ancestors, self)):
-                yield from child._walk(prefix + self._path_of_child(name), (*ancestors, self))
+    def _walk(self, prefix: str = "") -> Iterator[tuple[str, "Block"]]:
+        return Tree(self).walk(prefix)
 
     def _path_of_child(self, name: str) -> str:
         return f"{name}."
@@ -190,22 +201,7 @@ class Block:
         return {path: x for path, x in self._by_path().items() if select is None or re.match(select, path)}
 
     def _by_path(self) -> dict[str, Parameter]:
-        blocks = list(self._walk())
-        found = {path + name: parameter for path, block in blocks for name, parameter in block._parameters.items()}
-        known = {id(member) for member in (*found.values(), *(block for _, block in blocks))}
-        for path, block in blocks:
-            block._warn_of_strays(path, known)
-        return found
-
-    def _warn_of_strays(self, path: str, known: set[int]) -> None:
-        for name, value in vars(self).items():
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-            if any(isinstance(item, Block | Parameter) and id(item) not in known for item in items):
-                warnings.warn(
-                    f"{type(self).__name__}: '{path}{name}' holds blocks or parameters that will be neither trained "
-                    "nor saved; use a Sequential, attributes or register_child",
-                    stacklevel=4,
-                )
+        return Tree(self).parameters()
 
     def initialize(
         self,
@@ -328,28 +324,38 @@ class Block:
         return self
 
     def cast(self, dtype: DTypeLike) -> None:
-        """Change the dtype of the parameters in the tree.
+        """Change the dtype of the parameters in the tree. If one of them has values that do not fit, none changes.
 
         Integers that are not trained stay as they are, and BatchNorm keeps float32 in place of float16.
         """
-        wanted = as_dtype(dtype)
-        self.apply(lambda block: block._cast_own(wanted))
+        wanted, tree = as_dtype(dtype), Tree(self)
+        with atomically(), contextlib.ExitStack() as on_error:
+            for parameter in self._first_paths():
+                on_error.enter_context(parameter._as_before_on_error())
+            for _, block in tree.walk():
+                try:
+                    block._cast_own(wanted)
+                    _cast_all(tree.parameters_in_containers(block), wanted)
+                except ValueError as error:
+                    name_layer(error, block)
+                    name_layer(error, self)
+                    raise
 
     def _cast_own(self, dtype: DType) -> None:
-        for parameter in self._parameters.values():
-            if parameter.dtype.kind not in "biu" or parameter.grad_req != "null":
-                parameter.cast(dtype)
+        _cast_all(self._parameters, dtype)
 
     def apply(self, fn: Callable[["Block"], object]) -> Self:
         """Call `fn` on every block of the tree, children before their parent."""
-        self._apply(fn, (self,))
-        return self
+        tree = Tree(self)
 
-    def _apply(self, fn: Callable[["Block"], object], lineage: tuple["Block", ...]) -> None:
-        for child in list(self._children.values()):
-            if not any(child is ancestor for ancestor in lineage):
-                child._apply(fn, (*lineage, child))
-        fn(self)
+        def visit(block: Block, lineage: set[int]) -> None:
+            for child in tree.children(block).values():
+                if id(child) not in lineage:
+                    visit(child, lineage | {id(child)})
+            fn(block)
+
+        visit(self, {id(self)})
+        return self
 
     def zero_grad(self) -> None:
         """Set all gradients to zero, as `grad_req='add'` needs between steps."""
@@ -362,7 +368,8 @@ class Block:
         A shared parameter is written under each of its paths, or with `deduplicate` under the first alone. `format` is
         'npz' or 'safetensors'; by default the second if the name ends in '.safetensors', and otherwise the first.
         """
-        write(filename, checkpoint.arrays_by_path(self._by_path(), deduplicate), format)
+        with training_state:
+            write(filename, checkpoint.arrays_by_path(self._by_path(), deduplicate), format)
 
     def export(
         self,
@@ -392,13 +399,14 @@ class Block:
         dtype_source: str = "current",
         *,
         ctx: Devices = None,
-    ) -> None:
+    ) -> checkpoint.Unmatched:
         """Read an npz, a safetensors file or one of MXNet's. If a name, shape or dtype does not fit, nothing changes.
 
-        With `cast_dtype`, differing dtypes become those of the 'current' parameters or the 'saved' ones.
+        With `cast_dtype`, differing dtypes become those of the 'current' parameters or the 'saved' ones. It returns the
+        `missing` and `extra` names that `allow_missing` and `ignore_extra` have let pass.
         """
         options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        checkpoint.load_file(self._by_path(), filename, options)
+        return checkpoint.load_file(self._by_path(), filename, options)
 
     def load_dict(
         self,
@@ -410,10 +418,16 @@ class Block:
         dtype_source: str = "current",
         *,
         ctx: Devices = None,
-    ) -> None:
+    ) -> checkpoint.Unmatched:
         """`load_parameters` from arrays by path."""
         options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        checkpoint.load(self._by_path(), param_dict, "the dict", options)
+        return checkpoint.load(self._by_path(), param_dict, "the dict", options)
+
+
+def _cast_all(parameters: Mapping[str, Parameter], dtype: DType) -> None:
+    for parameter in parameters.values():
+        if parameter.dtype.kind not in "biu" or parameter.grad_req != "null":
+            parameter.cast(dtype)
 
 
 class HybridBlock(Block):

@@ -1,12 +1,13 @@
 """Moves values between a block's parameters and named arrays, all or nothing."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 from numpy.typing import NDArray
 
+from glueball.blocks.casting import require_room
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.readers import KEY_TRANSLATORS
 from glueball.blocks.replicas import Devices, chosen_devices
@@ -16,17 +17,30 @@ from glueball.nd.device import cpu
 from glueball.nd.dtypes import DType, as_dtype
 from glueball.nd.exchange.saving import array_from
 from glueball.nd.files import Entry, File
+from glueball.nd.interrupts import atomically
 from glueball.nd.modes import stop_tracing, unrecorded
 from glueball.nd.ops.creation import from_host
 from glueball.pyx.array import ndarray
 
-# What is left of a load once everything has been checked and read. It cannot fail for anything in the file.
+# What is left of a load once everything has been checked and read. It cannot fail for anything in the file, and
+# doing it twice does no harm.
 Commit: TypeAlias = Callable[[], None]
 
+_MOST_COPIED = 1 << 14  # elements of an array that is not trained; a larger one is frozen weights, not statistics
 _MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused quickly too
+
+# The last part of a parameter's path, and what PyTorch calls it.
+_PYTORCH_NAMES = {
+    "gamma": "weight",
+    "alpha": "weight",
+    "beta": "bias",
+    "rnn_param": "weight_ih_l0",
+    **{f"{side}2h_{kind}": f"{kind}_{side}h" for side in "ih" for kind in ("weight", "bias")},
+}
 
 
 def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, ndarray]:
+    """Call with `training_state` held. What a forward pass may change meanwhile, on another thread, is copied."""
     stop_tracing("it saves parameters")
     arrays, seen = {}, set()
     for path, parameter in parameters.items():
@@ -36,11 +50,26 @@ def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> di
             except RuntimeError as error:
                 raise type(error)(f"cannot save '{path}': {error}") from None
         seen.add(parameter)
-    return arrays
+    statistics = {
+        path: x for path, x in arrays.items() if parameters[path].grad_req == "null" and x.size <= _MOST_COPIED
+    }
+    with unrecorded():
+        while True:
+            versions = [x._storage.version for x in statistics.values()]
+            copies = {path: x.copy() for path, x in statistics.items()}
+            if versions == [x._storage.version for x in statistics.values()]:
+                return arrays | copies
 
 
 def values_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, NDArray[Any]]:
     return {path: array._read() for path, array in arrays_by_path(parameters, deduplicate).items()}
+
+
+class Unmatched(NamedTuple):
+    """What a load has passed over: the parameters that got no values, and the arrays that went to no parameter."""
+
+    missing: list[str]
+    extra: list[str]
 
 
 class LoadOptions(NamedTuple):
@@ -64,22 +93,24 @@ def require_fit(source: str, target: str, problems: Iterable[str]) -> None:
         raise ValueError(f"{source} does not fit the {target}, which is unchanged:\n  {listed}")
 
 
-def load_file(parameters: Mapping[str, Parameter], file: File, options: LoadOptions) -> None:
+def load_file(parameters: Mapping[str, Parameter], file: File, options: LoadOptions) -> Unmatched:
     with files.opened(file) as contents:
-        load_entries(parameters, contents.entries, file, options)
+        return load_entries(parameters, contents.entries, file, options)
 
 
 def load_entries(
     parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], file: File, options: LoadOptions
-) -> None:
+) -> Unmatched:
     if DOCUMENT in entries and DOCUMENT not in parameters:
         remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
         raise ValueError(f"{files.name_of(file)} holds a checkpoint or trainer states; {remedy}")
-    _load(parameters, entries, files.name_of(file), options)
+    return _load(parameters, entries, files.name_of(file), options)
 
 
-def load(parameters: Mapping[str, Parameter], arrays: Mapping[str, Any], source: str, options: LoadOptions) -> None:
-    _load(parameters, {path: _entry_of(value) for path, value in arrays.items()}, source, options)
+def load(
+    parameters: Mapping[str, Parameter], arrays: Mapping[str, Any], source: str, options: LoadOptions
+) -> Unmatched:
+    return _load(parameters, {path: _entry_of(value) for path, value in arrays.items()}, source, options)
 
 
 def _entry_of(value: Any) -> Entry:
@@ -89,7 +120,9 @@ def _entry_of(value: Any) -> Entry:
     return Entry(array.shape, dtype, dtype.name, lambda out: numpy.copyto(out, numpy.asarray(array)))
 
 
-def _load(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], source: str, options: LoadOptions) -> None:
+def _load(
+    parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], source: str, options: LoadOptions
+) -> Unmatched:
     if options.dtype_source not in ("current", "saved"):
         raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
     stop_tracing("it loads parameters")
@@ -99,7 +132,34 @@ def _load(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], sou
         except ValueError as error:
             require_fit(source, "block", [str(error)])
     require_fit(source, "block", mismatches(parameters, entries, options))
-    staged(parameters, entries, options)()
+    commit_all([staged(parameters, entries, options)])
+    return _unmatched(parameters, entries)
+
+
+def commit_all(commits: Sequence[Commit]) -> None:
+    with atomically(), unrecorded():
+        try:
+            for commit in commits:
+                commit()
+        except KeyboardInterrupt:  # one that came as no signal, as a debugger's does
+            commit_all(commits)
+            raise
+
+
+def _unmatched(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> Unmatched:
+    loaded = _first_paths(parameters, entries)
+    missing = [path for path, parameter in parameters.items() if parameter not in loaded]
+    return Unmatched(missing, [path for path in entries if path not in parameters])
+
+
+def _in_pytorch(path: str) -> str | None:
+    layer, dot, name = path.rpartition(".")
+    return layer + dot + _PYTORCH_NAMES[name] if name in _PYTORCH_NAMES else None
+
+
+def _advice_to_rename(ours: str, theirs: str) -> str:
+    remedy = "rename it and the like to l0_i2h_weight and so on" if ours.endswith("rnn_param") else "rename that"
+    return f"'{ours}' is missing, and PyTorch calls it '{theirs}'; {remedy}"
 
 
 def _first_paths(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> dict[Parameter, str]:
@@ -114,11 +174,18 @@ def mismatches(
     parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], options: LoadOptions, hints: bool = True
 ) -> Iterator[str]:
     """Reads no values, except to compare those of a shared parameter. `hints` name the options that would help."""
-    extra, first_paths = [path for path in entries if path not in parameters], _first_paths(parameters, entries)
+    (missing, extra), first_paths = _unmatched(parameters, entries), _first_paths(parameters, entries)
+    # No option lets these pass, since leaving them out would load a model that only looks whole.
+    renamed = {
+        path: theirs for path in missing if (theirs := _in_pytorch(path)) in entries and theirs not in parameters
+    }
+    yield from map(_advice_to_rename, renamed, renamed.values())
+    missing, extra = [x for x in missing if x not in renamed], [x for x in extra if x not in renamed.values()]
     if not options.allow_missing:
-        missing = [path for path, parameter in parameters.items() if parameter not in first_paths]
-        hint = "; pass allow_missing=True to keep it as it is" * hints
+        hint = "; pass allow_missing=True to keep it as it is" * (hints and bool(first_paths))
         yield from (line + hint for line in missing_lines(missing, list(map(str, extra))))
+    elif missing and not first_paths:
+        yield f"no name matches: it has {_some(list(entries))}, but the block has {_some(missing)}"
     for path, parameter in parameters.items():
         if (entry := entries.get(path)) is None:
             continue
@@ -135,6 +202,10 @@ def mismatches(
         yield from (f"'{path}' is not in the block" + "; pass ignore_extra=True to skip it" * hints for path in extra)
 
 
+def _some(names: list[str]) -> str:
+    return ", ".join([*map(repr, names[:3]), *["..."] * (len(names) > 3)]) or "nothing"
+
+
 def _are_equal(one: Entry, other: Entry) -> bool:
     """In pieces, since tied weights may be most of a model."""
     if one.shape != other.shape or other.dtype.kind not in "biufc":
@@ -143,8 +214,11 @@ def _are_equal(one: Entry, other: Entry) -> bool:
     return all(numpy.array_equal(a[at : at + step], b[at : at + step], True) for at in range(0, a.size, step))
 
 
-def on_host(entry: Entry, dtype: DType) -> ndarray:
-    return array_from(entry, cpu()) if entry.dtype == dtype else from_host(entry.read(), dtype, cpu())
+def _on_host(path: str, entry: Entry, dtype: DType) -> ndarray:
+    if entry.dtype == dtype:
+        return array_from(entry, cpu())
+    require_room(f"nothing was loaded, because '{path}'", values := entry.read(), dtype)
+    return from_host(values, dtype, cpu())
 
 
 def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], options: LoadOptions) -> Commit:
@@ -154,18 +228,16 @@ def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], op
         for parameter, path in _first_paths(parameters, entries).items():
             dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
             devices = chosen_devices(options.device, options.ctx, parameter._devices)
-            values = on_host(entries[path], dtype)
+            values = _on_host(path, entries[path], dtype)
             # New arrays are made now, since a GPU may lack the memory.
             is_new = not parameter._is_held_as(dtype, devices)
             loads.append((parameter, is_new, [values.to_device(device) for device in devices] if is_new else [values]))
 
     def commit() -> None:
-        with unrecorded():
-            while loads:
-                parameter, is_new, arrays = loads.pop()
-                if is_new:
-                    parameter._adopt(arrays)
-                else:
-                    parameter._load(arrays[0], parameter.dtype, parameter._devices)
+        for parameter, is_new, arrays in loads:
+            if is_new:
+                parameter._adopt(arrays)
+            else:
+                parameter._load(arrays[0], parameter.dtype, parameter._devices)
 
     return commit

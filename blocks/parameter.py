@@ -7,20 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy
 from numpy.typing import DTypeLike
 
-from glueball.blocks import initializer
+from glueball.blocks import initializer, stray_settings
+from glueball.blocks.casting import require_room
 from glueball.blocks.initializer import InitDesc, Initializer
 from glueball.blocks.replicas import Devices as Devices
 from glueball.blocks.replicas import chosen_devices, device_of_call, merged, overwrite
 from glueball.graph.notes import current_notetaker
-from glueball.nd.autograd import GRAD_REQS, STYPES
+from glueball.nd.autograd import GRAD_REQS, STYPES, forget_history_after_backward
 from glueball.nd.device import Device
 from glueball.nd.dtypes import FLOAT32, DType, as_dtype
 from glueball.nd.modes import stop_tracing, unrecorded, untraced
 from glueball.nd.ops.creation import ArrayLike, array, as_array
 from glueball.nd.ops.filling import zeros
 from glueball.nd.shapes import Ints, Shape, as_ints
+from glueball.nd.tape_exits import carries_gradient
 from glueball.nd.writes import assign
 from glueball.pyx.array import ndarray
 
@@ -84,6 +87,11 @@ class Parameter:
         self.grad_req = grad_req
         if shape is not None:
             self.shape = shape
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in stray_settings.OF_PARAMETERS:
+            stray_settings.refuse(self, name, stray_settings.OF_PARAMETERS)
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"Parameter({self._name!r}, shape={self._shape}, dtype={self._dtype})"
@@ -193,15 +201,13 @@ class Parameter:
             self._fill(self._pending)
 
     @contextlib.contextmanager
-    def _deferred_again_on_error(self) -> Iterator[None]:
-        """An input that the layer goes on to refuse must not decide the shape."""
+    def _as_before_on_error(self) -> Iterator[None]:
         with _initialization:
-            shape, copies, pending = self._shape, self._copies, self._pending
+            before = self._shape, self._dtype, self._copies, self._pending
         try:
             yield
         except Exception:
-            if pending is not None:
-                self._shape, self._copies, self._pending = shape, copies, pending
+            self._shape, self._dtype, self._copies, self._pending = before
             raise
 
     def _fill(self, pending: _Pending) -> None:
@@ -290,10 +296,22 @@ class Parameter:
     reset_ctx = reset_device
 
     def set_data(self, data: ArrayLike) -> None:
-        """Copy these values into the parameter on all its devices, in its own dtype."""
+        """Copy these values into the parameter on all its devices, in its own dtype.
+
+        While recording, a gradient flows through the parameter to recorded values.
+        """
         values = as_array(data, self._dtype)
+        if values is not data or values.dtype != self._dtype:
+            with unrecorded():
+                require_room(f"set_data: the array for Parameter '{self._name}'", numpy.asarray(data), self._dtype)
         self.shape = values.shape
-        self._load(values, self._dtype, self._devices or (values.device,), "set_data")
+        devices = self._devices or (values.device,)
+        if not (carries_gradient(values) and self._is_held_as(self._dtype, devices)):
+            self._load(values, self._dtype, devices, "set_data")
+        if carries_gradient(values):
+            for copy in self._copies:
+                assign(copy, values.to_device(copy.device), "set_data")
+                forget_history_after_backward(copy)
 
     def _is_held_as(self, dtype: DType, devices: tuple[Device, ...]) -> bool:
         return bool(self._copies) and (self._dtype, self._devices) == (dtype, devices)
@@ -314,7 +332,11 @@ class Parameter:
         """Change the dtype of the data and the gradient, which starts again at zero."""
         stop_tracing("it casts a parameter")
         wanted = as_dtype(dtype)
+        if wanted.kind in "biu" and self._dtype.kind in "fc" and self._grad_req != "null":
+            raise ValueError(f"Parameter '{self._name}' is trained, which {wanted} does not allow; cast it to floats")
         if self._copies and wanted != self._dtype:
+            for copy in self._copies:
+                require_room(f"Parameter '{self._name}'", copy._read(), wanted)
             with unrecorded():
                 self._adopt([copy.astype(wanted) for copy in self._copies])
         self._dtype = wanted

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from glueball.blocks import replicas
+from glueball.blocks import replicas, stray_settings
 from glueball.blocks.amp import ScaledGradients
 from glueball.blocks.distributed.agreement import Agreement
 from glueball.blocks.distributed.world import World, if_several
@@ -14,6 +14,7 @@ from glueball.blocks.resuming import trainers
 from glueball.nd.device import Device
 from glueball.nd.dtypes import FLOAT16
 from glueball.nd.files import File
+from glueball.nd.interrupts import atomically, training_state
 from glueball.nd.modes import pause, stop_tracing
 from glueball.nd.row_sparse import RowSparse
 from glueball.pyx.array import ndarray
@@ -69,6 +70,11 @@ class Trainer:
             if not isinstance(parameter, Parameter):
                 raise TypeError(f"Trainer: got a {type(parameter).__name__} as a Parameter; pass net.collect_params()")
             names.setdefault(parameter, path or parameter.name)  # a shared parameter is updated once
+        if not names:
+            raise ValueError(
+                "Trainer: there are no parameters to train; a pattern for collect_params must match from the start of "
+                "a path, as '.*bias' does"
+            )
         self._optimizer = create(optimizer, **(optimizer_params or {}))
         # Trainers may share an optimizer, so a parameter's index must be its own among all of theirs.
         taken = self._optimizer.param_dict
@@ -85,6 +91,11 @@ class Trainer:
         self._scaled: ScaledGradients | None = None  # set by amp.init_trainer
         self._world: World | None = if_several() if kvstore in _OVER_MPI else None
         self._agreement = Agreement(self._world, names) if self._world else None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in stray_settings.OF_TRAINERS:
+            stray_settings.refuse(self, name, stray_settings.OF_TRAINERS)
+        super().__setattr__(name, value)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -112,6 +123,10 @@ class Trainer:
         if self._agreement is not None:
             self._agreement.begin_step(batch_size)
             self._sum_over_ranks(self._agreement)
+        with atomically():
+            self._step(batch_size, ignore_stale_grad)
+
+    def _step(self, batch_size: float, ignore_stale_grad: bool) -> None:
         indices, weights, replicated = self._due(ignore_stale_grad)
         for parameter in replicated:
             self._sum(parameter)
@@ -151,7 +166,8 @@ class Trainer:
 
         The file is an npz, and a path is replaced atomically.
         """
-        trainers.save(self, fname)
+        with training_state:
+            trainers.save(self, fname)
 
     def load_states(self, fname: File) -> None:
         """Read what `save_states` or `save_checkpoint` wrote, once the parameters have values.

@@ -135,6 +135,8 @@ class Executable:
         inputs = (*arguments, *self.captured)
         if self._writes_while_recording and any(writes.hides_tape(inputs[index]) for index in self._written):
             return True
+        if self.reaches and any(inputs[i]._edge and writes.has_live_history(inputs[i]) for i in self._updated):
+            return True
         storages = [x._storage for x in inputs]
         return len(set(storages)) < len(storages) and any(storages.count(storages[i]) > 1 for i in self._written)
 
@@ -149,6 +151,7 @@ class Executable:
             early = {index: keep(inputs[index], lent) for index, lent in self._kept if index < len(inputs)}
             for index in self._updated:
                 announce_write(inputs[index], self._writer)
+                writes.note_unrecorded_write(inputs[index], self._writer)
         arrays = inputs + self.plan.run(inputs)
         if self.reaches:
             saved = [early[at] if early and at in early else keep(arrays[at], lent) for at, lent in self._kept]

@@ -57,6 +57,7 @@ class Tracer(Notetaker):
         super().__init__()
         self.compiler, self._draws = compiler or self.compiler, draws
         self.reason = ""
+        self._is_recorded = current_state().recording
         self.nodes: list[Node] = []
         self.written: set[Storage] = set()
         self.writes_while_recording = False
@@ -129,6 +130,8 @@ class Tracer(Notetaker):
         self.written.add(root._storage)
         self.writes_while_recording |= current_state().recording and self.is_input(root)
         self._log.append(functools.partial(writes.perform, target, value, selection))
+        if self.is_input(root) and not current_state().recording:
+            self._log.append(functools.partial(writes.note_unrecorded_write, target, what))
         return True
 
     def _obstacle_to_write(self, root: ndarray, value: ndarray) -> str | None:
@@ -143,6 +146,8 @@ class Tracer(Notetaker):
                 return "it records a write through a view that was made while not recording"
             if id(root) not in self._originals and (edge_of(value) or edge_of(root)):
                 return "it records a write into an array that is neither an argument nor its own"
+        elif self._is_recorded and writes.has_live_history(self._originals.get(id(root), root)):
+            return "it writes into a recorded array without recording that"
         return None
 
     def _carry_to_root(self, chain: Sequence[ndarray], contents: Value) -> Value:

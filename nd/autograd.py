@@ -1,8 +1,12 @@
 """Variables, and the ways to ask for their gradients."""
 
+import contextlib
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
+from glueball.nd.interrupts import atomically
 from glueball.nd.modes import is_recording, need_fixed_lengths, stop_tracing
 from glueball.nd.operator import OPERATORS
 from glueball.nd.ops.conversion import conjugated
@@ -12,7 +16,7 @@ from glueball.nd.ops.views import broadcast_to, original_of
 from glueball.nd.propagation import Parts, gradients_at, propagate_parts, released_error
 from glueball.nd.row_sparse import RowSparse, add_rows, no_rows, store_expanded, summed
 from glueball.nd.shapes import as_ints
-from glueball.nd.tape import Edge, Flat, Leaf, Rows, is_differentiable
+from glueball.nd.tape import Edge, Flat, Leaf, Rows, exact_integers, is_differentiable
 from glueball.nd.writes import compute_into, may_overlap, require_writable, store
 from glueball.pyx.array import ndarray, replace_unshared
 from glueball.pyx.dispatch import edge_of
@@ -20,6 +24,8 @@ from glueball.pyx.state import Scope
 
 GRAD_REQS = ("write", "add", "null")
 STYPES = ("default", "row_sparse")
+
+_of_thread = threading.local()
 
 
 def attach_grad(array: ndarray, grad_req: str = "write", stype: str | None = None) -> None:
@@ -104,7 +110,18 @@ def backward(
     stop_tracing("it calls backward")
     with Scope(False, train_mode):
         reached = propagate_parts(_starts("backward", heads, head_grads), release=not retain_graph)
-        _deliver({node: gradient for (node, _), gradient in reached.items() if isinstance(node, Leaf)})
+        gradients = {node: gradient for (node, _), gradient in reached.items() if isinstance(node, Leaf)}
+        with atomically() if any(leaf.accumulates for leaf in gradients) else contextlib.nullcontext():
+            _deliver(gradients)
+    if not retain_graph:
+        for array in vars(_of_thread).pop("states", {}).values():
+            if array._leaf is None:
+                array._edge = None
+
+
+def forget_history_after_backward(array: ndarray) -> None:
+    """For state that is written while recording and lives on, so that one step's tape does not lead to the last's."""
+    vars(_of_thread).setdefault("states", weakref.WeakValueDictionary())[id(array)] = array
 
 
 def _deliver(gradients: dict[Leaf, Parts]) -> None:
@@ -280,10 +297,13 @@ def _start(name: str, head: ndarray, gradient: Any) -> tuple[Edge, ndarray]:
         raise released_error()
     if gradient is None:
         return edge, broadcast_to(number_like(1, head), head.shape)
-    gradient = as_array(gradient, head.dtype, head.device)
+    is_integer = head.dtype.kind in "iu"
+    gradient = as_array(gradient, None if is_integer else head.dtype, head.device)
     if gradient.shape != head.shape or gradient.device is not head.device:
         raise ValueError(
             f"{name}: the head has shape {head.shape} on {head.device}, but its gradient has shape "
             f"{gradient.shape} on {gradient.device}; they must be the same"
         )
+    if is_integer and gradient.dtype.kind in "fc":
+        return edge, exact_integers(gradient, head.dtype)
     return edge, conjugated(gradient.astype(head.dtype, copy=False))

@@ -9,7 +9,7 @@ from glueball.nd.modes import is_recording, need_fixed_lengths, unrecorded
 from glueball.nd.ops.conversion import conjugated
 from glueball.nd.ops.creation import as_array
 from glueball.nd.ops.filling import zeros
-from glueball.nd.tape import Edge, Flat, Flow, Node, Opaque, is_differentiable, linked
+from glueball.nd.tape import Edge, Flat, Flow, Node, Opaque, gradient_in, is_differentiable, linked
 from glueball.nd.versions import save
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
@@ -120,7 +120,7 @@ class _FunctionNode(Node):
                 f"but it returned {len(results)}"
             )
         return [
-            (edge, None if results[index] is None else self._checked(index, results[index], heads))
+            (edge, None if results[index] is None else self._checked(index, edge, results[index], heads))
             for index, edge in enumerate(self.sources)
             if edge is not None
         ]
@@ -133,9 +133,9 @@ class _FunctionNode(Node):
         vars(function).update(nesting.rebuild(self.description, arrays))
         return function
 
-    def _checked(self, index: int, result: Any, heads: Sequence[ndarray]) -> ndarray:
+    def _checked(self, index: int, edge: Edge, result: Any, heads: Sequence[ndarray]) -> ndarray | None:
         shape, dtype, device = self.input_specs[index]
-        gradient = as_array(result, dtype, device)
+        gradient = as_array(result, dtype if is_inexact(dtype) else None, device)
         if gradient.shape != shape or gradient.device is not device:
             raise ValueError(
                 f"{self.name}.backward: array {index} has shape {shape} on {device}, but the gradient for it has shape "
@@ -143,7 +143,7 @@ class _FunctionNode(Node):
             )
         if is_recording() and edge_of(gradient) is None:
             gradient = linked(gradient, self._opaque("computes a gradient off the tape", heads))
-        return conjugated(gradient).astype(dtype, copy=False)
+        return gradient_in(dtype, conjugated(gradient), edge) if is_differentiable(edge) else None
 
     def _opaque(self, fault: str, heads: Sequence[ndarray] = ()) -> Edge:
         reason = (

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from glueball.nd import attributes, autograd, indexing, tape, writes
+from glueball.nd import attributes, autograd, indexing, tape, tape_exits, writes
 from glueball.nd.array_api.versions import array_namespace
 from glueball.nd.device import Device, current_device
 from glueball.nd.exchange import cuda_interface, dlpack, printing, protocols
@@ -52,6 +52,7 @@ def tolist(self: ndarray) -> Any:
 
 def tobytes(self: ndarray, order: Literal["C", "F", "A"] = "C") -> bytes:
     """The elements' bytes."""
+    tape_exits.require_no_gradient(self, "tobytes")
     return self._read().tobytes(order)
 
 
@@ -187,7 +188,8 @@ def _to_integer(function: Callable[[Any], int]) -> Callable[[ndarray], int]:
 
 
 def _reduce(self: ndarray) -> tuple[Any, Sequence[Any]]:
-    """Pickles and deep copies hold the values alone: no views, no gradient and no tape."""
+    """A pickle holds the values alone: no views, no gradient and no tape."""
+    tape_exits.require_no_gradient(self, "pickling")
     return creation.array, (self.asnumpy(), self.dtype, self.device)
 
 
@@ -210,6 +212,8 @@ def install() -> None:
         setitem=indexing.setitem,
         record=tape.record,
         relink=writes.relink,
+        require_no_gradient=tape_exits.require_no_gradient,
+        before_becoming_number=tape_exits.before_becoming_number,
         as_operands=creation.as_operands,
         current_device=current_device,
         str=printing.array_str,
@@ -258,5 +262,6 @@ def install() -> None:
         __ceil__=_to_integer(math.ceil),
         __trunc__=_to_integer(math.trunc),
         __copy__=copy,
+        __deepcopy__=lambda self, memo: copy(self),
         __reduce__=_reduce,
     )

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from glueball.nd.dtypes import DType
+from glueball.nd.modes import stop_tracing
 from glueball.nd.operator import Constant, Kind, Operator, Update, View
+from glueball.nd.ops.conversion import CAST
 from glueball.nd.shapes import Shape
 from glueball.nd.versions import Saved, save
 from glueball.pyx.array import ndarray
@@ -234,7 +236,7 @@ class OperatorNode(Node):
             self.sources, results if has_rule_for_each else results[0], self.call.inputs, self.needs, strict=True
         )
         return [
-            (edge, _fit(result, layout, op.kind is Kind.ELEMENTWISE) if need and result is not None else None)
+            (edge, _fit(result, edge, layout, op.kind is Kind.ELEMENTWISE) if need and result is not None else None)
             for edge, result, layout, need in each
             if edge is not None
         ]
@@ -248,12 +250,48 @@ class OperatorNode(Node):
         return self.saved_value(place, role) if place in self.saved else None
 
 
-def _fit(gradient: ndarray | Patch | Rows, layout: ndarray, was_broadcast: bool) -> ndarray | Patch | Rows:
+def _fit(
+    gradient: ndarray | Patch | Rows, edge: Edge, layout: ndarray, was_broadcast: bool
+) -> ndarray | Patch | Rows | None:
     if isinstance(gradient, Patch | Rows):
         return gradient
     if was_broadcast:
         gradient = sum_to(gradient, layout.shape)
-    return gradient if gradient.dtype == layout.dtype else gradient.astype(layout.dtype)
+    return gradient if gradient.dtype == layout.dtype else gradient_in(layout.dtype, gradient, edge)
+
+
+def gradient_in(dtype: DType, gradient: ndarray, edge: Edge) -> ndarray | None:
+    """The gradient for the value at `edge`, in that value's dtype."""
+    if dtype.kind not in "iu" or gradient.dtype.kind not in "fc":
+        return gradient.astype(dtype, copy=False)
+    stop_tracing("it differentiates floats with respect to integers")  # what lies behind an argument may differ
+    return exact_integers(gradient, dtype) if _comes_from_integer_variable(edge) else None
+
+
+def exact_integers(gradient: ndarray, dtype: DType) -> ndarray:
+    integers = CAST(gradient, attrs=dtype)
+    if (is_changed := integers != gradient).any():
+        raise TypeError(
+            f"backward: a gradient of {gradient[is_changed][0]} does not fit an array of {dtype}; convert the variable "
+            "with astype('float32') before attach_grad()"
+        )
+    return integers
+
+
+def _comes_from_integer_variable(edge: Edge) -> bool:
+    """As opposed to from floats that were assigned to integers, where the derivative is zero."""
+    pending, seen = [edge[0]], set()
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, OperatorNode) and node.call.op is CAST and node.call.inputs[0].dtype.kind in "fc":
+            continue
+        if not node.sources:
+            return True
+        pending += (source[0] for source in node.sources if source and is_differentiable(source))
+    return False
 
 
 def sum_to(gradient: ndarray, shape: tuple[int, ...]) -> ndarray:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from glueball.nd.callsite import user_line
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.operator import Elementwise, Kind, Operator
 from glueball.nd.ops import views
-from glueball.nd.ops.conversion import COPY
+from glueball.nd.ops.conversion import CAST, COPY
 from glueball.nd.ops.creation import as_array, number_like
 from glueball.nd.shapes import Shape, broadcasts_to
 from glueball.nd.tape import Edge, Flow, Node, OperatorNode, Owned, Selection, Steps, is_differentiable
@@ -64,6 +65,7 @@ def perform(target: ndarray, value: ndarray, selection: Selection | None = None)
 def store(target: ndarray, value: ndarray, what: str) -> None:
     """A write that neither the tape nor the tracer follows, of a value that is known to fit."""
     announce_write(target, what)
+    note_unrecorded_write(target, what)
     perform(target, value)
 
 
@@ -81,6 +83,8 @@ def write(target: ndarray, value: ndarray, what: str, selection: Selection | Non
         perform(target, value, selection)
     if state.recording:
         record_write(target, edge_of(value), selection, value.shape)
+    elif not (is_deferred and state.tracer.is_input(views.chain_to(target, state.tracer.is_input)[0])):
+        note_unrecorded_write(target, what)  # for a trace's input, that happens when the write does
 
 
 def require_writable(target: ndarray) -> None:
@@ -108,6 +112,8 @@ def value_for(target: ndarray, value: Any, shape: Shape) -> ndarray:
 
 
 def fitted(value: ndarray, target: ndarray, shape: Shape) -> ndarray:
+    if value.dtype.kind == "f" and target.dtype.kind in "iu":
+        value = CAST(value, attrs=target.dtype)  # unlike astype, it passes an integer result's gradient on
     value = value.astype(target.dtype, copy=False)
     return value if value.shape == shape else views.BROADCAST(value, attrs=shape)
 
@@ -163,6 +169,7 @@ def _compute_in_place(out: ndarray, call: Call, operands: Sequence[ndarray], wha
     require_writable(out)
     operands = [x if x._same_elements(out) and x.dtype == out.dtype else _apart_from(out, x) for x in operands]
     announce_write(out, what)
+    note_unrecorded_write(out, what)
     STORE.execute(out, *operands, attrs=call.op)
     return out
 
@@ -236,6 +243,24 @@ class Overwrite(Node):
             write(view, zeros, "backward", self.selection._replace(indices=indices))
 
 
+class UnrecordedWrite(Overwrite):
+    """A recorded array whose values are no longer those that its history gave."""
+
+    __slots__ = ("write",)
+
+    def __init__(self, old: Edge, write: str) -> None:
+        super().__init__(None, old, is_partial=False)
+        self.write = write
+
+    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
+        if gradients[0] is not None:
+            raise RuntimeError(
+                f"backward: a recorded array was changed by {self.write}, which was not recorded, so its gradient is "
+                "unknown; make the change inside `with autograd.record():`, or detach() the array if it is a constant"
+            )
+        return [(edge, None) for edge in self.sources if edge is not None]
+
+
 def is_tape_root(array: ndarray) -> bool:
     return array._leaf is not None or array._step is views.DETACH
 
@@ -255,6 +280,27 @@ def record_write(target: ndarray, value: Edge | None, selection: Selection | Non
     if selection is not None and node.differentiable_outputs:
         node.selection, node.shape = selection._replace(indices=()), shape
         node.saved = {place: save(index) for place, index in enumerate(selection.indices, len(node.sources))}
+    _restart_history(root, node)
+
+
+def has_live_history(target: ndarray) -> bool:
+    """Whether a write that is not recorded would leave it with a history that no longer gives its values."""
+    root = views.chain_to(target, is_tape_root)[0]
+    edge = None if root._leaf is not None else edge_of(root)
+    return edge is not None and is_differentiable(edge) and not edge[0].has_released(edge[1])
+
+
+def note_unrecorded_write(target: ndarray, what: str) -> None:
+    root = target if target._parent is None else views.chain_to(target, is_tape_root)[0]
+    if root._edge is None or root._edge[0] is root._leaf:
+        return
+    if root._leaf is not None:
+        root._edge = (root._leaf, 0)  # a variable with new values
+    elif has_live_history(root) and type(root._edge[0]) is not UnrecordedWrite:
+        _restart_history(root, UnrecordedWrite(root._edge, f"{what} at {user_line()}"))
+
+
+def _restart_history(root: ndarray, node: Overwrite) -> None:
     root._storage.tape_epoch += 1
     node.epoch = root._epoch = root._storage.tape_epoch
     root._edge = (node, 0)

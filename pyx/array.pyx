@@ -164,6 +164,8 @@ cdef class ndarray:
     def __array__(self, dtype=None, copy=None):
         if copy is False and self._storage.on_gpu:
             raise ValueError(f"NumPy cannot see an array on {self.device} without a copy")
+        if current_state().recording:
+            hooks["require_no_gradient"](self, "converting to a NumPy array")
         view = self._read()
         if dtype is not None and view.dtype != dtype:
             if copy is False:
@@ -420,6 +422,8 @@ cdef only_element(ndarray array, str kind):
         raise TypeError(f"only an array of one element converts to {kind}, not one of shape {array.shape}")
     if array.code >= COMPLEX64 and kind != "complex":
         raise TypeError(f"an array of {array.dtype} does not convert to {kind}; take its real part or its abs first")
+    if kind != "int" and current_state().recording:
+        hooks["before_becoming_number"](array)
     return array._read().item()
 
 

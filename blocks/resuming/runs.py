@@ -4,7 +4,6 @@ import contextlib
 import io
 import itertools
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,20 +12,22 @@ import numpy
 
 from glueball.blocks import checkpoint
 from glueball.blocks.block import Block
-from glueball.blocks.checkpoint import Commit, LoadOptions, require_fit
+from glueball.blocks.checkpoint import Commit, LoadOptions, commit_all, require_fit
 from glueball.blocks.data.loader import DataLoader
 from glueball.blocks.data.position import Resumable
 from glueball.blocks.distributed.values import from_first, gathered
 from glueball.blocks.distributed.world import World
 from glueball.blocks.parameter import Parameter
-from glueball.blocks.resuming import archive, trainers
+from glueball.blocks.resuming import archive, gradients, trainers
 from glueball.blocks.resuming.packing import Packer, modelled_on, unpack
 from glueball.blocks.trainer import Trainer
 from glueball.nd import files, random
-from glueball.nd.device import current_device
+from glueball.nd.device import cpu, current_device
 from glueball.nd.dtypes import UINT8
+from glueball.nd.exchange.saving import array_from
 from glueball.nd.files import Entry, File
-from glueball.nd.modes import stop_tracing, unrecorded
+from glueball.nd.interrupts import training_state
+from glueball.nd.modes import stop_tracing
 from glueball.nd.writes import assign
 
 Nets: TypeAlias = Block | Sequence[Block]
@@ -59,9 +60,6 @@ def _packed_net(net: Block, packer: Packer, prefix: str) -> dict[str, Any]:
         parameter = parameters[path]
         if parameter.grad_req == "null" and len(parameter._copies) > 1:
             copies[path] = [packer.add(f"{prefix}.copies/{path}/{x.device}", x) for x in parameter._copies]
-    if any(p.grad_req == "add" and x._leaf.fresh for p in parameters.values() for x in p._copies):
-        message = "save_checkpoint: the gradients that have been added since the last step are not saved"
-        warnings.warn(message, stacklevel=5)
     return {"parameters": {path: packer.add(f"{prefix}/{path}", x) for path, x in arrays.items()}, "copies": copies}
 
 
@@ -74,10 +72,13 @@ def save_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     """
     stop_tracing("it saves a checkpoint")
     nets, all_trainers, loaders = _listed("save_checkpoint", net, trainer, loader)
-    world, own = (
-        _world_of(all_trainers),
-        ([x.__glueball_position__() for x in loaders], random.state(), random.foreign_states()),
-    )
+    with training_state:
+        _save(file, nets, all_trainers, loaders, extra)
+
+
+def _save(file: File, nets: list[Block], all_trainers: list[Trainer], loaders: list[Resumable], extra: Any) -> None:
+    world, added = _world_of(all_trainers), gradients.gathered(nets, all_trainers)
+    own = [x.__glueball_position__() for x in loaders], random.state(), random.foreign_states(), added
     others = gathered(world, "save_checkpoint", (*own, extra))[1:] if world else []
 
     def write() -> None:
@@ -97,11 +98,14 @@ def _world_of(all_trainers: list[Trainer]) -> World | None:
     return next((trainer._world for trainer in all_trainers if trainer._world), None)
 
 
-def _packed_rank(packer: Packer, prefix: str, positions: Any, key: Any, foreign: Any, extra: Any) -> dict[str, Any]:
+def _packed_rank(
+    packer: Packer, prefix: str, positions: Any, key: Any, foreign: Any, added: Any, extra: Any
+) -> dict[str, Any]:
     """The sections in which ranks differ."""
     return {
         "loaders": list(map(packer.pack, positions, _prefixes(f"{prefix}loader"))),
         "random": packer.pack((key, foreign), f"{prefix}random"),
+        "gradients": packer.pack(added, f"{prefix}gradients"),
         "extra": packer.pack(extra, f"{prefix}extra"),
     }
 
@@ -117,14 +121,15 @@ def _opened(file: File, world: World | None) -> Iterator[archive.Saved]:
     with archive.opened(file) as saved:
         if world is not None and world.rank:
             others = saved.document.get("ranks", [])
-            saved.document.update(others[world.rank - 1] if world.rank <= len(others) else {"random": _KEPT})
+            beyond = {"random": _KEPT, "gradients": []}
+            saved.document.update(others[world.rank - 1] if world.rank <= len(others) else beyond)
         yield saved
 
 
 def _staged_copies(parameter: Parameter, copies: Sequence[Entry], mean: Entry) -> Commit:
     if any(entry[:2] != mean[:2] for entry in copies):
         raise ValueError("the copies of a parameter differ in shape or dtype")
-    arrays = [checkpoint.on_host(entry, entry.dtype) for entry in copies]
+    arrays = [array_from(entry, cpu()) for entry in copies]
 
     def commit() -> None:
         if len(arrays) == len(parameter._copies):  # otherwise all have got the mean
@@ -165,6 +170,8 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
         positions = [(x, unpack(saved, entries)) for x, saved in _sections(document, "loaders", loaders, problems)]
         problems += (line for each, saved in states for line in trainers.mismatches(each, saved, coming))
         problems += (line for each, saved in positions for line in each.__glueball_mismatches__(saved))
+        added = unpack(document.get("gradients", []), entries) if all_trainers else []
+        problems += gradients.mismatches(nets, added, len(document.get("ranks", [])) + 1, _world_of(all_trainers))
         require_fit(name, "run", problems)
 
         commits = []
@@ -173,17 +180,14 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
             for path, keys in copies.items():
                 commits.append(_staged_copies(parameters[path], [entries[key] for key in keys], own[path]))
         commits += (trainers.staged(each, saved, entries) for each, saved in states)
+        commits += [gradients.staged(nets, added)] if all_trainers else []
         commits += (each.__glueball_staged__(saved) for each, saved in positions)
         is_kept = document["random"] is _KEPT
         key, foreign = (random.state(), random.foreign_states()) if is_kept else unpack(document["random"], entries)
         seed, drawn = map(archive.count, key)
         random.check_foreign_states(foreign)
         extra = _extra(document, entries)
-    with unrecorded():
-        for commit in commits:
-            commit()
-    random.set_state((seed, drawn))
-    random.set_foreign_states(foreign)
+    commit_all([*commits, lambda: random.set_state((seed, drawn)), lambda: random.set_foreign_states(foreign)])
     return extra
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from glueball.blocks.amp import LossScaler, ScaledGradients
-from glueball.blocks.checkpoint import Commit, missing_lines, require_fit
+from glueball.blocks.checkpoint import Commit, commit_all, missing_lines, require_fit
 from glueball.blocks.optimizer.fused import FusedOptimizer
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.resuming import archive
@@ -122,7 +122,7 @@ def staged(trainer: "Trainer", saved: Mapping[str, Any], entries: Mapping[str, E
         if scaler is not None:
             trainer._scaled = ScaledGradients(scaler)
         for name, (index, parameter) in named.items():
-            _restore(trainer, index, parameter, records.pop(name))
+            _restore(trainer, index, parameter, records[name])
 
     return commit
 
@@ -155,4 +155,4 @@ def load(trainer: "Trainer", file: File) -> None:
             raise ValueError(f"{name} holds {len(sections)} trainers, not one; use load_checkpoint")
         require_fit(name, "trainer", mismatches(trainer, sections[0], {}))
         commit = staged(trainer, sections[0], entries)
-    commit()
+    commit_all([commit])

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from glueball.blocks import block as core
+from glueball.blocks.checkpoint import Unmatched
 from glueball.blocks.parameter import Parameter
 from glueball.compat.gluon.parameter import ParameterDict
 from glueball.compat.legacy.array import Unshaped
@@ -28,6 +29,7 @@ class Block(core.Block):
     """
 
     _params: ParameterDict
+    _owns_containers = False  # old parameter files lack what MXNet left out
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__()
@@ -127,9 +129,9 @@ class Block(core.Block):
         tuning = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
         super().hybridize(active, **{name: value for name, value in kwargs.items() if name not in tuning})
 
-    def load_dict(self, param_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
+    def load_dict(self, param_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Unmatched:
         """`load_parameters` from arrays by path or by name."""
-        super().load_dict(plain(dict(param_dict)), *args, **kwargs)
+        return super().load_dict(plain(dict(param_dict)), *args, **kwargs)
 
     def save_params(self, filename: File) -> None:
         """Write the parameters by their names, without the block's prefix."""

@@ -176,7 +176,7 @@ class NDArray(Legacy, metaclass=_AlsoNumPy):
         return self.size != 0 and bool(self._array)
 
     def __float__(self) -> float:
-        return float(self._array)
+        return float(self._array.detach())
 
     def __int__(self) -> int:
         return int(self._array)

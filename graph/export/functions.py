@@ -62,6 +62,7 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     writes.assign: lambda target, value, what="": indexing.setitem(target, ..., value),
     conversion.COPY: lambda x, attrs: copying.copy(x),
     conversion.CAST: lambda x, attrs: inquiry.astype(x if attrs.kind == "c" else x.real, attrs),
+    conversion.TRUNCATE: lambda x, attrs: inquiry.astype(x.real, attrs),
     views.DETACH: lambda x, attrs: _detach(x),
     views.BROADCAST: lambda x, attrs: views.broadcast_to(x, attrs),
     OPERATORS["checked"]: lambda x, is_bad, attrs: _checked(x, is_bad, attrs.message, attrs.error is IndexError),

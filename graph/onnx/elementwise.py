@@ -74,6 +74,7 @@ def _trunc(w: Writer, dtype: DType, x: str) -> str:
 _COMPOSED: dict[str, Callable[..., str]] = {
     "copy": lambda w, dtype, x: x,
     "astype": lambda w, dtype, x: x,
+    "cast_to_integer": lambda w, dtype, x: x,
     "square": lambda w, dtype, x: w("Mul", x, x),
     "not_equal": lambda w, dtype, a, b: w("Not", w("Equal", a, b)),
     "floor": lambda w, dtype, x: w("Floor", x) if dtype.kind == "f" else x,

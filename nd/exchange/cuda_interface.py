@@ -7,6 +7,7 @@ import numpy
 from glueball.nd.exchange import sharing
 from glueball.nd.gpu import foreign
 from glueball.nd.modes import stop_tracing
+from glueball.nd.tape_exits import require_no_gradient
 from glueball.pyx.array import ndarray
 
 
@@ -14,6 +15,7 @@ def cuda_array_interface(self: ndarray) -> dict[str, Any]:
     """Where a GPU array's elements are, for CuPy, Numba and PyTorch. An array in main memory lacks this attribute."""
     if not self._storage.on_gpu:
         raise AttributeError(f"an array on {self.device} has no __cuda_array_interface__; move it with to_device")
+    require_no_gradient(self, "sharing through __cuda_array_interface__")
     stop_tracing(sharing.SHARES)
     if sharing.is_reversed(self):  # the interface has no way to keep a copy alive
         raise BufferError("cannot export negative strides through __cuda_array_interface__; export a copy")

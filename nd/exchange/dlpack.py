@@ -17,6 +17,7 @@ from glueball.nd.gpu import foreign, runtime
 from glueball.nd.modes import stop_tracing
 from glueball.nd.ops.conversion import COPY, to_device
 from glueball.nd.ops.creation import from_host
+from glueball.nd.tape_exits import require_no_gradient
 from glueball.nd.versions import announce_write
 from glueball.nd.writes import require_writable
 from glueball.pyx.array import ndarray
@@ -67,6 +68,7 @@ def dlpack(
     It holds a copy if a stride is negative, which would abort PyTorch, or if it cannot say that the array is read-only.
     On a GPU, `stream` is where the consumer will use it: that stream waits for the values, and Python does not.
     """
+    require_no_gradient(self, "sharing through DLPack")
     stop_tracing(SHARES)
     own = dlpack_device(self)
     # PyTorch opens pinned memory only under the name of main memory.

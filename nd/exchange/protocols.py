@@ -9,14 +9,13 @@ import numpy
 
 from glueball.nd.device import Device
 from glueball.nd.indexing import add_at
-from glueball.nd.modes import is_recording
+from glueball.nd.modes import unrecorded
 from glueball.nd.on_demand import NAMESPACES, imported
 from glueball.nd.ops.creation import as_arrays
-from glueball.nd.tape import is_differentiable
+from glueball.nd.tape_exits import carries_gradient
 from glueball.nd.writes import assign
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import edge_of
 from glueball.pyx.dtypes import DTYPES
 
 Function: TypeAlias = Callable[..., Any]
@@ -120,7 +119,7 @@ def _call_ours(function: Function | None, args: Args, kwargs: Keywords) -> Any:
 
 
 def _refuse_to_cut_tape(name: str, arrays: Collection[ndarray], results: Any) -> None:
-    if not (is_recording() and any(is_differentiable(edge_of(x)) for x in arrays)):
+    if not any(map(carries_gradient, arrays)):
         return
     if any(
         isinstance(x, float | complex) or getattr(x, "dtype", numpy.dtype(int)).kind in "fc" for x in _leaves(results)
@@ -141,7 +140,8 @@ def _call_numpy(name: str, function: Function, args: Args, kwargs: Keywords, tar
         )
     _refuse_to_cut_tape(name, arrays, targets)
     copies = {id(x): x.asnumpy() for x in _leaves(targets) if isinstance(x, ndarray)}
-    hosts = [copies[id(x)] if id(x) in copies else numpy.asarray(x) for x in arrays]
+    with unrecorded():
+        hosts = [copies[id(x)] if id(x) in copies else numpy.asarray(x) for x in arrays]
     host_args, host_kwargs = nesting.rebuild(description, hosts)
     result = function(*host_args, **host_kwargs)
     _refuse_to_cut_tape(name, arrays, result)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from glueball.nd.device import Device, chosen_device
 from glueball.nd.dtypes import BOOL, as_dtype, complex_dtype, promote, real_dtype
 from glueball.nd.gpu.transfers import Transfer
-from glueball.nd.operator import Elementwise, Kind, Operator, Spec
+from glueball.nd.operator import Constant, Elementwise, Kind, Operator, Spec
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -17,6 +17,7 @@ from glueball.pyx.program import Program
 COPY = Elementwise("copy", "cast", lambda kinds, attrs: ([promote(kinds)], promote(kinds)), "x", (lambda g: g,))
 # The tape gives every gradient its input's dtype, so this rule has nothing left to do.
 CAST = Elementwise("astype", "cast", lambda kinds, dtype: ([promote(kinds)], dtype), "x", (lambda g: g,))
+TRUNCATE = Elementwise("cast_to_integer", "cast", lambda kinds, dtype: ([promote(kinds)], dtype), "x", Constant.ZERO)
 CONJUGATE: Elementwise = Elementwise(
     "conjugate", "conjugate", lambda kinds, attrs: ([promote(kinds)], promote(kinds)), "x", (lambda g: conjugated(g),)
 )
@@ -53,6 +54,8 @@ def astype(
         raise TypeError(f"astype: casting={casting!r} does not allow {array.dtype} to become {target}")
     if target == BOOL != array.dtype:  # a comparison, so its gradient is zero; a bool could not carry one
         return array != 0
+    if target.kind in "iu" and array.dtype.kind in "fc":
+        return TRUNCATE(array, attrs=target)
     return array if not copy and array.dtype == target else CAST(array, attrs=target)
 
 

@@ -18,6 +18,7 @@ from glueball.nd.ops.creation import (
 )
 from glueball.nd.shapes import Ints, as_ints, broadcasts_to
 from glueball.nd.tape import sum_to
+from glueball.nd.tape_exits import require_no_gradient
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.state import current_state
@@ -168,6 +169,9 @@ def arange(
     if step == 0:
         raise ValueError("arange: the step cannot be zero")
     bounds = (0, start, step) if stop is None else (start, stop, step)
+    for bound in bounds:
+        if isinstance(bound, ndarray):
+            require_no_gradient(bound, "arange", "item()")
     plain = [x.item() if isinstance(x, ndarray | numpy.complexfloating) else x for x in bounds]
     default = COMPLEX64 if any(map(numpy.iscomplexobj, plain)) else FLOAT32
     wanted = as_dtype(dtype, default)

@@ -205,15 +205,6 @@ def test_removed_members_are_forgotten():
     assert block.collect_params() == {}
 
 
-def test_blocks_in_a_plain_list_are_reported():
-    block = nn.Block()
-    block.layers = [nn.Dense(1)]
-    with pytest.warns(UserWarning, match="'layers' holds blocks"):
-        block.collect_params()
-    block.register_child(block.layers[0])
-    assert list(block.collect_params()) == ["0.weight", "0.bias"]
-
-
 def test_forgotten_super_init_is_reported():
     class Forgetful(nn.Block):
         def __init__(self):

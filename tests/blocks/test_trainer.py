@@ -173,10 +173,10 @@ def test_copied_trainer_continues_alike():
     [
         (lambda: Trainer(nn.Dense(1), "sgd"), TypeError, "Parameters"),
         (lambda: Trainer([np.ones(1)], "sgd"), TypeError, "collect_params"),
-        (lambda: Trainer([], "adamm"), ValueError, "use 'adam'"),
-        (lambda: Trainer([], "sgd", {"lr": 1}), TypeError, "'lr'"),
-        (lambda: Trainer([], optimizer.SGD(), {"wd": 1}), ValueError, "wd"),
-        (lambda: Trainer([], "sgd").step(0), ValueError, "batch_size"),
+        (lambda: Trainer([Parameter()], "adamm"), ValueError, "use 'adam'"),
+        (lambda: Trainer([Parameter()], "sgd", {"lr": 1}), TypeError, "'lr'"),
+        (lambda: Trainer([Parameter()], optimizer.SGD(), {"wd": 1}), ValueError, "wd"),
+        (lambda: Trainer([Parameter()], "sgd").step(0), ValueError, "batch_size"),
         (lambda: Trainer([Parameter()], "sgd").step(1), UserWarning, "no values yet"),
     ],
 )

@@ -30,7 +30,7 @@ def loops_by_dtypes():
     for op in OPERATORS.values():
         if type(op) is Elementwise:  # those of its subclasses are made of these loops
             count = sum(place >= 0 for place in op.places.values())
-            for attrs in DTYPES if op.name == "astype" else [None]:
+            for attrs in DTYPES if op.name in ("astype", "cast_to_integer") else [None]:
                 for kinds in itertools.product(DTYPES, repeat=count):
                     try:
                         inputs = op.resolve(kinds, attrs)[0]

@@ -98,13 +98,13 @@ def test_integers_take_gradients_in_their_own_dtype():
     assert (x.grad.dtype, x.grad.tolist()) == ("int32", [4, 6])
 
 
-def test_casts_pass_the_gradient_through():
+def test_an_assignment_to_integers_passes_their_gradient_on_and_a_cast_does_not():
     x, target = variable([1.5, 2.5]), np.zeros(2, "int32")
     with autograd.record():
         target[:] = x
         y = target * 3 + x.astype("int64")
     y.backward()
-    assert (x.grad.dtype, x.grad.tolist()) == ("float32", [4, 4])
+    assert (x.grad.dtype, x.grad.tolist()) == ("float32", [3, 3])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
@@ -192,7 +192,7 @@ def test_overwriting_a_saved_value_is_an_error_that_names_the_write(write, what)
 def test_a_value_that_backward_does_not_read_may_be_overwritten():
     x = variable([3])
     y = recorded(np.multiply, x, np.array([2]))
-    x[...] = y[...] = 10
+    x[...] = y.detach()[...] = 10
     y.backward()
     assert x.grad.item() == 2
 

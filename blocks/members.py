@@ -1,0 +1,163 @@
+"""Finds the blocks and parameters of a tree: in attributes, and in the lists, tuples and dicts that attributes hold."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy
+
+from glueball.blocks.parameter import Parameter
+from glueball.pyx.array import ndarray
+
+if TYPE_CHECKING:
+    from glueball.blocks.block import Block
+
+_PLAIN = {type(None), bool, int, float, str, bytes, numpy.ndarray, FunctionType, ModuleType}
+_DEEPEST_OBJECT = 3  # a helper's helper's attributes are still searched
+_LONGEST_SEARCHED = 10_000  # a longer container is data, and only the classes of its own items are looked at
+
+
+class _Held(NamedTuple):
+    name: str
+    member: Any  # a block, a parameter or an array with a gradient
+    hidden_by: Any  # the outermost holder whose items have no names that a file could use, if any
+
+
+def _is_block(value: Any) -> bool:
+    return hasattr(type(value), "_path_of_child")
+
+
+def _is_member(value: Any) -> bool:
+    if isinstance(value, ndarray):
+        return value._leaf is not None
+    return isinstance(value, Parameter) or _is_block(value)
+
+
+def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int]) -> Iterator[_Held]:
+    if _is_member(value):
+        yield _Held(name, value, hidden_by)
+        return
+    if id(value) in seen or isinstance(value, type):
+        return
+    items: Any
+    if isinstance(value, dict):
+        items, has_names = value, None
+    elif isinstance(value, list | tuple | deque | set | frozenset):
+        items, has_names = value, not isinstance(value, set | frozenset)
+    elif objects < _DEEPEST_OBJECT and not type(value).__module__.startswith("glueball."):
+        items, has_names, objects = _attributes(value), False, objects + 1
+    else:
+        return
+    kinds = set(map(type, items.values() if isinstance(items, dict) else items)) - _PLAIN
+    if len(items) > _LONGEST_SEARCHED:
+        kinds = {kind for kind in kinds if issubclass(kind, Parameter) or hasattr(kind, "_path_of_child")}
+    if kinds:
+        seen.add(id(value))
+        for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
+            if type(item) in kinds:
+                is_named = isinstance(key, str | int) if has_names is None else has_names
+                holder = value if hidden_by is None and not is_named else hidden_by
+                yield from _search(item, f"{name}.{key}", holder, objects, seen)
+
+
+def _attributes(owner: Any) -> dict[str, Any]:
+    try:
+        state: Any = object.__getstate__(owner)
+    except TypeError:  # a compiled class that keeps its state to itself
+        return {}
+    own, slots = state if isinstance(state, tuple) else (state, None)
+    return {**(own or {}), **(slots or {})}
+
+
+def _held_by(block: "Block") -> Iterator[_Held]:
+    """What it holds but for its registered children and parameters."""
+    for name, value in list(vars(block).items()):
+        is_registered = name in block._children or name in block._parameters or name in ("_children", "_parameters")
+        if type(value) not in _PLAIN and not is_registered:
+            yield from _search(value, name, None, 0, set())
+
+
+def _registered(root: "Block") -> set[int]:
+    """The ids of the blocks and parameters that attributes and `register_child` alone lead to."""
+    found, pending = {id(root)}, [root]
+    while pending:
+        block = pending.pop()
+        found.update(map(id, block._parameters.values()))
+        pending += (child for child in block._children.values() if id(child) not in found)
+        found.update(map(id, block._children.values()))
+    return found
+
+
+class Tree:
+    """A member that is both registered and in a container keeps its registered path alone."""
+
+    def __init__(self, root: "Block") -> None:
+        self.root, self._known = root, _registered(root)
+        self._held: dict[int, list[_Held]] = {}
+
+    def _unregistered(self, block: "Block") -> list[_Held]:
+        if id(block) not in self._held:
+            held = list(_held_by(block))
+            # An object that refers back to the block, such as the experiment that runs it, is its owner and no part.
+            owners = {id(x.hidden_by) for x in held if x.hidden_by is not None and _leads_to(x.member, block)}
+            self._held[id(block)] = [
+                x
+                for x in held
+                if id(x.member) not in self._known and id(x.hidden_by) not in owners and not _leads_to(x.member, block)
+            ]
+        return self._held[id(block)]
+
+    def _in_containers(self, block: "Block") -> dict[str, Any]:
+        held = self._unregistered(block) if block._owns_containers else ()
+        return {x.name: x.member for x in held if x.hidden_by is None}
+
+    def children(self, block: "Block") -> Mapping[str, "Block"]:
+        return block._children | {name: x for name, x in self._in_containers(block).items() if _is_block(x)}
+
+    def parameters_in_containers(self, block: "Block") -> dict[str, Parameter]:
+        return {name: x for name, x in self._in_containers(block).items() if isinstance(x, Parameter)}
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, "Block"]]:
+        """Each block with its path, which ends in a dot. A link back to an ancestor is not followed."""
+        pending: list[tuple[str, Block, frozenset[int]]] = [(prefix, self.root, frozenset())]
+        while pending:
+            path, block, ancestors = pending.pop()
+            yield path, block
+            ancestors |= {id(block)}
+            for name, child in reversed(list(self.children(block).items())):
+                if id(child) not in ancestors:
+                    pending.append((path + block._path_of_child(name), child, ancestors))
+
+    def parameters(self) -> dict[str, Parameter]:
+        """By path. It raises if the tree holds anything that would be neither trained nor saved."""
+        blocks, found = list(self.walk()), dict[str, Parameter]()
+        for path, block in blocks:
+            for name, parameter in (block._parameters | self.parameters_in_containers(block)).items():
+                if found.setdefault(path + name, parameter) is not parameter:
+                    raise ValueError(f"{type(self.root).__name__} has two parameters at '{path}{name}'; rename one")
+        arrays = (array for parameter in found.values() for array in parameter._copies)
+        members = set(map(id, (*found.values(), *arrays, *(block for _, block in blocks))))
+        for path, block in blocks:
+            self._refuse_strays(path, block, members)
+        return found
+
+    def _refuse_strays(self, path: str, block: "Block", members: Set[int]) -> None:
+        for name, member, hidden_by in self._unregistered(block):
+            if id(member) in members or name.partition(".")[0] in block._set_in_forward:
+                continue
+            fault = f"{type(self.root).__name__}: '{path}{name}' would be neither trained nor saved"
+            if not block._owns_containers:
+                warnings.warn(f"{fault}; use a Sequential, an attribute or register_child", stacklevel=5)
+            elif isinstance(member, ndarray):
+                raise TypeError(f"{fault}: it is an array with attach_grad(); make it a gluon.Parameter")
+            else:
+                raise TypeError(
+                    f"{fault}: it lies in a {type(hidden_by).__name__}; keep it in an attribute, a list, a tuple or a "
+                    "dict with strings for keys, or pass it to register_child"
+                )
+
+
+def _leads_to(member: Any, block: "Block") -> bool:
+    return _is_block(member) and id(block) in _registered(member)
