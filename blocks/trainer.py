@@ -8,7 +8,8 @@ from glueball.blocks import replicas, stray_settings
 from glueball.blocks.amp import ScaledGradients
 from glueball.blocks.distributed.agreement import Agreement
 from glueball.blocks.distributed.world import World, if_several
-from glueball.blocks.optimizer.base import Optimizer, create
+from glueball.blocks.optimizer.base import Optimizer, as_taken, create
+from glueball.blocks.optimizer.multipliers import checked_factors
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.resuming import trainers
 from glueball.nd.device import Device
@@ -65,11 +66,12 @@ class Trainer:
             raise TypeError(
                 f"Trainer: optimizer_params must be a dict such as {{'learning_rate': 0.1}}, not {optimizer_params!r}"
             )
-        names: dict[Parameter, str] = {}
+        paths: dict[Parameter, list[str]] = {}
         for path, parameter in params.items() if isinstance(params, Mapping) else ((None, p) for p in params):
             if not isinstance(parameter, Parameter):
                 raise TypeError(f"Trainer: got a {type(parameter).__name__} as a Parameter; pass net.collect_params()")
-            names.setdefault(parameter, path or parameter.name)  # a shared parameter is updated once
+            paths.setdefault(parameter, []).append(path or parameter.name)
+        names = {parameter: own[0] for parameter, own in paths.items()}  # a shared parameter is updated once
         if not names:
             raise ValueError(
                 "Trainer: there are no parameters to train; a pattern for collect_params must match from the start of "
@@ -83,8 +85,9 @@ class Trainer:
         self._parameters = [(known[p] if p in known else next(free), p, name) for p, name in names.items()]
         self._by_index = {index: parameter for index, parameter, _ in self._parameters}
         taken.update(self._by_index)
-        for index, _, name in self._parameters:
+        for index, parameter, name in self._parameters:
             self._optimizer.idx2name.setdefault(index, name)
+            self._optimizer.__glueball_paths__.setdefault(index, []).extend(paths[parameter])
         self._states: dict[Hashable, _State] = {}
         self._state_settings: tuple[bool, tuple[str, ...]] = (False, ())
         self._sums: dict[Parameter, _Sum] = {}
@@ -135,7 +138,7 @@ class Trainer:
         if loss_scale is not None:
             self._apply(indices, weights, grads, float(batch_size) * loss_scale)
             for parameter in replicated:
-                replicas.spread(parameter._copies, self._optimizer._takes_rows)
+                replicas.spread(parameter._copies, self._optimizer.__glueball_takes_rows__)
         if self._world is not None and self._world.rank:
             for parameter in self._sums:
                 if parameter.grad_req == "add":  # rank 0 keeps the sum, so that adding can go on
@@ -241,17 +244,20 @@ class Trainer:
 
     def _apply(self, indices: list[Hashable], weights: list[ndarray], grads: list[Any], divisor: float) -> None:
         optimizer, states = self._optimizer, self._states_of(indices, weights)
+        if optimizer.lr_mult != {} or optimizer.wd_mult != {}:  # they may have been set before there was a trainer
+            checked_factors(optimizer, "lr_mult", optimizer.lr_mult)
+            checked_factors(optimizer, "wd_mult", optimizer.wd_mult)
         scale = optimizer.rescale_grad
         optimizer.rescale_grad = scale / divisor
         try:
-            optimizer.update_multi_precision(indices, weights, optimizer._as_taken(grads), states)
+            optimizer.update_multi_precision(indices, weights, as_taken(optimizer, grads), states)
         finally:
             optimizer.rescale_grad = scale
 
     def _states_of(self, indices: list[Hashable], weights: list[ndarray]) -> list[Any]:
         """They start again if a changed setting asks for another kind."""
         optimizer, (had_masters, names) = self._optimizer, self._state_settings
-        self._state_settings = bool(optimizer.multi_precision), max(names, optimizer._state_names, key=len)
+        self._state_settings = bool(optimizer.multi_precision), max(names, optimizer.__glueball_state_names__, key=len)
         if self._state_settings[1] != names:
             self._states.clear()
         elif self._state_settings[0] != had_masters:

@@ -41,13 +41,13 @@ def adadelta(w, g, lr, wd, t, s, rho, epsilon):
     return w - lr * delta
 
 
-def rmsprop(w, g, lr, wd, t, s, rho, epsilon, centered=False, momentum=None, clip_weights=numpy.inf):
+def rmsprop(w, g, lr, wd, t, s, rho, epsilon, centered=False, momentum=0, clip_weights=numpy.inf):
     g = g + wd * w
     squares = average(s, "n", g**2, rho)
     if centered:
         w = sgd(w, g / sqrt(squares - average(s, "m", g, rho) ** 2 + epsilon), lr, 0, t, s, momentum)
     else:
-        w = w - lr * g / (sqrt(squares) + epsilon)
+        w = sgd(w, g / (sqrt(squares) + epsilon), lr, 0, t, s, momentum)
     return w.clip(-clip_weights, clip_weights)
 
 
@@ -58,12 +58,18 @@ def ftrl(w, g, lr, wd, t, s, lamda1, beta):
 
 
 def adamw(w, g, lr, wd, t, s, beta1, beta2, epsilon, correct_bias=True):
-    lr = lr * sqrt(1 - beta2**t) / (1 - beta1**t) if correct_bias else lr
-    return w - lr * (average(s, "m", g, beta1) / (sqrt(average(s, "v", g**2, beta2)) + epsilon) + wd * w)
+    mean, variance = average(s, "m", g, beta1), average(s, "v", g**2, beta2)
+    if correct_bias:
+        mean, variance = mean / (1 - beta1**t), variance / (1 - beta2**t)
+    return w - lr * (mean / (sqrt(variance) + epsilon) + wd * w)
+
+
+def gluon_adamw(w, g, lr, wd, t, s, beta1, beta2, epsilon):
+    return adamw(w, g, lr * sqrt(1 - beta2**t) / (1 - beta1**t), wd, t, s, beta1, beta2, epsilon, correct_bias=False)
 
 
 def adam(w, g, lr, wd, t, s, **settings):
-    return adamw(w, g + wd * w, lr, 0, t, s, **settings)
+    return gluon_adamw(w, g + wd * w, lr, 0, t, s, **settings)
 
 
 def adabelief(w, g, lr, wd, t, s, beta1, beta2, epsilon):
@@ -107,6 +113,7 @@ CASES = {
     **{name: (name, {"rho": 0.7, "epsilon": 0.01}) for name in ("adadelta", "rmsprop")},
     "adagrad": ("adagrad", {"epsilon": 0.01}),
     "centred": ("rmsprop", {"rho": 0.7, "epsilon": 0.01, "centered": True, "momentum": 0.6, "clip_weights": 0.9}),
+    "rmsprop with momentum": ("rmsprop", {"rho": 0.7, "epsilon": 0.01, "momentum": 0.6}),
     "ftrl": ("ftrl", {"lamda1": 0.5, "beta": 0.7}),
     "uncorrected": ("adamw", MOMENTS | {"correct_bias": False}),
     "nadam": ("nadam", MOMENTS | {"schedule_decay": 0.5}),

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from glueball.blocks.optimizer.base import not_negative, register
+from glueball.blocks.optimizer.base import register
+from glueball.blocks.optimizer.checks import fraction, not_negative
 from glueball.blocks.optimizer.fused import FusedOptimizer
-from glueball.blocks.optimizer.rules import fraction
 from glueball.nd.ops.elementwise import maximum, sqrt, square
 from glueball.pyx.array import ndarray
 
@@ -15,37 +15,38 @@ from glueball.pyx.array import ndarray
 class MomentsOptimizer(FusedOptimizer):
     """Keeps running means of the gradient and of its square, of which the shares `beta1` and `beta2` stay."""
 
-    _default_learning_rate = 0.001
-    _state_names: tuple[str, ...] = ("mean", "variance")
+    __glueball_default_rate__ = 0.001
+    __glueball_state_names__: tuple[str, ...] = ("mean", "variance")
 
     def __init__(self, learning_rate: float | None, beta1: float, beta2: float, epsilon: float, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2 = fraction(self, "beta1", beta1), fraction(self, "beta2", beta2)
         self.epsilon = not_negative(self, "epsilon", epsilon)
 
-    @property
-    def _shares(self) -> tuple[float, ...]:
-        return self.beta1, 1 - self.beta1, self.beta2, 1 - self.beta2
-
-    def _corrected_rate(self, rate: float, age: int) -> float:
-        return rate * math.sqrt(1 - self.beta2**age) / (1 - self.beta1**age)
-
-    def _moments(self, grad: ndarray, state: Any, shares: Sequence[ndarray]) -> tuple[ndarray, ndarray]:
-        """Update both, and return them."""
-        beta1, rest1, beta2, rest2 = shares
-        mean, variance = beta1 * state[0] + rest1 * grad, beta2 * state[1] + rest2 * square(grad)
-        state[0][...], state[1][...] = mean, variance
-        return mean, variance
-
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, *shares, epsilon = coefficients
-        mean, variance = self._moments(grad, state, shares)
+        mean, variance = updated_moments(grad, state, shares)
         return weight - rate * mean / (sqrt(variance) + epsilon)
+
+
+def shares_of(optimizer: MomentsOptimizer) -> tuple[float, ...]:
+    return optimizer.beta1, 1 - optimizer.beta1, optimizer.beta2, 1 - optimizer.beta2
+
+
+def _corrected_rate(optimizer: MomentsOptimizer, rate: float, age: int) -> float:
+    return rate * math.sqrt(1 - optimizer.beta2**age) / (1 - optimizer.beta1**age)
+
+
+def updated_moments(grad: ndarray, state: Any, shares: Sequence[ndarray]) -> tuple[ndarray, ndarray]:
+    beta1, rest1, beta2, rest2 = shares
+    mean, variance = beta1 * state[0] + rest1 * grad, beta2 * state[1] + rest2 * square(grad)
+    state[0][...], state[1][...] = mean, variance
+    return mean, variance
 
 
 @register
 class Adam(MomentsOptimizer):
-    """Adam (Kingma and Ba, 2015), with `epsilon` added before the second moment's bias is corrected.
+    """Adam (Kingma and Ba, 2015), in the form of their section 2, where the rate corrects the moments' bias.
 
     The learning rate defaults to 0.001. With `lazy_update`, a row-sparse gradient changes only its own rows of the
     weight and of the state. See `Optimizer` for the other settings.
@@ -64,10 +65,10 @@ class Adam(MomentsOptimizer):
         super().__init__(learning_rate, beta1, beta2, epsilon, use_fused_step=use_fused_step, **kwargs)
         self.lazy_update = lazy_update
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        return self._corrected_rate(rate, age), *self._shares, self.epsilon
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return _corrected_rate(self, rate, age), *shares_of(self), self.epsilon
 
-    def _row_rule(self, state: Any) -> tuple[str, Sequence[ndarray]]:
+    def __glueball_row_rule__(self, state: Any) -> tuple[str, Sequence[ndarray]]:
         first, second = state
         return "adam", (first, second)
 
@@ -86,27 +87,33 @@ class _OptionallyCorrected(MomentsOptimizer):
         super().__init__(learning_rate, beta1, beta2, epsilon, use_fused_step=use_fused_step, **kwargs)
         self.correct_bias = correct_bias
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        return self._corrected_rate(rate, age) if self.correct_bias else rate, *self._shares, self.epsilon
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return _corrected_rate(self, rate, age) if self.correct_bias else rate, *shares_of(self), self.epsilon
 
 
 @register
 class AdamW(_OptionallyCorrected):
-    """Adam with decoupled decay (Loshchilov and Hutter, 2019): each step takes `rate * wd` of the weight.
+    """Adam with decoupled decay (Loshchilov and Hutter, 2019): each step takes `learning_rate * wd` of the weight.
 
-    As in Gluon, that rate includes the correction of the moments' bias, unless `correct_bias` is False. The learning
-    rate defaults to 0.001. See `Optimizer` for the other settings.
+    Without `correct_bias`, the moments are used as they are. The learning rate defaults to 0.001. See `Optimizer` for
+    the other settings.
     """
 
-    _adds_decay_to_gradient = False
+    __glueball_couples_decay__ = False
+    # Gluon's rule corrects the decay's rate too, and not epsilon. It is saved with the states that it made.
+    __glueball_gluon_rule__ = False
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        corrected, *others = super()._coefficients(rate, decay, age)
-        return corrected * decay, corrected, *others
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        corrected, *shares, epsilon = super().__glueball_coefficients__(rate, decay, age)
+        if self.__glueball_gluon_rule__:
+            return corrected * decay, corrected, *shares, epsilon
+        if self.correct_bias:  # the same as adding it to the corrected moment's root
+            epsilon *= math.sqrt(1 - self.beta2**age)
+        return rate * decay, corrected, *shares, epsilon
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         decay, *others = coefficients
-        return super()._rule(weight - decay * weight, grad, state, *others)
+        return super().__glueball_rule__(weight - decay * weight, grad, state, *others)
 
 
 @register
@@ -117,7 +124,7 @@ class AdaBelief(_OptionallyCorrected):
     the other settings.
     """
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, beta1, rest1, beta2, rest2, epsilon = coefficients
         mean: ndarray = beta1 * state[0] + rest1 * grad
         variance = beta2 * state[1] + rest2 * square(grad - mean) + epsilon
@@ -132,8 +139,8 @@ class Adamax(MomentsOptimizer):
     The learning rate defaults to 0.002. See `Optimizer` for the other settings.
     """
 
-    _default_learning_rate = 0.002
-    _state_names = ("mean", "peak")
+    __glueball_default_rate__ = 0.002
+    __glueball_state_names__ = ("mean", "peak")
 
     def __init__(
         self,
@@ -146,10 +153,10 @@ class Adamax(MomentsOptimizer):
     ) -> None:
         super().__init__(learning_rate, beta1, beta2, epsilon, use_fused_step=use_fused_step, **kwargs)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        return rate / (1 - self.beta1**age), *self._shares, self.epsilon
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return rate / (1 - self.beta1**age), *shares_of(self), self.epsilon
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, beta1, rest1, beta2, _, epsilon = coefficients
         mean: ndarray = beta1 * state[0] + rest1 * grad
         peak = maximum(beta2 * state[1], abs(grad))
@@ -192,13 +199,13 @@ class Nadam(MomentsOptimizer):
         super().__init__(learning_rate, beta1, beta2, epsilon, use_fused_step=use_fused_step, **kwargs)
         self.schedule_decay = not_negative(self, "schedule_decay", schedule_decay)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         now, ahead = (_scheduled_momentum(self.beta1, self.schedule_decay, step) for step in (age, age + 1))
         product = _momentum_product(self.beta1, self.schedule_decay, age)
         of_grad, of_mean = rate * (1 - now) / (1 - product), rate * ahead / (1 - product * ahead)
-        return of_grad, of_mean, 1 / (1 - self.beta2**age), *self._shares, self.epsilon
+        return of_grad, of_mean, 1 / (1 - self.beta2**age), *shares_of(self), self.epsilon
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         of_grad, of_mean, correction, *shares, epsilon = coefficients
-        mean, variance = self._moments(grad, state, shares)
+        mean, variance = updated_moments(grad, state, shares)
         return weight - (of_grad * grad + of_mean * mean) / (sqrt(variance * correction) + epsilon)

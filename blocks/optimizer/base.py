@@ -1,10 +1,13 @@
 """What all optimizers share, and their names."""
 
-import math
+import copy
 import operator
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
+from glueball.blocks.optimizer.checks import not_negative
+from glueball.blocks.optimizer.multipliers import checked_factors, multiplied
 from glueball.blocks.optimizer.precision import MasterWeights
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.registry import Registry
@@ -16,15 +19,8 @@ from glueball.pyx.array import ndarray
 OptimizerClass = TypeVar("OptimizerClass", bound="type[Optimizer]")
 
 _device_of = operator.attrgetter("device")
-
-
-def not_negative(owner: object, name: str, value: float) -> float:
-    try:
-        if 0 <= value < math.inf:
-            return value
-    except TypeError:
-        raise TypeError(f"{type(owner).__name__}: {name} must be a number, not {value!r}") from None
-    raise ValueError(f"{type(owner).__name__}: {name} must be finite and not negative, but is {value}")
+# By the id of a schedule, the latest optimizer to follow it.
+_followers: "WeakValueDictionary[int, Optimizer]" = WeakValueDictionary()
 
 
 class Optimizer:
@@ -32,13 +28,13 @@ class Optimizer:
 
     A gradient is multiplied by `rescale_grad` and clipped to `clip_gradient`; then `wd` times the weight is added.
     `lr_scheduler`, if given, maps the number of updates to the learning rate; a `learning_rate` beside it becomes its
-    `base_lr`. With `multi_precision`, a float16 weight is updated through a float32 master copy.
+    `base_lr`. A float16 weight is updated through a float32 master copy, unless `multi_precision` is False.
 
     A subclass's `step` gets dense gradients, even for row-sparse parameters, and `aggregate_num` weights of one device
     at a time. With `use_fused_step`, its `fused_step` is called instead. Built-in optimizers need neither setting.
     """
 
-    _default_learning_rate = 0.01
+    __glueball_default_rate__ = 0.01
 
     def __init__(
         self,
@@ -50,7 +46,7 @@ class Optimizer:
         lr_scheduler: Any = None,
         sym: None = None,
         begin_num_update: int = 0,
-        multi_precision: bool = False,
+        multi_precision: bool = True,
         param_dict: Mapping[Hashable, Parameter] | None = None,
         aggregate_num: float | None = None,
         use_fused_step: bool | None = None,
@@ -63,11 +59,9 @@ class Optimizer:
         if sym is not None:
             raise TypeError(f"{name}: there are no symbols, so sym must be None; set lr_mult and wd_mult on parameters")
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, not_negative(self, "wd", wd), clip_gradient
-        rate = self._default_learning_rate if learning_rate is None else learning_rate
+        rate = self.__glueball_default_rate__ if learning_rate is None else learning_rate
         self.lr = not_negative(self, "the learning rate", rate)
-        self.lr_scheduler = lr_scheduler
-        if learning_rate is not None and hasattr(lr_scheduler, "base_lr"):
-            lr_scheduler.base_lr = learning_rate
+        self.lr_scheduler = None if lr_scheduler is None else _followed(self, lr_scheduler, learning_rate)
         self.begin_num_update = self.num_update = begin_num_update
         self.multi_precision, self.use_fused_step = multi_precision, bool(use_fused_step)
         self.aggregate_num = 1 if aggregate_num is None else aggregate_num
@@ -75,7 +69,8 @@ class Optimizer:
         self.lr_mult: dict[Hashable, float] = {}
         self.wd_mult: dict[Hashable, float] = {}
         self._index_update_count: dict[Hashable, int] = {}
-        self._masters = MasterWeights()
+        self.__glueball_paths__: dict[Hashable, list[str]] = {}  # a trainer's, by index
+        self.__glueball_masters__ = MasterWeights()
 
     @staticmethod
     def register(klass: OptimizerClass) -> OptimizerClass:
@@ -102,14 +97,11 @@ class Optimizer:
 
     def set_lr_mult(self, args_lr_mult: Mapping[Hashable, float]) -> None:
         """Factors on the learning rate, by parameter path or index, on top of each parameter's own `lr_mult`."""
-        self.lr_mult = self._factors("lr_mult", args_lr_mult)
+        self.lr_mult = checked_factors(self, "lr_mult", args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Hashable, float]) -> None:
         """Factors on the weight decay, by parameter path or index, on top of each parameter's own `wd_mult`."""
-        self.wd_mult = self._factors("wd_mult", args_wd_mult)
-
-    def _factors(self, name: str, factors: Mapping[Hashable, float]) -> dict[Hashable, float]:
-        return {key: not_negative(self, f"the {name} of {key!r}", factor) for key, factor in factors.items()}
+        self.wd_mult = checked_factors(self, "wd_mult", args_wd_mult)
 
     def create_state(self, index: Hashable, weight: ndarray) -> Any:
         """What the optimizer remembers about one weight, before its first update."""
@@ -117,17 +109,14 @@ class Optimizer:
 
     def create_state_multi_precision(self, index: Hashable, weight: ndarray) -> Any:
         """`create_state`; for a float16 weight with `multi_precision`, a float32 master copy and the state of that."""
-        if not self._has_master(weight):
+        if not has_master(self, weight):
             return self.create_state(index, weight)
         with pause():
             master = weight.astype(FLOAT32)
         return master, self.create_state(index, master)
 
-    def _has_master(self, weight: ndarray) -> bool:
-        return self.multi_precision and weight.dtype == FLOAT16
-
     @property
-    def _state_names(self) -> tuple[str, ...]:
+    def __glueball_state_names__(self) -> tuple[str, ...]:
         """Of the arrays that `create_state` makes, if they depend on a setting that may change."""
         return ()
 
@@ -141,10 +130,10 @@ class Optimizer:
         """Change the weights and their states in place. Nothing is recorded."""
         step = self.fused_step if self.use_fused_step else self.step
         with pause():
-            for arguments in self._portions(indices, weights, self._as_taken(grads), states):
+            for arguments in self.__glueball_portions__(indices, weights, as_taken(self, grads), states):
                 step(*arguments)
 
-    def _portions(self, *arguments: Sequence[Any]) -> Iterator[Sequence[Sequence[Any]]]:
+    def __glueball_portions__(self, *arguments: Sequence[Any]) -> Iterator[Sequence[Sequence[Any]]]:
         """`update`'s arguments, divided between calls of `step`."""
         for group in by_device(*arguments):
             size = int(max(1, min(self.aggregate_num, len(group[0]))))
@@ -159,30 +148,12 @@ class Optimizer:
         states: Sequence[Any],
     ) -> None:
         """`update` for states from `create_state_multi_precision`."""
-        if not self.multi_precision:
-            return self.update(indices, weights, grads, states)
-        weights, grads, states = list(weights), list(self._as_taken(grads)), list(states)
-        halves = [
-            (at, weight, grads[at], states[at][0]) for at, weight in enumerate(weights) if self._has_master(weight)
-        ]
-        groups = by_device(*zip(*halves, strict=True)) if halves else []
-        with pause():
-            for places, *arrays in groups:
-                for at, grad in zip(places, self._masters.before_update(*arrays), strict=True):
-                    grads[at], (weights[at], states[at]) = grad, states[at]
-            self.update(indices, weights, grads, states)
-            for _, *arrays in groups:
-                self._masters.after_update(*arrays)
+        update_through_masters(self, self.update, indices, weights, grads, states)
 
     @property
-    def _takes_rows(self) -> bool:
+    def __glueball_takes_rows__(self) -> bool:
         """Whether `step` gets row-sparse gradients as they are, and changes only their rows."""
         return False
-
-    def _as_taken(self, grads: Sequence[ndarray | RowSparse]) -> Sequence[Any]:
-        if self._takes_rows or RowSparse not in map(type, grads):
-            return grads
-        return [grad.todense() if isinstance(grad, RowSparse) else grad for grad in grads]
 
     def step(
         self, indices: Sequence[Hashable], weights: Sequence[ndarray], grads: Sequence[ndarray], states: Sequence[Any]
@@ -196,7 +167,7 @@ class Optimizer:
         """What `update` applies with `use_fused_step`; `step`, unless a subclass has a faster way."""
         self.step(indices, weights, grads, states)
 
-    # Gluon's own optimizers and those of its users are written with the following five.
+    # Gluon's own optimizers and those of its users are written with the following five, and `_index_update_count`.
 
     def _update_count(self, index: Hashable | list[Hashable]) -> None:
         counts = self._index_update_count
@@ -212,21 +183,61 @@ class Optimizer:
         return self._get_wds([index])[0]
 
     def _get_lrs(self, indices: Sequence[Hashable]) -> list[float]:
-        return self._multiplied(self.learning_rate, "lr_mult", indices)
+        return multiplied(self, self.learning_rate, "lr_mult", indices)
 
     def _get_wds(self, indices: Sequence[Hashable]) -> list[float]:
-        return self._multiplied(self.wd, "wd_mult", indices) if self.wd else [0.0] * len(indices)
+        return multiplied(self, self.wd, "wd_mult", indices) if self.wd else [0.0] * len(indices)
 
-    def _multiplied(self, value: float, name: str, indices: Sequence[Hashable]) -> list[float]:
-        factors = [getattr(parameter, name, 1) for parameter in map(self.param_dict.get, indices)]
-        extra = getattr(self, name)
-        if not extra and factors.count(1) == len(factors):
-            return [value] * len(factors)
-        for at, index in enumerate(indices):
-            path = self.idx2name.get(index, index)
-            factor = not_negative(self, f"the {name} of {path!r}", factors[at])
-            factors[at] = value * factor * extra.get(index, extra.get(path, 1))
-        return factors
+
+def _followed(optimizer: Optimizer, schedule: Any, rate: float | None) -> Any:
+    """The schedule, starting from `rate` if one is given."""
+    if rate is not None and hasattr(schedule, "base_lr"):
+        other = _followers.get(id(schedule))
+        if other is not None and other.lr_scheduler is schedule and schedule.base_lr != rate:
+            schedule = copy.copy(schedule)  # or the other optimizer would lose its own rate
+        schedule.base_lr = rate
+    elif rate is not None and type(optimizer).__module__.startswith(__package__):  # a subclass may pass its default
+        raise ValueError(
+            f"{type(optimizer).__name__}: learning_rate={rate} would have no effect, since lr_scheduler has no base_lr "
+            "and gives the whole rate; leave out learning_rate, and multiply by it in the function"
+        )
+    _followers[id(schedule)] = optimizer
+    return schedule
+
+
+def has_master(optimizer: Optimizer, weight: ndarray) -> bool:
+    return optimizer.multi_precision and weight.dtype == FLOAT16
+
+
+def as_taken(optimizer: Optimizer, grads: Sequence[ndarray | RowSparse]) -> Sequence[Any]:
+    """The gradients in the form that the optimizer's `step` takes."""
+    if optimizer.__glueball_takes_rows__ or RowSparse not in map(type, grads):
+        return grads
+    return [grad.todense() if isinstance(grad, RowSparse) else grad for grad in grads]
+
+
+def update_through_masters(
+    optimizer: Optimizer,
+    update: Callable[..., None],
+    indices: Sequence[Hashable],
+    weights: Sequence[ndarray],
+    grads: Sequence[Any],
+    states: Sequence[Any],
+) -> None:
+    """Call `update` with each float16 weight's master in its place."""
+    halves = [at for at, weight in enumerate(weights) if weight.dtype == FLOAT16]
+    if not (halves and optimizer.multi_precision):
+        return update(indices, weights, grads, states)
+    weights, grads, states = list(weights), list(as_taken(optimizer, grads)), list(states)
+    groups = by_device(*zip(*[(at, weights[at], grads[at], states[at][0]) for at in halves], strict=True))
+    masters = optimizer.__glueball_masters__
+    with pause():
+        for places, *arrays in groups:
+            for at, grad in zip(places, masters.before_update(*arrays), strict=True):
+                grads[at], (weights[at], states[at]) = grad, states[at]
+        update(indices, weights, grads, states)
+        for _, *arrays in groups:
+            masters.after_update(*arrays)
 
 
 def by_device(*columns: Sequence[Any]) -> list[list[list[Any]]]:

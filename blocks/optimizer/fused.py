@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy
 
-from glueball.blocks.optimizer.base import Optimizer, by_device
+from glueball.blocks.optimizer.base import Optimizer, as_taken, by_device
 from glueball.blocks.optimizer.precision import reconciled
 from glueball.graph.compiled import GraphCache
 from glueball.nd.dtypes import FLOAT16, FLOAT64, computing
@@ -21,6 +22,7 @@ from glueball.pyx.array import ndarray
 
 _WRITER = "the optimizer's update"
 _UPDATING_METHODS = ("update", "step", "fused_step")
+_decay_in = operator.itemgetter(2)  # a row of numbers
 
 
 class FusedOptimizer(Optimizer):
@@ -31,41 +33,41 @@ class FusedOptimizer(Optimizer):
     """
 
     lazy_update = False
-    _adds_decay_to_gradient = True
-    _clips_after_decay = False
+    __glueball_couples_decay__ = True
+    __glueball_clips_after_decay__ = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._graphs = GraphCache(type(self).__name__, _WRITER)
-        self._count_at_creation: dict[Hashable, int] = {}
+        self.__glueball_graphs__ = GraphCache(type(self).__name__, _WRITER)
+        self.__glueball_count_at_creation__: dict[Hashable, int] = {}
 
     def create_state(self, index: Hashable, weight: ndarray) -> Any:
         """Zeros: None, one array or a tuple, as the rule needs. They are float32 for a float16 weight."""
-        self._count_at_creation[index] = self._index_update_count.get(index, self.begin_num_update)
-        arrays = tuple(zeros_like(weight, computing(weight.dtype)) for _ in self._state_names)
+        self.__glueball_count_at_creation__[index] = self._index_update_count.get(index, self.begin_num_update)
+        arrays = tuple(zeros_like(weight, computing(weight.dtype)) for _ in self.__glueball_state_names__)
         return arrays if len(arrays) > 1 else arrays[0] if arrays else None
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        """The numbers that `_rule` needs, for a weight whose state now gets its update number `age`."""
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        """The numbers that the rule needs, for a weight whose state now gets its update number `age`."""
         raise NotImplementedError
 
-    def _adapted(self, weight: ndarray, grad: ndarray, *coefficients: ndarray) -> Sequence[ndarray]:
-        """The coefficients for `_rule`, for where they depend on the gradient before clipping and decay."""
+    def __glueball_adapted__(self, weight: ndarray, grad: ndarray, *coefficients: ndarray) -> Sequence[ndarray]:
+        """The coefficients for the rule, for where they depend on the gradient before clipping and decay."""
         return coefficients
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         """Update the state, and return the new weight."""
         raise NotImplementedError
 
-    def _row_rule(self, state: Any) -> tuple[str, Sequence[ndarray]]:
+    def __glueball_row_rule__(self, state: Any) -> tuple[str, Sequence[ndarray]]:
         """The name of the rule's twin, and the state's arrays."""
         raise NotImplementedError
 
-    def _portions(self, *arguments: Sequence[Any]) -> Iterator[Sequence[Sequence[Any]]]:
+    def __glueball_portions__(self, *arguments: Sequence[Any]) -> Iterator[Sequence[Sequence[Any]]]:
         yield arguments
 
     @property
-    def _takes_rows(self) -> bool:
+    def __glueball_takes_rows__(self) -> bool:
         return self.lazy_update
 
     def step(
@@ -75,7 +77,7 @@ class FusedOptimizer(Optimizer):
         grads: Sequence[ndarray | RowSparse],
         states: Sequence[Any],
     ) -> None:
-        self._step(indices, weights, grads, states, masters=False)
+        self.__step(indices, weights, grads, states, masters=False)
 
     def update_multi_precision(
         self,
@@ -92,38 +94,43 @@ class FusedOptimizer(Optimizer):
         ):
             return super().update_multi_precision(indices, weights, grads, states)
         with pause():
-            self._step(indices, weights, grads, states, masters=True)
+            self.__step(indices, weights, grads, states, masters=True)
 
-    def _step(
+    def __step(
         self, indices: Sequence[Hashable], weights: Sequence[ndarray], grads: Any, states: Sequence[Any], masters: bool
     ) -> None:
         self._update_count(list(indices))
-        rows, grads = self._numbers(indices), self._as_taken(grads)
+        rows, grads = self.__numbers(indices), as_taken(self, grads)
         dense: list[Sequence[Any]] = [rows, weights, grads, states]
         if RowSparse in map(type, grads):
             is_dense = [not isinstance(grad, RowSparse) for grad in grads]
             for numbers, weight, grad, state in zip(*dense, strict=True):
                 if isinstance(grad, RowSparse):
-                    self._step_rows(numbers, weight, grad, state)
+                    self.__step_rows(numbers, weight, grad, state)
             dense = [list(itertools.compress(column, is_dense)) for column in dense]
-        decays = self._adds_decay_to_gradient and self.wd != 0
+        decays = self.__glueball_couples_decay__ and (self.wd != 0 or any(map(_decay_in, rows)))
         flags = {"clips": self.clip_gradient is not None, "decays": decays, "masters": masters}
         for rows, *arrays in by_device(*dense):  # a graph runs on one device
             table = from_host(numpy.array(rows, FLOAT64), FLOAT64, arrays[0][0].device)
-            self._graphs.call(self._update_all, (table, *arrays), flags)
+            self.__glueball_graphs__.call(self.__update_all, (table, *arrays), flags)
 
-    def _numbers(self, indices: Sequence[Hashable]) -> list[Sequence[float]]:
+    def __numbers(self, indices: Sequence[Hashable]) -> list[Sequence[float]]:
         """A row for each weight. Most are alike, and are worked out once."""
         # The bias to correct is that of a state's zeros, however many updates came before them.
-        ages = [self._index_update_count[index] - self._count_at_creation.get(index, 0) for index in indices]
-        keys = list(zip(self._get_lrs(indices), self._get_wds(indices), ages, strict=True))
+        ages = [
+            self._index_update_count[index] - self.__glueball_count_at_creation__.get(index, 0) for index in indices
+        ]
+        kind = type(self)
+        rates = self._get_lrs(indices) if kind._get_lr is Optimizer._get_lr else map(self._get_lr, indices)
+        decays = self._get_wds(indices) if kind._get_wd is Optimizer._get_wd else map(self._get_wd, indices)
+        keys = list(zip(rates, decays, ages, strict=True))
         shared = (self.rescale_grad, self.clip_gradient or math.inf)
-        rows = {key: (*shared, key[1], *self._coefficients(*key)) for key in set(keys)}
+        rows = {key: (*shared, key[1], *self.__glueball_coefficients__(*key)) for key in set(keys)}
         return list(map(rows.__getitem__, keys))
 
-    def _step_rows(self, numbers: Sequence[float], weight: ndarray, grad: RowSparse, state: Any) -> None:
+    def __step_rows(self, numbers: Sequence[float], weight: ndarray, grad: RowSparse, state: Any) -> None:
         stop_tracing("it updates rows lazily")
-        rule, arrays = self._row_rule(state)
+        rule, arrays = self.__glueball_row_rule__(state)
         for array, dtype in [(weight, grad.dtype), *((x, computing(grad.dtype)) for x in arrays)]:
             require_writable(array)
             if (array.shape, array.dtype, array.device) != (grad.shape, dtype, grad.device):
@@ -131,9 +138,9 @@ class FusedOptimizer(Optimizer):
                     f"{type(self).__name__}: {grad} on {grad.device} does not fit a weight or state of {array.dtype} "
                     f"with shape {array.shape} on {array.device}"
                 )
-        update_rows(rule, weight, grad, arrays, numbers, self.wd != 0, _WRITER)
+        update_rows(rule, weight, grad, arrays, numbers, _decay_in(numbers) != 0, _WRITER)
 
-    def _update_all(
+    def __update_all(
         self,
         table: ndarray,
         weights: Sequence[ndarray],
@@ -157,14 +164,14 @@ class FusedOptimizer(Optimizer):
             if master is not None:
                 wide_weight = reconciled(weight, master)
             grad = grad * rescale
-            adapted = self._adapted(wide_weight, grad, *coefficients)
-            if decays and self._clips_after_decay:
+            adapted = self.__glueball_adapted__(wide_weight, grad, *coefficients)
+            if decays and self.__glueball_clips_after_decay__:
                 grad = grad + decay * wide_weight
             if clips:
                 grad = clip(grad, negated[weight.dtype][row, 1, ...], bound)
-            if decays and not self._clips_after_decay:
+            if decays and not self.__glueball_clips_after_decay__:
                 grad = grad + decay * wide_weight
-            updated = self._rule(wide_weight, grad, state, *adapted)
+            updated = self.__glueball_rule__(wide_weight, grad, state, *adapted)
             if master is not None:
                 assign(master, updated, _WRITER)
             assign(weight, updated, _WRITER)

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from glueball.blocks.optimizer.adam import MomentsOptimizer
-from glueball.blocks.optimizer.base import not_negative, register
+from glueball.blocks.optimizer.adam import MomentsOptimizer, shares_of, updated_moments
+from glueball.blocks.optimizer.base import register
+from glueball.blocks.optimizer.checks import not_negative
 from glueball.blocks.optimizer.rules import MomentumOptimizer
 from glueball.nd.ops.elementwise import clip, sqrt, square, where
 from glueball.pyx.array import ndarray
@@ -40,10 +41,10 @@ class LARS(MomentumOptimizer):
         super().__init__(momentum, learning_rate=learning_rate, **kwargs)
         self.eta, self.epsilon = not_negative(self, "eta", eta), not_negative(self, "epsilon", epsilon)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        return *super()._coefficients(rate, decay, age), self.eta, decay, self.epsilon
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return *super().__glueball_coefficients__(rate, decay, age), self.eta, decay, self.epsilon
 
-    def _adapted(self, weight: ndarray, grad: ndarray, *coefficients: ndarray) -> Sequence[ndarray]:
+    def __glueball_adapted__(self, weight: ndarray, grad: ndarray, *coefficients: ndarray) -> Sequence[ndarray]:
         rate, momentum, eta, decay, epsilon = coefficients
         size, slope = _norm(weight), _norm(grad)
         return rate * where((size == 0) | (slope == 0), 1, eta * size / (slope + decay * size + epsilon)), momentum
@@ -57,7 +58,7 @@ class LAMB(MomentsOptimizer):
     `Optimizer` for the other settings.
     """
 
-    _adds_decay_to_gradient = False
+    __glueball_couples_decay__ = False
 
     def __init__(
         self,
@@ -75,21 +76,21 @@ class LAMB(MomentsOptimizer):
         kwargs.update(use_fused_step=use_fused_step, aggregate_num=aggregate_num)
         super().__init__(learning_rate, beta1, beta2, epsilon, **kwargs)
         self.lower_bound, self.upper_bound, self.bias_correction = lower_bound, upper_bound, bias_correction
-        low, high = self._bounds
+        low, high = self.__bounds
         if not (0 <= low <= high and high > 0):
             raise ValueError(f"LAMB: a norm cannot lie between lower_bound={lower_bound} and upper_bound={upper_bound}")
 
     @property
-    def _bounds(self) -> tuple[float, float]:
+    def __bounds(self) -> tuple[float, float]:
         return self.lower_bound or 0, math.inf if self.upper_bound is None else self.upper_bound
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         corrections = [1 / (1 - beta**age) if self.bias_correction else 1 for beta in (self.beta1, self.beta2)]
-        return rate, decay, *corrections, *self._bounds, *self._shares, self.epsilon
+        return rate, decay, *corrections, *self.__bounds, *shares_of(self), self.epsilon
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, decay, correction1, correction2, low, high, *shares, epsilon = coefficients
-        mean, variance = self._moments(grad, state, shares)
+        mean, variance = updated_moments(grad, state, shares)
         direction = mean * correction1 / (sqrt(variance * correction2) + epsilon) + decay * weight
         size, length = clip(_norm(weight), low, high), _norm(direction)
         return weight - rate * where((size == 0) | (length == 0), 1, size / length) * direction

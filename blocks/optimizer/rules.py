@@ -4,34 +4,29 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from glueball.blocks.optimizer.base import not_negative, register
+from glueball.blocks.optimizer.base import register
+from glueball.blocks.optimizer.checks import fraction, not_negative
 from glueball.blocks.optimizer.fused import FusedOptimizer
 from glueball.nd.ops.elementwise import clip, maximum, sign, sqrt, square, where
 from glueball.nd.ops.views import broadcast_to
 from glueball.pyx.array import ndarray
 
 
-def fraction(owner: object, name: str, value: float) -> float:
-    if not_negative(owner, name, value) >= 1:
-        raise ValueError(f"{type(owner).__name__}: {name} must be at least 0 and below 1, not {value}")
-    return value
-
-
 class MomentumOptimizer(FusedOptimizer):
-    _default_learning_rate = 0.1
+    __glueball_default_rate__ = 0.1
 
     def __init__(self, momentum: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum = not_negative(self, "momentum", momentum)
 
     @property
-    def _state_names(self) -> tuple[str, ...]:
+    def __glueball_state_names__(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         return rate, self.momentum
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, momentum = coefficients
         if state is None:
             return weight - rate * grad
@@ -53,7 +48,7 @@ class SGD(MomentumOptimizer):
         learning_rate: float | None = None,
         momentum: float = 0.0,
         lazy_update: bool = False,
-        multi_precision: bool = False,
+        multi_precision: bool = True,
         use_fused_step: bool = True,
         aggregate_num: int = 1,
         **kwargs: Any,
@@ -62,7 +57,7 @@ class SGD(MomentumOptimizer):
         super().__init__(momentum, learning_rate=learning_rate, **kwargs)
         self.lazy_update = lazy_update
 
-    def _row_rule(self, state: Any) -> tuple[str, Sequence[ndarray]]:
+    def __glueball_row_rule__(self, state: Any) -> tuple[str, Sequence[ndarray]]:
         return ("sgd", ()) if state is None else ("momentum", (state,))
 
 
@@ -77,14 +72,14 @@ class NAG(MomentumOptimizer):
         self,
         learning_rate: float | None = None,
         momentum: float = 0.9,
-        multi_precision: bool = False,
+        multi_precision: bool = True,
         use_fused_step: bool = True,
         **kwargs: Any,
     ) -> None:
         kwargs.update(multi_precision=multi_precision, use_fused_step=use_fused_step)
         super().__init__(momentum, learning_rate=learning_rate, **kwargs)
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, momentum = coefficients
         descent = rate * grad
         if state is None:
@@ -102,7 +97,7 @@ class AdaGrad(FusedOptimizer):
     weight and of the state. See `Optimizer` for the other settings.
     """
 
-    _state_names = ("history",)
+    __glueball_state_names__ = ("history",)
 
     def __init__(
         self,
@@ -116,16 +111,16 @@ class AdaGrad(FusedOptimizer):
         super().__init__(learning_rate=learning_rate, use_fused_step=use_fused_step, **kwargs)
         self.epsilon, self.lazy_update = not_negative(self, "epsilon", epsilon), lazy_update
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         return rate, self.epsilon
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, epsilon = coefficients
         history: ndarray = state + square(grad)
         state[...] = history
         return weight - rate * grad / (sqrt(history) + epsilon)
 
-    def _row_rule(self, state: Any) -> tuple[str, Sequence[ndarray]]:
+    def __glueball_row_rule__(self, state: Any) -> tuple[str, Sequence[ndarray]]:
         return "adagrad", (state,)
 
 
@@ -137,8 +132,8 @@ class AdaDelta(FusedOptimizer):
     settings.
     """
 
-    _default_learning_rate = 1.0
-    _state_names = ("variance", "step_variance")
+    __glueball_default_rate__ = 1.0
+    __glueball_state_names__ = ("variance", "step_variance")
 
     def __init__(
         self,
@@ -151,10 +146,10 @@ class AdaDelta(FusedOptimizer):
         super().__init__(learning_rate=learning_rate, use_fused_step=use_fused_step, **kwargs)
         self.rho, self.epsilon = fraction(self, "rho", rho), not_negative(self, "epsilon", epsilon)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         return rate, self.rho, 1 - self.rho, self.epsilon
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, rho, rest, epsilon = coefficients
         variance = rho * state[0] + rest * square(grad)
         step: ndarray = sqrt(state[1] + epsilon) / sqrt(variance + epsilon) * grad
@@ -166,17 +161,18 @@ class AdaDelta(FusedOptimizer):
 class RMSProp(FusedOptimizer):
     """Divides the gradient by the root of its running mean square, of which the share `rho` stays.
 
-    `centered` (Graves, 2013) subtracts the squared mean from that, and alone uses `momentum`. `clip_weights` bounds
-    the new weights. The learning rate defaults to 0.001. See `Optimizer` for the other settings.
+    `centered` (Graves, 2013) subtracts the squared mean from that. `momentum` defaults to 0.9 there, and otherwise to
+    0. `clip_weights` bounds the new weights. The learning rate defaults to 0.001. See `Optimizer` for the other
+    settings.
     """
 
-    _default_learning_rate = 0.001
+    __glueball_default_rate__ = 0.001
 
     def __init__(
         self,
         learning_rate: float | None = None,
         rho: float = 0.9,
-        momentum: float = 0.9,
+        momentum: float | None = None,
         epsilon: float = 1e-8,
         centered: bool = False,
         clip_weights: float | None = None,
@@ -186,29 +182,38 @@ class RMSProp(FusedOptimizer):
         super().__init__(learning_rate=learning_rate, use_fused_step=use_fused_step, **kwargs)
         if clip_weights is not None and not clip_weights > 0:
             raise ValueError(f"RMSProp: clip_weights must be positive or None, not {clip_weights}")
+        if momentum is None:
+            momentum = 0.9 if centered else 0.0
         self.rho, self.momentum = fraction(self, "rho", rho), not_negative(self, "momentum", momentum)
-        self.epsilon, self._centered, self.clip_weights = not_negative(self, "epsilon", epsilon), centered, clip_weights
+        self.epsilon, self.clip_weights = not_negative(self, "epsilon", epsilon), clip_weights
+        self.__glueball_centered__ = centered
 
     @property
     def centered(self) -> bool:
         """Whether this is Graves's version. That decides the state, so it cannot change."""
-        return self._centered
+        return self.__glueball_centered__
 
     @property
-    def _state_names(self) -> tuple[str, ...]:
-        return ("mean", "variance", "velocity") if self._centered else ("variance",)
+    def __glueball_state_names__(self) -> tuple[str, ...]:
+        if self.centered:
+            return "mean", "variance", "velocity"
+        return ("variance", "velocity") if self.momentum else ("variance",)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         bound = self.clip_weights or math.inf
         return -rate, self.rho, 1 - self.rho, self.momentum, self.epsilon, -bound, bound
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         negative_rate, rho, rest, momentum, epsilon, low, high = coefficients
-        if self._centered:
+        if self.centered:
             mean, variance = rho * state[0] + rest * grad, rho * state[1] + rest * square(grad)
             spread = maximum(variance - square(mean), 0)  # rounding takes it below zero for a steady gradient
             step = momentum * state[2] + negative_rate * grad / sqrt(spread + epsilon)
             state[0][...], state[1][...], state[2][...] = mean, variance, step
+        elif isinstance(state, tuple):
+            variance = rho * state[0] + rest * square(grad)
+            step = momentum * state[1] + negative_rate * grad / (sqrt(variance) + epsilon)
+            state[0][...], state[1][...] = variance, step
         else:
             state[...] = variance = rho * state + rest * square(grad)
             step = negative_rate * grad / (sqrt(variance) + epsilon)
@@ -223,9 +228,9 @@ class Ftrl(FusedOptimizer):
     other settings.
     """
 
-    _default_learning_rate = 0.1
-    _state_names = ("linear", "history")
-    _adds_decay_to_gradient = False
+    __glueball_default_rate__ = 0.1
+    __glueball_state_names__ = ("linear", "history")
+    __glueball_couples_decay__ = False
 
     def __init__(
         self,
@@ -238,10 +243,10 @@ class Ftrl(FusedOptimizer):
         super().__init__(learning_rate=learning_rate, use_fused_step=use_fused_step, **kwargs)
         self.lamda1, self.beta = not_negative(self, "lamda1", lamda1), not_negative(self, "beta", beta)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         return rate or 1, rate > 0, self.lamda1, self.beta, decay
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, is_on, lamda1, beta, decay = coefficients
         grad = grad * is_on
         old_root = sqrt(state[1])  # first, so that the history can be updated in place

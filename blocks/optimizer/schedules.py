@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from glueball.blocks.optimizer.base import not_negative
+from glueball.blocks.optimizer.checks import not_negative
 
 
 class LRScheduler:
@@ -20,7 +20,12 @@ class LRScheduler:
         if warmup_mode not in ("linear", "constant"):
             raise ValueError(f"{type(self).__name__}: warmup_mode must be 'linear' or 'constant', not {warmup_mode!r}")
         self.base_lr, self.warmup_mode = not_negative(self, "base_lr", base_lr), warmup_mode
-        self.warmup_steps = not_negative(self, "warmup_steps", warmup_steps)
+        if 0 < not_negative(self, "warmup_steps", warmup_steps) < 1:
+            raise ValueError(
+                f"{type(self).__name__}: warmup_steps counts updates, so {warmup_steps} would give no warm-up; "
+                "multiply a share by the number of updates"
+            )
+        self.warmup_steps = warmup_steps
         self.warmup_begin_lr = not_negative(self, "warmup_begin_lr", warmup_begin_lr)
 
     @property
@@ -37,9 +42,13 @@ class LRScheduler:
 
     def __call__(self, num_update: int) -> float:
         """The rate of this update; an optimizer's first is number 1."""
-        return self.get_warmup_lr(num_update) if num_update < self.warmup_steps else self._after_warmup(num_update)
+        return (
+            self.get_warmup_lr(num_update)
+            if num_update < self.warmup_steps
+            else self.__glueball_after_warmup__(num_update)
+        )
 
-    def _after_warmup(self, num_update: int) -> float:
+    def __glueball_after_warmup__(self, num_update: int) -> float:
         raise NotImplementedError(f"{type(self).__name__} must override __call__(self, num_update)")
 
 
@@ -68,7 +77,7 @@ class FactorScheduler(LRScheduler):
         self.step, self.factor = step, _shrinking(self, factor)
         self.stop_factor_lr = not_negative(self, "stop_factor_lr", stop_factor_lr)
 
-    def _after_warmup(self, num_update: int) -> float:
+    def __glueball_after_warmup__(self, num_update: int) -> float:
         cuts = max(num_update - 1, 0) // self.step
         return max(self.base_lr * self.factor**cuts, min(self.stop_factor_lr, self.base_lr))
 
@@ -86,11 +95,11 @@ class MultiFactorScheduler(LRScheduler):
         warmup_mode: str = "linear",
     ) -> None:
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
-        if not hasattr(step, "__len__") or not all(a < b for a, b in itertools.pairwise([0, *step])):
+        if not hasattr(step, "__len__") or not all(a < b and b >= 1 for a, b in itertools.pairwise([0, *step])):
             raise ValueError(f"MultiFactorScheduler: step must be a rising list of updates from 1 on, not {step!r}")
         self.step, self.factor = list(step), _shrinking(self, factor)
 
-    def _after_warmup(self, num_update: int) -> float:
+    def __glueball_after_warmup__(self, num_update: int) -> float:
         return self.base_lr * self.factor ** bisect.bisect_left(self.step, num_update)
 
 
@@ -112,11 +121,11 @@ class _Annealing(LRScheduler):
             )
         self.max_update, self.final_lr = max_update, not_negative(self, "final_lr", final_lr)
 
-    def _after_warmup(self, num_update: int) -> float:
+    def __glueball_after_warmup__(self, num_update: int) -> float:
         progress = min((num_update - self.warmup_steps) / (self.max_update - self.warmup_steps), 1)
-        return self.final_lr + (self.base_lr - self.final_lr) * self._remaining(progress)
+        return self.final_lr + (self.base_lr - self.final_lr) * self.__glueball_remaining__(progress)
 
-    def _remaining(self, progress: float) -> float:
+    def __glueball_remaining__(self, progress: float) -> float:
         raise NotImplementedError
 
 
@@ -136,12 +145,12 @@ class PolyScheduler(_Annealing):
         super().__init__(max_update, base_lr, final_lr, warmup_steps, warmup_begin_lr, warmup_mode)
         self.power = not_negative(self, "pwr", pwr)
 
-    def _remaining(self, progress: float) -> float:
+    def __glueball_remaining__(self, progress: float) -> float:
         return math.pow(1 - progress, self.power)
 
 
 class CosineScheduler(_Annealing):
     """Goes from `base_lr` after the warm-up to `final_lr` at `max_update` along half a cosine wave, and stays."""
 
-    def _remaining(self, progress: float) -> float:
+    def __glueball_remaining__(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2

@@ -1,13 +1,18 @@
 """What a Trainer remembers: each parameter's state by name, the optimizer's settings, its schedule, the loss scale."""
 
 import collections
+import itertools
 import numbers
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from glueball.blocks.amp import LossScaler, ScaledGradients
 from glueball.blocks.checkpoint import Commit, commit_all, missing_lines, require_fit
+from glueball.blocks.optimizer.adam import AdamW
+from glueball.blocks.optimizer.base import Optimizer, has_master
 from glueball.blocks.optimizer.fused import FusedOptimizer
+from glueball.blocks.optimizer.multipliers import factor_of, keys_of
+from glueball.blocks.optimizer.rules import RMSProp
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.resuming import archive
 from glueball.blocks.resuming.packing import Packer, modelled_on, set_attributes, unpack_attributes
@@ -20,9 +25,11 @@ if TYPE_CHECKING:
     from glueball.blocks.trainer import Trainer
 
 # The optimizer's tables by index, which are saved with each parameter, since indices may differ in another run.
-_COUNTS = {"updates": "_index_update_count", "updates_before_state": "_count_at_creation"}
+_COUNTS = {"updates": "_index_update_count", "updates_before_state": "__glueball_count_at_creation__"}
 _FACTORS = ("lr_mult", "wd_mult")
-_NOT_SETTINGS = {*_COUNTS.values(), *_FACTORS, "param_dict", "idx2name", "lr_scheduler", "_masters", "_graphs"}
+_NOT_SETTINGS = {*_COUNTS.values(), *_FACTORS, "param_dict", "idx2name", "lr_scheduler"}
+_NOT_SETTINGS |= {"__glueball_masters__", "__glueball_graphs__", "__glueball_paths__"}
+_GLUON_RULE = "__glueball_gluon_rule__"
 
 
 def _named(trainer: "Trainer") -> dict[str, tuple[Hashable, Parameter]]:
@@ -46,18 +53,19 @@ def packed(trainer: "Trainer", packer: Packer, prefix: str) -> dict[str, Any]:
     optimizer, scaler, records = trainer.optimizer, _scaler_of(trainer), {}
     for name, (index, parameter) in _named(trainer).items():
         record: dict[str, Any] = {key: table[index] for key, table in _count_tables(trainer) if index in table}
-        for key in _FACTORS:
-            factors = getattr(optimizer, key)
-            record[key] = factors.get(index, factors.get(optimizer.idx2name.get(index)))
+        record |= {key: factor_of(optimizer, key, index) for key in _FACTORS}
         record = {key: packer.pack(value, key) for key, value in record.items() if value is not None}
         if (state := trainer._current_state(index)) is not None:
-            labels = ("master", "state") if optimizer._has_master(state.weight) else optimizer._state_names
+            labels = ("master", "state") if has_master(optimizer, state.weight) else optimizer.__glueball_state_names__
             record |= {"shape": parameter.shape, "dtype": parameter.dtype.name}
             record["state"] = packer.pack(state.value, f"{prefix}/{name}", labels)
         records[name] = record
+    settings = packer.attributes(optimizer, f"{prefix}.optimizer", _NOT_SETTINGS)
+    if isinstance(optimizer, AdamW):
+        settings[_GLUON_RULE] = optimizer.__glueball_gluon_rule__
     return {
         "optimizer": _class_of(optimizer),
-        "settings": packer.attributes(optimizer, f"{prefix}.optimizer", _NOT_SETTINGS),
+        "settings": settings,
         "scheduler": _class_of(optimizer.lr_scheduler),
         "schedule": packer.attributes(optimizer.lr_scheduler, f"{prefix}.scheduler"),
         "loss_scaler": None if scaler is None else packer.attributes(scaler, f"{prefix}.scaler"),
@@ -97,7 +105,16 @@ def _settings(owner: Any, saved: Mapping[str, Any], entries: Mapping[str, Entry]
     for key, value in values.items():
         if isinstance(getattr(owner, key, None), numbers.Real) and isinstance(value, str | dict):
             raise ValueError(f"{key} is {value!r:.80}, not a number")
-    return values
+    return values | _of_first_version(owner, values) if isinstance(owner, Optimizer) else values
+
+
+def _of_first_version(optimizer: Optimizer, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What keeps the rule that version 1 of the format stood for, if the settings come from there."""
+    if isinstance(optimizer, AdamW) and _GLUON_RULE not in settings:
+        return {_GLUON_RULE: True}
+    if isinstance(optimizer, RMSProp) and "__glueball_centered__" not in settings and not settings["_centered"]:
+        return {"momentum": 0.0}
+    return {}
 
 
 def staged(trainer: "Trainer", saved: Mapping[str, Any], entries: Mapping[str, Entry]) -> Commit:
@@ -135,8 +152,8 @@ def _restore(trainer: "Trainer", index: Hashable, parameter: Parameter, record: 
         with pause():
             model = optimizer.create_state_multi_precision(index, weight)
             trainer._keep_state(index, weight, modelled_on(model, record["state"], weight.device))
-    for key in _FACTORS:
-        getattr(optimizer, key).pop(optimizer.idx2name.get(index), None)
+    for name, key in itertools.product(_FACTORS, keys_of(optimizer, index)):
+        getattr(optimizer, name).pop(key, None)
     for key, table in (*_count_tables(trainer), *((key, getattr(optimizer, key)) for key in _FACTORS)):
         table.pop(index, None)
         if key in record:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks import block as core_block
-from glueball.blocks import initializer, parameter, trainer
+from glueball.blocks import initializer, parameter
 from glueball.blocks.data import dataset, loader
 from glueball.blocks.layers import functions as core_functions
 from glueball.blocks.layers.normalization import GroupNorm
 from glueball.blocks.symbol_block import SymbolBlock
+from glueball.compat.conventions import training
 from glueball.compat.gluon import block, data, extras, losses, metrics, optimizers, schedules
 from glueball.compat.gluon import parameter as parameters
 from glueball.compat.gluon.initializers import adapted_initializer
@@ -22,7 +23,7 @@ from glueball.compat.legacy.bridge import in_dialect, serving
 _REPLACED: dict[type, type] = {
     parameter.Parameter: parameters.Parameter,
     parameter.Constant: parameters.Constant,
-    trainer.Trainer: optimizers.Trainer,
+    training.Trainer: optimizers.Trainer,
     SymbolBlock: extras.SymbolBlock,
     core_functions.Lambda: extras.Lambda,
     core_functions.HybridLambda: extras.HybridLambda,

@@ -2,4 +2,43 @@
 
 from typing import Any
 
-MEMBERS: dict[str, dict[str, Any]] = {}
+from glueball.blocks import trainer
+from glueball.blocks.optimizer import adam, base, rules
+
+
+class AdamW(adam.AdamW):
+    """The rate of the decay includes the correction of the moments' bias, and `epsilon` is added before that."""
+
+    __glueball_gluon_rule__ = True
+
+
+class RMSProp(rules.RMSProp):
+    """Only the `centered` rule uses `momentum`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.centered:
+            self.momentum = 0.0
+
+
+_VARIANTS: dict[type, type[base.Optimizer]] = {adam.AdamW: AdamW, rules.RMSProp: RMSProp}
+
+
+def create(name: str | base.Optimizer, **kwargs: Any) -> base.Optimizer:
+    """The optimizer with this name and these settings."""
+    made = base.create(name, **kwargs)  # which is the program's own class if it has registered one under the name
+    variant = _VARIANTS.get(type(made)) if isinstance(name, str) else None
+    return made if variant is None else variant(**kwargs)
+
+
+class Trainer(trainer.Trainer):
+    """A name means one of MXNet's optimizers."""
+
+    def __init__(self, params: Any, optimizer: Any, optimizer_params: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(params, create(optimizer, **(optimizer_params or {})), None, *args, **kwargs)
+
+
+MEMBERS: dict[str, dict[str, Any]] = {
+    "optimizer": {"AdamW": AdamW, "RMSProp": RMSProp, "create": create},
+    "gluon": {"Trainer": Trainer},
+}

@@ -8,6 +8,7 @@ from glueball.blocks.optimizer import adam, base, rules
 from glueball.blocks.registry import Registry
 from glueball.compat.legacy.bridge import in_dialect, through_core
 from glueball.compat.legacy.dialect import plain
+from glueball.nd.dtypes import FLOAT32
 from glueball.nd.modes import pause
 from glueball.nd.ops import elementwise
 from glueball.pyx.array import ndarray
@@ -16,26 +17,24 @@ from glueball.pyx.array import ndarray
 class Optimizer(base.Optimizer):
     """A subclass defines `create_state(index, weight)` and `update(index, weight, grad, state)`, for one weight."""
 
-    _default_replaces_base_lr = False
+    __glueball_default_replaces_base_lr__ = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self._default_replaces_base_lr and hasattr(self.lr_scheduler, "base_lr"):
+        if self.__glueball_default_replaces_base_lr__ and hasattr(self.lr_scheduler, "base_lr"):
             self.lr_scheduler.base_lr = self.lr
 
     def create_state(self, index: Hashable, weight: Any) -> Any:
         return through_core(super().create_state, index, weight)
 
     def create_state_multi_precision(self, index: Hashable, weight: ndarray) -> Any:
-        if not self._takes_one_weight:
+        if not _takes_one_weight(self):
             return super().create_state_multi_precision(index, weight)
-        if self._has_master(weight):
-            raise NotImplementedError(f"{type(self).__name__} overrides update, so it has to keep its own float32 copy")
-        return plain(self.create_state(index, in_dialect(weight)))
-
-    @property
-    def _takes_one_weight(self) -> bool:
-        return type(self).update is not Optimizer.update
+        if not base.has_master(self, weight):
+            return plain(self.create_state(index, in_dialect(weight)))
+        with pause():
+            master = plain(weight).astype(FLOAT32)
+        return master, plain(self.create_state(index, in_dialect(master)))
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """Change a weight and its state in place, or each of lists of them."""
@@ -45,11 +44,14 @@ class Optimizer(base.Optimizer):
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         if not isinstance(weight, list | tuple):
             return self.update_multi_precision(*([x] for x in plain([index, weight, grad, state])))
-        if not self._takes_one_weight:
+        if not _takes_one_weight(self):
             return super().update_multi_precision(index, weight, grad, state)
+        base.update_through_masters(self, self.__update_each, index, weight, grad, state)
+
+    def __update_each(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         with pause():
-            for each, *arrays in zip(index, weight, self._as_taken(grad), state, strict=True):
-                self.update(each, *in_dialect(arrays))
+            for index, *arrays in zip(indices, weights, base.as_taken(self, grads), states, strict=True):
+                self.update(index, *in_dialect(arrays))
 
     @staticmethod
     def register(klass: Any) -> Any:
@@ -63,6 +65,10 @@ class Optimizer(base.Optimizer):
         return _registry.create(name, **kwargs)
 
 
+def _takes_one_weight(optimizer: Optimizer) -> bool:
+    return type(optimizer).update is not Optimizer.update
+
+
 _registry: Registry[base.Optimizer] = Registry("optimizer", base.Optimizer)
 register, create = Optimizer.register, Optimizer.create_optimizer
 
@@ -71,7 +77,7 @@ register, create = Optimizer.register, Optimizer.create_optimizer
 class SGD(Optimizer, rules.SGD):
     """Its rate defaults to 0.01, and row-sparse gradients are applied lazily."""
 
-    _default_learning_rate = 0.01
+    __glueball_default_rate__ = 0.01
 
     def __init__(self, momentum: float = 0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(momentum=momentum, lazy_update=lazy_update, **kwargs)
@@ -81,7 +87,7 @@ class SGD(Optimizer, rules.SGD):
 class NAG(Optimizer, rules.NAG):
     """Its rate defaults to 0.01, and its momentum to 0."""
 
-    _default_learning_rate = 0.01
+    __glueball_default_rate__ = 0.01
 
     def __init__(self, momentum: float = 0, **kwargs: Any) -> None:
         super().__init__(momentum=momentum, **kwargs)
@@ -91,7 +97,7 @@ class NAG(Optimizer, rules.NAG):
 class Adam(Optimizer, adam.Adam):
     """Row-sparse gradients are applied lazily."""
 
-    _clips_after_decay = _default_replaces_base_lr = True
+    __glueball_clips_after_decay__ = __glueball_default_replaces_base_lr__ = True
 
     def __init__(self, *args: Any, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, lazy_update=lazy_update, **kwargs)
@@ -101,15 +107,15 @@ class Adam(Optimizer, adam.Adam):
 class AdaGrad(Optimizer, rules.AdaGrad):
     """`weight -= learning_rate * (gradient / sqrt(history + eps) + wd * weight)`"""
 
-    _adds_decay_to_gradient = False
+    __glueball_couples_decay__ = False
 
     def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
         super().__init__(epsilon=eps, lazy_update=False, **kwargs)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         return rate, self.epsilon, decay
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
         rate, epsilon, decay = coefficients
         state[...] = history = state + elementwise.square(grad)
         return weight - rate * (grad / elementwise.sqrt(history + epsilon) + decay * weight)
@@ -119,32 +125,37 @@ class AdaGrad(Optimizer, rules.AdaGrad):
 class AdaDelta(Optimizer, rules.AdaDelta):
     """It has no learning rate, and takes `wd * weight` off directly."""
 
-    _adds_decay_to_gradient = False
+    __glueball_couples_decay__ = False
 
     def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(rho=rho, epsilon=epsilon, **kwargs)
 
-    def _coefficients(self, rate: float, decay: float, age: int) -> Sequence[float]:
-        return decay, *super()._coefficients(1, decay, age)
+    def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
+        return decay, *super().__glueball_coefficients__(1, decay, age)
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
-        return super()._rule(weight, grad, state, *coefficients[1:]) - coefficients[0] * weight
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+        return super().__glueball_rule__(weight, grad, state, *coefficients[1:]) - coefficients[0] * weight
 
 
 @register
 class RMSProp(Optimizer, rules.RMSProp):
-    """`gamma1` is the share of the mean square that stays, and `gamma2` the momentum. `epsilon` is under the root."""
+    """`gamma1` is the share of the mean square that stays, and `gamma2` the momentum of the centered rule.
 
-    _clips_after_decay = _default_replaces_base_lr = True
+    `epsilon` is under the root.
+    """
+
+    __glueball_clips_after_decay__ = __glueball_default_replaces_base_lr__ = True
 
     def __init__(
         self, learning_rate: float | None = None, gamma1: float = 0.9, gamma2: float = 0.9, *args: Any, **kwargs: Any
     ) -> None:
         super().__init__(learning_rate, gamma1, gamma2, *args, **kwargs)
+        if not self.centered:
+            self.momentum = 0.0
 
-    def _rule(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
-        if self.centered:
-            return super()._rule(weight, grad, state, *coefficients)
+    def __glueball_rule__(self, weight: ndarray, grad: ndarray, state: Any, *coefficients: ndarray) -> ndarray:
+        if isinstance(state, tuple):
+            return super().__glueball_rule__(weight, grad, state, *coefficients)
         negative_rate, rho, rest, _, epsilon, low, high = coefficients
         state[...] = variance = rho * state + rest * elementwise.square(grad)
         return elementwise.clip(weight + negative_rate * grad / elementwise.sqrt(variance + epsilon), low, high)
@@ -154,14 +165,14 @@ class RMSProp(Optimizer, rules.RMSProp):
 class Adamax(Optimizer, adam.Adamax):
     """As in version 2, but it clips the gradient with its weight decay."""
 
-    _clips_after_decay = _default_replaces_base_lr = True
+    __glueball_clips_after_decay__ = __glueball_default_replaces_base_lr__ = True
 
 
 @register
 class Nadam(Optimizer, adam.Nadam):
     """As in version 2, but it clips the gradient with its weight decay."""
 
-    _clips_after_decay = _default_replaces_base_lr = True
+    __glueball_clips_after_decay__ = __glueball_default_replaces_base_lr__ = True
 
 
 @register

@@ -29,9 +29,9 @@ class MultiFactorScheduler(LRScheduler, core.MultiFactorScheduler):
 
 
 class _Annealing(LRScheduler, core._Annealing):
-    def _after_warmup(self, num_update: int) -> float:
+    def __glueball_after_warmup__(self, num_update: int) -> float:
         progress = min((num_update - self.warmup_steps) / (self.max_update - self.warmup_steps), 1)
-        return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(progress)
+        return self.final_lr + (self.base_lr_orig - self.final_lr) * self.__glueball_remaining__(progress)
 
 
 class PolyScheduler(_Annealing, core.PolyScheduler):

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import random
+import runpy
 from pathlib import Path
 
 import numpy
@@ -73,6 +74,30 @@ def test_the_sample_of_a_fit(tmp_path):
     (tmp_path / name).write_bytes((SAMPLES / name).read_bytes())
     whole = fit(tmp_path / "whole", 2)
     assert_allclose(fit(tmp_path, 2, rate=9)["training L2Loss"], whole["training L2Loss"], 1e-5)
+
+
+RULES = runpy.run_path(str(SAMPLES / "rules_1.py"))
+
+
+@pytest.mark.parametrize("saves_again", [False, True])
+def test_old_states_resume_by_their_own_rules(saves_again):
+    nets, trainers = RULES["new_runs"]()
+    expected = load_checkpoint(SAMPLES / "format-1-rules.checkpoint", nets, trainers)
+    trainers[0].load_states(SAMPLES / "format-1-adamw.states")
+    if saves_again:
+        save_checkpoint(file := io.BytesIO(), nets, trainers)
+        nets, trainers = RULES["new_runs"]()
+        load_checkpoint(io.BytesIO(file.getvalue()), nets, trainers)
+    for weight, wanted in zip(RULES["train"](nets, trainers), expected, strict=True):
+        assert_allclose(weight, wanted, 1e-6)
+
+
+def test_new_states_bring_the_new_rule_back():
+    (nets, trainers), fresh = RULES["new_runs"](), RULES["new_runs"]()
+    save_checkpoint(file := io.BytesIO(), *fresh)
+    load_checkpoint(SAMPLES / "format-1-rules.checkpoint", nets, trainers)
+    load_checkpoint(io.BytesIO(file.getvalue()), nets, trainers)
+    assert RULES["train"](nets, trainers) == RULES["train"](*fresh)
 
 
 def with_document(arrays, document):

@@ -6,7 +6,7 @@ import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glueball import autograd, cpu, lr_scheduler, np, optimizer, profiler
+from glueball import amp, autograd, cpu, lr_scheduler, np, optimizer, profiler
 from glueball.gluon import Parameter, Trainer
 from optimizer_references import CASES, reference
 from training_steps import backward_with, parameter_of
@@ -35,7 +35,7 @@ def test_rules_follow_their_formulas(case, dtype, tolerance):
     start, gradients = draws(3, 7).astype(dtype), (4 * draws(8, 3, 7)).astype(dtype)
     multipliers = [(1, 1), (2, 0.5), (0.5, 0)]
     parameters = [parameter_of(start, lr_mult=lr_mult, wd_mult=wd_mult) for lr_mult, wd_mult in multipliers]
-    trainer = Trainer(parameters, name, SHARED | settings | {"lr_scheduler": lambda count: 0.1 / count})
+    trainer = Trainer(parameters, name, SHARED | settings | {"learning_rate": None, "lr_scheduler": lambda t: 0.1 / t})
     for gradient in gradients:
         backward_with(gradient, *parameters)
         trainer.step(2)
@@ -55,8 +55,8 @@ def test_changing_numbers_trace_once(name):
         parameters[0].lr_mult = trainer.optimizer.wd = trainer.optimizer.clip_gradient = 1 / step
         backward_with(1, *parameters)
         trainer.step(step)
-    history = trainer.optimizer._graphs.history
-    assert (history.traces, history.untraced, trainer.optimizer._graphs._has_fallen_back) == (1, {}, False)
+    history = trainer.optimizer.__glueball_graphs__.history
+    assert (history.traces, history.untraced, trainer.optimizer.__glueball_graphs__._has_fallen_back) == (1, {}, False)
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"lamb", "lars"}))
@@ -193,9 +193,54 @@ def test_trainer_and_optimizer_make_no_call_for_each_parameter():
     assert 0 < calls(2) == calls(12)
 
 
-def stepped(parameter):
+def test_adamw_decays_by_the_rate_alone():
+    assert_allclose(trained("adamw", {"learning_rate": 0.1, "wd": 0.1}, [1.0], [0] * 100), 0.99**100, 1e-5)
+
+
+def test_a_factor_may_name_any_path_of_a_shared_parameter():
+    parameter = parameter_of([0.0])
+    trainer = Trainer({"encoder": parameter, "decoder": parameter}, "sgd", {"learning_rate": 1})
+    trainer.optimizer.set_lr_mult({"decoder": 3})
     backward_with(1, parameter)
-    Trainer({"w": parameter}, "sgd").step(1)
+    trainer.step(1)
+    assert parameter.data().item() == -3
+
+
+def test_optimizers_that_share_a_schedule_keep_their_own_rates():
+    schedule = lr_scheduler.FactorScheduler(9)
+    rules = [optimizer.SGD(rate, lr_scheduler=schedule) for rate in (2, 2, 3)]
+    assert [(x.learning_rate, x.lr_scheduler is schedule) for x in rules] == [(2, True), (2, True), (3, False)]
+
+
+@pytest.mark.parametrize(("stype", "lazy"), [("default", False), ("row_sparse", True)])
+def test_a_built_in_rule_takes_the_rate_and_decay_of_a_subclass(stype, lazy):
+    class Own(optimizer.SGD):
+        def _get_lr(self, index):
+            return 2 * super()._get_lr(index)
+
+        def _get_wd(self, index):
+            return 3
+
+    assert trained(Own(1, lazy_update=lazy), None, [[1.0]], [1], grad_stype=stype).item() == 1 - 2 * (1 + 3)
+
+
+def test_a_subclass_may_use_any_private_name_but_gluons():
+    gluons = {"_update_count", "_index_update_count", "_get_lr", "_get_lrs", "_get_wd", "_get_wds"}
+    schedules = [lr_scheduler.FactorScheduler(1), lr_scheduler.MultiFactorScheduler([1])]
+    schedules += [lr_scheduler.PolyScheduler(9), lr_scheduler.CosineScheduler(9)]
+    for instance in (*map(optimizer.create, NAMES), *schedules, amp.LossScaler()):
+        assert {name for name in dir(instance) if name[0] == "_" and "__" not in name} <= gluons
+
+
+def stepped(parameter, **attributes):
+    rule = optimizer.SGD()
+    vars(rule).update(attributes)
+    backward_with(1, parameter)
+    Trainer({"w": parameter}, rule).step(1)
+
+
+def rule_of(*paths):
+    return Trainer({path: parameter_of([1.0]) for path in paths}, "sgd").optimizer
 
 
 @pytest.mark.parametrize(
@@ -206,6 +251,10 @@ def stepped(parameter):
         (lambda: optimizer.Adam().set_learning_rate(numpy.nan), ValueError, "learning rate.*nan"),
         (lambda: optimizer.SGD(lr_scheduler=lambda count: -1).learning_rate, ValueError, "learning rate"),
         (lambda: optimizer.SGD(lr_scheduler=0.1), TypeError, "lr_scheduler"),
+        (lambda: optimizer.Adam(0.1, lr_scheduler=lambda count: 1), ValueError, "learning_rate=0.1 would have no eff"),
+        (lambda: rule_of("0.bias", "1.weight").set_wd_mult({"bias": 0}), ValueError, r"for 'bias'.*as '0\.bias'"),
+        (lambda: stepped(parameter_of([1.0]), wd_mult={"v": 0}), ValueError, "wd_mult has a factor for 'v'"),
+        (lambda: stepped(parameter_of([1.0]), lr_mult=0), TypeError, "lr_mult must be a dict"),
         (lambda: optimizer.SGD(wd=-1), ValueError, "wd"),
         (lambda: optimizer.SGD(clip_gradient=0), ValueError, "clip_gradient"),
         (lambda: optimizer.SGD().set_lr_mult({"w": -1}), ValueError, "lr_mult of 'w'"),

@@ -43,6 +43,8 @@ def test_ones_own_schedule_may_warm_up():
         (lambda: FactorScheduler([1, 2]), TypeError, "step must be a number"),
         (lambda: FactorScheduler(1, 2), ValueError, "factor must be at most 1"),
         (lambda: MultiFactorScheduler([3, 3]), ValueError, r"rising list.*\[3, 3\]"),
+        (lambda: MultiFactorScheduler([0.5, 0.75]), ValueError, "updates from 1 on"),
+        (lambda: CosineScheduler(100, warmup_steps=0.1), ValueError, "0.1 would give no warm-up"),
         (lambda: MultiFactorScheduler(3), ValueError, "rising list"),
         (lambda: CosineScheduler(5, warmup_steps=5), ValueError, "includes the warm-up"),
         (lambda: PolyScheduler(5, warmup_mode="cosine"), ValueError, "'linear' or 'constant'"),

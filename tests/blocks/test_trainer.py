@@ -85,9 +85,9 @@ def test_new_rate_and_batch_size_need_no_new_trace():
     traces = []
 
     class Watched(optimizer.SGD):
-        def _rule(self, *args):
+        def __glueball_rule__(self, *args):
             traces.append(args)
-            return super()._rule(*args)
+            return super().__glueball_rule__(*args)
 
     parameter = one()
     trainer = Trainer([parameter], Watched())

@@ -1,0 +1,53 @@
+"""The alias keeps MXNet's optimizers and normalization where Glueball's differ."""
+
+import io
+
+import numpy
+import pytest
+from numpy.testing import assert_allclose
+
+import glueball
+from optimizer_references import reference
+from training_steps import backward_with, parameter_of
+
+ADAMW = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-6}
+
+
+def trained(trainer, parameter, gradients):
+    for gradient in gradients:
+        backward_with(gradient, parameter)
+        trainer.step(1)
+    return parameter.data().item()
+
+
+def test_adamw_is_mxnets_however_it_is_named_and_wherever_it_resumes(mx2):
+    settings = {"learning_rate": 0.1, "wd": 0.1}
+    expected = reference("gluon_adamw", ADAMW, 1, [0] * 20, [0.1] * 20, 0.1)
+    for given in [("AdamW", settings), [mx2.optimizer.AdamW(**settings)], [mx2.optimizer.create("adamw", **settings)]]:
+        parameter = parameter_of([1.0])
+        trainer = mx2.gluon.Trainer([parameter], *given)
+        trained(trainer, parameter, [0] * 10)
+        trainer.save_states(file := io.BytesIO())
+        trainer = glueball.gluon.Trainer([parameter], "adamw")
+        trainer.load_states(io.BytesIO(file.getvalue()))
+        assert_allclose(trained(trainer, parameter, [0] * 10), expected, 1e-6)
+
+
+def test_rmsprop_has_momentum_only_if_it_is_centered(mx2):
+    parameter, settings = parameter_of([1.0]), {"rho": 0.9, "epsilon": 1e-8}
+    trainer = mx2.gluon.Trainer([parameter], "rmsprop", {"learning_rate": 0.1, "momentum": 0.9})
+    assert_allclose(trained(trainer, parameter, [1] * 3), reference("rmsprop", settings, 1, [1] * 3, [0.1] * 3), 1e-6)
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_an_old_programs_own_update_gets_master_weights(mx, stype):
+    class Plain(mx.optimizer.Optimizer):
+        def create_state(self, index, weight):
+            return mx.nd.zeros_like(weight)
+
+        def update(self, index, weight, grad, state):
+            state[:] = grad * 2**-14
+            weight[:] -= state
+
+    parameter = parameter_of(numpy.ones((1, 1), "float16"), grad_stype=stype)
+    assert trained(mx.gluon.Trainer([parameter], Plain()), parameter, [1] * 16) == 1 - 2**-10
