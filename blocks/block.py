@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.blocks import checkpoint, reports, stray_settings
+from glueball.blocks import checkpoint, reports, rollback, stray_settings
 from glueball.blocks.error_context import name_layer
 from glueball.blocks.hooks import Hook, HookHandle, call_with_hooks
 from glueball.blocks.initializer import AtPath, Initializer
@@ -201,6 +201,7 @@ class Block:
         return {path: x for path, x in self._by_path().items() if select is None or re.match(select, path)}
 
     def _by_path(self) -> dict[str, Parameter]:
+        rollback.models[id(self)] = self
         return Tree(self).parameters()
 
     def initialize(

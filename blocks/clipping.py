@@ -10,8 +10,10 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from glueball.blocks.amp import refuse_scaled
+from glueball.blocks.unrounded import behind
 from glueball.nd.device import current_device
-from glueball.nd.dtypes import FLOAT32, FLOAT64
+from glueball.nd.dtypes import FLOAT16, FLOAT32, FLOAT64
 from glueball.nd.lowering.bags import contiguous
 from glueball.nd.lowering.builder import kernels_for, run_now
 from glueball.nd.modes import stop_tracing, unrecorded
@@ -32,6 +34,12 @@ def clip_global_norm(arrays: Iterable[ndarray | RowSparse], max_norm: float, che
     That is a float or, without `check_isfinite`, an array of one element. An infinity or NaN among the gradients
     leaves them all as they are, with a warning if `check_isfinite`. A gradient that is listed twice counts once.
     """
+    return clipped(arrays, max_norm, check_isfinite, allows_loss_scale=False)
+
+
+def clipped(
+    arrays: Iterable[ndarray | RowSparse], max_norm: float, check_isfinite: bool, allows_loss_scale: bool
+) -> Any:
     stop_tracing("it clips gradients")
     if not hasattr(max_norm, "__float__"):
         raise TypeError(f"{_NAME}: max_norm must be a number, not {max_norm!r}")
@@ -39,6 +47,11 @@ def clip_global_norm(arrays: Iterable[ndarray | RowSparse], max_norm: float, che
     if not max_norm >= 0:
         raise ValueError(f"{_NAME}: max_norm must not be negative, but is {max_norm}")
     targets = _stored_values(arrays)
+    if not allows_loss_scale:
+        refuse_scaled(_NAME, targets)
+    unrounded = {at: found for at, x in enumerate(targets) if x.dtype == FLOAT16 and (found := behind(x))}
+    for at, found in unrounded.items():
+        targets[at] = found.values
     with unrecorded():
         values = list(map(contiguous, targets))
         unit, norm = 1.0, _norm(values, 1.0)
@@ -47,7 +60,7 @@ def clip_global_norm(arrays: Iterable[ndarray | RowSparse], max_norm: float, che
             norm = _norm(values, unit)
         if not math.isfinite(norm):
             if check_isfinite:
-                warnings.warn(f"{_NAME}: the gradients hold an infinity or NaN, and were not clipped", stacklevel=2)
+                warnings.warn(f"{_NAME}: the gradients hold an infinity or NaN, and were not clipped", stacklevel=3)
         elif norm / unit > max_norm:
             for target, array in zip(targets, values, strict=True):
                 announce_write(array, _NAME)
@@ -55,6 +68,8 @@ def clip_global_norm(arrays: Iterable[ndarray | RowSparse], max_norm: float, che
                     run_now(_NAME, kernels_for(array.device).Scaling(array.dtype, False, array.size, factor), [array])
                 if array is not target:
                     store(target, array, _NAME)
+            for found in unrounded.values():
+                found.round(_NAME)
     if check_isfinite:
         return norm / unit
     dtype = FLOAT64 if any(x.dtype == FLOAT64 for x in values) else FLOAT32

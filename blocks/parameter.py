@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.blocks import initializer, stray_settings
+from glueball.blocks import initializer, rollback, stray_settings
 from glueball.blocks.casting import require_room
 from glueball.blocks.initializer import InitDesc, Initializer
 from glueball.blocks.replicas import Devices as Devices
@@ -226,6 +226,7 @@ class Parameter:
         for copy in copies:
             copy.attach_grad(self._grad_req, self._grad_stype)
         self._shape, self._dtype, self._copies, self._pending = copies[0].shape, copies[0].dtype, tuple(copies), None
+        rollback.follow(self)
 
     def _initialized_copies(self) -> tuple[ndarray, ...]:
         if self._pending is not None:

@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from glueball.blocks import replicas, stray_settings
-from glueball.blocks.amp import ScaledGradients
+from glueball.blocks import amp, replicas, rollback, stray_settings
 from glueball.blocks.distributed.agreement import Agreement
 from glueball.blocks.distributed.world import World, if_several
 from glueball.blocks.optimizer.base import Optimizer, as_taken, create
@@ -91,7 +90,9 @@ class Trainer:
         self._states: dict[Hashable, _State] = {}
         self._state_settings: tuple[bool, tuple[str, ...]] = (False, ())
         self._sums: dict[Parameter, _Sum] = {}
-        self._scaled: ScaledGradients | None = None  # set by amp.init_trainer
+        self._scaled: amp.ScaledGradients | None = None  # set by amp.init_trainer
+        self._scaled_by_another: tuple[float, list[amp.Written]] | None = None  # set by amp.scale_loss
+        amp.trainers.add(self)
         self._world: World | None = if_several() if kvstore in _OVER_MPI else None
         self._agreement = Agreement(self._world, names) if self._world else None
 
@@ -123,6 +124,8 @@ class Trainer:
         stop_tracing("it updates parameters")
         if not batch_size > 0:
             raise ValueError(f"Trainer.step: batch_size must be positive, not {batch_size}")
+        if self._scaled_by_another is not None:
+            amp.refuse_anothers_scale(self)
         if self._agreement is not None:
             self._agreement.begin_step(batch_size)
             self._sum_over_ranks(self._agreement)
@@ -134,7 +137,7 @@ class Trainer:
         for parameter in replicated:
             self._sum(parameter)
         grads = [weight._leaf.gradient for weight in weights]
-        loss_scale = 1.0 if self._scaled is None else self._scaled.finish_step(grads)
+        loss_scale = 1.0 if self._scaled is None else self._scaled.finish_step(grads, self._optimizer.multi_precision)
         if loss_scale is not None:
             self._apply(indices, weights, grads, float(batch_size) * loss_scale)
             for parameter in replicated:
@@ -253,6 +256,7 @@ class Trainer:
             optimizer.update_multi_precision(indices, weights, as_taken(optimizer, grads), states)
         finally:
             optimizer.rescale_grad = scale
+        rollback.updates += 1
 
     def _states_of(self, indices: list[Hashable], weights: list[ndarray]) -> list[Any]:
         """They start again if a changed setting asks for another kind."""

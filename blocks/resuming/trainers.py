@@ -137,7 +137,7 @@ def staged(trainer: "Trainer", saved: Mapping[str, Any], entries: Mapping[str, E
             set_attributes(owner, values)
         trainer._start_again(kind)
         if scaler is not None:
-            trainer._scaled = ScaledGradients(scaler)
+            trainer._scaled = ScaledGradients(scaler, trainer)
         for name, (index, parameter) in named.items():
             _restore(trainer, index, parameter, records[name])
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glueball.blocks import trainer
+from glueball.blocks import clipping, trainer
 from glueball.blocks.optimizer import adam, base, rules
 
 
@@ -38,7 +38,13 @@ class Trainer(trainer.Trainer):
         super().__init__(params, create(optimizer, **(optimizer_params or {})), None, *args, **kwargs)
 
 
+def clip_global_norm(arrays: Any, max_norm: float, check_isfinite: bool = True) -> Any:
+    """Scale the gradients in place to a joint norm of at most `max_norm`, which may include a loss scale."""
+    return clipping.clipped(arrays, max_norm, check_isfinite, allows_loss_scale=True)
+
+
 MEMBERS: dict[str, dict[str, Any]] = {
     "optimizer": {"AdamW": AdamW, "RMSProp": RMSProp, "create": create},
     "gluon": {"Trainer": Trainer},
+    "gluon.utils": {"clip_global_norm": clip_global_norm},
 }

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glueball import amp, autograd, cpu, init, np, optimizer, random
-from glueball.gluon import Trainer, loss, nn, utils
+from glueball.gluon import HybridBlock, Parameter, Trainer, loss, nn, utils
 from optimizer_references import CASES, reference
 from training_steps import backward_with, parameter_of
 
@@ -19,7 +19,7 @@ def test_a_weight_is_the_rounding_of_float32_training(case):
     name, settings = CASES[case]
     start, *gradients = numpy.random.default_rng(0).normal(size=(31, 16)).astype("float16")
     narrow, wide = parameter_of(start), parameter_of(start.astype("float32"))
-    trainer = Trainer([narrow, wide], name, settings | {"learning_rate": 0.01, "wd": 0.1, "multi_precision": True})
+    trainer = Trainer([narrow, wide], name, settings | {"learning_rate": 0.01, "wd": 0.1})
     for gradient in gradients:
         backward_with(gradient, narrow, wide)
         trainer.step(1)
@@ -42,7 +42,7 @@ def test_small_updates_add_up_only_in_a_master(multi_precision, expected, stype,
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 def test_a_weight_set_later_takes_precedence_over_its_master(stype):
     parameter = parameter_of(halves([1], [1]), grad_stype=stype)
-    trainer = Trainer([parameter], "sgd", {"learning_rate": 1, "multi_precision": True, "lazy_update": True})
+    trainer = Trainer([parameter], "sgd", {"learning_rate": 1, "lazy_update": True})
     for start in (8, 4):
         parameter.set_data([[start], [start]])
         backward_with(1, parameter)
@@ -57,7 +57,7 @@ def test_ones_own_step_sees_only_float32(base):
             weights[0][:] -= grads[0] * 2**-28 * 2**14  # which vanishes in float16
 
     parameter = parameter_of(halves(0))
-    trainer = Trainer([parameter], Plain(multi_precision=True))
+    trainer = Trainer([parameter], Plain())
     for step in range(33):
         if step == 1:
             parameter.set_data([1])
@@ -185,7 +185,7 @@ def test_a_half_precision_cnn_follows_the_float32_one(chain, hybridize):
         net(images)
         net.cast(dtype)
         net.hybridize(hybridize, strict=True)
-        trainer = Trainer(net.collect_params(), "sgd", {"learning_rate": 0.05, "multi_precision": True})
+        trainer = Trainer(net.collect_params(), "sgd", {"learning_rate": 0.05})
         amp.init_trainer(trainer, scaler=amp.LossScaler(init_scale=256, growth_interval=5))
         for _ in range(10):
             with autograd.record():
@@ -199,6 +199,110 @@ def test_a_half_precision_cnn_follows_the_float32_one(chain, hybridize):
     narrow, wide = list(curve("float16")), list(curve("float32"))
     assert wide[-1] < wide[0] / 2
     assert_allclose(narrow, wide, 0.01)
+
+
+class Counting(HybridBlock):
+    """Has a state of its own, which it writes as Gluon's users do."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = Parameter("calls", "null", (), init="zeros")
+
+    def forward(self, x):
+        with autograd.pause():
+            self.calls.data()[...] += 1
+        return x
+
+
+def stateful(chain, hybridize, select=None):
+    """Its shapes are deferred, so the first step both makes and writes the statistics."""
+    net = chain(nn.Dense(2, dtype="float16"), nn.BatchNorm(), Counting())
+    net.initialize("ones")
+    net.hybridize(hybridize)
+    trainer = Trainer(net.collect_params(select), "sgd", {"learning_rate": 0})
+    amp.init_trainer(trainer, scaler=amp.LossScaler(init_scale=4))
+
+    def step(value, factor=1, passes=1):
+        for _ in range(passes):
+            with autograd.record():
+                losses = net(np.array([[0], [value]], "float16")).astype("float32") * factor
+            with amp.scale_loss(losses, trainer) as scaled:
+                scaled.backward()
+        trainer.step(2)
+        return [x.data().reshape(-1)[0].item() for x in (net[1].running_mean, net[1].running_var, net[2].calls)]
+
+    return net, step
+
+
+@pytest.mark.parametrize("select", [None, "0"])
+@pytest.mark.parametrize("overflow", [(numpy.inf, 1), (8, 1e9), (8, 1e9, 3)], ids=["forward", "backward", "passes"])
+def test_a_skipped_step_leaves_the_running_state_unchanged(chain, hybridize, select, overflow):
+    net, step = stateful(chain, hybridize, select)
+    assert step(*overflow) == [0, 1, 0]
+    moved = step(4)
+    assert_allclose(moved, [0.2, 1.3, 1], 1e-6)
+    assert step(*overflow) == step(*overflow) == moved
+    net[1].running_mean.set_data([7, 7])
+    assert step(*overflow) == [7, *moved[1:]]
+
+
+def test_a_skipped_step_keeps_what_another_trainer_has_accepted(chain):
+    net, step = stateful(chain, False)
+    other = Trainer(net.collect_params(), "sgd", {"learning_rate": 0})
+    for _ in range(3):
+        with autograd.record():
+            losses = net(np.array([[0], [4]], "float16"))
+        losses.backward()
+        other.step(2)
+    assert step(numpy.inf)[2] == 3
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize("bound", [1, 2.0**-32])
+def test_unscaling_and_clipping_keep_what_float16_cannot_hold(stype, bound):
+    parameter = parameter_of(halves([0]), grad_stype=stype)
+    trainer, _ = scaled_trainer(parameter)
+    trainer.set_learning_rate(2**30)
+    trainer.optimizer.lazy_update = True
+    scaled_backward(trainer, parameter, 2.0**-30)
+    amp.unscale(trainer)
+    assert utils.clip_global_norm([parameter.grad()], bound) == 2.0**-30
+    trainer.step(1)
+    assert parameter.data().item() == (-1 if bound == 1 else -0.25)
+
+
+def test_an_unscaled_gradient_may_be_overwritten():
+    parameter = parameter_of(halves(0, 0))
+    trainer, _ = scaled_trainer(parameter, init_scale=4)
+    scaled_backward(trainer, parameter, 3.0)
+    amp.unscale(trainer)
+    parameter.grad()[0] = 0
+    trainer.step(1)
+    assert parameter.data().tolist() == [0, -3]
+
+
+def test_clipping_refuses_gradients_that_are_still_scaled():
+    parameter = parameter_of(halves(0))
+    trainer, _ = scaled_trainer(parameter, init_scale=4)
+    scaled_backward(trainer, parameter, 3.0)
+    assert utils.clip_global_norm([np.ones(1)], 1) == 1
+    with pytest.raises(RuntimeError, match=r"loss scale of 4; call amp\.unscale"):
+        utils.clip_global_norm([parameter.grad()], 1)
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize("size", [1, 5000])
+def test_another_trainer_refuses_scaled_gradients_until_they_are_replaced(stype, size):
+    own, other = parameter_of([[1.0]]), parameter_of(numpy.zeros((1, size), "float32"), grad_stype=stype)
+    (trainer, _), second = scaled_trainer(own, init_scale=4), Trainer({"other": other}, "sgd", {"learning_rate": 1})
+    with autograd.record(), amp.scale_loss(own.data() * other.data(), trainer) as scaled:
+        scaled.backward()
+    trainer.step(1)
+    with pytest.raises(RuntimeError, match="'other' is 4 times too large"):
+        second.step(1)
+    backward_with(1, other)
+    second.step(1)
+    assert (other.data() == -1).all()
 
 
 def test_a_step_refuses_a_loss_that_was_not_scaled():

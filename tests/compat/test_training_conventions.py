@@ -39,6 +39,17 @@ def test_rmsprop_has_momentum_only_if_it_is_centered(mx2):
     assert_allclose(trained(trainer, parameter, [1] * 3), reference("rmsprop", settings, 1, [1] * 3, [0.1] * 3), 1e-6)
 
 
+def test_scaled_gradients_may_be_clipped_to_a_scaled_norm(mx2):
+    parameter = parameter_of([0.0])
+    trainer = mx2.gluon.Trainer([parameter], "sgd", {"learning_rate": 1})
+    mx2.amp.init_trainer(trainer)
+    with mx2.autograd.record(), mx2.amp.scale_loss(8 * parameter.data(), trainer) as scaled:
+        scaled.backward()
+    mx2.gluon.utils.clip_global_norm([parameter.grad()], 2 * 2**16)
+    trainer.step(1)
+    assert parameter.data().item() == -2
+
+
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 def test_an_old_programs_own_update_gets_master_weights(mx, stype):
     class Plain(mx.optimizer.Optimizer):

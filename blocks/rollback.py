@@ -1,0 +1,84 @@
+"""Takes back what forward passes wrote into parameters, such as running statistics, when their step is skipped.
+
+A watched array is copied on write, so a parameter that no forward pass writes costs no memory.
+"""
+
+import weakref
+from collections.abc import Iterable, Set
+from typing import TYPE_CHECKING
+
+from glueball.blocks.replicas import block_arguments
+from glueball.nd.modes import is_training, pause
+from glueball.nd.ops.conversion import COPY
+from glueball.nd.writes import store
+from glueball.pyx.array import ndarray
+
+if TYPE_CHECKING:
+    from glueball.blocks.block import Block
+    from glueball.blocks.parameter import Parameter
+
+# By id, the blocks whose parameters have been listed. A trainer may have been given only some of a model's.
+models: "weakref.WeakValueDictionary[int, Block]" = weakref.WeakValueDictionary()
+# Those of all trainers. What was written before an update has been accepted, whichever trainer made that.
+updates = 0
+
+
+class _Watch:
+    """`before` has the array's values from before the forward passes that followed update number `since`."""
+
+    def __init__(self, array: ndarray) -> None:
+        self.array, self.since = array, updates
+        self.before: ndarray | None = None
+        self._await_write()
+
+    def _await_write(self) -> None:
+        storage = self.array._storage
+        storage.loans = [*(storage.loans or ()), weakref.ref(self)]
+
+    def take_copy(self) -> None:
+        """Called before each write."""
+        if not (is_training() or block_arguments.get()):  # values that are loaded or set must stay
+            self.before = None
+        elif self.before is None or self.since < updates:
+            (self.before,), self.since = COPY.execute(self.array), updates
+        self._await_write()
+
+
+_watches: "weakref.WeakKeyDictionary[Parameter, list[_Watch]]" = weakref.WeakKeyDictionary()
+
+
+def follow(parameter: "Parameter") -> None:
+    """Call when a parameter has got new arrays."""
+    if parameter in _watches:
+        _watches[parameter] = list(map(_Watch, parameter._copies))
+
+
+def _with_their_models(trained: Set["Parameter"]) -> set["Parameter"]:
+    found = set(trained)
+    for model in list(models.values()):
+        own = {parameter for _, block in model._walk() for parameter in block._parameters.values()}
+        if not own.isdisjoint(trained):
+            found |= own
+    return found
+
+
+class Rollback:
+    """For one trainer's parameters, and the others of the models that they are in."""
+
+    def __init__(self, trained: Iterable["Parameter"]) -> None:
+        self._parameters, self._start = _with_their_models(set(trained)), updates
+        for parameter in self._parameters:
+            _watches[parameter] = list(map(_Watch, parameter._copies))
+
+    def __reduce__(self) -> tuple[type, tuple[set["Parameter"]]]:
+        return Rollback, (self._parameters,)  # so that a copy watches its own arrays
+
+    def accept(self) -> None:
+        """Call before the trainer's update."""
+        self._start = updates + 1
+
+    def undo(self) -> None:
+        with pause():
+            for watch in (x for parameter in self._parameters for x in _watches.get(parameter, ())):
+                if watch.before is not None and watch.since >= self._start:
+                    store(watch.array, watch.before, "a skipped step")
