@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from glueball.blocks import checkpoint
 from glueball.blocks.block import Block
+from glueball.blocks.data.download import retries
 from glueball.blocks.parameter import Devices
 
 Folder: TypeAlias = str | os.PathLike[str] | None
@@ -49,12 +50,28 @@ def _extra(module: str) -> Any:
 def _downloaded(name: str) -> Path:
     hub, repository = _extra("huggingface_hub"), REPOSITORIES[name]
     try:
-        return Path(hub.hf_hub_download(repository, _FILE))
+        return _from_hub(hub, repository)
     except Exception as error:  # their classes depend on the hub's HTTP library
         raise OSError(
             f"{name}: cannot download {_FILE} from https://huggingface.co/{repository}; try again, or put a copy in a "
             f"folder and pass that as root. The cause: {error}"
         ) from error
+
+
+def _from_hub(hub: Any, repository: str) -> Path:
+    """The Hub's client resumes a cut transfer, but gives up on a server that is busy."""
+    from huggingface_hub.errors import HfHubHTTPError
+    from urllib3 import HTTPResponse
+
+    attempts = retries()
+    while True:
+        try:
+            return Path(hub.hf_hub_download(repository, _FILE))
+        except HfHubHTTPError as error:
+            if not attempts.is_retry("GET", status := error.response.status_code):
+                raise
+            attempts = attempts.increment("GET", repository, HTTPResponse(status=status))
+        attempts.sleep()
 
 
 def _found(name: str, folder: Path) -> Path:

@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-import urllib.request
 from pathlib import Path
 
+from glueball.blocks.data.download import pieces_of
 from glueball.nd.files import replacing
-
-_TIMEOUT_SECONDS = 60
 
 
 def check_sha1(filename: str | os.PathLike[str], sha1_hash: str) -> bool:
@@ -22,13 +20,11 @@ def download(url: str, path: str | None = None, overwrite: bool = False, sha1_ha
     target = target / url.rpartition("/")[2] if target.is_dir() else target
     if overwrite or not target.exists() or (sha1_hash and not check_sha1(target, sha1_hash)):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as source, replacing(target) as file:
+        with replacing(target) as file:
             digest = hashlib.sha1(usedforsecurity=False)
-            while piece := source.read(1 << 20):
+            for piece in pieces_of(url):
                 digest.update(piece)
                 file.write(piece)
-            if getattr(source, "length", None) or (sha1_hash and digest.hexdigest() != sha1_hash):
-                raise OSError(
-                    f"{url} arrived incomplete, or without the SHA-1 {sha1_hash}; try again, or check the address"
-                )
+            if sha1_hash and digest.hexdigest() != sha1_hash:
+                raise OSError(f"{url} arrived without the SHA-1 {sha1_hash}; try again, or check the address")
     return str(target)

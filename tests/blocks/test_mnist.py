@@ -70,6 +70,7 @@ def server(monkeypatch, tmp_path):
             )
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setattr(download, "BACKOFF_SECONDS", 0)
         thread = threading.Thread(target=server.serve_forever, args=(0.005,))
         thread.start()
         yield server
@@ -182,5 +183,5 @@ def test_silent_server_times_out(tmp_path, server, monkeypatch):
 
 
 def test_importing_loads_nothing_for_downloads():
-    check = "import sys, glueball; print({'tqdm', 'urllib.request', 'http.client'} & set(sys.modules))"
+    check = "import sys, glueball; print({'tqdm', 'urllib3', 'urllib.request', 'http.client'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout == "set()\n"
