@@ -31,7 +31,7 @@ def main() -> None:
     arguments = parser.parse_args()
     prepare = transforms.Compose(
         [
-            transforms.Resize(236, keep_ratio=True, interpolation=3),
+            transforms.Resize(236, keep_ratio=True, interpolation=2),
             transforms.CenterCrop(224),
             transforms.ToTensor(),
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),

@@ -21,8 +21,7 @@ def loaders(images: ImageFolderDataset, arguments: argparse.Namespace) -> tuple[
     order = numpy.random.default_rng(arguments.seed).permutation(len(images)).tolist()
     count, size = len(order) // 5, arguments.size
     to_input = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
-    # Shrinking by area first keeps a camera's large photos from aliasing.
-    shrink = transforms.Resize(size * 8 // 7, keep_ratio=True, interpolation=3)
+    shrink = transforms.Resize(size * 8 // 7, keep_ratio=True)
     varied = transforms.Compose([shrink, transforms.RandomResizedCrop(size, scale=(0.6, 1)), *to_input])
     plain = transforms.Compose([shrink, transforms.CenterCrop(size), *to_input])
     training, held_out = images.sample(order[count:]), images.sample(order[:count])

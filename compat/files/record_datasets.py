@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from glueball.blocks.data.dataset import Dataset
-from glueball.blocks.data.decoding import decoded_pixels
+from glueball.blocks.data.decoding import decoded_pixels, require_flag
 from glueball.compat.files.recordio import MXIndexedRecordIO, PathName, unpack
 from glueball.nd.device import cpu
 from glueball.nd.files.streams import naming_errors
@@ -32,8 +32,7 @@ class ImageRecordDataset(RecordFileDataset):
     """Images with their labels in a `.rec` file. `flag` and `transform` are those of `ImageFolderDataset`."""
 
     def __init__(self, filename: PathName, flag: int = 1, transform: Callable[[Any, Any], Any] | None = None) -> None:
-        if flag not in (0, 1):
-            raise ValueError(f"ImageRecordDataset: flag must be 0 for grey or 1 for colour, not {flag!r}")
+        require_flag("ImageRecordDataset", flag)
         super().__init__(filename)
         self.__flag, self.__glueball_transform__ = flag, transform
 
@@ -41,7 +40,7 @@ class ImageRecordDataset(RecordFileDataset):
         record, name = RecordFileDataset.__getitem__(self, idx), f"{idx} of {self.filename}"
         with naming_errors(f"sample {name}"):
             header, encoded = unpack(record)
-        image = array(decoded_pixels(io.BytesIO(encoded), name, bool(self.__flag)), device=cpu())
+        image = array(decoded_pixels(io.BytesIO(encoded), name, self.__flag), device=cpu())
         return (
             (image, header.label)
             if self.__glueball_transform__ is None

@@ -150,6 +150,8 @@ class MXIndexedRecordIO(MXRecordIO):
         self.close()
         self.idx = {} if self.writable else self.__index()
         self.keys = list(self.idx)
+        if self.writable:  # an earlier index would point into the new records, should this process be killed
+            Path(self.idx_path).write_bytes(b"")
         super().open()
 
     def __index(self) -> dict[Hashable, int]:
@@ -252,5 +254,5 @@ def pack_img(header: tuple[int, Any, int, int], img: Any, quality: int = 95, img
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, NDArray[Any]]:
     """The header, and a NumPy image of blue, green and red. `iscolor` is 1, 0 for grey, or -1 as stored."""
     header, encoded = unpack(s)
-    pixels = decoded_pixels(io.BytesIO(encoded), f"of record {header.id}", None if iscolor < 0 else bool(iscolor))
+    pixels = decoded_pixels(io.BytesIO(encoded), f"of record {header.id}", iscolor)
     return header, numpy.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels[..., 0])

@@ -7,7 +7,7 @@ from typing import Any
 
 from glueball.nd.on_demand import public_modules
 
-_OWN = ("glueball.blocks.", "glueball.compat.files.", "glueball.compat.symbols.")
+_OWN = ("glueball.blocks.", "glueball.compat.conventions.", "glueball.compat.files.", "glueball.compat.symbols.")
 
 
 def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -15,9 +15,10 @@ def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _descendants(kind: Any) -> Iterator[type]:
-    yield kind
+    """Subclasses first, since the alias's variant of a class has the same name."""
     for each in kind.__subclasses__():
         yield from _descendants(each)
+    yield kind
 
 
 def finder_of(base: type, derive: Callable[[Any], Any]) -> Callable[[str], Any]:

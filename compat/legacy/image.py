@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from glueball.blocks.data.decoding import decoded_pixels
-from glueball.blocks.data.transforms.resampling import resized
+from glueball.compat.conventions.data import resized_as_in_opencv
 from glueball.compat.legacy.bridge import bridged, in_dialect
 from glueball.nd.device import cpu
 from glueball.nd.ops import padding
@@ -36,7 +36,7 @@ def imread(filename: str | os.PathLike[str], flag: int = 1, to_rgb: bool = True)
 
 
 def _image(file: Any, name: str, flag: int, to_rgb: bool) -> Any:
-    return in_dialect(array(decoded_pixels(file, name, bool(flag))[..., :: 1 if to_rgb else -1], device=cpu()))
+    return in_dialect(array(decoded_pixels(file, name, flag)[..., :: 1 if to_rgb else -1], device=cpu()))
 
 
 def _uniform(low: float, high: float) -> float:
@@ -60,7 +60,7 @@ def _get_interp_method(interp: int, sizes: tuple[int, ...] = ()) -> int:
 @bridged
 def imresize(src: ndarray, w: int, h: int, interp: int = 1) -> ndarray:
     """The image with this width and height."""
-    return resized(as_array(src), h, w, _get_interp_method(interp, (*src.shape[:2], h, w)))
+    return resized_as_in_opencv(as_array(src), h, w, _get_interp_method(interp, (*src.shape[:2], h, w)))
 
 
 def resize_short(src: Any, size: int, interp: int = 2) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks.data.transforms import geometry, values
+from glueball.compat.conventions.data import Resize
 from glueball.compat.operators.table import listed, operator
 from glueball.nd.ops import adaptive_pooling, convolution, gluon_extras, interpolation, joining, rearranging
 from glueball.nd.shapes import Shape
@@ -91,6 +92,4 @@ operator("_image_flip_top_bottom")(lambda data: rearranging.flip(data, -3))
 operator("_image_random_flip_left_right")(lambda data: geometry.RandomFlipLeftRight()(data))
 operator("_image_random_flip_top_bottom")(lambda data: geometry.RandomFlipTopBottom()(data))
 operator("_image_crop")(lambda data, x, y, width, height: geometry.CropResize(x, y, width, height)(data))
-operator("_image_resize")(
-    lambda data, size, keep_ratio=False, interp=1: geometry.Resize(size, keep_ratio, interp)(data)
-)
+operator("_image_resize")(lambda data, size, keep_ratio=False, interp=1: Resize(size, keep_ratio, interp)(data))

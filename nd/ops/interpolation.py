@@ -33,8 +33,8 @@ from glueball.pyx.operation import operation
 
 _NEAREST = ("nearest", "nearest-exact")
 # The modes that blend neighbours, with the number of spatial axes that each is for.
-_BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
-_CUBIC_SHARPNESS = -0.75
+_BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3, "lanczos": 2}
+_CUBIC_SHARPNESS, _FILTER_SHARPNESS = -0.75, -0.5
 _LONGEST_IN_FLOAT32 = 1 << 22
 
 
@@ -45,6 +45,7 @@ class Interpolation(NamedTuple):
     steps: tuple[float, ...]  # the distance between neighbouring outputs, in inputs
     align_corners: bool
     channels_last: bool
+    antialias: bool = False
     transposed: bool = False  # which gives the gradient
 
     def nearest(self, axis: int) -> NDArray[Any]:
@@ -58,6 +59,8 @@ class Interpolation(NamedTuple):
         inputs, targets, step = self.inputs[axis], numpy.arange(self.outputs[axis]), self.steps[axis]
         if self.mode in _NEAREST:
             return Taps(targets, self.nearest(axis), numpy.ones(len(targets)))
+        if self.antialias:
+            return _filter_taps(self.mode, inputs, len(targets), step)
         is_cubic = self.mode == "bicubic"
         if self.align_corners:  # dividing last puts an output exactly on an input wherever it should be
             places = targets * (inputs - 1) / max(len(targets) - 1, 1)
@@ -77,9 +80,24 @@ class Interpolation(NamedTuple):
         return Taps(pairs[kept] // inputs, pairs[kept] % inputs, weights[kept])
 
 
-def _cubic(distance: NDArray[Any]) -> NDArray[Any]:
+def _filter_taps(mode: str, inputs: int, outputs: int, step: float) -> Taps:
+    """Pillow's rule: the filter widens as the axis shrinks, and what is left of it inside the image sums to 1."""
+    radius, width = {"bicubic": 2, "lanczos": 3}.get(mode, 1), max(step, 1)
+    centres = (numpy.arange(outputs)[:, None] + 0.5) * step - 0.5
+    sources = numpy.ceil(centres - radius * width).astype(INT64) + numpy.arange(math.ceil(2 * radius * width))
+    distance = abs(sources - centres) / width
+    if mode == "lanczos":
+        weights = numpy.sinc(distance) * numpy.sinc(distance / radius)
+    else:
+        weights = _cubic(distance, _FILTER_SHARPNESS) if mode == "bicubic" else 1 - distance
+    is_zero = (distance >= radius) | ((distance > 0) & (distance % 1 == 0))
+    kept = ~is_zero & (sources >= 0) & (sources < inputs)
+    weights = weights / (weights * kept).sum(1, keepdims=True)
+    return Taps(kept.nonzero()[0], sources[kept], weights[kept])
+
+
+def _cubic(distance: NDArray[Any], a: float = _CUBIC_SHARPNESS) -> NDArray[Any]:
     """Keys's cubic convolution kernel, up to a distance of 2."""
-    a = _CUBIC_SHARPNESS
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     weights: NDArray[Any] = numpy.where(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
     return weights
@@ -119,7 +137,7 @@ def _scaled(space: Shape, scale_factor: Sizes) -> tuple[Shape, tuple[float, ...]
 
 
 def _interpolate(
-    sizes: tuple[Sizes, Sizes], x: ndarray, mode: str, align_corners: bool, channels_last: bool
+    sizes: tuple[Sizes, Sizes], x: ndarray, mode: str, align_corners: bool, channels_last: bool, antialias: bool
 ) -> ndarray:
     name, (size, scale_factor) = "interpolate", sizes
     space = space_of(name, x, x.ndim - 2, channels_last)
@@ -128,7 +146,7 @@ def _interpolate(
     else:
         outputs = new_space(name, space, read_sizes(name, "size", size, len(space)))
         steps = tuple(old / new for old, new in zip(space, outputs, strict=True))
-    spec = Interpolation(mode, space, outputs, steps, align_corners, channels_last)
+    spec = Interpolation(mode, space, outputs, steps, align_corners, channels_last, antialias)
     if mode in _NEAREST and x.dtype.kind != "f":
         for axis in range(len(space)):
             x = x[(*[slice(None)] * (axis + (1 if channels_last else 2)), spec.nearest(axis))]
@@ -148,12 +166,15 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
     data_format: str | None = None,
+    *,
+    antialias: bool = False,
 ) -> ndarray:
     """Resizes (batch, channels, *space), or a `data_format` such as 'NHWC', to `size` or by `scale_factor`.
 
     `mode` is 'nearest', 'nearest-exact' or 'area' (adaptive average pooling) for one to three spatial axes, 'linear'
     for one, 'bilinear' or 'bicubic' for two, or 'trilinear' for three. `align_corners` puts the first and last outputs
-    on the first and last inputs; otherwise the outer edges of the pixels line up.
+    on the first and last inputs; otherwise the outer edges of the pixels line up. `antialias` gives the blending
+    modes Pillow's filters, which widen as an axis shrinks, and allows 'lanczos' for two axes.
     """
     name, x = "interpolate", as_array(x)
     modes = (*_NEAREST, "area", *_BLENDING)
@@ -165,15 +186,19 @@ def interpolate(
         raise TypeError(f"{name}: align_corners must be True or False, not {align_corners!r}")
     if align_corners and mode not in _BLENDING:
         raise ValueError(f"{name}: align_corners has no meaning for mode {mode!r}; leave it out")
+    if antialias and (align_corners or mode in _NEAREST):
+        raise ValueError(f"{name}: antialias goes with neither align_corners nor a nearest mode; leave one out")
+    if mode == "lanczos" and not antialias:
+        raise ValueError(f"{name}: mode 'lanczos' needs antialias=True")
     if not 3 <= x.ndim <= 5:
         raise ValueError(
             f"{name}: the input needs a batch, channels and 1 to 3 spatial axes, but its shape is {x.shape}"
         )
     count = x.ndim - 2
     if _BLENDING.get(mode, count) != count:
-        fitting = " or ".join(repr(other) for other, axes in _BLENDING.items() if axes == count)
+        fitting = " or ".join(repr(other) for other, axes in _BLENDING.items() if axes == count and other != "lanczos")
         raise ValueError(
             f"{name}: mode {mode!r} needs {_BLENDING[mode] + 2} axes, but the shape is {x.shape}; use {fitting}"
         )
     channels_last = has_channels_last(name, data_format, count)
-    return reading((size, scale_factor), _interpolate, x, mode, bool(align_corners), channels_last)
+    return reading((size, scale_factor), _interpolate, x, mode, bool(align_corners), channels_last, bool(antialias))

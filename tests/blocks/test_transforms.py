@@ -48,6 +48,46 @@ def test_resizing_agrees_with_pillow_and_rounds_pixels(interpolation, method, si
     assert_allclose(run(resize, [IMAGE, IMAGE] * numpy.uint8(1))[1], expected, atol=0.501)
 
 
+FILTERS = {0: Image.NEAREST, 1: Image.BILINEAR, 2: Image.BICUBIC, 4: Image.LANCZOS}
+PHOTO = numpy.random.default_rng(1).uniform(0, 255, (30, 70, 1)).astype("float32")
+
+
+def by_pillow(image, size, interpolation=1):
+    return numpy.asarray(Image.fromarray(image[..., 0]).resize(size, FILTERS[interpolation]))[..., None]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 3), (21, 9), (35, 15), (69, 31), (70, 4), (200, 11)])
+@pytest.mark.parametrize("interpolation", FILTERS)
+def test_every_filter_shrinks_and_enlarges_as_pillow_s(device, interpolation, size):
+    result = run(T.Resize(size, interpolation=interpolation), PHOTO)
+    assert_allclose(result, by_pillow(PHOTO, size, interpolation), atol=1e-3, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("transform", "part"),
+    [
+        (T.Resize(6), PHOTO),
+        (T.CropResize(5, 2, 50, 20, 6), PHOTO[2:22, 5:55]),
+        (T.RandomResizedCrop(6, (2, 3), (1, 1)), PHOTO[:, 20:50]),
+    ],
+)
+def test_shrinking_is_antialiased_by_default(transform, part, hybridize):
+    transform.hybridize(hybridize, strict=True)
+    assert_allclose(run(transform, PHOTO), by_pillow(part, (6, 6)), atol=1e-3)
+
+
+def test_whole_numbers_survive_resizing():
+    labels = numpy.arange(2**40, 2**40 + 6).reshape(1, 6, 1)
+    assert run(T.Resize((2, 1), interpolation=0), labels).ravel().tolist() == [2**40 + 1, 2**40 + 4]
+    assert run(T.Resize((2, 1), interpolation=3), labels).ravel().tolist() == [2**40 + 1, 2**40 + 4]
+
+
+@pytest.mark.parametrize("white", [numpy.uint8(255), numpy.uint16(65535), True])
+def test_white_becomes_one_in_every_dtype(white):
+    assert run(T.ToTensor(), numpy.full((1, 1, 1), white)).item() == 1
+    assert run(T.Compose([T.RandomGray(1), T.ToTensor()]), numpy.full((1, 1, 1), white)).item() == pytest.approx(1)
+
+
 @pytest.mark.parametrize("interpolation", [2, 4])
 def test_overshoot_saturates(interpolation):
     edge = numpy.repeat(numpy.uint8([0, 255]), 4).reshape(1, 8, 1)
@@ -181,6 +221,8 @@ def test_a_seed_gives_the_same_images_hybridized_pickled_or_on_another_device(tr
         (lambda: run(T.Rotate(3)), "put it after ToTensor"),
         (lambda: run(T.ToTensor(), IMAGE[0]), r"not shape \(8, 3\)"),
         (lambda: run(T.CropResize(6, 0, 3, 3)), "needs 3 rows and 9 columns"),
+        (lambda: run(T.Rotate(3), REAL), "channels last"),
+        (lambda: T.Resize((4, 5), keep_ratio=True), "one number"),
         (lambda: T.Resize(0), "size must be at least 1"),
         (lambda: T.Resize(4, interpolation=7), "interpolation must be"),
         (lambda: T.RandomFlipLeftRight(2), "p must be"),

@@ -96,3 +96,12 @@ def test_mistakes_are_refused(tmp_path):
             file.read()
     with pytest.raises(ValueError, match="too short for its header"):
         recordio.unpack(struct.pack("<IfQQ", 2, 0, 0, 0))
+
+
+def test_an_earlier_index_never_points_into_new_records(tmp_path):
+    with writer(tmp_path) as file:
+        file.write_idx(7, b"old")
+    with writer(tmp_path) as file:
+        file.write_idx(8, bytes(1 << 16))
+        with pytest.raises(ValueError, match="it is empty"):
+            gluon.data.RecordFileDataset(tmp_path / "a.rec")

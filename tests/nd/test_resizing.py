@@ -6,8 +6,9 @@ import pickle
 import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
-from glueball import np, npx
+from glueball import autograd, np, npx
 from glueball.gluon import nn
 from helpers import Counted, recorded, variable
 from operator_table.resizing import average, bins, interpolated, maximum
@@ -242,3 +243,21 @@ def test_layers(kind, reference, count):
     for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         assert_close(each(input=x).asnumpy(), reference(x.asnumpy(), 2, data_format=last))
     assert_close(getattr(nn, name + "D")(2)(x=x).asnumpy(), reference(x.asnumpy(), 2))
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+def test_antialiasing_and_its_gradient_follow_pillow(mode, hybridize):
+    basis = numpy.eye(11 * 5, dtype="float32").reshape(-1, 11, 5)
+    matrix = numpy.array([Image.fromarray(x).resize((7, 3), Image.Resampling[mode.upper()]) for x in basis])
+    rng = numpy.random.default_rng(0)
+    values, cotangent = rng.normal(size=(11, 5)), rng.normal(size=(3, 7))
+    block = nn.HybridLambda(lambda x: npx.interpolate(x, (3, 7), mode=mode, antialias=True))
+    block.hybridize(hybridize, strict=True)
+    x = np.array(values[None, None])
+    x.attach_grad()
+    with autograd.record():
+        y = block(x)
+    y.backward(np.array(cotangent[None, None]))
+    numpy.testing.assert_allclose(y.asnumpy()[0, 0], numpy.tensordot(values.ravel(), matrix, 1), atol=1e-5)
+    numpy.testing.assert_allclose(x.grad.asnumpy().ravel(), numpy.tensordot(matrix, cotangent), atol=1e-5)

@@ -164,6 +164,7 @@ REFUSALS = [
     Refusal(_resize(scale_factor=(1, 0.2)), ValueError, r"interpolate: .*0.2 \(at position 1\).*length of 4"),
     Refusal(_resize(scale_factor=math.nan), ValueError, "interpolate: a scale_factor of nan"),
     Refusal(_resize(size=2, mode="lanczos"), ValueError, "interpolate: mode .*'lanczos'"),
+    Refusal(_resize(size=2, antialias=True), ValueError, "interpolate: antialias goes with neither"),
     Refusal(_resize(size=2, mode="linear"), ValueError, "interpolate: .*needs 3 axes.*use 'bilinear' or 'bicubic'"),
     Refusal(_resize(size=2, align_corners=True), ValueError, "interpolate: align_corners .*'nearest'"),
     Refusal(_resize((4, 4), size=2), ValueError, r"interpolate: .*\(4, 4\)"),

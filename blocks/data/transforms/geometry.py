@@ -59,13 +59,15 @@ class _Resizing(Transform):
 class Resize(_Resizing):
     """Resizes to `size`. With `keep_ratio`, a single number is the length of the shorter side.
 
-    `interpolation` is 0 (nearest), 1 (bilinear), 2 (bicubic), 3 (area, the only one that smooths as it shrinks) or
-    4 (Lanczos).
+    `interpolation` is 0 (nearest), 1 (bilinear), 2 (bicubic), 3 (area) or 4 (Lanczos). All but nearest, which suits
+    masks, are antialiased.
     """
 
     def __init__(self, size: Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
         super().__init__(size, interpolation)
-        self.__keeps_ratio = keep_ratio and not numpy.ndim(size)
+        if keep_ratio and numpy.ndim(size):
+            raise ValueError(f"Resize: with keep_ratio, size must be one number for the shorter side, not {size!r}")
+        self.__keeps_ratio = keep_ratio
 
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         require_channels_last(self, x)
@@ -224,6 +226,11 @@ class _Rotating(Transform):
         require_image(self, x, "channels, height, width")
         if x.dtype.kind != "f":
             raise TypeError(f"{type(self).__name__} takes floating-point images, not {x.dtype}; put it after ToTensor")
+        if x.shape[-1] in (1, 3) and x.shape[-3] > 4:
+            raise ValueError(
+                f"{type(self).__name__} takes (channels, height, width), but shape {x.shape} seems to have its "
+                "channels last; put it after ToTensor"
+            )
         (height, width), real = x.shape[-2:], as_real(x)
         cosine, sine = cos(degrees * (math.pi / 180)), sin(degrees * (math.pi / 180))
         if self.__zoom_in or self.__zoom_out:

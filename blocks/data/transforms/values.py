@@ -27,6 +27,10 @@ _COMPONENTS = ((-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836,
 _DEVIATIONS = (55.46, 4.794, 1.148)
 
 
+def _white(x: ndarray) -> int:
+    return 65535 if x.dtype == numpy.uint16 else 1 if x.dtype.kind == "b" else 255
+
+
 class Cast(Transform):
     """Converts to `dtype`."""
 
@@ -39,13 +43,16 @@ class Cast(Transform):
 
 
 class ToTensor(Transform):
-    """Turns (height, width, channels) from 0 to 255 into float32 (channels, height, width) from 0 to 1."""
+    """Turns (height, width, channels) from 0 to 255 into float32 (channels, height, width) from 0 to 1.
+
+    White is 65535 in uint16, and True in a mask of bools.
+    """
 
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         require_image(self, x)
         if seems_channels_first(x):
             raise ValueError(f"ToTensor: shape {x.shape} seems to have its channels first already; apply it only once")
-        return x.transpose((2, 0, 1) if x.ndim == 3 else (0, 3, 1, 2)).astype(FLOAT32) / 255
+        return x.transpose((2, 0, 1) if x.ndim == 3 else (0, 3, 1, 2)).astype(FLOAT32) / _white(x)
 
 
 class Normalize(Transform):
@@ -191,12 +198,12 @@ class RandomLighting(Transform):
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         _require_colours(self, x, (3,))
         real = as_real(x)
-        amounts = normal(0, self.__alpha, 3, device=x.device) * _constant(_DEVIATIONS, real)
+        amounts = normal(0, self.__alpha, 3, device=x.device) * _constant(_DEVIATIONS, real) * (_white(x) / 255)
         return as_pixels(real + (_constant(_COMPONENTS, real) * amounts).sum(-1), x.dtype)
 
 
 class RandomGray(Transform):
-    """With probability `p`, gives every channel the pixel's grey. The result is floating point either way."""
+    """With probability `p`, gives every channel the pixel's grey. The result is always floats from 0 to 255."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
@@ -204,5 +211,5 @@ class RandomGray(Transform):
 
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         _require_colours(self, x)
-        real = as_real(x)
+        real = as_real(x) if _white(x) == 255 else as_real(x) * (255 / _white(x))
         return where(happens(self.p, x), _grey(real), real)
