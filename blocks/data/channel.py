@@ -3,9 +3,12 @@
 import pickle
 import socket
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy
+
+from glueball.blocks.stopwatch import Stopwatch
 
 _LENGTH = struct.Struct("<Q")
 
@@ -19,25 +22,38 @@ def encode(message: object) -> list[Any]:
     return [_LENGTH.pack(len(header)) + header, *views]
 
 
-def send(end: socket.socket, pieces: list[Any]) -> None:
+def send(end: socket.socket, pieces: list[Any], timeout: float | None = None) -> None:
     for piece in pieces:
-        end.sendall(piece)
+        _transfer(end.send, memoryview(piece), timeout)
 
 
-def receive(end: socket.socket) -> tuple[bytes, list[Any]]:
+def receive(end: socket.socket, timeout: float | None = None) -> tuple[bytes, list[Any]]:
     """What `decode` takes. EOFError means that the other end has gone."""
-    pickled, sizes = pickle.loads(_exactly(end, *_LENGTH.unpack(_exactly(end, _LENGTH.size))))
-    return pickled, [_exactly(end, size) for size in sizes]
+
+    def exactly(size: int) -> memoryview:
+        whole = numpy.empty(size, numpy.uint8).data
+        _transfer(end.recv_into, whole, timeout)
+        return whole
+
+    pickled, sizes = pickle.loads(exactly(*_LENGTH.unpack(exactly(_LENGTH.size))))
+    return pickled, [exactly(size) for size in sizes]
 
 
 def decode(pickled: bytes, buffers: list[Any]) -> Any:
     return pickle.loads(pickled, buffers=buffers)
 
 
-def _exactly(end: socket.socket, size: int) -> memoryview:
-    whole = rest = numpy.empty(size, numpy.uint8).data
+def _transfer(move: Callable[[memoryview], int], rest: memoryview, timeout: float | None) -> None:
+    """The socket's own timeout only wakes this loop, because it would run on while the job is suspended."""
+    silence = None
     while rest:
-        if not (count := end.recv_into(rest)):
+        try:
+            count = move(rest)
+        except TimeoutError:
+            silence = silence or Stopwatch()
+            if timeout is not None and silence.read() > timeout:
+                raise
+            continue
+        if not count:
             raise EOFError
-        rest = rest[count:]
-    return whole
+        rest, silence = rest[count:], None

@@ -1,12 +1,12 @@
 """Keeps workers busy, and puts their batches back in order."""
 
 import itertools
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from glueball.blocks.data.position import Pass
 from glueball.blocks.data.workers import Processes, Task, Threads, described
+from glueball.blocks.stopwatch import Stopwatch
 from glueball.nd.random import host_key
 
 
@@ -42,14 +42,14 @@ def in_order(
         request(max(prefetch, 1))
         if not awaited:
             return
-        start = time.monotonic()
+        stopwatch = Stopwatch()
         while (outcomes := pool.poll(patient=number not in loaded)) or number not in loaded:
             for outcome in outcomes:
                 if outcome.error is not None:
                     outcome.error.add_note(f"A DataLoader worker was loading {described(awaited[outcome.number])}.")
                     raise outcome.error
                 loaded[outcome.number] = outcome.batch
-            if not outcomes and timeout is not None and time.monotonic() - start > timeout:
+            if timeout is not None and stopwatch.read() > timeout and not outcomes:
                 raise TimeoutError(
                     f"DataLoader: {described(awaited[number])} has not come in {timeout} s; "
                     "if loading is that slow, raise timeout"

@@ -10,6 +10,9 @@ from typing import Any, NoReturn
 
 import numpy
 
+from glueball.blocks.distributed.sentinel import Sentinel
+from glueball.blocks.stopwatch import Stopwatch
+
 timeout = 600.0
 
 _GOODBYE, _WAITING = 0, 1
@@ -25,9 +28,10 @@ def named(ranks: list[int]) -> str:
 class Watch:
     """Waits for exchanges, and meanwhile listens to what the other ranks say about themselves."""
 
-    def __init__(self, communicator: Any) -> None:
+    def __init__(self, mpi: Any, communicator: Any) -> None:
         self._communicator, self._rank = communicator, communicator.Get_rank()
         self._others = [rank for rank in range(communicator.Get_size()) if rank != self._rank]
+        self._mpi = mpi
         self._process, self._exchanges = os.getpid(), 0
         self._gone: dict[int, int] = {}  # how many exchanges each had finished
         self._waiting: set[int] = set()
@@ -35,11 +39,14 @@ class Watch:
         if self._others:
             self._show_exception, sys.excepthook = sys.excepthook, self._on_exception
             atexit.register(self._leave)
+            self._sentinel = Sentinel(self._rank)
+            # MPI_Finalize deletes this attribute, should the program call it before it ends.
+            mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._sentinel.dismiss()), None)
 
     def wait(self, is_done: Callable[[], bool], activity: str) -> None:
-        start = time.monotonic()
+        stopwatch = Stopwatch()
         while not is_done():
-            if (waited := time.monotonic() - start) < _EAGER_SECONDS:
+            if (waited := stopwatch.read()) < _EAGER_SECONDS:
                 os.sched_yield()
                 continue
             self._listen()
@@ -90,17 +97,17 @@ class Watch:
         sys.stderr.write(f"Glueball ends the job: {reason}\n")
         sys.stderr.flush()
         time.sleep(0.3)  # the launcher drops what it has not passed on yet
+        self._sentinel.dismiss()
         self._communicator.Abort(1)
         os._exit(1)
 
     def _leave(self) -> None:
         """Stays until all have left, as `MPI_Finalize` would, but asleep."""
-        from mpi4py import MPI
-
-        if os.getpid() != self._process or MPI.Is_finalized():
+        if os.getpid() != self._process or self._mpi.Is_finalized():
             return
         self._tell(_GOODBYE)
         while len(self._gone) < len(self._others):
             self._listen()
             time.sleep(20 * _NAP_SECONDS)
-        MPI.Request.Waitall([request for request, _ in self._sent])
+        self._mpi.Request.Waitall([request for request, _ in self._sent])
+        self._sentinel.dismiss()

@@ -51,7 +51,7 @@ class World:
                 f"the launcher started {_launched_size()} processes, but MPI sees one, so each would train alone; use "
                 "the mpiexec of the MPI library that mpi4py loads"
             )
-        self._watch, self._activity = watch.Watch(self._communicator), "the start"
+        self._watch, self._activity = watch.Watch(self._mpi, self._communicator), "the start"
         self.host: str = self._mpi.Get_processor_name()
         cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else [0])
         places = map(json.loads, self.gather(json.dumps([self.host, sorted(cores)]).encode()))

@@ -9,7 +9,7 @@ import pytest
 from distributed.launching import FOLDER, launch, succeeded
 
 START = """
-import sys, time
+import os, sys, time
 from glueball import mpi
 rank = mpi.rank()
 mpi.barrier()
@@ -21,9 +21,11 @@ mpi.barrier()
     [
         ("1 / 0", "rank 1 raised ZeroDivisionError"),
         ("sys.exit()", "rank 1 exited, but rank . waits for it in mpi.allreduce"),
+        ("os._exit(0)", r"rank 1 \(process \d+ on .*\) was killed, crashed or called os._exit"),
+        ("import ctypes; ctypes.CDLL(None).exit(0)", "rank 1 .* was killed"),
         ("time.sleep(1000)", "rank 1 did not reach mpi.allreduce within 3 s"),
     ],
-    ids=["raises", "exits", "hangs"],
+    ids=["raises", "exits", "vanishes", "vanishes in C", "hangs"],
 )
 def test_a_failing_rank_ends_the_job_and_is_named(fault, message):
     limit = "mpi.set_timeout(3)" if "sleep" in fault else ""
@@ -31,6 +33,16 @@ def test_a_failing_rank_ends_the_job_and_is_named(fault, message):
     assert job.returncode
     assert re.search(f"Glueball ends the job: {message}", job.stderr), job.stderr
     assert "went on" not in job.stdout
+
+
+def test_a_rank_may_vanish_once_it_has_finalized_mpi():
+    assert launch(2, "-c", f"{START}from mpi4py import MPI; MPI.Finalize(); os._exit(0)").returncode == 0
+
+
+def test_time_spent_suspended_is_no_timeout():
+    """To the rank that waits, a suspension is a clock that has jumped."""
+    jump = "threading.Timer(0.1, vars(time).update, [{'monotonic': lambda now=time.monotonic: now() + 3600}]).start()"
+    succeeded(launch(2, "-c", f"{START}import threading\n{jump}\ntime.sleep(0.5 * rank)\nmpi.barrier()"))
 
 
 MISTAKES = """
