@@ -1,7 +1,7 @@
 """Data sets: sequences of samples, and new ones made from them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from glueball.blocks.data.batching import gather
 from glueball.blocks.data.sampler import FilterSampler, as_count
@@ -29,7 +29,7 @@ class Dataset:
         `fn` runs whenever a sample is read, or if `lazy` is False, once for each sample now.
         """
         transformed = _Transformed(self, fn)
-        return transformed if lazy else SimpleDataset(list(transformed))
+        return transformed if lazy else _with_classes_of(self, SimpleDataset(list(transformed)))
 
     def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> "Dataset":
         """`transform` for the first field of each sample alone, such as an image without its label."""
@@ -54,6 +54,13 @@ class Dataset:
     def sample(self, sampler: Iterable[int]) -> "Dataset":
         """The samples at the indices that one pass over `sampler` gives."""
         return _Selection(self, list(sampler))
+
+
+def _with_classes_of(source: Any, derived: Any) -> Dataset:
+    """The names of the classes go with the labels, so that `fit` can compare them."""
+    if hasattr(source, "synsets"):
+        derived.synsets = source.synsets
+    return cast(Dataset, derived)
 
 
 def whole_batch(dataset: Any, indices: Sequence[int]) -> Any:
@@ -112,6 +119,7 @@ def _gather_from(source: Any, indices: Sequence[int]) -> Any:
 class _Selection(Dataset):
     def __init__(self, dataset: Dataset, indices: Sequence[int]) -> None:
         self.__dataset, self.__indices = dataset, indices
+        _with_classes_of(dataset, self)
 
     def __getitem__(self, idx: Any) -> Any:
         return self.__dataset[self.__indices[idx]]
@@ -126,6 +134,7 @@ class _Selection(Dataset):
 class _Transformed(Dataset):
     def __init__(self, dataset: Dataset, fn: Callable[..., Any]) -> None:
         self.__dataset, self.__fn = dataset, fn
+        _with_classes_of(dataset, self)
 
     def __getitem__(self, idx: Any) -> Any:
         sample = self.__dataset[idx]

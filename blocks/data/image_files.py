@@ -35,23 +35,33 @@ def _checked_root(owner: str, root: str | os.PathLike[str], flag: int) -> Path:
 class ImageFolderDataset(Dataset):
     """Images in one folder for each class, as in `root/cat/1.jpg`. A sample is a uint8 image and an int label.
 
-    Images have the shape (height, width, 3), or with `flag=0` are grey and (height, width, 1). `synsets` lists the
-    classes' names, sorted, and `items` each image's path and label. `transform(image, label)` replaces each sample.
+    Images have the shape (height, width, 3), or with `flag=0` are grey and (height, width, 1). `flag=2` is grey, but
+    keeps 16-bit files as uint16. `transform(image, label)` replaces each sample. `items` lists each path and label.
+
+    A label is a position in `synsets`: the folders' names, sorted, or else `classes`. Give a validation set the
+    training set's `synsets` as its `classes`, and it may lack some folders.
     """
 
     def __init__(
-        self, root: str | os.PathLike[str], flag: int = 1, transform: Callable[[Any, Any], Any] | None = None
+        self,
+        root: str | os.PathLike[str],
+        flag: int = 1,
+        transform: Callable[[Any, Any], Any] | None = None,
+        *,
+        classes: Sequence[str] | None = None,
     ) -> None:
         root, self.__flag = _checked_root(type(self).__name__, root, flag), flag
         self.__glueball_transform__ = transform
         entries = _visible(root)
-        classes, ignored = [path for path in entries if path.is_dir()], [path for path in entries if not path.is_dir()]
-        self.synsets, self.items = [_composed(folder) for folder in classes], []
+        folders, ignored = [path for path in entries if path.is_dir()], [path for path in entries if not path.is_dir()]
+        self.synsets = _class_names(folders, classes)
+        self.items: list[tuple[str, int]] = []
+        labels = {name: label for label, name in enumerate(self.synsets)}
         extensions = EXTENSIONS.split()
-        for label, folder in enumerate(classes):
+        for folder in folders:
             for path in _files_under(folder, (root.resolve(),)):
                 if path.suffix.lower() in extensions:
-                    self.items.append((str(path), label))
+                    self.items.append((str(path), labels[_composed(folder)]))
                 else:
                     ignored.append(path)
         rule = f"images lie in a folder for each class, as in {root / 'cat' / '1.jpg'}, and end in {EXTENSIONS}"
@@ -69,6 +79,23 @@ class ImageFolderDataset(Dataset):
         path, label = self.items[idx]
         image = read_image(path, self.__flag)
         return (image, label) if self.__glueball_transform__ is None else self.__glueball_transform__(image, label)
+
+
+def _class_names(folders: list[Path], classes: Sequence[str] | None) -> list[str]:
+    found = [_composed(folder) for folder in folders]
+    if classes is None:
+        return found
+    if isinstance(classes, str | set | frozenset) or not all(isinstance(name, str) for name in classes):
+        raise TypeError(f"ImageFolderDataset: classes must be a list of folders' names, not {classes!r}")
+    names = [unicodedata.normalize("NFC", name) for name in classes]
+    if len(set(names)) < len(names):
+        raise ValueError(f"ImageFolderDataset: classes has {max(names, key=names.count)!r} more than once")
+    if unknown := sorted(set(found) - set(names)):
+        raise ValueError(
+            f"ImageFolderDataset: {folders[0].parent} has the folders {unknown}, which are not among its classes; "
+            "add them to classes, or move them away"
+        )
+    return names
 
 
 def _composed(path: Path) -> str:

@@ -25,7 +25,8 @@ class DataLoader(Resumable):
 
     `num_workers` processes, or with `thread_pool` threads, load up to `prefetch` batches ahead (by default two each),
     and end with the loop. Each batch has random numbers of its own, which follow `random.seed` and not the number of
-    workers. Waiting `timeout` seconds for a batch is an error; None waits for ever.
+    workers; in processes that covers every NumPy and Python generator. Waiting `timeout` seconds for a batch is an
+    error; None waits for ever.
 
     `pin_memory` puts batches on `cpu_pinned(pin_device_id)`. `try_nopython` changes nothing.
     """

@@ -9,13 +9,13 @@ import collections
 import contextlib
 import itertools
 import operator
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy
 
+from glueball.blocks.data import generators
 from glueball.blocks.data.sampler import BatchSampler, ShardedSampler
 from glueball.nd import random
 
@@ -28,6 +28,7 @@ class Pass:
     def __init__(self, left_over: list[Any], sharding: dict[str, int] | None) -> None:
         # These three are as the pass found them.
         self.left_over, self.sharding, self.foreign_states = left_over, sharding, random.foreign_states()
+        self.own_states: dict[str, Any] = {}  # of the generators that the source holds, also as the pass found them
         self.keys = array.array("Q")  # the words of those that the source has drawn
         self.worker_key: random.Key | None = None
         self.drawn = self.delivered = 0  # workers make the first run ahead
@@ -35,10 +36,12 @@ class Pass:
 
     def items(self, source: Iterable[Any], are_indices: bool) -> Iterator[Any]:
         """Those that have not been delivered yet."""
-        iterator = None
+        iterator, held = None, generators.held_by(source)
         if self.drawn:
-            iterator, waiting = self._replayed(source, are_indices)
+            iterator, waiting = self._replayed(source, are_indices, held)
             yield from waiting
+        else:
+            self.own_states = generators.states_of(held)
         while True:
             with random.noting(self.keys):
                 iterator = iter(source) if iterator is None else iterator
@@ -50,8 +53,12 @@ class Pass:
                 item = self.last = list(item)
             yield item
 
-    def _replayed(self, source: Iterable[Any], are_indices: bool) -> tuple[Iterator[Any], list[Any]]:
+    def _replayed(
+        self, source: Iterable[Any], are_indices: bool, held: dict[str, Any]
+    ) -> tuple[Iterator[Any], list[Any]]:
         now, ahead = random.foreign_states(), self.drawn - self.delivered
+        own_now = generators.states_of(held)
+        generators.set_states(held, self.own_states)
         random.set_foreign_states(self.foreign_states)
         try:
             with random.repeating(list(zip(self.keys[::2], self.keys[1::2], strict=True))):
@@ -59,12 +66,13 @@ class Pass:
                 earlier = itertools.islice(iterator, self.drawn)
                 latest = list(collections.deque(map(list, earlier) if are_indices else earlier, max(ahead, 1)))
         finally:
+            generators.set_states(held, own_now)
             random.set_foreign_states(now)
         if are_indices and not (latest and _fingerprint(latest[-1]) == _fingerprint(self.last)):
-            warnings.warn(
-                "DataLoader: the sampler gives another order than before the checkpoint, so samples of this pass are "
-                "repeated or left out; have it draw from glueball's random numbers, not from a state of its own",
-                stacklevel=2,
+            raise RuntimeError(
+                "DataLoader: the sampler gives another order than before the checkpoint, so samples of this pass would "
+                "be repeated or left out; have its order follow a random generator alone, or start the pass anew by "
+                "loading the checkpoint without the loader"
             )
         return iterator, latest if ahead else []
 
@@ -119,18 +127,14 @@ class Resumable:
         self.__pass, self.__is_resuming = None, False
 
     def __glueball_position__(self) -> dict[str, Any]:
+        own = {"loader": self.__glueball_description__(), "generators": generators.states_of(generators.held_by(self))}
         if (current := self.__pass) is None or not current.delivered:
             sharding = self.__sharding() if current is None else current.sharding
-            return {
-                "loader": self.__glueball_description__(),
-                "left_over": self.__left_over(),
-                "sharding": sharding,
-                "pass": None,
-            }
-        under_way = {name: getattr(current, name) for name in ("foreign_states", "worker_key", "drawn", "delivered")}
+            return {**own, "left_over": self.__left_over(), "sharding": sharding, "pass": None}
+        names = "foreign_states", "own_states", "worker_key", "drawn", "delivered"
+        under_way = {name: getattr(current, name) for name in names}
         under_way |= {"keys": numpy.array(current.keys, "uint64"), "last": _fingerprint(current.last or [])}
-        start = {"left_over": current.left_over, "sharding": current.sharding}
-        return {"loader": self.__glueball_description__(), **start, "pass": under_way}
+        return {**own, "left_over": current.left_over, "sharding": current.sharding, "pass": under_way}
 
     def __glueball_mismatches__(self, position: Mapping[str, Any]) -> Iterator[str]:
         """Between passes any data will do, unless samples roll over."""
@@ -146,10 +150,14 @@ class Resumable:
         left_over, saved, resumed = list(position["left_over"]), position["pass"], None
         if (sharding := position.get("sharding")) is not None and operator.index(sharding["passes"]) < 0:
             raise ValueError("the loader's number of passes is impossible")
+        held, states = generators.held_by(self), position.get("generators", {})
+        generators.check_states(held, states)
         if saved is not None:
             resumed = Pass(left_over, sharding)
             random.check_foreign_states(saved["foreign_states"])
             resumed.foreign_states, resumed.keys = saved["foreign_states"], array.array("Q", saved["keys"].tolist())
+            resumed.own_states = saved.get("own_states", {})
+            generators.check_states({}, resumed.own_states)
             resumed.worker_key = saved["worker_key"] and tuple(array.array("Q", saved["worker_key"]))
             counts = (operator.index(saved[name]) for name in ("drawn", "delivered", "last"))
             resumed.drawn, resumed.delivered, resumed.last = counts
@@ -157,6 +165,7 @@ class Resumable:
                 raise ValueError("the loader's position is impossible")
 
         def commit() -> None:
+            generators.set_states(held, states)
             self.__left_over(left_over)
             self.__sharding(sharding and sharding["passes"])
             self.__pass, self.__is_resuming = resumed, resumed is not None

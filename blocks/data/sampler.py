@@ -63,35 +63,34 @@ class ShardedSampler(Sampler):
 
     With `shuffle`, each pass has a new order, which follows `seed` alone so that all ranks have the same. Where the
     ranks do not divide `length`, `remainder` says what to do: 'pad' with the first indices again, 'discard' the last
-    ones, or 'keep' shares that differ by one, which suits evaluation but can leave ranks with unequal batch counts.
+    ones, or 'keep' shares that differ by one. Training needs equally many batches on all ranks, but evaluation must
+    count no sample twice. So by default an `Estimator` pads to train and keeps to evaluate, and other loops pad only
+    with `shuffle`.
     """
 
-    def __init__(self, length: int, shuffle: bool = True, remainder: str = "pad", seed: int = 0) -> None:
-        if remainder not in ("pad", "discard", "keep"):
+    def __init__(self, length: int, shuffle: bool = True, remainder: str | None = None, seed: int = 0) -> None:
+        if remainder not in (None, "pad", "discard", "keep"):
             raise ValueError(f"ShardedSampler: remainder must be 'pad', 'discard' or 'keep', not {remainder!r}")
-        self.__length, self.__seed = (
-            as_count("ShardedSampler", "length", length),
-            as_count("ShardedSampler", "seed", seed),
-        )
+        self.__length = as_count("ShardedSampler", "length", length)
+        self.__seed, self.__shuffle = as_count("ShardedSampler", "seed", seed), shuffle
+        self.__remainder, self.__glueball_default_remainder__ = remainder, "pad" if shuffle else "keep"
         self.__rank, self.__glueball_size__ = (world.rank, world.size) if (world := if_several()) else (0, 1)
-        change = {
-            "pad": -self.__length % self.__glueball_size__,
-            "discard": -(self.__length % self.__glueball_size__),
-            "keep": 0,
-        }[remainder]
-        self.__total, self.__shuffle, self.__glueball_passes__ = self.__length + change, shuffle, 0
+        self.__glueball_passes__ = 0
+
+    def __total(self) -> int:
+        length, size = self.__length, self.__glueball_size__
+        changes = {"pad": -length % size, "discard": -(length % size), "keep": 0}
+        return length + changes[self.__remainder or self.__glueball_default_remainder__]
 
     def __iter__(self) -> Iterator[int]:
-        generator, self.__glueball_passes__ = (
-            numpy.random.default_rng([self.__seed, self.__glueball_passes__]),
-            self.__glueball_passes__ + 1,
-        )
+        generator = numpy.random.default_rng([self.__seed, self.__glueball_passes__])
+        self.__glueball_passes__ += 1
         order = generator.permutation(self.__length) if self.__shuffle else numpy.arange(self.__length)
-        share: list[int] = numpy.resize(order, self.__total)[self.__rank :: self.__glueball_size__].tolist()
+        share: list[int] = numpy.resize(order, self.__total())[self.__rank :: self.__glueball_size__].tolist()
         return iter(share)
 
     def __len__(self) -> int:
-        return len(range(self.__rank, self.__total, self.__glueball_size__))
+        return len(range(self.__rank, self.__total(), self.__glueball_size__))
 
 
 class FilterSampler(Sampler):

@@ -20,11 +20,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy
 
 from glueball.blocks.data import channel
+from glueball.blocks.data.generators import Reseeder
+from glueball.blocks.stopwatch import POLL_SECONDS
 from glueball.nd import random as own_random
 from glueball.pyx import kernels
 
 Load: TypeAlias = Callable[[list[int]], Any]
-_POLL_SECONDS = 0.25
 _GRACE_SECONDS = 1.0
 
 
@@ -74,7 +75,7 @@ class Threads:
 
     def poll(self, patient: bool) -> list[Outcome]:
         try:
-            return [self._outcomes.get(patient, _POLL_SECONDS)]
+            return [self._outcomes.get(patient, POLL_SECONDS)]
         except queue.Empty:
             return []
 
@@ -95,17 +96,28 @@ class _Worker(NamedTuple):
     tasks: dict[int, Task]
 
 
+def _start_method() -> str:
+    """The user's choice, or else forking, which needs no pickling, so that lambdas and notebooks work.
+
+    Python's default is no such choice: any library that makes a lock, as tqdm does, fixes it as the start method, and
+    from 3.14 it is forkserver. On macOS, system libraries do not survive a fork.
+    """
+    default = multiprocessing.context._default_context._default_context.get_start_method()  # type: ignore[attr-defined]
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    if chosen is not None and chosen != default:
+        return chosen
+    return "fork" if sys.platform == "linux" else "spawn"
+
+
 class Processes:
     def __init__(self, load: Load, timeout: float | None) -> None:
         self._load, self._timeout, self._owner = load, timeout, os.getpid()
         self._workers: list[_Worker] = []
-        # Forking needs no pickling, so lambdas and notebooks work. On macOS, system libraries do not survive it.
-        method = multiprocessing.get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else "spawn")
-        self._context: Any = multiprocessing.get_context(method)
+        self._context: Any = multiprocessing.get_context(_start_method())
 
     def add_worker(self) -> None:
         ours, theirs = socket.socketpair()
-        ours.settimeout(self._timeout)
+        ours.settimeout(POLL_SECONDS)
         theirs.settimeout(None)
         process = self._context.Process(target=_serve, args=(self._load, theirs), name="DataLoader worker", daemon=True)
         with theirs, _interrupts_delayed():
@@ -116,14 +128,14 @@ class Processes:
         worker = min(self._workers, key=lambda worker: len(worker.tasks))
         worker.tasks[task.number] = task
         with _watching(worker):
-            channel.send(worker.end, channel.encode(task))
+            channel.send(worker.end, channel.encode(task), self._timeout)
 
     def poll(self, patient: bool) -> list[Outcome]:
-        ready, outcomes = wait([worker.end for worker in self._workers], _POLL_SECONDS * patient), []
+        ready, outcomes = wait([worker.end for worker in self._workers], POLL_SECONDS * patient), []
         for worker in self._workers:
             if worker.end in ready:
                 with _watching(worker):
-                    message = channel.receive(worker.end)
+                    message = channel.receive(worker.end, self._timeout)
                 outcomes.append(channel.decode(*message))
                 del worker.tasks[outcomes[-1].number]
             elif not worker.process.is_alive():  # a child of its own may keep the socket open
@@ -188,13 +200,14 @@ def _serve(load: Load, end: socket.socket) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     kernels.set_thread_count(1)
+    reseeder = Reseeder()
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
     replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
     for job in (lambda: _listen(end, tasks), lambda: _reply(end, replies)):
         threading.Thread(target=_exit_after, args=(job,), daemon=True).start()
     while True:
         # A fresh context has no recording, trace or default device from the parent.
-        reply = contextvars.Context().run(_encoded_outcome, load, tasks.get())
+        reply = contextvars.Context().run(_encoded_outcome, load, tasks.get(), reseeder)
         for stream in (sys.stdout, sys.stderr):  # the process ends by being killed
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()
@@ -212,7 +225,7 @@ def _listen(end: socket.socket, tasks: "queue.SimpleQueue[Task]") -> None:
     """Returns when the parent has died. Forks keep its sockets open, so silence is not enough to tell."""
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
     while parent is not None and parent.is_alive() and os.getppid() == parent_id:
-        if wait([end], _POLL_SECONDS):
+        if wait([end], POLL_SECONDS):
             tasks.put(channel.decode(*channel.receive(end)))
 
 
@@ -221,8 +234,9 @@ def _reply(end: socket.socket, replies: "queue.SimpleQueue[list[Any]]") -> None:
         channel.send(end, replies.get())
 
 
-def _encoded_outcome(load: Load, task: Task) -> list[Any]:
+def _encoded_outcome(load: Load, task: Task, reseeder: Reseeder) -> list[Any]:
     own_seed, numpy_seed, python_seed = task.seeds()
+    reseeder.reseed(numpy_seed)
     own_random.seed(own_seed)
     numpy.random.seed(divmod(numpy_seed, 2**32))
     random.seed(python_seed)

@@ -1,6 +1,7 @@
 """Saves checkpoints during a fit, and takes up a fit again."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -29,7 +30,8 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
     Beside it, `.states` is the whole run as `save_checkpoint` writes it. The last `max_checkpoints` are kept. With
     `save_best`, `<model_prefix>-best` is written whenever `monitor` improves; that and `mode` are as in
     `EarlyStoppingHandler`. `verbose` logs each save. With `resume_from_checkpoint`, the fit goes on from the latest
-    checkpoint, if there is one, as if it had never stopped. Saving and resuming wait for an event's other handlers.
+    checkpoint, if there is one, as if it had never stopped. Without it, an earlier fit's files move to the folder
+    `<model_prefix>-earlier.<N>`. Saving and resuming wait for an event's other handlers.
     """
 
     def __init__(
@@ -64,12 +66,9 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             state_of(estimator).handlers.afterwards.append(
                 functools.partial(self.__resume, estimator, self.__saved[-1])
             )
-        elif self.__saved:
-            estimator.logger.warning(
-                "%s holds checkpoints of an earlier fit, which may be overwritten, or mistaken for this one's on "
-                "resuming",
-                self.model_dir,
-            )
+        elif not self.resume_from_checkpoint:
+            if folder := self.__on_disk(self.__set_aside):
+                estimator.logger.warning("Moved the checkpoints of an earlier fit to %s", folder)
             self.__saved = []
         if self.save_best and self.resume_from_checkpoint and self.__on_disk(self.__path("best", "states").exists):
             best = self.__progress("best").best
@@ -87,6 +86,19 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
         pattern = re.compile(re.escape(example.stem) + r"(epoch\d+batch(\d+))\.states")
         matches = filter(None, map(pattern.fullmatch, os.listdir(example.parent)))
         return [match[1] for match in sorted(matches, key=lambda match: int(match[2]))]
+
+    def __set_aside(self) -> str | None:
+        """An earlier fit's files would be overwritten, or mistaken for this one's on resuming."""
+        stems = [*self.__found(), "best"]
+        paths = [path for stem in stems for kind in ("params", "states") if (path := self.__path(stem, kind)).exists()]
+        if not paths:
+            return None
+        candidates = (self.__path("earlier", str(number)) for number in itertools.count(1))
+        folder = next(path for path in candidates if not path.exists())
+        folder.mkdir()
+        for path in paths:
+            path.rename(folder / path.name)
+        return str(folder)
 
     def __progress(self, stem: str) -> progress.Progress:
         path = self.__path(stem, "states")

@@ -4,6 +4,7 @@ import io
 import math
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -11,6 +12,7 @@ import numpy
 from glueball.blocks.estimator.events import EpochBegin, EpochEnd
 from glueball.blocks.estimator.reporting import values_of
 from glueball.blocks.estimator.state import state_of
+from glueball.nd.files import replacing
 
 if TYPE_CHECKING:
     from glueball.blocks.estimator.loop import Estimator
@@ -50,7 +52,9 @@ class History(Mapping[str, list[Any]]):
 
             return self.__draw(pyplot.figure)
         figure = self.__draw(Figure)
-        figure.savefig(filename)
+        suffix = Path(filename).suffix[1:]
+        with replacing(filename) as file:
+            figure.savefig(file, format=suffix or None)
         return figure
 
     def _repr_png_(self) -> bytes | None:

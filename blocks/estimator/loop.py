@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from glueball.blocks.block import Block
-from glueball.blocks.data.dataset import Dataset
 from glueball.blocks.data.loader import DataLoader
 from glueball.blocks.data.position import Batches
 from glueball.blocks.distributed.functions import allreduce
@@ -24,6 +23,7 @@ from glueball.blocks.estimator.handlers import (
     single_metrics,
 )
 from glueball.blocks.estimator.history import History, Recorder
+from glueball.blocks.estimator.inputs import classes_of, require_batches, require_same_classes, sharded_for
 from glueball.blocks.estimator.monitoring import EarlyStoppingHandler
 from glueball.blocks.estimator.reporting import LoggingHandler, OwnLogger, progress_bar, values_of
 from glueball.blocks.estimator.state import FitState, state_of
@@ -135,7 +135,8 @@ class Estimator:
         )
         self.history, self.batch_axis, state = History(), batch_axis, state_of(self)
         state.epochs_done = state.batches_done = 0
-        _require_batches("train_data", train_data)
+        require_batches("train_data", train_data)
+        state.classes = classes_of(train_data)
         knows_position = isinstance(train_data, DataLoader) and type(train_data).__iter__ is DataLoader.__iter__
         state.train_data = train_data if knows_position else Batches(train_data)
         state.handlers = handlers = self.__handlers_of_fit(val_data, event_handlers)
@@ -149,7 +150,8 @@ class Estimator:
                 if state.resume_epoch:  # again, since the run had this event behind it
                     handlers.afterwards.append(state.resume_epoch)
                 handlers.fire("epoch_begin", self)
-                stops = stops or self.__run_batches(state.train_data, handlers, batch_axis)
+                with sharded_for(train_data, "pad"):
+                    stops = stops or self.__run_batches(state.train_data, handlers, batch_axis)
                 state.train_data.__glueball_leave_pass__()
                 self.__merge_metrics(handlers)
                 state.epochs_done, state.resume_epoch = state.epochs_done + 1, None
@@ -175,9 +177,11 @@ class Estimator:
         handlers.add_default(GradientUpdateHandler())
         _measure(handlers, self.train_metrics)
         if val_data is not None:
-            _require_batches("val_data", val_data)
+            require_batches("val_data", val_data)
             handlers.add_default(ValidationHandler(val_data, self.evaluate))
         validators = handlers.of_kind(ValidationHandler)
+        for validator in validators:
+            require_same_classes(state_of(self).classes, validator.val_data)
         state_of(self).validates = bool(validators)
         handlers.add(Recorder(max(handler.priority for handler in [*validators, *handlers.of_kind(MetricHandler)])))
         handlers.add(StoppingHandler(self.max_epoch, self.max_batch))
@@ -189,13 +193,15 @@ class Estimator:
     ) -> dict[str, Any]:
         """Measure `val_metrics` in one pass, which to the handlers is one epoch. Returns their values by name."""
         handlers, state = Handlers(event_handlers), state_of(self)
+        require_same_classes(state.classes, val_data)
         _measure(handlers, self.val_metrics)
         if not state.is_fitting:
             handlers.add_default(LoggingHandler())
         state.is_evaluating = True
         try:
             handlers.fire("epoch_begin", self)
-            self.__run_batches(val_data, handlers, batch_axis)
+            with sharded_for(val_data, "keep"):
+                self.__run_batches(val_data, handlers, batch_axis)
             self.__merge_metrics(handlers)
             state.evaluations += 1
             handlers.fire("epoch_end", self)
@@ -209,7 +215,7 @@ class Estimator:
         trains, stops = not state.is_evaluating, False
         is_empty = not (trains and state.resume_epoch)
         name = "train_data" if trains else "val_data"
-        _require_batches(name, data)
+        require_batches(name, data)
         process = self.batch_processor.fit_batch if trains else self.batch_processor.evaluate_batch
         title, metrics = (
             (f"Epoch {state.epochs_done}", self.train_metrics) if trains else ("Validation", self.val_metrics)
@@ -249,8 +255,3 @@ def _measure(handlers: Handlers, metrics: list[EvalMetric]) -> None:
     """The estimator's metrics are always updated, but never twice."""
     covered = [metric for handler in handlers.of_kind(MetricHandler) for metric in handler.metrics]
     handlers.add(MetricHandler([metric for metric in metrics if metric not in covered]))
-
-
-def _require_batches(name: str, data: object) -> None:
-    if isinstance(data, Dataset) or not isinstance(data, Iterable):
-        raise TypeError(f"Estimator: {name} must give batches, not be a {type(data).__name__}; wrap it in a DataLoader")

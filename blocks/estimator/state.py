@@ -18,6 +18,7 @@ class FitState:
     is_fitting: bool = False
     is_evaluating: bool = False
     validates: bool = False
+    classes: list[str] | None = None  # those of the latest training data, if it names them
     # These three are set only during a fit.
     train_data: Any = None
     handlers: Handlers = dataclasses.field(default_factory=lambda: Handlers(None))

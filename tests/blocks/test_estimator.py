@@ -253,3 +253,35 @@ class Forgetful(E.EpochEnd):
 def test_mistakes(mistake, message):
     with pytest.raises((TypeError, ValueError, UserWarning), match=message):
         mistake(estimator())
+
+
+def fitted_with_checkpoints(folder, epochs, val_net=None, **options):
+    net, batches = gluon.nn.Dense(1), [(np.ones((2, 2)), np.ones(2))]
+    model = E.Estimator(net, gluon.loss.L2Loss(), trainer=gluon.Trainer(net.collect_params(), "sgd"), val_net=val_net)
+    model.fit(batches, batches, epochs, E.CheckpointHandler(folder, "m", "validation loss", save_best=True, **options))
+    return model
+
+
+def test_an_earlier_fit_s_checkpoints_are_neither_overwritten_nor_resumed(tmp_path):
+    fitted_with_checkpoints(tmp_path, 3)
+    earlier = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    weight = fitted_with_checkpoints(tmp_path, 1).net.weight.data()
+    assert {path.name: path.read_bytes() for path in (tmp_path / "m-earlier.1").iterdir()} == earlier
+    resumed = fitted_with_checkpoints(tmp_path, 1, resume_from_checkpoint=True)
+    assert (resumed.history.epochs, resumed.net.weight.data().tolist()) == ([0], weight.tolist())
+
+
+def test_parameters_that_only_val_net_has_are_resumed(tmp_path):
+    first, second = gluon.nn.Dense(1), gluon.nn.Dense(1)
+    fitted_with_checkpoints(tmp_path, 1, first)
+    fitted_with_checkpoints(tmp_path, 2, second, resume_from_checkpoint=True)
+    assert second.weight.data().tolist() == first.weight.data().tolist()
+
+
+def test_a_failed_plot_keeps_the_old_file(tmp_path, monkeypatch):
+    history = fitted_with_checkpoints(tmp_path, 1).history
+    (path := tmp_path / "history.svg").write_text("old")
+    monkeypatch.setattr("matplotlib.backends.backend_svg.RendererSVG.finalize", None)
+    with pytest.raises(TypeError):
+        history.plot(path)
+    assert path.read_text() == "old"

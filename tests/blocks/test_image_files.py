@@ -1,6 +1,7 @@
 """Image folders and lists as people have them."""
 
 import pickle
+import struct
 import sys
 import unicodedata
 
@@ -9,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+from glueball import gluon
+from glueball.gluon.contrib.estimator import Estimator, ValidationHandler
 from glueball.gluon.data import DataLoader
 from glueball.gluon.data.vision import ImageFolderDataset, ImageListDataset, transforms
 
@@ -61,10 +64,20 @@ def row(mode, *pixels):
         ("grey.png", row("L", 7, 250), {}, [[7] * 3, [250] * 3]),
         ("bits.png", row("1", 0, 1), {}, [[0] * 3, [255] * 3]),
         ("deep.png", row("I;16", 0x0700, 0xFAFF), {}, [[7] * 3, [250] * 3]),
-        ("grey alpha.png", row("LA", (7, 0), (250, 9)), {}, [[7] * 3, [250] * 3]),
+        ("grey alpha.png", row("LA", (7, 0), (0, 51)), {}, [[255] * 3, [204] * 3]),
         ("palette.gif", palette_image(), {}, [[10, 20, 30], [200, 100, 0]]),
-        ("palette alpha.png", palette_image(), {"transparency": b"\x10\x80"}, [[10, 20, 30], [200, 100, 0]]),
-        ("alpha.png", row("RGBA", (1, 2, 3, 0), (4, 5, 6, 255)), {}, [[1, 2, 3], [4, 5, 6]]),
+        ("palette alpha.png", palette_image(), {"transparency": b"\xff\x33"}, [[10, 20, 30], [244, 224, 204]]),
+        ("palette key.gif", palette_image(), {"transparency": 0}, [[255] * 3, [200, 100, 0]]),
+        ("grey key.png", row("L", 7, 0), {"transparency": 0}, [[7] * 3, [255] * 3]),
+        ("colour key.png", row("RGB", (1, 2, 3), (4, 5, 6)), {"transparency": (1, 2, 3)}, [[255] * 3, [4, 5, 6]]),
+        ("deep key.png", row("I;16", 0x0700, 0), {"transparency": 0}, [[7] * 3, [255] * 3]),
+        ("ink.webp", row("RGBA", (0, 0, 0, 0), (0, 0, 0, 255)), {"lossless": True}, [[255] * 3, [0] * 3]),
+        ("ink.tif", row("RGBA", (0, 0, 0, 0), (0, 0, 0, 255)), {}, [[255] * 3, [0] * 3]),
+        ("12 of 16 bits.tif", row("I;16", 0x070, 0xFFF), {"tiffinfo": {281: 4095}}, [[7] * 3, [255] * 3]),
+        ("negative.tif", row("I;16", 0, 0xFFFF), {"tiffinfo": {262: 0}}, [[255] * 3, [0] * 3]),
+        ("dark.png", row("I;16", 0x0100, 0x0FFF), {}, [[1] * 3, [15] * 3]),
+        *((f"mask.{kind}", row("I;16", 0, 1, 2), {}, [[0] * 3, [1] * 3, [2] * 3]) for kind in ("png", "tif", "pgm")),
+        ("alpha.png", row("RGBA", (1, 2, 3, 0), (4, 5, 6, 255)), {}, [[255] * 3, [4, 5, 6]]),
         ("print.tif", row("CMYK", (255, 0, 0, 0), (0, 0, 0, 255)), {}, [[0, 255, 255], [0, 0, 0]]),
         ("print.jpg", row("CMYK", *[(255, 0, 0, 0)] * 2), {"quality": 100}, [[0, 255, 255]] * 2),
         ("really a png.jpg", row("RGB", (1, 2, 3), (4, 5, 6)), {"format": "PNG"}, [[1, 2, 3], [4, 5, 6]]),
@@ -82,6 +95,9 @@ def test_every_mode_gives_colours_or_grey(tmp_path, name, image, options, expect
         (1, PIXELS),
         (2, PIXELS[:, ::-1]),
         (3, PIXELS[::-1, ::-1]),
+        (4, PIXELS[::-1]),
+        (5, PIXELS.swapaxes(0, 1)),
+        (7, PIXELS[::-1, ::-1].swapaxes(0, 1)),
         (6, numpy.rot90(PIXELS, -1)),
         (8, numpy.rot90(PIXELS)),
     ],
@@ -93,6 +109,88 @@ def test_exif_rotation_is_applied_once(tmp_path, orientation, upright, extension
     options = {"quality": 100, "subsampling": 0} if extension == "jpg" else {}
     save(tmp_path / f"a/photo.{extension}", exif=exif, **options)
     assert_allclose(only_image(tmp_path).astype(int), upright, atol=4 if options else 0)
+
+
+def tiff(*fields):
+    """A header and one directory of (tag, type, count, value)."""
+    return (
+        struct.pack("<4sIH", b"II*\0", 8, len(fields)) + b"".join(struct.pack("<HHII", *x) for x in fields) + bytes(4)
+    )
+
+
+TURNED = (274, 3, 1, 6)
+
+
+@pytest.mark.parametrize(
+    ("exif", "upright"),
+    [
+        (tiff(TURNED, (282, 2, 2, ord("7")), (296, 3, 1, 2)), numpy.rot90(PIXELS, -1)),
+        (tiff((271, 11, 1, 0), TURNED), numpy.rot90(PIXELS, -1)),
+        (tiff(TURNED, (296, 4, 1, 2**31)), numpy.rot90(PIXELS, -1)),
+        (tiff((274, 3, 1, 77)), PIXELS),
+        (b"no header at all", PIXELS),
+    ],
+    ids=["text for a ratio", "float for text", "out of range", "no such orientation", "header"],
+)
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp"])
+def test_a_damaged_exif_field_does_not_matter(tmp_path, exif, upright, extension):
+    save(tmp_path / f"a/photo.{extension}", exif=b"Exif\0\0" + exif, quality=100, subsampling=0, lossless=True)
+    assert_allclose(only_image(tmp_path).astype(int), upright, atol=4 if extension == "jpg" else 0)
+
+
+def test_twelve_bits_have_the_full_range(tmp_path):
+    sizes = (256, 3, 1, 4), (257, 3, 1, 1), (258, 3, 1, 12), (262, 3, 1, 1)
+    header = tiff(*sizes, (273, 4, 1, 86), (279, 4, 1, 6))
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/scan.tif").write_bytes(header + bytes.fromhex("000 010 800 fff".replace(" ", "")))
+    assert only_image(tmp_path, 0).ravel().tolist() == [0, 1, 128, 255]
+    deep = transforms.ToTensor()(only_image(tmp_path, 2)).asnumpy()
+    assert_allclose(deep.ravel(), numpy.array([0, 16, 2048, 4095]) / 4095, atol=2e-5)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2, 65535], [0, 1000, 1001], range(300)])
+def test_labels_beyond_eight_bits_are_never_merged(tmp_path, labels):
+    save(tmp_path / "a/mask.png", row("I;16", *labels))
+    with pytest.raises(ValueError, match=r"mask\.png with 8 bits.*flag=2"):
+        only_image(tmp_path, 0)
+    assert_array_equal(only_image(tmp_path, 2).ravel(), numpy.uint16(labels), strict=True)
+
+
+def folders(root, names, **options):
+    for name in names.split():
+        save(root / name / "1.png")
+    return ImageFolderDataset(root, **options)
+
+
+def test_given_classes_set_the_labels(tmp_path):
+    data = folders(tmp_path, "ant été", classes=[unicodedata.normalize("NFD", "été"), "bee", "ant"])
+    assert (data.synsets, [label for _, label in data]) == (["été", "bee", "ant"], [2, 0])
+    for classes, message in [(["ant"], "folders .'été'."), (["ant", "ant"], "more than once"), ({"ant"}, "a list")]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            ImageFolderDataset(tmp_path, classes=classes)
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+def test_fit_refuses_validation_with_other_classes(tmp_path, lazy):
+    def batches(name, present, **options):
+        data = folders(tmp_path / name, present, **options)
+        return DataLoader(data.transform_first(transforms.ToTensor(), lazy).take(9), 4)
+
+    net = gluon.nn.Dense(3)
+    trainer = gluon.Trainer(net.collect_params(), "sgd")
+    model, training = Estimator(net, gluon.loss.SoftmaxCELoss(), trainer=trainer), batches("train", "ant bee cow")
+    other, refused = batches("other", "ant cow"), "label 1 is 'cow' in val_data, but 'bee' in train_data.*classes="
+    with pytest.raises(ValueError, match=refused):
+        model.fit(training, other, 1)
+    with pytest.raises(ValueError, match=refused):
+        model.fit(training, epochs=1, event_handlers=ValidationHandler(other, model.evaluate))
+    with pytest.raises(ValueError, match="label 3 is 'dog' in val_data, but no class"):
+        model.fit(training, batches("more", "ant bee cow dog"), 1)
+    assert trainer.optimizer.num_update == 0
+    model.fit(training, batches("other", "", classes=["ant", "bee", "cow"]), 1)
+    model.evaluate(batches("fewer", "ant bee"))
+    with pytest.raises(ValueError, match=refused):
+        model.evaluate(other)
 
 
 @pytest.mark.parametrize(

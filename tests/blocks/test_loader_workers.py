@@ -1,14 +1,17 @@
 """A DataLoader's worker processes and threads."""
 
+import itertools
 import multiprocessing
 import os
 import random
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -16,6 +19,8 @@ from numpy.testing import assert_array_equal
 
 import glueball as mx
 from glueball import autograd, np
+from glueball.blocks import stopwatch
+from glueball.blocks.data import channel
 from glueball.gluon.data import ArrayDataset, DataLoader, SimpleDataset, batchify
 
 both_kinds = pytest.mark.parametrize("thread_pool", [False, True], ids=["processes", "threads"])
@@ -60,7 +65,7 @@ def test_order_survives_a_slow_batch(thread_pool):
 @both_kinds
 def test_draws_are_independent_and_follow_the_seed_alone(thread_pool):
     def draw(_):
-        own = float(np.random.uniform())
+        own = np.random.uniform().item()
         return (own,) if thread_pool else (own, numpy.random.rand(), random.random())
 
     def two_passes(seed, workers):
@@ -72,6 +77,51 @@ def test_draws_are_independent_and_follow_the_seed_alone(thread_pool):
     assert len(set(values)) == len(values) == (16 if thread_pool else 48)
     assert two_passes(1, 3) == values
     assert not set(two_passes(2, 2)) & set(values)
+
+
+MODULE_S_OWN = numpy.random.default_rng(0)
+
+
+def test_generators_that_the_program_holds_give_distinct_draws():
+    def two_passes(seed, workers):
+        new, twin = numpy.random.default_rng(1), numpy.random.default_rng(1)
+        legacy, python = numpy.random.RandomState(2), random.Random(3)
+        legacy.normal(), python.gauss()  # each now keeps a spare number
+
+        def draw(_):
+            first = new.random()
+            assert first == twin.random()
+            return first, legacy.normal(), python.gauss(), MODULE_S_OWN.random()
+
+        mx.random.seed(seed)
+        batches = loader(draw, 12, 3, workers)
+        return [value for _ in range(2) for batch in batches for field in batch for value in field.tolist()]
+
+    values = two_passes(1, 2)
+    assert len(set(values)) == len(values) == 96
+    assert two_passes(1, 1) == values
+    assert not set(two_passes(2, 2)) & set(values)
+
+
+@both_kinds
+def test_time_spent_suspended_is_no_timeout(monkeypatch, thread_pool):
+    """To the loop, a suspension is a clock that has jumped."""
+    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(monotonic=itertools.count(0, 3600).__next__))
+    (batch,) = loader(lambda i: time.sleep(0.15) or i, 2, thread_pool=thread_pool, timeout=100)
+    assert batch.tolist() == [0, 1]
+
+
+def test_a_message_may_pause_but_not_for_longer_than_the_timeout():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.settimeout(0.001)
+        message = b"".join(channel.encode(numpy.arange(9)))
+        theirs.sendall(message[:-5])
+        (rest := threading.Timer(0.05, theirs.sendall, [message[-5:] + message[:-5]])).start()
+        assert channel.decode(*channel.receive(ours, 60)).tolist() == list(range(9))
+        rest.join()
+        with pytest.raises(TimeoutError):
+            channel.receive(ours, 0.02)
 
 
 @both_kinds
@@ -147,6 +197,8 @@ def test_leaving_early_and_nesting(thread_pool):
 
 PROGRAM = """
 import multiprocessing, signal, sys, time
+from glueball.blocks import stopwatch
+from glueball.blocks.data import channel
 from glueball.gluon.data import DataLoader
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -176,3 +228,29 @@ def test_workers_end_with_their_parent(tmp_path, method, ending):
         finally:
             parent.kill()
     assert output.count(b"KeyboardInterrupt") == (ending == "ctrl-c")
+
+
+UNGUARDED = """
+import multiprocessing, sys
+multiprocessing.context._default_context._default_context = multiprocessing.get_context("forkserver")  # as from 3.14
+from glueball import gluon, np
+from glueball.gluon.contrib.estimator import Estimator
+print("started")
+data = gluon.data.ArrayDataset(np.ones((4, 2)), np.ones(4)).transform_first(lambda x: x + 1)
+net, loader = gluon.nn.Dense(1), gluon.data.DataLoader(data, 2, num_workers=2)
+model = Estimator(net, gluon.loss.L2Loss(), trainer=gluon.Trainer(net.collect_params(), "sgd"))
+model.logger.setLevel("ERROR")
+print(model.fit(loader, loader, epochs=2).epochs, multiprocessing.get_start_method())
+multiprocessing.set_start_method("spawn", force=True)
+try:
+    list(loader)
+except Exception as error:
+    print("pickle" in str(error))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_fit_runs_a_script_with_lambdas_and_no_guard_whatever_python_s_default(tmp_path):
+    (tmp_path / "program.py").write_text(UNGUARDED)
+    job = subprocess.run([sys.executable, tmp_path / "program.py"], capture_output=True, text=True, timeout=120)
+    assert job.stdout == "started\n[0, 1] forkserver\nTrue\n", job.stderr

@@ -75,7 +75,15 @@ class Lazy:
         return (self.draw() for _ in range(16))
 
 
+def with_own_generators(workers):
+    order, noise, legacy = random.Random(0), numpy.random.default_rng(1), numpy.random.RandomState(2)
+    data = PLAIN.transform_first(lambda x: x * noise.normal() + legacy.normal())
+    return DataLoader(data, 4, sampler=Lazy(lambda: order.randrange(14)), num_workers=workers)
+
+
 LOADERS = {
+    "own generators": lambda: with_own_generators(0),
+    "own generators in a process": lambda: with_own_generators(1),
     "shuffled": lambda: DataLoader(ALL_NOISE, 4, shuffle=True),
     "rollover": lambda: DataLoader(PLAIN, 4, shuffle=True, last_batch="rollover"),
     "threads": lambda: DataLoader(OWN_NOISE, 4, last_batch="rollover", num_workers=2, thread_pool=True),
@@ -140,8 +148,8 @@ def test_a_sampler_with_a_state_of_its_own_is_noticed():
     net, _ = make(1)
     loader = DataLoader(PLAIN, 4, sampler=Lazy(itertools.cycle(range(14)).__next__))
     load_checkpoint(stopped_in_a_pass(loader, net)[0], net, loader=loader)
-    with pytest.warns(UserWarning, match="another order"):
-        assert len(list(loader)) == 2
+    with pytest.raises(RuntimeError, match="another order"):
+        list(loader)
 
 
 def test_everything_that_does_not_fit_is_listed_and_nothing_changes():

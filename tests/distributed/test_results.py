@@ -124,3 +124,15 @@ def test_the_manual_s_example_runs_as_a_job(tmp_path, monkeypatch):
     page = (FOLDER.parents[1] / "docs/machines.md").read_text()
     monkeypatch.chdir(tmp_path)
     assert succeeded(launch(2, "-c", page.partition("```python")[2].partition("```")[0])).split() == ["True"]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_by_default_training_is_padded_and_evaluation_is_not(shuffle, monkeypatch):
+    monkeypatch.setattr(sampler, "if_several", lambda: type("World", (), {"rank": 1, "size": 2}))
+    order = gluon.data.ShardedSampler(5, shuffle)
+    loader = gluon.data.DataLoader(gluon.data.ArrayDataset(IMAGES, LABELS), 1, sampler=order)
+    net = gluon.nn.Dense(3)
+    model = estimator.Estimator(net, LOSS, trainer=gluon.Trainer(net.collect_params(), "sgd"))
+    model.fit(loader, loader, 1)
+    assert (model.train_metrics[0].num_inst, model.val_metrics[0].num_inst) == (3, 2)
+    assert len(order) == len(list(order)) == 2 + shuffle
