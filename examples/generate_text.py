@@ -98,7 +98,7 @@ def generate(net: GPT2, prompt: list[int], count: int, top_k: int, temperature: 
     ids, caches = np.asarray([prompt]), net.begin_caches(1, len(prompt) + count)
     for _ in range(count):
         scores, caches = net(ids, caches)
-        best, candidates = npx.topk(scores[0, -1], k=top_k, ret_typ="both", dtype="int64")
+        best, candidates = npx.topk(scores[0, -1], k=top_k, ret_typ="both")
         # The largest score after adding Gumbel noise is a draw from the softmax.
         token = int(candidates[np.argmax(best / temperature + np.random.gumbel(size=top_k))])
         if token == net.end_of_text:

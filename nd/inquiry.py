@@ -27,7 +27,9 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype of arithmetic on these arrays, dtypes and numbers. Integers and numbers never widen a float."""
     if not arrays_and_dtypes:
         raise ValueError("result_type: needs at least one array or dtype")
-    return promote(map(_kind, arrays_and_dtypes))
+    dtype = promote(map(_kind, arrays_and_dtypes))
+    typed = promote(x.dtype if isinstance(x, numpy.integer) else _kind(x) for x in arrays_and_dtypes)
+    return typed if typed.kind in "iu" and dtype.itemsize < 8 else dtype  # among integers, NumPy's keep their dtype
 
 
 def promote_types(type1: DTypeLike, type2: DTypeLike) -> DType:
@@ -82,3 +84,14 @@ def astype(
     if isinstance(x, ndarray) and not copy:
         return asarray(x, as_dtype(dtype), device, ctx=ctx)
     return array(x, as_dtype(dtype), device, ctx=ctx)
+
+
+def errstate(**settings: Any) -> numpy.errstate:
+    """`numpy.errstate`, for the setting 'ignore' alone. Glueball's kernels neither warn of nor raise such errors."""
+    for kind, setting in settings.items():
+        if setting not in (None, "ignore"):
+            raise NotImplementedError(
+                f"errstate: {kind}={setting!r} is not supported, since Glueball's kernels report no floating-point "
+                "errors; use autograd.detect_anomaly() to find a NaN, or test the result with np.isfinite"
+            )
+    return numpy.errstate(**settings)

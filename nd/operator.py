@@ -2,15 +2,17 @@
 
 import enum
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from glueball.nd.device import Device, current_device
-from glueball.nd.dtypes import DType, DTypeOrWeak
+from glueball.nd.dtypes import FLOAT16, FLOAT32, DType, DTypeOrWeak, real_dtype
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.on_demand import namespaces
+from glueball.nd.ops.whole_numbers import gapless_range, holds_all
 from glueball.nd.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
 from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call, Dispatcher
@@ -49,6 +51,12 @@ Gradient: TypeAlias = Rule | tuple[Rule | Constant, ...] | Constant | None
 DTypeRule: TypeAlias = Callable[[Sequence[DTypeOrWeak], Any], tuple[Sequence[DType], DType]]
 
 OPERATORS: dict[str, "Operator"] = {}
+
+# The loops whose result may be an operand itself.
+SELECTING = {"where", "maximum", "minimum", "fmax", "fmin", "rint", "absolute"}
+# Those in which the last digit of a large operand can decide the first digit of the result.
+_SENSITIVE = {"add", "subtract", "remainder", "fmod", "floor_divide", "power", "sin", "cos", "tan"}
+_SENSITIVE |= {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
 
 class BoundRule(NamedTuple):
@@ -170,6 +178,18 @@ class Elementwise(Operator):
             shown = " and ".join(f"a Python {k.__name__}" if isinstance(k, type) else str(k) for k in kinds)
             raise TypeError(f"{self.name}: not defined for {shown}; cast with astype")
         return inputs, output, tiles.find_loop(self.loop, tuple(inputs), output)
+
+    def rounding(self, kinds: Sequence[DTypeOrWeak], inputs: Sequence[DType]) -> tuple[bool, float]:
+        """Whether `inputs` would round an array's integers to the result's harm, and up to where a number is safe."""
+        dtype = real_dtype(inputs[-1])
+        overflows = dtype == FLOAT16 and self.loop in ("multiply", "divide")
+        if dtype not in (FLOAT16, FLOAT32) or not (self.loop in SELECTING | _SENSITIVE or overflows):
+            return False, math.inf
+        rounds_arrays = any(
+            not isinstance(kind, type) and kind.kind in "iu" and not holds_all(wanted, kind)
+            for kind, wanted in zip(kinds, inputs, strict=True)
+        )
+        return rounds_arrays, gapless_range(dtype)[1]
 
     def changes_nothing(self, call: Call) -> bool:
         return self.loop == "cast" and call.inputs[0].dtype == call.outputs[0].dtype

@@ -11,6 +11,7 @@ from glueball.nd.operator import Elementwise, Kind, Operator
 from glueball.nd.ops import views
 from glueball.nd.ops.conversion import CAST, COPY
 from glueball.nd.ops.creation import as_array, number_like
+from glueball.nd.ops.value_checks import exact_in
 from glueball.nd.shapes import Shape, broadcasts_to
 from glueball.nd.tape import Edge, Flow, Node, OperatorNode, Owned, Selection, Steps, is_differentiable
 from glueball.nd.versions import announce_write, save
@@ -103,6 +104,8 @@ def value_for(target: ndarray, value: Any, shape: Shape) -> ndarray:
         raise ValueError(f"cannot write an array on {result.device} into one on {target.device}; use to_device first")
     if result.dtype.kind == "c" and target.dtype.kind in "iuf":
         raise TypeError(f"cannot write {result.dtype} into an array of {target.dtype}; take its real part first")
+    if result.dtype != target.dtype:
+        result = exact_in("assignment", result, target.dtype)
     extra = result.ndim - len(shape)
     if extra > 0 and set(result.shape[:extra]) == {1}:
         result = result.reshape(result.shape[extra:])
@@ -158,8 +161,7 @@ def compute_into(
         operands = tuple(x.copy() if isinstance(x, ndarray) and may_overlap(out, x) else x for x in operands)
     elif isinstance(function, Elementwise) and not (state.tracer or state.inspector or out.size < _WORTH_NO_TEMPORARY):
         arrays = function.operands(*operands)
-        call = function.prepare(arrays, None)
-        if call.device is out.device:
+        if arrays is not None and (call := function.prepare(arrays, None)).device is out.device:
             return _compute_in_place(out, call, arrays, what)
     return into(out, function(*operands), what, broadcasts)
 

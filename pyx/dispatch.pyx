@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -14,11 +15,14 @@ from glueball.pyx.dtypes cimport (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INT8,
     INT64,
     ITEMSIZES,
     UINT8,
     UINT64,
     WEAK_BOOL,
+    WEAK_FLOAT,
+    WEAK_INT,
     dtype_code,
     dtype_for,
     number_code,
@@ -34,6 +38,7 @@ cdef enum:
     CALLS_KEPT = 2048  # for each operator
     DIRECT_ELEMENTS = 4096  # up to here, a contiguous elementwise operator calls its loop without a program
     NUMBER_TILE = 256
+    LARGEST_HALF = 65504
 
 cdef int casts[COMPLEX128 + 1][COMPLEX128 + 1]
 for index, (name, sources, target) in enumerate(list_loops()):
@@ -90,6 +95,8 @@ cdef class Typing:
     cdef int inputs[3]
     cdef int output
     cdef int loop  # negative if no single loop does it
+    cdef bint rounds_arrays  # whether those dtypes would round an array's integers, where that matters
+    cdef double gapless  # up to this magnitude, an integer that is given as a number is safe
 
 
 cdef class Dispatcher:
@@ -131,7 +138,7 @@ cdef class Dispatcher:
         return outputs
 
     def operands(self, *inputs, attrs=None):
-        """An elementwise operator's operands as arrays, outside any trace."""
+        """An elementwise operator's operands as arrays, outside any trace; None if it needs wider dtypes."""
         return elementwise_operands(self, inputs, attrs, None, False)
 
     cdef Typing typing_for(self, int key, const int* codes, int count, attrs):
@@ -140,13 +147,16 @@ cdef class Dispatcher:
                 self.last_typing, self.last_key = <Typing>self.typings.get(key), key
             if self.last_typing is not None:
                 return self.last_typing
-        inputs, output, loop = self.resolve([dtype_for(codes[index]) for index in range(count)], attrs)
+        kinds = [dtype_for(codes[index]) for index in range(count)]
+        inputs, output, loop = self.resolve(kinds, attrs)
         cdef Typing typing = Typing()
         for index in range(count):
             typing.inputs[index] = dtype_code(inputs[index])
         typing.output = dtype_code(output)
         typing.loop = -1 if loop is None else loop
+        typing.gapless = INFINITY
         if attrs is None:
+            typing.rounds_arrays, typing.gapless = self.rounding(kinds, inputs)
             self.typings[key] = typing
         return typing
 
@@ -196,6 +206,8 @@ cdef apply(Dispatcher op, tuple inputs, attrs):
         result = elementwise_operands(op, inputs, attrs, tracer, is_unwatched)
         if isinstance(result, ndarray):
             return result
+        if result is None:
+            return hooks["apply_widened"](op, hooks["as_operands"](op.name, inputs))
         inputs = <tuple>result
     cdef Call call = op.prepare(inputs, attrs)
     cdef tuple outputs = call.promise_outputs(inputs)
@@ -258,10 +270,10 @@ cdef inline bint are_alike(ndarray array, ndarray other) noexcept:
 
 
 cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer, bint may_compute):
-    """The operands as arrays or, where one call of a loop does it all, the result."""
+    """The operands as arrays or, where one call of a loop does it all, the result; None if it needs wider dtypes."""
     cdef int codes[3]
     cdef int index, key = 0, count = len(inputs)
-    cdef bint has_numbers = False
+    cdef bint has_numbers = False, has_integers = False
     cdef ndarray first = None, array
     if count > 3:
         raise TypeError(f"{op.name}: got {count} operands")
@@ -270,6 +282,7 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
         if isinstance(operand, ndarray):
             array = <ndarray>operand
             codes[index] = array.code
+            has_integers |= INT8 <= array.code <= UINT64
             if first is None:
                 first = array
                 may_compute &= not array._storage.on_gpu
@@ -280,10 +293,15 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
                 return elementwise_operands(op, hooks["as_operands"](op.name, inputs), attrs, tracer, False)
             has_numbers = True
         key = key * CODE_COUNT + codes[index]
-    if not has_numbers and not may_compute:
+    if not (has_numbers or may_compute or (has_integers and attrs is None)):
         return inputs
 
     cdef Typing typing = op.typing_for(key, codes, count, attrs)
+    if typing.rounds_arrays:
+        return None
+    for index in range(count):
+        if codes[index] >= WEAK_INT and outgrows(inputs[index], codes[index], typing.inputs[index], typing):
+            return None
     may_compute &= first is not None and typing.loop >= 0 and first.count <= DIRECT_ELEMENTS
     for index in range(count):
         may_compute &= codes[index] == typing.inputs[index] or codes[index] >= WEAK_BOOL
@@ -303,6 +321,19 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
             if tracer is not None:
                 tracer.constant(operands[index])
     return tuple(operands)
+
+
+cdef inline bint outgrows(number, int kind, int code, Typing typing) except -1:
+    """Whether a number of this weak `kind` asks for a wider dtype than `code`."""
+    cdef double value
+    if kind == WEAK_FLOAT and code == FLOAT16 and typing.gapless < INFINITY:
+        return LARGEST_HALF < fabs(number) < INFINITY
+    if kind != WEAK_INT:
+        return False
+    if code < FLOAT16:  # NumPy's integers have a dtype of their own
+        return code != BOOL and typing.output != BOOL and ITEMSIZES[code] < 8 and not isinstance(number, int)
+    value = number
+    return fabs(value) > typing.gapless and (code == FLOAT16 or <float>value != value)
 
 
 cdef ndarray number_operand(Dispatcher op, number, int code, bint compared, device):

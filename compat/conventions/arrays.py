@@ -1,5 +1,37 @@
 """MXNet's conventions for array functions."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
-MEMBERS: dict[str, dict[str, Any]] = {}
+from glueball.nd.ops import filling, picking, spacing
+
+
+def _rounding(function: Callable[..., Any], *operands: str) -> Callable[..., Any]:
+    """Where the operands are real numbers, the result is float32 even if that changes them."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        if given.get("dtype") is None and all(type(given.get(x)) in (int, float, NoneType) for x in operands):
+            given["dtype"] = "float32"
+        return function(**given)
+
+    return call
+
+
+MEMBERS: dict[str, dict[str, Any]] = {
+    "numpy": {
+        "arange": _rounding(filling.arange, "start", "stop", "step"),
+        "full": _rounding(filling.full, "fill_value"),
+        "linspace": _rounding(spacing.linspace, "start", "stop"),
+    },
+    "numpy_extension": {
+        "one_hot": picking.one_hot_or_off,
+        "pick": picking.pick_clipped,
+        "topk": picking.topk_as_floats,
+    },
+}

@@ -13,6 +13,7 @@ from glueball.compat.operators.arithmetic import BINARY, combined
 from glueball.compat.operators.shapes import legacy_shape
 from glueball.nd.device import Device
 from glueball.nd.modes import is_recording
+from glueball.nd.ops.creation import asarray
 from glueball.nd.shapes import Shape
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
@@ -164,7 +165,9 @@ class NDArray(Legacy, metaclass=_AlsoNumPy):
         return NDArray(part if stays else part.copy())
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._array[plain(key)] = plain(value)
+        value, target = plain(value), self._array
+        device = value.device if isinstance(value, ndarray) else target.device
+        target[plain(key)] = asarray(value, target.dtype, device)  # cast, even if that changes whole numbers
 
     def __len__(self) -> int:
         return len(self._array)

@@ -19,12 +19,6 @@ def _triangle(x: ndarray, lower: bool) -> ndarray:
     return matrices.tril(x) if lower else matrices.triu(x)
 
 
-def _with_symmetric_gradient(x: ndarray) -> ndarray:
-    """For a function that reads one triangle."""
-    mean = (x + x.mT) / 2
-    return x.detach() + (mean - mean.detach())
-
-
 def _scaled(x: ndarray, factor: float) -> ndarray:
     return x if factor == 1 else x * factor
 
@@ -95,7 +89,7 @@ def _gelqf(A: ndarray) -> list[ndarray]:
 @_linalg("syevd")
 def _syevd(A: ndarray) -> list[ndarray]:
     """The eigenvectors are rows, whose largest entries are positive."""
-    values, columns = spectra.eigh(_with_symmetric_gradient(A))
+    values, columns = spectra.eigh(A)
     rows = columns.mT
     return [rows * elementwise.sign(selection.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1)), values]
 
@@ -125,9 +119,7 @@ def _maketrian(A: ndarray, offset: int = 0, lower: bool = True) -> ndarray:
 _linalg("extracttrian")(lambda A, offset=0, lower=True: A[(..., *_triangle_places(A.shape[-1], offset, lower))])
 _linalg("extractdiag")(lambda A, offset=0: matrices.diagonal(A, offset, -2, -1))
 _linalg("sumlogdiag")(lambda A: with_an_axis(elementwise.log(matrices.diagonal(A, 0, -2, -1)).sum(-1)))
-_linalg("potrf")(
-    lambda A, lower=True: _turned(triangular.cholesky(_with_symmetric_gradient(_turned(A, not lower))), not lower)
-)
+_linalg("potrf")(lambda A, lower=True: _turned(triangular.cholesky(_turned(A, not lower)), not lower))
 _linalg("syrk")(lambda A, transpose=False, alpha=1: _gemm2(A, A, transpose, not transpose, alpha))
 _linalg("inverse")(lambda A: solving.inv(A))
 _linalg("det")(lambda A: with_an_axis(determinants.det(A)))

@@ -260,7 +260,7 @@ operator("CTCLoss ctc_loss _contrib_CTCLoss _contrib_ctc_loss")(ctc.ctc_loss)
 
 @operator("softmax_cross_entropy")
 def _cross_entropy(data: ndarray, label: ndarray) -> ndarray:
-    return -picking.pick(softmax.log_softmax(data), label).sum().reshape(1)
+    return -picking.pick_clipped(softmax.log_softmax(data), label).sum().reshape(1)
 
 
 def _recurrent_shapes(given: Any) -> dict[str, Shape]:

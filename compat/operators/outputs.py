@@ -67,7 +67,8 @@ def _softmax_output(
         gradient = (chances - label.reshape(chances.shape)) * grad_scale
     else:
         classes, labels = scores.shape[axis], label.reshape(scores.shape[:axis] + scores.shape[axis + 1 :])
-        targets = picking.one_hot(labels, classes, 1 - smooth_alpha, smooth_alpha / max(classes - 1, 1), data.dtype)
+        off_value = smooth_alpha / max(classes - 1, 1)
+        targets = picking.one_hot_or_off(labels, classes, 1 - smooth_alpha, off_value, data.dtype)
         counted = selection.where((labels == ignore_label) & bool(use_ignore), 0, filling.ones_like(labels, data.dtype))
         places = math.prod(labels.shape[1:]) if multi_output and normalization != "valid" else 1
         divisor = _divisor("SoftmaxOutput", normalization, len(data) if multi_output else labels.size, lambda: counted)

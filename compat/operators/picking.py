@@ -12,7 +12,7 @@ def _whole(positions: ndarray) -> ndarray:
 
 
 operator("take")(lambda a, indices, axis=0, mode="clip": selection.take(a, _whole(indices), axis, mode))
-operator("batch_take choose_element_0index")(lambda a, indices: picking.pick(a, _whole(indices), 1))
+operator("batch_take choose_element_0index")(lambda a, indices: picking.pick_clipped(a, _whole(indices), 1))
 operator("gather_nd")(lambda data, indices: with_an_axis(picking.gather_nd(data, _whole(indices))))
 operator("scatter_nd")(lambda data, indices, shape: picking.scatter_nd(data, _whole(indices), shape))
 operator("SequenceMask _npx_sequence_mask")(sequences.sequence_mask)
@@ -30,7 +30,7 @@ def _pick(data: ndarray, index: ndarray, axis: int = -1, keepdims: bool = False,
 def _one_hot(
     indices: ndarray, depth: int, on_value: float = 1, off_value: float = 0, dtype: Any = "float32"
 ) -> ndarray:
-    return picking.one_hot(_whole(indices), depth, on_value, off_value, dtype)
+    return picking.one_hot_or_off(_whole(indices), depth, on_value, off_value, dtype)
 
 
 @operator("_contrib_index_copy")

@@ -93,7 +93,7 @@ def _roi_align(
             (corners[:, ::2], pooled_size[1], width),
         )
     )
-    in_image = picking.one_hot(rois[:, 0].detach(), batch, dtype=data.dtype)[:, None, :, None]
+    in_image = picking.one_hot_or_off(rois[:, 0].detach(), batch, dtype=data.dtype)[:, None, :, None]
     weights = (down[:, :, None] * in_image).reshape(-1, batch * height)
     rows = (weights @ data.transpose(0, 2, 1, 3).reshape(batch * height, -1)).reshape(count, -1, width)
     return (rows @ across.mT).reshape(count, pooled_size[0], channels, pooled_size[1]).transpose(0, 2, 1, 3)

@@ -8,7 +8,17 @@ from typing import Any
 from glueball.nd import indexing, inquiry, writes
 from glueball.nd.on_demand import namespaces
 from glueball.nd.operator import OPERATORS, Elementwise
-from glueball.nd.ops import activations, conversion, copying, elementwise, embedding, softmax, value_checks, views
+from glueball.nd.ops import (
+    activations,
+    conversion,
+    copying,
+    elementwise,
+    embedding,
+    picking,
+    softmax,
+    value_checks,
+    views,
+)
 from glueball.nd.sampling import continuous, draws
 from glueball.pyx.array import ndarray
 from glueball.pyx.indexing import getitem
@@ -56,6 +66,16 @@ _PRIVATE: dict[str, Callable[..., Any]] = {
     "labelled_scores": softmax.labelled_scores,
 }
 
+# A stored name keeps its meaning, so a function whose defaults have changed is stored under a new one.
+_REVISED: dict[str, Callable[..., Any]] = {
+    "npx.one_hot": picking.one_hot_or_off,
+    "npx.pick": picking.pick_clipped,
+    "npx.topk": picking.topk_as_floats,
+    "npx.one_hot_v2": picking.one_hot,
+    "npx.pick_v2": picking.pick,
+    "npx.topk_v2": picking.topk,
+}
+
 # For a private function or operator, one with the same arguments that does the same through stored functions.
 EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     writes.in_place: lambda function, symbol, array, other: _in_place(array, symbol, other),
@@ -85,7 +105,7 @@ def stored_functions() -> dict[str, Callable[..., Any]]:
         for name in module.__all__
         if type(function := getattr(module, name)) is operation
     }
-    return {**public, **_PRIVATE}
+    return {**public, **_PRIVATE, **_REVISED}
 
 
 @functools.cache

@@ -3,18 +3,17 @@
 import codecs
 import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from glueball.nd import files
 from glueball.nd.device import Device, chosen_device, cpu
-from glueball.nd.dtypes import FLOAT32, as_dtype
 from glueball.nd.files import Entry, File
 from glueball.nd.modes import stop_tracing
-from glueball.nd.ops.creation import ArrayLike, as_array, from_host
+from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.pyx.array import allocate, ndarray
 
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
@@ -34,10 +33,6 @@ def array_from(entry: Entry, device: Device) -> ndarray:
     array = allocate(entry.shape, entry.dtype, device if device.device_type == "cpu" else cpu())
     entry.fill(array._host())
     return array.to_device(device)
-
-
-def _wrapped(values: NDArray[Any], device: Device) -> ndarray:
-    return from_host(values, as_dtype(values.dtype), device)
 
 
 def save(file: File, arr: ArrayLike) -> None:
@@ -129,62 +124,13 @@ def savez_compressed(file: File, *args: ArrayLike, allow_pickle: bool = False, *
 def savetxt(fname: Any, X: ArrayLike, *args: Any, **options: Any) -> None:
     """Write a table as text, with the options of `numpy.savetxt`. A path is replaced atomically."""
     stop_tracing("it writes a file")
+    table = X.asnumpy() if isinstance(X, ndarray) else numpy.asarray(X)
     if not isinstance(fname, str | os.PathLike):
-        return numpy.savetxt(fname, numpy.asarray(X), *args, **options)
+        return numpy.savetxt(fname, table, *args, **options)
     encoding = options.get("encoding") or "utf-8"
     module = _COMPRESSORS.get(os.path.splitext(fname)[1])
     with files.replacing(fname) as stream:
         if module is None:
-            return numpy.savetxt(codecs.getwriter(encoding)(stream), numpy.asarray(X), *args, **options)
+            return numpy.savetxt(codecs.getwriter(encoding)(stream), table, *args, **options)
         with importlib.import_module(module).open(stream, "wt", encoding=encoding) as compressing:
-            numpy.savetxt(compressing, numpy.asarray(X), *args, **options)
-
-
-def loadtxt(
-    fname: Any,
-    dtype: DTypeLike | None = None,
-    *args: Any,
-    device: Device | None = None,
-    ctx: Device | None = None,
-    **options: Any,
-) -> ndarray:
-    """A table of numbers from text, float32 by default, with the options of `numpy.loadtxt`."""
-    stop_tracing("it reads a file")
-    return _wrapped(numpy.loadtxt(fname, as_dtype(dtype), *args, **options), chosen_device(device, ctx))
-
-
-def genfromtxt(
-    fname: Any,
-    dtype: DTypeLike | None = FLOAT32,
-    *args: Any,
-    device: Device | None = None,
-    ctx: Device | None = None,
-    **options: Any,
-) -> ndarray:
-    """A table of numbers from text that may have gaps, with the options of `numpy.genfromtxt`.
-
-    With `dtype=None` the text decides between bools, int64, float32 and complex64.
-    """
-    stop_tracing("it reads a file")
-    values = numpy.genfromtxt(fname, None if dtype is None else as_dtype(dtype), *args, **options)
-    if isinstance(values, numpy.ma.MaskedArray) or values.dtype.kind not in "biufc":
-        raise TypeError("genfromtxt: an array holds numbers of one dtype, without names or a mask; use NumPy's")
-    single = {"f": "float32", "c": "complex64"}.get(values.dtype.kind) if dtype is None else None
-    return from_host(values, as_dtype(single, values.dtype), chosen_device(device, ctx))
-
-
-def fromiter(
-    iter: Iterable[Any],
-    dtype: DTypeLike | None = None,
-    count: int = -1,
-    *,
-    device: Device | None = None,
-    ctx: Device | None = None,
-) -> ndarray:
-    """A vector of the numbers that an iterable gives, or of the first `count`; float32 by default."""
-    stop_tracing("it takes numbers from an iterator")
-    items = numpy.fromiter(iter, object, count).tolist()
-    wanted, place = as_dtype(dtype), chosen_device(device, ctx)
-    if any(getattr(item, "ndim", 0) or isinstance(item, list | tuple) for item in items):
-        raise ValueError("fromiter: each item must be one number; join arrays with np.stack")
-    return as_array(items, wanted, place)  # 0-d arrays among the items stay on the tape
+            numpy.savetxt(compressing, table, *args, **options)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from glueball.nd.dtypes import promote
 from glueball.nd.modes import sized_by_values
 from glueball.nd.ops.creation import as_array, as_arrays, holds_arrays
+from glueball.nd.ops.value_checks import exact_in
 from glueball.pyx.array import ndarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,10 +51,11 @@ def in_common_dtype(values: Sequence[Any]) -> list[ndarray]:
     arrays = as_arrays(*(value for value in values if type(value) not in weak))
     dtype = promote([*(x.dtype for x in arrays), *(type(value) for value in values if type(value) in weak)])
     device, remaining = arrays[0].device if arrays else None, iter(arrays)
-    return [
-        as_array(value, dtype, device) if type(value) in weak else next(remaining).astype(dtype, copy=False)
+    given = [
+        as_array(value, dtype, device) if type(value) in weak else exact_in("conversion", next(remaining), dtype)
         for value in values
     ]
+    return [x.astype(dtype, copy=False) for x in given]
 
 
 def reading(control: Any, function: Callable[..., Result], *args: Any) -> Result:

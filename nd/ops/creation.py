@@ -1,7 +1,6 @@
 """Making arrays from host data and from other arrays."""
 
 import numbers
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,10 +8,11 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.nd.device import Device, chosen_device, current_device
-from glueball.nd.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType, as_dtype, real_dtype
+from glueball.nd.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType, as_dtype, is_inexact, real_dtype
 from glueball.nd.exchange import cuda_interface, sharing
 from glueball.nd.operator import OPERATORS, Constant, Kind, Operator, Spec
 from glueball.nd.ops.conversion import to_device
+from glueball.nd.ops.whole_numbers import CHOOSE_DTYPE, CONVERT_FIRST, holds_all, is_safe, require_kept
 from glueball.nd.shapes import Shape
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
@@ -77,6 +77,11 @@ def _host_values(data: Any, dtype: DType | None) -> NDArray[Any]:
     return values.astype(FLOAT64) if is_huge_integer else values
 
 
+def host_dtype(data: Any) -> DType:
+    """The dtype that NumPy finds for some data."""
+    return data.dtype if isinstance(data, ndarray) else _host_values(data, None).dtype
+
+
 def require_room_for_imaginary_parts(source: DType, dtype: DType | None) -> None:
     if dtype is not None and dtype.kind in "iuf" and source.kind == "c":
         raise TypeError(
@@ -112,13 +117,20 @@ def _is_followed() -> bool:
     return state.recording or state.tracer is not None
 
 
-def _converted(data: Any, values: NDArray[Any], dtype: DType, device: Device) -> ndarray:
-    """`values` is `data` as the host sees it, with zeros for the arrays in it that are followed or on a GPU."""
+def _converted(data: Any, values: NDArray[Any], dtype: DType, device: Device, checker: str = "") -> ndarray:
+    """`values` is `data` as the host sees it, with zeros for the arrays in it that are followed or on a GPU.
+
+    In the name of a `checker`, those arrays must keep their integers.
+    """
     if isinstance(data, ndarray):
+        if checker and data.dtype != dtype:
+            from glueball.nd.ops.value_checks import exact_in  # whose module builds on this one
+
+            data = exact_in(checker, data, dtype)
         return to_device(data.astype(dtype, copy=False), device)
     if not (holds_arrays(data) if _is_followed() else _gpu_in(data)):
         return from_host(values, dtype, device)
-    rows = [_converted(item, values[row, ...], dtype, device)[None] for row, item in enumerate(data)]
+    rows = [_converted(item, values[row, ...], dtype, device, checker)[None] for row, item in enumerate(data)]
     return OPERATORS["concatenate"](*rows, attrs=0)  # by name, since its module builds on this one
 
 
@@ -137,6 +149,9 @@ def array(
 
     Python numbers, lists of them and host float64 become float32, and complex ones complex64. Bools and all other
     dtypes are kept. With `copy=None` a fitting array is returned itself, and with `copy=False` only that is allowed.
+
+    Without `dtype`, an integer that float32 cannot hold is a ValueError, and so are different whole floats that would
+    become one.
     """
     require_known_order("array", order)
     if isinstance(object, ndarray):
@@ -181,36 +196,35 @@ def _from_foreign_gpu(
     """A copy of another library's array, by default on its GPU."""
     x = sharing.copy_on_gpu(cuda_interface.opened(source))
     wanted = as_dtype(dtype, default_dtype(x.dtype))
+    if dtype is None and wanted != x.dtype and x.size:
+        require_kept("array", x._fetch(), wanted)
     return _from_array("array", x, wanted, chosen_device(device, ctx, x.device), None, None)
 
 
 def _from_data(object: Any, dtype: DTypeLike | None, device: Device) -> ndarray:
-    wanted = None if dtype is None else as_dtype(dtype)
-    values = _host_values(object, wanted)
-    if wanted is not None:
-        pass
-    elif isinstance(object, numpy.ndarray | numpy.generic) or hasattr(object, "__array__"):
+    if dtype is not None:
+        wanted = as_dtype(dtype)
+        return _converted(object, _host_values(object, wanted), wanted, device)
+    values = _host_values(object, None)
+    if hasattr(object, "__array__"):
         wanted = _single_precision(values.dtype)
     else:
         wanted = {"b": BOOL, "c": COMPLEX64}.get(values.dtype.kind, FLOAT32)
-        _warn_if_rounded(object, values)
-    return _converted(object, values, wanted, device)
+    return _kept("array", CHOOSE_DTYPE, object, values, wanted, device)
 
 
 def _single_precision(dtype: DType) -> DType:
     return COMPLEX64 if dtype.kind == "c" else FLOAT32 if dtype.kind == "f" and dtype.itemsize > 4 else as_dtype(dtype)
 
 
-def _warn_if_rounded(data: Any, values: NDArray[Any]) -> None:
-    is_large = numpy.abs(values) > numpy.float64(2**24)
-    if not is_large.any():
-        return
-    # Beside floats, or beyond 64 bits, `values` has lost which numbers were integers.
-    large = numpy.asarray(_without_arrays(data), object)[is_large]
-    with numpy.errstate(over="ignore"):
-        changed = [x for x in large if isinstance(x, numbers.Integral) and int(x) != float(numpy.float32(float(x)))]
-    if changed:
-        warnings.warn(f"array: float32 cannot hold {changed[0]} exactly; pass dtype='int64' to keep it", stacklevel=4)
+def _kept(name: str, remedy: str, data: Any, values: NDArray[Any], dtype: DType, device: Device) -> ndarray:
+    """`_converted`, for a dtype that the user did not choose."""
+    is_lone_float = type(data) is float and dtype.kind == "f"
+    if not (is_lone_float or is_safe(values, dtype)):
+        # Beside floats, or beyond 64 bits, `values` has lost which numbers were integers.
+        is_mixed = values.dtype.kind in "fc" and not hasattr(data, "__array__")
+        require_kept(name, numpy.asarray(_without_arrays(data), object) if is_mixed else values, dtype, remedy)
+    return _converted(data, values, dtype, device, name)
 
 
 @operation
@@ -234,7 +248,8 @@ def asarray(
     _require_copy_allowed("asarray", copy, f"a {type(obj).__name__}")
     if cuda_interface.is_foreign_gpu_array(obj):
         return _from_foreign_gpu(obj, dtype, device, ctx)
-    return as_array(obj, None if dtype is None else as_dtype(dtype), chosen_device(device, ctx, _gpu_in(obj)))
+    place = chosen_device(device, ctx, _gpu_in(obj))
+    return _as_it_is("asarray", CHOOSE_DTYPE, obj, place) if dtype is None else _from_data(obj, dtype, place)
 
 
 @operation
@@ -244,15 +259,24 @@ def ascontiguousarray(a: Any, dtype: DTypeLike | None = None) -> ndarray:
 
 
 def as_array(value: Any, dtype: DType | None = None, device: Device | None = None) -> ndarray:
-    """An array as it is. Anything else is converted, to `dtype` and on `device` if they are given."""
+    """An array as it is. Anything else is converted, to `dtype` and on `device` if they are given.
+
+    The dtype is the library's choice, not the user's, so whole numbers must survive it.
+    """
     if isinstance(value, ndarray):
         return value
     if cuda_interface.is_foreign_gpu_array(value):
         return _from_foreign_gpu(value, dtype, device)
-    values = _host_values(value, dtype)
+    device = device or _gpu_in(value) or current_device()
     if dtype is None:
-        dtype = as_dtype(values.dtype) if hasattr(value, "__array__") else _single_precision(values.dtype)
-    return _converted(value, values, dtype, device or _gpu_in(value) or current_device())
+        return _as_it_is("conversion", CONVERT_FIRST, value, device)
+    return _kept("conversion", CONVERT_FIRST, value, _host_values(value, dtype), dtype, device)
+
+
+def _as_it_is(name: str, remedy: str, data: Any, device: Device) -> ndarray:
+    values = _host_values(data, None)
+    dtype = as_dtype(values.dtype) if hasattr(data, "__array__") else _single_precision(values.dtype)
+    return _kept(name, remedy, data, values, dtype, device)
 
 
 def as_arrays(*values: Any) -> list[ndarray]:
@@ -271,6 +295,16 @@ def as_arrays(*values: Any) -> list[ndarray]:
     return [as_array(value, dtype_for(value), device) for value in values]
 
 
+def _require_fit_for_integers(name: str, operands: Sequence[Any]) -> None:
+    """Beside an array of integers, a whole float in a list stands for one of them."""
+    dtypes = [x.dtype for x in operands if isinstance(x, ndarray)]
+    if FLOAT64 in map(real_dtype, dtypes) or all(is_inexact(x) or holds_all(FLOAT32, x) for x in dtypes):
+        return
+    for operand in operands:
+        if isinstance(operand, list | tuple) and (values := _host_values(operand, None)).dtype == FLOAT64:
+            require_kept(name, values[abs(values) < 2.0**64], FLOAT32, CONVERT_FIRST, as_written=True)
+
+
 def as_operands(name: str, operands: Sequence[Any]) -> tuple[Any, ...]:
     """The operands of an elementwise operator: numbers stay as they are."""
     number = int | float | complex | numpy.number | numpy.bool_
@@ -279,4 +313,5 @@ def as_operands(name: str, operands: Sequence[Any]) -> tuple[Any, ...]:
         arrays = iter(as_arrays(*(x for x, skip in zip(operands, is_number, strict=True) if not skip)))
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None
+    _require_fit_for_integers(name, operands)
     return tuple(x if skip else next(arrays) for x, skip in zip(operands, is_number, strict=True))

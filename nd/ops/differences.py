@@ -10,13 +10,14 @@ from glueball.nd.dtypes import BOOL, FLOAT64, computing, floating, is_inexact, p
 from glueball.nd.gpu import binning
 from glueball.nd.indexing import add_at
 from glueball.nd.operator import Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
+from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays, holds_arrays
 from glueball.nd.ops.cumulative import cumsum
 from glueball.nd.ops.elementwise import absolute, clip, minimum, where
 from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.joining import concatenate
 from glueball.nd.ops.sorting import argsort, as_comparable, searchsorted
+from glueball.nd.ops.value_checks import checked
 from glueball.nd.ops.views import along, broadcast_to, ravel
 from glueball.nd.shapes import Ints, as_ints, broadcast_shapes, distinct_axes, one_axis
 from glueball.pyx.array import ndarray
@@ -206,8 +207,9 @@ def interp(
 
     Beyond the ends it is `left` and `right`, by default the nearest of `fp`.
     """
-    dtype = floating(promote(each.dtype for each in as_arrays(x, xp, fp)))
+    typed = [as_array(each).dtype for each in (x, xp, fp) if hasattr(each, "dtype") or holds_arrays(each)]
     x, xp, fp = as_comparable(x, xp, fp)
+    dtype = promote([*typed, complex if fp.dtype.kind == "c" else float])
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(
             f"interp: xp and fp must be equally long vectors, not empty, but are {xp.shape} and {fp.shape}"
@@ -221,6 +223,9 @@ def interp(
         order = argsort(xp)
         xp, fp = xp[order], fp[order]
         xp, fp = concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)]), concatenate([fp[-1:], fp, fp[:1]])
+    else:
+        falls = xp < concatenate([xp[:1], xp[:-1]])
+        xp = checked(xp, falls, "interp: xp must rise, but it falls to {}; sort xp and fp by argsort(xp)")
     result = _INTERP(x, xp, fp)
     if left is not None:
         result = where(x < xp[0], as_array(left, dtype, x.device), result)

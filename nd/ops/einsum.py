@@ -14,6 +14,7 @@ from glueball.nd.dtypes import DType, as_dtype, computing, promote
 from glueball.nd.ops.creation import as_arrays
 from glueball.nd.ops.matrices import diagonal
 from glueball.nd.ops.products import MATMUL
+from glueball.nd.ops.value_checks import as_factors
 from glueball.nd.shapes import Shape
 from glueball.nd.writes import compute_into
 from glueball.pyx.array import ndarray
@@ -205,7 +206,7 @@ def einsum(
     if order not in ("K", "C"):
         raise NotImplementedError(f"einsum: only order='C' or 'K' is supported, not {order!r}")
     subscripts, given = _subscripts_and_operands(operands)
-    arrays = as_arrays(*given)
+    arrays = as_factors("einsum", *given) if dtype is None else as_arrays(*given)
     is_weak = [type(x) in (int, float, complex) for x in given]
     wanted = as_dtype(dtype, promote(type(x) if w else y.dtype for x, y, w in zip(given, arrays, is_weak, strict=True)))
     for x, weak in zip(arrays, is_weak, strict=True):

@@ -17,12 +17,16 @@ from glueball.nd.dtypes import (
     computing,
     floating,
     is_inexact,
+    kind_of,
     promote,
     real_dtype,
 )
 from glueball.nd.operator import Constant, DTypeRule, Elementwise, Gradient, Rule
 from glueball.nd.ops.conversion import CONJUGATE, COPY, FROM_PARTS, IMAG, conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.creation import ArrayLike, as_array, as_operands, host_dtype
+from glueball.nd.ops.mixing import selected
+from glueball.nd.ops.value_checks import checked
+from glueball.nd.ops.whole_numbers import holds_all
 from glueball.nd.writes import compute_into
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -73,10 +77,9 @@ def widened(x: ndarray, g: ndarray) -> ndarray:
 
 def as_unrounded_array(value: Any, device: Device | None = None) -> ndarray:
     """`as_array`, except that Python floats keep their precision and range."""
-    array = as_array(value, None, device)
-    if isinstance(value, ndarray | numpy.ndarray | numpy.generic) or not is_inexact(array.dtype):
-        return array
-    return as_array(value, promote([array.dtype, FLOAT64]), device)
+    if hasattr(value, "dtype") or not is_inexact(dtype := host_dtype(value)):
+        return as_array(value, None, device)
+    return as_array(value, promote([dtype, FLOAT64]), device)
 
 
 def require_real(name: str, x: ndarray) -> ndarray:
@@ -160,6 +163,11 @@ def raise_to(base: Any, exponent: Any) -> ndarray:
             return square(base) if exponent == 2 else sqrt(base)
         if not isinstance(exponent, float) and exponent < 0 and not is_inexact(dtype := as_array(base).dtype):
             raise ValueError(f"power: {dtype} cannot be raised to the negative integer {exponent}; cast to a float")
+    elif isinstance(exponent, ndarray | numpy.ndarray | list | tuple):
+        base, exponent = as_operands("power", (base, exponent))
+        if exponent.dtype.kind == "i" and not is_inexact(dtype := promote(map(kind_of, (base, exponent)))):
+            message = f"power: {dtype} cannot be raised to the negative integer {{}}; cast to a float"
+            exponent = checked(exponent, exponent < 0, message)
     return POWER(base, exponent)
 
 
@@ -300,6 +308,11 @@ def clip(
         if x.dtype.kind in "iu":  # a bound beyond the dtype's range limits nothing
             low = None if isinstance(low, int | numpy.integer) and low < numpy.iinfo(x.dtype).min else low
             high = None if isinstance(high, int | numpy.integer) and high > numpy.iinfo(x.dtype).max else high
+        if low is not None and high is not None and x.dtype.kind in "iu":
+            operands = as_operands("clip", (x, low, high))
+            dtype = promote(map(kind_of, operands))
+            if is_inexact(dtype) and not holds_all(dtype, x.dtype):  # only what passes both bounds has to fit
+                return selected("clip", lambda x, low, high: minimum(maximum(x, low), high), operands, dtype, x.device)
         above = x if low is None else maximum(x, low)
         return minimum(above, high) if high is not None else above if low is not None else COPY(x)
 

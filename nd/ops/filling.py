@@ -16,6 +16,8 @@ from glueball.nd.ops.creation import (
     require_known_order,
     require_room_for_imaginary_parts,
 )
+from glueball.nd.ops.value_checks import exact_in
+from glueball.nd.ops.whole_numbers import require_kept
 from glueball.nd.shapes import Ints, as_ints, broadcasts_to
 from glueball.nd.tape import sum_to
 from glueball.nd.tape_exits import require_no_gradient
@@ -106,7 +108,10 @@ def full_like(
     a = as_array(a)
     require_known_order("full_like", order)
     lengths = a.shape if shape is None else shape
-    return full(lengths, fill_value, as_dtype(dtype, a.dtype), "C", chosen_device(device, ctx, a.device))
+    wanted, place = as_dtype(dtype, a.dtype), chosen_device(device, ctx, a.device)
+    if dtype is None and not (type(fill_value) is int and fill_value in (0, 1)):  # those fit every dtype
+        fill_value = exact_in("full_like", as_array(fill_value, wanted, place), wanted)
+    return full(lengths, fill_value, wanted, "C", place)
 
 
 @operation
@@ -178,7 +183,10 @@ def arange(
     require_room_for_imaginary_parts(default, wanted)
     # Left to itself, NumPy counts in float64 from 2**63 on.
     is_whole = wanted.kind in "iu" and all(isinstance(x, numbers.Integral) for x in plain)
-    return from_host(numpy.arange(*plain, dtype=wanted if is_whole else None), wanted, chosen_device(device, ctx))
+    values = numpy.arange(*plain, dtype=wanted if is_whole else None)
+    if dtype is None:
+        require_kept("arange", values, wanted)
+    return from_host(values, wanted, chosen_device(device, ctx))
 
 
 def identity(

@@ -15,6 +15,7 @@ from glueball.nd.ops.joining import concatenate, stack
 from glueball.nd.ops.rearranging import broadcast_arrays, with_rank
 from glueball.nd.ops.selection import flatnonzero
 from glueball.nd.ops.views import expand_dims, moveaxis, ravel
+from glueball.nd.ops.whole_numbers import require_kept
 from glueball.nd.shapes import Ints, as_ints
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -72,6 +73,9 @@ def fromfunction(
     **kwargs: Any,
 ) -> Any:
     """What a function gives for the arrays of `indices(shape)`, which are float32 by default."""
+    if dtype is None:
+        for length in as_ints("fromfunction", "the shape", shape):
+            require_kept("fromfunction", numpy.array([length - 2, length - 1]), FLOAT32)
     return function(*indices(shape, as_dtype(dtype), device, ctx=ctx), **kwargs)
 
 
@@ -91,6 +95,8 @@ def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
 
 
 def _from_range(values: NDArray[Any]) -> ndarray:
+    if values.dtype.kind == "f":
+        require_kept("grid", values, FLOAT32, "use integer bounds, or np.arange or np.linspace with dtype='float64'")
     return from_host(values, INT64 if values.dtype.kind in "iu" else FLOAT32, current_device())
 
 

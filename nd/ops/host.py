@@ -91,7 +91,7 @@ def via_numpy(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: 
 def _call_numpy(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     inputs, description = nesting.flatten((args, kwargs), lambda leaf: (None, None, leaf))
     assert not any(x._storage.on_gpu for x in inputs), f"{name} has no path for a GPU"
-    host_args, host_kwargs = nesting.rebuild(description, list(map(numpy.asarray, inputs)))
+    host_args, host_kwargs = nesting.rebuild(description, [x._read() for x in inputs])
     with numpy.errstate(all="ignore"):
         returned = function(*host_args, **host_kwargs)
     device, sources = inputs[0].device if inputs else current_device(), [edge_of(x) for x in inputs]

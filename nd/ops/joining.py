@@ -14,6 +14,7 @@ from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.arguments import also_spelled, in_common_dtype
 from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.rearranging import atleast_3d, with_rank
+from glueball.nd.ops.value_checks import exact_in
 from glueball.nd.ops.views import along, expand_dims, ravel
 from glueball.nd.shapes import one_axis
 from glueball.nd.writes import into
@@ -74,6 +75,8 @@ def concatenate(
             raise TypeError("concatenate: pass either out or dtype, not both")
         wanted = as_dtype(dtype, promote(part.dtype for part in parts) if out is None else out.dtype)
         parts = [part.astype(wanted, casting=casting, copy=False) for part in parts]
+    elif len(dtypes := {part.dtype for part in parts}) > 1:
+        parts = [exact_in("concatenate", part, promote(dtypes)) for part in parts]
     return into(out, CONCATENATE(*parts, attrs=one_axis("concatenate", axis, parts[0].ndim)))
 
 

@@ -1,6 +1,5 @@
 """`npx`'s ways to pick and place elements by position."""
 
-import numpy
 from numpy.typing import DTypeLike
 
 from glueball.nd.dtypes import FLOAT64, INT64, DType, as_dtype
@@ -8,7 +7,7 @@ from glueball.nd.lowering.indexing import Picked
 from glueball.nd.operator import Update
 from glueball.nd.ops.arguments import as_int
 from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.elementwise import WHERE, floor
+from glueball.nd.ops.elementwise import WHERE, as_unrounded_array, floor
 from glueball.nd.ops.filling import arange, full, zeros
 from glueball.nd.ops.gather import GATHER, SCATTER, SCATTER_ADD
 from glueball.nd.ops.rearranging import with_rank
@@ -16,6 +15,7 @@ from glueball.nd.ops.selection import argwhere, as_indices, by_mode, take_along_
 from glueball.nd.ops.sorting import argsort
 from glueball.nd.ops.value_checks import checked
 from glueball.nd.ops.views import along, expand_dims
+from glueball.nd.ops.whole_numbers import gapless_range
 from glueball.nd.shapes import Ints, Shape
 from glueball.nd.tape import Selection
 from glueball.nd.writes import fitted, value_for, write
@@ -25,11 +25,12 @@ from glueball.pyx.operation import operation
 
 @operation
 def pick(
-    data: ArrayLike, index: ArrayLike, axis: int | None = -1, mode: str = "clip", keepdims: bool = False
+    data: ArrayLike, index: ArrayLike, axis: int | None = -1, mode: str = "raise", keepdims: bool = False
 ) -> ndarray:
     """From each line along an axis, the one element that `index` names.
 
-    A position out of range is clipped or wrapped into it, or with the mode 'raise' is an IndexError.
+    A negative position counts from the end. One out of range is an IndexError, or with the modes 'wrap' and 'clip' is
+    brought into range.
     """
     data, axis = with_axis("pick", data, axis)
     index = as_indices("pick", index, data)
@@ -54,8 +55,24 @@ def one_hot(
 ) -> ndarray:
     """A new last axis of length `depth`, with `on_value` at the position that each id names.
 
-    An id outside `range(depth)`, such as -1 for padding, gives a row of `off_value`.
+    The id -1 is padding, and gives a row of `off_value`. Any other outside `range(depth)` is an IndexError.
     """
+    ids, count = as_unrounded_array(data), as_int("one_hot", "depth", depth, 0)
+    ids = as_indices("one_hot", ids, ids)
+    message = f"one_hot: id {{}} is out of range for a depth of {count}; ids count from 0, and -1 is padding"
+    ids = checked(ids, (ids < -1) | (ids >= count), message, IndexError)
+    return one_hot_or_off(ids, count, on_value, off_value, dtype)
+
+
+@operation
+def one_hot_or_off(
+    data: ArrayLike,
+    depth: int | None = None,
+    on_value: float = 1.0,
+    off_value: float = 0.0,
+    dtype: DTypeLike = "float32",
+) -> ndarray:
+    """`one_hot`, in which every id out of range gives a row of `off_value`."""
     ids = as_array(data)
     ids = as_indices("one_hot", ids, ids)
     if ids.dtype.kind == "f":
@@ -69,7 +86,7 @@ def _largest_position(dtype: DType) -> int:
     """Up to which a dtype holds every whole number."""
     if dtype.kind not in "iuf":
         raise TypeError(f"topk: positions cannot be {dtype}; pass dtype='int64'")
-    return int(2 ** (numpy.finfo(dtype).nmant + 1) if dtype.kind == "f" else numpy.iinfo(dtype).max)
+    return gapless_range(dtype)[1]
 
 
 @operation
@@ -79,7 +96,7 @@ def topk(
     k: int = 1,
     ret_typ: str = "indices",
     is_ascend: bool = False,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike = "int64",
 ) -> ndarray | list[ndarray]:
     """The `k` largest elements along an axis in order, or the smallest if `is_ascend`; all of them if `k` < 1.
 
@@ -103,6 +120,28 @@ def topk(
         raise ValueError(f"topk: {wanted} cannot hold every position up to {length - 1}; pass dtype='int64'")
     indices = positions.astype(wanted)
     return indices if ret_typ == "indices" else [take_along_axis(lines, positions, axis), indices]
+
+
+# Stored graphs and old programs call these two, and `one_hot_or_off`, for their defaults.
+@operation
+def pick_clipped(
+    data: ArrayLike, index: ArrayLike, axis: int | None = -1, mode: str = "clip", keepdims: bool = False
+) -> ndarray:
+    """From each line along an axis, the one element that `index` names, which by default is clipped into range."""
+    return pick(data, index, axis, mode, keepdims)
+
+
+@operation
+def topk_as_floats(
+    data: ArrayLike,
+    axis: int | None = -1,
+    k: int = 1,
+    ret_typ: str = "indices",
+    is_ascend: bool = False,
+    dtype: DTypeLike = "float32",
+) -> ndarray | list[ndarray]:
+    """The `k` largest elements along an axis, or the smallest, whose positions are float32 by default."""
+    return topk(data, axis, k, ret_typ, is_ascend, dtype)
 
 
 def _coordinates(name: str, indices: ndarray, shape: Shape) -> tuple[list[ndarray], Picked]:

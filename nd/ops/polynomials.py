@@ -19,7 +19,9 @@ from glueball.nd.ops.linalg.spectra import eigvals
 from glueball.nd.ops.matrices import vander
 from glueball.nd.ops.rearranging import trim_zeros
 from glueball.nd.ops.sorting import sort
+from glueball.nd.ops.value_checks import as_factors, checked
 from glueball.nd.ops.vector_products import convolve
+from glueball.nd.ops.views import broadcast_to
 from glueball.nd.shapes import as_ints
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -55,7 +57,7 @@ def _zeros(count: int, like: ndarray) -> ndarray:
 def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
     """The polynomial's value at each of `x`, by Horner's rule."""
     weak = type(x) if type(x) in (int, float, complex) else None
-    p, x = as_arrays(p, x)
+    p, x = as_factors("polyval", p, x)
     if not p.ndim:
         raise ValueError("polyval: needs a vector of coefficients, not one number")
     dtype = promote([p.dtype, weak or x.dtype])
@@ -199,6 +201,7 @@ def polyfit(
 
     `y` may have a column for each fit. `full` adds the squared residuals, the rank, the singular values and `rcond`.
     Otherwise `cov` adds the coefficients' covariance, scaled by the residuals unless it is 'unscaled'.
+    Points that leave the polynomial open are a LinAlgError, unless `rcond` or `full` is given.
     """
     order = _count("polyfit", "deg", deg) + 1
     x, y = as_arrays(x, y)
@@ -216,6 +219,9 @@ def polyfit(
     scale = sqrt(where(squares == 0, 1, squares))  # columns of length 1 are much better conditioned
     design = design / scale
     solution, residuals, rank, singular_values = lstsq(design, targets, cutoff)
+    if rcond is None and not full:
+        message = f"polyfit: the points do not determine a polynomial of degree {order - 1}; lower deg, or centre x"
+        solution = checked(solution, broadcast_to(rank < order, solution.shape), message, numpy.linalg.LinAlgError)
     coefficients, part = (solution / scale[per_column]).astype(dtype), real_dtype(dtype)
     if full:
         return (

@@ -14,6 +14,7 @@ from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_arrays
 from glueball.nd.ops.elementwise import multiply
+from glueball.nd.ops.value_checks import as_factors
 from glueball.nd.shapes import Ints, broadcast_shapes, distinct_axes
 from glueball.nd.tape import sum_to
 from glueball.nd.writes import into
@@ -56,7 +57,7 @@ MATMUL: Operator = Operator(
 @operation
 def matmul(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     """`a @ b`: the product of matrices, of stacks of matrices that broadcast, or with a vector on either side."""
-    a, b = as_arrays(a, b)
+    a, b = as_factors("matmul", a, b)
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ValueError(
             f"matmul: shapes {a.shape} and {b.shape} do not fit; the last axis of the first must be as long as "
@@ -70,7 +71,7 @@ def matmul(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
 @operation
 def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Ints] = 2) -> ndarray:
     """The sum of products over pairs of axes: the last `axes` of `a` with the first of `b`, or two lists of them."""
-    a, b = as_arrays(a, b)
+    a, b = as_factors("tensordot", a, b)
     if isinstance(axes, int | numpy.integer):
         if axes >= 0:
             return contract("tensordot", a, b, range(-axes, 0), range(axes))
@@ -95,7 +96,7 @@ def contract(name: str, a: ndarray, b: ndarray, a_axes: Ints, b_axes: Ints) -> n
 @operation
 def dot(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     """The sum of products over the last axis of `a` and the second-to-last (or only) axis of `b`."""
-    left, right = as_arrays(a, b)
+    left, right = as_factors("dot", a, b)
     if left.ndim == 0 or right.ndim == 0:
         return multiply(a, b, out)  # as given, so that a Python number stays weak
     return into(out, contract("dot", left, right, -1, max(right.ndim - 2, 0)))

@@ -26,6 +26,7 @@ from glueball.nd.ops.elementwise import (
     sign,
     widened,
 )
+from glueball.nd.ops.value_checks import exact_in
 from glueball.nd.writes import compute_into, into
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -119,5 +120,5 @@ def modf(
 ) -> tuple[ndarray, ndarray]:
     """The fractional and the whole part of each element, both with its sign."""
     x = require_real("modf", as_array(x))
-    x = x.astype(floating(x.dtype), copy=False)
+    x = exact_in("modf", x, floating(x.dtype)).astype(floating(x.dtype), copy=False)
     return into_pair("modf", (out1, out2), out, fmod(WHERE(isinf(x), sign(x), x), 1), trunc(x))

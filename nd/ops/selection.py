@@ -11,7 +11,7 @@ from glueball.nd.lowering.indexing import Picked
 from glueball.nd.modes import sized_by_values
 from glueball.nd.ops.arguments import in_common_dtype
 from glueball.nd.ops.creation import ArrayLike, as_array, from_host
-from glueball.nd.ops.elementwise import WHERE, clip, floor
+from glueball.nd.ops.elementwise import WHERE, as_unrounded_array, clip, floor
 from glueball.nd.ops.gather import GATHER, true_positions
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.rearranging import broadcast_arrays, with_rank
@@ -25,7 +25,7 @@ from glueball.pyx.operation import operation
 
 def as_indices(name: str, indices: ArrayLike, like: ndarray) -> ndarray:
     """An index array on the device of `like`. Bools count as 0 and 1."""
-    indices = as_array(indices, None, like.device).to_device(like.device)
+    indices = as_unrounded_array(indices, like.device).to_device(like.device)
     if indices.dtype.kind == "c":
         raise TypeError(f"{name}: the indices must be whole numbers, not {indices.dtype}")
     return indices.astype(INT64) if indices.dtype == BOOL else indices

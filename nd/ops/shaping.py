@@ -11,6 +11,7 @@ from glueball.nd.dtypes import INT64
 from glueball.nd.ops import views
 from glueball.nd.ops.arguments import as_int
 from glueball.nd.ops.creation import ArrayLike, as_array, from_host
+from glueball.nd.ops.whole_numbers import require_kept
 from glueball.nd.shapes import Ints, Shape, as_ints, broadcasts_to, distinct_axes, one_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -174,4 +175,5 @@ def arange_like(
     shape = data.shape if axis is None else (data.shape[one_axis("arange_like", axis, data.ndim)],)
     counts = numpy.arange(math.prod(shape)) // as_int("arange_like", "repeat", repeat, 1)
     values = (start + step * counts).reshape(shape)
+    require_kept("arange_like", values, data.dtype, "use np.arange with dtype='int64'")
     return from_host(values, data.dtype, chosen_device(device, ctx, default=data.device))

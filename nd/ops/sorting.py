@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import FLOAT64, INT64, is_inexact
+from glueball.nd.dtypes import INT64, is_inexact
 from glueball.nd.gpu import binning, ordering
 from glueball.nd.operator import Constant, Spec
 from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
+from glueball.nd.ops.elementwise import as_unrounded_array
 from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.selection import take_along_axis
@@ -202,14 +203,11 @@ def lexsort(keys: ndarray | NDArray[Any] | Sequence[ArrayLike], axis: int = -1) 
 
 def as_comparable(*values: ArrayLike) -> list[ndarray]:
     """As `as_arrays`, but Python floats are rounded to float32 only beside an array that is no more precise."""
-    arrays = as_arrays(*values)
-    is_python = [not hasattr(value, "dtype") for value in values]
-    if any(x.dtype.kind == "f" and x.itemsize < 8 and not weak for x, weak in zip(arrays, is_python, strict=True)):
-        return arrays
-    return [
-        as_array(value, FLOAT64, x.device) if weak and x.dtype.kind == "f" else x
-        for value, x, weak in zip(values, arrays, is_python, strict=True)
-    ]
+    dtypes = [getattr(value, "dtype", None) for value in values]
+    if any(isinstance(dtype, numpy.dtype) and dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes):
+        return as_arrays(*values)
+    device = next((x.device for x in values if isinstance(x, ndarray)), None)
+    return [as_unrounded_array(value, device) for value in values]
 
 
 _SEARCHSORTED = host_operator(

@@ -3,17 +3,18 @@
 from typing import Any
 
 import numpy
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from glueball.nd.device import Device, chosen_device
 from glueball.nd.dtypes import COMPLEX128, FLOAT64, DType, as_dtype, floating, promote
 from glueball.nd.ops.arguments import as_int
-from glueball.nd.ops.creation import ArrayLike, as_array, from_host, holds_arrays
-from glueball.nd.ops.elementwise import POWER, WHERE, floor, sign
+from glueball.nd.ops.creation import ArrayLike, as_array, asarray, from_host, holds_arrays
+from glueball.nd.ops.elementwise import POWER, WHERE, as_unrounded_array, floor, sign
 from glueball.nd.ops.exponents import log10
 from glueball.nd.ops.rearranging import broadcast_arrays
 from glueball.nd.ops.value_checks import checked
 from glueball.nd.ops.views import moveaxis
+from glueball.nd.ops.whole_numbers import is_safe, require_kept
 from glueball.nd.shapes import one_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -23,17 +24,13 @@ def _widened(
     bounds: list[Any], dtype: DTypeLike | None, device: Device | None, ctx: Device | None
 ) -> tuple[tuple[ndarray, ...], DType]:
     """The bounds in double precision and in one shape, and the dtype of the result."""
-    given = [as_array(x) for x in bounds]
+    given = list(map(as_unrounded_array, bounds))
     device = chosen_device(device, ctx, next((x.device for x in bounds if isinstance(x, ndarray)), None))
     is_complex = any(x.dtype.kind == "c" for x in given)
-    typed = [
-        array.dtype for x, array in zip(bounds, given, strict=True) if holds_arrays(x) or isinstance(x, numpy.ndarray)
-    ]
+    typed = [as_array(x).dtype for x in bounds if holds_arrays(x) or isinstance(x, numpy.ndarray)]
     wanted = as_dtype(dtype, floating(promote([*typed, complex if is_complex else float])))
     wide = COMPLEX128 if is_complex or wanted.kind == "c" else FLOAT64
-    return broadcast_arrays(
-        *(as_array(x, wide, device).astype(wide, copy=False).to_device(device) for x in bounds)
-    ), wanted
+    return broadcast_arrays(*(asarray(x, wide, device) for x in bounds)), wanted
 
 
 def _counting(num: int, like: ndarray) -> ndarray:
@@ -56,6 +53,16 @@ def _finished(name: str, values: ndarray, axis: int, dtype: DType) -> ndarray:
     return moved.astype(dtype, copy=not moved._contiguous)
 
 
+def _require_room(start: NDArray[Any], stop: NDArray[Any], num: int, endpoint: bool, dtype: DType) -> None:
+    if is_safe(start, dtype) and is_safe(stop, dtype):
+        return
+    for bound in (start, stop) if endpoint else (start,):
+        require_kept("linspace", bound, dtype)
+    with numpy.errstate(all="ignore"):
+        values = numpy.linspace(start.astype(COMPLEX128), stop.astype(COMPLEX128), num, endpoint)
+    require_kept("linspace", values, dtype)
+
+
 @operation
 def linspace(
     start: ArrayLike,
@@ -74,7 +81,10 @@ def linspace(
     Bounds that are arrays broadcast, and give the result their precision; it is float32 otherwise.
     """
     (first, last), wanted = _widened([start, stop], dtype, device, ctx)
-    values, step = evenly_spaced(first, last, as_int("linspace", "num", num, 0), endpoint)
+    num = as_int("linspace", "num", num, 0)
+    if dtype is None and not holds_arrays([start, stop]):
+        _require_room(numpy.asarray(start), numpy.asarray(stop), num, endpoint, wanted)
+    values, step = evenly_spaced(first, last, num, endpoint)
     result = _finished("linspace", floor(values) if wanted.kind in "iu" else values, axis, wanted)
     return (result, step.astype(floating(wanted))) if retstep else result
 

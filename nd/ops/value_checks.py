@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import BOOL
+from glueball.nd.dtypes import BOOL, DType, is_inexact, promote
 from glueball.nd.gpu.launch import Launch
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.operator import Constant, Spec
+from glueball.nd.ops.creation import as_arrays
 from glueball.nd.ops.host import host_operator, run_checked
+from glueball.nd.ops.whole_numbers import holds_all
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 
@@ -51,3 +53,26 @@ def checked(x: ndarray, is_bad: ndarray, message: str, error: type[Exception] = 
     Carry on with the copy, since a graph drops what nothing uses.
     """
     return _CHECKED(x, is_bad, attrs=_Complaint(error, message))
+
+
+def not_held(name: str, dtype: DType) -> str:
+    return f"{name}: {dtype} cannot hold {{}}; give the operands one dtype first, as with astype(dtype='float64')"
+
+
+def exact_in(name: str, x: ndarray, dtype: DType) -> ndarray:
+    """`x`, which is about to become `dtype`, unless it has integers that such a float would round."""
+    if x.dtype.kind not in "iu" or not is_inexact(dtype) or holds_all(dtype, x.dtype):
+        return x
+    rounded = x.astype(dtype)
+    # Going back finds what a comparison in float64 would not, and that comparison finds what cannot go back.
+    return checked(x, (rounded.astype(x.dtype) != x) | (rounded != x), not_held(name, dtype))
+
+
+def as_factors(name: str, *values: Any) -> list[ndarray]:
+    """`as_arrays` for a sum of products, which computes in their common dtype. Integers must survive that."""
+    arrays = as_arrays(*values)
+    for x in arrays:
+        if x.dtype.kind in "iu":
+            dtype = promote(each.dtype for each in arrays)
+            return [exact_in(name, each, dtype) for each in arrays]
+    return arrays

@@ -14,6 +14,7 @@ from glueball.nd.ops.host import host_operator
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.matrices import diagonal
 from glueball.nd.ops.products import contract, matmul
+from glueball.nd.ops.value_checks import as_factors
 from glueball.nd.ops.views import moveaxis
 from glueball.nd.shapes import broadcast_shapes, one_axis
 from glueball.nd.writes import compute_into
@@ -25,7 +26,7 @@ from glueball.pyx.operation import operation
 @operation
 def inner(a: ArrayLike, b: ArrayLike) -> ndarray:
     """The sum of products over the last axis of both arrays, without conjugation."""
-    left, right = as_arrays(a, b)
+    left, right = as_factors("inner", a, b)
     return multiply(a, b) if left.ndim == 0 or right.ndim == 0 else contract("inner", left, right, -1, -1)
 
 
@@ -57,7 +58,7 @@ def cross(
 
     A vector of two components has zero for its third, and two such vectors give only the product's third.
     """
-    a, b = as_arrays(a, b)
+    a, b = as_factors("cross", a, b)
     if axis is not None:
         axisa = axisb = axisc = axis
     dtype = promote([a.dtype, b.dtype])
@@ -83,7 +84,7 @@ def cross(
 @operation
 def vdot(a: ArrayLike, b: ArrayLike) -> ndarray:
     """The dot product of the flattened arrays, with `a` conjugated."""
-    a, b = as_arrays(a, b)
+    a, b = as_factors("vdot", a, b)
     if a.size != b.size:
         raise ValueError(f"vdot: shapes {a.shape} and {b.shape} must hold equally many elements")
     return matmul(conjugated(a).reshape(a.size), b.reshape(b.size))
@@ -92,7 +93,7 @@ def vdot(a: ArrayLike, b: ArrayLike) -> ndarray:
 @operation
 def vecdot(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None, *, axis: int = -1) -> ndarray:
     """The dot products of vectors along an axis, with `x1` conjugated. The other axes broadcast."""
-    a, b = (moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in as_arrays(x1, x2))
+    a, b = (moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in as_factors("vecdot", x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors must be equally long, not {a.shape[-1]} and {b.shape[-1]}")
     broadcast_shapes("vecdot", a.shape[:-1], b.shape[:-1])
@@ -102,7 +103,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None, *, axis: in
 @operation
 def matvec(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Matrices times vectors, in stacks that broadcast."""
-    a, b = as_arrays(x1, x2)
+    a, b = as_factors("matvec", x1, x2)
     if a.ndim < 2 or a.shape[-1:] != b.shape[-1:]:
         raise ValueError(f"matvec: needs shapes (..., m, n) and (..., n), not {a.shape} and {b.shape}")
     broadcast_shapes("matvec", a.shape[:-2], b.shape[:-1])
@@ -112,7 +113,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
 @operation
 def vecmat(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Conjugated vectors times matrices, in stacks that broadcast."""
-    a, b = as_arrays(x1, x2)
+    a, b = as_factors("vecmat", x1, x2)
     if b.ndim < 2 or a.shape[-1:] != b.shape[-2:-1]:
         raise ValueError(f"vecmat: needs shapes (..., m) and (..., m, n), not {a.shape} and {b.shape}")
     broadcast_shapes("vecmat", a.shape[:-1], b.shape[:-2])
@@ -164,7 +165,7 @@ CONVOLVE: Operator = host_operator(
 def _sequences(name: str, a: ArrayLike, v: ArrayLike, mode: str) -> list[ndarray]:
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', not {mode!r}")
-    a, v = as_arrays(a, v)
+    a, v = as_factors(name, a, v)
     if a.ndim > 1 or v.ndim > 1 or a.size == 0 or v.size == 0:
         raise ValueError(f"{name}: needs two vectors that are not empty, but the shapes are {a.shape} and {v.shape}")
     return [x.reshape(x.size).astype(promote([a.dtype, v.dtype]), copy=False) for x in (a, v)]

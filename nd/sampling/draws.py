@@ -15,7 +15,7 @@ from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.operator import Constant, Kind, Operator, Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, holds_arrays
+from glueball.nd.ops.creation import ArrayLike, asarray, holds_arrays
 from glueball.nd.ops.host import host_operator
 from glueball.nd.random import generator_for, next_key
 from glueball.nd.shapes import Ints, Shape, as_ints, broadcast_shapes, broadcasts_to
@@ -184,7 +184,7 @@ class Request:
             dtype = as_dtype(value.dtype)
         if dtype.kind == "c":
             raise TypeError(f"{self.name}: the parameters must be real, not {dtype}")
-        array = as_array(value, dtype, self.device).to_device(self.device)
+        array = asarray(value, dtype, self.device)
         if check is not None and holds_arrays(value):
             return REQUIRE(array, attrs=check)
         if check is not None:

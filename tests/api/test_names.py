@@ -15,7 +15,7 @@ NOT_OPERATIONS = {
     "gives a Python value": "allclose array2string array_equal array_equiv array_repr array_str broadcast_shapes "
     "can_cast finfo iinfo iscomplexobj isdtype isrealobj isscalar issubdtype may_share_memory min_scalar_type ndim "
     "promote_types result_type shape shares_memory size",
-    "is a setting or a device": "__array_namespace_info__ cpu cpu_pinned current_device get_printoptions gpu "
+    "is a setting or a device": "__array_namespace_info__ cpu cpu_pinned current_device errstate get_printoptions gpu "
     "gpu_memory_info num_gpus set_file_limits set_tf32 "
     "is_np_array is_np_shape printoptions reset_np seed set_np set_printoptions use_np waitall",
     "exchanges data with the outside": "from_dlpack from_numpy frombuffer fromiter genfromtxt load loadtxt save savez "

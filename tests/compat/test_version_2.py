@@ -138,3 +138,15 @@ def test_use_np_hides_nothing_from_a_graph(mx2):
     block = applying(mx2, lambda x: x * factors[0], hybridizes=True)
     before, factors[0] = block(mx2.np.ones(1)).item(), 3
     assert (before, block(mx2.np.ones(1)).item()) == (2, 3)
+
+
+def test_positions_and_large_integers_follow_mxnet(mx2):
+    np, npx = mx2.np, mx2.npx
+    x, ids = np.arange(6).reshape(2, 3), np.array([-1, 7])
+    assert npx.pick(x, ids).tolist() == [0, 5]
+    assert npx.one_hot(ids, 3).tolist() == [[0, 0, 0], [0, 0, 0]]
+    assert npx.topk(x).dtype == "float32"
+    odd, legacy = 2**24 + 1, mx2.nd.zeros(1)
+    legacy[0] = odd
+    for made in (np.array([odd]), np.full(1, odd), np.arange(odd, odd + 1), np.linspace(odd, odd, 1), legacy):
+        assert made.asnumpy().tolist() == [2**24]

@@ -53,8 +53,8 @@ def test_default_dtypes(data, by_array, by_asarray):
     assert (np.array(data).dtype, np.asarray(data).dtype) == (by_array, by_asarray)
 
 
-def test_an_integer_that_float32_rounds_is_warned_of():
-    with pytest.warns(UserWarning, match="16777217"):
+def test_an_integer_that_float32_rounds_is_refused():
+    with pytest.raises(ValueError, match="16777217"):
         np.array([2**24 + 1])
 
 

@@ -43,14 +43,9 @@ def test_dtypes_of_python_data():
     assert np.asarray([1, 2.5]).dtype == "float32"
 
 
-def test_an_integer_that_float32_rounds_gives_a_warning():
+def test_large_integers_that_the_dtype_holds_are_kept():
     assert np.array([2**24, 2**40]).tolist() == [2**24, 2**40]
     assert np.array([2**64 - 1], "uint64").item() == 2**64 - 1
-    for number in (2**24 + 1, 2**63 - 1, 2**70 + 1):
-        with pytest.warns(UserWarning, match=str(number)):
-            np.array([1, number])
-        with pytest.warns(UserWarning, match=str(number)):
-            np.array([1e30, number])
 
 
 def test_any_host_layout_and_byte_order_is_copied():

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from glueball import autograd, gluon, np
 from glueball.np import linalg
+from helpers import Counted
 
 
 def draw(rng, shape, is_complex=False):
@@ -92,6 +93,8 @@ def test_two_derivatives(name, is_complex):
     shape, case = CASES[name]
     rng, step = numpy.random.default_rng(0), 1e-6
     a, first, second = (draw(rng, shape, is_complex) for _ in range(3))
+    if name in ("cholesky", "eigh", "eigvalsh"):  # their derivatives are taken among Hermitian matrices
+        first, second = first + adjoint(first), second + adjoint(second)
     targets = [draw(rng, y.shape, True) for y in results(numpy, case, a)]
 
     def loss(xp, x):
@@ -147,7 +150,7 @@ def test_repeated_values_have_gradients_if_their_vectors_are_not_used():
     ):
         assert_allclose(gradient(function, numpy.eye(3)), numpy.eye(3))
     a = numpy.diag([0.0, 0, 2])
-    assert_allclose(abs(gradient(lambda a: linalg.eigh(a)[1][0, -1], a)), [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]])
+    assert_allclose(abs(gradient(lambda a: linalg.eigh(a)[1][0, -1], a)), [[0, 0, 0.25], [0, 0, 0], [0.25, 0, 0]])
     assert_allclose(abs(gradient(lambda a: linalg.svd(a).U[0, 0], a)), [[0, 0, 0.5], [0, 0, 0], [0, 0, 0]])
 
 
@@ -264,3 +267,28 @@ def test_a_matrix_that_is_not_finite_has_no_eigenvalues(bad, size, triangle, dev
     assert_allclose(values.asnumpy(), expected)
     assert_allclose(linalg.eigvalsh(np.asarray(stack), triangle).asnumpy(), expected)
     assert_array_equal(numpy.isnan(vectors.asnumpy()).all((1, 2)), is_read)
+
+
+@pytest.mark.parametrize("is_complex", [False, True], ids=["real", "complex"])
+@pytest.mark.parametrize(
+    "log_det",
+    [
+        lambda a: 2 * np.log(np.real(linalg.cholesky(a).diagonal())).sum(),
+        lambda a: 2 * np.log(np.real(linalg.cholesky(a, upper=True).diagonal())).sum(),
+        lambda a: np.log(linalg.eigvalsh(a)).sum(),
+        lambda a: np.log(linalg.eigh(a, "U").eigenvalues).sum(),
+        lambda a: np.log(linalg.svd(a, hermitian=True).S).sum(),
+        lambda a: -linalg.slogdet(linalg.pinv(a, hermitian=True))[1],
+    ],
+)
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_reading_one_triangle_gives_a_hermitian_gradient(log_det, is_complex, hybridize):
+    root, direction = draw(numpy.random.default_rng(0), (2, 3, 3), is_complex)
+    a, block = root @ adjoint(root) + numpy.eye(3), Counted(log_det, hybridize)
+    inverse = numpy.linalg.inv(a)
+    assert_allclose(gradient(block, a), inverse, atol=1e-12)
+
+    def slope(x):
+        return np.real(autograd.grad(block(x), [x], create_graph=True)[0] * direction.conj()).sum()
+
+    assert_allclose(gradient(slope, a), -inverse @ (direction + adjoint(direction)) / 2 @ inverse, atol=1e-12)

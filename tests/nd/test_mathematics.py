@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glueball import autograd, np, npx
+from helpers import Counted
 from operator_table.entry import ALL, FLOATS, INTEGERS
 
 INF, NAN = math.inf, math.nan
@@ -192,3 +193,32 @@ def test_questions_about_shapes():
     for a in (np.ones((2, 3)), [[1, 2, 3]] * 2, [np.ones(3)] * 2, numpy.ones((2, 3))):
         assert (np.shape(a), np.ndim(a), np.size(a), np.size(a, -1), np.size(a, (0, 1))) == ((2, 3), 2, 6, 3, 6)
     assert (np.shape(1), np.ndim(1), np.size(1)) == ((), 0, 1)
+
+
+def test_errstate_refuses_what_it_cannot_do():
+    for settings in ({"all": "raise"}, {"divide": "ignore", "over": "warn"}):
+        with pytest.raises(NotImplementedError, match=r"errstate: .* is not supported.*detect_anomaly"):
+            np.errstate(**settings)
+    with np.errstate(divide="ignore"):
+        assert (1 / np.zeros(())).item() == numpy.float64(1) / 0
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_an_integer_cannot_be_raised_to_an_array_with_a_negative_one(hybridize):
+    block = Counted(lambda exponents: 2**exponents, hybridize)
+    assert block(np.asarray([0, 3])).tolist() == [1, 8]
+    with pytest.raises(ValueError, match="power: int64 cannot be raised to the negative integer -1"):
+        block(np.asarray([3, -1]))
+    assert (2.0 ** np.asarray([-1])).tolist() == [0.5]
+
+
+def test_interp_refuses_points_that_fall():
+    assert np.interp(0.5, [0, 1, 1], [0, 2, 4]).item() == 1
+    with pytest.raises(ValueError, match="interp: xp must rise, but it falls to 0"):
+        np.interp(0.5, [1, 0], [2, 0])
+
+
+def test_polyfit_refuses_points_that_leave_the_polynomial_open():
+    with pytest.raises(np.linalg.LinAlgError, match="polyfit: the points do not determine a polynomial of degree 2"):
+        np.polyfit([1, 2, 2], [1, 2, 3], 2)
+    assert np.polyfit([1, 2, 2], [1, 2, 3], 2, full=True)[2].item() == 2

@@ -88,5 +88,5 @@ TESTED_ELSEWHERE = [
     *(np.from_dlpack, np.frombuffer, np.shares_memory, np.may_share_memory, np.fromiter, np.loadtxt, np.genfromtxt),
     *(np.array2string, np.array_repr, np.array_str, np.get_printoptions, np.printoptions, np.save, np.savez, np.load),
     *(npx.from_numpy, npx.to_dlpack_for_read, npx.to_dlpack_for_write, npx.save, npx.savez),
-    *(np.savetxt, np.savez_compressed, npx.load, npx.save_safetensors),
+    *(np.savetxt, np.savez_compressed, npx.load, npx.save_safetensors, np.errstate),
 ]

@@ -25,12 +25,13 @@ def conditioned(x):
 
 
 def on_matrix(function, shape, *others, then=lambda result: result, dtypes=FLOATS, **options):
+    is_symmetric = function in (linalg.cholesky, linalg.eigh, linalg.eigvalsh) or options.get("hermitian")
     return like(
         numpy.linalg,
         function,
         Operand(shape, -0.5, 0.5),
         *others,
-        call=lambda f, x, *rest: then(f(conditioned(x), *rest, **options)),
+        call=lambda f, x, *rest: then(f(conditioned((x + x.mT) / 2 if is_symmetric else x), *rest, **options)),
         label=",".join(f"{key}={value}" for key, value in options.items()),
         dtypes=dtypes,
     )

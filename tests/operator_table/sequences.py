@@ -17,7 +17,7 @@ def batch_dot(a, b, transpose_a=False, transpose_b=False):
     return numpy.einsum(f"...{'ki' if transpose_a else 'ik'},...{'jk' if transpose_b else 'kj'}->...ij", a, b)
 
 
-def pick(data, index, axis=-1, mode="clip", keepdims=False):
+def pick(data, index, axis=-1, mode="raise", keepdims=False):
     lines = numpy.moveaxis(data, axis, -1)
     index, result = index.reshape(lines.shape[:-1]), numpy.empty(lines.shape[:-1], data.dtype)
     for place in numpy.ndindex(result.shape):
@@ -55,7 +55,7 @@ def sequence_reverse(data, lengths=None, use_sequence_length=False, axis=0):
     return result
 
 
-def topk(data, axis=-1, k=1, ret_typ="indices", is_ascend=False, dtype="float32"):
+def topk(data, axis=-1, k=1, ret_typ="indices", is_ascend=False, dtype="int64"):
     lines = numpy.moveaxis(data, axis, -1)
     positions, mask = numpy.empty((*lines.shape[:-1], k), int), numpy.zeros_like(lines)
     for place in numpy.ndindex(lines.shape[:-1]):
@@ -122,10 +122,11 @@ ENTRIES = [
     entry(npx.batch_dot, batch_dot, (2, 3, 4), (2, 4, 5)),
     entry(npx.batch_dot, batch_dot, (2, 2, 4, 3), (2, 2, 4, 5), options={"transpose_a": True}, dtypes=WIDE),
     entry(npx.batch_dot, batch_dot, (2, 3, 4), (2, 5, 4), options={"transpose_b": True}, dtypes=WIDE),
-    moving(npx.pick, pick, (3, 4), ids((3,), -2, 6)),
+    moving(npx.pick, pick, (3, 4), ids((3,), -2, 6), mode="clip"),
+    moving(npx.pick, pick, (3, 4), ids((3,), -4, 3)),
     moving(npx.pick, pick, (2, 3, 4), ids((2, 1, 4), -7, 7), axis=1, mode="wrap", keepdims=True),
     moving(npx.pick, pick, (3, 2), ids((2,), 0, 2), axis=0, mode="raise"),
-    entry(npx.one_hot, one_hot, ids((2, 5), -1, 4), options={"depth": 4}, dtypes=("int32",), exact=True),
+    entry(npx.one_hot, one_hot, ids((2, 5), -1, 4), options={"depth": 5}, dtypes=("int32",), exact=True),
     entry(
         npx.one_hot,
         one_hot,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from glueball.nd.dtypes import BOOL, FLOAT64, DType, complex_dtype, computing, floating, is_inexact, real_dtype
 from glueball.nd.gpu import linalg as on_gpu
-from glueball.nd.operator import Constant, Operator, Spec
+from glueball.nd.operator import Constant, Kind, Operator, Spec
 from glueball.nd.ops.conversion import conjugated
 from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.elementwise import where
@@ -87,9 +87,23 @@ def hermitian_from_lower(a: ndarray) -> ndarray:
     return where(diagonal_mask(a), real_part(a), below + adjoint(below))
 
 
-def onto_lower(gradient: ndarray) -> ndarray:
-    """From the gradient of `hermitian_from_lower(a)`, that of `a`."""
-    return where(diagonal_mask(gradient), real_part(gradient), tril(gradient + adjoint(gradient), -1))
+def hermitian_part(a: ndarray) -> ndarray:
+    """A function of Hermitian matrices has a Hermitian gradient, whichever triangle it reads, so steps keep them so."""
+    return (a + adjoint(a)) / 2
+
+
+_AS_HERMITIAN = Operator(
+    "as_hermitian",
+    Kind.OPAQUE,
+    infer=lambda attrs, x: Spec(x.shape, x.dtype),
+    lowering=lambda builder, call, x: x,
+    gradient=(lambda g: hermitian_part(g),),
+)
+
+
+def read_as_hermitian(a: ndarray) -> ndarray:
+    """`hermitian_from_lower`, with a Hermitian gradient."""
+    return hermitian_from_lower(_AS_HERMITIAN(a))
 
 
 def _unless(reason: str, gradient: NDArray[Any], is_undefined: NDArray[Any]) -> NDArray[Any]:

@@ -22,8 +22,8 @@ from glueball.nd.ops.linalg.common import (
     as_column,
     as_matrices,
     as_row,
-    hermitian_from_lower,
     lapack_operator,
+    read_as_hermitian,
     rounded,
     transposed,
     working,
@@ -112,7 +112,7 @@ def pinv(
             raise ValueError("pinv: give rcond or rtol, not both")
         rcond = _rounding_level(a, a.dtype) if rtol is None else rtol
     cutoff = _as_cutoff("pinv", _PINV_CUTOFF if rcond is None else rcond, a)
-    a = hermitian_from_lower(a) if hermitian else a
+    a = read_as_hermitian(a) if hermitian else a
     return rounded(PINV.all_outputs(a, cutoff, attrs=rcond is not None)[0], dtype)
 
 
@@ -129,7 +129,7 @@ def matrix_rank(
         raise ValueError("matrix_rank: give tol or rtol, not both")
     a = as_array(A)
     a, _ = as_matrices("matrix_rank", a.reshape(1, a.size) if a.ndim < 2 else a, square=hermitian and a.ndim > 1)
-    s = SVDVALS(hermitian_from_lower(a) if hermitian and a.shape[-2] > 1 else a)
+    s = SVDVALS(read_as_hermitian(a) if hermitian and a.shape[-2] > 1 else a)
     if tol is not None:
         return (s > as_column(as_array(tol, FLOAT64, a.device))).sum(-1)
     relative = as_array(_rounding_level(a, a.dtype) if rtol is None else rtol, FLOAT64, a.device)

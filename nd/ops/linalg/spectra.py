@@ -25,10 +25,10 @@ from glueball.nd.ops.linalg.common import (
     as_row,
     diagonal_mask,
     diagonal_of,
-    hermitian_from_lower,
+    hermitian_part,
     lapack_operator,
     leading_columns,
-    onto_lower,
+    read_as_hermitian,
     real_part,
     rounded,
     transposed,
@@ -93,7 +93,7 @@ def _free_of_phase(name: str, overlaps: ndarray, *of_vectors: ndarray) -> ndarra
     return DEFINED_UNLESS(overlaps, matters, attrs=reason)
 
 
-def _eigh_gradient(g: list[Any], values: ndarray, vectors: ndarray, call: Call) -> list[ndarray]:
+def _eigh_gradient(g: list[Any], values: ndarray, vectors: ndarray) -> list[ndarray]:
     of_values = zeros_like(values) if g[0] is None else g[0]
     if g[1] is None:
         left = vectors * as_row(of_values)
@@ -101,13 +101,12 @@ def _eigh_gradient(g: list[Any], values: ndarray, vectors: ndarray, call: Call) 
         overlaps = _free_of_phase("eigh", adjoint(vectors) @ conjugated(g[1]), g[1])
         mixing = overlaps / _gaps(values, _used(of_values, g[1]))
         left = vectors @ where(diagonal_mask(values), as_row(of_values), mixing)
-    whole = conjugated(left @ adjoint(vectors))
-    return [onto_lower(whole) if call.attrs == "L" else transposed(onto_lower(transposed(whole)))]
+    return [hermitian_part(conjugated(left @ adjoint(vectors)))]
 
 
 def _eigvalsh_gradient(g: ndarray, x: ndarray, call: Call) -> list[ndarray]:
     values, vectors = EIGH.all_outputs(x, attrs=call.attrs)
-    return _eigh_gradient([g, None], values, vectors, call)
+    return _eigh_gradient([g, None], values, vectors)
 
 
 def _hermitian_spectra(triangle: Any, a: NDArray[Any], with_vectors: bool) -> tuple[NDArray[Any], ...]:
@@ -151,7 +150,7 @@ def _triangle(name: str, uplo: str | bool | None, upper: bool | None) -> str:
 def eigh(a: ArrayLike, UPLO: str | bool | None = None, *, upper: bool | None = None) -> EighResult:
     """The rising eigenvalues of Hermitian matrices, and their eigenvectors as columns.
 
-    Only the lower triangle is read, or with `UPLO='U'` or `upper=True` the upper one.
+    Only the lower triangle is read, or with `UPLO='U'` or `upper=True` the upper one. The gradient is Hermitian.
     """
     a, dtype = as_matrices("eigh", a, square=True)
     return EighResult(*(rounded(x, dtype) for x in EIGH.all_outputs(a, attrs=_triangle("eigh", UPLO, upper))))
@@ -278,7 +277,7 @@ def svd(
     `full_matrices` adds vectors that make U and Vh square. With `hermitian`, only the lower triangle is read.
     """
     a, dtype = as_matrices("svd", a, square=hermitian)
-    a = hermitian_from_lower(a) if hermitian else a
+    a = read_as_hermitian(a) if hermitian else a
     if not compute_uv:
         return rounded(SVDVALS(a), dtype)
     return SVDResult(*(rounded(x, dtype) for x in SVD.all_outputs(a, attrs=bool(full_matrices))))

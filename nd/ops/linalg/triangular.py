@@ -16,9 +16,9 @@ from glueball.nd.ops.linalg.common import (
     as_matrices,
     diagonal_mask,
     hermitian_from_lower,
+    hermitian_part,
     lapack_operator,
     leading_columns,
-    onto_lower,
     rounded,
     transposed,
 )
@@ -36,7 +36,7 @@ class QRResult(NamedTuple):
 def _cholesky_gradient(g: ndarray, out: ndarray) -> ndarray:
     name, inner = "the gradient of cholesky", transposed(out) @ tril(g)
     left = SOLVE(transposed(out), where(diagonal_mask(out), inner / 2, tril(inner)), attrs=name)
-    return onto_lower(adjoint(SOLVE(transposed(out), adjoint(left), attrs=name)))
+    return hermitian_part(adjoint(SOLVE(transposed(out), adjoint(left), attrs=name)))
 
 
 CHOLESKY = lapack_operator(
@@ -50,7 +50,10 @@ CHOLESKY = lapack_operator(
 
 @operation
 def cholesky(a: ArrayLike, upper: bool = False) -> ndarray:
-    """The lower triangular L with `L @ L.conj().T == a`, or if `upper` its adjoint. Only that triangle is read."""
+    """The lower triangular L with `L @ L.conj().T == a`, or if `upper` its adjoint.
+
+    Only that triangle of `a` is read. The gradient is Hermitian, like `a`.
+    """
     a, dtype = as_matrices("cholesky", a, square=True)
     return rounded(transposed(CHOLESKY(transposed(a))).copy() if upper else CHOLESKY(a), dtype)
 
