@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class Hook:
     """A function on a block. It is never traced, so what it changes is no reason to trace again."""
 
-    _is_unguarded = True
+    __glueball_unguarded__ = True
 
     def __init__(self, function: Callable[..., object], comes_first: bool) -> None:
         if not callable(function):

@@ -10,6 +10,8 @@ from typing import Any, Self, TypeVar
 import numpy
 
 from glueball.blocks.registry import Registry
+from glueball.blocks.settings import Configured
+from glueball.graph.source import is_ours
 from glueball.nd import random
 from glueball.nd.files import read
 from glueball.nd.ops.creation import ArrayLike
@@ -51,13 +53,15 @@ def _path_of(name: str) -> str:
     return _attrs_of(name).get("path", name)
 
 
-class Initializer:
+class Initializer(Configured):
     """Fills a parameter's array. A subclass overrides `_init_weight(name, arr)` and writes into `arr`."""
 
-    _is_unguarded = True  # it runs once, outside any graph
+    __glueball_unguarded__ = True  # it runs once, outside any graph
 
     def __init__(self, **kwargs: Any) -> None:
         """Gluon's subclasses pass their settings on to here, where they are not needed."""
+        if kwargs and is_ours(type(self).__module__):
+            raise TypeError(f"{type(self).__name__} has no settings, but got {', '.join(kwargs)}")
 
     def __call__(self, desc: str, arr: ndarray) -> None:
         """Fill `arr`, which belongs to the parameter named `desc`."""
@@ -116,6 +120,8 @@ def _require_matrix(owner: Initializer, name: str, arr: ndarray) -> None:
 class Constant(Initializer):
     """A number, or an array that broadcasts to the parameter's shape."""
 
+    value: ArrayLike
+
     def __init__(self, value: ArrayLike) -> None:
         self.value = value
 
@@ -145,6 +151,8 @@ _registry.add(One, "ones")
 class Uniform(Initializer):
     """Draws spread evenly between `-scale` and `scale`. This is the default for weights."""
 
+    scale: float
+
     def __init__(self, scale: float = 0.07) -> None:
         self.scale = scale
 
@@ -155,6 +163,8 @@ class Uniform(Initializer):
 @register
 class Normal(Initializer):
     """Gaussian draws with mean zero and standard deviation `sigma`."""
+
+    sigma: float
 
     def __init__(self, sigma: float = 0.01) -> None:
         self.sigma = sigma
@@ -171,6 +181,10 @@ class Xavier(Initializer):
     as (outputs, inputs, *window), or as a convolution layer's `layout` says.
     """
 
+    rnd_type: str
+    factor_type: str
+    magnitude: float
+
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
         self.rnd_type = one_of(self, "rnd_type", rnd_type, "uniform", "gaussian")
         self.factor_type = one_of(self, "factor_type", factor_type, "avg", "in", "out")
@@ -182,7 +196,8 @@ class Xavier(Initializer):
         _require_matrix(self, name, arr)
         outputs, inputs, *window = channels_first_shape(name, arr)
         fan = {"in": inputs, "out": outputs, "avg": (inputs + outputs) / 2}[self.factor_type] * math.prod(window)
-        _draw_into(arr, self.rnd_type, math.sqrt(self.magnitude / (fan or 1)))
+        distribution = one_of(self, "rnd_type", self.rnd_type, "uniform", "gaussian")
+        _draw_into(arr, distribution, math.sqrt(self.magnitude / (fan or 1)))
 
 
 @register
@@ -196,6 +211,9 @@ class MSRAPrelu(Xavier):
 @register
 class Orthogonal(Initializer):
     """`scale` times a matrix with orthonormal rows or columns, made from 'uniform' or 'normal' draws."""
+
+    scale: float
+    rand_type: str
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         self.scale = scale
@@ -235,6 +253,10 @@ class Load(Initializer):
     What it has comes before a parameter's own initializer. `verbose` logs the source to the logger 'glueball'.
     """
 
+    param: dict[str, Any]
+    default_init: Initializer | None
+    verbose: bool
+
     def __init__(
         self,
         param: Mapping[str, Any] | str | os.PathLike[str],
@@ -266,6 +288,9 @@ class Load(Initializer):
 
 class Described(Initializer):
     """Tells an initializer more about its parameter, through `InitDesc.attrs`."""
+
+    init: Initializer
+    attrs: dict[str, str]
 
     def __init__(self, init: Initializer | str, **attrs: str) -> None:
         self.init, self.attrs = create(init), attrs

@@ -38,6 +38,8 @@ class Bilinear(Initializer):
 class LSTMBias(Initializer):
     """Zeros, but `forget_bias` in the second quarter, which belongs to an LSTM's forget gate."""
 
+    forget_bias: float
+
     def __init__(self, forget_bias: float = 1.0) -> None:
         self.forget_bias = forget_bias
 
@@ -54,6 +56,12 @@ class RNNFused(Initializer):
 
     Both go by layer, then direction, then i2h, h2h and h2r. By default weights are `Uniform()` and biases zero.
     """
+
+    mode: str
+    num_layers: int
+    state_size: int
+    bidirectional: bool
+    projection_size: int | None
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ class SymbolBlock(HybridBlock):
         order = names if input_names is None else [input_names] if isinstance(input_names, str) else list(input_names)
         if sorted(map(str, order)) != sorted(names):
             raise ValueError(f"SymbolBlock: the graph's inputs are named {names}, not {order}")
-        self._replay, self._input_names = Replay(graph), tuple(order)
+        self.__replay, self.__input_names = Replay(graph), tuple(order)
         for weight in graph.parameters:
             settings = weight._asdict()
             paths = settings.pop("paths")
@@ -70,21 +70,21 @@ class SymbolBlock(HybridBlock):
         return block
 
     def forward(self, *args: Any) -> Any:
-        graph = self._replay.graph
+        graph = self.__replay.graph
         given = [leaf for leaf in leaves(args) if leaf is not None]
         if len(given) != len(graph.inputs) or not all(isinstance(x, ndarray | numpy.ndarray) for x in given):
             kinds = ", ".join(type(x).__name__ for x in given[:8])
             raise TypeError(
-                f"the exported {graph.name} takes the arrays {list(self._input_names)} and nothing else, but got "
+                f"the exported {graph.name} takes the arrays {list(self.__input_names)} and nothing else, but got "
                 f"{len(given)} values ({kinds})"
             )
-        by_name = dict(zip(self._input_names, given, strict=True))
+        by_name = dict(zip(self.__input_names, given, strict=True))
         inputs = [x if isinstance(x := by_name[each.name], ndarray) else array(x) for each in graph.inputs]
         device = inputs[0].device if inputs else None
-        return self._replay(inputs, [self._parameters[weight.paths[0]].data(device) for weight in graph.parameters])
+        return self.__replay(inputs, [self._parameters[weight.paths[0]].data(device) for weight in graph.parameters])
 
     def _settings(self) -> str:
-        return self._replay.graph.name
+        return self.__replay.graph.name
 
     def _cast_own(self, dtype: DType) -> None:
         raise TypeError("SymbolBlock: an exported graph has fixed dtypes; cast the model and export it again")

@@ -20,4 +20,4 @@ def register() -> None:
     )
     KEY_TRANSLATORS.append(_lazy("files.keys", "translated"))
     IMPORTERS.append(_lazy("symbols.block", "imported"))
-    source.LAYER_PACKAGES += ["glueball.compat.gluon.", "glueball.compat.symbols.block"]
+    source.LAYER_PACKAGES += ["glueball.compat.conventions.", "glueball.compat.gluon.", "glueball.compat.symbols.block"]

@@ -51,7 +51,8 @@ class _EveryName:
 class Guard:
     """`watch` what a trace starts from before it runs, and `finish` after. Then `holds` says if it is still valid.
 
-    A class can list in `_settled_by_tracing` the attributes that a first call may set, or have `_is_unguarded`.
+    A class can list in `_settled_by_tracing` the attributes that a first call may set, or have
+    `__glueball_unguarded__`.
     """
 
     def __init__(self, follows_like: "Guard | None" = None) -> None:
@@ -177,7 +178,7 @@ class Guard:
 
     def _visit_object(self, label: str, value: Any) -> None:
         kind = type(value)
-        if hasattr(kind, "_is_unguarded") or kind.__module__ == "builtins":
+        if hasattr(kind, "__glueball_unguarded__") or kind.__module__ == "builtins":
             return
         if is_ours(kind.__module__) and not is_layer_code(kind.__module__):
             return

@@ -84,8 +84,8 @@ class Estimator:
         self.__glueball_state__ = FitState()
 
     def __choose_metrics(self, train_metrics: Any, val_metrics: Any) -> None:
-        if train_metrics is None and isinstance(self.loss, SoftmaxCrossEntropyLoss) and self.loss._sparse_label:
-            train_metrics = Accuracy(self.loss._axis)
+        if train_metrics is None and isinstance(self.loss, SoftmaxCrossEntropyLoss) and self.loss.sparse_label:
+            train_metrics = Accuracy(self.loss.axis)
         training = single_metrics(train_metrics)
         validation = training if val_metrics is None else single_metrics(val_metrics)
         validation = [copy.deepcopy(metric) if metric in training else metric for metric in validation]

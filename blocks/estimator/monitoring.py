@@ -29,7 +29,7 @@ class Monitor:
     def __init__(self, owner: str, estimator: "Estimator", given: object, mode: str, best: float | None = None) -> None:
         self._owner, self.estimator, self.evaluations = owner, estimator, state_of(estimator).evaluations
         self.metric = given if isinstance(given, EvalMetric) else self._named(given)
-        higher_is_better = self.metric._higher_is_better if mode == "auto" else mode == "max"
+        higher_is_better = self.metric.__glueball_higher_is_better__ if mode == "auto" else mode == "max"
         if higher_is_better is None:
             raise ValueError(f"{owner}: say which way {self.metric.name!r} improves, with mode='min' or mode='max'")
         self._sign = 1 if higher_is_better else -1

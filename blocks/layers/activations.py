@@ -4,6 +4,7 @@ from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Constant, Initializer
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.parameter import Parameter
+from glueball.blocks.settings import Configured
 from glueball.nd.ops.creation import as_array
 from glueball.nd.ops.rectifiers import leaky_relu, swish
 from glueball.pyx.array import ndarray
@@ -11,27 +12,31 @@ from glueball.pyx.array import ndarray
 _QUARTER = Constant(0.25)
 
 
-class LeakyReLU(HybridBlock):
+class LeakyReLU(Configured, HybridBlock):
     """`x` where it is positive, and `alpha * x` elsewhere."""
+
+    alpha: float
 
     def __init__(self, alpha: float) -> None:
         super().__init__()
         if not alpha >= 0:
             raise ValueError(f"LeakyReLU: alpha must be at least 0, not {alpha!r}")
-        self._alpha = alpha
+        self.alpha = alpha
 
     def forward(self, x: ndarray) -> ndarray:
-        return leaky_relu(x, slope=self._alpha)
+        return leaky_relu(x, slope=self.alpha)
 
     def _settings(self) -> str:
-        return str(self._alpha)
+        return str(self.alpha)
 
 
-class PReLU(HybridBlock):
+class PReLU(Configured, HybridBlock):
     """A leaky ReLU that learns its slope `alpha`: one for all, or one for each of `in_channels` along axis 1."""
 
     def __init__(self, alpha_initializer: Initializer | str = _QUARTER, in_channels: int = 1) -> None:
         super().__init__()
+        if isinstance(alpha_initializer, int | float):
+            raise TypeError(f"PReLU: {alpha_initializer} is no initializer; pass in_channels by name, or a Constant")
         self.alpha = Parameter("alpha", shape=checked_count(self, "in_channels", in_channels), init=alpha_initializer)
 
     def forward(self, x: ndarray) -> ndarray:
@@ -39,18 +44,20 @@ class PReLU(HybridBlock):
         return leaky_relu(x, self.alpha.data(x.device), "prelu")
 
 
-class ELU(HybridBlock):
+class ELU(Configured, HybridBlock):
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    alpha: float
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
-        self._alpha = alpha
+        self.alpha = alpha
 
     def forward(self, x: ndarray) -> ndarray:
-        return leaky_relu(x, act_type="elu", slope=self._alpha)
+        return leaky_relu(x, act_type="elu", slope=self.alpha)
 
     def _settings(self) -> str:
-        return str(self._alpha)
+        return str(self.alpha)
 
 
 class SELU(HybridBlock):
@@ -60,34 +67,38 @@ class SELU(HybridBlock):
         return leaky_relu(x, act_type="selu")
 
 
-class GELU(HybridBlock):
+class GELU(Configured, HybridBlock):
     """`x` times the normal distribution function of `x`: exactly ('erf'), or as GPT-2 approximates it ('tanh')."""
+
+    approximation: str
 
     def __init__(self, approximation: str = "erf") -> None:
         super().__init__()
         if approximation not in ("erf", "tanh"):
             raise ValueError(f"GELU: approximation must be 'erf' or 'tanh', not {approximation!r}")
-        self._approximation = approximation
+        self.approximation = approximation
 
     def forward(self, x: ndarray) -> ndarray:
-        return leaky_relu(x, act_type=f"gelu_{self._approximation}")
+        return leaky_relu(x, act_type=f"gelu_{self.approximation}")
 
     def _settings(self) -> str:
-        return self._approximation
+        return self.approximation
 
 
-class Swish(HybridBlock):
+class Swish(Configured, HybridBlock):
     """`x * sigmoid(beta * x)`"""
+
+    beta: float
 
     def __init__(self, beta: float = 1.0) -> None:
         super().__init__()
-        self._beta = beta
+        self.beta = beta
 
     def forward(self, x: ndarray) -> ndarray:
-        return swish(x, self._beta)
+        return swish(x, self.beta)
 
     def _settings(self) -> str:
-        return str(self._beta)
+        return str(self.beta)
 
 
 class SiLU(HybridBlock):

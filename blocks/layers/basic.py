@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.parameter import UNKNOWN, Parameter
+from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.ops.activations import activation_named, dropout
 from glueball.nd.ops.batches import batch_flatten
 from glueball.nd.ops.creation import as_array
@@ -32,38 +33,42 @@ def count_or_unknown(layer: HybridBlock, name: str, count: int) -> int:
     return UNKNOWN if count in (0, UNKNOWN) else checked_count(layer, name, count)
 
 
-class Activation(HybridBlock):
+class Activation(Configured, HybridBlock):
     """Applies the function that `activation` names; see `npx.activation`."""
+
+    activation: str
 
     def __init__(self, activation: str) -> None:
         super().__init__()
         activation_named(activation)
-        self._act_type = activation
+        self.activation = activation
 
     def forward(self, x: ndarray) -> ndarray:
-        return activation_named(self._act_type)(x)
+        return activation_named(self.activation)(x)
 
     def _settings(self) -> str:
-        return self._act_type
+        return self.activation
 
 
-class Affine(HybridBlock):
+class Affine(Configured, HybridBlock):
     """What Dense and the convolutions share: a weight, maybe a bias, and maybe an activation."""
 
     def __init__(
         self, weight: Parameter, outputs: int, use_bias: bool, bias_init: Initializer | str | None, act: str | None
     ) -> None:
         super().__init__()
+        use_bias = checked_flag(self, "use_bias", use_bias)
         self.weight = weight
         self.bias = Parameter("bias", shape=outputs, dtype=weight.dtype, init=bias_init) if use_bias else None
         self.act = None if act is None else Activation(act)
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
-        out = self._transform(x, self.weight.data(x.device), None if self.bias is None else self.bias.data(x.device))
+        weight, bias = self.weight.data(x.device), None if self.bias is None else self.bias.data(x.device)
+        out = self.__glueball_transform__(x, weight, bias)
         return out if self.act is None else self.act(out)
 
-    def _transform(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -88,42 +93,52 @@ class Dense(Affine):
         bias_initializer: Initializer | str | None = "zeros",
         in_units: int = 0,
     ) -> None:
+        if isinstance(activation, int):
+            raise ValueError(
+                f"{type(self).__name__}: the second argument is the activation, not {activation}; for {units} inputs, "
+                f"write Dense({activation}, in_units={units})"
+            )
         shape = (checked_count(self, "units", units), count_or_unknown(self, "in_units", in_units))
         weight = Parameter("weight", shape=shape, dtype=dtype, init=weight_initializer, allow_deferred_init=True)
         super().__init__(weight, shape[0], use_bias, bias_initializer, activation)
-        self._flatten = flatten
+        self.__flatten = checked_flag(self, "flatten", flatten)
 
     def infer_shape(self, x: ndarray) -> None:
         shape = as_array(x).shape
         if not shape:
             raise ValueError("the input must have a batch axis, but its shape is ()")
-        self.weight.shape = (UNKNOWN, math.prod(shape[1:]) if self._flatten else shape[-1])
+        self.weight.shape = (UNKNOWN, math.prod(shape[1:]) if self.__flatten else shape[-1])
 
-    def _transform(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
-        return fully_connected(x, weight, bias, flatten=self._flatten)
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
+        return fully_connected(x, weight, bias, flatten=self.__flatten)
 
     def _settings(self) -> str:
         units, inputs = self.weight.shape or ()
         return f"{inputs} -> {units}"
 
 
-class Dropout(HybridBlock):
+class Dropout(Configured, HybridBlock):
     """In training mode, zeroes each element with probability `rate`, and scales the others to keep the mean.
 
     One draw is shared along each of `axes`.
     """
 
+    rate: float
+    axes: Ints
+
     def __init__(self, rate: float, axes: Ints = ()) -> None:
         super().__init__()
         if not 0 <= rate <= 1:
             raise ValueError(f"Dropout: rate must be from 0 to 1, not {rate!r}")
-        self._rate, self._axes = rate, axes
+        if isinstance(axes, bool):
+            raise TypeError(f"Dropout: the second argument is the axes that share a draw, not {axes}; leave it out")
+        self.rate, self.axes = rate, axes
 
     def forward(self, x: ndarray) -> ndarray:
-        return dropout(x, self._rate, axes=self._axes)
+        return dropout(x, self.rate, axes=self.axes)
 
     def _settings(self) -> str:
-        return f"{self._rate}, axes={self._axes}" if self._axes else str(self._rate)
+        return f"{self.rate}, axes={self.axes}" if self.axes else str(self.rate)
 
 
 class Flatten(HybridBlock):

@@ -39,11 +39,11 @@ class _Chain(Block):
     def __getitem__(self, key: int | slice) -> Block:
         if not isinstance(key, slice):
             return list(self)[key]
-        part = self._without_children()
+        part = self.__glueball_without_children__()
         part.add(*list(self)[key])
         return part
 
-    def _without_children(self) -> Self:
+    def __glueball_without_children__(self) -> Self:
         return type(self)()
 
 
@@ -68,7 +68,7 @@ class _Branches(_Chain):
             raise ValueError("there is nothing to concatenate; pass the branches to the add method")
         return concatenate([block(x, *args) for block in self._children.values()], self.axis)
 
-    def _without_children(self) -> Self:
+    def __glueball_without_children__(self) -> Self:
         return type(self)(self.axis)
 
     def _settings(self) -> str:

@@ -1,15 +1,30 @@
 """Convolution layers and their transposes. The public classes differ only in their defaults."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glueball.blocks.initializer import Described, Initializer
 from glueball.blocks.layers.basic import Affine, checked_count, count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
+from glueball.blocks.settings import checking_positional
 from glueball.nd.ops.checks import is_channels_last, require_image
 from glueball.nd.ops.convolution import checked_output_padding, convolution, deconvolution
 from glueball.nd.ops.creation import as_array
 from glueball.nd.shapes import Ints, Shape, per_axis
 from glueball.pyx.array import ndarray
+
+
+def _refuse_pytorchs_order(name: str, args: tuple[Any, ...]) -> None:
+    """(inputs, outputs, kernel) reads as (outputs, kernel, stride), which runs on any image that is large enough.
+
+    A true kernel is seldom large, even and far wider than its stride all at once.
+    """
+    match args:
+        case [int(first), int(second), int(third), *_] if 0 < third <= 7:
+            if second >= 16 and second % 2 == 0 and second > 4 * third:
+                raise ValueError(
+                    f"{name}: the arguments are (channels, kernel_size, strides), so the kernel would be {second} "
+                    f"wide; write {name}({second}, {third}, in_channels={first}), or pass kernel_size by name"
+                )
 
 
 class _Geometry(NamedTuple):
@@ -20,6 +35,15 @@ class _Geometry(NamedTuple):
     groups: int
     layout: str
     output_padding: Ints = 0
+
+
+class _CheckedGeometry(NamedTuple):
+    strides: Shape
+    dilation: Shape
+    padding: Shape
+    output_padding: Shape
+    groups: int
+    layout: str
 
 
 class _ChannelsLastWeight(Parameter):
@@ -39,7 +63,7 @@ class _ChannelsLastWeight(Parameter):
 
 
 class _Convolution(Affine):
-    _spatial_axes: int
+    __glueball_spatial_axes__: int
 
     def __init__(
         self,
@@ -51,68 +75,74 @@ class _Convolution(Affine):
         weight_initializer: Initializer | str | None,
         bias_initializer: Initializer | str | None,
     ) -> None:
-        name, count = type(self).__name__, self._spatial_axes
-        self._window = per_axis(name, "kernel_size", given.kernel_size, count, 1)
-        self._strides = per_axis(name, "strides", given.strides, count, 1)
-        self._padding = per_axis(name, "padding", given.padding, count, 0)
-        self._output_padding = checked_output_padding(name, "output_padding", given.output_padding, self._strides)
-        self._dilation = per_axis(name, "dilation", given.dilation, count, 1)
-        self._layout, self._channels_last = given.layout, is_channels_last(name, given.layout, count)
-        self._channels = checked_count(self, "channels", channels)
-        self._groups = checked_count(self, "groups", given.groups)
-        shape = self._weight_shape(count_or_unknown(self, "in_channels", in_channels))
-        kind = _ChannelsLastWeight if self._channels_last else Parameter
+        name, count = type(self).__name__, self.__glueball_spatial_axes__
+        self.__window = per_axis(name, "kernel_size", given.kernel_size, count, 1)
+        strides = per_axis(name, "strides", given.strides, count, 1)
+        self.__glueball_geometry__ = _CheckedGeometry(
+            strides,
+            per_axis(name, "dilation", given.dilation, count, 1),
+            per_axis(name, "padding", given.padding, count, 0),
+            checked_output_padding(name, "output_padding", given.output_padding, strides),
+            checked_count(self, "groups", given.groups),
+            given.layout,
+        )
+        self.__channels_last = is_channels_last(name, given.layout, count)
+        self.__channels = checked_count(self, "channels", channels)
+        shape = self.__weight_shape(count_or_unknown(self, "in_channels", in_channels))
+        kind = _ChannelsLastWeight if self.__channels_last else Parameter
         weight = kind("weight", shape=shape, init=weight_initializer, allow_deferred_init=True)
-        super().__init__(weight, self._channels, use_bias, bias_initializer, activation)
+        super().__init__(weight, self.__channels, use_bias, bias_initializer, activation)
 
-    def _weight_shape(self, in_channels: int) -> Shape:
-        for role, count in (("output", self._channels), ("input", in_channels)):
-            if count != UNKNOWN and count % self._groups:
-                raise ValueError(f"{count} {role} channels of a convolution do not divide into {self._groups} groups")
-        whole, grouped = self._whole_and_grouped(in_channels)
-        part = UNKNOWN if grouped == UNKNOWN else grouped // self._groups
-        return (whole, *self._window, part) if self._channels_last else (whole, part, *self._window)
+    def __weight_shape(self, in_channels: int) -> Shape:
+        groups = self.__glueball_geometry__.groups
+        for role, count in (("output", self.__channels), ("input", in_channels)):
+            if count != UNKNOWN and count % groups:
+                raise ValueError(f"{count} {role} channels of a convolution do not divide into {groups} groups")
+        whole, grouped = self.__glueball_whole_and_grouped__(in_channels, self.__channels)
+        part = UNKNOWN if grouped == UNKNOWN else grouped // groups
+        return (whole, *self.__window, part) if self.__channels_last else (whole, part, *self.__window)
 
-    def _whole_and_grouped(self, in_channels: int) -> tuple[int, int]:
+    def __glueball_whole_and_grouped__(self, in_channels: int, channels: int) -> tuple[int, int]:
         """The channels that the weight has all of, and those that it has one group's worth of."""
-        return self._channels, in_channels
+        return channels, in_channels
 
-    def _in_channels(self, weight_shape: Shape) -> int:
-        return max(weight_shape[-1 if self._channels_last else 1] * self._groups, UNKNOWN)
+    def __glueball_in_channels__(self, weight_shape: Shape) -> int:
+        return max(weight_shape[-1 if self.__channels_last else 1] * self.__glueball_geometry__.groups, UNKNOWN)
 
     def infer_shape(self, x: ndarray) -> None:
         x = as_array(x)
-        require_image("convolution", x, self._spatial_axes, self._channels_last)
-        self.weight.shape = self._weight_shape(x.shape[-1 if self._channels_last else 1])
+        require_image("convolution", x, self.__glueball_spatial_axes__, self.__channels_last)
+        self.weight.shape = self.__weight_shape(x.shape[-1 if self.__channels_last else 1])
 
-    def _transform(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
-        return convolution(
-            x, weight, bias, None, self._strides, self._dilation, self._padding, None, self._groups, layout=self._layout
-        )
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
+        strides, dilation, padding, _, groups, layout = self.__glueball_geometry__
+        return convolution(x, weight, bias, None, strides, dilation, padding, None, groups, layout=layout)
 
     def _settings(self) -> str:
+        strides, dilation, padding, output_padding, groups, layout = self.__glueball_geometry__
         settings = {
-            "strides": (self._strides, max(self._strides) > 1),
-            "padding": (self._padding, any(self._padding)),
-            "output_padding": (self._output_padding, any(self._output_padding)),
-            "dilation": (self._dilation, max(self._dilation) > 1),
-            "groups": (self._groups, self._groups > 1),
-            "layout": (self._layout, self._channels_last),
+            "strides": (strides, max(strides) > 1),
+            "padding": (padding, any(padding)),
+            "output_padding": (output_padding, any(output_padding)),
+            "dilation": (dilation, max(dilation) > 1),
+            "groups": (groups, groups > 1),
+            "layout": (layout, self.__channels_last),
         }
         unusual = "".join(f", {name}={value}" for name, (value, is_unusual) in settings.items() if is_unusual)
-        return f"{self._in_channels(self.weight.shape or ())} -> {self._channels}, kernel_size={self._window}{unusual}"
+        inputs = self.__glueball_in_channels__(self.weight.shape or ())
+        return f"{inputs} -> {self.__channels}, kernel_size={self.__window}{unusual}"
 
 
 class _Transposed(_Convolution):
-    def _whole_and_grouped(self, in_channels: int) -> tuple[int, int]:
-        return in_channels, self._channels
+    def __glueball_whole_and_grouped__(self, in_channels: int, channels: int) -> tuple[int, int]:
+        return in_channels, channels
 
-    def _in_channels(self, weight_shape: Shape) -> int:
+    def __glueball_in_channels__(self, weight_shape: Shape) -> int:
         return weight_shape[0]
 
-    def _transform(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
-        geometry = self._strides, self._dilation, self._padding, self._output_padding
-        return deconvolution(x, weight, bias, None, *geometry, num_group=self._groups, layout=self._layout)
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
+        strides, dilation, padding, extra, groups, layout = self.__glueball_geometry__
+        return deconvolution(x, weight, bias, None, strides, dilation, padding, extra, num_group=groups, layout=layout)
 
 
 class Conv1D(_Convolution):
@@ -121,7 +151,7 @@ class Conv1D(_Convolution):
     With `layout='NWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
     """
 
-    _spatial_axes = 1
+    __glueball_spatial_axes__ = 1
 
     def __init__(
         self,
@@ -148,8 +178,9 @@ class Conv2D(_Convolution):
     With `layout='NHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
     """
 
-    _spatial_axes = 2
+    __glueball_spatial_axes__ = 2
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         channels: int,
@@ -175,8 +206,9 @@ class Conv3D(_Convolution):
     With `layout='NDHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
     """
 
-    _spatial_axes = 3
+    __glueball_spatial_axes__ = 3
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         channels: int,
@@ -202,7 +234,7 @@ class Conv1DTranspose(_Transposed):
     `output_padding`, which is less than the stride, lengthens the output at its far end.
     """
 
-    _spatial_axes = 1
+    __glueball_spatial_axes__ = 1
 
     def __init__(
         self,
@@ -230,8 +262,9 @@ class Conv2DTranspose(_Transposed):
     `output_padding`, which is less than the stride, lengthens the output at its far end.
     """
 
-    _spatial_axes = 2
+    __glueball_spatial_axes__ = 2
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         channels: int,
@@ -258,8 +291,9 @@ class Conv3DTranspose(_Transposed):
     `output_padding`, which is less than the stride, lengthens the output at its far end.
     """
 
-    _spatial_axes = 3
+    __glueball_spatial_axes__ = 3
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         channels: int,

@@ -8,12 +8,13 @@ from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.parameter import Parameter
+from glueball.blocks.settings import Configured
 from glueball.nd.ops.creation import ArrayLike
 from glueball.nd.ops.embedding import embedding, embedding_bag
 from glueball.pyx.array import ndarray
 
 
-class _Table(HybridBlock):
+class _Table(Configured, HybridBlock):
     def __init__(
         self,
         input_dim: int,
@@ -62,7 +63,7 @@ class EmbeddingBag(_Table):
         super().__init__(input_dim, output_dim, dtype, weight_initializer, sparse_grad)
         if mode not in ("sum", "mean", "max"):
             raise ValueError(f"EmbeddingBag: mode must be 'sum', 'mean' or 'max', not {mode!r}")
-        self._mode = mode
+        self.__mode = mode
 
     def forward(
         self,
@@ -71,11 +72,11 @@ class EmbeddingBag(_Table):
         segments: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> ndarray:
-        return embedding_bag(self.weight.data(), self._mode, idx, values, segments, groups)
+        return embedding_bag(self.weight.data(), self.__mode, idx, values, segments, groups)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A graph of its own would have nothing to fuse, and would be traced for each number of ids."""
         return self._run(*args, **kwargs)
 
     def _settings(self) -> str:
-        return f"{super()._settings()}, {self._mode}"
+        return f"{super()._settings()}, {self.__mode}"

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks.block import Block, HybridBlock
+from glueball.blocks.settings import Configured
 from glueball.nd.on_demand import NAMESPACES, imported
 
 
-class Lambda(Block):
+class Lambda(Configured, Block):
     """Calls `function` with the layer's arguments. It may also be the name of a function of `np` or `npx`."""
 
     def __init__(self, function: str | Callable[..., Any]) -> None:
@@ -20,13 +21,13 @@ class Lambda(Block):
             function = found[0]
         if not callable(function):
             raise TypeError(f"{type(self).__name__}: function must be callable or a name, not {function!r}")
-        self._function = function
+        self.__function = function
 
     def forward(self, *args: Any) -> Any:
-        return self._function(*args)
+        return self.__function(*args)
 
     def _settings(self) -> str:
-        return getattr(self._function, "__name__", type(self._function).__name__)
+        return getattr(self.__function, "__name__", type(self.__function).__name__)
 
 
 class HybridLambda(Lambda, HybridBlock):

@@ -1,20 +1,21 @@
 """Pooling layers. The public classes differ only in their defaults and, as in Gluon, their order of arguments."""
 
 from glueball.blocks.block import HybridBlock
+from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.ops.checks import is_channels_last
 from glueball.nd.ops.pooling import pooling
 from glueball.nd.shapes import Ints, per_axis
 from glueball.pyx.array import ndarray
 
 
-class _Pool(HybridBlock):
-    _spatial_axes: int
-    _pool_type: str
+class _Pool(Configured, HybridBlock):
+    __glueball_spatial_axes__: int
+    __glueball_pool_type__: str
 
     def __init__(self, layout: str) -> None:
         super().__init__()
-        is_channels_last(type(self).__name__, layout, self._spatial_axes)
-        self._layout = layout
+        is_channels_last(type(self).__name__, layout, self.__glueball_spatial_axes__)
+        self.__glueball_layout__ = layout
 
 
 class _WindowPool(_Pool):
@@ -28,25 +29,24 @@ class _WindowPool(_Pool):
         count_include_pad: bool = True,
     ) -> None:
         super().__init__(layout)
-        name, count = type(self).__name__, self._spatial_axes
-        self._window = per_axis(name, "pool_size", pool_size, count, 1)
-        self._strides = self._window if strides is None else per_axis(name, "strides", strides, count, 1)
-        self._padding = per_axis(name, "padding", padding, count, 0)
-        if isinstance(ceil_mode, str):  # the layers disagree on whether it or the layout comes first
-            raise TypeError(f"{name}: ceil_mode must be True or False, not {ceil_mode!r}; pass layout= by name")
-        self._convention, self._counts_padding = "full" if ceil_mode else "valid", count_include_pad
+        name, count = type(self).__name__, self.__glueball_spatial_axes__
+        self.__window = per_axis(name, "pool_size", pool_size, count, 1)
+        self.__strides = self.__window if strides is None else per_axis(name, "strides", strides, count, 1)
+        self.__padding = per_axis(name, "padding", padding, count, 0)
+        self.__convention = "full" if checked_flag(self, "ceil_mode", ceil_mode) else "valid"
+        self.__counts_padding = checked_flag(self, "count_include_pad", count_include_pad)
 
     def forward(self, x: ndarray) -> ndarray:
-        settings = self._window, self._strides, self._padding, self._pool_type, self._convention
-        return pooling(x, *settings, count_include_pad=self._counts_padding, layout=self._layout)
+        settings = self.__window, self.__strides, self.__padding, self.__glueball_pool_type__, self.__convention
+        return pooling(x, *settings, count_include_pad=self.__counts_padding, layout=self.__glueball_layout__)
 
     def _settings(self) -> str:
-        return f"pool_size={self._window}, strides={self._strides}, padding={self._padding}"
+        return f"pool_size={self.__window}, strides={self.__strides}, padding={self.__padding}"
 
 
 class _GlobalPool(_Pool):
     def forward(self, x: ndarray) -> ndarray:
-        return pooling(x, pool_type=self._pool_type, global_pool=True, layout=self._layout)
+        return pooling(x, pool_type=self.__glueball_pool_type__, global_pool=True, layout=self.__glueball_layout__)
 
 
 class MaxPool1D(_WindowPool):
@@ -55,7 +55,7 @@ class MaxPool1D(_WindowPool):
     With `ceil_mode`, a last window that overhangs is kept.
     """
 
-    _spatial_axes, _pool_type = 1, "max"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "max"
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class MaxPool2D(_WindowPool):
     With `ceil_mode`, a last window that overhangs is kept.
     """
 
-    _spatial_axes, _pool_type = 2, "max"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "max"
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class MaxPool3D(_WindowPool):
     With `ceil_mode`, a last window that overhangs is kept.
     """
 
-    _spatial_axes, _pool_type = 3, "max"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "max"
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class AvgPool1D(_WindowPool):
     With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
     """
 
-    _spatial_axes, _pool_type = 1, "avg"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "avg"
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class AvgPool2D(_WindowPool):
     With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
     """
 
-    _spatial_axes, _pool_type = 2, "avg"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "avg"
 
     def __init__(
         self,
@@ -152,7 +152,7 @@ class AvgPool3D(_WindowPool):
     With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
     """
 
-    _spatial_axes, _pool_type = 3, "avg"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "avg"
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ class AvgPool3D(_WindowPool):
 class GlobalMaxPool1D(_GlobalPool):
     """The largest value in each channel: (batch, channels, width) gives (batch, channels, 1)."""
 
-    _spatial_axes, _pool_type = 1, "max"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "max"
 
     def __init__(self, layout: str = "NCW") -> None:
         super().__init__(layout)
@@ -178,7 +178,7 @@ class GlobalMaxPool1D(_GlobalPool):
 class GlobalMaxPool2D(_GlobalPool):
     """The largest value in each channel: (batch, channels, height, width) gives (batch, channels, 1, 1)."""
 
-    _spatial_axes, _pool_type = 2, "max"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "max"
 
     def __init__(self, layout: str = "NCHW") -> None:
         super().__init__(layout)
@@ -187,7 +187,7 @@ class GlobalMaxPool2D(_GlobalPool):
 class GlobalMaxPool3D(_GlobalPool):
     """The largest value in each channel: (batch, channels, depth, height, width) gives (batch, channels, 1, 1, 1)."""
 
-    _spatial_axes, _pool_type = 3, "max"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "max"
 
     def __init__(self, layout: str = "NCDHW") -> None:
         super().__init__(layout)
@@ -196,7 +196,7 @@ class GlobalMaxPool3D(_GlobalPool):
 class GlobalAvgPool1D(_GlobalPool):
     """The mean of each channel: (batch, channels, width) gives (batch, channels, 1)."""
 
-    _spatial_axes, _pool_type = 1, "avg"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "avg"
 
     def __init__(self, layout: str = "NCW") -> None:
         super().__init__(layout)
@@ -205,7 +205,7 @@ class GlobalAvgPool1D(_GlobalPool):
 class GlobalAvgPool2D(_GlobalPool):
     """The mean of each channel: (batch, channels, height, width) gives (batch, channels, 1, 1)."""
 
-    _spatial_axes, _pool_type = 2, "avg"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "avg"
 
     def __init__(self, layout: str = "NCHW") -> None:
         super().__init__(layout)
@@ -214,7 +214,7 @@ class GlobalAvgPool2D(_GlobalPool):
 class GlobalAvgPool3D(_GlobalPool):
     """The mean of each channel: (batch, channels, depth, height, width) gives (batch, channels, 1, 1, 1)."""
 
-    _spatial_axes, _pool_type = 3, "avg"
+    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "avg"
 
     def __init__(self, layout: str = "NCDHW") -> None:
         super().__init__(layout)

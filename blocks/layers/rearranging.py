@@ -1,6 +1,7 @@
 """Layers that move or repeat pixels."""
 
 from glueball.blocks.block import HybridBlock
+from glueball.blocks.settings import Configured
 from glueball.nd.ops.batches import pad, pixel_shuffle
 from glueball.nd.ops.checks import require_image
 from glueball.nd.ops.creation import as_array
@@ -8,7 +9,7 @@ from glueball.nd.shapes import Ints, as_ints, per_axis
 from glueball.pyx.array import ndarray
 
 
-class ReflectionPad2D(HybridBlock):
+class ReflectionPad2D(Configured, HybridBlock):
     """Gives (batch, channels, height, width) margins that mirror the image about its edges.
 
     `padding` is one width for all four, or eight as in `npx.pad`: `(0, 0, 0, 0, top, bottom, left, right)`.
@@ -17,8 +18,8 @@ class ReflectionPad2D(HybridBlock):
     def __init__(self, padding: Ints = 0) -> None:
         super().__init__()
         widths = as_ints("ReflectionPad2D", "padding", padding)
-        self._widths = (0,) * 4 + widths * 4 if len(widths) == 1 else widths
-        if len(self._widths) != 8 or any(self._widths[:4]) or min(self._widths) < 0:
+        self.__widths = (0,) * 4 + widths * 4 if len(widths) == 1 else widths
+        if len(self.__widths) != 8 or any(self.__widths[:4]) or min(self.__widths) < 0:
             raise ValueError(
                 "ReflectionPad2D: padding must be one width or (0, 0, 0, 0, top, bottom, left, right), none of them "
                 f"negative, not {padding!r}"
@@ -27,30 +28,30 @@ class ReflectionPad2D(HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
         require_image("pad", x, 2, channels_last=False)
-        return pad(x, "reflect", self._widths)
+        return pad(x, "reflect", self.__widths)
 
     def _settings(self) -> str:
-        return str(self._widths)
+        return str(self.__widths)
 
 
-class _PixelShuffle(HybridBlock):
-    _spatial_axes: int
+class _PixelShuffle(Configured, HybridBlock):
+    __glueball_spatial_axes__: int
 
     def __init__(self, factor: Ints) -> None:
         super().__init__()
-        self._factors = per_axis(type(self).__name__, "factor", factor, self._spatial_axes, 1)
+        self.__factors = per_axis(type(self).__name__, "factor", factor, self.__glueball_spatial_axes__, 1)
 
     def forward(self, x: ndarray) -> ndarray:
-        return pixel_shuffle(x, self._factors)
+        return pixel_shuffle(x, self.__factors)
 
     def _settings(self) -> str:
-        return str(self._factors)
+        return str(self.__factors)
 
 
 class PixelShuffle1D(_PixelShuffle):
     """Upsamples (batch, channels * f, width) to (batch, channels, width * f), where f is `factor`."""
 
-    _spatial_axes = 1
+    __glueball_spatial_axes__ = 1
 
 
 class PixelShuffle2D(_PixelShuffle):
@@ -59,10 +60,10 @@ class PixelShuffle2D(_PixelShuffle):
     `factor` is (f1, f2), or one integer for both.
     """
 
-    _spatial_axes = 2
+    __glueball_spatial_axes__ = 2
 
 
 class PixelShuffle3D(_PixelShuffle):
     """Like `PixelShuffle2D`, for (batch, channels, depth, height, width) and three factors."""
 
-    _spatial_axes = 3
+    __glueball_spatial_axes__ = 3

@@ -1,68 +1,101 @@
 """What losses share."""
 
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+
 from glueball.blocks.block import HybridBlock
+from glueball.blocks.loss.domains import ANY, Domain
+from glueball.blocks.loss.weights import aligned, any_along
+from glueball.blocks.settings import Configured
 from glueball.nd.dtypes import DType, computing, floating, promote
 from glueball.nd.ops.creation import as_arrays
-from glueball.nd.shapes import broadcasts_to, one_axis
+from glueball.nd.ops.elementwise import isfinite, where
+from glueball.nd.shapes import Shape, one_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
-TINY = 1e-12  # what Gluon adds before it takes a logarithm or divides
+TINY = 1e-12  # what Gluon adds before it takes a logarithm
 
 
-class Loss(HybridBlock):
-    """The base of losses. `weight` scales the loss, which is averaged over every axis but `batch_axis`."""
+class Loss(Configured, HybridBlock):
+    """The base of losses. `weight` scales the loss, which is averaged over every axis but `batch_axis`.
+
+    A subclass finds both in attributes of those names.
+    """
+
+    weight: float | None
+    batch_axis: int
 
     def __init__(self, weight: float | None, batch_axis: int) -> None:
         super().__init__()
-        self._weight, self._batch_axis = weight, batch_axis
+        self.weight, self.batch_axis = weight, batch_axis
 
-    def _per_sample(self, losses: ndarray, sample_weight: ndarray | None, factor: float = 1) -> ndarray:
-        if sample_weight is not None:
-            losses = weighted("sample_weight", *as_arrays(losses, sample_weight))
-        return self._scaled(losses, factor).mean(self._other_axes(losses))
+    def __glueball_checked__(self, x: ndarray, domain: Domain) -> ndarray:
+        return domain.checked(x)
 
-    def _each_weighted(self, losses: ndarray, sample_weight: ndarray | None) -> ndarray:
-        """For a vector that has one loss for each sample already."""
-        return self._scaled(losses if sample_weight is None else weighted_vectors(*as_arrays(losses, sample_weight)))
+    def __glueball_aligned__(self, weights: ndarray, pred: ndarray, joined: Shape) -> ndarray:
+        weights, pred = as_arrays(weights, pred)
+        return aligned(weights, pred, joined, self.batch_axis)
 
-    def _scaled(self, losses: ndarray, factor: float = 1) -> ndarray:
-        factor *= 1 if self._weight is None else self._weight
-        return losses if factor == 1 else losses * factor
-
-    def _other_axes(self, x: ndarray) -> list[int]:
-        batch_axis = one_axis("batch_axis", self._batch_axis, x.ndim)
-        return [axis for axis in range(x.ndim) if axis != batch_axis]
+    def __glueball_reduced__(self, terms: ndarray, batch_axis: int) -> ndarray:
+        return terms.mean(other_axes(terms, batch_axis))
 
 
 class PointwiseLoss(Loss):
     """A loss that compares each prediction with one label."""
 
-    _factor = 1.0
-
     def forward(self, pred: ndarray, label: ndarray, sample_weight: ndarray | None = None) -> ndarray:
         dtype, pred, label = alike(pred, label)
-        return narrowed(self._per_sample(self._losses(pred, label), sample_weight, self._factor), dtype)
+        operands = [(pred, ANY), (label, self.__glueball_labels__())]
+        return per_sample(self, weighted_terms(self, self.__glueball_terms__, operands, sample_weight), dtype)
 
-    def _losses(self, pred: ndarray, label: ndarray) -> ndarray:
+    def __glueball_labels__(self) -> Domain:
+        return ANY
+
+    def __glueball_terms__(self, pred: ndarray, label: ndarray) -> ndarray:
         raise NotImplementedError
 
 
-@operation
-def weighted(name: str, losses: ndarray, weights: ndarray) -> ndarray:
-    if not broadcasts_to(weights.shape, losses.shape):
-        raise ValueError(
-            f"{name} of shape {weights.shape} does not broadcast to the losses' shape "
-            f"{losses.shape}; for a weight per sample, give it axes of length 1, as in weights[:, None]"
-        )
-    return losses * weights
+def weighted_terms(
+    loss: Loss,
+    formula: Callable[..., ndarray],
+    operands: Sequence[tuple[ndarray, Domain]],
+    weights: ndarray | None,
+    joined: Shape = (),
+) -> ndarray:
+    """The formula of the checked operands, times the weights. It leaves the `joined` axes with length 1.
+
+    A term of weight 0 that would be refused or not finite gets harmless operands, since 0 times NaN would reach the
+    gradients too. Other such terms stay, because they are the gradient of their weight.
+    """
+    if weights is not None:
+        weights = loss.__glueball_aligned__(weights, operands[0][0], joined)
+        is_unfit = ~isfinite(formula(*(x.detach() for x, _ in operands)))
+        for x, domain in operands:
+            is_unfit = is_unfit | any_along(domain.is_unfit(x.detach()), joined)
+        is_spared = is_unfit & (weights == 0)
+        operands = [(where(is_spared, domain.example, x), domain) for x, domain in operands]
+    terms = formula(*(loss.__glueball_checked__(x, domain) for x, domain in operands))
+    return terms if weights is None else terms * weights
 
 
-@operation
-def weighted_vectors(losses: ndarray, weights: ndarray) -> ndarray:
-    """Each loss is that of a whole vector, whose axis the weights may keep, with length 1."""
-    keeps_axis = weights.ndim == losses.ndim + 1 and weights.shape[-1] == 1
-    return weighted("sample_weight", losses, weights.squeeze(-1) if keeps_axis else weights)
+def per_sample(loss: Loss, terms: ndarray, dtype: DType, batch_axis: int | None = None) -> ndarray:
+    """The result, in float16 again where `alike` has widened that."""
+    if loss.weight is not None:
+        if isinstance(loss.weight, str | list | tuple) or getattr(loss.weight, "size", 1) != 1:
+            raise TypeError(
+                f"weight must be one number, not {loss.weight!r}; to weight classes, pass weights[label] as the "
+                "sample_weight of each call"
+            )
+        terms = terms if loss.weight == 1 else terms * loss.weight
+    losses = loss.__glueball_reduced__(terms, loss.batch_axis if batch_axis is None else batch_axis)
+    return losses if computing(dtype) == dtype else losses.astype(dtype, copy=False)
+
+
+def other_axes(x: ndarray, batch_axis: int) -> Shape:
+    batch_axis = one_axis("batch_axis", batch_axis, x.ndim)
+    return tuple([axis for axis in range(x.ndim) if axis != batch_axis])
 
 
 def real_pair(pred: ndarray, label: ndarray) -> tuple[ndarray, ndarray]:
@@ -91,19 +124,16 @@ def alike(pred: ndarray, label: ndarray) -> tuple[DType, ndarray, ndarray]:
     )
 
 
-def narrowed(losses: ndarray, dtype: DType) -> ndarray:
-    """Undoes the widening of `alike`."""
-    return losses if computing(dtype) == dtype else losses.astype(dtype)
-
-
 @operation
 def shaped_like(pred: ndarray, label: ndarray) -> ndarray:
+    """Either may have neighbouring axes of the other merged. Any other reshaping would pair the wrong elements."""
     if label.size != pred.size:
         raise ValueError(f"predictions of shape {pred.shape} need as many labels, but those have shape {label.shape}")
-    ours, theirs = ([n for n in x.shape if n != 1] for x in (pred, label))
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        raise ValueError(
-            f"labels of shape {label.shape} have the axes of the predictions, {pred.shape}, in another order; "
-            "transpose them"
-        )
+    if label.shape != pred.shape and pred.size:
+        ours, theirs = ({1, *itertools.accumulate(x.shape, operator.mul)} for x in (pred, label))
+        if not (ours <= theirs or theirs <= ours):
+            raise ValueError(
+                f"labels of shape {label.shape} have other axes than the predictions, {pred.shape}, or have them in "
+                "another order; transpose or reshape them"
+            )
     return label.reshape(pred.shape)

@@ -1,18 +1,33 @@
 """Losses for classes and distributions."""
 
-import math
-
-from glueball.blocks.loss.base import TINY, Loss, PointwiseLoss, alike, narrowed, real_pair, shaped_like, weighted
+from glueball.blocks.loss import domains
+from glueball.blocks.loss.base import TINY, Loss, PointwiseLoss, alike, per_sample, real_pair, weighted_terms
+from glueball.blocks.loss.domains import Domain
+from glueball.blocks.loss.weights import times_pos_weight
+from glueball.blocks.settings import checked_axis, checked_flag
+from glueball.nd.dtypes import FLOAT64, computing
 from glueball.nd.ops.creation import as_arrays
-from glueball.nd.ops.elementwise import log, relu, softplus, square, where
-from glueball.nd.ops.softmax import cross_entropy, labelled_scores, log_softmax
+from glueball.nd.ops.elementwise import floor, isfinite, isinf, log, relu, softplus, square, where
+from glueball.nd.ops.softmax import cross_entropy, labelled_scores, labels_for, log_softmax
 from glueball.nd.ops.views import expand_dims
+from glueball.nd.shapes import one_axis
 from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
 
 
-def _times_log(probabilities: ndarray, logs: ndarray) -> ndarray:
-    """A class that both rule out, as a mask does, counts for nothing."""
-    return probabilities * where((probabilities == 0) & (logs == -math.inf), 0, logs)
+def times(factor: ndarray, x: ndarray) -> ndarray:
+    """0 times infinity is 0 here: a class that both the label and the prediction rule out counts for nothing."""
+    return factor * where((factor == 0) & isinf(x), 0, x)
+
+
+@operation
+def _without_padding(pred: ndarray, label: ndarray, is_idle: ndarray, axis: int) -> tuple[ndarray, ndarray]:
+    """Where the weight is 0, harmless values replace a label that is no class and scores that have no softmax."""
+    axis = one_axis("softmax_cross_entropy", axis, pred.ndim)
+    label = expand_dims(labels_for(pred, label, axis), axis).astype(FLOAT64)
+    is_class = (label >= 0) & (label < pred.shape[axis]) & (floor(label) == label)
+    has_softmax = isfinite(pred.detach().max(axis, keepdims=True))
+    return where(is_idle & ~has_softmax, 0, pred), where(is_idle & ~is_class, 0, label)
 
 
 class SoftmaxCrossEntropyLoss(Loss):
@@ -21,6 +36,10 @@ class SoftmaxCrossEntropyLoss(Loss):
     Labels are class numbers or, without `sparse_label`, distributions with the scores' shape. With `from_logits`
     the scores are log-probabilities already.
     """
+
+    axis: int
+    sparse_label: bool
+    from_logits: bool
 
     def __init__(
         self,
@@ -31,18 +50,36 @@ class SoftmaxCrossEntropyLoss(Loss):
         batch_axis: int = 0,
     ) -> None:
         super().__init__(weight, batch_axis)
-        self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+        self.axis = checked_axis(self, "axis", axis)
+        self.sparse_label = checked_flag(self, "sparse_label", sparse_label)
+        self.from_logits = checked_flag(self, "from_logits", from_logits)
 
     def forward(self, pred: ndarray, label: ndarray, sample_weight: ndarray | None = None) -> ndarray:
+        if not self.sparse_label:
+            dtype, pred, label = alike(pred, label)
+            scores = domains.LOG_PROBABILITIES if self.from_logits else domains.ANY
+            operands = [(pred, scores), (label, domains.DISTRIBUTIONS)]
+            terms = weighted_terms(self, self.__of_distributions, operands, sample_weight, (self.axis,))
+            return per_sample(self, terms, dtype)
         pred, label = real_pair(pred, label)
-        if not self._sparse_label:
-            log_probabilities = pred if self._from_logits else log_softmax(pred, self._axis)
-            losses = -_times_log(shaped_like(pred, label), log_probabilities).sum(self._axis)
-        elif self._from_logits:
-            losses = -labelled_scores(pred, label, self._axis)
+        if sample_weight is None:
+            return per_sample(self, self.__of_classes(pred, label), pred.dtype)
+        weights = self.__glueball_aligned__(sample_weight, pred, (self.axis,))
+        dtype, is_idle = pred.dtype, weights == 0
+        pred, label = _without_padding(pred.astype(computing(dtype), copy=False), label, is_idle, self.axis)
+        if self.from_logits:
+            pred = where(is_idle & (pred > 0), 0, pred)
+        return per_sample(self, times(weights, self.__of_classes(pred, label)), dtype)
+
+    def __of_distributions(self, pred: ndarray, label: ndarray) -> ndarray:
+        return -times(label, pred if self.from_logits else log_softmax(pred, self.axis)).sum(self.axis, keepdims=True)
+
+    def __of_classes(self, pred: ndarray, label: ndarray) -> ndarray:
+        if self.from_logits:
+            losses = -labelled_scores(self.__glueball_checked__(pred, domains.LOG_PROBABILITIES), label, self.axis)
         else:
-            losses = cross_entropy(pred, label, self._axis)
-        return self._per_sample(expand_dims(losses, self._axis), sample_weight)
+            losses = cross_entropy(pred, label, self.axis)
+        return expand_dims(losses, self.axis)
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
@@ -51,66 +88,99 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
     `pos_weight`, which broadcasts to the scores, multiplies the part of the loss that a label of 1 brings.
     """
 
+    from_sigmoid: bool
+
     def __init__(self, from_sigmoid: bool = False, weight: float | None = None, batch_axis: int = 0) -> None:
         super().__init__(weight, batch_axis)
-        self._from_sigmoid = from_sigmoid
+        self.from_sigmoid = checked_flag(self, "from_sigmoid", from_sigmoid)
 
     def forward(
         self, pred: ndarray, label: ndarray, sample_weight: ndarray | None = None, pos_weight: ndarray | None = None
     ) -> ndarray:
+        def formula(pred: ndarray, label: ndarray) -> ndarray:
+            ones = label if pos_weight is None else times_pos_weight(*as_arrays(label, pos_weight))
+            if self.from_sigmoid:
+                return -(ones * log(pred + TINY) + (1 - label) * log(1 - pred + TINY))
+            return _log_losses(pred, ones, 1 - label)
+
         dtype, pred, label = alike(pred, label)
-        if self._from_sigmoid:
-            if_one, if_zero = -log(pred + TINY), -log(1 - pred + TINY)
-        else:
-            if_one, if_zero = softplus(-pred), softplus(pred)
-        if pos_weight is not None:
-            if_one = weighted("pos_weight", *as_arrays(if_one, pos_weight))
-        return narrowed(self._per_sample(label * if_one + (1 - label) * if_zero, sample_weight), dtype)
+        operands = [(pred, domains.PROBABILITIES if self.from_sigmoid else domains.ANY), (label, domains.BINARY)]
+        return per_sample(self, weighted_terms(self, formula, operands, sample_weight), dtype)
 
 
-class KLDivLoss(PointwiseLoss):
+def _log_losses(logits: ndarray, ones: ndarray, zeros: ndarray) -> ndarray:
+    return times(ones, softplus(-logits)) + times(zeros, softplus(logits))
+
+
+class KLDivLoss(Loss):
     """`label * (log(label) - pred)` for log-probabilities `pred`, averaged over the classes too.
 
     Without `from_logits`, `pred` holds scores, whose log-softmax along `axis` is taken first.
     """
 
+    from_logits: bool
+    axis: int
+
     def __init__(
         self, from_logits: bool = True, axis: int = -1, weight: float | None = None, batch_axis: int = 0
     ) -> None:
         super().__init__(weight, batch_axis)
-        self._from_logits, self._axis = from_logits, axis
+        self.from_logits, self.axis = checked_flag(self, "from_logits", from_logits), checked_axis(self, "axis", axis)
 
-    def _losses(self, pred: ndarray, label: ndarray) -> ndarray:
-        return -_times_log(label, (pred if self._from_logits else log_softmax(pred, self._axis)) - log(label + TINY))
+    def forward(self, pred: ndarray, label: ndarray, sample_weight: ndarray | None = None) -> ndarray:
+        dtype, pred, label = alike(pred, label)
+        if not self.from_logits:
+            if sample_weight is not None:
+                is_idle = (self.__glueball_aligned__(sample_weight, pred, ()) == 0).all(self.axis, keepdims=True)
+                pred = where(is_idle & ~isfinite(pred.detach().max(self.axis, keepdims=True)), 0, pred)
+            pred = log_softmax(pred, self.axis)
+        scores = domains.LOG_PROBABILITIES if self.from_logits else domains.ANY
+        terms = weighted_terms(self, _divergences, [(pred, scores), (label, domains.DISTRIBUTIONS)], sample_weight)
+        return per_sample(self, terms, dtype)
+
+
+def _divergences(log_probabilities: ndarray, label: ndarray) -> ndarray:
+    return times(label, log(label + TINY) - log_probabilities)
 
 
 class HingeLoss(PointwiseLoss):
     """`max(0, margin - pred * label)` for labels of -1 and 1."""
 
+    margin: float
+
     def __init__(self, margin: float = 1, weight: float | None = None, batch_axis: int = 0) -> None:
         super().__init__(weight, batch_axis)
-        self._margin = margin
+        self.margin = margin
 
-    def _losses(self, pred: ndarray, label: ndarray) -> ndarray:
-        return relu(self._margin - pred * label)
+    def __glueball_labels__(self) -> Domain:
+        return domains.SIGNS
+
+    def __glueball_terms__(self, pred: ndarray, label: ndarray) -> ndarray:
+        return relu(self.margin - pred * label)
 
 
 class SquaredHingeLoss(HingeLoss):
     """`max(0, margin - pred * label) ** 2` for labels of -1 and 1."""
 
-    def _losses(self, pred: ndarray, label: ndarray) -> ndarray:
-        return square(super()._losses(pred, label))
+    def __glueball_terms__(self, pred: ndarray, label: ndarray) -> ndarray:
+        return square(super().__glueball_terms__(pred, label))
 
 
 class LogisticLoss(PointwiseLoss):
     """`log(1 + exp(-pred * label))` for 'signed' labels of -1 and 1. The `label_format` 'binary' has 0 for -1."""
 
+    label_format: str
+
     def __init__(self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed") -> None:
         super().__init__(weight, batch_axis)
-        if label_format not in ("signed", "binary"):
-            raise ValueError(f"LogisticLoss: label_format must be 'signed' or 'binary', not {label_format!r}")
-        self._label_format = label_format
+        self.label_format = label_format
+        self.__glueball_labels__()
 
-    def _losses(self, pred: ndarray, label: ndarray) -> ndarray:
-        chance = (label + 1) / 2 if self._label_format == "signed" else label
-        return chance * softplus(-pred) + (1 - chance) * softplus(pred)
+    def __glueball_labels__(self) -> Domain:
+        if self.label_format not in ("signed", "binary"):
+            raise ValueError(f"LogisticLoss: label_format must be 'signed' or 'binary', not {self.label_format!r}")
+        return domains.SIGNS if self.label_format == "signed" else domains.BINARY
+
+    def __glueball_terms__(self, pred: ndarray, label: ndarray) -> ndarray:
+        chance = (label + 1) / 2 if self.label_format == "signed" else label
+        return _log_losses(pred, chance, 1 - chance)

@@ -1,8 +1,13 @@
 """The loss for sequences whose alignment with their labels is not known."""
 
-from glueball.blocks.loss.base import Loss, real_pair
+from glueball.blocks.loss.base import Loss, other_axes, per_sample, real_pair
+from glueball.blocks.loss.classification import times
+from glueball.blocks.loss.weights import aligned
+from glueball.nd.dtypes import FLOAT64, computing
 from glueball.nd.modes import sized_by_values
-from glueball.nd.ops.ctc import ctc_losses
+from glueball.nd.ops.creation import as_arrays
+from glueball.nd.ops.ctc import ctc_losses, require_layouts
+from glueball.nd.ops.elementwise import floor, isfinite, where
 from glueball.pyx.array import ndarray
 
 
@@ -20,7 +25,7 @@ class CTCLoss(Loss):
                 f"{label_layout!r}"
             )
         super().__init__(weight, 0)
-        self._layout, self._label_layout = layout, label_layout
+        self.__layouts = layout, label_layout
 
     def forward(
         self,
@@ -30,7 +35,30 @@ class CTCLoss(Loss):
         label_lengths: ndarray | None = None,
         sample_weight: ndarray | None = None,
     ) -> ndarray:
+        pred, label = real_pair(pred, label)
+        arrays = pred.astype(computing(pred.dtype), copy=False), label, pred_lengths, label_lengths, sample_weight
         # As one step of a graph, because unrolling the loop for each number of steps would cost more than it saves.
-        settings = "CTCLoss", self._layout, self._label_layout, False
-        losses = sized_by_values(ctc_losses, *real_pair(pred, label), pred_lengths, label_lengths, *settings)
-        return self._each_weighted(losses, sample_weight)
+        return per_sample(self, sized_by_values(_weighted_losses, *arrays, *self.__layouts), pred.dtype)
+
+
+def _weighted_losses(
+    pred: ndarray,
+    label: ndarray,
+    pred_lengths: ndarray | None,
+    label_lengths: ndarray | None,
+    weights: ndarray | None,
+    layout: str,
+    label_layout: str,
+) -> ndarray:
+    rest = pred_lengths, label_lengths, "CTCLoss", layout, label_layout, False
+    if weights is None:
+        return ctc_losses(pred, label, *rest)
+    require_layouts("CTCLoss", pred, label, layout, label_layout)
+    batch_axis = layout.index("N")
+    weights, pred = as_arrays(weights, pred)
+    weights = aligned(weights, pred, other_axes(pred, batch_axis), batch_axis)
+    pred = where((weights == 0) & ~isfinite(pred.detach().max(2, keepdims=True)), 0, pred)
+    weights, rows = weights.reshape(-1), (label if label_layout == "NT" else label.T).astype(FLOAT64)
+    is_known = (rows >= -1) & (rows < pred.shape[2] - 1) & (floor(rows) == rows)
+    rows = where((weights[:, None] == 0) & ~is_known.all(1, keepdims=True), 0, rows)
+    return times(weights, ctc_losses(pred, rows if label_layout == "NT" else rows.T, *rest))

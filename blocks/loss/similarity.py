@@ -1,6 +1,7 @@
 """Losses that draw embeddings together or push them apart."""
 
-from glueball.blocks.loss.base import TINY, Loss, alike, narrowed, shaped_like, weighted_vectors
+from glueball.blocks.loss import domains
+from glueball.blocks.loss.base import TINY, Loss, alike, other_axes, per_sample, shaped_like, weighted_terms
 from glueball.nd.ops.creation import as_arrays
 from glueball.nd.ops.elementwise import log, maximum, relu, sqrt, square, where
 from glueball.nd.ops.matrices import eye
@@ -12,37 +13,56 @@ from glueball.pyx.operation import operation
 class TripletLoss(Loss):
     """`max(0, margin + sum((positive - pred) ** 2) - sum((negative - pred) ** 2))`, summed within each sample."""
 
+    margin: float
+
     def __init__(self, margin: float = 1, weight: float | None = None, batch_axis: int = 0) -> None:
         super().__init__(weight, batch_axis)
-        self._margin = margin
+        self.margin = margin
 
     def forward(
         self, pred: ndarray, positive: ndarray, negative: ndarray, sample_weight: ndarray | None = None
     ) -> ndarray:
+        def formula(pred: ndarray, positive: ndarray, negative: ndarray) -> ndarray:
+            return relu((square(positive - pred) - square(negative - pred)).sum(joined, keepdims=True) + self.margin)
+
         dtype, pred, positive = alike(pred, positive)
         _, pred, negative = alike(pred, negative)
-        excess = (square(positive - pred) - square(negative - pred)).sum(self._other_axes(pred))
-        return narrowed(self._each_weighted(relu(excess + self._margin), sample_weight), dtype)
+        joined, operands = other_axes(pred, self.batch_axis), [(x, domains.ANY) for x in (pred, positive, negative)]
+        return per_sample(self, weighted_terms(self, formula, operands, sample_weight, joined), dtype)
 
 
 class CosineEmbeddingLoss(Loss):
-    """For the cosine between vectors along the last axis, `1 - cos` if the label is 1, else `max(0, cos - margin)`."""
+    """For the cosine between vectors along the last axis, `1 - cos` if the label is 1, else `max(0, cos - margin)`.
+
+    The other label is -1 or 0.
+    """
+
+    margin: float
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, margin: float = 0) -> None:
         super().__init__(weight, batch_axis)
-        self._margin = margin
+        self.margin = margin
 
     def forward(
         self, input1: ndarray, input2: ndarray, label: ndarray, sample_weight: ndarray | None = None
     ) -> ndarray:
         dtype, input2, input1 = alike(input2, input1)
-        # The floor is under the root, whose slope at a zero vector is infinite.
-        lengths = [sqrt(maximum(square(x).sum(-1), TINY**2)) for x in (input1, input2)]
-        cosine = (input1 * input2).sum(-1) / maximum(lengths[0] * lengths[1], TINY)
-        losses = where(shaped_like(*as_arrays(cosine, label)) == 1, 1 - cosine, relu(cosine - self._margin))
-        if sample_weight is not None:
-            losses = weighted_vectors(*as_arrays(losses, sample_weight))
-        return narrowed(self._per_sample(losses, None), dtype)
+        label = shaped_like(*as_arrays(input1.detach().sum(-1), label))[..., None].astype(input1.dtype)
+        operands = [(input1, domains.ANY), (input2, domains.ANY), (label, domains.PAIRINGS)]
+        terms = weighted_terms(self, self.__terms, operands, sample_weight, (-1,))
+        return per_sample(self, terms.squeeze(-1), dtype)
+
+    def __terms(self, input1: ndarray, input2: ndarray, label: ndarray) -> ndarray:
+        cosine = (_direction(input1) * _direction(input2)).sum(-1, keepdims=True)
+        return where(label == 1, 1 - cosine, relu(cosine - self.margin))
+
+
+def _direction(x: ndarray) -> ndarray:
+    """Vectors of length 1, or 0. Dividing by the largest element first keeps the squares within range."""
+    largest = abs(x.detach()).max(-1, keepdims=True)
+    x = x / where(largest == 0, 1, largest)
+    # Only a zero vector meets the floor, which is under the root because that has an infinite derivative there.
+    return x / sqrt(maximum(square(x).sum(-1, keepdims=True), 0.25))
 
 
 class SDMLLoss(Loss):
@@ -52,16 +72,22 @@ class SDMLLoss(Loss):
     `1 - smoothing_parameter`, and shares the rest among the others.
     """
 
+    smoothing_parameter: float
+
     def __init__(self, smoothing_parameter: float = 0.3, weight: float | None = 1.0, batch_axis: int = 0) -> None:
         super().__init__(weight, batch_axis)
-        if not 0 <= smoothing_parameter <= 1:
-            raise ValueError(f"SDMLLoss: smoothing_parameter must be from 0 to 1, not {smoothing_parameter}")
-        self.smoothing_parameter = smoothing_parameter
+        self.smoothing_parameter = _checked_smoothing(smoothing_parameter)
 
     def forward(self, x1: ndarray, x2: ndarray) -> ndarray:
-        rows = [x.transpose(self._batch_axis, *self._other_axes(x)) for x in as_arrays(x1, x2)]
+        rows = [x.transpose(self.batch_axis, *other_axes(x, self.batch_axis)) for x in as_arrays(x1, x2)]
         dtype, x1, x2 = alike(*_require_pairs(*rows))
-        return narrowed(self._scaled(_divergences(x1, x2, self.smoothing_parameter)), dtype)
+        return per_sample(self, _divergences(x1, x2, _checked_smoothing(self.smoothing_parameter)), dtype, 0)
+
+
+def _checked_smoothing(smoothing: float) -> float:
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"SDMLLoss: smoothing_parameter must be from 0 to 1, not {smoothing}")
+    return smoothing
 
 
 @operation
@@ -78,4 +104,4 @@ def _require_pairs(x1: ndarray, x2: ndarray) -> tuple[ndarray, ndarray]:
 def _divergences(x1: ndarray, x2: ndarray, smoothing: float) -> ndarray:
     matches = eye(len(x1), dtype=x1.dtype, device=x1.device)
     wanted = matches * (1 - smoothing) + (1 - matches) * (smoothing / (len(x1) - 1))
-    return (wanted * (log(wanted + TINY) - log_softmax(-square(x1[:, None] - x2).sum(-1)))).mean(-1)
+    return wanted * (log(wanted + TINY) - log_softmax(-square(x1[:, None] - x2).sum(-1)))

@@ -1,15 +1,35 @@
 """The base of metrics, their names, and those made of functions or other metrics."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 from glueball.blocks.metric.inputs import Host, on_host, outputs_in
 from glueball.blocks.registry import Registry
+from glueball.graph.source import is_ours
 from glueball.nd.modes import stop_tracing, unrecorded
 from glueball.pyx.array import ndarray
 
 Names: TypeAlias = Sequence[str] | None
+
+
+def _off_the_tape(update: Callable[..., Any]) -> Callable[..., Any]:
+    """A metric has no gradient, so its `update` may read arrays in any way, even while its caller records."""
+
+    @functools.wraps(update)
+    def unrecorded_update(*args: Any, **kwargs: Any) -> Any:
+        with unrecorded():
+            return update(*args, **kwargs)
+
+    return unrecorded_update
+
+
+def _pairs(labels: list[ndarray], preds: list[ndarray]) -> Iterable[tuple[ndarray, ndarray]]:
+    if len(labels) != len(preds):
+        raise ValueError(f"got {len(labels)} array(s) of labels, but {len(preds)} of predictions")
+    return zip(labels, preds, strict=True)
 
 
 class EvalMetric:
@@ -18,11 +38,17 @@ class EvalMetric:
     `output_names` and `label_names` choose the entries that `update_dict` uses. `kwargs` go into `get_config`.
     """
 
-    _higher_is_better: bool | None = None
+    __glueball_higher_is_better__: bool | None = None
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
-        self.name, self.output_names, self.label_names, self._kwargs = str(name), output_names, label_names, kwargs
+        self.name, self.output_names, self.label_names = str(name), output_names, label_names
+        self.__glueball_kwargs__ = kwargs
         self.reset()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(update := vars(cls).get("update")):
+            cls.update = _off_the_tape(update)  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return f"EvalMetric: {dict(self.get_name_value())}"
@@ -36,22 +62,17 @@ class EvalMetric:
         stop_tracing("it updates a metric")
         try:
             with unrecorded():
-                for label, pred in self._pairs(outputs_in(labels), outputs_in(preds)):
+                for label, pred in _pairs(outputs_in(labels), outputs_in(preds)):
                     if label.size or pred.size:
-                        self._add(on_host(label), pred)
+                        self.__glueball_add__(on_host(label), pred)
         except (ValueError, IndexError) as error:
             error.args = (f"{type(self).__name__}: {error}",)
             raise
 
-    def _pairs(self, labels: list[ndarray], preds: list[ndarray]) -> Iterable[tuple[ndarray, ndarray]]:
-        if len(labels) != len(preds):
-            raise ValueError(f"got {len(labels)} array(s) of labels, but {len(preds)} of predictions")
-        return zip(labels, preds, strict=True)
-
-    def _add(self, label: Host, pred: ndarray) -> None:
+    def __glueball_add__(self, label: Host, pred: ndarray) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
-    def _count(self, values: Host) -> None:
+    def __glueball_count__(self, values: Host) -> None:
         self.sum_metric += float(values.sum())
         self.num_inst += values.size
 
@@ -68,11 +89,12 @@ class EvalMetric:
 
     def get(self) -> tuple[Any, Any]:
         """The name, and the value over all updates since the last reset: NaN if there was none."""
-        return self.name, self._value() if self.num_inst else math.nan
+        return self.name, self.__glueball_value__() if self.num_inst else math.nan
 
-    def _value(self) -> Any:
-        mean = self.sum_metric / self.num_inst
-        return mean if getattr(mean, "size", 1) != 1 else float(mean)
+    def __glueball_value__(self) -> Any:
+        with unrecorded():
+            mean = self.sum_metric / self.num_inst
+            return mean if getattr(mean, "size", 1) != 1 else float(mean)
 
     def get_name_value(self) -> list[tuple[str, Any]]:
         """`get` as a list of pairs."""
@@ -82,7 +104,10 @@ class EvalMetric:
     def get_config(self) -> dict[str, Any]:
         """The settings from which `create` makes a new metric like this one."""
         names = {"name": self.name, "output_names": self.output_names, "label_names": self.label_names}
-        return {**self._kwargs, "metric": type(self).__name__, **names}
+        settings = self.__glueball_kwargs__
+        if is_ours(type(self).__module__):  # whose attributes are the settings, and may have been assigned since
+            settings = {name: getattr(self, name) for name in settings}
+        return {**settings, "metric": type(self).__name__, **names}
 
 
 METRICS = Registry(
@@ -167,9 +192,10 @@ METRICS.add(CompositeEvalMetric, "composite")
 
 @register
 class CustomMetric(EvalMetric):
-    """The mean of `feval(label, pred)` over batches. If that returns a sum and a count, those are added up.
+    """The mean of `feval(label, pred)` over batches, each of which weighs as much as it has samples.
 
-    With `allow_extra_outputs`, arrays of predictions beyond those that have labels are ignored.
+    If the function returns a sum and a count, those are added up. With `allow_extra_outputs`, arrays of predictions
+    beyond those that have labels are ignored.
     """
 
     def __init__(
@@ -183,16 +209,22 @@ class CustomMetric(EvalMetric):
         if name is None:
             name = _name_of(feval)
         super().__init__(name, output_names, label_names, feval=feval, allow_extra_outputs=allow_extra_outputs)
-        self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
+        self.feval, self.allow_extra_outputs = feval, allow_extra_outputs
 
     def update(self, labels: Any, preds: Any) -> None:
         labels, preds = outputs_in(labels), outputs_in(preds)
-        for label, pred in self._pairs(labels, preds[: len(labels)] if self._allow_extra_outputs else preds):
-            with unrecorded():
-                result = self._feval(label, pred)
-            total, count = result if isinstance(result, tuple) else (result, 1)
+        for label, pred in _pairs(labels, preds[: len(labels)] if self.allow_extra_outputs else preds):
+            result = self.feval(label, pred)
+            if isinstance(result, tuple):
+                total, count = result
+            else:
+                count = self.__glueball_batch_weight__(label)
+                total = float(result) * count if count else 0
             self.sum_metric += float(total)
             self.num_inst += count.item() if isinstance(count, ndarray) else count
+
+    def __glueball_batch_weight__(self, label: ndarray) -> int:
+        return len(label) if label.ndim else 1
 
 
 def _name_of(function: Callable[..., Any]) -> str:

@@ -6,9 +6,18 @@ from typing import Any
 import numpy
 
 from glueball.blocks.metric.base import METRICS, EvalMetric, Names, register
-from glueball.blocks.metric.inputs import Host, as_classes, chosen_classes, classes_last, on_host, yes_or_no
+from glueball.blocks.metric.inputs import (
+    Host,
+    as_classes,
+    chosen_classes,
+    classes_last,
+    on_host,
+    require_probabilities,
+    yes_or_no,
+)
 from glueball.nd.dtypes import INT64, computing, floating
 from glueball.nd.ops.creation import array
+from glueball.nd.ops.elementwise import isnan
 from glueball.nd.ops.filling import arange
 from glueball.nd.ops.selection import take_along_axis
 from glueball.nd.ops.softmax import cross_entropy
@@ -16,9 +25,12 @@ from glueball.pyx.array import ndarray
 
 
 class Accuracy(EvalMetric):
-    """The share of labels whose class has the highest score along `axis`. Predictions may also be class numbers."""
+    """The share of labels whose class has the highest score along `axis`. Predictions may also be class numbers.
 
-    _higher_is_better = True
+    Here and in the other metrics of classes, a sample with a NaN score is wrong.
+    """
+
+    __glueball_higher_is_better__ = True
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -26,8 +38,8 @@ class Accuracy(EvalMetric):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _add(self, label: Host, pred: ndarray) -> None:
-        self._count(numpy.equal(*chosen_classes(label, pred, self.axis)))
+    def __glueball_add__(self, label: Host, pred: ndarray) -> None:
+        self.__glueball_count__(numpy.equal(*chosen_classes(label, pred, self.axis)))
 
 
 def _column(label: Host, scores: ndarray) -> ndarray:
@@ -37,7 +49,7 @@ def _column(label: Host, scores: ndarray) -> ndarray:
 class TopKAccuracy(EvalMetric):
     """The share of labels among the `top_k` highest scores along the last axis. Ties go to the lower class."""
 
-    _higher_is_better = True
+    __glueball_higher_is_better__ = True
 
     def __init__(
         self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
@@ -47,19 +59,20 @@ class TopKAccuracy(EvalMetric):
         super().__init__(f"{name.removesuffix(f'_{top_k}')}_{top_k}", output_names, label_names, top_k=top_k)
         self.top_k = top_k
 
-    def _add(self, label: Host, pred: ndarray) -> None:
+    def __glueball_add__(self, label: Host, pred: ndarray) -> None:
         label, scores = classes_last(label, pred, -1)
         column, classes = _column(label, scores), arange(scores.shape[-1], dtype=INT64, device=scores.device)
         own = take_along_axis(scores, column, -1)
-        is_behind = (scores < own) | ((scores == own) & (classes >= column))  # NaN is behind nothing
-        self._count((~is_behind).sum(-1).asnumpy() < self.top_k)
+        is_behind = (scores < own) | ((scores == own) & (classes >= column))
+        is_right = ((~is_behind).sum(-1) < self.top_k) & ~isnan(scores).any(-1)
+        self.__glueball_count__(is_right.asnumpy())
 
 
 @register
 class BinaryAccuracy(EvalMetric):
     """The share of labels, 0 or 1, that say whether their score is above `threshold`."""
 
-    _higher_is_better = True
+    __glueball_higher_is_better__ = True
 
     def __init__(
         self, name: str = "binary_accuracy", output_names: Names = None, label_names: Names = None, threshold: Any = 0.5
@@ -67,8 +80,8 @@ class BinaryAccuracy(EvalMetric):
         super().__init__(name, output_names, label_names, threshold=threshold)
         self.threshold = threshold
 
-    def _add(self, label: Host, pred: ndarray) -> None:
-        self._count(numpy.equal(*yes_or_no(label, pred, self.threshold)))
+    def __glueball_add__(self, label: Host, pred: ndarray) -> None:
+        self.__glueball_count__(numpy.equal(*yes_or_no(label, pred, self.threshold)))
 
 
 class CrossEntropy(EvalMetric):
@@ -77,7 +90,7 @@ class CrossEntropy(EvalMetric):
     With `from_logits` the predictions are scores before the softmax.
     """
 
-    _higher_is_better = False
+    __glueball_higher_is_better__ = False
 
     def __init__(
         self,
@@ -93,7 +106,7 @@ class CrossEntropy(EvalMetric):
         super().__init__(name, output_names, label_names, **settings)
         self.eps, self.ignore_label, self.axis, self.from_logits = eps, ignore_label, axis, from_logits
 
-    def _add(self, label: Host, pred: ndarray) -> None:
+    def __glueball_add__(self, label: Host, pred: ndarray) -> None:
         label, scores = classes_last(label, pred, self.axis)
         is_kept = label != (numpy.nan if self.ignore_label is None else self.ignore_label)
         column = _column(numpy.where(is_kept, label, 0), scores)
@@ -102,9 +115,8 @@ class CrossEntropy(EvalMetric):
             chances = numpy.exp(-on_host(cross_entropy(wide, column, -1))[is_kept])
         else:
             chances = on_host(take_along_axis(scores, column, -1))[..., 0][is_kept]
-            if (is_bad := (chances < 0) | (chances > 1.001)).any():
-                raise ValueError(f"{chances[is_bad][0]:g} is no probability; for scores, pass from_logits=True")
-        self._count(-numpy.log(numpy.maximum(chances, self.eps)))
+            require_probabilities(chances, "for scores, pass from_logits=True")
+        self.__glueball_count__(-numpy.log(numpy.maximum(chances, self.eps)))
 
 
 @register
@@ -123,8 +135,8 @@ class Perplexity(CrossEntropy):
     ) -> None:
         super().__init__(eps, ignore_label, axis, from_logits, name, output_names, label_names)
 
-    def _value(self) -> float:
-        return float(numpy.exp(super()._value()))
+    def __glueball_value__(self) -> float:
+        return float(numpy.exp(super().__glueball_value__()))
 
 
 METRICS.add(Accuracy, "acc")

@@ -6,9 +6,12 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.nd.ops.creation import asarray
+from glueball.nd.ops.elementwise import isnan, where
 from glueball.pyx.array import ndarray
 
 Host: TypeAlias = NDArray[Any]
+
+NO_ANSWER = -1  # the class that NaN scores predict, which no label has
 
 
 def outputs_in(given: Any) -> list[ndarray]:
@@ -61,11 +64,21 @@ def classes_last(label: Host, pred: ndarray, axis: int) -> tuple[Host, ndarray]:
     return aligned(label, scores.shape[:-1], pred, hint), scores
 
 
+def best_classes(scores: ndarray) -> Host:
+    """The position of the highest score along the last axis."""
+    return where(isnan(scores.max(-1)), NO_ANSWER, scores.argmax(-1)).asnumpy()
+
+
+def require_probabilities(scores: Host, remedy: str) -> None:
+    if (is_bad := (scores < 0) | (scores > 1.001)).any():
+        raise ValueError(f"{scores[is_bad][0]:g} is no probability; {remedy}")
+
+
 def chosen_classes(label: Host, pred: ndarray, axis: int) -> tuple[Host, Host]:
     """The true and the predicted classes, flat. Predictions are scores or, if there is one for each label, classes."""
     if pred.size != label.size:
         label, scores = classes_last(label, pred, axis)
-        return as_classes(label, scores.shape[-1]).ravel(), scores.argmax(-1).asnumpy().ravel()
+        return as_classes(label, scores.shape[-1]).ravel(), best_classes(scores).ravel()
     chosen = on_host(pred)
     if (is_bad := ~numpy.isfinite(chosen) | (chosen != numpy.floor(chosen))).any():
         raise ValueError(
@@ -76,10 +89,12 @@ def chosen_classes(label: Host, pred: ndarray, axis: int) -> tuple[Host, Host]:
 
 
 def yes_or_no(label: Host, pred: ndarray, threshold: Any) -> tuple[Host, Host]:
-    """The true and the predicted answers, in the predictions' shape."""
+    """The true and the predicted answers as the classes 0 and 1, in the predictions' shape."""
     scores, limits = pred.asnumpy(), numpy.asarray(threshold)
     if limits.ndim and limits.shape != scores.shape[-1:]:
         raise ValueError(f"thresholds of shape {limits.shape} do not fit predictions of shape {scores.shape}")
+    if not limits.ndim and limits == 0.5:
+        require_probabilities(scores, "for scores before the sigmoid, pass threshold=0")
     # A score of 0.3 is not above a threshold of 0.3, however its dtype rounds that.
     limits = limits.astype(scores.dtype) if scores.dtype.kind == "f" else limits
-    return as_classes(aligned(label, pred.shape, pred), 2) == 1, scores > limits
+    return as_classes(aligned(label, pred.shape, pred), 2), numpy.where(numpy.isnan(scores), NO_ANSWER, scores > limits)

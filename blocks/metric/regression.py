@@ -11,14 +11,14 @@ from glueball.pyx.array import ndarray
 
 
 class _Comparing(EvalMetric):
-    _higher_is_better = False
+    __glueball_higher_is_better__ = False
 
-    def _add(self, label: Host, pred: ndarray) -> None:
+    def __glueball_add__(self, label: Host, pred: ndarray) -> None:
         label, values = aligned(label, pred.shape, pred), on_host(pred)
         with numpy.errstate(invalid="ignore", over="ignore"):  # a model that has diverged scores NaN or infinity
-            self._compare(*numpy.atleast_1d(label, values))
+            self.__glueball_compare__(*numpy.atleast_1d(label, values))
 
-    def _compare(self, label: Host, pred: Host) -> None:
+    def __glueball_compare__(self, label: Host, pred: Host) -> None:
         raise NotImplementedError
 
 
@@ -34,8 +34,8 @@ class MAE(_Comparing):
     def __init__(self, name: str = "mae", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _compare(self, label: Host, pred: Host) -> None:
-        self._count(_distances(label, pred).mean(1))
+    def __glueball_compare__(self, label: Host, pred: Host) -> None:
+        self.__glueball_count__(_distances(label, pred).mean(1))
 
 
 @register
@@ -45,8 +45,8 @@ class MSE(_Comparing):
     def __init__(self, name: str = "mse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _compare(self, label: Host, pred: Host) -> None:
-        self._count(numpy.square(_distances(label, pred)).mean(1))
+    def __glueball_compare__(self, label: Host, pred: Host) -> None:
+        self.__glueball_count__(numpy.square(_distances(label, pred)).mean(1))
 
 
 @register
@@ -56,8 +56,8 @@ class RMSE(MSE):
     def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _value(self) -> float:
-        return math.sqrt(super()._value())
+    def __glueball_value__(self) -> float:
+        return math.sqrt(super().__glueball_value__())
 
 
 @register
@@ -70,15 +70,15 @@ class MeanPairwiseDistance(_Comparing):
         super().__init__(name, output_names, label_names, p=p)
         self.p = p
 
-    def _compare(self, label: Host, pred: Host) -> None:
-        self._count(numpy.linalg.norm(_distances(label, pred), self.p, axis=1))
+    def __glueball_compare__(self, label: Host, pred: Host) -> None:
+        self.__glueball_count__(numpy.linalg.norm(_distances(label, pred), self.p, axis=1))
 
 
 @register
 class MeanCosineSimilarity(_Comparing):
     """The mean cosine between vectors along the last axis. The product of their lengths counts as at least `eps`."""
 
-    _higher_is_better = True
+    __glueball_higher_is_better__ = True
 
     def __init__(
         self, name: str = "cos_sim", output_names: Names = None, label_names: Names = None, eps: float = 1e-8
@@ -86,47 +86,47 @@ class MeanCosineSimilarity(_Comparing):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _compare(self, label: Host, pred: Host) -> None:
+    def __glueball_compare__(self, label: Host, pred: Host) -> None:
         lengths = numpy.linalg.norm(label, axis=-1) * numpy.linalg.norm(pred, axis=-1)
-        self._count((label * pred).sum(-1) / numpy.maximum(lengths, self.eps))
+        self.__glueball_count__((label * pred).sum(-1) / numpy.maximum(lengths, self.eps))
 
 
 class PearsonCorrelation(_Comparing):
     """The correlation of all predictions with their labels, or NaN if either are constant."""
 
-    _higher_is_better = True
+    __glueball_higher_is_better__ = True
 
     def __init__(self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
     def reset(self) -> None:
         super().reset()
-        self._origin: Any = None
-        self._means: Host = numpy.zeros(2)
-        self._products: Host = numpy.zeros((2, 2))
+        self.__origin: Any = None
+        self.__means: Host = numpy.zeros(2)
+        self.__products: Host = numpy.zeros((2, 2))
 
-    def _compare(self, label: Host, pred: Host) -> None:
+    def __glueball_compare__(self, label: Host, pred: Host) -> None:
         pairs = numpy.stack([label.ravel(), pred.ravel()], 1)
-        if self._origin is None:  # from here, constant values are exactly 0
-            self._origin = pairs[0].copy()
-        pairs -= self._origin
+        if self.__origin is None:  # from here, constant values are exactly 0
+            self.__origin = pairs[0].copy()
+        pairs -= self.__origin
         centred = pairs - pairs.mean(0)
-        self._take_in(len(pairs), pairs.mean(0), centred.T @ centred)
+        self.__take_in(len(pairs), pairs.mean(0), centred.T @ centred)
 
     def merge(self, other: Self) -> None:
         if other.num_inst:
-            self._origin = other._origin if self._origin is None else self._origin
-            self._take_in(other.num_inst, other._origin - self._origin + other._means, other._products)
+            self.__origin = other.__origin if self.__origin is None else self.__origin
+            self.__take_in(other.num_inst, other.__origin - self.__origin + other.__means, other.__products)
 
-    def _take_in(self, count: int, means: Host, products: Host) -> None:
+    def __take_in(self, count: int, means: Host, products: Host) -> None:
         """Merges centred sums (Chan, Golub and LeVeque), since raw ones cancel where values lie far from 0."""
-        shift, share = means - self._means, count / (self.num_inst + count)
-        self._products += products + numpy.outer(shift, shift) * self.num_inst * share
-        self._means += shift * share
+        shift, share = means - self.__means, count / (self.num_inst + count)
+        self.__products += products + numpy.outer(shift, shift) * self.num_inst * share
+        self.__means += shift * share
         self.num_inst += count
 
-    def _value(self) -> float:
-        (labels, both), (_, preds) = self._products.tolist()
+    def __glueball_value__(self) -> float:
+        (labels, both), (_, preds) = self.__products.tolist()
         return float(both / math.sqrt(labels) / math.sqrt(preds)) if labels and preds else math.nan
 
 
@@ -137,7 +137,7 @@ METRICS.add(PearsonCorrelation, "pearsonr")
 class Loss(EvalMetric):
     """The mean of the losses that are passed as predictions. Labels are ignored."""
 
-    _higher_is_better = False
+    __glueball_higher_is_better__ = False
 
     def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -145,7 +145,7 @@ class Loss(EvalMetric):
     def update(self, labels: Any, preds: Any) -> None:
         for losses in outputs_in(preds):
             with numpy.errstate(invalid="ignore"):
-                self._count(on_host(losses))
+                self.__glueball_count__(on_host(losses))
 
 
 @register

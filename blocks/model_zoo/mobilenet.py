@@ -40,14 +40,14 @@ class RELU6(HybridBlock):
 class LinearBottleneck(HybridBlock):
     def __init__(self, in_channels: int, channels: int, expansion: int, stride: int) -> None:
         super().__init__()
-        wide, self._has_shortcut = in_channels * expansion, stride == 1 and in_channels == channels
+        wide, self.__has_shortcut = in_channels * expansion, stride == 1 and in_channels == channels
         self.out = chain(*normalized_convolution(wide, 1), RELU6())
         self.out.add(*normalized_convolution(wide, 3, stride, 1, groups=wide), RELU6())
         self.out.add(*normalized_convolution(channels, 1))
 
     def forward(self, x: ndarray) -> ndarray:
         y: ndarray = self.out(x)
-        return y + x if self._has_shortcut else y
+        return y + x if self.__has_shortcut else y
 
 
 class MobileNetV2(Classifier):

@@ -8,6 +8,7 @@ from glueball.blocks.layers.basic import Activation
 from glueball.blocks.layers.containers import HybridConcatenate, HybridSequential
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import BatchNorm
+from glueball.blocks.settings import Configured
 from glueball.nd.shapes import Ints
 from glueball.pyx.array import ndarray
 
@@ -15,8 +16,11 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Classifier(HybridBlock):
+class Classifier(Configured, HybridBlock):
     """Runs `features`, then `output`, which gives a score for each class and is what fine-tuning replaces."""
+
+    features: HybridSequential
+    output: Block
 
     def __init__(self, features: HybridSequential, output: Block) -> None:
         super().__init__()

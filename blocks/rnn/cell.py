@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.rnn.states import Stateful, listed
 from glueball.graph.options import Options
+from glueball.nd.dtypes import INT64
 from glueball.nd.modes import stop_tracing
 from glueball.nd.ops.arguments import as_int
 from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
 from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.joining import stack
 from glueball.nd.ops.rearranging import unstack
 from glueball.nd.ops.sequences import as_lengths, within_steps
+from glueball.nd.ops.views import along
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Setting, current_state
 
@@ -49,7 +52,7 @@ class RecurrentCell(Stateful):
     A subclass defines `state_info` and `forward`.
     """
 
-    _remembers = False  # something from one step to the next, beside its states
+    __glueball_remembers__ = False  # something from one step to the next, beside its states
 
     def reset(self) -> None:
         """Forget what was kept from step to step, such as dropout masks, before a new sequence is fed by hand."""
@@ -73,20 +76,25 @@ class RecurrentCell(Stateful):
         """
         name = f"{type(self).__name__}.unroll"
         axis = time_axis(name, layout)
-        steps = _steps(name, as_int(name, "length", length, 1), inputs, axis)
+        steps = _steps(name, as_int(name, "length", length, 0), inputs, axis)
         first, lengths = steps[0], None
         if valid_length is not None:
             lengths = within_steps(name, as_lengths(name, valid_length, first.shape[:1], first), 0, length)
+        is_merged = lengths is not None if merge_outputs is None else merge_outputs
+        if not length:
+            lengths = zeros(len(first), INT64, device=first.device)
         states = (
             self.begin_state(len(first), device=first.device) if begin_state is None else listed(begin_state, first)
         )
         self.reset()
         with _new_sequence():
-            outputs, states = self._unrolled(steps, states, lengths)
-        merges = lengths is not None if merge_outputs is None else merge_outputs
-        return stack(outputs, axis) if merges else outputs, states
+            outputs, states = self.__glueball_unrolled__(steps, states, lengths)
+        if not is_merged:
+            return outputs[:length], states
+        merged = stack(outputs, axis)
+        return merged if length else merged[along(axis, slice(0))], states
 
-    def _unrolled(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
+    def __glueball_unrolled__(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
         outputs = []
         for step, x in enumerate(steps):
             output, new = self(within(lengths, step, x), states)
@@ -94,21 +102,27 @@ class RecurrentCell(Stateful):
             outputs.append(within(lengths, step, output))
         return outputs, states
 
-    def _memory(self) -> dict[str, ndarray] | None:
-        """What this cell keeps during an `unroll`. It is not in attributes, so a graph can hold the whole loop."""
-        unrolling = _unrolling.get()
-        if unrolling is None or unrolling.tracer is not current_state().tracer:
-            stop_tracing(f"{type(self).__name__} keeps values from step to step; call its unroll instead")
-        return None if unrolling is None else unrolling.memories.setdefault(id(self), {})
+
+def memory_of(cell: RecurrentCell) -> dict[str, ndarray] | None:
+    """What a cell keeps during an `unroll`. It is not in attributes, so a graph can hold the whole loop."""
+    unrolling = _unrolling.get()
+    if unrolling is None or unrolling.tracer is not current_state().tracer:
+        stop_tracing(f"{type(cell).__name__} keeps values from step to step; call its unroll instead")
+    return None if unrolling is None else unrolling.memories.setdefault(id(cell), {})
 
 
 def _steps(name: str, length: int, inputs: Any, axis: int) -> Arrays:
+    """No steps give one of zeros, to run as padding. That finds the outputs' shape, and keeps them on the tape."""
     if isinstance(inputs, list | tuple):
+        if not inputs:
+            raise ValueError(f"{name}: an empty list has no batch size; pass an array with 0 steps")
         steps = as_arrays(*inputs)
     else:
         sequences = as_array(inputs)
         if sequences.ndim < 2:
             raise ValueError(f"{name}: the inputs need axes for the steps and the batch, not shape {sequences.shape}")
+        if length == sequences.shape[axis] == 0:
+            return [sequences.sum(axis).astype(sequences.dtype, copy=False)]
         steps = list(unstack(sequences, axis))
     if len(steps) != length:
         raise ValueError(f"{name}: length is {length}, but the inputs have {len(steps)} steps; check the layout")
@@ -121,5 +135,5 @@ class HybridRecurrentCell(RecurrentCell, HybridBlock):
     """A `RecurrentCell` whose step can be hybridized. To make a whole sequence one graph, unroll inside a block."""
 
     def _compile(self, options: Options | None, warned: set[Any]) -> None:
-        remembers = any(isinstance(block, RecurrentCell) and block._remembers for _, block in self._walk())
+        remembers = any(isinstance(block, RecurrentCell) and block.__glueball_remembers__ for _, block in self._walk())
         super()._compile(None if remembers else options, warned)

@@ -27,21 +27,21 @@ def run_over(cell: RecurrentCell, steps: Arrays, states: Arrays, lengths: ndarra
 class CompoundCell(RecurrentCell):
     """Its states are those of its cells, one after another."""
 
-    def _cells(self) -> list[RecurrentCell]:
+    def __glueball_cells__(self) -> list[RecurrentCell]:
         return [child for child in self._children.values() if isinstance(child, RecurrentCell)]
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
-        return [info for cell in self._cells() for info in cell.state_info(batch_size)]
+        return [info for cell in self.__glueball_cells__() for info in cell.state_info(batch_size)]
 
     def begin_state(self, *args: Any, **kwargs: Any) -> Arrays:
         """The first states of each cell in turn."""
-        return [state for cell in self._cells() for state in cell.begin_state(*args, **kwargs)]
+        return [state for cell in self.__glueball_cells__() for state in cell.begin_state(*args, **kwargs)]
 
-    def _shares(self, states: Arrays) -> list[tuple[RecurrentCell, Arrays]]:
+    def __glueball_shares__(self, states: Arrays) -> list[tuple[RecurrentCell, Arrays]]:
         if len(states) != len(self.state_info()):
             raise ValueError(f"{type(self).__name__} has {len(self.state_info())} states, but got {len(states)}")
         remaining = iter(states)
-        return [(cell, [next(remaining) for _ in cell.state_info()]) for cell in self._cells()]
+        return [(cell, [next(remaining) for _ in cell.state_info()]) for cell in self.__glueball_cells__()]
 
 
 class SequentialRNNCell(CompoundCell):
@@ -54,27 +54,27 @@ class SequentialRNNCell(CompoundCell):
 
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
         x, new = as_array(inputs), []
-        for cell, share in self._shares(listed(states, x)):
+        for cell, share in self.__glueball_shares__(listed(states, x)):
             x, share = cell(x, share)
             new += listed(share, x)
         return x, new
 
-    def _unrolled(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
+    def __glueball_unrolled__(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
         """A cell at a time, since a bidirectional one needs all its inputs."""
         finals = []
-        for cell, share in self._shares(states):
+        for cell, share in self.__glueball_shares__(states):
             steps, share = run_over(cell, steps, share, lengths)
             finals += share
         return steps, finals
 
     def __len__(self) -> int:
-        return len(self._cells())
+        return len(self.__glueball_cells__())
 
     def __iter__(self) -> Iterator[RecurrentCell]:
-        return iter(self._cells())
+        return iter(self.__glueball_cells__())
 
     def __getitem__(self, position: int) -> RecurrentCell:
-        return self._cells()[position]
+        return self.__glueball_cells__()[position]
 
 
 class HybridSequentialRNNCell(SequentialRNNCell, HybridRecurrentCell):
@@ -88,6 +88,9 @@ def _reversed(steps: Arrays, lengths: ndarray | None) -> Arrays:
 class BidirectionalCell(CompoundCell, HybridRecurrentCell):
     """Unrolls `l_cell` forwards and `r_cell` backwards, and joins their outputs' features. It takes no single steps."""
 
+    l_cell: RecurrentCell
+    r_cell: RecurrentCell
+
     def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell) -> None:
         super().__init__()
         self.l_cell, self.r_cell = checked_cell(self, l_cell), checked_cell(self, r_cell)
@@ -95,8 +98,8 @@ class BidirectionalCell(CompoundCell, HybridRecurrentCell):
     def forward(self, inputs: ArrayLike, states: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence; call unroll")
 
-    def _unrolled(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
-        (_, left), (_, right) = self._shares(states)
+    def __glueball_unrolled__(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
+        (_, left), (_, right) = self.__glueball_shares__(states)
         forwards, left = run_over(self.l_cell, steps, left, lengths)
         backwards, right = run_over(self.r_cell, _reversed(steps, lengths), right, lengths)
         layouts = [info.get("__layout__", "NC") for info in self.l_cell.state_info()]

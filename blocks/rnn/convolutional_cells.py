@@ -11,7 +11,7 @@ from glueball.pyx.array import ndarray
 
 
 class _ConvolutionalCell(WeightedCell):
-    _space: str
+    __glueball_space__: str
 
     def __init__(
         self,
@@ -29,98 +29,101 @@ class _ConvolutionalCell(WeightedCell):
         conv_layout: str | None = None,
         activation: str | Block = "tanh",
     ) -> None:
-        name, count = type(self).__name__, len(self._space)
-        self._layout = conv_layout or f"NC{self._space}"
+        name, count = type(self).__name__, len(self.__glueball_space__)
+        self.__glueball_layout__ = conv_layout or f"NC{self.__glueball_space__}"
         last, hidden = (
-            is_channels_last(name, self._layout, count),
+            is_channels_last(name, self.__glueball_layout__, count),
             checked_count(self, "hidden_channels", hidden_channels),
         )
         kernels = per_axis(name, "i2h_kernel", i2h_kernel, count, 1), per_axis(name, "h2h_kernel", h2h_kernel, count, 1)
         if not all(length % 2 for length in kernels[1]):
             raise ValueError(f"{name}: h2h_kernel must be odd, so that the state keeps its size, not {h2h_kernel}")
-        self._dilations = (
+        self.__dilations = (
             per_axis(name, "i2h_dilate", i2h_dilate, count, 1),
             per_axis(name, "h2h_dilate", h2h_dilate, count, 1),
         )
         spans = [
-            [d * (k - 1) for d, k in zip(*pair, strict=True)] for pair in zip(self._dilations, kernels, strict=True)
+            [d * (k - 1) for d, k in zip(*pair, strict=True)] for pair in zip(self.__dilations, kernels, strict=True)
         ]
-        self._paddings = per_axis(name, "i2h_pad", i2h_pad, count, 0), tuple(span // 2 for span in spans[1])
+        self.__paddings = per_axis(name, "i2h_pad", i2h_pad, count, 0), tuple(span // 2 for span in spans[1])
 
-        self._input_shape = shape = as_ints(name, "input_shape", input_shape)
+        self.__input_shape = shape = as_ints(name, "input_shape", input_shape)
         if len(shape) != count + 1 or min(shape) < 1:
-            raise ValueError(f"{name}: input_shape must give the lengths of {self._layout[1:]}, not {input_shape}")
+            raise ValueError(
+                f"{name}: input_shape must give the lengths of {self.__glueball_layout__[1:]}, not {input_shape}"
+            )
         channels, *space = (shape[-1], *shape[:-1]) if last else shape
-        space = [n + 2 * pad - span for n, pad, span in zip(space, self._paddings[0], spans[0], strict=True)]
+        space = [n + 2 * pad - span for n, pad, span in zip(space, self.__paddings[0], spans[0], strict=True)]
         if min(space) < 1:
             raise ValueError(f"{name}: i2h_kernel {i2h_kernel} does not fit input_shape {shape}; add i2h_pad")
 
         def placed(depth: int, *lengths: int) -> tuple[int, ...]:
             return (*lengths, depth) if last else (depth, *lengths)
 
-        rows = self._gates * hidden
+        rows = self.__glueball_gates__ * hidden
         super().__init__(
-            [placed(hidden, *space)] * (2 if self._gates == 4 else 1),
+            [placed(hidden, *space)] * (2 if self.__glueball_gates__ == 4 else 1),
             ((rows, *placed(channels, *kernels[0])), (rows, *placed(hidden, *kernels[1]))),
             (i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer),
             activation,
         )
 
-    def _transform(self, x: ndarray, weight: ndarray, bias: ndarray, side: int) -> ndarray:
-        if side == 0 and x.shape[1:] != self._input_shape:
-            raise ValueError(f"input_shape is {self._input_shape}, but the samples have shape {x.shape[1:]}")
-        return convolution(x, weight, bias, dilate=self._dilations[side], pad=self._paddings[side], layout=self._layout)
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray, side: int) -> ndarray:
+        if side == 0 and x.shape[1:] != self.__input_shape:
+            raise ValueError(f"input_shape is {self.__input_shape}, but the samples have shape {x.shape[1:]}")
+        dilation, padding = self.__dilations[side], self.__paddings[side]
+        return convolution(x, weight, bias, dilate=dilation, pad=padding, layout=self.__glueball_layout__)
 
 
 class Conv1DRNNCell(_ConvolutionalCell):
     """An `RNNCell` of convolutions. `input_shape` is (channels, width), or follows `conv_layout`."""
 
-    _space, _gates = "W", 1
+    __glueball_space__, __glueball_gates__ = "W", 1
 
 
 class Conv1DLSTMCell(_ConvolutionalCell):
     """An `LSTMCell` of convolutions. `input_shape` is (channels, width), or follows `conv_layout`."""
 
-    _space, _gates = "W", 4
+    __glueball_space__, __glueball_gates__ = "W", 4
 
 
 class Conv1DGRUCell(_ConvolutionalCell):
     """A `GRUCell` of convolutions. `input_shape` is (channels, width), or follows `conv_layout`."""
 
-    _space, _gates = "W", 3
+    __glueball_space__, __glueball_gates__ = "W", 3
 
 
 class Conv2DRNNCell(_ConvolutionalCell):
     """An `RNNCell` of convolutions. `input_shape` is (channels, height, width), or follows `conv_layout`."""
 
-    _space, _gates = "HW", 1
+    __glueball_space__, __glueball_gates__ = "HW", 1
 
 
 class Conv2DLSTMCell(_ConvolutionalCell):
     """An `LSTMCell` of convolutions. `input_shape` is (channels, height, width), or follows `conv_layout`."""
 
-    _space, _gates = "HW", 4
+    __glueball_space__, __glueball_gates__ = "HW", 4
 
 
 class Conv2DGRUCell(_ConvolutionalCell):
     """A `GRUCell` of convolutions. `input_shape` is (channels, height, width), or follows `conv_layout`."""
 
-    _space, _gates = "HW", 3
+    __glueball_space__, __glueball_gates__ = "HW", 3
 
 
 class Conv3DRNNCell(_ConvolutionalCell):
     """An `RNNCell` of convolutions. `input_shape` is (channels, depth, height, width), or follows `conv_layout`."""
 
-    _space, _gates = "DHW", 1
+    __glueball_space__, __glueball_gates__ = "DHW", 1
 
 
 class Conv3DLSTMCell(_ConvolutionalCell):
     """An `LSTMCell` of convolutions. `input_shape` is (channels, depth, height, width), or follows `conv_layout`."""
 
-    _space, _gates = "DHW", 4
+    __glueball_space__, __glueball_gates__ = "DHW", 4
 
 
 class Conv3DGRUCell(_ConvolutionalCell):
     """A `GRUCell` of convolutions. `input_shape` is (channels, depth, height, width), or follows `conv_layout`."""
 
-    _space, _gates = "DHW", 3
+    __glueball_space__, __glueball_gates__ = "DHW", 3

@@ -16,10 +16,10 @@ from glueball.pyx.array import ndarray
 
 
 class WeightedCell(HybridRecurrentCell):
-    """Transforms the input and the first state, and combines the two as an Elman cell does unless `_gates` is more."""
+    """Transforms the input and the first state, and combines the two as an Elman cell does, or through gates."""
 
-    _gates = 1
-    _layout = "NC"
+    __glueball_gates__ = 1
+    __glueball_layout__ = "NC"
 
     def __init__(
         self,
@@ -30,51 +30,63 @@ class WeightedCell(HybridRecurrentCell):
         recurrent_activation: str | Block = "sigmoid",
     ) -> None:
         super().__init__()
-        self._state_shapes, biases = state_shapes, weight_shapes[0][:1]
+        if numbers := [given for given in (*inits, activation) if isinstance(given, int)]:
+            raise ValueError(
+                f"{type(self).__name__}: {numbers[0]} is neither an initializer nor an activation; the hidden size "
+                "comes first, and input_size is passed by name"
+            )
+        self.__glueball_state_shapes__, biases = state_shapes, weight_shapes[0][:1]
         self.i2h_weight = Parameter("i2h_weight", shape=weight_shapes[0], init=inits[0], allow_deferred_init=True)
         self.h2h_weight = Parameter("h2h_weight", shape=weight_shapes[1], init=inits[1])
         self.i2h_bias = Parameter("i2h_bias", shape=biases, init=inits[2])
         self.h2h_bias = Parameter("h2h_bias", shape=biases, init=inits[3])
-        self._activation, self._recurrent_activation = (
+        self.__activation, self.__recurrent_activation = (
             given if isinstance(given, Block) else Activation(given) for given in (activation, recurrent_activation)
         )
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
-        return [{"shape": (batch_size, *shape), "__layout__": self._layout} for shape in self._state_shapes]
+        return [
+            {"shape": (batch_size, *shape), "__layout__": self.__glueball_layout__}
+            for shape in self.__glueball_state_shapes__
+        ]
 
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
         """The step's output, and the list of new states."""
-        x = self._batch(inputs)
-        states, wanted = listed(states, x), [(len(x), *shape) for shape in self._state_shapes]
+        x = self.__glueball_batch__(inputs)
+        states, wanted = listed(states, x), [(len(x), *shape) for shape in self.__glueball_state_shapes__]
         if (given := [state.shape for state in states]) != wanted:
             raise ValueError(f"a batch of {len(x)} needs states of the shapes {wanted}, not {given}; use begin_state")
         common_float("the cell", input=x, state=states[0], memory=states[-1])
-        from_input = self._transform(x, self.i2h_weight.data(x.device), self.i2h_bias.data(x.device), 0)
-        from_state = self._transform(states[0], self.h2h_weight.data(x.device), self.h2h_bias.data(x.device), 1)
-        new = self._combine(from_input, from_state, states)
+        from_input = self.__glueball_transform__(x, self.i2h_weight.data(x.device), self.i2h_bias.data(x.device), 0)
+        from_state = self.__glueball_transform__(
+            states[0], self.h2h_weight.data(x.device), self.h2h_bias.data(x.device), 1
+        )
+        new = self.__glueball_combine__(from_input, from_state, states)
         return new[0], new
 
-    def _batch(self, inputs: ArrayLike) -> ndarray:
+    def __glueball_batch__(self, inputs: ArrayLike) -> ndarray:
         x = as_array(inputs)
-        if x.ndim != len(self._layout):
-            raise ValueError(f"one step has the axes {self._layout}, not shape {x.shape}; for a sequence, use unroll")
+        if x.ndim != len(self.__glueball_layout__):
+            raise ValueError(
+                f"one step has the axes {self.__glueball_layout__}, not shape {x.shape}; for a sequence, use unroll"
+            )
         return x
 
-    def _transform(self, x: ndarray, weight: ndarray, bias: ndarray, side: int) -> ndarray:
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray, side: int) -> ndarray:
         """`side` is 0 for the input and 1 for the state."""
         return fully_connected(x, weight, bias)
 
-    def _combine(self, from_input: ndarray, from_state: ndarray, states: Arrays) -> Arrays:
-        rest = (self._activation, self._recurrent_activation, self._layout.index("C"))
-        if self._gates == 4:
+    def __glueball_combine__(self, from_input: ndarray, from_state: ndarray, states: Arrays) -> Arrays:
+        rest = (self.__activation, self.__recurrent_activation, self.__glueball_layout__.index("C"))
+        if self.__glueball_gates__ == 4:
             return list(lstm_step(from_input, from_state, states[1], *rest))
-        if self._gates == 3:
+        if self.__glueball_gates__ == 3:
             return [gru_step(from_input, from_state, states[0], *rest)]
-        return [self._activation(from_input + from_state)]
+        return [self.__activation(from_input + from_state)]
 
     def _settings(self) -> str:
         rows, *rest = self.i2h_weight.shape or ()
-        return f"{rest[self._layout.index('C') - 1]} -> {rows}"
+        return f"{rest[self.__glueball_layout__.index('C') - 1]} -> {rows}"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._settings()})"
@@ -90,14 +102,16 @@ class _DenseCell(WeightedCell):
         projection_size: int | None = None,
     ) -> None:
         hidden = checked_count(self, "hidden_size", hidden_size)
-        output, rows = projection_size or hidden, self._gates * hidden
+        output, rows = projection_size or hidden, self.__glueball_gates__ * hidden
         weights = (rows, count_or_unknown(self, "input_size", input_size)), (rows, output)
-        super().__init__([(output,), (hidden,)] if self._gates == 4 else [(output,)], weights, inits, *activations)
+        super().__init__(
+            [(output,), (hidden,)] if self.__glueball_gates__ == 4 else [(output,)], weights, inits, *activations
+        )
 
     def infer_shape(self, *args: Any) -> None:
         """Also takes Gluon 2's (position in a stack, sample input, is_bidirectional), though no such call is needed."""
         if not isinstance(args[0], int):
-            self.i2h_weight.shape = (UNKNOWN, self._batch(args[0]).shape[1])
+            self.i2h_weight.shape = (UNKNOWN, self.__glueball_batch__(args[0]).shape[1])
         elif args[0] == 0:
             self.i2h_weight.shape = (UNKNOWN, args[1].shape[-1])
 
@@ -138,19 +152,19 @@ class _GatedCell(_DenseCell):
 class LSTMCell(_GatedCell):
     """One step of an LSTM. The states are output and memory; the weights' rows go input, forget, candidate, output."""
 
-    _gates = 4
+    __glueball_gates__ = 4
 
 
 class GRUCell(_GatedCell):
     """One step of a GRU. The weights' rows go reset, update, candidate; the reset applies after `h2h_bias`."""
 
-    _gates = 3
+    __glueball_gates__ = 3
 
 
 class LSTMPCell(_DenseCell):
     """An `LSTMCell` whose output, which is also its first state, is mapped to `projection_size` by `h2r_weight`."""
 
-    _gates = 4
+    __glueball_gates__ = 4
 
     def __init__(
         self,
@@ -168,9 +182,9 @@ class LSTMPCell(_DenseCell):
         super().__init__(hidden_size, input_size, inits, "tanh", projection_size=size)
         self.h2r_weight = Parameter("h2r_weight", shape=(size, hidden_size), init=h2r_weight_initializer)
 
-    def _combine(self, from_input: ndarray, from_state: ndarray, states: Arrays) -> Arrays:
-        hidden, memory = super()._combine(from_input, from_state, states)
+    def __glueball_combine__(self, from_input: ndarray, from_state: ndarray, states: Arrays) -> Arrays:
+        hidden, memory = super().__glueball_combine__(from_input, from_state, states)
         return [fully_connected(hidden, self.h2r_weight.data(hidden.device)), memory]
 
     def _settings(self) -> str:
-        return f"{super()._settings()} -> {self._state_shapes[0][0]}"
+        return f"{super()._settings()} -> {self.__glueball_state_shapes__[0][0]}"

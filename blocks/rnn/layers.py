@@ -10,6 +10,7 @@ from glueball.blocks.layer_initializers import RNNFused
 from glueball.blocks.layers.basic import count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.rnn.states import Init, Stateful, StateInfo, listed
+from glueball.blocks.settings import checking_positional
 from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.recurrent import Recurrence, run_recurrence
@@ -17,12 +18,22 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
+def _refuse_pytorchs_order(name: str, args: tuple[Any, ...]) -> None:
+    """(inputs, hidden size) reads as (hidden size, layers), which makes a stack too deep to train."""
+    match args:
+        case [first, int(second), *_] if second >= 16:
+            raise ValueError(
+                f"{name}: the arguments are (hidden_size, num_layers), so there would be {second} layers; write "
+                f"{name}({second}, input_size={first}), or pass num_layers by name"
+            )
+
+
 class _FlatParameter(Parameter):
     """An initializer meets each matrix on its own, so that it can tell inputs from outputs."""
 
     def __init__(self, net: Recurrence, size: int, dtype: DTypeLike, initializers: Mapping[str, Init]) -> None:
         super().__init__("rnn_param", shape=(size,), dtype=dtype, allow_deferred_init=True)
-        self._net, self._initializers = net, initializers
+        self.__glueball_net__, self.__initializers = net, initializers
 
     def initialize(
         self,
@@ -33,7 +44,8 @@ class _FlatParameter(Parameter):
         *,
         ctx: Devices = None,
     ) -> None:
-        net, parts = self._net, {f"{name}_initializer": own or default_init for name, own in self._initializers.items()}
+        net = self.__glueball_net__
+        parts = {f"{name}_initializer": own or default_init for name, own in self.__initializers.items()}
         by_part = RNNFused(net.mode, net.num_layers, net.hidden_size, net.bidirectional, net.projection_size, **parts)
         super().initialize(init, device, by_part, force_reinit, ctx=ctx)
 
@@ -61,39 +73,41 @@ class _Layer(Stateful, HybridBlock):
         super().__init__()
         if layout not in ("TNC", "NTC"):
             raise ValueError(f"{net.name}: the layout must be 'TNC' or 'NTC', not {layout!r}")
-        self._net, self._layout, self._needs_lengths = net, layout, needs_lengths
+        self.__net, self.__layout, self.__needs_lengths = net, layout, needs_lengths
         inputs = count_or_unknown(self, "input_size", input_size)
         parts = dict(zip(("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias", "h2r_weight"), inits, strict=False))
         size = UNKNOWN if inputs == UNKNOWN else net.parameter_count(inputs)
         self.rnn_param: Parameter = _FlatParameter(net, size, dtype, parts)
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
-        shapes = self._net.state_shapes(batch_size)
+        shapes = self.__net.state_shapes(batch_size)
         return [{"shape": shape, "__layout__": "LNC", "dtype": self.rnn_param.dtype.name} for shape in shapes]
 
-    def _sequences(self, inputs: ArrayLike) -> ndarray:
+    def __sequences(self, inputs: ArrayLike) -> ndarray:
         x = as_array(inputs)
         if x.ndim != 3:
-            raise ValueError(f"the input must have the three axes {self._layout}, but its shape is {x.shape}")
+            raise ValueError(f"the input must have the three axes {self.__layout}, but its shape is {x.shape}")
         return x
 
     def infer_shape(self, inputs: ArrayLike, *rest: Any) -> None:
-        self.rnn_param.shape = (self._net.parameter_count(self._sequences(inputs).shape[2]),)
+        self.rnn_param.shape = (self.__net.parameter_count(self.__sequences(inputs).shape[2]),)
 
     def forward(self, inputs: ArrayLike, states: Any = None, sequence_length: ArrayLike | None = None) -> Any:
         """The outputs of all steps or, if `states` are given, those and the list of final states.
 
         Past a sample's `sequence_length` its outputs are zero and its states stand still.
         """
-        x = self._sequences(inputs)
-        if self._needs_lengths and sequence_length is None:
+        x = self.__sequences(inputs)
+        if self.__needs_lengths and sequence_length is None:
             raise ValueError("use_sequence_length is set, so pass sequence_length")
         given = None if states is None else listed(states, x)
-        output, *finals = _run_layer(self._net, self._layout, x, self.rnn_param.data(x.device), given, sequence_length)
+        output, *finals = _run_layer(
+            self.__net, self.__layout, x, self.rnn_param.data(x.device), given, sequence_length
+        )
         return output if states is None else (output, finals)
 
     def _settings(self) -> str:
-        net, (size,) = self._net, self.rnn_param.shape or ()
+        net, (size,) = self.__net, self.rnn_param.shape or ()
         sizes = [
             size if size == UNKNOWN else net.inputs_for(size),
             net.hidden_size,
@@ -104,7 +118,7 @@ class _Layer(Stateful, HybridBlock):
             f"dropout={net.dropout}": net.dropout > 0,
             "bidirectional": net.bidirectional,
         }
-        return ", ".join([" -> ".join(map(str, sizes)), self._layout, *filter(extras.get, extras)])
+        return ", ".join([" -> ".join(map(str, sizes)), self.__layout, *filter(extras.get, extras)])
 
 
 class RNN(_Layer):
@@ -113,6 +127,7 @@ class RNN(_Layer):
     The activation is 'relu' or 'tanh'. The other arguments are those of `LSTM`, and there is one state.
     """
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         hidden_size: int,
@@ -145,6 +160,7 @@ class LSTM(_Layer):
     `state_clip_nan` a NaN there becomes the minimum. All weights lie in the one parameter `rnn_param`.
     """
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         hidden_size: int,
@@ -166,6 +182,8 @@ class LSTM(_Layer):
         *,
         use_sequence_length: bool = False,
     ) -> None:
+        if state_clip_nan and state_clip_min is None:
+            raise ValueError("LSTM: state_clip_nan turns NaN into state_clip_min, so pass that and state_clip_max too")
         clipping = (state_clip_min, state_clip_max, state_clip_nan)
         net = Recurrence("LSTM", "lstm", hidden_size, num_layers, bidirectional, dropout, projection_size, *clipping)
         inits = (i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer)
@@ -175,6 +193,7 @@ class LSTM(_Layer):
 class GRU(_Layer):
     """Gated recurrent units. The arguments are those of `LSTM`, and there is one state."""
 
+    @checking_positional(_refuse_pytorchs_order)
     def __init__(
         self,
         hidden_size: int,

@@ -5,7 +5,7 @@ from typing import Any
 
 from glueball.blocks.block import Block
 from glueball.blocks.parameter import Parameter
-from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell, RecurrentCell, within
+from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell, RecurrentCell, memory_of, within
 from glueball.blocks.rnn.compound_cells import (
     BidirectionalCell,
     CompoundCell,
@@ -39,15 +39,18 @@ class DropoutCell(HybridRecurrentCell):
     Those are axes of one step, but of the whole sequence if `unroll` is given one array and is not asked for a list.
     """
 
+    rate: float
+    axes: Ints
+
     def __init__(self, rate: float, axes: Ints = ()) -> None:
         super().__init__()
-        self._rate, self._axes = _checked_rate(self, "rate", rate), axes
+        self.rate, self.axes = _checked_rate(self, "rate", rate), axes
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
         return []
 
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Any]:
-        return dropout(inputs, self._rate, axes=self._axes), states
+        return dropout(inputs, self.rate, axes=self.axes), states
 
     def unroll(
         self,
@@ -64,11 +67,13 @@ class DropoutCell(HybridRecurrentCell):
         return self.forward(*SequentialRNNCell().unroll(length, inputs, begin_state, layout, True, valid_length))
 
     def _settings(self) -> str:
-        return f"rate={self._rate}, axes={self._axes}"
+        return f"rate={self.rate}, axes={self.axes}"
 
 
 class ModifierCell(CompoundCell, HybridRecurrentCell):
     """The base of cells that change what another, `base_cell`, does. They have its states and parameters."""
+
+    base_cell: RecurrentCell
 
     def __init__(self, base_cell: RecurrentCell) -> None:
         super().__init__()
@@ -79,7 +84,7 @@ class ModifierCell(CompoundCell, HybridRecurrentCell):
         """Those of the base cell."""
         return self.base_cell.params
 
-    def _cells(self) -> list[RecurrentCell]:
+    def __glueball_cells__(self) -> list[RecurrentCell]:
         return [self.base_cell]
 
 
@@ -90,7 +95,7 @@ class ResidualCell(ModifierCell):
         output, states = self.base_cell(inputs, states)
         return _with_shortcut(output, as_array(inputs)), states
 
-    def _unrolled(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
+    def __glueball_unrolled__(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
         outputs, states = run_over(self.base_cell, steps, states, lengths)
         sums = map(_with_shortcut, outputs, steps)
         return [within(lengths, step, total) for step, total in enumerate(sums)], states
@@ -105,11 +110,11 @@ def _with_shortcut(output: ndarray, x: ndarray) -> ndarray:
 class _Remembering(ModifierCell):
     """Keeps arrays from one step to the next while training."""
 
-    _remembers = True
+    __glueball_remembers__ = True
 
     def __init__(self, base_cell: RecurrentCell, needs_steps: bool) -> None:
         super().__init__(base_cell)
-        self._kept: dict[str, ndarray] = {}
+        self.__kept: dict[str, ndarray] = {}
         if needs_steps and _is_bidirectional(base_cell):
             raise ValueError(
                 f"{type(self).__name__} changes the states at each step, which a BidirectionalCell does not show; "
@@ -118,11 +123,16 @@ class _Remembering(ModifierCell):
 
     def reset(self) -> None:
         super().reset()
-        self._kept.clear()
+        self.__kept.clear()
 
-    def _remembered(self) -> dict[str, ndarray]:
-        memory = self._memory()
-        return self._kept if memory is None else memory
+    def begin_state(self, *args: Any, **kwargs: Any) -> Arrays:
+        """The base cell's first states. They start a new sequence, so what the last one kept is forgotten."""
+        self.__kept.clear()
+        return super().begin_state(*args, **kwargs)
+
+    def __glueball_remembered__(self) -> dict[str, ndarray]:
+        memory = memory_of(self)
+        return self.__kept if memory is None else memory
 
 
 def _is_bidirectional(cell: RecurrentCell) -> bool:
@@ -140,6 +150,9 @@ def _same_batch(kept: ndarray, x: ndarray) -> ndarray:
 class ZoneoutCell(_Remembering):
     """In training mode, each element of the output and of the states keeps its last value with these probabilities."""
 
+    zoneout_outputs: float
+    zoneout_states: float
+
     def __init__(self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
         super().__init__(base_cell, needs_steps=True)
         self.zoneout_outputs = _checked_rate(self, "zoneout_outputs", zoneout_outputs)
@@ -148,7 +161,7 @@ class ZoneoutCell(_Remembering):
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
         output, new = self.base_cell(inputs, states)
         if is_training() and self.zoneout_outputs:
-            kept = self._remembered()
+            kept = self.__glueball_remembered__()
             last = _same_batch(kept["output"], output) if kept else 0
             output = kept["output"] = where(_mask(output, self.zoneout_outputs) != 0, output, last)
         if is_training() and self.zoneout_states:
@@ -160,6 +173,10 @@ class ZoneoutCell(_Remembering):
 class VariationalDropoutCell(_Remembering):
     """Dropout on the input, the first state and the output, with the same three masks for all steps of a sequence."""
 
+    drop_inputs: float
+    drop_states: float
+    drop_outputs: float
+
     def __init__(
         self, base_cell: RecurrentCell, drop_inputs: float = 0.0, drop_states: float = 0.0, drop_outputs: float = 0.0
     ) -> None:
@@ -168,24 +185,24 @@ class VariationalDropoutCell(_Remembering):
         self.drop_states = _checked_rate(self, "drop_states", drop_states)
         self.drop_outputs = _checked_rate(self, "drop_outputs", drop_outputs)
 
-    def _dropped(self, role: str, x: ndarray, rate: float) -> ndarray:
+    def __dropped(self, role: str, x: ndarray, rate: float) -> ndarray:
         if not (rate and is_training()):
             return x
-        masks = self._remembered()
+        masks = self.__glueball_remembered__()
         if role not in masks:
             masks[role] = _mask(x, rate)
         return x * _same_batch(masks[role], x)
 
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
-        x = self._dropped("input", as_array(inputs), self.drop_inputs)
+        x = self.__dropped("input", as_array(inputs), self.drop_inputs)
         states = listed(states, x)
-        states[:1] = [self._dropped("state", state, self.drop_states) for state in states[:1]]
+        states[:1] = [self.__dropped("state", state, self.drop_states) for state in states[:1]]
         output, states = self.base_cell(x, states)
-        return self._dropped("output", output, self.drop_outputs), states
+        return self.__dropped("output", output, self.drop_outputs), states
 
-    def _unrolled(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
+    def __glueball_unrolled__(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
         if self.drop_states:
-            return super()._unrolled(steps, states, lengths)
-        steps = [self._dropped("input", x, self.drop_inputs) for x in steps]
+            return super().__glueball_unrolled__(steps, states, lengths)
+        steps = [self.__dropped("input", x, self.drop_inputs) for x in steps]
         outputs, states = run_over(self.base_cell, steps, states, lengths)
-        return [self._dropped("output", output, self.drop_outputs) for output in outputs], states
+        return [self.__dropped("output", output, self.drop_outputs) for output in outputs], states

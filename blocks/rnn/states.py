@@ -5,6 +5,7 @@ from typing import Any
 
 from glueball.blocks.block import Block
 from glueball.blocks.initializer import Initializer
+from glueball.blocks.settings import Configured
 from glueball.nd.ops.creation import as_array
 from glueball.nd.ops.filling import zeros
 from glueball.pyx.array import ndarray
@@ -13,7 +14,7 @@ Init = Initializer | str | None
 StateInfo = list[dict[str, Any]]
 
 
-class Stateful(Block):
+class Stateful(Configured, Block):
     def state_info(self, batch_size: int = 0) -> StateInfo:
         """The 'shape' and '__layout__' of each state."""
         raise NotImplementedError(f"{type(self).__name__} must define state_info")

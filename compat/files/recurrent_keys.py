@@ -56,7 +56,7 @@ def _joined(key: str, parts: list[Entry]) -> Entry:
 def require_parts_to_fit(parameters: Mapping[str, Any], entries: Mapping[str, Entry]) -> None:
     """The right number of values could still be that of another layer."""
     for path, entry in entries.items():
-        if isinstance(entry, Joined) and (net := getattr(parameters.get(path), "_net", None)):
+        if isinstance(entry, Joined) and (net := getattr(parameters.get(path), "__glueball_net__", None)):
             wanted = [shape for *_, shape in net.parts(entry.parts[0][-1] if entry.parts[0] else 0)]
             if entry.parts != wanted:
                 raise ValueError(f"'{path}' has parts of the shapes {entry.parts}, but the layer needs {wanted}")

@@ -4,6 +4,7 @@ from typing import Any
 
 from glueball.blocks.metric import base, classification, confusion, inputs, regression
 from glueball.blocks.registry import Registry
+from glueball.compat.conventions import scoring
 from glueball.compat.legacy.dialect import Legacy, plain
 
 
@@ -51,13 +52,13 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
 
 
 class _MeanOfBatches(EvalMetric):
-    _of_one_batch: type[base.EvalMetric]
+    __glueball_of_one_batch__: type[base.EvalMetric]
 
     def __init__(self, name: str | None = None, output_names: Any = None, label_names: Any = None) -> None:
         super().__init__(name or type(self).__name__.lower(), output_names, label_names)
 
-    def _add(self, label: Any, pred: Any) -> None:
-        (batch := self._of_one_batch(name=self.name))._add(label, pred)
+    def __glueball_add__(self, label: Any, pred: Any) -> None:
+        (batch := self.__glueball_of_one_batch__(name=self.name)).__glueball_add__(label, pred)
         self.sum_metric, self.num_inst = self.sum_metric + batch.get()[1], self.num_inst + 1
 
 
@@ -65,21 +66,21 @@ class _MeanOfBatches(EvalMetric):
 class MAE(_MeanOfBatches):
     """The mean over batches of the mean absolute error."""
 
-    _of_one_batch = regression.MAE
+    __glueball_of_one_batch__ = regression.MAE
 
 
 @register
 class MSE(_MeanOfBatches):
     """The mean over batches of the mean squared error."""
 
-    _of_one_batch = regression.MSE
+    __glueball_of_one_batch__ = regression.MSE
 
 
 @register
 class RMSE(_MeanOfBatches):
     """The mean over batches of the root of the mean squared error."""
 
-    _of_one_batch = regression.RMSE
+    __glueball_of_one_batch__ = regression.RMSE
 
 
 class _MacroOrMicro(_MeanOfBatches):
@@ -93,34 +94,34 @@ class _MacroOrMicro(_MeanOfBatches):
 
     def reset(self) -> None:
         super().reset()
-        self._overall = self._of_one_batch(name=self.name)
+        self.__overall = self.__glueball_of_one_batch__(name=self.name)
 
-    def _add(self, label: Any, pred: Any) -> None:
-        super()._add(label, pred)
-        self._overall._add(label, pred)
+    def __glueball_add__(self, label: Any, pred: Any) -> None:
+        super().__glueball_add__(label, pred)
+        self.__overall.__glueball_add__(label, pred)
 
-    def _value(self) -> Any:
-        return super()._value() if self.average == "macro" else self._overall.get()[1]
+    def __glueball_value__(self) -> Any:
+        return super().__glueball_value__() if self.average == "macro" else self.__overall.get()[1]
 
 
 @register
 class F1(_MacroOrMicro):
     """The F1 score of two classes: its mean over batches ('macro'), or that of all samples ('micro')."""
 
-    _of_one_batch = confusion.F1
+    __glueball_of_one_batch__ = confusion.F1
 
 
 @register
 class MCC(_MacroOrMicro):
     """Matthews's correlation, averaged as `F1` is."""
 
-    _of_one_batch = confusion.MCC
+    __glueball_of_one_batch__ = confusion.MCC
 
 
 class PearsonCorrelation(_MacroOrMicro):
     """Pearson's correlation, averaged as `F1` is."""
 
-    _of_one_batch = regression.PearsonCorrelation
+    __glueball_of_one_batch__ = regression.PearsonCorrelation
 
     def __init__(self, name: str = "pearsonr", *args: Any, **kwargs: Any) -> None:
         super().__init__(name, *args, **kwargs)
@@ -166,7 +167,7 @@ class Loss(EvalMetric, regression.Loss):
     """The mean of the predictions, which are losses."""
 
 
-class CustomMetric(EvalMetric, base.CustomMetric):
+class CustomMetric(EvalMetric, scoring.CustomMetric):
     """The mean of `feval(label, pred)`, which gets NumPy's arrays."""
 
 

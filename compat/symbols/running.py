@@ -17,7 +17,7 @@ class Runner:
     a value that follows from the inputs.
     """
 
-    _is_unguarded = True  # it never changes
+    __glueball_unguarded__ = True  # it never changes
 
     def __init__(self, heads: Sequence[Output], inputs: Collection[str]) -> None:
         self.heads, self.nodes = tuple(heads), nodes_behind(heads)

@@ -14,7 +14,7 @@ from glueball.nd.files import File, for_writing
 class Symbol:
     """Some outputs of a graph. `sym.load` and `model.load_checkpoint` give one."""
 
-    _is_unguarded = True  # it never changes
+    __glueball_unguarded__ = True  # it never changes
 
     def __init__(self, heads: Sequence[Output], attrs: Any = None) -> None:
         self._heads, self._attrs = tuple(heads), attrs or {}

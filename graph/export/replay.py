@@ -36,7 +36,7 @@ def _last_uses(body: Body, given: int) -> list[set[int]]:
 class Replay:
     """A function of a graph's inputs and parameters, which follows the modes."""
 
-    _is_unguarded = True  # it never changes
+    __glueball_unguarded__ = True  # it never changes
 
     def __init__(self, graph: Exported, replaced: Mapping[str, Callable[..., Any]] | None = None) -> None:
         self.graph, self._replaced = graph, replaced or {}

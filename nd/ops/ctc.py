@@ -52,6 +52,14 @@ def ctc_loss(
     )
 
 
+def require_layouts(name: str, pred: ndarray, label: ndarray, layout: str, label_layout: str) -> None:
+    if (pred.ndim, label.ndim) != (3, 2) or pred.shape[layout.index("N")] != label.shape[label_layout.index("N")]:
+        raise ValueError(
+            f"{name}: scores of shape {pred.shape} and labels of shape {label.shape} do not fit the layouts "
+            f"{layout!r} and {label_layout!r}"
+        )
+
+
 def ctc_losses(
     pred: ndarray,
     label: ndarray,
@@ -62,11 +70,7 @@ def ctc_losses(
     label_layout: str,
     blank_is_first: bool,
 ) -> ndarray:
-    if (pred.ndim, label.ndim) != (3, 2) or pred.shape[layout.index("N")] != label.shape[label_layout.index("N")]:
-        raise ValueError(
-            f"{name}: scores of shape {pred.shape} and labels of shape {label.shape} do not fit the layouts "
-            f"{layout!r} and {label_layout!r}"
-        )
+    require_layouts(name, pred, label, layout, label_layout)
     scores, label = pred if layout == "TNC" else pred.swapaxes(0, 1), label if label_layout == "NT" else label.T
     (steps, batch, classes), device = scores.shape, pred.device
     if not classes:

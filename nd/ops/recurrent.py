@@ -137,7 +137,10 @@ def _unrolled(
 ) -> tuple[ndarray, Sequence[ndarray]]:
     steps, batch, _ = x.shape
     if not steps:
-        return zeros((0, batch, net.output_size), x.dtype, device=x.device), states
+        # Results that come from the operands stay on the tape, and give each of those a gradient of zeros.
+        nothing = LINEAR(x, weights["i2h_weight"]).sum(2, keepdims=True)
+        nothing = sum((state.sum(1, keepdims=True) for state in states), nothing)
+        return nothing + states[0], [state + nothing.sum(0) for state in states]
     # Only a GRU needs the two biases apart.
     is_gru = net.mode == "gru"
     bias = weights["i2h_bias"] if is_gru else weights["i2h_bias"] + weights["h2h_bias"]
@@ -241,7 +244,7 @@ def _one_direction(
     backwards: bool,
 ) -> tuple[ndarray, Sequence[ndarray]]:
     is_plain = is_valid is None and net.projection_size is None and net.clip_min is None
-    if not (is_plain and x.dtype == FLOAT32 and takes_cpu_shortcuts(x)):
+    if not (is_plain and len(x) and x.dtype == FLOAT32 and takes_cpu_shortcuts(x)):
         return _unrolled(net, x, weights, states, is_valid, backwards)
     outputs, finals, _ = SWEEP.all_outputs(
         x, stack(states), *map(weights.get, _WEIGHTS), attrs=Sweep(net.mode, backwards)

@@ -169,7 +169,7 @@ def masked_log_softmax(
     return _masked(LOG_SOFTMAX, data, mask, axis, temperature)
 
 
-def _labels_for(scores: ndarray, labels: ndarray, axis: int) -> ndarray:
+def labels_for(scores: ndarray, labels: ndarray, axis: int) -> ndarray:
     before, after = scores.shape[:axis], scores.shape[axis + 1 :]
     if labels.shape not in (before + after, (*before, 1, *after)):
         raise ValueError(
@@ -184,7 +184,7 @@ def cross_entropy(scores: ArrayLike, labels: ArrayLike, axis: int) -> ndarray:
     """Minus the log-softmax of each row's labelled class. The class axis is dropped."""
     scores, labels = as_arrays(scores, labels)
     axis = one_axis("softmax_cross_entropy", axis, scores.ndim)
-    return CROSS_ENTROPY(scores, _labels_for(scores, labels, axis), attrs=axis)
+    return CROSS_ENTROPY(scores, labels_for(scores, labels, axis), attrs=axis)
 
 
 def _label_mask(labels: NDArray[Any], mask: NDArray[Any]) -> None:
@@ -218,5 +218,5 @@ def labelled_scores(scores: ArrayLike, labels: ArrayLike, axis: int) -> ndarray:
     """The score of each row's labelled class. The class axis is dropped."""
     scores, labels = as_arrays(scores, labels)
     axis = one_axis("softmax_cross_entropy", axis, scores.ndim)
-    mask = LABEL_MASK(_labels_for(scores, labels, axis), attrs=scores.shape[axis])
+    mask = LABEL_MASK(labels_for(scores, labels, axis), attrs=scores.shape[axis])
     return where(mask, scores.transpose(moved_last(axis, scores.ndim)), 0).sum(-1)

@@ -105,7 +105,7 @@ from glueball.blocks.metric import base
 @base.register
 class F1(base.EvalMetric):
     pass
-print(type(mx.gluon.metric.create("f1", "mine")) is F1, mx.gluon.nn.Lambda("tanh")._function is mx.np.tanh)
+print(type(mx.gluon.metric.create("f1", "mine")) is F1, mx.gluon.nn.Lambda("tanh")._Lambda__function is mx.np.tanh)
 """
     assert printed(program) == ["True", "LAMB", "True", "True"]
 

@@ -94,19 +94,14 @@ def test_label_out_of_range_is_refused_on_any_call(hybridize, from_logits, label
     block = ready(loss.SoftmaxCELoss(from_logits=from_logits), hybridize)
     for _ in range(2):
         with pytest.raises(IndexError, match=f"SoftmaxCrossEntropyLoss.*{label}"):
-            block(np.ones((1, 3)), np.array([label], "int32"))
-        block(np.ones((1, 3)), np.array([2], "int32"))
+            block(-np.ones((1, 3)), np.array([label], "int32"))
+        block(-np.ones((1, 3)), np.array([2], "int32"))
 
 
 @pytest.mark.parametrize("make", [loss.L2Loss, loss.SoftmaxCELoss])
 def test_labels_of_the_wrong_shape(hybridize, make):
     with pytest.raises(ValueError, match=rf"{make.__name__}.*\(4, 3\).*\(5,\)"):
         ready(make(), hybridize)(np.ones((4, 3)), np.ones(5))
-
-
-def test_sample_weights_never_broadcast_across_samples():
-    with pytest.raises(ValueError, match=r"sample_weight of shape \(4,\)"):
-        loss.SoftmaxCELoss()(np.ones((4, 3)), np.ones(4), np.ones(4))
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ CASES = [
     (L.SoftmaxCELoss(sparse_label=False), lambda x, p: -4 * mean(p * numpy.log(softmax(x))), (X, P), ()),
     (L.SigmoidBCELoss(), lambda x, y: binary(1 / (1 + numpy.exp(-x)), y, Q[0]), (X, P), (None, Q[0])),
     (L.SigmoidBCELoss(from_sigmoid=True), binary, (Q, P), ()),
-    (L.KLDivLoss(), lambda x, p: mean(p * (numpy.log(p) - x)), (X, P), ()),
+    (L.KLDivLoss(), lambda x, p: mean(p * (numpy.log(p) - x)), (numpy.log(Q), P), ()),
     (L.KLDivLoss(False), lambda x, p: mean(p * numpy.log(p / softmax(x))), (X, P), ()),
     (L.HingeLoss(), lambda x: mean((1 - x * SIGNS).clip(0)), (X,), (SIGNS,)),
     (L.SquaredHingeLoss(0.5), lambda x: mean((0.5 - x * SIGNS).clip(0) ** 2), (X,), (SIGNS,)),
@@ -118,7 +118,15 @@ def test_float16_stays_float16_on_its_device(loss, definition, arguments, others
         ),
         (L.LogisticLoss(), [-200, 0, 200], [[1, -1, 1]], [200, 0.693147, 0], [-1, 0.5, 0]),
         (L.SigmoidBCELoss(True), [0, 1], [[0, 1]], [0, 0], [1, -1]),
-        (L.HuberLoss(), [1e30, 0], [[0, 0]], [1e30, 0], [1, 0]),
+        (L.HuberLoss(), [1e30, 0, math.inf], [[0, 0, 0]], [1e30, 0, math.inf], [1, 0, 1]),
+        (L.SigmoidBCELoss(), [-math.inf, math.inf] * 2, [[0, 1, 1, 0]], [0, 0, math.inf, math.inf], [0, 0, -1, 1]),
+        (L.SigmoidBCELoss(), [-math.inf], [[1], 1, [0]], [0], [0]),
+        (L.LogisticLoss(), [-math.inf, math.inf], [[-1, 1]], [0, 0], [0, 0]),
+        (L.SquaredHingeLoss(), [-math.inf, math.inf], [[-1, 1]], [0, 0], [0, 0]),
+        (L.PoissonNLLLoss(), [-math.inf, math.inf], [[0, 1]], [0, math.inf], [0, math.inf]),
+        (L.SoftmaxCELoss(), [[0, -math.inf]] * 2, [[0, 1], [1, 0]], [0, 0], [[0, 0]] * 2),
+        (L.SoftmaxCELoss(from_logits=True), [[math.nan, 0]], [[0]], [math.nan], [[-1, 0]]),
+        (L.CosineEmbeddingLoss(), [[1e-20, 0], [1e20, 0]], [[[1e-20, 0]] * 2, [1, 1]], [0, 0], [[0, 0]] * 2),
         (L.KLDivLoss(False), [[0, -math.inf]], [[[1, 0]]], [0], [[0, 0]]),
         (L.SoftmaxCELoss(sparse_label=False), [[0, -math.inf]], [[[1, 0]]], [0], [[0, 0]]),
         (L.PoissonNLLLoss(compute_full=True), [0, 0], [[0, 50]], [1, 1 + math.lgamma(51) - 1 / 600], [1, -49]),
@@ -141,6 +149,86 @@ def test_extremes(loss, pred, others, values, gradient, hybridize):
     result.backward()
     assert_allclose(result.asnumpy(), values, rtol=1e-5, atol=1e-30)
     assert_allclose(pred.grad.asnumpy(), gradient, rtol=1e-5, atol=1e-30)
+
+
+SQUARE, CHANCES = DRAW.normal(size=(3, 3)), DRAW.dirichlet(numpy.ones(3), 3)
+# With as many columns as samples.
+WEIGHABLE = [
+    *((loss, SQUARE, CHANCES) for loss in (L.L1Loss(), L.L2Loss(), L.HuberLoss(), L.PoissonNLLLoss())),
+    *(
+        (loss, SQUARE, CHANCES)
+        for loss in (L.SigmoidBCELoss(), L.KLDivLoss(False), L.SoftmaxCELoss(sparse_label=False))
+    ),
+    *((loss, SQUARE, numpy.sign(SQUARE.T)) for loss in (L.HingeLoss(), L.SquaredHingeLoss(), L.LogisticLoss())),
+    (L.SigmoidBCELoss(True), CHANCES, CHANCES.T),
+    (L.KLDivLoss(), numpy.log(CHANCES), CHANCES[::-1]),
+    (L.SoftmaxCELoss(), SQUARE, [2, 0, 1]),
+    (L.SoftmaxCELoss(from_logits=True), numpy.log(CHANCES), [2, 0, 1]),
+    (L.TripletLoss(9), SQUARE, CHANCES, SQUARE.T),
+    (L.CosineEmbeddingLoss(), SQUARE, CHANCES, [1, 1, -1]),
+    (L.CTCLoss(), DRAW.normal(size=(3, 5, 3)), WORDS),
+]
+each_weighable = pytest.mark.parametrize("case", WEIGHABLE, ids=lambda case: type(case[0]).__name__)
+
+
+def values_and_gradient(loss, pred, *others, weights=None):
+    pred = variable(pred, "float64")
+    result = recorded(lambda: loss(pred, *(np.array(x, "float64") for x in others), sample_weight=weights))
+    result.backward()
+    return result.asnumpy(), pred.grad.asnumpy().reshape(3, -1)
+
+
+@each_weighable
+def test_a_vector_weights_the_samples_and_a_weight_of_zero_hides_anything(case, hybridize):
+    loss, *arguments = case
+    loss.hybridize(hybridize, strict=True)
+    values, gradient = values_and_gradient(loss, *arguments)
+    weights = numpy.array([2, 0, 0.5])
+    learned = variable(weights, "float64")
+    for position, spoiled in itertools.product(range(len(arguments)), (math.nan, math.inf, -math.inf, -100, 1e200)):
+        changed = [numpy.array(x, float) for x in arguments]
+        changed[position][1] = spoiled
+        found = values_and_gradient(loss, *changed, weights=learned)
+        assert_allclose(found[0], values * weights, rtol=1e-12)
+        assert_allclose(found[1], gradient * weights[:, None], rtol=1e-9, atol=1e-15)
+    values_and_gradient(loss, *arguments, weights=learned)
+    assert_allclose(learned.grad.asnumpy(), values, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("weights", "aligned"),
+    [(P[..., 0], P[..., :1]), (P[0], P[:1]), (P[:, 0, 0], P[:, :1, :1]), (P[0, :1], P[:1, :1]), (3, 3)],
+)
+def test_weights_with_fewer_axes(weights, aligned):
+    assert_allclose(L.L1Loss()(*map(np.asarray, (X, Y, weights))).asnumpy(), mean(abs(X - Y) * aligned))
+
+
+def test_weights_follow_the_batch_axis_and_the_labels():
+    weights, classes = P[0, 0], (P[:, 0] > 0.25).astype(int)
+    assert_allclose(L.L1Loss(batch_axis=2)(*map(np.asarray, (X, Y, weights))), abs(X - Y).mean((0, 1)) * weights)
+    picked = numpy.take_along_axis(softmax(X.swapaxes(1, 2)), classes[..., None], 2)[..., 0]
+    found = L.SoftmaxCELoss(1)(*map(np.asarray, (X, classes, Q[:, 0])))
+    assert_allclose(found.asnumpy(), -(numpy.log(picked) * Q[:, 0]).mean(1))
+
+
+def test_float16_overflows_only_if_the_result_does():
+    scores, weights = np.array([[60000, -60000]], "float16"), np.array([0.25], "float16")
+    assert L.SoftmaxCELoss()(scores, np.array([1]), weights).tolist() == [30000]
+    assert L.SoftmaxCELoss(sparse_label=False)(scores, np.array([[0.75, 0.25]], "float16")).tolist() == [30000]
+    assert L.CTCLoss(weight=0.25)(scores[None], np.array([[-1]])).tolist() == [30000]
+
+
+@pytest.mark.parametrize("kind", [L.HingeLoss, L.L2Loss])
+def test_checks_and_weights_are_exported(kind, tmp_path):
+    loss, pred, weights = kind(), np.array([[0.5, 2], [3, 1], [0, 0]]), np.array([2, 0, 1])
+    label = np.array([[1, -1], [math.nan, 0], [1, 1]])
+    symbol, _ = loss.export(tmp_path / "loss", inputs=[pred, label, weights])
+    imported = mx.gluon.SymbolBlock.imports(symbol)
+    expected = [3.5, 0] if kind is L.HingeLoss else [4.625, 0]
+    assert imported(pred[:2], label[:2], weights[:2]).tolist() == expected
+    if kind is L.HingeLoss:
+        with pytest.raises(ValueError, match="neither -1 nor 1"):
+            imported(pred, label, weights + 1)
 
 
 def test_narrow_labels_and_predictions_lose_nothing():
@@ -180,7 +268,30 @@ def test_ctc_reads_new_lengths_on_each_call_and_takes_empty_input(hybridize):
         (L.CTCLoss("TNC"), (X, [[0]] * 3), ValueError, "do not fit the layouts"),
         (L.SDMLLoss(), (X[0, :1], Y[0, :1]), ValueError, "at least two samples"),
         (L.HingeLoss(), (X, Y[0]), ValueError, "need as many labels"),
-        (L.L1Loss(), (X, Y, [1, 2, 3]), ValueError, "sample_weight of shape"),
+        (L.L1Loss(), (X, Y, [1, 2, 3, 4]), ValueError, r"sample_weight of shape \(4,\) does not fit"),
+        (L.L1Loss(), (X[:2, :, :2], Y[:2, :, :2], Y[0, :, :2]), ValueError, "both the first and the last axes"),
+        (L.L2Loss(), (X, Y.reshape(4, 6)), ValueError, "other axes than the predictions"),
+        (L.L2Loss(np.ones(4)), (X, Y), TypeError, "weight must be one number"),
+        *(
+            (loss, ([1, 2], [1, label]), ValueError, f"label {label}.0 is neither -1 nor 1")
+            for loss in (L.HingeLoss(), L.SquaredHingeLoss(), L.LogisticLoss())
+            for label in (0, 2)
+        ),
+        *(
+            (loss, ([0.5, 0.5], [1, label], [0, 1]), ValueError, f"label {label}.0 is not from 0 to 1")
+            for loss in (L.SigmoidBCELoss(), L.SigmoidBCELoss(True), L.LogisticLoss(label_format="binary"))
+            for label in (-1, 255)
+        ),
+        (L.SigmoidBCELoss(True), (X, P), ValueError, "is no probability"),
+        (L.SoftmaxCELoss(from_logits=True), (P, SIGNS[..., 0] > 0), ValueError, "is no log-probability"),
+        (L.SoftmaxCELoss(from_logits=True, sparse_label=False), (X, P), ValueError, "is no log-probability"),
+        (L.SoftmaxCELoss(sparse_label=False), (X, Y), ValueError, "is negative"),
+        (L.SoftmaxCELoss(), (X[0], [0, -1], [0, 1]), IndexError, "label -1"),
+        (L.KLDivLoss(), (Q, P), ValueError, "is no log-probability"),
+        (L.KLDivLoss(), (numpy.log(Q), numpy.log(P)), ValueError, "is negative"),
+        (L.PoissonNLLLoss(from_logits=False), (X, P), ValueError, "is no rate"),
+        (L.PoissonNLLLoss(), (X, -P), ValueError, "is no count"),
+        (L.CosineEmbeddingLoss(), (X, Y, P[..., 0]), ValueError, "is neither 1"),
         (L.SigmoidBCELoss(), (X, P, 1, [1, 2, 3]), ValueError, "pos_weight of shape"),
         (L.L1Loss(), (X * 1j, Y), TypeError, "real numbers"),
     ],

@@ -18,6 +18,11 @@ Y, BITS, CLASSES = X + NOISE, SCORES + NOISE > 0, (SCORES + NOISE).argmax(1)
 CHANCES, CHOSEN = numpy.exp(SCORES) / numpy.exp(SCORES).sum(1, keepdims=True), SCORES.argmax(1)
 FIRST, KEPT, LIMITS = BITS[:, 0], CLASSES != 2, numpy.array([0, 0.5, -1, 1])
 
+
+def mean_gap(label, pred):
+    return (pred - label).mean()
+
+
 CASES = [
     (M.Accuracy(), CLASSES, SCORES, sk.accuracy_score(CLASSES, CHOSEN)),
     (M.Accuracy(), CLASSES, CHOSEN[:, None], sk.accuracy_score(CLASSES, CHOSEN)),
@@ -47,6 +52,16 @@ CASES = [
             ),
         ]
     ],
+    (M.F1(average="macro"), FIRST, CHANCES[:, 0], sk.f1_score(FIRST, CHANCES[:, 0] > 0.5, average="macro")),
+    (M.F1(average=None), FIRST, CHANCES[:, 0], sk.f1_score(FIRST, CHANCES[:, 0] > 0.5, average=None)),
+    (
+        M.F1(class_type="multiclass", average="macro"),
+        CLASSES % 3,
+        numpy.hstack([SCORES, X - 99]),
+        sk.f1_score(CLASSES % 3, CHOSEN, average="macro"),
+    ),
+    (M.CustomMetric(mean_gap), X, Y, (Y - X).mean()),
+    (M.MCC(threshold=0), FIRST, SCORES[:, 0], sk.matthews_corrcoef(FIRST, SCORES[:, 0] > 0)),
     (M.MCC(), FIRST, CHANCES[:, 0], sk.matthews_corrcoef(FIRST, CHANCES[:, 0] > 0.5)),
     (M.PCC(), CLASSES, SCORES, sk.matthews_corrcoef(CLASSES, CHOSEN)),
     (M.MAE(), X[:, 0], Y[:, :1], sk.mean_absolute_error(X[:, 0], Y[:, 0])),
@@ -80,6 +95,17 @@ def test_any_batches_give_the_value_of_the_whole(metric, label, pred, expected):
         (M.TopKAccuracy(2), [0, 1, 2, 2], [[0, 0, 0]] * 4, 0.5),
         (M.TopKAccuracy(2), [0], [[math.nan] * 3], 0),
         (M.BinaryAccuracy(threshold=0.3), [0], np.array([0.3]), 1),
+        (M.TopKAccuracy(5), [0, 0], [[1, 0, math.nan], [math.nan, 0, 0]], 0),
+        (M.Accuracy(), [0, 1, 0], [[math.nan] * 2, [0, math.nan], [1, 0]], 1 / 3),
+        (M.BinaryAccuracy(), [0, 1], [math.nan] * 2, 0),
+        (M.F1(), [1, 0], [0.9, math.nan], 2 / 3),
+        (M.F1(), [1, 1], [[0, 1], [0, math.nan]], 2 / 3),
+        (M.F1(class_type="multiclass"), [0, 0], [[math.nan] * 3, [1, 0, 0]], 0.5),
+        (M.F1(class_type="multiclass", average="macro"), [0], [[math.nan] * 3], 0),
+        (M.F1(class_type="multiclass", average="macro"), [0, 1], [[1, 0, 0], [0, 1, 0]], 1),
+        (M.F1(class_type="multilabel", average="macro"), [[1, 0, 0], [0, 1, 0]], [[1, 0, 0], [0, 1, 0]], 1),
+        (M.MCC(), [0, 1], [math.nan] * 2, 0),
+        (M.PCC(), [0, 1], [[math.nan, 0], [0, math.nan]], math.nan),
         (M.F1(), [0, 0], [0.1, 0.2], 0),
         (M.MCC(), [0, 1], [0.1, 0.2], 0),
         (M.PCC(), [0, 1], [1, 1], math.nan),
@@ -107,10 +133,18 @@ def test_edges(metric, label, pred, expected):
         (M.Accuracy(), BITS, CHANCES, ValueError, "argmax of one-hot"),
         (M.Accuracy(), CLASSES.reshape(30, 2), SCORES.reshape(30, 2, 4), ValueError, "along axis 1"),
         (M.CrossEntropy(), CLASSES, SCORES, ValueError, "from_logits=True"),
+        *((kind(), FIRST, SCORES[:, 0], ValueError, "pass threshold=0") for kind in (M.BinaryAccuracy, M.F1, M.MCC)),
+        (M.F1(threshold=0.3), FIRST, SCORES[:, :2], ValueError, "take their softmax"),
         (M.F1(), CLASSES, SCORES, ValueError, "class_type='multiclass'"),
         (M.MSE(), X.T, Y, ValueError, r"labels of shape \(60, 4\), not \(4, 60\)"),
         (M.MAE(), [X], [Y, Y], ValueError, "1 array.* but 2"),
-        (M.F1(class_type="multilabel"), [BITS, BITS[:, 1:]], [X, X[:, 1:]], ValueError, "3 classes.* had 4"),
+        (
+            M.F1(class_type="multilabel", threshold=0),
+            [BITS, BITS[:, 1:]],
+            [X, X[:, 1:]],
+            ValueError,
+            "3 classes.* had 4",
+        ),
     ],
 )
 def test_bad_input(metric, label, pred, error, message):
@@ -153,3 +187,29 @@ def test_create_takes_a_name_and_positional_settings_and_lists_the_known_ones():
     assert mx.gluon.metric.create("top_k_acc", 3, name="best").name == "best_3"
     with pytest.raises(TypeError, match="Accuracy has no setting 'axes'; its settings are axis, name"):
         mx.gluon.metric.create("acc", axes=1)
+
+
+def test_a_subclass_reads_recorded_arrays_off_the_tape():
+    class Total(M.EvalMetric):
+        def update(self, labels, preds):
+            assert not autograd.is_recording()
+            self.sum_metric, self.num_inst = self.sum_metric + float(preds.sum()), self.num_inst + 1
+
+    x, metrics = np.ones(2), M.create([Total("total"), "loss", lambda label, pred: float(pred[0])])
+    x.attach_grad()
+    with autograd.record():
+        metrics.update(x, x * 3)
+        assert metrics.get()[1] == [6, 3, 3]
+
+
+def test_settings_that_are_assigned_later_count():
+    metric = M.F1(class_type="multiclass")
+    metric.update(CLASSES, SCORES)
+    metric.average = "macro"
+    assert_allclose(metric.get()[1], sk.f1_score(CLASSES, CHOSEN, average="macro"))
+    assert metric.get_config()["average"] == "macro"
+    metric.average = "weighted"
+    with pytest.raises(ValueError, match=r"not 'multiclass' and 'weighted'"):
+        metric.get()
+    with pytest.raises(ValueError, match="leave out the threshold"):
+        M.F1(class_type="multiclass", threshold=0.3)

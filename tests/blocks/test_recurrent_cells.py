@@ -229,3 +229,25 @@ def without_reset():
 def test_mistakes_are_explained(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: rnn.LSTMCell(3), lambda: rnn.BidirectionalCell(rnn.GRUCell(1), rnn.RNNCell(2))]
+)
+def test_unrolling_zero_steps_has_zero_gradients(make):
+    cell = make()
+    cell.initialize()
+    for steps in (2, 0):
+        with autograd.record():
+            outputs, states = cell.unroll(steps, np.ones((4, steps, 2)), merge_outputs=True)
+        outputs.backward()
+    assert outputs.shape == (4, 0, 3)
+    assert not any(x.any() for x in (*states, *(p.grad() for p in cell.collect_params().values())))
+    assert cell.unroll(0, np.ones((4, 0, 2)))[0] == []
+
+
+def test_new_first_states_bring_new_dropout_masks():
+    cell, x = rnn.VariationalDropoutCell(Adder(40), drop_inputs=0.5), np.ones((5, 40))
+    with autograd.train_mode():
+        first, second = (cell(x, cell.begin_state(5))[0] for _ in range(2))
+    assert not np.array_equal(first, second)

@@ -205,6 +205,25 @@ def test_an_empty_batch_has_zero_gradients(hybridize):
     assert (y.shape, bool(layer.rnn_param.grad().any())) == ((4, 0, 6), False)
 
 
+@pytest.mark.parametrize("make", [rnn.LSTM, rnn.GRU, rnn.RNN])
+@pytest.mark.parametrize("uses_outputs", [False, True])
+def test_zero_steps_have_zero_gradients(make, uses_outputs, hybridize):
+    layer = make(3, 2, bidirectional=True)
+    layer.initialize()
+    layer.hybridize(hybridize, strict=True)
+    states = [variable(state + 1) for state in layer.begin_state(4)]
+    for steps in (2, 0):  # the first pass leaves gradients that the second has to replace
+        x = variable(numpy.ones((steps, 4, 2)))
+        with autograd.record():
+            outputs, finals = layer(x, states)
+            total = (outputs if uses_outputs else finals[0]).sum()
+        total.backward()
+    assert outputs.shape == (0, 4, 6)
+    assert_array_equal(finals[0].asnumpy(), 1)
+    assert_array_equal(layer.rnn_param.grad().asnumpy(), 0)
+    assert_array_equal(states[0].grad.asnumpy(), 0 if uses_outputs else 1)
+
+
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda block: pickle.loads(pickle.dumps(block))])
 def test_a_layer_can_be_copied_before_and_after_its_first_call(clone):
     layer = rnn.GRU(2)

@@ -226,6 +226,38 @@ def test_a_download_is_checked(mx, tmp_path):
     assert mx.gluon.utils.check_sha1(target, digest)
 
 
+@pytest.mark.parametrize("version", ["mx", "mx2"])
+def test_losses_keep_mxnets_conventions(version, request):
+    mx = request.getfixturevalue(version)
+    array, loss = mx.np.array, mx.gluon.loss
+    assert loss.L1Loss()(array([[1, 2], [3, 4]]), array([[0, 0], [0, 0]]), array([2, 0])).tolist() == [1, 3]
+    hinge = pickle.loads(pickle.dumps(loss.HingeLoss(2, weight=3)))
+    hinge.hybridize()
+    assert isinstance(hinge, loss.Loss)
+    assert (hinge._margin, hinge._weight, hinge._batch_axis) == (2, 3, 0)
+    assert hinge(array([5]), array([0])).tolist() == [6]
+    hinge._margin = 1
+    assert hinge(array([5]), array([0])).tolist() == [3]
+
+
+def test_metrics_keep_mxnets_conventions(mx2):
+    metric = mx2.gluon.metric
+    for f1 in (metric.F1(average="macro"), metric.create("f1", average="macro")):
+        f1.update([1, 0], [0.9, 0.9])
+        assert f1.get()[1] == pytest.approx(2 / 3)
+    for mean in (metric.CustomMetric(lambda label, pred: pred.mean()), metric.np(lambda label, pred: pred.mean())):
+        mean.update([0, 0, 0], [1, 1, 1])
+        mean.update([0], [5])
+        assert mean.get()[1] == 3
+
+
+def test_old_code_changes_a_dropout_rate(mx):
+    dropout = mx.gluon.nn.Dropout(1)
+    dropout._rate = 0
+    with mx.autograd.train_mode():
+        assert dropout(mx.nd.ones(1)).asscalar() == 1
+
+
 def test_a_label_outside_the_classes_needs_a_weight_of_zero(mx):
     loss, scores, labels = pickle.loads(pickle.dumps(mx.gluon.loss.SoftmaxCELoss())), mx.nd.ones((2, 3)), [0, -1]
     with pytest.raises(IndexError, match="label -1"):

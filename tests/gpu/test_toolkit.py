@@ -107,7 +107,8 @@ CELLS = [
 LOSSES = [
     *(case(cls, [], SCORES, OTHERS) for cls in (loss.L1Loss, loss.L2Loss, loss.HuberLoss, loss.SDMLLoss)),
     *(case(cls, [], SCORES, SIGNS) for cls in (loss.HingeLoss, loss.SquaredHingeLoss, loss.LogisticLoss)),
-    *(case(cls, [], SCORES, CHANCES) for cls in (loss.KLDivLoss, loss.SigmoidBCELoss, loss.PoissonNLLLoss)),
+    *(case(cls, [], SCORES, CHANCES) for cls in (loss.SigmoidBCELoss, loss.PoissonNLLLoss)),
+    case(loss.KLDivLoss, [], -CHANCES, CHANCES),
     case(loss.SoftmaxCELoss, [], SCORES, CLASSES, CHANCES[:, :1]),
     case(loss.TripletLoss, [], SCORES, OTHERS, CHANCES),
     case(loss.CosineEmbeddingLoss, [], SCORES, OTHERS, SIGNS[:, 0]),
@@ -119,7 +120,7 @@ METRICS = [
     case(metric.TopKAccuracy, [2], CLASSES, SCORES),
     case(metric.Fbeta, [], CLASSES, SCORES, class_type="multiclass", beta=2),
     *(case(cls, [], CLASSES % 2, SCORES[:, :2]) for cls in (metric.F1, metric.MCC)),
-    case(metric.BinaryAccuracy, [], SIGNS > 0, SCORES),
+    case(metric.BinaryAccuracy, [], SIGNS > 0, SCORES, threshold=0),
     *(case(cls, [], OTHERS, SCORES) for cls in (metric.MAE, metric.MSE, metric.RMSE, metric.PearsonCorrelation)),
     *(case(cls, [], OTHERS, SCORES) for cls in (metric.MeanPairwiseDistance, metric.MeanCosineSimilarity)),
     *(case(cls, [], OTHERS, SCORES) for cls in (metric.Loss, metric.Torch)),
