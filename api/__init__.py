@@ -8,6 +8,7 @@ from glueball.nd import on_demand as _on_demand
 from glueball.nd.device import Device, cpu, cpu_pinned, current_device, gpu
 from glueball.nd.device import Device as Context
 from glueball.nd.device import current_device as current_context
+from glueball.nd.memory import empty_cache
 
 if TYPE_CHECKING:
     from glueball import (
@@ -41,6 +42,7 @@ __all__ = [
     "cpu_pinned",
     "current_context",
     "current_device",
+    "empty_cache",
     "gluon",
     "gpu",
     "init",

@@ -4,7 +4,9 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+from glueball.pyx.system import control_groups, text_of
 
 
 def default_thread_count() -> int:
@@ -21,23 +23,9 @@ def default_thread_count() -> int:
 
 def container_quotas(root: Path) -> Iterator[int]:
     """The CPU quota, in cores rounded up, of each control group (version 1 or 2) that holds this process."""
-    mount = root / "sys/fs/cgroup"
-    for membership in _read(root / "proc/self/cgroup").splitlines():
-        controllers, _, group = membership.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        path = PurePosixPath(group.lstrip("/"))
-        for ancestor in (path, *path.parents):
-            folder = mount / controllers / ancestor
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            limit = " ".join(_read(folder / name) for name in files).split()
-            # No limit is spelled "max" or "-1".
-            if len(limit) == 2 and all(word.isdecimal() and int(word) > 0 for word in limit):
-                yield math.ceil(int(limit[0]) / int(limit[1]))
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+    for folder, version in control_groups("cpu", root):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if version == 1 else ("cpu.max",)
+        limit = " ".join(text_of(folder / name) for name in files).split()
+        # No limit is spelled "max" or "-1".
+        if len(limit) == 2 and all(word.isdecimal() and int(word) > 0 for word in limit):
+            yield math.ceil(int(limit[0]) / int(limit[1]))

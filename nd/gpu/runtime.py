@@ -169,3 +169,13 @@ def wait_for_all() -> None:
         if device.device_type == "gpu" and not _is_forked():
             with current(device):
                 cupy().cuda.runtime.deviceSynchronize()
+
+
+def empty_pools() -> None:
+    if _is_forked() or not (_open and _process):  # and then CuPy need not be installed
+        return
+    for device in list(_open):
+        if device.device_type == "gpu":
+            with current(device):
+                cupy().get_default_memory_pool().free_all_blocks()
+    cupy().get_default_pinned_memory_pool().free_all_blocks()

@@ -1,11 +1,15 @@
 // Memory for arrays: freed blocks wait in size classes, so a steady training step makes no system call and
-// takes no page fault. Only called with the GIL held.
+// takes no page fault. pyx/reclaiming.py decides when they go back to the system. Only called with the GIL held.
 #pragma once
 
 #include <sys/mman.h>
 
 #include <cstdint>
 #include <cstdlib>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 // AddressSanitizer has to be told which parts of the pool's blocks are in use.
 #if defined(__SANITIZE_ADDRESS__)
@@ -17,9 +21,19 @@
 
 namespace glueball {
 
+// Small blocks come from malloc, which in glibc keeps whatever is freed below the top of its heap.
+inline void trim_heap() {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 class Allocator {
 public:
     std::size_t cached_bytes = 0, cache_limit = std::size_t(1) << 30;
+    // How much more may be taken from the system before it is short. Past that, new blocks displace those that wait.
+    std::int64_t headroom = INT64_MAX;
+    std::uint64_t tick = 0;  // freed blocks are stamped with it
 
     // Aligned to a cache line; null if the system refuses.
     char* allocate(std::size_t bytes) {
@@ -29,9 +43,14 @@ public:
         Header* block = waiting_[size_class].newest;
         if (block) {
             remove(block);
-        } else if (!(block = obtain(bytes, size_class))) {
-            trim(0);
-            if (!(block = obtain(bytes, size_class))) return nullptr;
+        } else {
+            if (headroom < std::int64_t(bytes)) trim(cached_bytes > bytes ? cached_bytes - bytes : 0);
+            else headroom -= bytes;
+            if (!(block = obtain(bytes, size_class))) {
+                trim(0);
+                trim_heap();
+                if (!(block = obtain(bytes, size_class))) return nullptr;
+            }
         }
         ASAN_POISON_MEMORY_REGION(block + 1, bytes);
         ASAN_UNPOISON_MEMORY_REGION(block + 1, wanted);
@@ -43,6 +62,7 @@ public:
         ASAN_POISON_MEMORY_REGION(memory, block->bytes);
         if (block->bytes > cache_limit) return give_back(block);
         if (cached_bytes + block->bytes > cache_limit) trim(cache_limit - block->bytes);
+        block->freed_at = tick;
         waiting_[block->size_class].push(block, &Header::in_class);
         all_.push(block, &Header::by_age);
         cached_bytes += block->bytes;
@@ -50,11 +70,11 @@ public:
 
     // Returns the blocks that have waited longest to the system.
     void trim(std::size_t bytes_to_keep) {
-        while (cached_bytes > bytes_to_keep) {
-            Header* block = all_.oldest;
-            remove(block);
-            give_back(block);
-        }
+        while (cached_bytes > bytes_to_keep) give_back_oldest();
+    }
+
+    void trim_older_than(std::uint64_t ticks) {
+        while (all_.oldest && tick - all_.oldest->freed_at > ticks) give_back_oldest();
     }
 
 private:
@@ -69,6 +89,7 @@ private:
         std::size_t bytes;
         void* mapping;
         int size_class;
+        std::uint64_t freed_at;
     };
     struct List {
         Header *oldest = nullptr, *newest = nullptr;
@@ -121,7 +142,7 @@ private:
             start = reinterpret_cast<void*>(address + colour_);
         }
         Header* block = static_cast<Header*>(start);
-        *block = {{}, {}, bytes, mapping, size_class};
+        *block = {{}, {}, bytes, mapping, size_class, 0};
         return block;
     }
 
@@ -129,6 +150,12 @@ private:
         ASAN_UNPOISON_MEMORY_REGION(block + 1, block->bytes);
         if (block->mapping) munmap(block->mapping, mapped_size(block->bytes));
         else std::free(block);
+    }
+
+    void give_back_oldest() {
+        Header* block = all_.oldest;
+        remove(block);
+        give_back(block);
     }
 
     void remove(Header* block) {

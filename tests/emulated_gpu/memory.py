@@ -89,6 +89,26 @@ def alloc(size):
     return MemoryPointer(_Pooled(size) if size else BaseMemory(), 0)
 
 
+class MemoryPool:
+    def free_all_blocks(self):
+        with _lock:
+            for size_class in [x for x in _pooled if x[0] == current_device()]:
+                del _pooled[size_class]
+
+
+class PinnedMemoryPool:
+    def free_all_blocks(self):
+        """The emulator keeps no pinned blocks."""
+
+
+def get_default_memory_pool():
+    return MemoryPool()
+
+
+def get_default_pinned_memory_pool():
+    return PinnedMemoryPool()
+
+
 def used_bytes(device):
     with _lock:
         return sum(len(block) - 2 * _GUARD for start, block in list(_blocks.items()) if device_of(start) == device)

@@ -23,4 +23,5 @@ _CUDA = SimpleNamespace(
         **vars(_names(exchange, "eventRecord pointerGetAttributes streamWaitEvent")),
     ),
 )
-CUPY = _names(arrays, "ndarray", cuda=_CUDA, **exchange.NAMES, **linalg.NAMES, **ordering.NAMES)
+_POOLS = vars(_names(memory, "get_default_memory_pool get_default_pinned_memory_pool"))
+CUPY = _names(arrays, "ndarray", cuda=_CUDA, **_POOLS, **exchange.NAMES, **linalg.NAMES, **ordering.NAMES)

@@ -87,3 +87,14 @@ def test_a_composite_is_one_kernel_each_way(gpu, monkeypatch):
         y.backward(head)
     graphs = [each for each in launches if each[0] != "store"]  # which is autograd's copy into x.grad
     assert graphs == [("Swell", 1), ("Swell.backward", 1)]
+
+
+@pytest.mark.emulated
+def test_empty_cache_empties_the_pool_of_each_gpu():
+    for number in range(2):
+        np.empty(1000, device=mx.gpu(number))
+    mx.empty_cache()
+    memory.counts.clear()
+    for number in range(2):
+        np.empty(1000, device=mx.gpu(number))
+    assert memory.counts["mallocs"] == 2

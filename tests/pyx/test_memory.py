@@ -1,8 +1,11 @@
+import subprocess
+import sys
+
 import numpy
 import pytest
 
 from glueball import np
-from glueball.pyx import memory
+from glueball.pyx import memory, reclaiming
 
 
 @pytest.fixture
@@ -62,3 +65,106 @@ def test_impossible_sizes_are_errors():
         np.zeros((2**40, 2**40))
     with pytest.raises(ValueError, match="at most 64 axes"):
         np.zeros((1,) * 65)
+
+
+PRELUDE = """
+import os, resource, time, glueball as mx
+from glueball.pyx import memory
+
+def resident():
+    if not os.path.exists("/proc/self/statm") or "ASAN_OPTIONS" in os.environ:  # whose malloc keeps what is freed
+        return memory.cached_bytes()
+    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise TimeoutError
+
+def fill_pool():
+    arrays = [mx.np.ones(size) for size in [10_000] * 1000 + [2_000_000] * 5]
+    kept.append(mx.np.ones(12_000 + 3000 * len(kept)))  # which keeps malloc's heap from shrinking by itself
+    del arrays
+
+def is_given_back():
+    return resident() < start + (20 << 20)
+
+kept = [mx.np.ones(10)]
+start = resident()
+"""
+
+
+def run(program):
+    done = subprocess.run([sys.executable, "-c", PRELUDE + program], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+
+
+def test_empty_cache_gives_large_and_small_blocks_back():
+    run("""
+fill_pool()
+assert not is_given_back()
+cycle = [mx.np.ones(10_000_000)]
+cycle.append(cycle)
+del cycle
+mx.empty_cache()
+assert memory.cached_bytes() == 0 and is_given_back() and kept[-1].sum() == kept[-1].size
+""")
+
+
+def test_an_idle_process_gives_memory_back_and_so_does_its_child():
+    run("""
+fill_pool()
+if not (child := os.fork()):
+    assert memory.cached_bytes() == 0
+    fill_pool()
+wait_until(is_given_back)
+assert not child or os.wait()[1] == 0
+""")
+
+
+def test_a_steady_loop_keeps_its_blocks_while_others_go():
+    run("""
+def step():
+    (mx.np.ones(5_000_000) + 1).sum()
+    return memory.cached_bytes() < 60 << 20
+
+memory.TICK_SECONDS, memory.ticks_to_keep = 0.1, lambda cpu_seconds: 4
+step(), fill_pool(), step()
+faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+wait_until(step)
+assert memory.cached_bytes() >= 40_000_000 and resource.getrusage(resource.RUSAGE_SELF).ru_minflt < faults + 1000
+""")
+
+
+def test_memory_goes_back_without_a_wait_when_it_is_short():
+    run("""
+memory.headroom, memory.ticks_to_keep = lambda: -(1 << 30), lambda cpu_seconds: 10**9
+fill_pool()
+wait_until(is_given_back)
+""")
+
+
+def test_a_busy_process_keeps_blocks_longer_than_an_idle_one():
+    tick = reclaiming.TICK_SECONDS
+    assert [reclaiming.ticks_to_keep(share * tick) * tick for share in (0, 0.01, 0.5, 8)] == [2, 2, 10, 10]
+
+
+@pytest.mark.parametrize(
+    ("group", "expected"),
+    [
+        ({}, 3 << 30),
+        ({"a/memory.max": "max", "a/memory.current": "5"}, 3 << 30),
+        ({"memory.max": "1000", "memory.current": "990", "memory.stat": "inactive_file 30\nactive_file 5"}, -55),
+        ({"memory/a/memory.limit_in_bytes": "1000", "memory/a/memory.usage_in_bytes": "300"}, 600),
+    ],
+)
+def test_headroom_follows_the_tightest_limit(tmp_path, group, expected):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in group.items()}
+    texts["proc/meminfo"] = f"MemTotal: {64 << 20} kB\nMemAvailable: {4 << 20} kB\n"
+    texts["proc/self/cgroup"] = "4:memory:/a\n0::/a\n"
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert reclaiming.headroom(tmp_path) == expected
