@@ -1,5 +1,7 @@
 """Everything that exists only for old MXNet code and files. Only `install` is public."""
 
+from glueball.nd.interrupts import uninterrupted
+
 __all__ = ["install"]
 
 
@@ -8,6 +10,7 @@ def install(version: str = "1.9") -> None:
 
     It holds for this process and those that `multiprocessing` starts from it. Calling it again changes nothing.
     """
-    from glueball.compat.alias import finder  # which loads all the adapters
+    with uninterrupted():
+        from glueball.compat.alias import finder  # which loads all the adapters
 
-    finder.install(version)
+        finder.install(version)

@@ -6,15 +6,23 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from glueball.nd.interrupts import uninterrupted
+
 # The public modules of functions, by names such as 'np.linalg'. They lie above this folder, so `api/` fills the table.
 NAMESPACES: dict[str, str] = {}
 
 
 def imported(name: str) -> ModuleType:
-    """Packages come before their modules, since two threads that took them in opposite orders would deadlock."""
+    """Packages come before their modules, since two threads that took them in opposite orders would deadlock.
+
+    Ctrl-C waits, since not every module that this leads to can be imported a second time.
+    """
     if package := name.rpartition(".")[0]:
         imported(package)
-    return importlib.import_module(name)
+    if name in sys.modules:
+        return importlib.import_module(name)  # which waits if another thread is still at it
+    with uninterrupted():
+        return importlib.import_module(name)
 
 
 def namespaces() -> dict[str, ModuleType]:

@@ -116,8 +116,7 @@ class Operator(Dispatcher):
         self.rules = [
             BoundRule(rule, tuple(inspect.signature(rule).parameters)[1:]) if callable(rule) else None for rule in rules
         ]
-        if OPERATORS.setdefault(name, self) is not self:
-            raise ValueError(f"there is already an operator named {name}")
+        OPERATORS[name] = self  # a module whose import was interrupted runs again; a test keeps names apart
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

@@ -81,7 +81,6 @@ OPERATORS: dict[str, LegacyOperator] = {}
 def operator(names: str, shapes: ShapeRule | None = None, states: str = "") -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names.split():
-            assert name not in OPERATORS, name
             OPERATORS[name] = LegacyOperator(name, function, shapes, tuple(states.split()))
         return function
 

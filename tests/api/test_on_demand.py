@@ -28,7 +28,13 @@ def test_type_checkers_see_what_programs_get(package):
     exec(compile(ast.Module(choice.body, []), "declared", "exec"), {}, declared)
     assert declared
     assert declared == {name: getattr(package, name) for name in declared}
-    assert set(package.__all__) - set(declared) <= {"compat", *vars(mx.nd.device), "Context", "current_context"}
+    assert set(package.__all__) - set(declared) <= {
+        "compat",
+        *vars(mx.nd.device),
+        "Context",
+        "current_context",
+        "empty_cache",
+    }
 
 
 def test_names_are_listed_before_they_are_loaded():
@@ -116,3 +122,60 @@ def test_pickles_find_what_is_not_loaded_yet():
     assert printed("from glueball.compat.gluon import layers; print(layers.PixelShuffle2D.__name__)") == [
         "PixelShuffle2D"
     ]
+
+
+INTERRUPTED = """
+import os, random, signal, warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+
+def interrupt_at(count):
+    def watch(frame, event, argument):
+        nonlocal count
+        if event == "call" and frame.f_globals["__name__"].startswith({where!r}) and (count := count - 1) == 0:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+    sys.setprofile(watch)
+
+for seed in range(4):
+    if not os.fork():
+        for _ in range(2):
+            interrupt_at(random.Random(seed).randrange(1, {calls}))
+            try:
+                {statement}
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
+            sys.setprofile(None)
+        {statement}
+        x = mx.np.array([[3.0, -4.0]])
+        x.attach_grad()
+        with mx.autograd.record():
+            y = mx.np.linalg.norm(mx.gluon.nn.Activation("relu")(x))
+        y.backward()
+        print(x.grad.tolist() == [[1, 0]], flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "where", "calls"),
+    [
+        ("mx.np", "", 3000),
+        ("import glueball.np", "glueball.nd.operator", 100),
+        ("import glueball.gluon.nn", "glueball.nd.operator", 40),
+        ("mx.compat.install()", "glueball.compat.operators.table", 500),
+    ],
+)
+def test_an_import_that_ctrl_c_struck_works_the_next_time(statement, where, calls):
+    lines = printed(INTERRUPTED.format(statement=statement, where=where, calls=calls))
+    assert lines.count("True") == 4 <= lines.count("interrupted")
+
+
+def test_no_two_operators_have_one_name():
+    program = """
+import gc
+list(mx.nd.on_demand.public_modules(mx))
+names = [x.name for x in gc.get_objects() if isinstance(x, mx.nd.operator.Operator)]
+print(len(names) > 100, *{name for name in names if names.count(name) > 1})
+"""
+    assert printed(program) == ["True"]

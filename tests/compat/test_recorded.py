@@ -1,8 +1,12 @@
 """The legacy operators and Gluon 1 against what MXNet 1.9.1 gave."""
 
+import runpy
+from pathlib import Path
+
 import numpy
 import pytest
 
+from glueball.compat import operators
 from glueball.compat.operators import OPERATORS, LegacyOperator
 from glueball.gluon import HybridizeWarning
 from old_mxnet import assert_as_recorded, recorded, sample_module
@@ -116,3 +120,14 @@ def test_a_custom_operator_makes_its_block_run_imperatively(mx):
     block.hybridize()
     with pytest.warns(HybridizeWarning, match="custom operator 'scaled'"):
         assert block(mx.nd.array([3])).asscalar() == 18
+
+
+def test_no_two_operators_have_one_name(monkeypatch):
+    class Table(dict):
+        def __setitem__(self, name, operator):
+            assert self.setdefault(name, operator) is operator, name
+
+    monkeypatch.setattr(operators.table, "OPERATORS", defined := Table())
+    for family in set(Path(operators.__file__).parent.glob("[!_]*.py")) - {Path(operators.table.__file__)}:
+        runpy.run_path(family)
+    assert OPERATORS.keys() - defined.keys() <= {"Custom"}  # which is defined elsewhere
