@@ -65,7 +65,8 @@ def clipped(
             for target, array in zip(targets, values, strict=True):
                 announce_write(array, _NAME)
                 for factor in _factors(max_norm, norm, unit):
-                    run_now(_NAME, kernels_for(array.device).Scaling(array.dtype, False, array.size, factor), [array])
+                    scaling = kernels_for(array.device).Scaling(array.dtype, False, array.size, factor)
+                    run_now(_NAME, scaling, [array], written=[0])
                 if array is not target:
                     store(target, array, _NAME)
             for found in unrounded.values():

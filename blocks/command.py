@@ -42,7 +42,8 @@ def _size(count: float) -> str:
 def _is_graph(path: Path) -> bool:
     with path.open("rb") as file:
         opening = file.read(64)
-    return document.looks_like_graph(opening) and not is_safetensors(opening)  # whose length may start with a "{"
+    holds_arrays = path.name.endswith(".index.json") or is_safetensors(opening)  # whose length may start with a "{"
+    return document.looks_like_graph(opening) and not holds_arrays
 
 
 def _array_lines(path: Path) -> Iterator[str]:
@@ -51,7 +52,8 @@ def _array_lines(path: Path) -> Iterator[str]:
     sizes = [count * x.dtype.itemsize for count, x in zip(counts, arrays, strict=True)]
     rows = [("name", "shape", "dtype", "size")]
     for x, size in zip(arrays, sizes, strict=True):
-        dtype = x.dtype.name if x.stored_as == x.dtype.name else f"{x.stored_as} as {x.dtype}"
+        is_converted = x.dtype.kind in "biufc" and x.stored_as != x.dtype.name
+        dtype = f"{x.stored_as} as {x.dtype}" if is_converted else x.stored_as
         rows.append((_printable(x.name), str(x.shape), dtype, _size(size)))
     widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
     for *words, size_text in rows:

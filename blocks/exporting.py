@@ -20,7 +20,8 @@ from glueball.graph.export.model import MODES, Exported, Weight
 from glueball.graph.export.recorder import without_values
 from glueball.graph.onnx.conversion import write_onnx
 from glueball.nd.device import Device, current_device
-from glueball.nd.files import replacing
+from glueball.nd.files import replacing_all
+from glueball.nd.interrupts import training_state
 from glueball.nd.modes import stop_tracing
 from glueball.nd.ops.arguments import as_int
 from glueball.nd.ops.creation import array
@@ -119,10 +120,9 @@ def export(
     text = document.as_bytes(graph)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
-    with replacing(names[0]) as file:  # which stays as it was if the parameters cannot be written
-        file.write(text)
-        file.flush()
-        block.save_parameters(names[1])
+    with replacing_all(names[1], names[0]) as (parameter_file, graph_file):
+        graph_file.write(text)
+        block.save_parameters(parameter_file)
     return names
 
 
@@ -137,5 +137,6 @@ def export_onnx(block: Block, path: str | os.PathLike[str], *inputs: Any, batch_
     graph, doubts = graph_of(block, inputs or None, batch_axis, ["predict"])
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
-    write_onnx(path, graph, checkpoint.values_by_path(block._by_path(), deduplicate=True))
+    with training_state:
+        write_onnx(path, graph, checkpoint.values_by_path(block._by_path(), deduplicate=True))
     return os.fspath(path)

@@ -18,6 +18,7 @@ from glueball.graph.options import HybridizeError, Options, warn_caller
 from glueball.graph.script import Script, ScriptedCall, captured_by
 from glueball.graph.tracer import OVERLAP, Tracer
 from glueball.nd.device import _entered as entered_devices
+from glueball.nd.files import replacing
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
@@ -197,7 +198,8 @@ class GraphCache:
             names = {value: f"x{position}" for position, value in enumerate(graph.inputs)}
             text = display.Graph(self.name, graph, steps, names, is_fused=stage == "fusion")
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{stem}-{direction}-{next(passes)}-{stage}.txt").write_text(f"{text}\n", encoding="utf-8")
+            with replacing(folder / f"{stem}-{direction}-{next(passes)}-{stage}.txt") as file:
+                file.write(f"{text}\n".encode())
 
         return save
 

@@ -2,12 +2,14 @@
 
 import itertools
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from glueball.graph import graph as internal
 from glueball.graph.graph import Fused, Value
+from glueball.nd.files import replacing
 from glueball.nd.ops.creation import CONSTANT
 from glueball.pyx.array import ndarray
 
@@ -108,13 +110,13 @@ class Graph:
                 f'output{number} [label="output {number}", fillcolor="#d5f0d5"]',
                 *edges([name], f"output{number}"),
             ]
-        return "\n  ".join([f"digraph {_quoted(self.name)} {{", *lines]) + "\n}\n"
+        return "\n  ".join([f"digraph {_quoted(self.name, backslash='&#92;')} {{", *lines]) + "\n}\n"
 
     def draw(self, path: str | os.PathLike[str]) -> None:
         """Write the drawing in the format of the file's suffix: svg, png, pdf, or dot, which needs no Graphviz."""
-        path = Path(path)
-        suffix = path.suffix.removeprefix(".").lower()
-        path.write_bytes(self.to_dot().encode() if suffix in ("dot", "gv") else self._rendered(suffix))
+        suffix = Path(path).suffix.removeprefix(".").lower()
+        with replacing(path) as file:
+            file.write(self.to_dot().encode() if suffix in ("dot", "gv") else self._rendered(suffix))
 
     def _rendered(self, suffix: str) -> bytes:
         try:
@@ -134,8 +136,16 @@ class Graph:
             return {"text/plain": f"{self}\n({error})"}
 
 
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+def _quoted(text: str, backslash: str = "\\\\") -> str:
+    """Graphviz reads entities in any string, and escapes in labels. SVG cannot hold control characters."""
+    lines = ["".join(map(_visible, line)) for line in text.split("\n")]
+    escapes = str.maketrans({"&": "&amp;", '"': '\\"', "\\": backslash})
+    return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
+
+
+def _visible(character: str) -> str:
+    is_forbidden = unicodedata.category(character) in ("Cc", "Cs") or character in "\ufffe\uffff"
+    return ascii(character)[1:-1] if is_forbidden else character
 
 
 def _outer_inputs(group: Sequence[internal.Node | Fused]) -> list[Value]:

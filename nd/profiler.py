@@ -4,9 +4,9 @@ import json
 import os
 import threading
 from collections import defaultdict
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from glueball.nd.files import replacing
 from glueball.nd.inspection import Inspector
 from glueball.nd.lowering.builder import Label
 from glueball.nd.modes import stop_tracing
@@ -84,4 +84,5 @@ class Profiler(Scope):
             {"name": name, "ts": start * 1e6, "dur": duration * 1e6, "args": {"block": block, "line": line}, **shared}
             for name, block, line, start, duration in self.events
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        with replacing(path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())

@@ -200,7 +200,7 @@ def update_rows(
     kernel = kernels_for(weight.device).RowUpdate(
         rule, weight.dtype, count, len(weight), rows.values.size // count, decays, numbers
     )
-    run_now("update_rows", kernel, [rows.indices, rows.values, *[*arrays, weight, weight][:3]])
+    run_now("update_rows", kernel, [rows.indices, rows.values, *[*arrays, weight, weight][:3]], written=[2, 3, 4])
     for target, array in zip(targets, arrays, strict=True):
         if array is not target:
             store(target, array, what)

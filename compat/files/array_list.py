@@ -1,7 +1,6 @@
 """MXNet's binary list of arrays, in all its versions. Sparse arrays are read as dense ones."""
 
 import functools
-import math
 import os
 import struct
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,9 @@ from typing import IO, Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.files import Contents, Entry, File, encodings, for_writing
-from glueball.nd.files.encodings import Encoding, Values
-from glueball.nd.files.limits import require_within
+from glueball.nd.files import Contents, Entry, File, Values, encodings, for_writing, name_of, snapshot
+from glueball.nd.files.encodings import Encoding
+from glueball.nd.files.limits import checking_before_saving, require_within
 from glueball.nd.modes import stop_tracing
 from glueball.nd.shapes import Shape
 
@@ -157,16 +156,19 @@ def write(file: File, arrays: Mapping[str, Values] | Sequence[Values]) -> None:
     """In the version that MXNet 1 reads without NumPy semantics, wherever the shape allows that."""
     stop_tracing("it writes a file")
     names = [name.encode() for name in arrays] if isinstance(arrays, Mapping) else []
-    listed = list(arrays.values() if isinstance(arrays, Mapping) else arrays)
-    if unknown := [x.dtype for x in listed if x.dtype not in _DTYPES]:
+    named = arrays if isinstance(arrays, Mapping) else {f"arr_{number}": x for number, x in enumerate(arrays)}
+    if unknown := [x.dtype for x in named.values() if x.dtype not in _DTYPES]:
         raise TypeError(f"{NAME} cannot hold {unknown[0]}; use savez")
-    with for_writing(file) as stream:
-        stream.write(struct.pack("<QQQ", MAGIC, 0, len(listed)))
-        for x in listed:
-            version = _WITH_STORAGE if x.ndim and math.prod(x.shape) else _WITH_SCALARS
-            fields = (version, _DENSE, x.ndim, *x.shape, *_CPU, _DTYPES.index(x.dtype))
-            stream.write(struct.pack(f"<Iii{x.ndim}qiii", *fields))
-            encodings.write_values(stream, x)
+    with checking_before_saving(name_of(file)):
+        require_within("entries", len(named))
+        require_within("header_bytes", sum(map(len, names)))
+    with snapshot(file, named) as frozen, for_writing(file) as stream:
+        stream.write(struct.pack("<QQQ", MAGIC, 0, len(frozen)))
+        for x in frozen.values():
+            version = _WITH_STORAGE if x.shape and x.nbytes else _WITH_SCALARS
+            fields = (version, _DENSE, len(x.shape), *x.shape, *_CPU, _DTYPES.index(x.dtype))
+            stream.write(struct.pack(f"<Iii{len(x.shape)}qiii", *fields))
+            encodings.write_values(stream, x.pieces())
         stream.write(struct.pack("<Q", len(names)))
         for name in names:
             stream.write(struct.pack("<Q", len(name)) + name)

@@ -7,9 +7,9 @@ from typing import Any
 
 from glueball.blocks.data.dataset import Dataset
 from glueball.blocks.data.decoding import decoded_pixels, require_flag
-from glueball.compat.files.recordio import MXIndexedRecordIO, PathName, unpack
+from glueball.compat.files.recordio import MXIndexedRecordIO, unpack
 from glueball.nd.device import cpu
-from glueball.nd.files.streams import naming_errors
+from glueball.nd.files.streams import PathName, naming_errors
 from glueball.nd.ops.creation import array
 
 

@@ -1,8 +1,10 @@
 """RecordIO: a file of byte strings, and an index that says where each starts."""
 
+import atexit
 import io
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -13,16 +15,14 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.blocks.data.decoding import decoded_pixels, pillow
-from glueball.nd.files import replacing, what_it_is
-from glueball.nd.files.streams import naming_errors
+from glueball.nd.files import what_it_is
+from glueball.nd.files.streams import PathName, Replacement, commit, naming_errors
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _HEADER = struct.Struct("<IfQQ")
 _LONGEST_LINE = 1 << 12
-
-PathName = str | os.PathLike[str]
 
 
 def _record_at(descriptor: int, position: int) -> tuple[bytes | None, int]:
@@ -60,11 +60,25 @@ def _framed(record: bytes) -> Iterator[bytes]:
         )
 
 
+def _last_uncaught_error() -> int:
+    """Only its identity, since the error would keep its frames, and any writer in them, alive."""
+    return _error_at_exit[0] if _error_at_exit else id(getattr(sys, "last_value", None))
+
+
+# Python forgets the error before it drops the program's objects.
+_error_at_exit: list[int] = []
+atexit.register(lambda: _error_at_exit.append(_last_uncaught_error()))
+
+
 class MXRecordIO:
-    """Reads the records of a file in turn if `flag` is 'r', or writes them if it is 'w'."""
+    """Reads the records of a file in turn if `flag` is 'r', or writes them if it is 'w'.
+
+    What is written takes the place of an old file on `close`, unless a write or the `with` block has failed.
+    """
 
     def __init__(self, uri: PathName, flag: str) -> None:
         self.__file: IO[bytes] | None = None
+        self.__new: list[Replacement] = []
         if flag not in ("r", "w"):
             raise ValueError(f"{type(self).__name__}: flag must be 'r' or 'w', not {flag!r}")
         self.uri, self.flag, self.writable = os.fspath(uri), flag, flag == "w"
@@ -76,10 +90,24 @@ class MXRecordIO:
         return self.__file is not None
 
     def open(self) -> None:
-        """Start at the beginning of the file, which for writing is emptied."""
+        """Start at the beginning of the file, which for writing is a new one."""
         self.close()
         self.__glueball_position__, self.__lock = 0, threading.Lock()
-        self.__file = open(self.uri, f"{self.flag}b")  # noqa: SIM115
+        if not self.writable:
+            self.__file = open(self.uri, "rb")  # noqa: SIM115
+            return
+        self.__process, self.__last_error = os.getpid(), _last_uncaught_error()
+        try:
+            for path in (self.uri, *self.__glueball_companions__()):
+                self.__new.append(Replacement(path))
+        except BaseException:
+            self.__discard()
+            raise
+        self.__file = self.__new[0].stream
+
+    def __glueball_companions__(self) -> dict[str, bytes]:
+        """The contents of the files that are written with the records, by path."""
+        return {}
 
     def reset(self) -> None:
         """The same as `open`."""
@@ -87,9 +115,20 @@ class MXRecordIO:
 
     def close(self) -> None:
         """Finish writing, and close the file."""
+        try:
+            if self.__new:
+                for file, content in zip(self.__new[1:], self.__glueball_companions__().values(), strict=True):
+                    file.stream.write(content)
+                commit(*self.__new)
+        finally:
+            self.__discard()
+
+    def __discard(self) -> None:
         file, self.__file = self.__file, None
-        if file is not None:
+        if file is not None and not self.writable:
             file.close()
+        while self.__new:
+            self.__new.pop().discard()
 
     def __opened(self, flag: str) -> IO[bytes]:
         if self.__file is None or self.flag != flag:
@@ -110,31 +149,43 @@ class MXRecordIO:
     def write(self, buf: bytes) -> None:
         """Append a record."""
         framed = b"".join(_framed(bytes(memoryview(buf))))
-        self.__glueball_position__ += self.__opened("w").write(framed)
+        file = self.__opened("w")
+        try:
+            self.__glueball_position__ += file.write(framed)
+        except BaseException:
+            self.__discard()
+            raise
+        self.__last_error = _last_uncaught_error()
 
     def tell(self) -> int:
         """Where the next record starts, in bytes."""
         return self.__glueball_position__
 
-    def __getstate__(self) -> tuple[dict[str, Any], bool]:
+    def __getstate__(self) -> dict[str, Any]:
         if self.writable:
             raise TypeError(f"{self.uri} is being written, so it cannot be copied to another process")
-        return vars(self) | dict.fromkeys(("_MXRecordIO__file", "_MXRecordIO__lock")), self.is_open
+        return vars(self) | {"_MXRecordIO__file": self.is_open, "_MXRecordIO__lock": None}
 
-    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
-        attributes, is_open = state
-        vars(self).update(attributes)
-        self.__lock = threading.Lock()
-        if is_open:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        was_open, self.__file, self.__lock, self.__new = self.__file, None, threading.Lock(), []
+        if was_open:
             self.__file = open(self.uri, "rb")  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            self.__discard()
         self.close()
 
     def __del__(self) -> None:
+        """Programs often leave closing to this. One that has failed since its last write must not replace a file."""
+        if self.__new and self.__process != os.getpid():
+            return
+        if self.__new and _last_uncaught_error() != self.__last_error and os.path.exists(self.uri):
+            self.__discard()
         self.close()
 
 
@@ -178,13 +229,8 @@ class MXIndexedRecordIO(MXRecordIO):
             raise ValueError(f"line {number} repeats the key {key!r}, or has an offset that no record can have")
         index[key] = position
 
-    def close(self) -> None:
-        """Finish writing both files."""
-        was_writing = self.is_open and self.writable
-        super().close()
-        if was_writing:
-            with replacing(self.idx_path) as file:
-                file.write("".join(f"{key}\t{position}\n" for key, position in self.idx.items()).encode())
+    def __glueball_companions__(self) -> dict[str, bytes]:
+        return {self.idx_path: "".join(f"{key}\t{position}\n" for key, position in self.idx.items()).encode()}
 
     def __position_of(self, key: Hashable) -> int:
         if key not in self.idx:
@@ -204,7 +250,9 @@ class MXIndexedRecordIO(MXRecordIO):
     def write_idx(self, idx: Hashable, buf: bytes) -> None:
         """Append a record under a new key."""
         key, position = self.key_type(idx), self.tell()
-        if key in self.idx or str(key).strip() != str(key) or len(str(key).splitlines()) != 1:
+        text = str(key)
+        is_one_line = len(text.splitlines()) == 1 and len(text.encode()) < _LONGEST_LINE - 24  # with its offset
+        if key in self.idx or text.strip() != text or not is_one_line:
             raise ValueError(f"{Path(self.idx_path).name}: the key {key!r} is taken, or does not fit on a line")
         self.write(buf)
         self.idx[key] = position

@@ -11,6 +11,7 @@ from glueball.compat.legacy.dialect import plain
 from glueball.compat.symbols.block import ImportedBlock
 from glueball.compat.symbols.symbol import Symbol, load
 from glueball.nd.device import Device, chosen_device
+from glueball.nd.files import replacing_all
 from glueball.nd.modes import pause
 from glueball.nd.ops import joining
 from glueball.nd.ops.creation import as_array
@@ -38,9 +39,11 @@ def save_checkpoint(prefix: str, epoch: int, symbol: Symbol | None, arg_params: 
     """Write the files that `load_checkpoint` reads."""
     sections = {"arg": arg_params, "aux": aux_params}
     named = {f"{kind}:{name}": x for kind, arrays in sections.items() for name, x in arrays.items()}
-    functions.save(f"{prefix}-{epoch:04}.params", named)
-    if symbol is not None:
-        symbol.save(f"{prefix}-symbol.json")
+    paths = [f"{prefix}-{epoch:04}.params", f"{prefix}-symbol.json"]
+    with replacing_all(*paths[: 1 if symbol is None else 2]) as streams:
+        functions.save(streams[0], named)
+        if symbol is not None:
+            symbol.save(streams[1])
 
 
 class Module:

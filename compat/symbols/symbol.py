@@ -8,7 +8,8 @@ from typing import Any
 from glueball.compat.symbols import document
 from glueball.compat.symbols.document import Node, Output
 from glueball.graph.export.document import read_json
-from glueball.nd.files import File, for_writing
+from glueball.nd.files import File, for_writing, name_of, parse_json
+from glueball.nd.files.limits import checking_before_saving
 
 
 class Symbol:
@@ -72,8 +73,11 @@ class Symbol:
 
     def save(self, fname: File) -> None:
         """Write `tojson()`."""
+        text = self.tojson().encode()
+        with checking_before_saving(name_of(fname)):
+            parse_json(text)
         with for_writing(fname) as stream:
-            stream.write(self.tojson().encode())
+            stream.write(text)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load_json, (self.tojson(),)

@@ -4,14 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
 from glueball.graph.export.fitting import UnfitError
 from glueball.graph.export.model import Batch, Exported, ExportError
 from glueball.graph.onnx import bags, elementwise, layers, recurrent, reductions, shaping  # noqa: F401
 from glueball.graph.onnx.primitives import UNFIT, Expanded, expanded
 from glueball.graph.onnx.writer import CONVERTERS, OPSET, Tensor, Type, UnsupportedError, Writer, load_onnx
-from glueball.nd.files import replacing
+from glueball.nd.files import Arrays, replacing, snapshot
+from glueball.nd.files.snapshots import Frozen
 
 _IR_VERSION = 8  # the one that came with the opset
 _MOST_BYTES = 2**31 - 1  # of a protocol buffer
@@ -45,7 +44,7 @@ def _declared(w: Writer, name: str, kind: Type) -> Any:
     return w.onnx.helper.make_tensor_value_info(name, w.onnx.helper.np_dtype_to_tensor_dtype(kind.dtype), shape)
 
 
-def _model(graph: Exported, values: Mapping[str, NDArray[Any]]) -> Any:
+def _model(graph: Exported, values: Mapping[str, Frozen]) -> Any:
     onnx, program = load_onnx(), expanded(graph)
     inputs, count = [given.name for given in graph.inputs], len(program.outputs)
     if not count:
@@ -80,12 +79,13 @@ def _model(graph: Exported, values: Mapping[str, NDArray[Any]]) -> Any:
         ir_version=_IR_VERSION,
     )
     for name, array in stored.items():  # one at a time, since each step on the way copies
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array.read(), name))
     return model
 
 
-def write_onnx(path: str | os.PathLike[str], graph: Exported, values: Mapping[str, NDArray[Any]]) -> None:
+def write_onnx(path: str | os.PathLike[str], graph: Exported, values: Arrays) -> None:
     """`values` has each parameter under its first path."""
-    model = _model(graph, values)
+    with snapshot(path, values) as frozen:
+        model = _model(graph, frozen)
     with replacing(path) as file:
         file.write(model.SerializeToString())

@@ -30,6 +30,7 @@ def _values(name: str, array: ArrayLike) -> ndarray | NDArray[Any]:
 
 def array_from(entry: Entry, device: Device) -> ndarray:
     """Read straight into the array's memory, unless that is a GPU's."""
+    entry.require_readable()
     array = allocate(entry.shape, entry.dtype, device if device.device_type == "cpu" else cpu())
     entry.fill(array._host())
     return array.to_device(device)
@@ -64,15 +65,16 @@ def save_safetensors(file: File, arrays: Mapping[str, ArrayLike]) -> None:
 def load(file: File, *, allow_pickle: bool = False, device: Device | None = None, ctx: Device | None = None) -> Any:
     """The array in an npy file, or a dict of those in an npz or safetensors file. Nothing is ever unpickled.
 
-    The content decides the format. MXNet's binary list gives a dict too, or a list if it has no names. Dtypes are kept,
-    except that bfloat16 and smaller floats become float32.
+    The content decides the format. An index of shards gives a dict too, as does MXNet's binary list unless it has no
+    names. Dtypes are kept, except that bfloat16 and smaller floats become float32. Members of an npz file that are not
+    numbers, such as text, are left out.
     """
     if allow_pickle:
         raise ValueError("load: arrays cannot hold objects, so allow_pickle must be False; use numpy.load")
     stop_tracing("it reads a file")
     place = chosen_device(device, ctx)
     with files.opened(file, allow_single=True) as contents:
-        arrays = {name: array_from(entry, place) for name, entry in contents.entries.items()}
+        arrays = {name: array_from(entry, place) for name, entry in contents.numbers().items()}
     return arrays.popitem()[1] if contents.is_single else list(arrays.values()) if contents.is_list else arrays
 
 
@@ -124,7 +126,10 @@ def savez_compressed(file: File, *args: ArrayLike, allow_pickle: bool = False, *
 def savetxt(fname: Any, X: ArrayLike, *args: Any, **options: Any) -> None:
     """Write a table as text, with the options of `numpy.savetxt`. A path is replaced atomically."""
     stop_tracing("it writes a file")
-    table = X.asnumpy() if isinstance(X, ndarray) else numpy.asarray(X)
+    table = X if isinstance(X, ndarray) else numpy.asarray(X)
+    if table.dtype.kind in "biufc":
+        with files.snapshot(fname, {"X": table}) as frozen:
+            table = frozen["X"].read()
     if not isinstance(fname, str | os.PathLike):
         return numpy.savetxt(fname, table, *args, **options)
     encoding = options.get("encoding") or "utf-8"

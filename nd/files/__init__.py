@@ -1,12 +1,13 @@
 """Named arrays in files. Saves are atomic, and a file is recognised by its content."""
 
 from glueball.nd.files.documents import check_format, parse_json
-from glueball.nd.files.encodings import Arrays, Contents, Entry
+from glueball.nd.files.encodings import Contents, Entry
 from glueball.nd.files.formats import Listing, describe, opened, read, write
 from glueball.nd.files.npy import write_npy
 from glueball.nd.files.npz import write_npz
 from glueball.nd.files.safetensors import write_safetensors
-from glueball.nd.files.streams import File, for_writing, name_of, replacing, what_it_is
+from glueball.nd.files.snapshots import Arrays, Values, snapshot
+from glueball.nd.files.streams import File, for_writing, name_of, replacing, replacing_all, what_it_is
 
 __all__ = [
     "Arrays",
@@ -14,6 +15,7 @@ __all__ = [
     "Entry",
     "File",
     "Listing",
+    "Values",
     "check_format",
     "describe",
     "for_writing",
@@ -22,6 +24,8 @@ __all__ = [
     "parse_json",
     "read",
     "replacing",
+    "replacing_all",
+    "snapshot",
     "what_it_is",
     "write",
     "write_npy",

@@ -2,21 +2,19 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, NoReturn
 
 import numpy
 from numpy.typing import NDArray
 
 from glueball.nd.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype
-from glueball.pyx.array import ndarray
-
-Values: TypeAlias = NDArray[Any] | ndarray  # one on a GPU is fetched only when its turn comes
-Arrays: TypeAlias = Mapping[str, Values]
 
 _PIECE_BYTES = 1 << 20  # stays in the cache between its checksum and its copy
 _MOST_AXES = 64
+# The dtypes of entries that cannot be read: text, objects and other files; and numbers in an unknown encoding.
+NOT_NUMBERS, UNKNOWN_NUMBERS = numpy.dtype("O"), numpy.dtype("V")
 
 
 class Entry(NamedTuple):
@@ -27,9 +25,25 @@ class Entry(NamedTuple):
     stored_as: str
     fill: Callable[[NDArray[Any]], None]
 
+    def require_readable(self) -> None:
+        if self.dtype.kind in "OV":
+            self.fill(numpy.empty(0))
+
     def read(self) -> NDArray[Any]:
+        self.require_readable()
         self.fill(values := numpy.empty(self.shape, self.dtype))
         return values
+
+
+class UnreadableError(ValueError):
+    """A sound part of a file that gives no array. Its `entry` stands for it, so that the rest can still be read."""
+
+    def __init__(self, reason: str, stored_as: str, shape: tuple[int, ...] = (), dtype: DType = NOT_NUMBERS) -> None:
+        def fill(out: NDArray[Any]) -> NoReturn:
+            raise ValueError(reason)
+
+        super().__init__(reason)
+        self.entry = Entry(shape, dtype, stored_as, fill)
 
 
 class Contents(NamedTuple):
@@ -39,6 +53,9 @@ class Contents(NamedTuple):
     entries: dict[str, Entry]
     is_single: bool = False
     is_list: bool = False
+
+    def numbers(self) -> dict[str, Entry]:
+        return {name: entry for name, entry in self.entries.items() if entry.dtype != NOT_NUMBERS}
 
 
 class Encoding(NamedTuple):
@@ -114,15 +131,14 @@ def read_values(stream: IO[bytes], encoding: Encoding, out: NDArray[Any], crc: i
     return running[0]
 
 
-def stored_dtype(name: str, values: Values) -> DType:
-    if values.dtype.kind not in "biufc":
-        raise TypeError(f"cannot save {name!r}: it holds {values.dtype}, not numbers")
-    return values.dtype.newbyteorder("<")
+def stored_dtype(name: str, dtype: DType) -> DType:
+    if dtype.kind not in "biufc":
+        raise TypeError(f"cannot save {name!r}: it holds {dtype}, not numbers")
+    return dtype.newbyteorder("<")
 
 
-def pieces_of(values: Values) -> Iterator[NDArray[Any]]:
+def pieces_of(host: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """The bytes in C order, little-endian. Each piece is good until the next is asked for."""
-    host = numpy.asarray(values)
     dtype, step = host.dtype.newbyteorder("<"), _PIECE_BYTES // host.itemsize
     if host.flags.c_contiguous and host.dtype == dtype:
         flat = host.reshape(-1)
@@ -134,6 +150,6 @@ def pieces_of(values: Values) -> Iterator[NDArray[Any]]:
         yield numpy.ascontiguousarray(piece).view(UINT8)
 
 
-def write_values(stream: IO[bytes], values: Values) -> None:
-    for piece in pieces_of(values):
+def write_values(stream: IO[bytes], pieces: Iterable[NDArray[Any]]) -> None:
+    for piece in pieces:
         stream.write(piece.data)

@@ -2,21 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from glueball.nd.dtypes import DType
-from glueball.nd.files import npy, npz, safetensors
-from glueball.nd.files.encodings import Arrays, Contents, Entry
+from glueball.nd.files import npy, npz, safetensors, shards
+from glueball.nd.files.encodings import Contents, Entry
+from glueball.nd.files.snapshots import Arrays
 from glueball.nd.files.streams import File, for_reading, name_of, naming_errors, what_it_is
 from glueball.nd.readers import OTHER_FORMATS, Format
 
 _FORMATS = [
+    Format("safetensors", safetensors.recognises, safetensors.scan),  # first, since its length may look like anything
     Format("npy", lambda opening: opening.startswith(npy.MAGIC), npy.scan),
     Format("npz", lambda opening: opening.startswith(npz.MAGICS), npz.scan),
-    Format("safetensors", safetensors.recognises, safetensors.scan),
 ]
 _WRITERS: dict[str, Callable[[File, Arrays], None]] = {
     "npz": npz.write_npz,
@@ -27,13 +29,22 @@ _WRITERS: dict[str, Callable[[File, Arrays], None]] = {
 @contextlib.contextmanager
 def opened(file: File, allow_single: bool = False) -> Iterator[Contents]:
     """The names, shapes and dtypes in a file. Each entry's values can be read while the `with` block lasts."""
+    with contextlib.ExitStack() as stack:
 
+        def open_shard(path: Path) -> Contents:
+            return stack.enter_context(_opened_as(_FORMATS, path))
+
+        index = Format("an index of shards", shards.recognises, functools.partial(shards.scan, open_shard=open_shard))
+        yield stack.enter_context(_opened_as([*OTHER_FORMATS, *_FORMATS, index], file, allow_single))
+
+
+@contextlib.contextmanager
+def _opened_as(formats: Sequence[Format], file: File, allow_single: bool = False) -> Iterator[Contents]:
     def fill(entry: Entry, out: NDArray[Any]) -> None:
         with naming_errors(file):
             entry.fill(out)
 
     with for_reading(file) as (stream, opening, size):
-        formats = [*OTHER_FORMATS, *_FORMATS]
         known = next((format for format in formats if format.recognises(opening)), None)
         if known is None:
             names = ", ".join(format.name for format in formats)
@@ -47,9 +58,9 @@ def opened(file: File, allow_single: bool = False) -> Iterator[Contents]:
 
 
 def read(file: File) -> dict[str, NDArray[Any]]:
-    """All the named arrays in a file, C-ordered and in this machine's byte order."""
+    """All the named arrays of numbers in a file, C-ordered and in this machine's byte order."""
     with opened(file) as contents:
-        return {name: entry.read() for name, entry in contents.entries.items()}
+        return {name: entry.read() for name, entry in contents.numbers().items()}
 
 
 class Listing(NamedTuple):

@@ -1,8 +1,11 @@
 """How much a file may ask for before it is refused."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 
-_limits = {"header_bytes": 16 << 20, "entries": 100_000, "nesting": 100, "decompressed_bytes": 16 << 30}
+# So many entries, at about 110 bytes each, fill such a header. Either takes some 150 MB to read.
+_limits = {"header_bytes": 16 << 20, "entries": 150_000, "nesting": 100, "decompressed_bytes": 16 << 30}
 
 
 def set_file_limits(
@@ -12,9 +15,9 @@ def set_file_limits(
     nesting: int | None = None,
     decompressed_bytes: int | None = None,
 ) -> dict[str, int]:
-    """Change the limits beyond which a file is refused unread. Returns all the previous ones, as keywords.
+    """Change the limits beyond which a file is neither read nor written. Returns all the previous ones, as keywords.
 
-    They are the size of a header or JSON document (16 MiB), the number of arrays (100,000), the depth of JSON (100),
+    They are the size of a header or JSON document (16 MiB), the number of arrays (150,000), the depth of JSON (100),
     and what the compressed arrays of a file may grow to (16 GiB). Uncompressed data has no limit.
     """
     given = zip(_limits, (header_bytes, entries, nesting, decompressed_bytes), strict=True)
@@ -32,3 +35,12 @@ def require_within(name: str, amount: int) -> None:
             f"it needs {name}={amount}, over the limit of {_limits[name]}; if you trust the file, call "
             f"npx.set_file_limits({name}=...)"
         )
+
+
+@contextlib.contextmanager
+def checking_before_saving(name: str) -> Iterator[None]:
+    """For a reader's checks, made on what is about to be written."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot save {name}, since it could not be loaded: {error}") from None

@@ -8,7 +8,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from glueball.nd.files import encodings
-from glueball.nd.files.encodings import Contents, Encoding, Entry, Values
+from glueball.nd.files.encodings import Contents, Encoding, Entry, UnreadableError
+from glueball.nd.files.snapshots import Frozen, Values, snapshot
 from glueball.nd.files.streams import File, for_writing
 
 MAGIC = npy.MAGIC_PREFIX
@@ -38,13 +39,14 @@ class Header(NamedTuple):
 def read_header(stream: IO[bytes], name: str) -> Header:
     magic = stream.read(len(MAGIC) + 2)
     if magic[:-2] != MAGIC:
-        raise ValueError(f"{name} is not an array, so this is some other kind of file")
+        raise UnreadableError(f"{name} is not an array, so this is some other kind of file", "no array")
     if magic[-2:] not in (b"\1\0", b"\2\0", b"\3\0"):
         raise ValueError(f"{name} has the unknown npy version {magic[-2]}.{magic[-1]}")
     is_short = magic[-2] == 1
     rest = stream.read(2 if is_short else 4)
     if (length := int.from_bytes(rest, "little")) > _LONGEST_HEADER:
-        raise ValueError(f"{name} has a header of {length} bytes, but that of an array of numbers has about 100")
+        reason = f"{name} has a header of {length} bytes, but that of an array of numbers has about 100"
+        raise UnreadableError(reason, "records")
     rest += stream.read(length)
     parse = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
     try:
@@ -52,9 +54,10 @@ def read_header(stream: IO[bytes], name: str) -> Header:
     except Exception as error:  # even MemoryError, which is how Python's parser refuses deep nesting
         raise ValueError(f"{name} has a truncated or damaged header ({str(error)[:200]})") from error
     if dtype.kind == "V" and dtype.names is None:
-        raise ValueError(f"{name} holds {dtype}: bytes of a type that npy cannot name; save bfloat16 as safetensors")
+        reason = f"{name} holds {dtype}: bytes of a type that npy cannot name; save bfloat16 as safetensors"
+        raise UnreadableError(reason, dtype.name, shape, encodings.UNKNOWN_NUMBERS)
     if dtype.kind not in "biufc" and dtype != _MXNET_BFLOAT16:
-        raise ValueError(f"{name} holds {dtype}, not numbers; objects are never unpickled")
+        raise UnreadableError(f"{name} holds {dtype}, not numbers; objects are never unpickled", dtype.name, shape)
     encoding = encodings.BFLOAT16 if dtype.kind == "V" else encodings.plain(dtype)
     return Header(magic + rest, shape, is_fortran, encoding, encoding.nbytes(name, shape))
 
@@ -73,12 +76,11 @@ def scan(stream: IO[bytes], size: int) -> Contents:
     return Contents("npy", {"arr_0": Entry(header.shape, header.encoding.dtype, header.encoding.name, fill)}, True)
 
 
-def write_array(stream: IO[bytes], name: str, values: Values) -> None:
-    descr = encodings.stored_dtype(name, values).str
-    npy.write_array_header_1_0(stream, {"descr": descr, "fortran_order": False, "shape": tuple(values.shape)})
-    encodings.write_values(stream, values)
+def write_array(stream: IO[bytes], array: Frozen) -> None:
+    npy.write_array_header_1_0(stream, {"descr": array.stored_dtype.str, "fortran_order": False, "shape": array.shape})
+    encodings.write_values(stream, array.pieces())
 
 
 def write_npy(file: File, values: Values) -> None:
-    with for_writing(file) as stream:
-        write_array(stream, "the array", values)
+    with snapshot(file, {"arr": values}) as frozen, for_writing(file) as stream:
+        write_array(stream, frozen["arr"])

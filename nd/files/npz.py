@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from glueball.nd.files import npy
 from glueball.nd.files.documents import check_version
-from glueball.nd.files.encodings import Arrays, Contents, Entry
-from glueball.nd.files.limits import require_within
-from glueball.nd.files.streams import File, for_writing
+from glueball.nd.files.encodings import NOT_NUMBERS, Contents, Entry, UnreadableError
+from glueball.nd.files.limits import checking_before_saving, require_within
+from glueball.nd.files.snapshots import Arrays, snapshot
+from glueball.nd.files.streams import File, for_writing, name_of
 
 MAGICS = (b"PK\3\4", b"PK\5\6")  # a member, or the end of an empty archive
 # The version is the archive's comment, so that NumPy finds nothing in the file but the arrays.
@@ -25,18 +26,31 @@ _MOST_COMPRESSION = 1100
 # Of the zip format's records, the number of members and the directory's size; and the lengths of name and extras.
 _END, _END_64, _LOCATOR_BYTES = struct.Struct("<10xHI6x"), struct.Struct("<32xQQ8x"), 20
 _MEMBER = struct.Struct("<26xHH")
+_LISTING, _MOST_LISTED_EXTRAS = struct.Struct("<28xHHH12x"), 28  # a member in the directory, with its three lengths
+_MOST_NPY_HEADER = 512
+
+
+def _require_loadable(arrays: Arrays, compressed: bool) -> None:
+    members = [f"{name}.npy".encode() for name in arrays]
+    for name, member in zip(arrays, members, strict=True):
+        if b"\0" in member or b"PK\6\7" in member or len(member) > 65_000:
+            raise ValueError(f"the name {name[:100]!r} has a NUL, a marker of the zip format or over 65,000 bytes")
+    require_within("entries", len(members))
+    require_within("header_bytes", sum(_LISTING.size + len(member) + _MOST_LISTED_EXTRAS for member in members))
+    if compressed:
+        require_within("decompressed_bytes", sum(_MOST_NPY_HEADER + x.nbytes for x in arrays.values()))
 
 
 def write_npz(file: File, arrays: Arrays, compressed: bool = False) -> None:
-    if bad := [name for name in arrays if "\0" in name or len(name.encode()) > 65_000]:
-        raise ValueError(f"cannot save {bad[0][:100]!r}: a name in an npz file has no NUL and at most 65,000 bytes")
+    with checking_before_saving(name_of(file)):
+        _require_loadable(arrays, compressed)
     method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
-    with for_writing(file) as stream, zipfile.ZipFile(stream, "w", method) as archive:
+    with snapshot(file, arrays) as frozen, for_writing(file) as stream, zipfile.ZipFile(stream, "w", method) as archive:
         archive.comment = _COMMENT_PREFIX + str(FORMAT_VERSION).encode()
         try:
-            for name, values in arrays.items():
+            for name, array in frozen.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, name, values)
+                    npy.write_array(member, array)
         except BaseException:
             archive.fp = None  # or closing would add the directory, and make a part look like the whole
             raise
@@ -59,7 +73,11 @@ def _member_count(stream: IO[bytes], size: int) -> int:
         raise zipfile.BadZipFile("its directory is larger than the file")
     require_within("header_bytes", nbytes)
     stream.seek(end - len(tail) - nbytes, os.SEEK_END)
-    require_within("entries", stream.read(nbytes).count(b"PK\1\2"))
+    directory, at, listed = stream.read(nbytes), 0, 0
+    while at + _LISTING.size <= len(directory):  # zipfile goes by these, whatever the count says
+        at += _LISTING.size + sum(_LISTING.unpack_from(directory, at))
+        listed += 1
+    require_within("entries", listed)
     return int(count)
 
 
@@ -84,17 +102,32 @@ def scan(stream: IO[bytes], size: int) -> Contents:
     if len(members := archive.infolist()) != count:
         raise zipfile.BadZipFile(f"its directory lists {len(members)} of {count} members")
     _check_sizes(members, start, size)
-    entries = {}
+    entries: dict[str, Entry] = {}
+    others: dict[str, Entry] = {}
     for info in members:
-        with archive.open(info) as member:
-            header = npy.read_header(member, info.filename)
-        if header.nbytes != info.file_size - len(header.text):
-            raise ValueError(f"{header.claim(info.filename)}, which is not what the file holds")
-        if (name := info.filename.removesuffix(".npy")) in entries:
+        name, entry = info.filename.removesuffix(".npy"), _entry(stream, archive, info)
+        if entry.dtype == NOT_NUMBERS:
+            if not info.is_dir():
+                others[name] = entry
+        elif entries.setdefault(name, entry) is not entry:
             raise ValueError(f"it names {name!r} twice")
-        fill = functools.partial(_fill, stream, archive, info, header)
-        entries[name] = Entry(header.shape, header.encoding.dtype, header.encoding.name, fill)
-    return Contents("npz", entries)
+    if others and not entries:
+        next(iter(others.values())).require_readable()
+    return Contents("npz", entries | {name: entry for name, entry in others.items() if name not in entries})
+
+
+def _entry(stream: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
+    with archive.open(info) as member:
+        try:
+            header = npy.read_header(member, info.filename)
+        except UnreadableError as error:
+            while member.read(1 << 20):  # to its checksum, or a damaged array could pass for something else
+                pass
+            return error.entry
+    if header.nbytes != info.file_size - len(header.text):
+        raise ValueError(f"{header.claim(info.filename)}, which is not what the file holds")
+    fill = functools.partial(_fill, stream, archive, info, header)
+    return Entry(header.shape, header.encoding.dtype, header.encoding.name, fill)
 
 
 def _fill(

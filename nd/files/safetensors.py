@@ -6,7 +6,7 @@ Its library is not used, because for NumPy that has no bfloat16, and it copies a
 import functools
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import numpy
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from glueball.nd.dtypes import FLOAT32, UINT8
 from glueball.nd.files import encodings
 from glueball.nd.files.documents import check_version, parse_json
-from glueball.nd.files.encodings import Arrays, Contents, Encoding, Entry
-from glueball.nd.files.limits import require_within
-from glueball.nd.files.streams import File, for_writing
+from glueball.nd.files.encodings import Contents, Encoding, Entry
+from glueball.nd.files.limits import checking_before_saving, require_within
+from glueball.nd.files.snapshots import Arrays, Frozen, snapshot
+from glueball.nd.files.streams import File, for_writing, name_of
 
 FORMAT_VERSION = 1
 _METADATA, _VERSION, _CHECKSUMS = "__metadata__", "glueball.version", "glueball.crc32"
@@ -63,7 +64,12 @@ def _label_checksum(name: str, code: str, shape: Sequence[int]) -> int:
 
 
 def write_safetensors(file: File, arrays: Arrays) -> None:
-    codes = {name: _CODES.get(encodings.stored_dtype(name, x), "") for name, x in arrays.items()}
+    with snapshot(file, arrays) as frozen:
+        _write(file, frozen)
+
+
+def _write(file: File, arrays: Mapping[str, Frozen]) -> None:
+    codes = {name: _CODES.get(x.stored_dtype, "") for name, x in arrays.items()}
     if bad := [f"{name!r} of {arrays[name].dtype}" for name, code in codes.items() if not code or name == _METADATA]:
         raise ValueError(f"a safetensors file cannot hold {', '.join(bad)}; save as npz")
     order = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)  # which aligns each
@@ -71,8 +77,7 @@ def write_safetensors(file: File, arrays: Arrays) -> None:
     for name in order:
         places[name] = [end, end := end + arrays[name].nbytes]
     checksums = (
-        encodings.checksum(encodings.pieces_of(x), _label_checksum(name, codes[name], x.shape))
-        for name, x in arrays.items()
+        encodings.checksum(x.pieces(), _label_checksum(name, codes[name], x.shape)) for name, x in arrays.items()
     )
     header: dict[str, Any] = {
         _METADATA: {_VERSION: str(FORMAT_VERSION), _CHECKSUMS: " ".join(f"{crc:08x}" for crc in checksums)},
@@ -80,14 +85,24 @@ def write_safetensors(file: File, arrays: Arrays) -> None:
     }
     text = _OWN_OPENING + json.dumps(header, separators=(",", ":")).encode().removeprefix(b'{"')
     text += b" " * (-len(text) % 8)
+    with checking_before_saving(name_of(file)):
+        "".join(arrays).encode()  # JSON would let half a surrogate pair through, which other readers refuse
+        _parsed(text)
     with for_writing(file) as stream:
         stream.write(len(text).to_bytes(8, "little") + text)
         for name in order:
-            encodings.write_values(stream, arrays[name])
+            encodings.write_values(stream, arrays[name].pieces())
 
 
 def recognises(opening: bytes) -> bool:
-    return opening[8:9] == b"{" and opening[5:8] == b"\0\0\0"
+    return len(opening) > 8 and opening[5:8] == b"\0\0\0" and opening[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
+
+
+def _parsed(text: bytes) -> dict[str, Any]:
+    require_within("entries", text.count(b'"data_offsets"'))
+    if not isinstance(header := parse_json(text), dict):
+        raise ValueError("its header is no JSON object, so it is damaged")
+    return header
 
 
 def _checksums(text: bytes, metadata: Any, count: int) -> Sequence[int | None]:
@@ -117,8 +132,7 @@ def scan(stream: IO[bytes], size: int) -> Contents:
         raise EOFError(f"its header claims {length} bytes, which is more than it holds")
     require_within("header_bytes", length)
     text, start = stream.read(length), stream.tell()
-    require_within("entries", text.count(b'"data_offsets"'))
-    header = parse_json(text)
+    header = _parsed(text)
     metadata = header.pop(_METADATA, None)
     places, reached = {name: _place(name, record) for name, record in header.items()}, 0
     for begin, end in sorted(place[1:] for place in places.values()):

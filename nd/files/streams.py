@@ -9,15 +9,19 @@ import stat
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias, cast
 
 from numpy.lib import format as npy
 
-File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+from glueball.nd.interrupts import uninterrupted
+
+PathName: TypeAlias = str | os.PathLike[str]
+File: TypeAlias = PathName | IO[bytes]
 
 _CANNOT_FLUSH = (errno.EINVAL, errno.ENOTSUP, errno.EBADF, errno.EACCES, errno.EPERM)
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def name_of(file: File) -> str:
@@ -54,6 +58,18 @@ def _nameless(folder: Path) -> IO[bytes] | None:
     return None
 
 
+def _take_attributes(descriptor: int, model: Path | int) -> None:
+    """The owner, group, access lists and mode of another file, as far as this user may set them."""
+    status = os.stat(model)
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(descriptor, owner, group)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(model, _ACCESS_LIST))
+    os.chmod(descriptor, stat.S_IMODE(status.st_mode))
+
+
 def _give_name(file: IO[bytes], path: Path) -> None:
     try:
         # Only with a folder's descriptor, which an absolute path makes idle, does Python follow the link.
@@ -61,39 +77,128 @@ def _give_name(file: IO[bytes], path: Path) -> None:
     except OSError:
         file.seek(0)
         with path.open("xb") as copy:
-            os.chmod(copy.fileno(), stat.S_IMODE(os.fstat(file.fileno()).st_mode))
+            _take_attributes(copy.fileno(), file.fileno())
             shutil.copyfileobj(file, copy)
             copy.flush()
             _flush_to_disk(copy.fileno())
 
 
+def _hidden_beside(target: Path) -> Path:
+    return target.with_name(f".{target.name[:48]}.{os.urandom(6).hex()}.partial")
+
+
+def _require_writable(target: Path) -> None:
+    """Renaming asks only the folder's permission. A file that nobody may write is safe even from root."""
+    if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK, effective_ids=True)):
+        raise PermissionError(errno.EACCES, "The file is read-only; make it writable or choose another name")
+
+
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on disk. After an error, `path` is as it was."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced
-        with open(path, "wb") as file:
-            yield _sequential(file)
-        return
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name[:48]}.{os.urandom(6).hex()}.partial")
+def _naming(path: PathName) -> Iterator[None]:
+    """An error of the system's gets the user's name for the file."""
     try:
-        nameless = _nameless(target.parent)
-        with nameless or partial.open("xb") as stream:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(stream.fileno() if nameless else partial, stat.S_IMODE(target.stat().st_mode))
-            yield stream
-            stream.flush()
-            _flush_to_disk(stream.fileno())
-            if nameless:
-                _give_name(stream, partial)
-        partial.replace(target)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        if isinstance(error, OSError) and error.errno is not None and error.filename in (None, str(partial)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-        raise
-    _flush_folder(target.parent)
+        yield
+    except OSError as error:
+        if error.errno is None or not (error.filename is None or str(error.filename).endswith(".partial")):
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+class Replacement:
+    """A file that is written to `stream`, and is to take the place of `path`. Pass it to `commit`, or `discard` it."""
+
+    def __init__(self, path: PathName) -> None:
+        self.path, self.target = path, Path(os.path.realpath(path))
+        self.partial = _hidden_beside(self.target)
+        self.is_direct = os.path.exists(path) and not os.path.isfile(path)  # a pipe or a device must not be replaced
+        if self.is_direct:
+            self._file: IO[bytes] = open(path, "wb")  # noqa: SIM115
+            self.stream = _sequential(self._file)
+            return
+        with _naming(path):
+            if exists := self.target.exists():
+                _require_writable(self.target)
+            nameless = _nameless(self.target.parent)
+            self.stream = self._file = nameless or self.partial.open("xb")
+            self._is_nameless = nameless is not None
+            try:
+                if exists:
+                    _take_attributes(self._file.fileno(), self.target)
+            except BaseException:
+                self.discard()
+                raise
+
+    def finish(self) -> None:
+        """Leaves the whole file on disk, as `partial`."""
+        with _naming(self.path), self._file as file:
+            if not self.is_direct:
+                file.flush()
+                _flush_to_disk(file.fileno())
+                if self._is_nameless:
+                    _give_name(file, self.partial)
+
+    def discard(self) -> None:
+        for step in (self._file.close, self.partial.unlink):
+            with contextlib.suppress(OSError):
+                step()
+
+
+def _rename_all(files: Sequence[Replacement]) -> None:
+    """If one cannot be renamed, those before it are put back."""
+    first, *others = files
+    existed, backup = first.target.exists(), _hidden_beside(first.target)
+    try:
+        if others:
+            with contextlib.suppress(OSError):  # not every file system has links
+                os.link(first.target, backup)
+        with _naming(first.path):
+            first.partial.replace(first.target)
+        try:
+            if others:
+                _rename_all(others)
+        except BaseException:
+            if not existed:
+                first.target.unlink()
+            elif backup.exists():
+                backup.replace(first.target)
+            raise
+    finally:
+        backup.unlink(missing_ok=True)
+
+
+def commit(*files: Replacement) -> None:
+    """Put the files in their places, once all are whole and on disk. After an error, all paths are as they were."""
+    try:
+        for file in files:
+            file.finish()
+        if renamed := [file for file in files if not file.is_direct]:
+            with uninterrupted():
+                _rename_all(renamed)
+    finally:
+        for file in files:
+            file.discard()
+    for folder in {file.target.parent for file in renamed}:
+        _flush_folder(folder)
+
+
+@contextlib.contextmanager
+def replacing_all(*paths: PathName) -> Iterator[list[IO[bytes]]]:
+    """`replacing` for files that belong together."""
+    with contextlib.ExitStack() as stack:
+        files = []
+        for path in paths:
+            files.append(Replacement(path))
+            stack.callback(files[-1].discard)
+        with _naming(paths[0]):
+            yield [file.stream for file in files]
+        commit(*files)
+
+
+@contextlib.contextmanager
+def replacing(path: PathName) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on disk. After an error, `path` is as it was."""
+    with replacing_all(path) as (stream,):
+        yield stream
 
 
 class _Sequential:

@@ -73,7 +73,7 @@ def spread_now(table: ndarray, heads: ndarray, *entries: ndarray) -> None:
     scratch = allocate((entries[0].size, _ENTRY_WORDS), INT64, table.device)
     kernel = _kernel(table.device, "spread", table.dtype, entries, (len(table), table.size // len(table)), 0)
     operands = [*_all_three(list(map(contiguous, entries))), contiguous(heads, table.dtype), table, scratch]
-    run_now("spread_bags", kernel, operands)
+    run_now("spread_bags", kernel, operands, written=[4])
 
 
 def coalesce_now(rows: int, heads: ndarray, *entries: ndarray) -> tuple[ndarray, ndarray]:

@@ -20,6 +20,7 @@ from glueball.pyx import kernels as cpu_kernels
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.derived import Derivation
 from glueball.pyx.program import HostKernel, Program
+from glueball.pyx.writing import WritingProgram
 
 Kernel: TypeAlias = cpu_kernels.Kernel | launch.Kernel
 
@@ -208,28 +209,36 @@ class Builder:
         constants = list(self._constants.values())
         fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
         steps, scratch_bytes = self._place(fixed)
+        written = {base for step in steps for base, _ in step.writes if base < len(self._inputs)}
         if self._redirected and not (outputs or self.on_gpu):
             steps = with_updates_merged(steps)
         placed: Any = [(step.kernel, [*step.reads, *step.writes], step.label) for step in steps]
         layouts, arrays = [output.layout() for output in outputs], [array for _, array in constants]
+        program: Program
         if self.on_gpu:
-            return GpuProgram(self.device, placed, layouts, arrays, scratch_bytes)
-        elements = sum(buffer.size for step in self.steps for buffer in (*step.reads, *step.writes))
-        return Program(
-            placed, len(self._inputs), layouts, arrays, scratch_bytes, elements >= _ELEMENTS_WORTH_RELEASING_GIL
-        )
+            program = GpuProgram(self.device, placed, layouts, arrays, scratch_bytes)
+        else:
+            elements = sum(buffer.size for step in self.steps for buffer in (*step.reads, *step.writes))
+            releases_gil = elements >= _ELEMENTS_WORTH_RELEASING_GIL
+            program = Program(placed, len(self._inputs), layouts, arrays, scratch_bytes, releases_gil)
+        return WritingProgram(program, written) if written else program
 
 
 def kernels_for(device: Device) -> Any:
     return gpu_kernels if device.device_type == "gpu" else cpu_kernels
 
 
-def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray]) -> None:
-    """Run one kernel on C-ordered arrays, unseen by tape and tracer. It is for sizes that change at every call."""
+def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Sequence[int] = ()) -> None:
+    """Run one kernel on C-ordered arrays, unseen by tape and tracer. It is for sizes that change at every call.
+
+    `written` are the positions of the operands that it changes, apart from new arrays.
+    """
     places = [(base, 0) for base in range(len(operands))]
+    program: Program
     if isinstance(kernel, launch.Kernel):
         places += [(len(operands), 0)] * bool(kernel.workspace)
-        GpuProgram(operands[0].device, [(kernel, places, Label(name))], (), (), kernel.workspace)(operands, ())
+        program = GpuProgram(operands[0].device, [(kernel, places, Label(name))], (), (), kernel.workspace)
     else:
         releases_gil = sum(x.size for x in operands) >= _ELEMENTS_WORTH_RELEASING_GIL
-        Program([(kernel, places, Label(name))], len(operands), (), (), 0, releases_gil)(operands, ())
+        program = Program([(kernel, places, Label(name))], len(operands), (), (), 0, releases_gil)
+    (WritingProgram(program, written) if written else program)(operands, ())

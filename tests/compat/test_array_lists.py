@@ -105,7 +105,7 @@ ONE = struct.pack("<IIiiif", 1, 1, 1, 0, 0, 7)
         (listing(struct.pack("<IIiii", 1, 0, 1, 0, 13)), "unknown dtype number 13"),
         (listing(ONE, ONE, names=[b"a", b"a"]), "2 arrays, but 1 different names"),
         (io.BytesIO(listing(ONE).getvalue() + b"!"), "1 bytes follow its end"),
-        (listing(*[bytes(4)] * 100_001), "entries=100001"),
+        (listing(*[bytes(4)] * 150_001), "entries=150001"),
     ],
 )
 def test_damage_is_named(file, message):

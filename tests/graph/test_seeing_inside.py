@@ -1,5 +1,6 @@
 """Graphs as people see them, explanations, summaries, the profiler, and errors on replay."""
 
+import html
 import inspect
 import itertools
 import json
@@ -85,6 +86,22 @@ def test_a_graph_draws_itself(tmp_path, monkeypatch):
     with pytest.raises(ImportError, match=r"pip install '\.\[plot\]'"):
         graph.draw(tmp_path / "graph.png")
     assert "matmul" in graph._repr_mimebundle_()["text/plain"]
+
+
+@pytest.mark.parametrize("name", ["R&amp;D", "R&D &x; &#0;", 'a "b" <c>', "a\\N\\l\\", "$x_1$ {a|b} -- é"])
+def test_any_name_keeps_its_text(tmp_path, name):
+    net = type(name, (nn.HybridSequential,), {})()
+    net.register_child(nn.Activation("tanh"), name)
+    net.hybridize()
+    with mx.profiler.Profiler() as profiler:
+        net(np.ones(2))
+    profiler.save_trace(tmp_path / "trace")
+    assert json.loads((tmp_path / "trace").read_text())["traceEvents"][-1]["args"]["block"] == f"{name}.{name}"
+    graph = net.graph(np.ones(2))
+    assert html.unescape(graph.to_dot()).count(f"{name}.{name}".replace("\\", "\\\\").replace('"', '\\"')) == 1
+    if shutil.which("dot"):
+        svg = xml.etree.ElementTree.fromstring(graph._repr_mimebundle_()["image/svg+xml"])
+        assert {name, f"{name}.{name}"} <= set(svg.itertext())
 
 
 def test_explain():

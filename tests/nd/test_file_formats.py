@@ -4,6 +4,7 @@ import io
 import json
 import math
 import tracemalloc
+import zipfile
 
 import numpy
 import pytest
@@ -11,7 +12,8 @@ import safetensors.numpy
 from numpy.lib import format as npy
 from numpy.testing import assert_array_equal
 
-from glueball import np, npx
+from glueball import gluon, np, npx
+from glueball.blocks.command import main
 from glueball.nd import files, readers
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8"]
@@ -116,3 +118,95 @@ def test_a_higher_folder_can_add_a_format(monkeypatch):
     raw = readers.Format("raw", lambda opening: opening.startswith(b"\7"), scan)
     monkeypatch.setattr(files.formats, "OTHER_FORMATS", [*readers.OTHER_FORMATS, raw])
     assert npx.load(io.BytesIO(b"\7\1"))["all"].tolist() == [7, 1]
+
+
+WEIGHTS = {"weight": numpy.arange(6, dtype="f4").reshape(2, 3), "bias": numpy.float32([7, 8])}
+
+
+def loaded_into_block(path, **options):
+    block = gluon.nn.Dense(2, in_units=3)
+    block.load_parameters(path, **options)
+    return {name: parameter.data().asnumpy() for name, parameter in block.collect_params().items()}
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
+
+
+@pytest.mark.parametrize("save", [numpy.savez, numpy.savez_compressed])
+def test_the_numbers_load_whatever_lies_beside_them(tmp_path, save):
+    wide = numpy.zeros(1, [(f"column{number}", "f4") for number in range(600)])
+    others = {"note": "epoch 3", "raw": b"x", "config": Trap(), "day": numpy.datetime64("2024-01-01"), "table": wide}
+    save(path := tmp_path / "a.npz", **others, **WEIGHTS)
+    with zipfile.ZipFile(path, "a") as archive:
+        for name in ("README", "folder/", "__MACOSX/._weight.npy", "bias"):
+            archive.writestr(name, "")
+    assert_same(npx.load(path), WEIGHTS)
+    assert_same(files.read(path), WEIGHTS)
+    assert_same(loaded_into_block(path, ignore_extra=True), WEIGHTS)
+    with pytest.raises(ValueError, match="'note' is not in the block; pass ignore_extra"):
+        loaded_into_block(path)
+
+
+def test_numbers_are_never_left_out_in_silence(tmp_path):
+    numpy.savez(path := tmp_path / "a.npz", **WEIGHTS | {"bias": ["7", "8"]})
+    with pytest.raises(ValueError, match="'bias' holds object"):
+        loaded_into_block(path, allow_missing=True, ignore_extra=True)
+    numpy.savez(path, **WEIGHTS, bfloat16=numpy.zeros(2, "V2"))
+    assert_same(loaded_into_block(path, ignore_extra=True), WEIGHTS)
+    with pytest.raises(ValueError, match=r"a\.npz: bfloat16.npy holds .*save bfloat16 as safetensors"):
+        npx.load(path)
+    numpy.savez(path, **WEIGHTS, large=numpy.zeros(10_000, "i4"))
+    for right, wrong in ((b"<i4", b"<U1"), (b"NUMPY", b"NUMPX")):
+        with pytest.raises(ValueError, match="damaged"):
+            npx.load(io.BytesIO(wrong.join(path.read_bytes().rsplit(right, 1))))
+
+
+@pytest.mark.parametrize("space", [b" ", b"\t\r\n", b" " * 100])
+def test_a_header_may_start_with_white_space(tmp_path, space):
+    content = safetensors.numpy.save(WEIGHTS)
+    length = int.from_bytes(content[:8], "little") + len(space)
+    (path := tmp_path / "a").write_bytes(length.to_bytes(8, "little") + space + content[8:])
+    assert_same(npx.load(path), WEIGHTS)
+    assert_same(loaded_into_block(path), WEIGHTS)
+
+
+def sharded(folder, **changes):
+    """As in the Hub's cache, where each file is a link."""
+    (folder / "model").mkdir()
+    for name, values in WEIGHTS.items():
+        safetensors.numpy.save_file({name: values}, folder / name)
+        (folder / "model" / f"{name}.safetensors").symlink_to(f"../{name}")
+    index = {"metadata": {"total_size": 32}, "weight_map": {name: f"{name}.safetensors" for name in WEIGHTS} | changes}
+    (folder / "index").write_text(json.dumps(index, indent=2))
+    (path := folder / "model" / "model.safetensors.index.json").symlink_to("../index")
+    return path
+
+
+def test_shards_load_through_their_index(tmp_path, capsys):
+    assert_same(npx.load(path := sharded(tmp_path)), WEIGHTS)
+    assert_same(loaded_into_block(str(path)), WEIGHTS)
+    assert main(["inspect", str(path)]) == 0
+    assert "2 shards: 2 arrays" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="pass its path"):
+        npx.load(io.BytesIO(path.read_bytes()))
+    (tmp_path / "bias").write_bytes((tmp_path / "bias").read_bytes()[:-1])
+    with pytest.raises(ValueError, match=r"bias\.safetensors: it is truncated"):
+        npx.load(path)
+
+
+@pytest.mark.parametrize(
+    ("shard", "cause"),
+    [
+        ("../bias", "outside its folder"),
+        ("{folder}/bias", "outside its folder"),
+        ("absent", "'absent' is missing"),
+        ("weight.safetensors", "no such array"),
+        ("model.safetensors.index.json", "as a file of arrays"),
+        (None, "no 'weight_map'"),
+    ],
+)
+def test_a_wrong_index_is_refused(tmp_path, shard, cause):
+    with pytest.raises(ValueError, match=rf"index\.json.*{cause}"):
+        npx.load(sharded(tmp_path, bias=shard and shard.format(folder=tmp_path)))

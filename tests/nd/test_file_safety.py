@@ -1,6 +1,7 @@
 """Saves that are cut short, and files that are damaged or hostile."""
 
 import errno
+import functools
 import gzip
 import io
 import os
@@ -13,6 +14,7 @@ from numpy.lib import format as npy
 import file_trials
 from file_trials import outcomes_of
 from glueball import np, npx
+from glueball.compat.files import array_list
 from glueball.nd import files
 
 ARRAYS = {"a": numpy.arange(300.0), "b": numpy.arange(3)}
@@ -166,3 +168,50 @@ def test_text_is_replaced_atomically_too(tmp_path, name):
     with pytest.raises(ValueError, match="fmt"):
         np.savetxt(tmp_path / name, np.ones((2, 2)), "%d %d %d")
     assert numpy.loadtxt(tmp_path / name, encoding="utf-8").tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("write", [*WRITERS, array_list.write, functools.partial(files.write_npz, compressed=True)])
+@pytest.mark.parametrize("limit", ["entries", "header_bytes", "nesting", "decompressed_bytes"])
+def test_what_saves_loads_under_any_limit(write, limit):
+    previous = npx.set_file_limits()
+    try:
+        for value in [0, 1, 2, 3, *range(50, 400, 7), *range(2400, 3600, 50)]:
+            npx.set_file_limits(**{limit: value})
+            try:
+                write(file := io.BytesIO(), ARRAYS)
+            except ValueError as error:
+                refusal = str(error)
+            else:
+                refusal = None
+                numpy.testing.assert_equal(files.read(io.BytesIO(file.getvalue())), ARRAYS)
+            assert refusal is None or (f"could not be loaded: it needs {limit}=" in refusal and not file.getvalue())
+        assert refusal is None
+    finally:
+        npx.set_file_limits(**previous)
+
+
+def test_100_001_arrays_load():
+    files.write_safetensors(file := io.BytesIO(), dict.fromkeys(map(str, range(100_001)), numpy.ones(0)))
+    assert len(files.describe(io.BytesIO(file.getvalue()))[1]) == 100_001
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_odd_names_load(write):
+    names = ["", "/", "../a", "a/", "a\\b", "a", "a.npy", '"data_offsets"', "[" * 200, "\n", "PK\5\6", "é\U0001f600"]
+    names += [f"{number}" + "PK\1\2" * 16_000 for number in range(10)]
+    write(file := io.BytesIO(), {name: numpy.array(number) for number, name in enumerate(names)})
+    assert files.read(io.BytesIO(file.getvalue())) == {name: number for number, name in enumerate(names)}
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        *((files.write_npz, name) for name in ("a\0b", "a" * 70_000, "PK\6\7" + "a" * 12, "\ud800")),
+        (files.write_safetensors, "\ud800"),
+    ],
+    ids=range(5),
+)
+def test_names_that_would_not_load_are_refused(tmp_path, write, name):
+    with pytest.raises(ValueError, match=r"cannot save .*a, since it could not be loaded"):
+        write(tmp_path / "a", {name: numpy.ones(1)})
+    assert list(tmp_path.iterdir()) == []
