@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.graph.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer
-from glueball.nd.dtypes import BOOL, INT32, INT64, DType
+from glueball.nd.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from glueball.nd.operator import Elementwise, operator_named
 
 _SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"}
@@ -112,6 +112,8 @@ def _convert(name: str, w: Writer, attrs: Any, out: Type, *inputs: Tensor) -> st
         operands, dtype = [w.cast(x, INT64, dtype) for x in operands], INT64
     if name == "relu" and dtype.kind != "f":
         result = operands[0] if out.dtype.kind == "u" else w("Max", w.constant(0), *operands)
+    elif name == "tan" and dtype == FLOAT64:  # which onnxruntime lacks
+        result = w("Div", w("Sin", *operands), w("Cos", *operands))
     elif name == "negative" and dtype.kind == "u":
         result = w("Sub", w.constant(0, dtype), *operands)
     else:

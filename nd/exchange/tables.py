@@ -41,7 +41,8 @@ class _Table:
             options["encoding"] = "utf-8-sig"
         is_path = isinstance(source, str | os.PathLike)
         self.name, self._read = reader.__name__, functools.partial(reader, **options)
-        self._source, self._again = (source, source) if is_path else itertools.tee(_without_mark(source))
+        sources: tuple[Any, ...] = (source, source) if is_path else itertools.tee(_without_mark(source))
+        self._source, self._again = sources
 
     def values(self, dtype: DType | None) -> NDArray[Any]:
         values: NDArray[Any] = self._read(self._source, dtype)

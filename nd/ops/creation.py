@@ -219,8 +219,7 @@ def _single_precision(dtype: DType) -> DType:
 
 def _kept(name: str, remedy: str, data: Any, values: NDArray[Any], dtype: DType, device: Device) -> ndarray:
     """`_converted`, for a dtype that the user did not choose."""
-    is_lone_float = type(data) is float and dtype.kind == "f"
-    if not (is_lone_float or is_safe(values, dtype)):
+    if not is_safe(values, dtype):
         # Beside floats, or beyond 64 bits, `values` has lost which numbers were integers.
         is_mixed = values.dtype.kind in "fc" and not hasattr(data, "__array__")
         require_kept(name, numpy.asarray(_without_arrays(data), object) if is_mixed else values, dtype, remedy)
@@ -265,6 +264,8 @@ def as_array(value: Any, dtype: DType | None = None, device: Device | None = Non
     """
     if isinstance(value, ndarray):
         return value
+    if dtype is not None and dtype.kind == "f" and (type(value) is float or (type(value) is int and abs(value) < 2048)):
+        return from_host(numpy.array(value), dtype, device or current_device())  # as in `x[i] = 0`: nothing to check
     if cuda_interface.is_foreign_gpu_array(value):
         return _from_foreign_gpu(value, dtype, device)
     device = device or _gpu_in(value) or current_device()

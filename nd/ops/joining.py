@@ -75,9 +75,18 @@ def concatenate(
             raise TypeError("concatenate: pass either out or dtype, not both")
         wanted = as_dtype(dtype, promote(part.dtype for part in parts) if out is None else out.dtype)
         parts = [part.astype(wanted, casting=casting, copy=False) for part in parts]
-    elif len(dtypes := {part.dtype for part in parts}) > 1:
-        parts = [exact_in("concatenate", part, promote(dtypes)) for part in parts]
+    else:
+        parts = _kept_whole(parts)
     return into(out, CONCATENATE(*parts, attrs=one_axis("concatenate", axis, parts[0].ndim)))
+
+
+def _kept_whole(parts: list[ndarray]) -> list[ndarray]:
+    first = parts[0].dtype
+    for part in parts:
+        if part.dtype is not first:
+            common = promote(each.dtype for each in parts)
+            return [exact_in("concatenate", each, common) for each in parts]
+    return parts
 
 
 @operation

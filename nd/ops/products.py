@@ -57,7 +57,8 @@ MATMUL: Operator = Operator(
 @operation
 def matmul(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     """`a @ b`: the product of matrices, of stacks of matrices that broadcast, or with a vector on either side."""
-    a, b = as_factors("matmul", a, b)
+    if not (isinstance(a, ndarray) and isinstance(b, ndarray) and a.dtype is b.dtype):
+        a, b = as_factors("matmul", a, b)
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ValueError(
             f"matmul: shapes {a.shape} and {b.shape} do not fit; the last axis of the first must be as long as "

@@ -247,3 +247,5 @@ def test_exported_models_compute_the_same(tmp_path):
     assert [y.tolist() for y in gluon.SymbolBlock.imports(graph, None, parameters)(np.asarray(times))] == expected
     run = session_for(mx.onnx.export(block, tmp_path / "net.onnx", np.asarray(times)))
     assert [y.tolist() for y in run([np.asarray(times)])] == expected
+    run = session_for(mx.onnx.export(Counted(np.tan), tmp_path / "tan.onnx", np.asarray(times)))
+    assert_allclose(run([np.asarray(times)])[0], numpy.tan(times), rtol=1e-6)
