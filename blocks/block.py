@@ -30,7 +30,7 @@ from glueball.graph.options import Options
 from glueball.graph.tracer import lengths_unwatched
 from glueball.nd.dtypes import DType, as_dtype
 from glueball.nd.files import File, write
-from glueball.nd.interrupts import atomically, training_state
+from glueball.nd.interrupts import atomically, saving
 from glueball.nd.modes import stop_tracing
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Setting
@@ -369,7 +369,7 @@ class Block:
         A shared parameter is written under each of its paths, or with `deduplicate` under the first alone. `format` is
         'npz' or 'safetensors'; by default the second if the name ends in '.safetensors', and otherwise the first.
         """
-        with training_state:
+        with saving("parameters"):
             write(filename, checkpoint.arrays_by_path(self._by_path(), deduplicate), format)
 
     def export(

@@ -26,7 +26,6 @@ from glueball.pyx.array import ndarray
 # doing it twice does no harm.
 Commit: TypeAlias = Callable[[], None]
 
-_MOST_COPIED = 1 << 14  # elements of an array that is not trained; a larger one is frozen weights, not statistics
 _MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused quickly too
 
 # The last part of a parameter's path, and what PyTorch calls it.
@@ -40,8 +39,6 @@ _PYTORCH_NAMES = {
 
 
 def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, ndarray]:
-    """Call with `training_state` held. What a forward pass may change meanwhile, on another thread, is copied."""
-    stop_tracing("it saves parameters")
     arrays, seen = {}, set()
     for path, parameter in parameters.items():
         if not (deduplicate and parameter in seen):
@@ -50,15 +47,7 @@ def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> di
             except RuntimeError as error:
                 raise type(error)(f"cannot save '{path}': {error}") from None
         seen.add(parameter)
-    statistics = {
-        path: x for path, x in arrays.items() if parameters[path].grad_req == "null" and x.size <= _MOST_COPIED
-    }
-    with unrecorded():
-        while True:
-            versions = [x._storage.version for x in statistics.values()]
-            copies = {path: x.copy() for path, x in statistics.items()}
-            if versions == [x._storage.version for x in statistics.values()]:
-                return arrays | copies
+    return arrays
 
 
 def values_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, NDArray[Any]]:
@@ -152,9 +141,9 @@ def _unmatched(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]
     return Unmatched(missing, [path for path in entries if path not in parameters])
 
 
-def _in_pytorch(path: str) -> str | None:
+def _in_pytorch(path: str) -> str:
     layer, dot, name = path.rpartition(".")
-    return layer + dot + _PYTORCH_NAMES[name] if name in _PYTORCH_NAMES else None
+    return layer + dot + _PYTORCH_NAMES[name] if name in _PYTORCH_NAMES else path
 
 
 def _advice_to_rename(ours: str, theirs: str) -> str:

@@ -14,7 +14,7 @@ from glueball.blocks.resuming import trainers
 from glueball.nd.device import Device
 from glueball.nd.dtypes import FLOAT16
 from glueball.nd.files import File
-from glueball.nd.interrupts import atomically, training_state
+from glueball.nd.interrupts import atomically, count_update, saving
 from glueball.nd.modes import pause, stop_tracing
 from glueball.nd.row_sparse import RowSparse
 from glueball.pyx.array import ndarray
@@ -131,6 +131,7 @@ class Trainer:
             self._sum_over_ranks(self._agreement)
         with atomically():
             self._step(batch_size, ignore_stale_grad)
+            count_update()
 
     def _step(self, batch_size: float, ignore_stale_grad: bool) -> None:
         indices, weights, replicated = self._due(ignore_stale_grad)
@@ -172,7 +173,7 @@ class Trainer:
 
         The file is an npz, and a path is replaced atomically.
         """
-        with training_state:
+        with saving("a trainer"):
             trainers.save(self, fname)
 
     def load_states(self, fname: File) -> None:

@@ -130,8 +130,12 @@ class Tracer(Notetaker):
         self.written.add(root._storage)
         self.writes_while_recording |= current_state().recording and self.is_input(root)
         self._log.append(functools.partial(writes.perform, target, value, selection))
-        if self.is_input(root) and not current_state().recording:
-            self._log.append(functools.partial(writes.note_unrecorded_write, target, what))
+        if not current_state().recording:
+            note = functools.partial(writes.note_unrecorded_write, target, what)
+            if self.is_input(root):
+                self._log.append(note)  # its history is the caller's, and changes only when the write happens
+            else:
+                note()
         return True
 
     def _obstacle_to_write(self, root: ndarray, value: ndarray) -> str | None:

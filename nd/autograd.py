@@ -1,12 +1,11 @@
 """Variables, and the ways to ask for their gradients."""
 
-import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
-from glueball.nd.interrupts import atomically
+from glueball.nd.interrupts import atomically, count_update
 from glueball.nd.modes import is_recording, need_fixed_lengths, stop_tracing
 from glueball.nd.operator import OPERATORS
 from glueball.nd.ops.conversion import conjugated
@@ -111,7 +110,11 @@ def backward(
     with Scope(False, train_mode):
         reached = propagate_parts(_starts("backward", heads, head_grads), release=not retain_graph)
         gradients = {node: gradient for (node, _), gradient in reached.items() if isinstance(node, Leaf)}
-        with atomically() if any(leaf.accumulates for leaf in gradients) else contextlib.nullcontext():
+        if any(leaf.accumulates for leaf in gradients):
+            with atomically():
+                _deliver(gradients)
+                count_update()
+        else:
             _deliver(gradients)
     if not retain_graph:
         for array in vars(_of_thread).pop("states", {}).values():

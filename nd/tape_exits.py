@@ -10,7 +10,7 @@ from glueball.pyx.state import current_state
 
 _PERCENT = {
     (instruction.opcode, instruction.arg)
-    for instruction in dis.get_instructions("a %= b % c")
+    for instruction in dis.get_instructions(compile("a %= b % c", "", "exec"))
     if instruction.argrepr.startswith("%")
 }
 

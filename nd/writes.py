@@ -84,8 +84,8 @@ def write(target: ndarray, value: ndarray, what: str, selection: Selection | Non
         perform(target, value, selection)
     if state.recording:
         record_write(target, edge_of(value), selection, value.shape)
-    elif not (is_deferred and state.tracer.is_input(views.chain_to(target, state.tracer.is_input)[0])):
-        note_unrecorded_write(target, what)  # for a trace's input, that happens when the write does
+    elif not is_deferred:
+        note_unrecorded_write(target, what)
 
 
 def require_writable(target: ndarray) -> None:

@@ -70,8 +70,7 @@ class DataLoader(Resumable):
 
     def __iter__(self) -> Iterator[Any]:
         with self.__glueball_passing__() as current, contextlib.closing(self.__batches(current)) as batches:
-            for batch in batches:
-                current.delivered += 1
+            for batch in current.delivering(batches):
                 yield self.__placed(batch)
 
     def __batches(self, current: Pass) -> Generator[Any, None, None]:

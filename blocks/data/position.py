@@ -9,17 +9,27 @@ import collections
 import contextlib
 import itertools
 import operator
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
 from glueball.blocks.data import generators
 from glueball.blocks.data.sampler import BatchSampler, ShardedSampler
-from glueball.nd import random
+from glueball.nd import interrupts, random
 
 _END: Any = object()
+
+
+class _Request(NamedTuple):
+    """How things stood when the loop last asked for a batch."""
+
+    thread: int
+    updates: int
+    key: random.Key
+    delivered: int
 
 
 class Pass:
@@ -33,6 +43,23 @@ class Pass:
         self.worker_key: random.Key | None = None
         self.drawn = self.delivered = 0  # workers make the first run ahead
         self.last: Any = None  # the indices drawn last
+        self.note_request()
+
+    def note_request(self) -> None:
+        self._request = _Request(threading.get_ident(), interrupts.updates, random.state(), self.delivered)
+
+    def delivering(self, batches: Iterable[Any]) -> Iterator[Any]:
+        self.note_request()
+        for batch in batches:
+            self.delivered += 1
+            yield batch
+            self.note_request()
+
+    def unfinished_request(self) -> _Request | None:
+        """For a save that interrupts the loop before the latest batch has had its step, and so must not skip that."""
+        request = self._request
+        is_interrupted = request.thread != threading.get_ident() or interrupts.in_signal_handler()
+        return request if is_interrupted and request.updates == interrupts.updates else None
 
     def items(self, source: Iterable[Any], are_indices: bool) -> Iterator[Any]:
         """Those that have not been delivered yet."""
@@ -128,13 +155,18 @@ class Resumable:
 
     def __glueball_position__(self) -> dict[str, Any]:
         own = {"loader": self.__glueball_description__(), "generators": generators.states_of(generators.held_by(self))}
-        if (current := self.__pass) is None or not current.delivered:
-            sharding = self.__sharding() if current is None else current.sharding
-            return {**own, "left_over": self.__left_over(), "sharding": sharding, "pass": None}
-        names = "foreign_states", "own_states", "worker_key", "drawn", "delivered"
-        under_way = {name: getattr(current, name) for name in names}
+        if (current := self.__pass) is None:
+            return {**own, "left_over": self.__left_over(), "sharding": self.__sharding(), "pass": None}
+        if not (delivered := (current.unfinished_request() or current).delivered):
+            return {**own, "left_over": current.left_over, "sharding": current.sharding, "pass": None}
+        names = "foreign_states", "own_states", "worker_key", "drawn"
+        under_way = {name: getattr(current, name) for name in names} | {"delivered": delivered}
         under_way |= {"keys": numpy.array(current.keys, "uint64"), "last": _fingerprint(current.last or [])}
         return {**own, "left_over": current.left_over, "sharding": current.sharding, "pass": under_way}
+
+    def __glueball_key_before_unfinished_batch__(self) -> random.Key | None:
+        request = self.__pass and self.__pass.unfinished_request()
+        return request.key if request else None
 
     def __glueball_mismatches__(self, position: Mapping[str, Any]) -> Iterator[str]:
         """Between passes any data will do, unless samples roll over."""
@@ -161,6 +193,7 @@ class Resumable:
             resumed.worker_key = saved["worker_key"] and tuple(array.array("Q", saved["worker_key"]))
             counts = (operator.index(saved[name]) for name in ("drawn", "delivered", "last"))
             resumed.drawn, resumed.delivered, resumed.last = counts
+            resumed.note_request()
             if not 0 < resumed.delivered <= resumed.drawn or len(resumed.keys) % 2:
                 raise ValueError("the loader's position is impossible")
 
@@ -183,9 +216,7 @@ class Batches(Resumable):
 
     def __iter__(self) -> Iterator[Any]:
         with self.__glueball_passing__() as current:
-            for batch in current.items(self.__batches, are_indices=False):
-                current.delivered += 1
-                yield batch
+            yield from current.delivering(current.items(self.__batches, are_indices=False))
 
     def __len__(self) -> int:
         return len(self.__batches)  # type: ignore[arg-type]

@@ -26,8 +26,7 @@ from glueball.nd.device import cpu, current_device
 from glueball.nd.dtypes import UINT8
 from glueball.nd.exchange.saving import array_from
 from glueball.nd.files import Entry, File
-from glueball.nd.interrupts import training_state
-from glueball.nd.modes import stop_tracing
+from glueball.nd.interrupts import saving
 from glueball.nd.writes import assign
 
 Nets: TypeAlias = Block | Sequence[Block]
@@ -70,15 +69,15 @@ def save_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     your own, such as the epoch's number. A path is replaced atomically. With a trainer over MPI every rank calls
     this, and rank 0 writes the file.
     """
-    stop_tracing("it saves a checkpoint")
     nets, all_trainers, loaders = _listed("save_checkpoint", net, trainer, loader)
-    with training_state:
+    with saving("a checkpoint"):
         _save(file, nets, all_trainers, loaders, extra)
 
 
 def _save(file: File, nets: list[Block], all_trainers: list[Trainer], loaders: list[Resumable], extra: Any) -> None:
     world, added = _world_of(all_trainers), gradients.gathered(nets, all_trainers)
-    own = [x.__glueball_position__() for x in loaders], random.state(), random.foreign_states(), added
+    key = next(filter(None, (x.__glueball_key_before_unfinished_batch__() for x in loaders)), random.state())
+    own = [x.__glueball_position__() for x in loaders], key, random.foreign_states(), added
     others = gathered(world, "save_checkpoint", (*own, extra))[1:] if world else []
 
     def write() -> None:

@@ -18,7 +18,7 @@ from glueball.blocks.resuming import archive
 from glueball.blocks.resuming.packing import Packer, modelled_on, set_attributes, unpack_attributes
 from glueball.graph.trees import arrays_in
 from glueball.nd.files import Entry, File
-from glueball.nd.modes import pause, stop_tracing
+from glueball.nd.modes import pause
 from glueball.pyx.array import ndarray
 
 if TYPE_CHECKING:
@@ -161,7 +161,6 @@ def _restore(trainer: "Trainer", index: Hashable, parameter: Parameter, record: 
 
 
 def save(trainer: "Trainer", file: File) -> None:
-    stop_tracing("it saves a trainer")
     packer = Packer()
     archive.write(file, {"trainers": [packed(trainer, packer, "trainer")]}, packer)
 

@@ -98,11 +98,44 @@ def moments(function, count):
 def test_a_signal_handler_saves_the_state_before_or_after_a_step(hybridized):
     run, checkpoints = Run(hybridized=hybridized), []
     run.step()
+    run.step()  # from the third on, steps pass the same moments
     with handling(signal.SIGTERM, lambda *_: checkpoints.append(run.saved())):
         for moment in moments(run.step, 40):
             at_moment(moment, lambda: signal.raise_signal(signal.SIGTERM), run.step)
     assert len(checkpoints) >= 35
     assert_all_resume_the_unbroken_run(checkpoints, hybridized=hybridized)
+
+
+def test_a_signal_handler_loses_no_batch():
+    def train(saved=None):
+        mx.random.seed(0)
+        net = nn.HybridSequential()
+        net.add(nn.Dropout(0.5), nn.Dense(1, in_units=2))
+        net.initialize()
+        loader = gluon.data.DataLoader(np.arange(24).reshape(12, 2), 4, shuffle=True)
+        run[:] = net, gluon.Trainer(net.collect_params(), "adam"), loader
+        if saved:
+            load_checkpoint(io.BytesIO(saved), *run)
+        for x in loader:
+            with autograd.record():
+                loss = net(x) ** 2
+            loss.backward()
+            run[1].step(4)
+        return net[1].weight.data().tobytes()
+
+    def save(*_):
+        if run and run[1].optimizer.num_update < 3:
+            save_checkpoint(file := io.BytesIO(), *run)
+            checkpoints.append(file.getvalue())
+
+    run, checkpoints = [], []
+    unbroken = train()
+    with handling(signal.SIGTERM, save):
+        for moment in moments(train, 60):
+            run.clear()
+            at_moment(moment, lambda: signal.raise_signal(signal.SIGTERM), train)
+    assert len(checkpoints) > 20
+    assert {train(saved) for saved in checkpoints} == {unbroken}
 
 
 def test_another_thread_saves_whole_snapshots():
