@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from glueball.blocks.members import Tree
 from glueball.blocks.parameter import Parameter
-from glueball.blocks.rollback import Rollback
+from glueball.blocks.rollback import Rollback, models
 from glueball.blocks.unrounded import Unrounded, behind, best_values
 from glueball.nd.device import Device
 from glueball.nd.dtypes import FLOAT16, computing
@@ -97,18 +98,27 @@ class LossScaler:
                     "LossScaler: the gradients hold an infinity or NaN even at the smallest scale, so no step is "
                     "taken; look for its source with autograd.detect_anomaly()",
                     RuntimeWarning,
-                    stacklevel=4,
+                    stacklevel=5,
                 )
             self.__loss_scale = max(self.__loss_scale / 2, _SMALLEST_SCALE)
         elif self.__good_steps >= self.__growth_interval:
             self.__loss_scale, self.__good_steps = min(self.__loss_scale * 2, _LARGEST_SCALE), 0
 
 
+def _with_their_models(trained: set[Parameter]) -> set[Parameter]:
+    found = set(trained)
+    for tree in map(Tree, list(models.values())):
+        members = [block._parameters | tree.parameters_in_containers(block) for _, block in tree.walk()]
+        if not trained.isdisjoint(own := {parameter for named in members for parameter in named.values()}):
+            found |= own
+    return found
+
+
 class ScaledGradients:
     """Knows the factor that one trainer's gradients carry, from the first scaled loss of a step to its update."""
 
     def __init__(self, scaler: LossScaler, trainer: "Trainer") -> None:
-        self.scaler, self._rollback = scaler, Rollback(trainer._by_index.values())
+        self.scaler, self._rollback = scaler, Rollback(_with_their_models(set(trainer._by_index.values())))
         self._factor: float | None = None
         self._is_divided = self._has_overflowed = False
         self._unrounded: list[Unrounded] = []

@@ -4,7 +4,7 @@ A watched array is copied on write, so a parameter that no forward pass writes c
 """
 
 import weakref
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from glueball.blocks.replicas import block_arguments
@@ -53,20 +53,11 @@ def follow(parameter: "Parameter") -> None:
         _watches[parameter] = list(map(_Watch, parameter._copies))
 
 
-def _with_their_models(trained: Set["Parameter"]) -> set["Parameter"]:
-    found = set(trained)
-    for model in list(models.values()):
-        own = {parameter for _, block in model._walk() for parameter in block._parameters.values()}
-        if not own.isdisjoint(trained):
-            found |= own
-    return found
-
-
 class Rollback:
-    """For one trainer's parameters, and the others of the models that they are in."""
+    """Undoes the writes into these parameters that have come since one trainer's last update."""
 
-    def __init__(self, trained: Iterable["Parameter"]) -> None:
-        self._parameters, self._start = _with_their_models(set(trained)), updates
+    def __init__(self, parameters: Iterable["Parameter"]) -> None:
+        self._parameters, self._start = set(parameters), updates
         for parameter in self._parameters:
             _watches[parameter] = list(map(_Watch, parameter._copies))
 

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from glueball.blocks.distributed.world import if_several, joined
+from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.nd.device import cpu
 from glueball.nd.dtypes import FLOAT64, computing
@@ -17,9 +18,10 @@ from glueball.nd.ops.elementwise import where
 from glueball.nd.ops.filling import full
 from glueball.nd.ops.host import host_operator, with_arrays
 from glueball.nd.ops.joining import concatenate
+from glueball.nd.ops.normalization import update_statistics
+from glueball.nd.ops.value_checks import checked
 from glueball.nd.ops.views import expand_dims
 from glueball.nd.shapes import one_axis
-from glueball.nd.writes import assign
 from glueball.pyx.array import ndarray
 
 _layers = itertools.count()
@@ -61,36 +63,39 @@ class SyncBatchNorm(BatchNorm):
         **kwargs: Any,
     ) -> None:
         super().__init__(axis, momentum, epsilon, *args, in_channels=in_channels, **kwargs)  # type: ignore[misc]
-        if not 0 <= momentum <= 1:
-            raise ValueError(f"SyncBatchNorm: momentum must be from 0 to 1, not {momentum}")
-        self._number = next(_layers)
+        if num_devices is not None:
+            checked_count(self, "num_devices", num_devices)
+        self.__number = next(_layers)
 
     def forward(self, x: ndarray) -> ndarray:
-        x, trains = as_array(x), is_training() and not self._use_global_stats
+        x, trains = as_array(x), is_training() and not self.use_global_stats
         if trains and len(self.gamma.list_device()) > 1:
             raise NotImplementedError(
                 "SyncBatchNorm cannot join several devices of one process; start a rank for each with mpiexec"
             )
         if not trains or if_several() is None:
             return super().forward(x)
-        axis = one_axis("SyncBatchNorm", self._axis, x.ndim)
+        axis = one_axis("SyncBatchNorm", self.__glueball_axis__, x.ndim)
         gamma, beta = self.gamma.data(x.device), self.beta.data(x.device)
         if x.dtype.kind != "f" or (x.shape[axis],) != gamma.shape:
             raise ValueError(
                 f"SyncBatchNorm needs floats with {len(gamma)} channels on axis {axis}, not {x.dtype} of {x.shape}"
             )
         others, wide = [other for other in range(x.ndim) if other != axis], x.astype(computing(x.dtype), copy=False)
-        mean = self._mean(wide, others, "mean")
+        mean = self.__mean(wide, others, "mean")
         centred = wide - expand_dims(mean, others)
-        variance = self._mean(centred * centred, others, "variance")
+        variance = self.__mean(centred * centred, others, "variance")
+        running = self.running_mean.data(x.device), self.running_var.data(x.device)
         with unrecorded():
-            for running, new in ((self.running_mean.data(x.device), mean), (self.running_var.data(x.device), variance)):
-                assign(running, running * self._momentum + new * (1 - self._momentum), "SyncBatchNorm's update")
-        scale = (gamma if self._scale else where(False, gamma, 1)) / (variance + self._epsilon) ** 0.5
+            pairs = zip(running, (mean, variance), strict=True)
+            update_statistics(x, *running, *(old * self.momentum + new * (1 - self.momentum) for old, new in pairs))
+        scale = (gamma if self.__glueball_scale__ else where(False, gamma, 1)) / (variance + self.epsilon) ** 0.5
         return (centred * expand_dims(scale, others) + expand_dims(beta, others)).astype(x.dtype, copy=False)
 
-    def _mean(self, x: ndarray, axes: list[int], what: str) -> ndarray:
+    def __mean(self, x: ndarray, axes: list[int], what: str) -> ndarray:
         count = full((1,), math.prod(x.shape[axis] for axis in axes), FLOAT64, device=cpu())
         own = concatenate([x.sum(axes).to_device(cpu()).astype(FLOAT64), count])
-        total: ndarray = _SUM(own, attrs=f"number {self._number}, for its {what}")
-        return (total[:-1] / total[-1]).astype(x.dtype).to_device(x.device)
+        total: ndarray = _SUM(own, attrs=f"number {self.__number}, for its {what}")
+        message = "SyncBatchNorm: training needs more than one value for each channel; use larger batches"
+        count = checked(total[-1], total[-1] == 1, message)
+        return (total[:-1] / count).astype(x.dtype).to_device(x.device)

@@ -5,9 +5,10 @@ from typing import Any
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import Dense, checked_count
+from glueball.blocks.layers.normalization import changed_settings, checked_flag
 from glueball.nd.device import Device
 from glueball.nd.dtypes import INT64
-from glueball.nd.ops.attention import KeyValueCache, attend, extended, split_heads
+from glueball.nd.ops.attention import KeyValueCache, attend, cleaned, extended, split_heads, spoiled
 from glueball.nd.ops.creation import ArrayLike, as_array
 from glueball.nd.ops.filling import full, zeros
 from glueball.pyx.array import ndarray
@@ -18,6 +19,11 @@ def as_tokens(role: str, value: ArrayLike) -> ndarray:
     if x.ndim != 3:
         raise ValueError(f"the {role} must have the axes (batch, tokens, features), but its shape is {x.shape}")
     return x
+
+
+def may_hide_padding(causal: bool, mask: object, valid_length: object, cache: object) -> bool:
+    """Padding in a cache has to be masked, so decoding without a mask is spared the search for NaN."""
+    return mask is not None or valid_length is not None or (causal and cache is None)
 
 
 class MultiHeadAttention(HybridBlock):
@@ -37,12 +43,13 @@ class MultiHeadAttention(HybridBlock):
         weight_initializer: Initializer | str | None = None,
     ) -> None:
         super().__init__()
-        self._units, self._heads = checked_count(self, "units", units), checked_count(self, "num_heads", num_heads)
+        self.__units, self.__heads = checked_count(self, "units", units), checked_count(self, "num_heads", num_heads)
         if units % num_heads:
             raise ValueError(f"MultiHeadAttention: {units} units do not divide into {num_heads} heads")
         if not 0 <= dropout <= 1:
             raise ValueError(f"MultiHeadAttention: dropout must be from 0 to 1, not {dropout!r}")
-        self._rate, self._causal = dropout, causal
+        self.dropout, self.causal = dropout, checked_flag(self, "causal", causal)
+        self.__use_bias = checked_flag(self, "use_bias", use_bias)
         self.query, self.key, self.value, self.output = (
             Dense(units, use_bias=use_bias, flatten=False, weight_initializer=weight_initializer, in_units=inputs)
             for inputs in (0, 0, 0, units)
@@ -53,19 +60,29 @@ class MultiHeadAttention(HybridBlock):
     ) -> KeyValueCache:
         """An empty cache with room for `capacity` tokens, in the parameters' dtype and on one of their devices."""
         batch, room = checked_count(self, "batch_size", batch_size), checked_count(self, "capacity", capacity)
-        shape, like = (batch, self._heads, room, self._units // self._heads), self.output.weight.data(device, ctx=ctx)
+        shape, like = (
+            (batch, self.__heads, room, self.__units // self.__heads),
+            self.output.weight.data(device, ctx=ctx),
+        )
         keys, values = (zeros(shape, like.dtype, device=like.device) for _ in range(2))
         return KeyValueCache(keys, values, zeros((), INT64, device=like.device))
 
     def project(self, key: ArrayLike, value: ArrayLike | None = None) -> KeyValueCache:
         """A full cache of these keys and values, to pass as `key` to any number of calls."""
-        keys, values = self._projected(key, value)
+        keys, values = self.__projected(key, value, is_guarded=True)
         return KeyValueCache(keys, values, full((), keys.shape[2], INT64, device=keys.device))
 
-    def _projected(self, key: ArrayLike, value: ArrayLike | None) -> tuple[ndarray, ndarray]:
+    def __projected(self, key: ArrayLike, value: ArrayLike | None, is_guarded: bool) -> tuple[ndarray, ndarray]:
+        """If it `is_guarded`, the keys alone are NaN for a token that is not finite."""
         key = as_tokens("key", key)
-        keys, values = self.key(key), self.value(key if value is None else as_tokens("value", value))
-        return split_heads(keys, self._heads), split_heads(values, self._heads)
+        value = None if value is None else as_tokens("value", value)
+        if is_guarded:
+            key, is_bad = cleaned(key)
+            value, bad_values = (key, is_bad) if value is None else cleaned(value)
+            keys, values = spoiled(self.key(key), is_bad | bad_values), self.value(value)
+        else:
+            keys, values = self.key(key), self.value(key if value is None else value)
+        return split_heads(keys, self.__heads), split_heads(values, self.__heads)
 
     def forward(
         self,
@@ -80,27 +97,36 @@ class MultiHeadAttention(HybridBlock):
 
         A query attends where `mask`, of (batch, queries, keys) or (batch, heads, queries, keys), is true, and to the
         first `valid_length` keys of its sample. One that may attend to nothing mixes no values and gets only the bias.
+        NaN or infinity in a token reaches only the queries that attend to it.
 
         With a `cache`, the keys and values follow those in it, and the result is (output, new cache). The mask then
         has a place for each token of its capacity.
         """
-        query, used = as_tokens("query", query), None
+        given, query, used = query, as_tokens("query", query), None
         if not isinstance(cache, KeyValueCache | None):
             raise TypeError(f"the cache must come from begin_cache or an earlier call, not be a {type(cache).__name__}")
-        queries = split_heads(self.query(query), self._heads)
+        is_guarded, bad_queries = may_hide_padding(self.causal, mask, valid_length, cache), None
+        attends_to_itself, key = key is None or key is given, query if key is None else key
+        if is_guarded:
+            query, is_bad = cleaned(query)
+            bad_queries = None if attends_to_itself else is_bad  # a token that may not see itself is padding
+        queries = split_heads(self.query(query), self.__heads)
         if not isinstance(key, KeyValueCache):
-            keys, values = self._projected(query if key is None else key, value)
+            keys, values = self.__projected(key, value, is_guarded)
         elif value is None and cache is None:
             keys, values, used = key
         else:
             raise ValueError("a key that comes from project holds the values too, and goes with no other cache")
         if cache is not None:
             keys, values, used = cache = extended(cache, keys, values)
-        output = self.output(attend(queries, keys, values, used, mask, valid_length, self._causal, self._rate))
+        limits = used, mask, valid_length, self.causal
+        mixed, is_spoiled = attend(queries, keys, values, *limits, self.dropout, is_guarded, bad_queries)
+        output = self.output(mixed) if is_spoiled is None else spoiled(self.output(mixed), is_spoiled)
         return output if cache is None else (output, cache)
 
     def _settings(self) -> str:
-        return f"{self._units}, num_heads={self._heads}{', causal' * self._causal}"
+        changed = changed_settings(dropout=(self.dropout, 0), use_bias=(self.__use_bias, True))
+        return f"{self.__units}, num_heads={self.__heads}{', causal' * self.causal}{changed}"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._settings()})"

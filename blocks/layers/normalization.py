@@ -1,10 +1,14 @@
 """Normalisation layers."""
 
-from glueball.blocks.block import HybridBlock
+from typing import Any
+
+from glueball.blocks import initializer, stray_settings
+from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import checked_count, count_or_unknown
 from glueball.blocks.parameter import Parameter
 from glueball.nd.dtypes import DType, computing
+from glueball.nd.modes import is_training
 from glueball.nd.ops.creation import as_array
 from glueball.nd.ops.elementwise import relu
 from glueball.nd.ops.normalization import batch_norm
@@ -12,29 +16,74 @@ from glueball.nd.ops.sample_norms import group_norm, instance_norm, layer_norm, 
 from glueball.nd.shapes import one_axis
 from glueball.pyx.array import ndarray
 
+_STRAYS = {"eps": "set epsilon", "track_running_stats": "set use_global_stats to keep the running statistics"}
+
+
+def checked_epsilon(layer: Block, epsilon: float) -> float:
+    if not 0 <= epsilon < 1:
+        raise ValueError(
+            f"{type(layer).__name__}: epsilon must be at least 0 and below 1, not {epsilon!r}; if that is the number "
+            "of channels, leave it out or pass it as in_channels"
+        )
+    return epsilon
+
+
+def checked_flag(layer: Block, name: str, value: bool) -> bool:
+    """Arguments in another library's order put numbers here, which would pass for True."""
+    if value not in (False, True, None):
+        raise ValueError(f"{type(layer).__name__}: {name} must be True or False, not {value!r}; pass settings by name")
+    return bool(value)
+
+
+def changed_settings(**pairs: tuple[Any, Any]) -> str:
+    """Of settings given as (value, default), those that differ, to follow others in a repr."""
+    return "".join(f", {name}={value}" for name, (value, default) in pairs.items() if value != default)
+
 
 class _Norm(HybridBlock):
     """A layer whose parameters all have one value for each channel along an axis."""
 
     gamma: Parameter
+    __glueball_defaults__: tuple[float, bool, bool] = (1e-5, True, True)  # of epsilon, center and scale
 
-    def __init__(self, axis: int, epsilon: float, in_channels: int) -> None:
+    def __init__(self, axis: int, epsilon: float, center: bool, scale: bool, in_channels: int) -> None:
         super().__init__()
-        if not epsilon >= 0:
-            raise ValueError(f"{type(self).__name__}: epsilon must be at least 0, not {epsilon!r}")
-        self._axis, self._epsilon = axis, epsilon
-        self._in_channels = count_or_unknown(self, "in_channels", in_channels)
+        self.__glueball_axis__, self.epsilon = axis, checked_epsilon(self, epsilon)
+        self.__glueball_center__ = checked_flag(self, "center", center)
+        self.__glueball_scale__ = checked_flag(self, "scale", scale)
+        self.__glueball_channels__ = count_or_unknown(self, "in_channels", in_channels)
 
-    def _vector(self, name: str, init: Initializer | str, trained: bool) -> Parameter:
-        return Parameter(name, shape=self._in_channels, init=init, allow_deferred_init=True, differentiable=trained)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STRAYS:
+            stray_settings.refuse(self, name, _STRAYS)
+        super().__setattr__(name, value)
 
     def infer_shape(self, x: ndarray) -> None:
         shape = as_array(x).shape
         for parameter in self._parameters.values():
-            parameter.shape = shape[one_axis(f"an input of shape {shape}", self._axis, len(shape))]
+            parameter.shape = shape[one_axis(f"an input of shape {shape}", self.__glueball_axis__, len(shape))]
 
     def _settings(self) -> str:
-        return f"{(self.gamma.shape or ())[0]} channels, axis={self._axis}"
+        return f"{(self.gamma.shape or ())[0]} channels, axis={self.__glueball_axis__}{_shared_settings(self)}"
+
+
+def _shared_settings(layer: _Norm) -> str:
+    epsilon, center, scale = layer.__glueball_defaults__
+    return changed_settings(
+        epsilon=(layer.epsilon, epsilon),
+        center=(layer.__glueball_center__, center),
+        scale=(layer.__glueball_scale__, scale),
+    )
+
+
+def _vector(layer: _Norm, name: str, init: Initializer | str, trained: bool) -> Parameter:
+    shape = layer.__glueball_channels__
+    return Parameter(name, shape=shape, init=init, allow_deferred_init=True, differentiable=trained)
+
+
+def _require_default(layer: _Norm, name: str, init: Initializer | str | None, default: type, flag: str) -> None:
+    if init is not None and not isinstance(initializer.create(init), default):
+        raise ValueError(f"{type(layer).__name__}: {name} has no effect with {flag}=False; pass {flag}=True")
 
 
 class BatchNorm(_Norm):
@@ -59,12 +108,16 @@ class BatchNorm(_Norm):
         running_variance_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, in_channels)
-        self._momentum, self._scale, self._use_global_stats = momentum, scale, use_global_stats
-        self.gamma = self._vector("gamma", gamma_initializer, scale)
-        self.beta = self._vector("beta", beta_initializer, center)
-        self.running_mean = self._vector("running_mean", running_mean_initializer, False)
-        self.running_var = self._vector("running_var", running_variance_initializer, False)
+        super().__init__(axis, epsilon, center, scale, in_channels)
+        if not 0 <= momentum <= 1:
+            raise ValueError(f"{type(self).__name__}: momentum must be from 0 to 1, not {momentum!r}")
+        if not scale:
+            _require_default(self, "gamma_initializer", gamma_initializer, initializer.One, "scale")
+        self.momentum, self.use_global_stats = momentum, checked_flag(self, "use_global_stats", use_global_stats)
+        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        self.beta = _vector(self, "beta", beta_initializer, center)
+        self.running_mean = _vector(self, "running_mean", running_mean_initializer, False)
+        self.running_var = _vector(self, "running_var", running_variance_initializer, False)
 
     def _cast_own(self, dtype: DType) -> None:
         super()._cast_own(computing(dtype))  # running statistics would stop moving in float16
@@ -77,15 +130,16 @@ class BatchNorm(_Norm):
             self.beta.data(x.device),
             self.running_mean.data(x.device),
             self.running_var.data(x.device),
-            eps=self._epsilon,
-            momentum=self._momentum,
-            fix_gamma=not self._scale,
-            use_global_stats=self._use_global_stats,
-            axis=self._axis,
+            eps=self.epsilon,
+            momentum=self.momentum,
+            fix_gamma=not self.__glueball_scale__,
+            use_global_stats=self.use_global_stats,
+            axis=self.__glueball_axis__,
         )
 
     def _settings(self) -> str:
-        return f"{super()._settings()}, momentum={self._momentum}"
+        frozen = changed_settings(use_global_stats=(self.use_global_stats, False))
+        return f"{super()._settings()}, momentum={self.momentum}{frozen}"
 
 
 class BatchNormReLU(BatchNorm):
@@ -111,13 +165,18 @@ class LayerNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, in_channels)
-        self.gamma = self._vector("gamma", gamma_initializer, scale)
-        self.beta = self._vector("beta", beta_initializer, center)
+        super().__init__(axis, epsilon, center, scale, in_channels)
+        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        self.beta = _vector(self, "beta", beta_initializer, center)
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
-        return layer_norm(x, self.gamma.data(x.device), self.beta.data(x.device), self._axis, self._epsilon)
+        if (gamma := self.gamma.data(x.device)).size == 1 and is_training():
+            raise ValueError(
+                f"LayerNorm: axis {self.__glueball_axis__} has one value, so the result would be beta whatever the "
+                "input; normalise along another axis"
+            )
+        return layer_norm(x, gamma, self.beta.data(x.device), self.__glueball_axis__, self.epsilon)
 
 
 class GroupNorm(_Norm):
@@ -136,17 +195,17 @@ class GroupNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(1, epsilon, in_channels)
-        self._groups = checked_count(self, "num_groups", num_groups)
-        self.gamma = self._vector("gamma", gamma_initializer, scale)
-        self.beta = self._vector("beta", beta_initializer, center)
+        super().__init__(1, epsilon, center, scale, in_channels)
+        self.__groups = checked_count(self, "num_groups", num_groups)
+        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        self.beta = _vector(self, "beta", beta_initializer, center)
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
-        return group_norm(x, self.gamma.data(x.device), self.beta.data(x.device), self._groups, self._epsilon)
+        return group_norm(x, self.gamma.data(x.device), self.beta.data(x.device), self.__groups, self.epsilon)
 
     def _settings(self) -> str:
-        return f"{(self.gamma.shape or ())[0]} channels in {self._groups} groups"
+        return f"{(self.gamma.shape or ())[0]} channels in {self.__groups} groups{_shared_settings(self)}"
 
 
 class InstanceNorm(_Norm):
@@ -154,6 +213,8 @@ class InstanceNorm(_Norm):
 
     Without `scale`, which is off by default, gamma keeps its initial value, and without `center` beta does.
     """
+
+    __glueball_defaults__ = (1e-5, True, False)
 
     def __init__(
         self,
@@ -165,13 +226,15 @@ class InstanceNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, in_channels)
-        self.gamma = self._vector("gamma", gamma_initializer, scale)
-        self.beta = self._vector("beta", beta_initializer, center)
+        super().__init__(axis, epsilon, center, scale, in_channels)
+        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        self.beta = _vector(self, "beta", beta_initializer, center)
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
-        return instance_norm(x, self.gamma.data(x.device), self.beta.data(x.device), self._epsilon, axis=self._axis)
+        return instance_norm(
+            x, self.gamma.data(x.device), self.beta.data(x.device), self.epsilon, axis=self.__glueball_axis__
+        )
 
 
 class RMSNorm(_Norm):
@@ -179,6 +242,8 @@ class RMSNorm(_Norm):
 
     Only with `center` is there a `beta`, which is added. Without `scale` gamma keeps its initial value.
     """
+
+    __glueball_defaults__ = (1e-6, False, True)
 
     def __init__(
         self,
@@ -190,11 +255,13 @@ class RMSNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, in_channels)
-        self.gamma = self._vector("gamma", gamma_initializer, scale)
-        self.beta = self._vector("beta", beta_initializer, True) if center else None
+        super().__init__(axis, epsilon, center, scale, in_channels)
+        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        if not center:
+            _require_default(self, "beta_initializer", beta_initializer, initializer.Zero, "center")
+        self.beta = _vector(self, "beta", beta_initializer, True) if center else None
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
         beta = None if self.beta is None else self.beta.data(x.device)
-        return rms_norm(x, self.gamma.data(x.device), beta, self._axis, self._epsilon)
+        return rms_norm(x, self.gamma.data(x.device), beta, self.__glueball_axis__, self.epsilon)

@@ -5,11 +5,11 @@ from typing import Any
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.activations import GELU
-from glueball.blocks.layers.attention import MultiHeadAttention, as_tokens
+from glueball.blocks.layers.attention import MultiHeadAttention, as_tokens, may_hide_padding
 from glueball.blocks.layers.basic import Activation, Dense, Dropout, checked_count
-from glueball.blocks.layers.normalization import LayerNorm
+from glueball.blocks.layers.normalization import LayerNorm, checked_flag
 from glueball.nd.device import Device
-from glueball.nd.ops.attention import KeyValueCache
+from glueball.nd.ops.attention import KeyValueCache, cleaned, spoiled
 from glueball.nd.ops.creation import ArrayLike
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -23,7 +23,7 @@ def _with_shortcut(x: ndarray, branch: ndarray) -> ndarray:
 
 
 class _Layer(HybridBlock):
-    _is_decoder: bool
+    __glueball_is_decoder__: bool
 
     def __init__(
         self,
@@ -38,11 +38,11 @@ class _Layer(HybridBlock):
         weight_initializer: Initializer | str | None = None,
     ) -> None:
         super().__init__()
-        self._pre_norm, init = pre_norm, weight_initializer
-        causal = self._is_decoder if causal is None else causal
+        self.pre_norm, init = checked_flag(self, "pre_norm", pre_norm), weight_initializer
+        causal = self.__glueball_is_decoder__ if causal is None else causal
         self.attention = MultiHeadAttention(units, num_heads, dropout, causal, weight_initializer=init)
         self.attention_norm = LayerNorm(epsilon=epsilon, in_channels=units)
-        if self._is_decoder:
+        if self.__glueball_is_decoder__:
             self.cross_attention = MultiHeadAttention(units, num_heads, dropout, weight_initializer=init)
             self.cross_attention_norm = LayerNorm(epsilon=epsilon, in_channels=units)
         hidden_size = checked_count(self, "hidden_size", hidden_size)
@@ -60,25 +60,40 @@ class _Layer(HybridBlock):
         """An empty cache for the self-attention, with room for `capacity` tokens."""
         return self.attention.begin_cache(batch_size, capacity, device, ctx=ctx)
 
-    def _entering(self, norm: LayerNorm, x: ndarray) -> Any:
-        return norm(x) if self._pre_norm else x
+    def _settings(self) -> str:
+        return "pre_norm" * self.pre_norm
 
-    def _added(self, norm: LayerNorm, x: ndarray, branch: ndarray) -> Any:
-        total = _with_shortcut(x, self.dropout(branch))
-        return total if self._pre_norm else norm(total)
 
-    def _self_attended(
-        self, inputs: ArrayLike, mask: ArrayLike | None, lengths: ArrayLike | None, cache: KeyValueCache | None
-    ) -> tuple[ndarray, KeyValueCache | None]:
-        x = as_tokens("input", inputs)
-        result = self.attention(self._entering(self.attention_norm, x), None, None, mask, lengths, cache)
-        branch, cache = (result, None) if cache is None else result
-        return self._added(self.attention_norm, x, branch), cache
+def _entering(layer: _Layer, norm: LayerNorm, x: ndarray) -> Any:
+    return norm(x) if layer.pre_norm else x
 
-    def _finished(self, x: ndarray, cache: KeyValueCache | None) -> Any:
-        hidden = self.dropout(self.activation(self.expand(self._entering(self.feed_forward_norm, x))))
-        output = self._added(self.feed_forward_norm, x, self.contract(hidden))
-        return output if cache is None else (output, cache)
+
+def _added(layer: _Layer, norm: LayerNorm, x: ndarray, branch: ndarray) -> Any:
+    total = _with_shortcut(x, layer.dropout(branch))
+    return total if layer.pre_norm else norm(total)
+
+
+def _self_attended(
+    layer: _Layer, inputs: ArrayLike, mask: ArrayLike | None, lengths: ArrayLike | None, cache: KeyValueCache | None
+) -> tuple[ndarray, ndarray | None, KeyValueCache | None]:
+    """Where there may be padding the result is finite, and comes with the tokens that must be NaN in the end."""
+    x, is_bad = as_tokens("input", inputs), None
+    if may_hide_padding(layer.attention.causal, mask, lengths, cache):
+        x, is_bad = cleaned(x)
+    tokens = _entering(layer, layer.attention_norm, x)
+    result = layer.attention(tokens if is_bad is None else spoiled(tokens, is_bad), None, None, mask, lengths, cache)
+    branch, cache = (result, None) if cache is None else result
+    if is_bad is not None:
+        branch, is_bad = cleaned(branch)
+    return _added(layer, layer.attention_norm, x, branch), is_bad, cache
+
+
+def _finished(layer: _Layer, x: ndarray, is_bad: ndarray | None, cache: KeyValueCache | None) -> Any:
+    hidden = layer.dropout(layer.activation(layer.expand(_entering(layer, layer.feed_forward_norm, x))))
+    output = _added(layer, layer.feed_forward_norm, x, layer.contract(hidden))
+    if is_bad is not None:
+        output = spoiled(output, is_bad)
+    return output if cache is None else (output, cache)
 
 
 class TransformerEncoderLayer(_Layer):
@@ -88,7 +103,7 @@ class TransformerEncoderLayer(_Layer):
     `Activation` takes, or a block. With `causal=True` this is a layer of a model such as GPT.
     """
 
-    _is_decoder = False
+    __glueball_is_decoder__ = False
 
     def forward(
         self,
@@ -98,13 +113,13 @@ class TransformerEncoderLayer(_Layer):
         cache: KeyValueCache | None = None,
     ) -> Any:
         """`x` and the result are (batch, tokens, units). The rest is as in `MultiHeadAttention`."""
-        return self._finished(*self._self_attended(x, mask, valid_length, cache))
+        return _finished(self, *_self_attended(self, x, mask, valid_length, cache))
 
 
 class TransformerDecoderLayer(_Layer):
     """A `TransformerEncoderLayer` that also attends to an encoder's output, and is causal unless `causal=False`."""
 
-    _is_decoder = True
+    __glueball_is_decoder__ = True
 
     def forward(
         self,
@@ -119,7 +134,7 @@ class TransformerDecoderLayer(_Layer):
         """`memory` is the encoder's output or, to spare each step that work, `cross_attention.project` of it."""
         if memory is None:
             raise TypeError("the memory is None; without an encoder, use TransformerEncoderLayer with causal=True")
-        x, cache = self._self_attended(x, mask, valid_length, cache)
+        x, is_bad, cache = _self_attended(self, x, mask, valid_length, cache)
         norm = self.cross_attention_norm
-        branch = self.cross_attention(self._entering(norm, x), memory, None, memory_mask, memory_length)
-        return self._finished(self._added(norm, x, branch), cache)
+        branch = self.cross_attention(_entering(self, norm, x), memory, None, memory_mask, memory_length)
+        return _finished(self, _added(self, norm, x, branch), is_bad, cache)

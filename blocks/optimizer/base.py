@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from glueball.blocks import stray_settings
 from glueball.blocks.optimizer.checks import not_negative
 from glueball.blocks.optimizer.multipliers import checked_factors, multiplied
 from glueball.blocks.optimizer.precision import MasterWeights
@@ -19,6 +20,13 @@ from glueball.pyx.array import ndarray
 OptimizerClass = TypeVar("OptimizerClass", bound="type[Optimizer]")
 
 _device_of = operator.attrgetter("device")
+_STRAYS = {
+    "weight_decay": "set wd",
+    "eps": "set epsilon",
+    "betas": "set beta1 and beta2",
+    "scheduler": "set lr_scheduler",
+    "nesterov": "use NAG",
+}
 # By the id of a schedule, the latest optimizer to follow it.
 _followers: "WeakValueDictionary[int, Optimizer]" = WeakValueDictionary()
 
@@ -71,6 +79,11 @@ class Optimizer:
         self._index_update_count: dict[Hashable, int] = {}
         self.__glueball_paths__: dict[Hashable, list[str]] = {}  # a trainer's, by index
         self.__glueball_masters__ = MasterWeights()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STRAYS:
+            stray_settings.refuse(self, name, _STRAYS)
+        super().__setattr__(name, value)
 
     @staticmethod
     def register(klass: OptimizerClass) -> OptimizerClass:

@@ -4,6 +4,7 @@ from typing import Any
 
 from glueball.blocks import clipping, trainer
 from glueball.blocks.optimizer import adam, base, rules
+from glueball.nd.ops.normalization import batch_norm_fixing_gamma
 
 
 class AdamW(adam.AdamW):
@@ -47,4 +48,5 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "optimizer": {"AdamW": AdamW, "RMSProp": RMSProp, "create": create},
     "gluon": {"Trainer": Trainer},
     "gluon.utils": {"clip_global_norm": clip_global_norm},
+    "numpy_extension": {"batch_norm": batch_norm_fixing_gamma},
 }

@@ -49,14 +49,15 @@ class _OperatorSettings(dict[str, Any]):
     """A BatchNorm's settings by the operator's names. Old code changes them to freeze the statistics."""
 
     _ATTRIBUTES = (
-        ("axis", "_axis"),
-        ("eps", "_epsilon"),
-        ("momentum", "_momentum"),
-        ("use_global_stats", "_use_global_stats"),
+        ("axis", "__glueball_axis__"),
+        ("eps", "epsilon"),
+        ("momentum", "momentum"),
+        ("use_global_stats", "use_global_stats"),
     )
 
     def __init__(self, layer: Any) -> None:
-        super().__init__({name: getattr(layer, own) for name, own in self._ATTRIBUTES}, fix_gamma=not layer._scale)
+        settings = {name: getattr(layer, own) for name, own in self._ATTRIBUTES}
+        super().__init__(settings, fix_gamma=not layer.__glueball_scale__)
         self._layer = layer
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -85,7 +86,7 @@ class GroupNorm(HybridBlock):
         params: Any = None,
     ) -> None:
         super().__init__(prefix, params)
-        self._num_groups, self._epsilon = num_groups, epsilon
+        self._num_groups, self._epsilon = num_groups, normalization.checked_epsilon(self, epsilon)
         self.gamma = self.params.get("gamma", shape=num_groups, init=gamma_initializer, differentiable=scale)
         self.beta = self.params.get("beta", shape=num_groups, init=beta_initializer, differentiable=center)
 

@@ -14,6 +14,7 @@ from glueball.nd.ops import (
     copying,
     elementwise,
     embedding,
+    normalization,
     picking,
     softmax,
     value_checks,
@@ -68,6 +69,8 @@ _PRIVATE: dict[str, Callable[..., Any]] = {
 
 # A stored name keeps its meaning, so a function whose defaults have changed is stored under a new one.
 _REVISED: dict[str, Callable[..., Any]] = {
+    "npx.batch_norm": normalization.batch_norm_fixing_gamma,
+    "npx.batch_norm_v2": normalization.batch_norm,
     "npx.one_hot": picking.one_hot_or_off,
     "npx.pick": picking.pick_clipped,
     "npx.topk": picking.topk_as_floats,

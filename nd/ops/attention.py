@@ -1,15 +1,19 @@
-"""Scaled dot-product attention, and the cache that lets a decoder take a token at a time."""
+"""Scaled dot-product attention, and the cache that lets a decoder take a token at a time.
+
+Zero times NaN is NaN, so a mask alone does not keep bad padding out of a product, forwards or backwards. Tokens that
+are not finite are therefore computed as zeros, and NaN is added afterwards to the results that may see them.
+"""
 
 import functools
 import math
 import operator
 from typing import NamedTuple
 
-from glueball.nd.dtypes import INT64
+from glueball.nd.dtypes import INT64, computing
 from glueball.nd.ops.activations import dropout
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.elementwise import isfinite, isnan, where
 from glueball.nd.ops.filling import arange
 from glueball.nd.ops.sequences import as_lengths, is_before
 from glueball.nd.ops.softmax import masked_softmax, softmax
@@ -33,6 +37,19 @@ class KeyValueCache(NamedTuple):
 @operation
 def split_heads(x: ndarray, heads: int) -> ndarray:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+
+
+@operation
+def cleaned(x: ndarray) -> tuple[ndarray, ndarray]:
+    """The tokens with zeros for those that are not finite, and which those are."""
+    is_bad = ~isfinite(x).all(-1, keepdims=True)
+    return where(is_bad, 0, x), is_bad
+
+
+@operation
+def spoiled(x: ndarray, is_bad: ndarray) -> ndarray:
+    """NaN in these tokens. It is added, so that their gradient goes on as it is: zero if no loss reads them."""
+    return x + where(is_bad, math.nan, 0).astype(x.dtype, copy=False)
 
 
 @operation
@@ -68,6 +85,9 @@ def _given_mask(mask: ArrayLike, shape: Shape, like: ndarray) -> ndarray:
             f"the mask needs the axes (batch, queries, keys) or (batch, heads, queries, keys) = {shape}, any of which "
             f"may have length 1, but its shape is {mask.shape}"
         )
+    if mask.dtype.kind == "i":
+        message = "the mask must be 1 where a query may attend, but holds {}; pass `mask == 0` for an additive one"
+        with_heads = checked(with_heads, with_heads < 0, message)
     return with_heads != 0
 
 
@@ -81,8 +101,14 @@ def attend(
     valid_length: ArrayLike | None,
     causal: bool,
     rate: float,
-) -> ndarray:
-    """From (batch, heads, tokens, size) to (batch, queries, heads * size). Only the first `used` keys exist."""
+    is_guarded: bool,
+    bad_queries: ndarray | None,
+) -> tuple[ndarray, ndarray | None]:
+    """From (batch, heads, tokens, size) to (batch, queries, heads * size). Only the first `used` keys exist.
+
+    If it `is_guarded`, keys that are NaN count as zeros, and the second result says which queries have attended to one,
+    or have attended to anything while being among the `bad_queries`.
+    """
     (batch, heads, count, size), device = queries.shape, queries.device
     if keys.shape != values.shape or keys.shape[:2] + keys.shape[3:] != (batch, heads, size):
         raise ValueError(
@@ -100,6 +126,16 @@ def attend(
         behind = arange(1 - count, 1, dtype=INT64, device=device)[:, None] if causal else 0
         allowed.append(arange(room, dtype=INT64, device=device) < behind + (room if used is None else used))
 
+    is_spoiled = None
+    if is_guarded:
+        bad_keys = isnan(keys[:, :1, :, :1])
+        keys, is_bad = where(bad_keys, 0, keys), bad_keys.swapaxes(2, 3)
+        if bad_queries is not None:
+            is_bad = is_bad | bad_queries[:, None]
+        is_spoiled = functools.reduce(operator.and_, allowed, is_bad).any((1, 3))[..., None]
+
+    dtype = queries.dtype  # scores overflow float16 long before the result does
+    queries, keys, values = (x.astype(computing(dtype), copy=False) for x in (queries, keys, values))
     scores = (queries * size**-0.5) @ keys.swapaxes(2, 3)
     if not allowed:
         weights = softmax(scores)
@@ -108,4 +144,4 @@ def attend(
     else:
         weights = masked_softmax(scores, functools.reduce(operator.and_, allowed))
     mixed = (dropout(weights, rate) if rate else weights) @ values
-    return mixed.swapaxes(1, 2).reshape(batch, count, heads * size)
+    return mixed.swapaxes(1, 2).reshape(batch, count, heads * size).astype(dtype, copy=False), is_spoiled

@@ -12,7 +12,7 @@ from glueball.nd.modes import is_recording, is_training, unrecorded
 from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_arrays
-from glueball.nd.ops.elementwise import where
+from glueball.nd.ops.elementwise import isfinite, where
 from glueball.nd.ops.filling import zeros_like
 from glueball.nd.ops.views import expand_dims
 from glueball.nd.shapes import Shape, moved_last, one_axis
@@ -94,6 +94,11 @@ def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = N
     position = order.index(spec.axis)
     outer, inner = (math.prod(x.shape[axis] for axis in part) for part in (order[:position], order[position + 1 :]))
     channels = x.shape[spec.axis]
+    if spec.training and outer * inner == 1:  # not sooner, since an export traces training for batches of any size
+        raise ValueError(
+            f"batch_norm: training needs more than one value for each channel, but the input has shape {x.shape}; use "
+            "larger batches (last_batch='discard' drops a short one), use_global_stats=True or prediction mode"
+        )
     outer, inner = (outer, inner) if x.size else (0, 1)
     chunks = max(1, min(outer * inner, x.size // _CHUNK_ELEMENTS, _MOST_CHUNKS))
     outputs = [builder.new(x.shape, dtype, order)]
@@ -192,7 +197,7 @@ def batch_norm(
     running_var: ndarray,
     eps: float = 1e-3,
     momentum: float = 0.9,
-    fix_gamma: bool = True,
+    fix_gamma: bool = False,
     use_global_stats: bool = False,
     *,
     axis: int = 1,
@@ -202,7 +207,7 @@ def batch_norm(
 
     In training mode, unless `use_global_stats`, the mean and the biased variance are the batch's, and the running
     ones move toward them, keeping the share `momentum` of their old value. Otherwise the running ones are used.
-    `fix_gamma`, which is on by default as in MXNet, takes gamma to be 1. `cudnn_off` changes nothing.
+    `fix_gamma` takes gamma to be 1. `cudnn_off` changes nothing.
     """
     x, gamma, beta = as_arrays(x, gamma, beta)
     if not (eps >= 0 and 0 <= momentum <= 1):
@@ -213,7 +218,33 @@ def batch_norm(
         gamma = where(False, gamma, 1)  # keeps gamma on the tape, with a gradient of zero
     out, _, _, new_mean, new_variance = BATCH_NORM.all_outputs(x, gamma, beta, running_mean, running_var, attrs=spec)
     if training:
-        with unrecorded():
-            assign(running_mean, new_mean, "batch_norm's update of its running mean")
-            assign(running_var, new_variance, "batch_norm's update of its running variance")
+        update_statistics(x, running_mean, running_var, new_mean, new_variance)
     return out
+
+
+def update_statistics(x: ndarray, mean: ndarray, variance: ndarray, new_mean: ndarray, new_variance: ndarray) -> None:
+    with unrecorded():
+        if x.dtype == FLOAT16:  # which overflows now and then, and must not spoil them for good
+            is_sound = isfinite(new_variance)
+            new_mean, new_variance = where(is_sound, new_mean, mean), where(is_sound, new_variance, variance)
+        assign(mean, new_mean, "batch_norm's update of its running mean")
+        assign(variance, new_variance, "batch_norm's update of its running variance")
+
+
+@operation
+def batch_norm_fixing_gamma(
+    x: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    running_mean: ndarray,
+    running_var: ndarray,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    *,
+    axis: int = 1,
+    cudnn_off: bool = False,
+) -> ndarray:
+    """`batch_norm` with `fix_gamma` on by default, as MXNet and stored graphs have it."""
+    return batch_norm(x, gamma, beta, running_mean, running_var, eps, momentum, fix_gamma, use_global_stats, axis=axis)

@@ -13,7 +13,7 @@ from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
 from glueball.nd.lowering.reduction import reduce
-from glueball.nd.modes import is_recording
+from glueball.nd.modes import is_recording, is_training
 from glueball.nd.operator import Kind, Operator, Spec
 from glueball.nd.ops.checks import common_float
 from glueball.nd.ops.creation import ArrayLike, as_arrays
@@ -39,6 +39,14 @@ def _check(name: str, x: ndarray, axis: int, eps: float, **vectors: ndarray) -> 
             )
     if not eps >= 0:
         raise ValueError(f"{name}: eps must be at least 0, not {eps}")
+
+
+def _require_several(name: str, x: ndarray, count: int, unit: str) -> None:
+    if count == 1 and is_training():
+        raise ValueError(
+            f"{name}: an input of shape {x.shape} has one value for each {unit}, so the result would be beta whatever "
+            "the input; normalise over more values"
+        )
 
 
 def _along(vector: ndarray, axis: int, ndim: int) -> ndarray:
@@ -182,6 +190,7 @@ def group_norm(
     if groups < 1 or channels % groups:
         raise ValueError(f"group_norm: the {channels} channels of shape {x.shape} do not divide into {groups} groups")
     split = (groups, channels // groups)
+    _require_several("group_norm", x, split[1] * math.prod(space), "group of a sample")
     grouped = x.reshape(batch, *split, math.prod(space))
     out, *statistics = _normalized(grouped, (2, 3), eps, gamma.reshape(*split, 1), beta.reshape(*split, 1))
     if not output_mean_var:
@@ -200,6 +209,7 @@ def instance_norm(data: ArrayLike, gamma: ArrayLike, beta: ArrayLike, eps: float
         )
     _check("instance_norm", x, axis, eps, gamma=gamma, beta=beta)
     space = tuple(other for other in range(1, x.ndim) if other != axis)
+    _require_several("instance_norm", x, math.prod(x.shape[other] for other in space), "channel of a sample")
     return _normalized(x, space, eps, _along(gamma, axis, x.ndim), _along(beta, axis, x.ndim))[0]
 
 

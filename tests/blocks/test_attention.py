@@ -153,6 +153,84 @@ def test_dropout_on_the_weights_keeps_the_mean_and_draws_alike_in_both_modes():
     assert abs(results[0].mean() - 1) < 0.05
 
 
+def outputs_and_gradients(layer, inputs, options, is_real):
+    """Of a loss that reads the real tokens."""
+    arrays = [variable(x, x.dtype) for x in inputs]
+    with autograd.record(train_mode=False):
+        output = layer(*arrays, **{name: np.asarray(value) for name, value in options.items()})
+    output.backward(np.asarray(numpy.sin(numpy.arange(output.shape[2])) * is_real, output.dtype))
+    gradients = [*(x.grad for x in arrays), *(parameter.grad() for parameter in layer.collect_params().values())]
+    return output.asnumpy(), [x.asnumpy() for x in gradients]
+
+
+LAYERS = {
+    "attention": lambda causal: nn.MultiHeadAttention(6, 2, causal=causal),
+    "encoder": lambda causal: nn.TransformerEncoderLayer(6, 2, 5, causal=causal),
+    "decoder": lambda causal: nn.TransformerDecoderLayer(6, 2, 5, pre_norm=True, causal=causal),
+}
+
+
+@pytest.mark.parametrize("limit", ["valid_length", "mask", "causal"])
+@pytest.mark.parametrize(("kind", "tokens"), [*((kind, 4) for kind in LAYERS), ("encoder", 160)])
+def test_padding_that_is_not_finite_changes_no_real_output_and_no_gradient(kind, tokens, limit, hybridize):
+    """160 tokens of float32 are run in blocks."""
+    dtype, tolerance = ("float64", 1e-12) if tokens == 4 else ("float32", 1e-4)
+    lengths, x = [tokens - 1, 2], numpy.random.default_rng(1).normal(size=(2, tokens, 6)).astype(dtype)
+    is_real = first(*lengths, of=tokens).reshape(2, tokens, 1)
+    options = {"valid_length": {limit: lengths}, "mask": {limit: is_real.swapaxes(1, 2)}, "causal": {}}[limit]
+    sound, bad = [x], [numpy.where(is_real, x, [numpy.nan, 1, numpy.inf, 0, -numpy.inf, 2]).astype(dtype)]
+    if kind == "decoder":
+        options["memory_length"] = [5, 3]
+        sound.append(MEMORY)
+        bad.append(numpy.where(first(5, 3, of=5).reshape(2, 5, 1), MEMORY, numpy.nan))
+    layer = randomized(LAYERS[kind](limit == "causal"), *(x.astype("float64") for x in sound))
+    layer.cast(dtype)
+    expected, expected_gradients = outputs_and_gradients(layer, sound, options, is_real)
+    layer.hybridize(hybridize, strict=True)
+    output, gradients = outputs_and_gradients(layer, bad, options, is_real)
+    real = is_real[..., 0]
+    assert_allclose(output[real], expected[real], tolerance, tolerance)
+    assert numpy.isnan(output[~real]).all() if limit == "causal" else numpy.isfinite(output).all()
+    for gradient, wanted in zip(gradients, expected_gradients, strict=True):
+        assert_allclose(gradient, wanted, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("role", range(3))
+def test_nan_reaches_exactly_the_queries_that_attend_to_it(role, hybridize):
+    inputs = [X.copy(), MEMORY.copy(), VALUES.copy()]
+    layer = randomized(nn.MultiHeadAttention(6, 2), *inputs)
+    layer.hybridize(hybridize, strict=True)
+    inputs[role][:, 1, 0] = numpy.nan
+    expected = MASK[..., 1].any(1) if role else MASK.any((1, 3)) & (numpy.arange(4) == 1)
+    output = layer(*map(np.asarray, inputs), mask=np.asarray(MASK)).asnumpy()
+    assert (numpy.isnan(output) == expected[..., None]).all()
+
+
+def test_padding_may_be_nan_in_a_cache_and_in_arguments_that_repeat(hybridize):
+    layer, lengths = randomized(nn.MultiHeadAttention(6, 2), X), np.array([4, 2])
+    expected, x = layer(np.asarray(X), valid_length=lengths)[1, :2].asnumpy(), np.asarray(X.copy())
+    x[1, 2:] = numpy.nan
+    layer.hybridize(hybridize, strict=True)
+    _, cache = layer(x[:, :3], valid_length=lengths, cache=layer.begin_cache(2, 4))
+    for arguments in [(x, x, x), (x[:, :2], layer.project(x)), (x[:, :2], cache)]:
+        output = layer(*arguments, valid_length=lengths)
+        assert np.isfinite(output).all()
+        assert_allclose(output[1, :2].asnumpy(), expected, 0, 1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"valid_length": [2]}], ids=len)
+def test_float16_scores_do_not_overflow(options, hybridize):
+    layer, x = nn.MultiHeadAttention(64, 1, use_bias=False), variable(numpy.full((1, 4, 64), 100), "float16")
+    layer.initialize(mx.init.Constant(np.eye(64)))
+    layer.cast("float16")
+    layer.hybridize(hybridize, strict=True)
+    with autograd.record():
+        output = layer(x, **{name: np.array(value) for name, value in options.items()})
+    output.backward()
+    assert (output.dtype, set(output.asnumpy().flat)) == ("float16", {100})
+    assert_allclose(x.grad.asnumpy().sum(1), 4, 0.001)
+
+
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
@@ -161,6 +239,8 @@ def test_dropout_on_the_weights_keeps_the_mean_and_draws_alike_in_both_modes():
         (lambda f, x: f(x, x[:1]), ValueError, "all need one batch size"),
         (lambda f, x: f(x, x, x[:, :1]), ValueError, "keys and values one length"),
         (lambda f, x: f(x, mask=np.zeros((2, 4, 4))), TypeError, "true where a query may attend, not float32"),
+        (lambda f, x: f(x, mask=np.full((2, 4, 4), -9, "int32")), ValueError, "holds -9; pass `mask == 0`"),
+        (lambda f, x: nn.TransformerEncoderLayer(6, 2, 5, 0.1, "relu", 1e-5), ValueError, "pre_norm must be True or"),
         (lambda f, x: f(x, mask=EARLIER), ValueError, r"the mask needs the axes .* its shape is \(4, 4\)"),
         (lambda f, x: f(x, valid_length=[1]), ValueError, r"lengths of shape \(2,\), not \(1,\)"),
         (lambda f, x: f(x, cache=f.begin_cache(3, 9)), ValueError, r"begin_cache\(2, capacity\)"),

@@ -255,6 +255,7 @@ def rule_of(*paths):
         (lambda: rule_of("0.bias", "1.weight").set_wd_mult({"bias": 0}), ValueError, r"for 'bias'.*as '0\.bias'"),
         (lambda: stepped(parameter_of([1.0]), wd_mult={"v": 0}), ValueError, "wd_mult has a factor for 'v'"),
         (lambda: stepped(parameter_of([1.0]), lr_mult=0), TypeError, "lr_mult must be a dict"),
+        (lambda: setattr(optimizer.SGD(), "weight_decay", 1), AttributeError, "change nothing; set wd"),
         (lambda: optimizer.SGD(wd=-1), ValueError, "wd"),
         (lambda: optimizer.SGD(clip_gradient=0), ValueError, "clip_gradient"),
         (lambda: optimizer.SGD().set_lr_mult({"w": -1}), ValueError, "lr_mult of 'w'"),

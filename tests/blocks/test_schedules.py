@@ -1,6 +1,6 @@
 import pytest
 
-from glueball.gluon import Trainer
+from glueball.gluon import Parameter, Trainer
 from glueball.lr_scheduler import CosineScheduler, FactorScheduler, LRScheduler, MultiFactorScheduler, PolyScheduler
 
 WARM = {"base_lr": 1, "warmup_steps": 4, "warmup_begin_lr": 0.2}
@@ -23,7 +23,9 @@ def test_updates_may_be_asked_for_in_any_order(schedule, expected):
 def test_the_optimizers_rate_replaces_the_base_and_its_default_does_not():
     def rate(**settings):
         schedule = CosineScheduler(9, 0.5, warmup_steps=4)
-        return Trainer([], "adam", {"lr_scheduler": schedule, "begin_num_update": 2, **settings}).learning_rate
+        return Trainer(
+            [Parameter()], "adam", {"lr_scheduler": schedule, "begin_num_update": 2, **settings}
+        ).learning_rate
 
     assert (rate(), rate(learning_rate=4)) == (0.25, 2)
 

@@ -39,6 +39,12 @@ def test_rmsprop_has_momentum_only_if_it_is_centered(mx2):
     assert_allclose(trained(trainer, parameter, [1] * 3), reference("rmsprop", settings, 1, [1] * 3, [0.1] * 3), 1e-6)
 
 
+def test_batch_norm_takes_gamma_to_be_one_by_default(mx2):
+    arrays = [mx2.np.full(shape, value) for shape, value in [((2, 1), 2.0), (1, 3.0), (1, 0.0), (1, 0.0), (1, 1.0)]]
+    assert mx2.npx.batch_norm(*arrays, eps=0).tolist() == [[2], [2]]
+    assert mx2.npx.batch_norm(*arrays, eps=0, fix_gamma=False).tolist() == [[6], [6]]
+
+
 def test_scaled_gradients_may_be_clipped_to_a_scaled_norm(mx2):
     parameter = parameter_of([0.0])
     trainer = mx2.gluon.Trainer([parameter], "sgd", {"learning_rate": 1})

@@ -42,7 +42,6 @@ def pooling(x, **options):
 
 def batch_norm(x, **options):
     """In both modes. Training overwrites the running statistics, so it gets copies."""
-    options = {"fix_gamma": False, **options}
     channels = (x[options.get("axis", 1)],)
     return [
         entry(

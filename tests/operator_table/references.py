@@ -49,7 +49,7 @@ def fully_connected(x, weight, bias=0, flatten=True):
     return (x.reshape(len(x), weight.shape[1]) if flatten else x) @ weight.T + bias
 
 
-def batch_norm(x, gamma, beta, mean, variance, training, eps=1e-3, fix_gamma=True, use_global_stats=False, axis=1):
+def batch_norm(x, gamma, beta, mean, variance, training, eps=1e-3, fix_gamma=False, use_global_stats=False, axis=1):
     x = numpy.moveaxis(x, axis, -1)
     if training and not use_global_stats and x.size:
         rows = x.reshape(-1, x.shape[-1])
