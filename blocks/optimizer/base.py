@@ -69,7 +69,7 @@ class Optimizer:
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, not_negative(self, "wd", wd), clip_gradient
         rate = self.__glueball_default_rate__ if learning_rate is None else learning_rate
         self.lr = not_negative(self, "the learning rate", rate)
-        self.lr_scheduler = None if lr_scheduler is None else _followed(self, lr_scheduler, learning_rate)
+        self.lr_scheduler: Any = None if lr_scheduler is None else _followed(self, lr_scheduler, learning_rate)
         self.begin_num_update = self.num_update = begin_num_update
         self.multi_precision, self.use_fused_step = multi_precision, bool(use_fused_step)
         self.aggregate_num = 1 if aggregate_num is None else aggregate_num
@@ -206,7 +206,7 @@ def _followed(optimizer: Optimizer, schedule: Any, rate: float | None) -> Any:
     """The schedule, starting from `rate` if one is given."""
     if rate is not None and hasattr(schedule, "base_lr"):
         other = _followers.get(id(schedule))
-        if other is not None and other.lr_scheduler is schedule and schedule.base_lr != rate:
+        if schedule.base_lr != rate and other is not None and other.lr_scheduler is schedule:
             schedule = copy.copy(schedule)  # or the other optimizer would lose its own rate
         schedule.base_lr = rate
     elif rate is not None and type(optimizer).__module__.startswith(__package__):  # a subclass may pass its default
