@@ -252,11 +252,11 @@ class Trainer:
             checked_factors(optimizer, "lr_mult", optimizer.lr_mult)
             checked_factors(optimizer, "wd_mult", optimizer.wd_mult)
         scale = optimizer.rescale_grad
-        optimizer.rescale_grad = scale / divisor
+        object.__setattr__(optimizer, "rescale_grad", scale / divisor)  # spares each step the check for stray settings
         try:
             optimizer.update_multi_precision(indices, weights, as_taken(optimizer, grads), states)
         finally:
-            optimizer.rescale_grad = scale
+            object.__setattr__(optimizer, "rescale_grad", scale)
         rollback.updates += 1
 
     def _states_of(self, indices: list[Hashable], weights: list[ndarray]) -> list[Any]:
