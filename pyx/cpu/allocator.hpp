@@ -43,14 +43,8 @@ public:
         Header* block = waiting_[size_class].newest;
         if (block) {
             remove(block);
-        } else {
-            if (headroom < std::int64_t(bytes)) trim(cached_bytes > bytes ? cached_bytes - bytes : 0);
-            else headroom -= bytes;
-            if (!(block = obtain(bytes, size_class))) {
-                trim(0);
-                trim_heap();
-                if (!(block = obtain(bytes, size_class))) return nullptr;
-            }
+        } else if (!(block = grow(bytes, size_class))) {
+            return nullptr;
         }
         ASAN_POISON_MEMORY_REGION(block + 1, bytes);
         ASAN_UNPOISON_MEMORY_REGION(block + 1, wanted);
@@ -121,6 +115,15 @@ private:
 
     static std::size_t mapped_size(std::size_t bytes) {
         return bytes + 2 * COLOURS + (bytes >= HUGE_PAGE ? HUGE_PAGE : 0);
+    }
+
+    [[gnu::noinline]] Header* grow(std::size_t bytes, int size_class) {
+        if (headroom < std::int64_t(bytes)) trim(cached_bytes > bytes ? cached_bytes - bytes : 0);
+        else headroom -= bytes;
+        if (Header* block = obtain(bytes, size_class)) return block;
+        trim(0);
+        trim_heap();
+        return obtain(bytes, size_class);
     }
 
     Header* obtain(std::size_t bytes, int size_class) {
