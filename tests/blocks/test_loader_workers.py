@@ -126,7 +126,7 @@ def test_a_message_may_pause_but_not_for_longer_than_the_timeout():
 
 @both_kinds
 def test_prefetching_runs_ahead_but_only_so_far(thread_pool):
-    loaded = multiprocessing.Semaphore(0)
+    loaded = multiprocessing.get_context("fork").Semaphore(0)
     batches = iter(loader(lambda i: loaded.release() or i, 100, 1, prefetch=3, thread_pool=thread_pool))
     next(batches)
     assert all(loaded.acquire(timeout=20) for _ in range(4))
