@@ -8,26 +8,42 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.blocks.data.batching import stack_samples
+from glueball.blocks.data.narrowing import REMEDY, all_narrowed, require_integers_kept
 from glueball.blocks.data.sampler import as_count
-from glueball.nd.dtypes import INT64, as_dtype, promote
+from glueball.nd.dtypes import FLOAT32, INT64, DType, as_dtype, promote
 from glueball.nd.ops.creation import array
 from glueball.nd.ops.filling import full
 from glueball.nd.ops.views import expand_dims
+from glueball.nd.ops.whole_numbers import is_safe, require_kept
 from glueball.pyx.array import ndarray
 
 
-def _as_sample(owner: str, sample: Any, dtype: DTypeLike | None = None) -> ndarray:
-    """Unlike in `array`, whole numbers stay whole."""
-    if not isinstance(sample, ndarray):
-        sample = numpy.asarray(sample)
-        if sample.dtype.kind not in "biufc":
-            raise TypeError(f"{owner}: a sample must hold numbers, not {sample.dtype}; AsList passes anything on")
-    return array(sample, dtype, copy=None)
+def _as_values(owner: str, sample: Any) -> Any:
+    """Unlike in `array`, a list of whole numbers stays whole."""
+    if isinstance(sample, ndarray):
+        return sample
+    values = numpy.asarray(sample)
+    if values.dtype.kind not in "biufc":
+        raise TypeError(f"{owner}: a sample must hold numbers, not {values.dtype}; AsList passes anything on")
+    return values
+
+
+def _checked_values(owner: str, sample: Any) -> Any:
+    values = _as_values(owner, sample)
+    if isinstance(sample, list | tuple) and values.dtype.kind == "f" and not is_safe(values, FLOAT32):
+        require_kept(owner, numpy.array(sample, object), FLOAT32, REMEDY)  # which sees the integers among the floats
+    return values
+
+
+def _as_arrays(owner: str, samples: Sequence[Any], dtype: DType | None = None) -> list[ndarray]:
+    if dtype is not None:
+        return [array(_as_values(owner, sample), dtype, copy=None) for sample in samples]
+    return all_narrowed(owner, [_checked_values(owner, sample) for sample in samples])
 
 
 def _lists_as_arrays(sample: Any) -> Any:
     if isinstance(sample, list) and not any(isinstance(item, ndarray | numpy.ndarray) for item in sample):
-        return _as_sample("Stack", sample)
+        return _checked_values("Stack", sample)
     return tuple(map(_lists_as_arrays, sample)) if isinstance(sample, tuple) else sample
 
 
@@ -64,7 +80,7 @@ class Pad:
         self.__multiple = 1 if round_to is None else as_count("Pad", "round_to", round_to, 1)
 
     def __call__(self, data: Sequence[Any]) -> ndarray:
-        samples = [_as_sample("Pad", sample, self.__dtype) for sample in data]
+        samples = _as_arrays("Pad", data, self.__dtype)
         if len({x.ndim for x in samples}) != 1:
             raise ValueError(f"Pad: a batch needs samples with equally many axes, not {[x.shape for x in samples]}")
         # An empty list has no dtype of its own, and must not turn token ids into floats.
@@ -74,6 +90,7 @@ class Pad:
             least, most = (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
             if not (least <= self.__value <= most and self.__value % 1 == 0):
                 raise ValueError(f"Pad: samples of {dtype} cannot hold val={self.__value}; pass a dtype that can")
+        require_integers_kept("Pad", [*samples, numpy.asarray(self.__value)], dtype)
         longest = map(max, zip(*(x.shape for x in samples), strict=True))
         shape = [length + -length % self.__multiple for length in longest]
         batch = full((len(samples), *shape), self.__value, dtype, device=samples[0].device)
@@ -92,7 +109,7 @@ class Append:
         self.__expand, self.__batch_axis = expand, batch_axis
 
     def __call__(self, data: Sequence[Any]) -> list[ndarray]:
-        samples = [_as_sample("Append", sample).copy() for sample in data]
+        samples = [x.copy() for x in _as_arrays("Append", data)]
         return [expand_dims(x, self.__batch_axis) for x in samples] if self.__expand else samples
 
 

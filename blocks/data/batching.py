@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from glueball.blocks.data.narrowing import all_narrowed, narrowed, require_integers_kept
 from glueball.nd.dtypes import INT64
 from glueball.nd.ops.creation import array
 from glueball.nd.ops.joining import stack
@@ -33,8 +34,11 @@ def stack_samples(samples: Sequence[Any]) -> Any:
                 "give them one shape with a transform, or pass a batchify_fn"
             )
     if any(isinstance(x, ndarray) for x in values):
-        return stack([x if isinstance(x, ndarray) else array(x) for x in values])
-    return array(numpy.array(values))
+        batch = stack(all_narrowed("DataLoader", values))
+    else:
+        batch = narrowed("DataLoader", numpy.array(values))
+    require_integers_kept("DataLoader", values, batch.dtype)
+    return batch
 
 
 def gather(source: Any, indices: Sequence[int]) -> Any:
@@ -45,7 +49,7 @@ def gather(source: Any, indices: Sequence[int]) -> Any:
     if rows.dtype.kind not in "iu" or rows.ndim != 1:
         return None
     if type(source) in (numpy.ndarray, numpy.memmap) and source.dtype.kind in "biuf":
-        return array(source[rows])
+        return narrowed("DataLoader", source[rows], source)
     state = current_state()
     if isinstance(source, ndarray) and not state.recording and state.tracer is None:  # the host would hide it from both
         return array(source._read()[rows], source.dtype, source.device)

@@ -1,8 +1,10 @@
 """Data sets of image files."""
 
 import codecs
+import contextlib
 import csv
 import io
+import operator
 import os
 import unicodedata
 import warnings
@@ -11,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from glueball.blocks.data.dataset import Dataset
 from glueball.blocks.data.decoding import EXTENSIONS, pillow, read_image, require_flag
 from glueball.nd.device import cpu
-from glueball.nd.dtypes import FLOAT32
+from glueball.nd.dtypes import FLOAT32, as_dtype
 from glueball.nd.ops.creation import array
+from glueball.nd.ops.whole_numbers import require_kept
 
 _LEFT_BY_SYSTEMS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "desktop.ini", "thumbs.db", "icon\r"}
 
@@ -115,10 +118,11 @@ def _files_under(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
 
 
 class ImageListDataset(Dataset):
-    """Listed images. A sample is an image as in `ImageFolderDataset`, and a float32 vector of its labels.
+    """Listed images. A sample is an image as in `ImageFolderDataset`, and a vector of its labels.
 
     `imglist` is a list of `[label or labels, path]`, or the name of a file whose lines hold an index, the labels and a
     path, with tabs between them. Paths, the list's included, start from `root`. `items` has each path and its labels.
+    These are float32 unless `dtype` is given, which whole numbers beyond its precision need.
     """
 
     def __init__(
@@ -126,6 +130,8 @@ class ImageListDataset(Dataset):
         root: str | os.PathLike[str] = ".",
         imglist: str | os.PathLike[str] | Iterable[Sequence[Any]] | None = None,
         flag: int = 1,
+        *,
+        dtype: DTypeLike | None = None,
     ) -> None:
         root, self.__flag = _checked_root(type(self).__name__, root, flag), flag
         if imglist is None:
@@ -136,14 +142,14 @@ class ImageListDataset(Dataset):
             entries = [_listed(position, entry) for position, entry in enumerate(imglist)]
         if not entries:
             raise ValueError(f"ImageListDataset: {imglist} lists no image")
-        self.items = [(_located(root, path), labels) for path, labels in entries]
+        self.items = [(_located(root, path), _converted(path, labels, dtype)) for path, labels in entries]
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, idx: Any) -> Any:
         path, labels = self.items[idx]
-        return read_image(path, self.__flag), array(labels, device=cpu())
+        return read_image(path, self.__flag), array(labels, labels.dtype, cpu())
 
 
 def _located(root: Path, name: str) -> str:
@@ -152,10 +158,28 @@ def _located(root: Path, name: str) -> str:
 
 
 def _labels(given: Any) -> NDArray[Any]:
-    exact = numpy.array(given, numpy.float64).ravel()
-    if not exact.size or numpy.isnan(exact).any():
+    """As Python's numbers, since an integer may be too large for any float."""
+    labels = [_number(label) for label in numpy.array(given, object).ravel()]
+    if not labels or any(label != label for label in labels):
         raise ValueError("a label is missing")
-    return exact.astype(FLOAT32)
+    return numpy.array(labels, object)
+
+
+def _number(label: Any) -> int | float:
+    with contextlib.suppress(TypeError, ValueError):
+        return int(label) if isinstance(label, str) else operator.index(label)
+    return float(label)
+
+
+def _converted(path: str, labels: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
+    wanted, name = as_dtype(dtype, FLOAT32), f"ImageListDataset, for {path}"
+    if wanted.kind != "f" and any(label % 1 for label in labels):
+        raise ValueError(
+            f"{name}: the labels {labels.tolist()} are not whole numbers, so their dtype cannot be {wanted}"
+        )
+    if dtype is None:
+        require_kept(name, labels, wanted, as_written=True)
+    return labels.astype(wanted)
 
 
 def _listed(position: int, entry: Any) -> tuple[str, NDArray[Any]]:

@@ -8,17 +8,19 @@ from typing import Any
 
 from glueball.blocks.data.batching import stack_samples
 from glueball.blocks.data.dataset import Dataset, whole_batch
+from glueball.blocks.data.narrowing import EarlierBatches, earlier_batches
 from glueball.blocks.data.position import Pass, Resumable
 from glueball.blocks.data.sampler import BatchSampler, RandomSampler, SequentialSampler, as_count
 from glueball.graph.trees import map_arrays
 from glueball.nd.device import cpu_pinned
+from glueball.pyx.state import Setting
 
 
 class DataLoader(Resumable):
     """Iterates over batches: one array, or for samples that are tuples or lists, a list of one for each field.
 
     Arrays keep their dtypes, except that NumPy's float64 and Python floats become float32. Python ints become int64.
-    `batchify_fn` replaces that stacking, and is given the list of samples.
+    Where that would lose whole numbers, it is an error. `batchify_fn` replaces the stacking, and is given the samples.
 
     The order is sequential, shuffled (following `random.seed`) or that of `sampler`; `last_batch` is as in
     `BatchSampler`, by default 'keep'. A `batch_sampler` of lists of indices replaces all of these and `batch_size`.
@@ -74,7 +76,7 @@ class DataLoader(Resumable):
                 yield self.__placed(batch)
 
     def __batches(self, current: Pass) -> Generator[Any, None, None]:
-        load = functools.partial(_load, self.__glueball_dataset__, self.__glueball_batchify_fn__)
+        load = functools.partial(_load, self.__glueball_dataset__, self.__glueball_batchify_fn__, EarlierBatches())
         all_indices = current.items(self.__glueball_batch_sampler__, are_indices=True)
         if not self.__num_workers:
             for indices in all_indices:
@@ -107,7 +109,10 @@ class DataLoader(Resumable):
         return batch if device is None else map_arrays(lambda x: x.to_device(device), batch)
 
 
-def _load(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None, indices: list[int]) -> Any:
-    if batchify_fn is None and (batch := whole_batch(dataset, indices)) is not None:
-        return batch
-    return (stack_samples if batchify_fn is None else batchify_fn)([dataset[index] for index in indices])
+def _load(
+    dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None, earlier: EarlierBatches, indices: list[int]
+) -> Any:
+    with Setting(earlier_batches, earlier):
+        if batchify_fn is None and (batch := whole_batch(dataset, indices)) is not None:
+            return batch
+        return (stack_samples if batchify_fn is None else batchify_fn)([dataset[index] for index in indices])

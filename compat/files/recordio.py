@@ -15,8 +15,10 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.blocks.data.decoding import decoded_pixels, pillow
+from glueball.nd.dtypes import FLOAT32
 from glueball.nd.files import what_it_is
 from glueball.nd.files.streams import PathName, Replacement, commit, naming_errors
+from glueball.nd.ops.whole_numbers import require_kept
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29
@@ -271,6 +273,8 @@ class IRHeader(NamedTuple):
 def pack(header: tuple[int, Any, int, int], s: bytes) -> bytes:
     """One record of a header and bytes."""
     _, label, *ids = header
+    remedy = "the format's labels are always float32, so keep such a number in the header's id or in the bytes"
+    require_kept("pack", numpy.asarray(label), FLOAT32, remedy, as_written=True)
     labels = numpy.asarray(label, "<f4")
     if labels.ndim == 0:
         return _HEADER.pack(0, labels, *ids) + s

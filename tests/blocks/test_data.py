@@ -13,6 +13,7 @@ from glueball.gluon.data import (
     Sampler,
     SequentialSampler,
     SimpleDataset,
+    batchify,
 )
 
 
@@ -90,6 +91,47 @@ def test_batches_keep_values_and_dtypes(column, dtype, one_by_one):
     assert [(type(x), x.dtype, x.tolist()) for x in fields] == [(np.ndarray, dtype, numpy.asarray(column).tolist())] * 2
     fields[0][...] = 0
     assert numpy.asarray(column).any()
+
+
+TIMES = numpy.array([[1700000001, 0.5], [1700000031, 0.25]])
+WAYS = {
+    "table": lambda rows, size: DataLoader(ArrayDataset(rows), size),
+    "samples": lambda rows, size: DataLoader(list(rows), size),
+    "lists": lambda rows, size: DataLoader(rows.tolist(), size),
+    "stack": lambda rows, size: DataLoader(rows.tolist(), size, batchify_fn=batchify.Stack()),
+    "pad": lambda rows, size: DataLoader(rows, size, batchify_fn=batchify.Pad(0)),
+    "append": lambda rows, size: DataLoader(rows, size, batchify_fn=batchify.Append()),
+    "workers": lambda rows, size: DataLoader(ArrayDataset(rows), size, num_workers=2),
+}
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("way", WAYS)
+def test_different_whole_numbers_never_become_one(way, batch_size):
+    with pytest.raises(ValueError, match=r"1700000001 and 1700000031 would become one.*dtype="):
+        list(WAYS[way](TIMES, batch_size))
+    assert len(list(WAYS[way](TIMES * [[1], [1e20]], batch_size))) == 2 // batch_size
+
+
+@pytest.mark.parametrize("join", [None, batchify.Stack(), batchify.Pad(0)])
+@pytest.mark.parametrize(
+    "samples",
+    [
+        [2**24 + 1, 0.5],
+        [[2**24 + 1, 0.5], [0.5, 1]],
+        [numpy.int32([2**24 + 1]), numpy.float32([1])],
+        [np.array([2**24 + 1], "int64"), np.ones(1)],
+    ],
+)
+def test_an_integer_beside_floats_is_not_rounded(samples, join):
+    with pytest.raises(ValueError, match=r"cannot hold 16777217.*dtype="):
+        list(DataLoader(samples, 2, batchify_fn=join))
+
+
+def test_a_chosen_dtype_is_kept():
+    assert batches(ArrayDataset(np.array(TIMES, dtype="float64")), 2) == [TIMES.tolist()]
+    assert batches(TIMES, 2, batchify_fn=batchify.Pad(0, "float64")) == [TIMES.tolist()]
+    assert batches(TIMES.astype("float32"), 2) == [TIMES.astype("float32").tolist()]
 
 
 def test_nested_samples_give_nested_lists():

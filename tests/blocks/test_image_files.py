@@ -263,3 +263,22 @@ def test_an_empty_list_is_refused(tmp_path):
     (tmp_path / "train.lst").write_text("\n")
     with pytest.raises(ValueError, match=r"train\.lst lists no image"):
         ImageListDataset(tmp_path, "train.lst")
+
+
+@pytest.mark.parametrize(
+    ("label", "dtype"), [(20240101, "int64"), (20240101.0, "int32"), (2**53 + 1, "int64"), (20240101, "float64")]
+)
+@pytest.mark.parametrize("is_file", [False, True])
+def test_whole_labels_are_kept_or_refused(tmp_path, label, dtype, is_file):
+    save(tmp_path / "a.png")
+    (tmp_path / "train.lst").write_text(f"0\t3\t{label}\ta.png\n")
+    listed = "train.lst" if is_file else [[[3, label], "a.png"]]
+    with pytest.raises(ValueError, match=rf"a\.png.*cannot hold {int(label)}.*dtype="):
+        ImageListDataset(tmp_path, listed)
+    ((_, labels),) = DataLoader(ImageListDataset(tmp_path, listed, dtype=dtype), 1)
+    assert (labels.tolist(), labels.dtype) == ([[3, label]], dtype)
+
+
+def test_fractions_are_no_integer_labels(tmp_path):
+    with pytest.raises(ValueError, match="not whole numbers"):
+        ImageListDataset(tmp_path, [[0.5, "a.png"]], dtype="int64")

@@ -105,3 +105,10 @@ def test_an_earlier_index_never_points_into_new_records(tmp_path):
         file.write_idx(8, bytes(1 << 16))
         with pytest.raises(ValueError, match="it is empty"):
             gluon.data.RecordFileDataset(tmp_path / "a.rec")
+
+
+@pytest.mark.parametrize("label", [20240101, 20240101.0, [0.5, 20240101], numpy.int64([1, 20240101])])
+def test_a_label_that_float32_would_change_is_refused(label):
+    with pytest.raises(ValueError, match=r"cannot hold 20240101.*header's id"):
+        recordio.pack((0, label, 0, 0), b"")
+    assert recordio.unpack(recordio.pack((0, 2**30, 20240101, 0), b""))[0][1:3] == (2**30, 20240101)
