@@ -125,7 +125,7 @@ def _deep_grey(image: Any, depth: int, is_negative: bool) -> NDArray[Any]:
 
 
 def _high_bytes(grey: NDArray[Any]) -> NDArray[Any]:
-    return (grey >> 8).astype(numpy.uint8)
+    return numpy.asarray(grey >> 8, numpy.uint8)
 
 
 def _in_eight_bits(grey: NDArray[Any], name: str) -> NDArray[Any]:

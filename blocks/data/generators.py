@@ -12,18 +12,21 @@ import numpy
 
 from glueball.graph.source import is_ours
 
+_KINDS = numpy.random.BitGenerator, numpy.random.RandomState, random.Random
 _MOST_ITEMS = 64  # a longer list or dict is taken to be data
 _DEEPEST = 16
+
+
+def all_alive() -> list[Any]:
+    everything = gc.get_objects()
+    kinds = {kind for kind in set(map(type, everything)) if issubclass(kind, _KINDS)}
+    return [x for x in everything if type(x) in kinds]
 
 
 class Reseeder:
     """For a worker process, whose copies of all generators would repeat the draws of every other worker and pass."""
 
-    def __init__(self) -> None:
-        everything = gc.get_objects()
-        bases = numpy.random.BitGenerator, numpy.random.RandomState, random.Random
-        kinds = {kind for kind in set(map(type, everything)) if issubclass(kind, bases)}
-        found = [x for x in everything if type(x) in kinds]
+    def __init__(self, found: list[Any]) -> None:
         # A first draw tells generators apart. Those that were in step, as for an image and its mask, stay so.
         self._numpy = [(x, x.random_raw()) for x in found if isinstance(x, numpy.random.BitGenerator)]
         self._python = [(x, x.getrandbits(64)) for x in found if isinstance(x, random.Random)]
@@ -48,7 +51,7 @@ def held_by(root: object) -> dict[str, Any]:
         if id(x) in seen or depth > _DEEPEST or isinstance(x, random.SystemRandom):
             return
         seen[id(x)] = x
-        if isinstance(x, numpy.random.BitGenerator | numpy.random.RandomState | random.Random):
+        if isinstance(x, _KINDS):
             found[f"{path} {type(x).__name__}"] = x
             return
         for name, part in _parts(x):

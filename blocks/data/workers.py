@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy
 
 from glueball.blocks.data import channel
-from glueball.blocks.data.generators import Reseeder
+from glueball.blocks.data.generators import Reseeder, all_alive
 from glueball.blocks.stopwatch import POLL_SECONDS
 from glueball.nd import random as own_random
 from glueball.pyx import kernels
@@ -113,13 +113,16 @@ class Processes:
     def __init__(self, load: Load, timeout: float | None) -> None:
         self._load, self._timeout, self._owner = load, timeout, os.getpid()
         self._workers: list[_Worker] = []
-        self._context: Any = multiprocessing.get_context(_start_method())
+        self._context: Any = multiprocessing.get_context(method := _start_method())
+        # Looking for them after a fork would copy every page that holds an object.
+        self._generators = all_alive() if method == "fork" else None
 
     def add_worker(self) -> None:
         ours, theirs = socket.socketpair()
         ours.settimeout(POLL_SECONDS)
         theirs.settimeout(None)
-        process = self._context.Process(target=_serve, args=(self._load, theirs), name="DataLoader worker", daemon=True)
+        arguments = self._load, theirs, self._generators
+        process = self._context.Process(target=_serve, args=arguments, name="DataLoader worker", daemon=True)
         with theirs, _interrupts_delayed():
             self._workers.append(_Worker(process, ours, {}))
             process.start()
@@ -194,13 +197,13 @@ def described(task: Task) -> str:
     return f"batch {task.number} (samples {shown})"
 
 
-def _serve(load: Load, end: socket.socket) -> None:
+def _serve(load: Load, end: socket.socket, generators: list[Any] | None) -> None:
     """A worker process. Other threads listen and send, so that neither waits for loading, nor loading for them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent handles it
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     kernels.set_thread_count(1)
-    reseeder = Reseeder()
+    reseeder = Reseeder(all_alive() if generators is None else generators)
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
     replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
     for job in (lambda: _listen(end, tasks), lambda: _reply(end, replies)):

@@ -254,3 +254,21 @@ def test_fit_runs_a_script_with_lambdas_and_no_guard_whatever_python_s_default(t
     (tmp_path / "program.py").write_text(UNGUARDED)
     job = subprocess.run([sys.executable, tmp_path / "program.py"], capture_output=True, text=True, timeout=120)
     assert job.stdout == "started\n[0, 1] forkserver\nTrue\n", job.stderr
+
+
+SPAWNING = """
+import multiprocessing, numpy
+from glueball.gluon.data import DataLoader, SimpleDataset
+class Noise:
+    generator = numpy.random.default_rng(0)
+    def __call__(self, _):
+        return self.generator.random()
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    print(len({x.item() for x in DataLoader(SimpleDataset(range(8)).transform(Noise()), 1, num_workers=2)}))
+"""
+
+
+def test_spawned_workers_give_distinct_draws_too(tmp_path):
+    (tmp_path / "program.py").write_text(SPAWNING)
+    assert subprocess.check_output([sys.executable, tmp_path / "program.py"], timeout=120) == b"8\n"
