@@ -203,8 +203,6 @@ class MXIndexedRecordIO(MXRecordIO):
         self.close()
         self.idx = {} if self.writable else self.__index()
         self.keys = list(self.idx)
-        if self.writable:  # an earlier index would point into the new records, should this process be killed
-            Path(self.idx_path).write_bytes(b"")
         super().open()
 
     def __index(self) -> dict[Hashable, int]:

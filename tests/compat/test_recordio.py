@@ -98,15 +98,6 @@ def test_mistakes_are_refused(tmp_path):
         recordio.unpack(struct.pack("<IfQQ", 2, 0, 0, 0))
 
 
-def test_an_earlier_index_never_points_into_new_records(tmp_path):
-    with writer(tmp_path) as file:
-        file.write_idx(7, b"old")
-    with writer(tmp_path) as file:
-        file.write_idx(8, bytes(1 << 16))
-        with pytest.raises(ValueError, match="it is empty"):
-            gluon.data.RecordFileDataset(tmp_path / "a.rec")
-
-
 @pytest.mark.parametrize("label", [20240101, 20240101.0, [0.5, 20240101], numpy.int64([1, 20240101])])
 def test_a_label_that_float32_would_change_is_refused(label):
     with pytest.raises(ValueError, match=r"cannot hold 20240101.*header's id"):
