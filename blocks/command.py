@@ -127,6 +127,8 @@ def _convert(options: argparse.Namespace) -> Iterable[str]:
         )
     else:
         files.write(target, files.read(source), _ARRAY_FORMATS[suffix])
+        if left_out := [x.name for x in files.describe(source)[1] if x.dtype.kind not in "biufc"]:
+            return [f"wrote {target}, without what holds no numbers: {', '.join(left_out)}"]
     return [f"wrote {target}"]
 
 

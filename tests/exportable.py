@@ -201,12 +201,9 @@ def pooled_to_sizes_in_arrays():
 def resized(x):
     pooled = [npx.adaptive_avg_pool2d(x, (3, 8)), npx.adaptive_max_pool2d(x, (2, None), "NHWC")]
     modes = ["nearest", "bilinear", "bicubic", "area"]
-    resized = [npx.interpolate(x, (9, 3), mode=mode) for mode in modes]
-    return (
-        pooled,
-        [*resized, npx.interpolate(x, (9, 3), mode="bicubic", antialias=True)],
-        npx.adaptive_avg_pool2d(x, (1, 5)),
-    )
+    images = [npx.interpolate(x, (9, 3), mode=mode) for mode in modes]
+    images.append(npx.interpolate(x, (9, 3), mode="bicubic", antialias=True))
+    return pooled, images, npx.adaptive_avg_pool2d(x, (1, 5))
 
 
 @formula((None, 2, 8))

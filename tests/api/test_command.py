@@ -60,6 +60,11 @@ def test_convert_between_npz_and_safetensors(run):
             assert_same([arrays[name] for name in ARRAYS], list(ARRAYS.values()))
 
 
+def test_convert_names_what_it_leaves_out(run):
+    numpy.savez("noted.npz", **ARRAYS, note="epoch 3")
+    assert run("convert", "noted.npz", "b.npz") == ["wrote b.npz, without what holds no numbers: note"]
+
+
 def test_inspect_shows_a_graph_as_text_and_as_a_drawing(run):
     block = nn.HybridSequential()
     block.add(nn.Dense(4, in_units=2), nn.HybridLambda(lambda x: x[:, ::-1].reshape(2 * len(x), 2)))
