@@ -108,7 +108,7 @@ class LossScaler:
 def _with_their_models(trained: set[Parameter]) -> set[Parameter]:
     found = set(trained)
     for tree in map(Tree, list(models.values())):
-        members = [block._parameters | tree.parameters_in_containers(block) for _, block in tree.walk()]
+        members = [block.__glueball_parameters__ | tree.parameters_in_containers(block) for _, block in tree.walk()]
         if not trained.isdisjoint(own := {parameter for named in members for parameter in named.values()}):
             found |= own
     return found
@@ -118,7 +118,7 @@ class ScaledGradients:
     """Knows the factor that one trainer's gradients carry, from the first scaled loss of a step to its update."""
 
     def __init__(self, scaler: LossScaler, trainer: "Trainer") -> None:
-        self.scaler, self._rollback = scaler, Rollback(_with_their_models(set(trainer._by_index.values())))
+        self.scaler, self._rollback = scaler, Rollback(_with_their_models(set(trainer.__glueball_by_index__.values())))
         self._factor: float | None = None
         self._is_divided = self._has_overflowed = False
         self._unrounded: list[Unrounded] = []
@@ -132,7 +132,7 @@ class ScaledGradients:
         if self._factor is None:
             self._factor = self.scaler.loss_scale
         elif self._is_divided:
-            _multiply(trainer._new_gradients(), self._factor)
+            _multiply(trainer.__glueball_new_gradients__(), self._factor)
         self._is_divided = self._has_overflowed = False
         return self._factor
 
@@ -182,10 +182,10 @@ class Written(NamedTuple):
 
 
 def _gradients_beyond(trainer: "Trainer", other: "Trainer") -> list[Written]:
-    own, found = set(trainer._by_index.values()), []
-    for _, parameter, name in other._parameters:
+    own, found = set(trainer.__glueball_by_index__.values()), []
+    for _, parameter, name in other.__glueball_parameters__:
         if parameter not in own and parameter.grad_req != "null":
-            gradients = [copy._leaf.gradient for copy in parameter._copies]
+            gradients = [copy._leaf.gradient for copy in parameter.__glueball_copies__]
             for gradient, values in zip(gradients, _stored(gradients), strict=True):
                 found.append(Written(name, gradient, values, values._storage.version))
     return found
@@ -198,20 +198,23 @@ def _noting_other_trainers(trainer: "Trainer", factor: float) -> Iterator[None]:
     yield
     for other, earlier in before.items():
         if reached := {x.name for x in earlier if not x.is_current()}:
-            other._scaled_by_another = factor, [x for x in _gradients_beyond(trainer, other) if x.name in reached]
+            other.__glueball_scaled_by_another__ = (
+                factor,
+                [x for x in _gradients_beyond(trainer, other) if x.name in reached],
+            )
 
 
 def refuse_anothers_scale(trainer: "Trainer") -> None:
-    assert trainer._scaled_by_another is not None
-    factor, gradients = trainer._scaled_by_another
+    assert trainer.__glueball_scaled_by_another__ is not None
+    factor, gradients = trainer.__glueball_scaled_by_another__
     names = [x.name for x in gradients if x.is_current()]
-    if names and factor != (1 if trainer._scaled is None else trainer._scaled.present_factor):
+    if names and factor != (1 if trainer.__glueball_scaled__ is None else trainer.__glueball_scaled__.present_factor):
         raise RuntimeError(
             f"Trainer.step: the gradient of '{names[0]}' is {factor:g} times too large, since its loss was scaled for "
             "another trainer; give one trainer all the parameters that this loss trains, and set lr_mult where they "
             "need other rates"
         )
-    trainer._scaled_by_another = None
+    trainer.__glueball_scaled_by_another__ = None
 
 
 def refuse_scaled(caller: str, arrays: Iterable[ndarray]) -> None:
@@ -219,24 +222,24 @@ def refuse_scaled(caller: str, arrays: Iterable[ndarray]) -> None:
         return
     storages = {x._storage for x in arrays}
     for trainer in list(_with_scalers):
-        factor = 1 if trainer._scaled is None else trainer._scaled.present_factor
-        if factor != 1 and any(x._storage in storages for x in _stored(trainer._new_gradients())):
+        factor = 1 if trainer.__glueball_scaled__ is None else trainer.__glueball_scaled__.present_factor
+        if factor != 1 and any(x._storage in storages for x in _stored(trainer.__glueball_new_gradients__())):
             raise RuntimeError(
                 f"{caller}: the gradients still carry the loss scale of {factor:g}; call amp.unscale(trainer) first"
             )
 
 
 def _require_trainer(caller: str, trainer: object) -> None:
-    if not hasattr(trainer, "_scaled"):
+    if not hasattr(trainer, "__glueball_scaled__"):
         raise TypeError(f"amp.{caller}: expected a gluon.Trainer, not a {type(trainer).__name__}")
 
 
 def _scaled_gradients(caller: str, trainer: "Trainer") -> ScaledGradients:
     stop_tracing(f"it calls amp.{caller}")
     _require_trainer(caller, trainer)
-    if trainer._scaled is None:
+    if trainer.__glueball_scaled__ is None:
         raise RuntimeError(f"amp.{caller}: the trainer has no loss scaler; call amp.init_trainer(trainer) first")
-    return trainer._scaled
+    return trainer.__glueball_scaled__
 
 
 def init_trainer(optimizer_or_trainer: "Trainer", *, scaler: LossScaler | None = None) -> None:
@@ -248,7 +251,7 @@ def init_trainer(optimizer_or_trainer: "Trainer", *, scaler: LossScaler | None =
     _require_trainer("init_trainer", optimizer_or_trainer)
     if not isinstance(scaler, LossScaler | None):
         raise TypeError(f"amp.init_trainer: scaler must be a LossScaler, not {scaler!r}")
-    optimizer_or_trainer._scaled = ScaledGradients(scaler or LossScaler(), optimizer_or_trainer)
+    optimizer_or_trainer.__glueball_scaled__ = ScaledGradients(scaler or LossScaler(), optimizer_or_trainer)
     _with_scalers.add(optimizer_or_trainer)
 
 
@@ -277,4 +280,4 @@ def unscale(optimizer_or_trainer: "Trainer") -> None:
     """
     scaled = _scaled_gradients("unscale", optimizer_or_trainer)
     optimizer_or_trainer.allreduce_grads()
-    scaled.divide(optimizer_or_trainer._new_gradients())
+    scaled.divide(optimizer_or_trainer.__glueball_new_gradients__())

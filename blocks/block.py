@@ -44,30 +44,34 @@ class Block:
     alone or in lists, tuples and dicts, and computes in `forward`. Call the block itself, not `forward`.
     """
 
-    _children: dict[str, "Block"]
-    _parameters: dict[str, Parameter]
-    _hooks: tuple[Hook, ...] = ()
-    _graphs: GraphCache | None = None
-    _owns_containers = True  # whether the blocks and parameters in its lists, tuples and dicts are part of it
-    _set_in_forward: frozenset[str] = frozenset()  # attributes that keep a call's arrays, which are no weights
+    __glueball_children__: dict[str, "Block"]
+    __glueball_parameters__: dict[str, Parameter]
+    __glueball_hooks__: tuple[Hook, ...] = ()
+    __glueball_graphs__: GraphCache | None = None
+    __glueball_owns_containers__ = (
+        True  # whether the blocks and parameters in its lists, tuples and dicts are part of it
+    )
+    __glueball_set_in_forward__: frozenset[str] = (
+        frozenset()
+    )  # attributes that keep a call's arrays, which are no weights
 
     def __init__(self) -> None:
-        vars(self).update(_children={}, _parameters={})
+        vars(self).update(__glueball_children__={}, __glueball_parameters__={})
         if (tracer := current_notetaker()) is not None:
             tracer.guard.ignore(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in stray_settings.OF_BLOCKS:
             stray_settings.refuse(self, name, stray_settings.OF_BLOCKS)
-        if "_children" in vars(self):
-            if name in self._parameters and isinstance(value, ndarray | numpy.ndarray):
+        if "__glueball_children__" in vars(self):
+            if name in self.__glueball_parameters__ and isinstance(value, ndarray | numpy.ndarray):
                 raise TypeError(f"{type(self).__name__}.{name} is a Parameter; give it values with its set_data")
             if isinstance(value, ndarray | list | tuple | dict) and block_arguments.get():
-                vars(self)["_set_in_forward"] = self._set_in_forward | {name}
+                vars(self)["__glueball_set_in_forward__"] = self.__glueball_set_in_forward__ | {name}
             old = vars(self).get(name, self)
             if old is not value and not (type(old) is type(value) and isinstance(old, int | str) and old == value):
-                self._changed(name)
-            for members, kind in ((self._children, Block), (self._parameters, Parameter)):
+                self.__changed(name)
+            for members, kind in ((self.__glueball_children__, Block), (self.__glueball_parameters__, Parameter)):
                 if isinstance(value, kind):
                     members[name] = value  # type: ignore[assignment]
                 else:
@@ -78,17 +82,21 @@ class Block:
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        self._changed(name)
-        self._children.pop(name, None)
-        self._parameters.pop(name, None)
+        self.__changed(name)
+        self.__glueball_children__.pop(name, None)
+        self.__glueball_parameters__.pop(name, None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Even a shallow copy must not share these, or a change to one block would reach the other.
-        own = {name: copy.copy(state[name]) for name in ("_children", "_parameters", "_graphs") if name in state}
+        own = {
+            name: copy.copy(state[name])
+            for name in ("__glueball_children__", "__glueball_parameters__", "__glueball_graphs__")
+            if name in state
+        }
         vars(self).update(state, **own)
-        vars(self).pop("_checkpoint", None)
+        vars(self).pop("__glueball_checkpoint__", None)
 
-    def _changed(self, name: str) -> None:
+    def __changed(self, name: str) -> None:
         if (tracer := current_notetaker()) is not None and not tracer.guard.ignores(self):
             tracer.give_up(f"it sets {type(self).__name__}.{name}")
 
@@ -96,17 +104,17 @@ class Block:
     def __repr__(self) -> str:
         named = Tree(self).children(self).items()
         children = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in named)
-        return f"{type(self).__name__}({self._settings()}{children}{children and chr(10)})"
+        return f"{type(self).__name__}({self.__glueball_settings__()}{children}{children and chr(10)})"
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         """What tells this layer from others of its class, for printing and for errors."""
         return ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`."""
         try:
-            if not self._hooks:
-                return self._call(args, kwargs)
+            if not self.__glueball_hooks__:
+                return self.__glueball_call__(args, kwargs)
             if (tracer := current_notetaker()) is not None:
                 tracer.give_up(f"{tracer.paths.get(id(self), type(self).__name__)} has a forward hook", with_line=False)
             return call_with_hooks(self, args, kwargs)
@@ -114,32 +122,36 @@ class Block:
             name_layer(error, self)
             raise
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._run(*args, **kwargs) if self._graphs is None else self._graphs.call(self._run, args, kwargs)
+    def __glueball_call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return (
+            self.__glueball_run__(*args, **kwargs)
+            if self.__glueball_graphs__ is None
+            else self.__glueball_graphs__.call(self.__glueball_run__, args, kwargs)
+        )
 
-    def _call_for_export(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __glueball_call_for_export__(self, /, *args: Any, **kwargs: Any) -> Any:
         """With plain arrays on both sides, whatever a subclass shows its callers."""
         return self(*args, **kwargs)
 
-    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __glueball_run__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (tracer := current_notetaker()) is None:
-            return self._forward(args, kwargs)
-        self._introduce(tracer)
+            return self.__forward(args, kwargs)
+        self.__introduce(tracer)
         with tracer.at(tracer.place._replace(path=tracer.paths[id(self)])):
-            return self._forward(args, kwargs)
+            return self.__forward(args, kwargs)
 
-    def _introduce(self, tracer: Notetaker) -> None:
+    def __introduce(self, tracer: Notetaker) -> None:
         if id(self) not in tracer.paths:
-            for path, block in self._walk(f"{type(self).__name__}."):
+            for path, block in self.__glueball_walk__(f"{type(self).__name__}."):
                 tracer.paths.setdefault(id(block), path.removesuffix("."))
                 tracer.guard.follow_package_of(type(block))
         tracer.guard.watch(self)
 
-    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with Setting(block_arguments, (args, kwargs)):
-            for parameter in self._parameters.values():
-                if parameter._pending is not None:
-                    result = self._run_deferred(args, kwargs)
+            for parameter in self.__glueball_parameters__.values():
+                if parameter.__glueball_pending__ is not None:
+                    result = self.__run_deferred(args, kwargs)
                     break
             else:
                 result = self.forward(*args, **kwargs)
@@ -147,18 +159,17 @@ class Block:
                 check(self, result)
             return result
 
-    def _run_deferred(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __run_deferred(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as on_error:
-            for parameter in self._parameters.values():
-                if (
-                    parameter._pending is not None
-                ):  # an input that the layer goes on to refuse must not decide its shape
-                    on_error.enter_context(parameter._as_before_on_error())
+            for parameter in self.__glueball_parameters__.values():
+                # An input that the layer goes on to refuse must not decide its shape.
+                if parameter.__glueball_pending__ is not None:
+                    on_error.enter_context(parameter.__glueball_as_before_on_error__())
             with lengths_unwatched():
                 self.infer_shape(*args or inspect.signature(self.forward).bind(**kwargs).args)
-            for parameter in self._parameters.values():
-                if parameter._shape_is_known:
-                    parameter._finish_deferred_init()
+            for parameter in self.__glueball_parameters__.values():
+                if parameter.__glueball_shape_is_known__:
+                    parameter.__glueball_finish_deferred_init__()
             try:
                 return self.forward(*args, **kwargs)
             except Exception as error:
@@ -181,26 +192,30 @@ class Block:
         if not isinstance(block, Block):
             raise TypeError(f"{type(self).__name__}: a child must be a Block, not {block!r}")
         if name is None:
-            name = next(free for free in map(str, itertools.count(len(self._children))) if free not in self._children)
-        self._changed(name)
-        self._children[name] = block
+            name = next(
+                free
+                for free in map(str, itertools.count(len(self.__glueball_children__)))
+                if free not in self.__glueball_children__
+            )
+        self.__changed(name)
+        self.__glueball_children__[name] = block
 
-    def _walk(self, prefix: str = "") -> Iterator[tuple[str, "Block"]]:
+    def __glueball_walk__(self, prefix: str = "") -> Iterator[tuple[str, "Block"]]:
         return Tree(self).walk(prefix)
 
-    def _path_of_child(self, name: str) -> str:
+    def __glueball_path_of_child__(self, name: str) -> str:
         return f"{name}."
 
     @property
     def params(self) -> dict[str, Parameter]:
         """The block's own parameters by attribute name, without those of its children."""
-        return dict(self._parameters)
+        return dict(self.__glueball_parameters__)
 
     def collect_params(self, select: str | None = None) -> dict[str, Parameter]:
         """All parameters by their paths, such as '0.weight'; only those whose start matches `select`, if given."""
-        return {path: x for path, x in self._by_path().items() if select is None or re.match(select, path)}
+        return {path: x for path, x in self.__glueball_by_path__().items() if select is None or re.match(select, path)}
 
-    def _by_path(self) -> dict[str, Parameter]:
+    def __glueball_by_path__(self) -> dict[str, Parameter]:
         rollback.models[id(self)] = self
         return Tree(self).parameters()
 
@@ -219,22 +234,22 @@ class Block:
         logger 'glueball'.
         """
         devices = chosen_devices(device, ctx)
-        for parameter, path in self._first_paths().items():
+        for parameter, path in self.__glueball_first_paths__().items():
             if verbose:
                 logging.getLogger("glueball").info("initializing %s with %r", path, parameter.init or init or "uniform")
             default = None if init is None else AtPath(init, path)
             parameter.initialize(default if default and default.is_saved else None, devices, default, force_reinit)
 
-    def _first_paths(self) -> dict[Parameter, str]:
+    def __glueball_first_paths__(self) -> dict[Parameter, str]:
         paths: dict[Parameter, str] = {}
-        for path, parameter in self._by_path().items():
+        for path, parameter in self.__glueball_by_path__().items():
             paths.setdefault(parameter, path)
         return paths
 
     def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
         """Move all parameters to this device, or copy them to each of a list."""
-        devices, paths = chosen_devices(device, ctx), self._first_paths()
-        if missing := [f"'{path}'" for parameter, path in paths.items() if not parameter._devices]:
+        devices, paths = chosen_devices(device, ctx), self.__glueball_first_paths__()
+        if missing := [f"'{path}'" for parameter, path in paths.items() if not parameter.__glueball_devices__]:
             raise RuntimeError(
                 f"{type(self).__name__}.reset_device: {', '.join(missing)} must be initialized first; call "
                 "initialize(device=...) instead"
@@ -246,7 +261,7 @@ class Block:
 
     def setattr(self, name: str, value: Any) -> None:
         """Set an attribute of all parameters in the tree; `setattr('grad_req', 'null')` freezes them."""
-        parameters = self._first_paths()
+        parameters = self.__glueball_first_paths__()
         if not all(hasattr(parameter, name) for parameter in parameters):
             raise AttributeError(
                 f"{type(self).__name__}.setattr: a Parameter has no {name!r}; use grad_req, lr_mult or wd_mult"
@@ -274,10 +289,10 @@ class Block:
         """
         options = Options(strict, check, exact, None if save_graphs is None else Path(save_graphs).absolute())
         warned: set[Any] = set()
-        for _, block in self._walk():
-            block._compile(options if active else None, warned)
+        for _, block in self.__glueball_walk__():
+            block.__glueball_compile__(options if active else None, warned)
 
-    def _compile(self, options: Options | None, warned: set[Any]) -> None:
+    def __glueball_compile__(self, options: Options | None, warned: set[Any]) -> None:
         """Only a HybridBlock has graphs."""
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
@@ -288,10 +303,14 @@ class Block:
         stop_tracing("it asks for a graph")
 
         def names() -> dict[int, str]:
-            return {id(x): path for path, parameter in self._by_path().items() for x in parameter._copies}
+            return {
+                id(x): path
+                for path, parameter in self.__glueball_by_path__().items()
+                for x in parameter.__glueball_copies__
+            }
 
-        exact = self._graphs is not None and self._graphs.options.exact
-        return graph_of(type(self).__name__, self._run, args, kwargs, names, exact)
+        exact = self.__glueball_graphs__ is not None and self.__glueball_graphs__.options.exact
+        return graph_of(type(self).__name__, self.__glueball_run__, args, kwargs, names, exact)
 
     def explain(self) -> str:
         """What has been cached, traced again or left imperative in this tree since `hybridize`, and why."""
@@ -311,14 +330,18 @@ class Block:
 
     def share_parameters(self, shared: Mapping[str, Parameter] | None) -> Self:
         """Use these parameters, by path as `collect_params` gives them, in place of the block's own."""
-        places = {path + name: (block, name) for path, block in self._walk() for name in block._parameters}
+        places = {
+            path + name: (block, name)
+            for path, block in self.__glueball_walk__()
+            for name in block.__glueball_parameters__
+        }
         for path, parameter in (shared or {}).items():
             if not isinstance(parameter, Parameter):
                 raise TypeError(f"share_parameters: '{path}' must be a Parameter, not {type(parameter).__name__}")
             if path not in places:
                 raise ValueError(f"share_parameters: {type(self).__name__} has no '{path}', only {', '.join(places)}")
-            own = places[path][0]._parameters[places[path][1]]
-            if parameter.shape is not None and not own._allows(parameter.shape):
+            own = places[path][0].__glueball_parameters__[places[path][1]]
+            if parameter.shape is not None and not own.__glueball_allows__(parameter.shape):
                 raise ValueError(f"share_parameters: '{path}' has shape {own.shape}, but was offered {parameter.shape}")
         for path, parameter in (shared or {}).items():
             setattr(*places[path], parameter)
@@ -331,19 +354,19 @@ class Block:
         """
         wanted, tree = as_dtype(dtype), Tree(self)
         with atomically(), contextlib.ExitStack() as on_error:
-            for parameter in self._first_paths():
-                on_error.enter_context(parameter._as_before_on_error())
+            for parameter in self.__glueball_first_paths__():
+                on_error.enter_context(parameter.__glueball_as_before_on_error__())
             for _, block in tree.walk():
                 try:
-                    block._cast_own(wanted)
+                    block.__glueball_cast_own__(wanted)
                     _cast_all(tree.parameters_in_containers(block), wanted)
                 except ValueError as error:
                     name_layer(error, block)
                     name_layer(error, self)
                     raise
 
-    def _cast_own(self, dtype: DType) -> None:
-        _cast_all(self._parameters, dtype)
+    def __glueball_cast_own__(self, dtype: DType) -> None:
+        _cast_all(self.__glueball_parameters__, dtype)
 
     def apply(self, fn: Callable[["Block"], object]) -> Self:
         """Call `fn` on every block of the tree, children before their parent."""
@@ -360,7 +383,7 @@ class Block:
 
     def zero_grad(self) -> None:
         """Set all gradients to zero, as `grad_req='add'` needs between steps."""
-        for parameter in self._first_paths():
+        for parameter in self.__glueball_first_paths__():
             parameter.zero_grad()
 
     def save_parameters(self, filename: File, deduplicate: bool = False, *, format: str | None = None) -> None:
@@ -370,7 +393,7 @@ class Block:
         'npz' or 'safetensors'; by default the second if the name ends in '.safetensors', and otherwise the first.
         """
         with saving("parameters"):
-            write(filename, checkpoint.arrays_by_path(self._by_path(), deduplicate), format)
+            write(filename, checkpoint.arrays_by_path(self.__glueball_by_path__(), deduplicate), format)
 
     def export(
         self,
@@ -407,7 +430,7 @@ class Block:
         `missing` and `extra` names that `allow_missing` and `ignore_extra` have let pass.
         """
         options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        return checkpoint.load_file(self._by_path(), filename, options)
+        return checkpoint.load_file(self.__glueball_by_path__(), filename, options)
 
     def load_dict(
         self,
@@ -422,7 +445,7 @@ class Block:
     ) -> checkpoint.Unmatched:
         """`load_parameters` from arrays by path."""
         options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        return checkpoint.load(self._by_path(), param_dict, "the dict", options)
+        return checkpoint.load(self.__glueball_by_path__(), param_dict, "the dict", options)
 
 
 def _cast_all(parameters: Mapping[str, Parameter], dtype: DType) -> None:
@@ -434,6 +457,8 @@ def _cast_all(parameters: Mapping[str, Parameter], dtype: DType) -> None:
 class HybridBlock(Block):
     """A block that `hybridize()` can turn into cached, fused graphs. `forward` is written the same either way."""
 
-    def _compile(self, options: Options | None, warned: set[Any]) -> None:
+    def __glueball_compile__(self, options: Options | None, warned: set[Any]) -> None:
         name = type(self).__name__
-        self._graphs = None if options is None else GraphCache(name, f"the hybridized {name}", options, warned)
+        self.__glueball_graphs__ = (
+            None if options is None else GraphCache(name, f"the hybridized {name}", options, warned)
+        )

@@ -1,13 +1,17 @@
 """Checks that a parameter's values survive a change of dtype."""
 
+from typing import Any
+
 import numpy
-from numpy.typing import NDArray
 
 from glueball.nd.dtypes import DType
 
 
-def require_room(subject: str, values: NDArray[numpy.generic], dtype: DType) -> None:
-    """Floats may be rounded to other floats. Nothing may overflow, or lose a fraction or an imaginary part."""
+def require_room(subject: str, values: Any, dtype: DType) -> None:
+    """Floats may be rounded to other floats. Nothing may overflow, or lose a fraction or an imaginary part.
+
+    `values` is NumPy's array or Glueball's.
+    """
     if numpy.can_cast(values.dtype, dtype):
         return
     with numpy.errstate(all="ignore"):

@@ -43,7 +43,7 @@ def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> di
     for path, parameter in parameters.items():
         if not (deduplicate and parameter in seen):
             try:
-                arrays[path] = parameter._merged()
+                arrays[path] = parameter.__glueball_merged__()
             except RuntimeError as error:
                 raise type(error)(f"cannot save '{path}': {error}") from None
         seen.add(parameter)
@@ -103,7 +103,7 @@ def load(
 
 
 def _entry_of(value: Any) -> Entry:
-    array = value._merged() if isinstance(value, Parameter) else value
+    array = value.__glueball_merged__() if isinstance(value, Parameter) else value
     array = array if isinstance(array, ndarray) else numpy.asarray(array)
     dtype = array.dtype.newbyteorder("=")
     return Entry(array.shape, dtype, dtype.name, lambda out: numpy.copyto(out, numpy.asarray(array)))
@@ -178,7 +178,7 @@ def mismatches(
     for path, parameter in parameters.items():
         if (entry := entries.get(path)) is None:
             continue
-        if not parameter._allows(entry.shape):
+        if not parameter.__glueball_allows__(entry.shape):
             yield f"'{path}' has shape {entry.shape}, but the parameter has {parameter.shape}"
         if entry.dtype.kind not in ("biufc" if parameter.dtype.kind == "c" else "biuf"):
             yield f"'{path}' holds {entry.dtype}, which a parameter of {parameter.dtype} cannot take"
@@ -216,17 +216,17 @@ def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], op
     with unrecorded():
         for parameter, path in _first_paths(parameters, entries).items():
             dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
-            devices = chosen_devices(options.device, options.ctx, parameter._devices)
+            devices = chosen_devices(options.device, options.ctx, parameter.__glueball_devices__)
             values = _on_host(path, entries[path], dtype)
             # New arrays are made now, since a GPU may lack the memory.
-            is_new = not parameter._is_held_as(dtype, devices)
+            is_new = not parameter.__glueball_is_held_as__(dtype, devices)
             loads.append((parameter, is_new, [values.to_device(device) for device in devices] if is_new else [values]))
 
     def commit() -> None:
         for parameter, is_new, arrays in loads:
             if is_new:
-                parameter._adopt(arrays)
+                parameter.__glueball_adopt__(arrays)
             else:
-                parameter._load(arrays[0], parameter.dtype, parameter._devices)
+                parameter.__glueball_load__(arrays[0], parameter.dtype, parameter.__glueball_devices__)
 
     return commit

@@ -105,10 +105,12 @@ def _write_onnx(options: argparse.Namespace) -> None:
         )
         raise ValueError(f"{options.source} {wanted} --input" + " 1,3,224,224" * (not is_own))
     block = graph.block(None, None)
-    if block._parameters:
+    if block.__glueball_parameters__:
         block = SymbolBlock.imports(options.source, None, options.parameters or _parameters_beside(options.source))
     if isinstance(graph, OwnGraph):
-        write_onnx(options.target, graph.graph, checkpoint.values_by_path(block._by_path(), deduplicate=True))
+        write_onnx(
+            options.target, graph.graph, checkpoint.values_by_path(block.__glueball_by_path__(), deduplicate=True)
+        )
     else:
         export_onnx(block, options.target, *map(_example, options.input))
 

@@ -15,14 +15,14 @@ from glueball.graph.tracer import Tracer
 
 
 class _AlwaysHybridized(HybridBlock):
-    _graphs: GraphCache
+    __glueball_graphs__: GraphCache
 
     def __init__(self) -> None:
         super().__init__()
-        self._compile(Options(), set())
+        self.__glueball_compile__(Options(), set())
 
-    def _compile(self, options: Options | None, warned: set[Any]) -> None:
-        super()._compile(options or Options(), warned)
+    def __glueball_compile__(self, options: Options | None, warned: set[Any]) -> None:
+        super().__glueball_compile__(options or Options(), warned)
 
 
 class Composite(_AlwaysHybridized):
@@ -32,19 +32,19 @@ class Composite(_AlwaysHybridized):
     be one kernel runs in several, with one warning.
     """
 
-    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __glueball_run__(self, /, *args: Any, **kwargs: Any) -> Any:
         tracer = current_notetaker()
         if tracer is None or tracer.place.unit is not None:
-            return super()._run(*args, **kwargs)
+            return super().__glueball_run__(*args, **kwargs)
         name, start = type(self).__name__, len(tracer.nodes) if isinstance(tracer, Tracer) else 0
         with tracer.at(tracer.place._replace(unit=Unit(name))):
-            result = super()._run(*args, **kwargs)
+            result = super().__glueball_run__(*args, **kwargs)
         if isinstance(tracer, Tracer) and tracer.active:
             body = tracer.graph_since(start, trees.arrays_in(result))
             obstacle = (
                 "a length or a branch depends on values" if body is None else obstacle_to_one_kernel(simplified(body))
             )
-            if obstacle is not None and not self._graphs.was_warned((id(self), "kernels")):
+            if obstacle is not None and not self.__glueball_graphs__.was_warned((id(self), "kernels")):
                 warn_caller(f"the Composite {name} runs as several kernels, because {obstacle}")
         return result
 
@@ -63,7 +63,7 @@ class Checkpoint(_AlwaysHybridized):
         with tracer.at(tracer.place._replace(checkpoint=object())):
             return self.function(*args, **kwargs)
 
-    def _path_of_child(self, name: str) -> str:
+    def __glueball_path_of_child__(self, name: str) -> str:
         return ""
 
 
@@ -77,7 +77,9 @@ def checkpoint(block: Callable[..., Any]) -> Block:
         raise TypeError(f"checkpoint: needs a block or a function, not {block!r}")
     if not isinstance(block, Block) or current_notetaker() is not None:
         return Checkpoint(block)
-    if "_checkpoint" not in vars(block):  # kept, so that a forward that asks each time finds its graphs again
-        vars(block)["_checkpoint"] = Checkpoint(block)
-    kept: Block = vars(block)["_checkpoint"]
+    if "__glueball_checkpoint__" not in vars(
+        block
+    ):  # kept, so that a forward that asks each time finds its graphs again
+        vars(block)["__glueball_checkpoint__"] = Checkpoint(block)
+    kept: Block = vars(block)["__glueball_checkpoint__"]
     return kept

@@ -18,9 +18,9 @@ def name_layer(error: Exception, block: "Block") -> None:
     is_plain = type(error) in _PLAIN_ERRORS and len(error.args) == 1 and isinstance(error.args[0], str)
     if not is_plain and type(error) is not AxisError:
         return
-    label = f"{type(block).__name__}({block._settings()})".removesuffix("()")
+    label = f"{type(block).__name__}({block.__glueball_settings__()})".removesuffix("()")
     layer, label, message = vars(error).setdefault("_layer", (id(block), label, str(error)))
-    path = next((path for path, member in block._walk() if id(member) == layer), None)
+    path = next((path for path, member in block.__glueball_walk__() if id(member) == layer), None)
     if path is not None:
         place = f" at {type(block).__name__}.{path.removesuffix('.')}" if path else ""
         error.args = (f"{label}{place}: {message}",)

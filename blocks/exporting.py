@@ -72,19 +72,21 @@ def _arrays_like(key: bytes, device: Device) -> Iterator[ndarray]:
 
 
 def _arguments_of_latest_graph(block: Block, device: Device) -> Any:
-    if block._graphs is None or not block._graphs.entries:
+    if block.__glueball_graphs__ is None or not block.__glueball_graphs__.entries:
         raise RuntimeError(
             f"export needs to know what {type(block).__name__} takes: pass inputs=[x, ...], or hybridize the block "
             "and call it once"
         )
-    description, layouts, *_ = next(reversed(block._graphs.entries))
+    description, layouts, *_ = next(reversed(block.__glueball_graphs__.entries))
     return nesting.rebuild(description, list(_arrays_like(layouts, device)))
 
 
 def _weight(parameter: Parameter, paths: Sequence[str]) -> Weight:
-    settings = (parameter.grad_req, parameter._grad_stype, bool(parameter._differentiable))
+    settings = (parameter.grad_req, parameter.__glueball_grad_stype__, bool(parameter.__glueball_differentiable__))
     factors = float(parameter.lr_mult), float(parameter.wd_mult)
-    return Weight(tuple(paths), parameter.name, parameter.dtype, parameter._copies[0].shape, *settings, *factors)
+    return Weight(
+        tuple(paths), parameter.name, parameter.dtype, parameter.__glueball_copies__[0].shape, *settings, *factors
+    )
 
 
 def graph_of(
@@ -93,20 +95,20 @@ def graph_of(
     """With what to warn of."""
     stop_tracing("it exports a block")
     paths: dict[Parameter, list[str]] = {}
-    for path, parameter in block._by_path().items():
-        if not parameter._copies:
+    for path, parameter in block.__glueball_by_path__().items():
+        if not parameter.__glueball_copies__:
             raise RuntimeError(f"cannot export '{path}', which has no values; initialize the block and call it once")
         paths.setdefault(parameter, []).append(path)
-    device = next((parameter._devices[0] for parameter in paths), current_device())
+    device = next((parameter.__glueball_devices__[0] for parameter in paths), current_device())
     if inputs is None:
         arguments = _arguments_of_latest_graph(block, device)
     else:
         is_host = [not isinstance(x, ndarray) and getattr(x, "ndim", 0) for x in inputs]
         arguments = tuple(array(x, device=device) if host else x for x, host in zip(inputs, is_host, strict=True)), {}
-    weights = [(_weight(parameter, names), parameter._copies) for parameter, names in paths.items()]
-    is_recurrent = any(isinstance(child, Stateful) for _, child in block._walk())
+    weights = [(_weight(parameter, names), parameter.__glueball_copies__) for parameter, names in paths.items()]
+    is_recurrent = any(isinstance(child, Stateful) for _, child in block.__glueball_walk__())
     with next((x.device for x in trees.arrays_in(arguments)), device):
-        subject = Subject(type(block).__name__, block._call_for_export, arguments, weights, is_recurrent)
+        subject = Subject(type(block).__name__, block.__glueball_call_for_export__, arguments, weights, is_recurrent)
         return build(subject, batch_axis, modes)
 
 
@@ -138,5 +140,5 @@ def export_onnx(block: Block, path: str | os.PathLike[str], *inputs: Any, batch_
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     with training_state:
-        write_onnx(path, graph, checkpoint.values_by_path(block._by_path(), deduplicate=True))
+        write_onnx(path, graph, checkpoint.values_by_path(block.__glueball_by_path__(), deduplicate=True))
     return os.fspath(path)

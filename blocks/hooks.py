@@ -25,12 +25,12 @@ class HookHandle:
 
     def __init__(self, block: "Block", hook: Hook) -> None:
         self._block, self._hook = weakref.ref(block), hook
-        block._hooks += (hook,)
+        block.__glueball_hooks__ += (hook,)
 
     def detach(self) -> None:
         """Stop calling the hook."""
         if (block := self._block()) is not None:
-            block._hooks = tuple(hook for hook in block._hooks if hook is not self._hook)
+            block.__glueball_hooks__ = tuple(hook for hook in block.__glueball_hooks__ if hook is not self._hook)
 
     def __enter__(self) -> Self:
         return self
@@ -40,11 +40,11 @@ class HookHandle:
 
 
 def call_with_hooks(block: "Block", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    hooks = block._hooks
+    hooks = block.__glueball_hooks__
     for hook in hooks:
         if hook.comes_first:
             hook.function(block, args)
-    result = block._call(args, kwargs)
+    result = block.__glueball_call__(args, kwargs)
     for hook in hooks:
         if not hook.comes_first:
             hook.function(block, args, result)

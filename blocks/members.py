@@ -26,7 +26,7 @@ class _Held(NamedTuple):
 
 
 def _is_block(value: Any) -> bool:
-    return hasattr(type(value), "_path_of_child")
+    return hasattr(type(value), "__glueball_path_of_child__")
 
 
 def _is_member(value: Any) -> bool:
@@ -52,7 +52,7 @@ def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int])
         return
     kinds = set(map(type, items.values() if isinstance(items, dict) else items)) - _PLAIN
     if len(items) > _LONGEST_SEARCHED:
-        kinds = {kind for kind in kinds if issubclass(kind, Parameter) or hasattr(kind, "_path_of_child")}
+        kinds = {kind for kind in kinds if issubclass(kind, Parameter) or hasattr(kind, "__glueball_path_of_child__")}
     if kinds:
         seen.add(id(value))
         for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
@@ -74,7 +74,11 @@ def _attributes(owner: Any) -> dict[str, Any]:
 def _held_by(block: "Block") -> Iterator[_Held]:
     """What it holds but for its registered children and parameters."""
     for name, value in list(vars(block).items()):
-        is_registered = name in block._children or name in block._parameters or name in ("_children", "_parameters")
+        is_registered = (
+            name in block.__glueball_children__
+            or name in block.__glueball_parameters__
+            or name in ("__glueball_children__", "__glueball_parameters__")
+        )
         if type(value) not in _PLAIN and not is_registered:
             yield from _search(value, name, None, 0, set())
 
@@ -84,9 +88,9 @@ def _registered(root: "Block") -> set[int]:
     found, pending = {id(root)}, [root]
     while pending:
         block = pending.pop()
-        found.update(map(id, block._parameters.values()))
-        pending += (child for child in block._children.values() if id(child) not in found)
-        found.update(map(id, block._children.values()))
+        found.update(map(id, block.__glueball_parameters__.values()))
+        pending += (child for child in block.__glueball_children__.values() if id(child) not in found)
+        found.update(map(id, block.__glueball_children__.values()))
     return found
 
 
@@ -110,11 +114,11 @@ class Tree:
         return self._held[id(block)]
 
     def _in_containers(self, block: "Block") -> dict[str, Any]:
-        held = self._unregistered(block) if block._owns_containers else ()
+        held = self._unregistered(block) if block.__glueball_owns_containers__ else ()
         return {x.name: x.member for x in held if x.hidden_by is None}
 
     def children(self, block: "Block") -> Mapping[str, "Block"]:
-        return block._children | {name: x for name, x in self._in_containers(block).items() if _is_block(x)}
+        return block.__glueball_children__ | {name: x for name, x in self._in_containers(block).items() if _is_block(x)}
 
     def parameters_in_containers(self, block: "Block") -> dict[str, Parameter]:
         return {name: x for name, x in self._in_containers(block).items() if isinstance(x, Parameter)}
@@ -128,16 +132,16 @@ class Tree:
             ancestors |= {id(block)}
             for name, child in reversed(list(self.children(block).items())):
                 if id(child) not in ancestors:
-                    pending.append((path + block._path_of_child(name), child, ancestors))
+                    pending.append((path + block.__glueball_path_of_child__(name), child, ancestors))
 
     def parameters(self) -> dict[str, Parameter]:
         """By path. It raises if the tree holds anything that would be neither trained nor saved."""
         blocks, found = list(self.walk()), dict[str, Parameter]()
         for path, block in blocks:
-            for name, parameter in (block._parameters | self.parameters_in_containers(block)).items():
+            for name, parameter in (block.__glueball_parameters__ | self.parameters_in_containers(block)).items():
                 if found.setdefault(path + name, parameter) is not parameter:
                     raise ValueError(f"{type(self.root).__name__} has two parameters at '{path}{name}'; rename one")
-        arrays = (array for parameter in found.values() for array in parameter._copies)
+        arrays = (array for parameter in found.values() for array in parameter.__glueball_copies__)
         members = set(map(id, (*found.values(), *arrays, *(block for _, block in blocks))))
         for path, block in blocks:
             self._refuse_strays(path, block, members)
@@ -145,10 +149,10 @@ class Tree:
 
     def _refuse_strays(self, path: str, block: "Block", members: Set[int]) -> None:
         for name, member, hidden_by in self._unregistered(block):
-            if id(member) in members or name.partition(".")[0] in block._set_in_forward:
+            if id(member) in members or name.partition(".")[0] in block.__glueball_set_in_forward__:
                 continue
             fault = f"{type(self.root).__name__}: '{path}{name}' would be neither trained nor saved"
-            if not block._owns_containers:
+            if not block.__glueball_owns_containers__:
                 warnings.warn(f"{fault}; use a Sequential, an attribute or register_child", stacklevel=5)
             elif isinstance(member, ndarray):
                 raise TypeError(f"{fault}: it is an array with attach_grad(); make it a gluon.Parameter")

@@ -54,9 +54,15 @@ class Parameter:
     A parameter that is initialized on several devices has a copy of both on each.
     """
 
-    _settled_by_tracing = ("_copies", "_pending", "_shape", "_dtype", "_initializations")
-    _initializations = 0  # tells a trainer new values from moved ones
-    _grad_stype = "default"
+    __glueball_settles__ = (
+        "__glueball_copies__",
+        "__glueball_pending__",
+        "__glueball_shape__",
+        "__glueball_dtype__",
+        "__glueball_initializations__",
+    )
+    __glueball_initializations__ = 0  # tells a trainer new values from moved ones
+    __glueball_grad_stype__ = "default"
 
     def __init__(
         self,
@@ -76,14 +82,14 @@ class Parameter:
             raise NotImplementedError(f"Parameter '{name}': stype={stype!r} is not supported; use grad_stype alone")
         if grad_stype not in STYPES:
             raise ValueError(f"Parameter '{name}': grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
-        self._grad_stype = grad_stype
-        self._name, self._dtype = name, as_dtype(dtype)
-        self._shape: Shape | None = None
-        self._copies: tuple[ndarray, ...] = ()  # one on each device
-        self._pending: _Pending | None = None
-        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
+        self.__glueball_grad_stype__ = grad_stype
+        self.__glueball_name__, self.__glueball_dtype__ = name, as_dtype(dtype)
+        self.__glueball_shape__: Shape | None = None
+        self.__glueball_copies__: tuple[ndarray, ...] = ()  # one on each device
+        self.__glueball_pending__: _Pending | None = None
+        self.__allow_deferred_init, self.__glueball_differentiable__ = allow_deferred_init, differentiable
         self.lr_mult, self.wd_mult, self.init = lr_mult, wd_mult, init
-        self._grad_req = "null"
+        self.__grad_req = "null"
         self.grad_req = grad_req
         if shape is not None:
             self.shape = shape
@@ -94,70 +100,78 @@ class Parameter:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        return f"Parameter({self._name!r}, shape={self._shape}, dtype={self._dtype})"
+        return f"Parameter({self.name!r}, shape={self.shape}, dtype={self.dtype})"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._copies and self._copies[0].grad is None:
-            self._adopt(self._copies)  # a copied array has no gradient
+        if self.__glueball_copies__ and self.__glueball_copies__[0].grad is None:
+            self.__glueball_adopt__(self.__glueball_copies__)  # a copied array has no gradient
 
     @property
-    def _array(self) -> ndarray | None:
+    def __glueball_array__(self) -> ndarray | None:
         """The copy on the first device, if there are values yet."""
-        return self._copies[0] if self._copies else None
+        return self.__glueball_copies__[0] if self.__glueball_copies__ else None
 
     @property
-    def _devices(self) -> tuple[Device, ...]:
-        return self._pending.devices if self._pending else tuple(copy.device for copy in self._copies)
+    def __glueball_devices__(self) -> tuple[Device, ...]:
+        return (
+            self.__glueball_pending__.devices
+            if self.__glueball_pending__
+            else tuple(copy.device for copy in self.__glueball_copies__)
+        )
 
     @property
     def name(self) -> str:
         """The name given at construction. Files and `collect_params` use the path of attributes instead."""
-        return self._name
+        return self.__glueball_name__
 
     @property
     def dtype(self) -> DType:
         """The dtype of the data and the gradient."""
-        return self._dtype
+        return self.__glueball_dtype__
 
     @property
     def shape(self) -> Shape | None:
         """The shape, with -1 for a length that is not known yet. Assigning may only fill those in."""
-        return self._shape
+        return self.__glueball_shape__
 
     @shape.setter
     def shape(self, shape: Ints) -> None:
-        new = as_ints(f"Parameter '{self._name}'", "the shape", shape)
+        new = as_ints(f"Parameter '{self.name}'", "the shape", shape)
         if min(new, default=0) < UNKNOWN:
-            raise ValueError(f"Parameter '{self._name}': shape {new} has a negative length; use -1 for an unknown one")
-        if not self._allows(new):
-            raise ValueError(f"Parameter '{self._name}' has shape {self._shape}, which cannot become {new}")
-        self._shape = new if self._shape is None else tuple(map(max, self._shape, new))
+            raise ValueError(f"Parameter '{self.name}': shape {new} has a negative length; use -1 for an unknown one")
+        if not self.__glueball_allows__(new):
+            raise ValueError(f"Parameter '{self.name}' has shape {self.shape}, which cannot become {new}")
+        self.__glueball_shape__ = (
+            new if self.__glueball_shape__ is None else tuple(map(max, self.__glueball_shape__, new))
+        )
 
-    def _allows(self, shape: Shape) -> bool:
-        if self._shape is None:
+    def __glueball_allows__(self, shape: Shape) -> bool:
+        if self.__glueball_shape__ is None:
             return True
-        pairs = zip(self._shape, shape, strict=False)
-        return len(shape) == len(self._shape) and all(old == new or UNKNOWN in (old, new) for old, new in pairs)
+        pairs = zip(self.__glueball_shape__, shape, strict=False)
+        return len(shape) == len(self.__glueball_shape__) and all(
+            old == new or UNKNOWN in (old, new) for old, new in pairs
+        )
 
     @property
-    def _shape_is_known(self) -> bool:
-        return self._shape is not None and UNKNOWN not in self._shape
+    def __glueball_shape_is_known__(self) -> bool:
+        return self.__glueball_shape__ is not None and UNKNOWN not in self.__glueball_shape__
 
     @property
     def grad_req(self) -> str:
         """What `backward` does with the gradient: 'write' it, 'add' to it, or with 'null' leave it out."""
-        return self._grad_req
+        return self.__grad_req
 
     @grad_req.setter
     def grad_req(self, grad_req: str) -> None:
         if grad_req not in GRAD_REQS:
-            raise ValueError(f"Parameter '{self._name}': grad_req must be 'write', 'add' or 'null', not {grad_req!r}")
-        grad_req = grad_req if self._differentiable else "null"
-        if grad_req != self._grad_req:
-            self._grad_req = grad_req
-            for copy in self._copies:
-                copy.attach_grad(grad_req, self._grad_stype)
+            raise ValueError(f"Parameter '{self.name}': grad_req must be 'write', 'add' or 'null', not {grad_req!r}")
+        grad_req = grad_req if self.__glueball_differentiable__ else "null"
+        if grad_req != self.__grad_req:
+            self.__grad_req = grad_req
+            for copy in self.__glueball_copies__:
+                copy.attach_grad(grad_req, self.__glueball_grad_stype__)
 
     def initialize(
         self,
@@ -172,80 +186,92 @@ class Parameter:
 
         With a list of devices, each gets a copy of the same values.
         """
-        if self._copies and not force_reinit:
-            message = f"Parameter '{self._name}' already has values and keeps them; pass force_reinit=True for new ones"
+        if self.__glueball_copies__ and not force_reinit:
+            message = f"Parameter '{self.name}' already has values and keeps them; pass force_reinit=True for new ones"
             warnings.warn(message, stacklevel=2)
             return
         chosen = next(given for given in (init, self.init, default_init, "uniform") if given is not None)
         pending = _Pending(initializer.create(chosen), chosen_devices(device, ctx))
-        if not self._shape_is_known and not self._allow_deferred_init:
+        if not self.__glueball_shape_is_known__ and not self.__allow_deferred_init:
             raise ValueError(
-                f"Parameter '{self._name}' cannot be initialized with the incomplete shape {self._shape}; "
+                f"Parameter '{self.name}' cannot be initialized with the incomplete shape {self.shape}; "
                 "give its whole shape, or pass allow_deferred_init=True"
             )
         stop_tracing("it initializes a parameter")
-        if self._shape_is_known:
-            self._fill(pending)
+        if self.__glueball_shape_is_known__:
+            self.__fill(pending)
         else:
-            self._pending = pending
+            self.__glueball_pending__ = pending
 
-    def _finish_deferred_init(self) -> None:
+    def __glueball_finish_deferred_init__(self) -> None:
         with _initialization:
-            if self._pending is None:
+            if self.__glueball_pending__ is None:
                 return
-            if not self._shape_is_known:
+            if not self.__glueball_shape_is_known__:
                 raise DeferredInitializationError(
-                    f"Parameter '{self._name}' has the incomplete shape {self._shape}, so it has no values yet; call "
+                    f"Parameter '{self.name}' has the incomplete shape {self.shape}, so it has no values yet; call "
                     "the block on some data first, or give its input size (in_units or in_channels)"
                 )
-            self._fill(self._pending)
+            self.__fill(self.__glueball_pending__)
 
     @contextlib.contextmanager
-    def _as_before_on_error(self) -> Iterator[None]:
+    def __glueball_as_before_on_error__(self) -> Iterator[None]:
         with _initialization:
-            before = self._shape, self._dtype, self._copies, self._pending
+            before = (
+                self.__glueball_shape__,
+                self.__glueball_dtype__,
+                self.__glueball_copies__,
+                self.__glueball_pending__,
+            )
         try:
             yield
         except Exception:
-            self._shape, self._dtype, self._copies, self._pending = before
+            self.__glueball_shape__, self.__glueball_dtype__, self.__glueball_copies__, self.__glueball_pending__ = (
+                before
+            )
             raise
 
-    def _fill(self, pending: _Pending) -> None:
-        assert self._shape is not None
+    def __fill(self, pending: _Pending) -> None:
+        assert self.__glueball_shape__ is not None
         if (tracer := current_notetaker()) is not None:
             tracer.before_initialization()
         with untraced():
-            values = zeros(self._shape, self._dtype, device=pending.devices[0])
-            pending.init(InitDesc(self._name), values)
-            self._adopt([values.to_device(device) for device in pending.devices])
+            values = zeros(self.__glueball_shape__, self.__glueball_dtype__, device=pending.devices[0])
+            pending.init(InitDesc(self.__glueball_name__), values)
+            self.__glueball_adopt__([values.to_device(device) for device in pending.devices])
             if (share := after_initialization.get(self)) is not None:
                 share(self)
-        self._initializations += 1
+        self.__glueball_initializations__ += 1
 
-    def _adopt(self, copies: Sequence[ndarray]) -> None:
+    def __glueball_adopt__(self, copies: Sequence[ndarray]) -> None:
         for copy in copies:
-            copy.attach_grad(self._grad_req, self._grad_stype)
-        self._shape, self._dtype, self._copies, self._pending = copies[0].shape, copies[0].dtype, tuple(copies), None
+            copy.attach_grad(self.__grad_req, self.__glueball_grad_stype__)
+        self.__glueball_shape__, self.__glueball_dtype__, self.__glueball_copies__, self.__glueball_pending__ = (
+            copies[0].shape,
+            copies[0].dtype,
+            tuple(copies),
+            None,
+        )
         rollback.follow(self)
 
-    def _initialized_copies(self) -> tuple[ndarray, ...]:
-        if self._pending is not None:
-            self._finish_deferred_init()
-        if not self._copies:
+    def __initialized_copies(self) -> tuple[ndarray, ...]:
+        if self.__glueball_pending__ is not None:
+            self.__glueball_finish_deferred_init__()
+        if not self.__glueball_copies__:
             raise RuntimeError(
-                f"Parameter '{self._name}' of shape {self._shape} has not been initialized; call initialize() or "
+                f"Parameter '{self.name}' of shape {self.shape} has not been initialized; call initialize() or "
                 "load_parameters() on the block first"
             )
         if (tracer := current_notetaker()) is not None:
-            tracer.guard.watch(self, f"the parameter '{self._name}'")
-        return self._copies
+            tracer.guard.watch(self, f"the parameter '{self.name}'")
+        return self.__glueball_copies__
 
     def data(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
         """The parameter's own array on this device; writing to it changes the parameter there.
 
         If there are several and none is named, it is that of the running block's input, or else the current device.
         """
-        copies = self._initialized_copies()
+        copies = self.__initialized_copies()
         if device is None and ctx is None and len(copies) == 1:
             return copies[0]
         wanted = device or ctx or device_of_call()
@@ -253,33 +279,33 @@ class Parameter:
             if copy.device is wanted:
                 return copy
         raise RuntimeError(
-            f"Parameter '{self._name}' is on {' and '.join(map(str, self._devices))}, not on {wanted}; move the input "
-            "with to_device, or the block with reset_device"
+            f"Parameter '{self.name}' is on {' and '.join(map(str, self.list_device()))}, not on {wanted}; move the "
+            "input with to_device, or the block with reset_device"
         )
 
-    def _merged(self) -> ndarray:
+    def __glueball_merged__(self) -> ndarray:
         """One value for all devices, whose running statistics may differ."""
         with unrecorded():
-            return merged(self._initialized_copies())
+            return merged(self.__initialized_copies())
 
     def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray | Any:
         """The array or `RowSparse` that `backward` writes the gradient into."""
         gradient = self.data(device, ctx=ctx).grad
         if gradient is None:
-            raise RuntimeError(f"Parameter '{self._name}' has no gradient, because its grad_req is 'null'")
+            raise RuntimeError(f"Parameter '{self.name}' has no gradient, because its grad_req is 'null'")
         return gradient
 
     def list_data(self) -> list[ndarray]:
         """The data on each of the parameter's devices."""
-        return list(self._initialized_copies())
+        return list(self.__initialized_copies())
 
     def list_grad(self) -> list[ndarray | Any]:
         """The gradient on each of the parameter's devices."""
-        return [self.grad(copy.device) for copy in self._initialized_copies()]
+        return [self.grad(copy.device) for copy in self.__initialized_copies()]
 
     def list_device(self) -> list[Device]:
         """The devices that the parameter is, or will be, on."""
-        return list(self._devices or [self.data().device])
+        return list(self.__glueball_devices__ or [self.data().device])
 
     list_ctx = list_device
 
@@ -287,10 +313,10 @@ class Parameter:
         """Move the parameter to this device, or copy it to each of a list. Its gradient starts again at zero."""
         stop_tracing("it moves a parameter")
         devices = chosen_devices(device, ctx)
-        if self._pending is not None:
-            self._pending = self._pending._replace(devices=devices)
-        elif devices != self._devices:
-            self._load(self._merged(), self._dtype, devices)
+        if self.__glueball_pending__ is not None:
+            self.__glueball_pending__ = self.__glueball_pending__._replace(devices=devices)
+        elif devices != self.__glueball_devices__:
+            self.__glueball_load__(self.__glueball_merged__(), self.__glueball_dtype__, devices)
         else:
             self.zero_grad()
 
@@ -301,51 +327,56 @@ class Parameter:
 
         While recording, a gradient flows through the parameter to recorded values.
         """
-        values = as_array(data, self._dtype)
-        if values is not data or values.dtype != self._dtype:
-            with unrecorded():
-                require_room(f"set_data: the array for Parameter '{self._name}'", numpy.asarray(data), self._dtype)
+        values = as_array(data, self.__glueball_dtype__)
+        with unrecorded():
+            given = data if isinstance(data, ndarray) else numpy.asarray(data)
+            require_room(f"set_data: the array for Parameter '{self.name}'", given, self.dtype)
         self.shape = values.shape
-        devices = self._devices or (values.device,)
-        if not (carries_gradient(values) and self._is_held_as(self._dtype, devices)):
-            self._load(values, self._dtype, devices, "set_data")
+        devices = self.__glueball_devices__ or (values.device,)
+        if not (carries_gradient(values) and self.__glueball_is_held_as__(self.__glueball_dtype__, devices)):
+            self.__glueball_load__(values, self.__glueball_dtype__, devices, "set_data")
         if carries_gradient(values):
-            for copy in self._copies:
+            for copy in self.__glueball_copies__:
                 assign(copy, values.to_device(copy.device), "set_data")
                 forget_history_after_backward(copy)
 
-    def _is_held_as(self, dtype: DType, devices: tuple[Device, ...]) -> bool:
-        return bool(self._copies) and (self._dtype, self._devices) == (dtype, devices)
+    def __glueball_is_held_as__(self, dtype: DType, devices: tuple[Device, ...]) -> bool:
+        return bool(self.__glueball_copies__) and (self.__glueball_dtype__, self.__glueball_devices__) == (
+            dtype,
+            devices,
+        )
 
-    def _load(self, values: Any, dtype: DType, devices: tuple[Device, ...], writer: str = "loading parameters") -> None:
+    def __glueball_load__(
+        self, values: Any, dtype: DType, devices: tuple[Device, ...], writer: str = "loading parameters"
+    ) -> None:
         """Writes in place where it can, so that whoever holds the array sees the new values."""
         with unrecorded():
-            if self._is_held_as(dtype, devices):
+            if self.__glueball_is_held_as__(dtype, devices):
                 source = as_array(values, dtype, devices[0])
-                for copy in self._copies:
+                for copy in self.__glueball_copies__:
                     assign(copy, source.to_device(copy.device), writer)
                     source = copy  # the values may have been a view of what has just been written
             else:
                 stop_tracing("it replaces a parameter")
-                self._adopt([array(values, dtype, device) for device in devices])
+                self.__glueball_adopt__([array(values, dtype, device) for device in devices])
 
     def cast(self, dtype: DTypeLike) -> None:
         """Change the dtype of the data and the gradient, which starts again at zero."""
         stop_tracing("it casts a parameter")
         wanted = as_dtype(dtype)
-        if wanted.kind in "biu" and self._dtype.kind in "fc" and self._grad_req != "null":
-            raise ValueError(f"Parameter '{self._name}' is trained, which {wanted} does not allow; cast it to floats")
-        if self._copies and wanted != self._dtype:
-            for copy in self._copies:
-                require_room(f"Parameter '{self._name}'", copy._read(), wanted)
+        if wanted.kind in "biu" and self.__glueball_dtype__.kind in "fc" and self.__grad_req != "null":
+            raise ValueError(f"Parameter '{self.name}' is trained, which {wanted} does not allow; cast it to floats")
+        if self.__glueball_copies__ and wanted != self.__glueball_dtype__:
             with unrecorded():
-                self._adopt([copy.astype(wanted) for copy in self._copies])
-        self._dtype = wanted
+                for copy in self.__glueball_copies__:
+                    require_room(f"Parameter '{self.name}'", copy, wanted)
+                self.__glueball_adopt__([copy.astype(wanted) for copy in self.__glueball_copies__])
+        self.__glueball_dtype__ = wanted
 
     def zero_grad(self) -> None:
         """Set the gradient to zero on all devices, as `grad_req='add'` needs between steps."""
         with unrecorded():
-            for copy in self._copies:
+            for copy in self.__glueball_copies__:
                 if copy.grad is not None:
                     overwrite(copy.grad, None, "zero_grad")
                     copy._leaf.holds_all_ranks = False

@@ -50,7 +50,7 @@ _watches: "weakref.WeakKeyDictionary[Parameter, list[_Watch]]" = weakref.WeakKey
 def follow(parameter: "Parameter") -> None:
     """Call when a parameter has got new arrays."""
     if parameter in _watches:
-        _watches[parameter] = list(map(_Watch, parameter._copies))
+        _watches[parameter] = list(map(_Watch, parameter.__glueball_copies__))
 
 
 class Rollback:
@@ -59,7 +59,7 @@ class Rollback:
     def __init__(self, parameters: Iterable["Parameter"]) -> None:
         self._parameters, self._start = set(parameters), updates
         for parameter in self._parameters:
-            _watches[parameter] = list(map(_Watch, parameter._copies))
+            _watches[parameter] = list(map(_Watch, parameter.__glueball_copies__))
 
     def __reduce__(self) -> tuple[type, tuple[set["Parameter"]]]:
         return Rollback, (self._parameters,)  # so that a copy watches its own arrays

@@ -43,7 +43,7 @@ class SymbolBlock(HybridBlock):
             settings = weight._asdict()
             paths = settings.pop("paths")
             # Not as attributes, since a file chooses these names.
-            self._parameters.update(dict.fromkeys(paths, Parameter(**settings)))
+            self.__glueball_parameters__.update(dict.fromkeys(paths, Parameter(**settings)))
 
     @staticmethod
     def imports(
@@ -66,7 +66,9 @@ class SymbolBlock(HybridBlock):
             return graph.block(input_names, None)
         with files.opened(param_file) as contents:
             block, options = graph.block(input_names, contents.entries), (device, ctx, allow_missing, ignore_extra)
-            checkpoint.load_entries(block._by_path(), contents.entries, param_file, checkpoint.LoadOptions(*options))
+            checkpoint.load_entries(
+                block.__glueball_by_path__(), contents.entries, param_file, checkpoint.LoadOptions(*options)
+            )
         return block
 
     def forward(self, *args: Any) -> Any:
@@ -81,12 +83,14 @@ class SymbolBlock(HybridBlock):
         by_name = dict(zip(self.__input_names, given, strict=True))
         inputs = [x if isinstance(x := by_name[each.name], ndarray) else array(x) for each in graph.inputs]
         device = inputs[0].device if inputs else None
-        return self.__replay(inputs, [self._parameters[weight.paths[0]].data(device) for weight in graph.parameters])
+        return self.__replay(
+            inputs, [self.__glueball_parameters__[weight.paths[0]].data(device) for weight in graph.parameters]
+        )
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return self.__replay.graph.name
 
-    def _cast_own(self, dtype: DType) -> None:
+    def __glueball_cast_own__(self, dtype: DType) -> None:
         raise TypeError("SymbolBlock: an exported graph has fixed dtypes; cast the model and export it again")
 
 

@@ -76,25 +76,25 @@ class Trainer:
                 "Trainer: there are no parameters to train; a pattern for collect_params must match from the start of "
                 "a path, as '.*bias' does"
             )
-        self._optimizer = create(optimizer, **(optimizer_params or {}))
+        self.__optimizer = create(optimizer, **(optimizer_params or {}))
         # Trainers may share an optimizer, so a parameter's index must be its own among all of theirs.
-        taken = self._optimizer.param_dict
+        taken = self.__optimizer.param_dict
         known = {parameter: index for index, parameter in taken.items()}
         free = (index for index in itertools.count() if index not in taken)
-        self._parameters = [(known[p] if p in known else next(free), p, name) for p, name in names.items()]
-        self._by_index = {index: parameter for index, parameter, _ in self._parameters}
-        taken.update(self._by_index)
-        for index, parameter, name in self._parameters:
-            self._optimizer.idx2name.setdefault(index, name)
-            self._optimizer.__glueball_paths__.setdefault(index, []).extend(paths[parameter])
-        self._states: dict[Hashable, _State] = {}
-        self._state_settings: tuple[bool, tuple[str, ...]] = (False, ())
-        self._sums: dict[Parameter, _Sum] = {}
-        self._scaled: amp.ScaledGradients | None = None  # set by amp.init_trainer
-        self._scaled_by_another: tuple[float, list[amp.Written]] | None = None  # set by amp.scale_loss
+        self.__glueball_parameters__ = [(known[p] if p in known else next(free), p, name) for p, name in names.items()]
+        self.__glueball_by_index__ = {index: parameter for index, parameter, _ in self.__glueball_parameters__}
+        taken.update(self.__glueball_by_index__)
+        for index, parameter, name in self.__glueball_parameters__:
+            self.__optimizer.idx2name.setdefault(index, name)
+            self.__optimizer.__glueball_paths__.setdefault(index, []).extend(paths[parameter])
+        self.__states: dict[Hashable, _State] = {}
+        self.__glueball_state_settings__: tuple[bool, tuple[str, ...]] = (False, ())
+        self.__glueball_sums__: dict[Parameter, _Sum] = {}
+        self.__glueball_scaled__: amp.ScaledGradients | None = None  # set by amp.init_trainer
+        self.__glueball_scaled_by_another__: tuple[float, list[amp.Written]] | None = None  # set by amp.scale_loss
         amp.trainers.add(self)
-        self._world: World | None = if_several() if kvstore in _OVER_MPI else None
-        self._agreement = Agreement(self._world, names) if self._world else None
+        self.__glueball_world__: World | None = if_several() if kvstore in _OVER_MPI else None
+        self.__agreement = Agreement(self.__glueball_world__, names) if self.__glueball_world__ else None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in stray_settings.OF_TRAINERS:
@@ -104,16 +104,16 @@ class Trainer:
     @property
     def optimizer(self) -> Optimizer:
         """The optimizer in use."""
-        return self._optimizer
+        return self.__optimizer
 
     @property
     def learning_rate(self) -> float:
         """The optimizer's present learning rate."""
-        return self._optimizer.learning_rate
+        return self.__optimizer.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
         """Change the optimizer's learning rate."""
-        self._optimizer.set_learning_rate(lr)
+        self.__optimizer.set_learning_rate(lr)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Update the parameters once, with their gradients summed over devices and divided by `batch_size`.
@@ -124,30 +124,34 @@ class Trainer:
         stop_tracing("it updates parameters")
         if not batch_size > 0:
             raise ValueError(f"Trainer.step: batch_size must be positive, not {batch_size}")
-        if self._scaled_by_another is not None:
+        if self.__glueball_scaled_by_another__ is not None:
             amp.refuse_anothers_scale(self)
-        if self._agreement is not None:
-            self._agreement.begin_step(batch_size)
-            self._sum_over_ranks(self._agreement)
+        if self.__agreement is not None:
+            self.__agreement.begin_step(batch_size)
+            self.__sum_over_ranks(self.__agreement)
         with atomically():
-            self._step(batch_size, ignore_stale_grad)
+            self.__step(batch_size, ignore_stale_grad)
             count_update()
 
-    def _step(self, batch_size: float, ignore_stale_grad: bool) -> None:
-        indices, weights, replicated = self._due(ignore_stale_grad)
+    def __step(self, batch_size: float, ignore_stale_grad: bool) -> None:
+        indices, weights, replicated = self.__due(ignore_stale_grad)
         for parameter in replicated:
-            self._sum(parameter)
+            self.__sum(parameter)
         grads = [weight._leaf.gradient for weight in weights]
-        loss_scale = 1.0 if self._scaled is None else self._scaled.finish_step(grads, self._optimizer.multi_precision)
+        loss_scale = (
+            1.0
+            if self.__glueball_scaled__ is None
+            else self.__glueball_scaled__.finish_step(grads, self.__optimizer.multi_precision)
+        )
         if loss_scale is not None:
-            self._apply(indices, weights, grads, float(batch_size) * loss_scale)
+            self.__apply(indices, weights, grads, float(batch_size) * loss_scale)
             for parameter in replicated:
-                replicas.spread(parameter._copies, self._optimizer.__glueball_takes_rows__)
-        if self._world is not None and self._world.rank:
-            for parameter in self._sums:
+                replicas.spread(parameter.__glueball_copies__, self.__optimizer.__glueball_takes_rows__)
+        if self.__glueball_world__ is not None and self.__glueball_world__.rank:
+            for parameter in self.__glueball_sums__:
                 if parameter.grad_req == "add":  # rank 0 keeps the sum, so that adding can go on
                     parameter.zero_grad()
-        self._sums.clear()
+        self.__glueball_sums__.clear()
         for weight in weights:
             weight._leaf.fresh = False
 
@@ -162,11 +166,11 @@ class Trainer:
         go on. No gradient is ever summed twice.
         """
         stop_tracing("it sums gradients over devices")
-        if self._agreement is not None:
-            self._sum_over_ranks(self._agreement)
-        for _, parameter, _ in self._parameters:
-            if len(parameter._copies) > 1 and parameter.grad_req != "null":
-                self._sum(parameter)
+        if self.__agreement is not None:
+            self.__sum_over_ranks(self.__agreement)
+        for _, parameter, _ in self.__glueball_parameters__:
+            if len(parameter.__glueball_copies__) > 1 and parameter.grad_req != "null":
+                self.__sum(parameter)
 
     def save_states(self, fname: File) -> None:
         """Write each parameter's optimizer state by name, the optimizer's settings, its schedule and the loss scale.
@@ -184,49 +188,53 @@ class Trainer:
         """
         trainers.load(self, fname)
 
-    def _sum(self, parameter: Parameter) -> None:
-        leaves, adds = [copy._leaf for copy in parameter._copies], parameter.grad_req == "add"
+    def __sum(self, parameter: Parameter) -> None:
+        leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
         if not any(leaf.fresh for leaf in leaves):
             return
         with pause():
             parts = [leaf.gradient for leaf in leaves if leaf.fresh or adds]
-            self._hold_sum(parameter, replicas.total(parts, leaves[0].gradient.device), self._reached(parameter))
+            self.__hold_sum(parameter, replicas.total(parts, leaves[0].gradient.device), self.__reached(parameter))
 
-    def _sum_over_ranks(self, agreement: Agreement) -> None:
+    def __sum_over_ranks(self, agreement: Agreement) -> None:
         for parameter, total in agreement.totals().items():
-            if parameter.grad_req == "add" and parameter in self._sums and parameter._copies[0]._leaf.holds_all_ranks:
+            if (
+                parameter.grad_req == "add"
+                and parameter in self.__glueball_sums__
+                and parameter.__glueball_copies__[0]._leaf.holds_all_ranks
+            ):
                 raise RuntimeError(
                     f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
                     "it over ranks; call allreduce_grads only once, just before update, or call zero_grad after it"
                 )
             with pause():
-                self._hold_sum(parameter, total, self._reached(parameter) or set(parameter._devices))
-            parameter._copies[0]._leaf.holds_all_ranks = True
+                self.__hold_sum(parameter, total, self.__reached(parameter) or set(parameter.__glueball_devices__))
+            parameter.__glueball_copies__[0]._leaf.holds_all_ranks = True
 
-    def _hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
-        leaves, adds = [copy._leaf for copy in parameter._copies], parameter.grad_req == "add"
-        self._sums[parameter] = _Sum(leaves[0].gradient, devices)
+    def __hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
+        leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
+        self.__glueball_sums__[parameter] = _Sum(leaves[0].gradient, devices)
         for leaf in leaves:
             replicas.overwrite(leaf.gradient, None if adds and leaf is not leaves[0] else total, _SUMMER)
             leaf.fresh = False
 
-    def _reached(self, parameter: Parameter) -> set[Device]:
+    def __reached(self, parameter: Parameter) -> set[Device]:
         """The devices with a gradient that no update has used yet."""
-        devices = {copy.device for copy in parameter._copies if copy._leaf.fresh}
-        earlier = self._sums.get(parameter)
-        if earlier is None or earlier.gradient is not parameter._copies[0].grad:
+        devices = {copy.device for copy in parameter.__glueball_copies__ if copy._leaf.fresh}
+        earlier = self.__glueball_sums__.get(parameter)
+        if earlier is None or earlier.gradient is not parameter.__glueball_copies__[0].grad:
             return devices
         return devices | earlier.devices if parameter.grad_req == "add" else devices or earlier.devices
 
-    def _due(self, ignore_stale_grad: bool) -> tuple[list[Hashable], list[ndarray], list[Parameter]]:
+    def __due(self, ignore_stale_grad: bool) -> tuple[list[Hashable], list[ndarray], list[Parameter]]:
         """The indices and first copies of the parameters that have a new gradient, and those with other copies."""
         indices, weights, replicated, stale = [], [], [], []
-        for index, parameter, name in self._parameters:
-            if parameter._grad_req == "null":
+        for index, parameter, name in self.__glueball_parameters__:
+            if parameter.grad_req == "null":
                 continue
-            copies = parameter._copies
+            copies = parameter.__glueball_copies__
             if len(copies) != 1 or not copies[0]._leaf.fresh:
-                if not copies or not (reached := self._reached(parameter)):
+                if not copies or not (reached := self.__reached(parameter)):
                     stale.append(f"'{name}'" if copies else f"'{name}' (which has no values yet)")
                     continue
                 stale += [f"'{name}' on {copy.device}" for copy in copies if copy.device not in reached]
@@ -241,13 +249,16 @@ class Trainer:
             )
         return indices, weights, replicated
 
-    def _new_gradients(self) -> list[ndarray | RowSparse]:
+    def __glueball_new_gradients__(self) -> list[ndarray | RowSparse]:
         """Those that the next step would use, on all their devices."""
-        _, weights, replicated = self._due(ignore_stale_grad=True)
-        return [x._leaf.gradient for x in (*weights, *(x for parameter in replicated for x in parameter._copies[1:]))]
+        _, weights, replicated = self.__due(ignore_stale_grad=True)
+        return [
+            x._leaf.gradient
+            for x in (*weights, *(x for parameter in replicated for x in parameter.__glueball_copies__[1:]))
+        ]
 
-    def _apply(self, indices: list[Hashable], weights: list[ndarray], grads: list[Any], divisor: float) -> None:
-        optimizer, states = self._optimizer, self._states_of(indices, weights)
+    def __apply(self, indices: list[Hashable], weights: list[ndarray], grads: list[Any], divisor: float) -> None:
+        optimizer, states = self.__optimizer, self.__states_of(indices, weights)
         if optimizer.lr_mult != {} or optimizer.wd_mult != {}:  # they may have been set before there was a trainer
             checked_factors(optimizer, "lr_mult", optimizer.lr_mult)
             checked_factors(optimizer, "wd_mult", optimizer.wd_mult)
@@ -259,37 +270,43 @@ class Trainer:
             object.__setattr__(optimizer, "rescale_grad", scale)
         rollback.updates += 1
 
-    def _states_of(self, indices: list[Hashable], weights: list[ndarray]) -> list[Any]:
+    def __states_of(self, indices: list[Hashable], weights: list[ndarray]) -> list[Any]:
         """They start again if a changed setting asks for another kind."""
-        optimizer, (had_masters, names) = self._optimizer, self._state_settings
-        self._state_settings = bool(optimizer.multi_precision), max(names, optimizer.__glueball_state_names__, key=len)
-        if self._state_settings[1] != names:
-            self._states.clear()
-        elif self._state_settings[0] != had_masters:
-            self._states = {index: state for index, state in self._states.items() if state.weight.dtype != FLOAT16}
+        optimizer, (had_masters, names) = self.__optimizer, self.__glueball_state_settings__
+        self.__glueball_state_settings__ = (
+            bool(optimizer.multi_precision),
+            max(names, optimizer.__glueball_state_names__, key=len),
+        )
+        if self.__glueball_state_settings__[1] != names:
+            self.__states.clear()
+        elif self.__glueball_state_settings__[0] != had_masters:
+            self.__states = {index: state for index, state in self.__states.items() if state.weight.dtype != FLOAT16}
         return [
-            state.value if state is not None and state.weight is weight else self._new_state(index, weight)
-            for index, weight, state in zip(indices, weights, map(self._states.get, indices), strict=True)
+            state.value if state is not None and state.weight is weight else self.__new_state(index, weight)
+            for index, weight, state in zip(indices, weights, map(self.__states.get, indices), strict=True)
         ]
 
-    def _current_state(self, index: Hashable) -> _State | None:
+    def __glueball_current_state__(self, index: Hashable) -> _State | None:
         """A state moves with its parameter, and starts again if that has been initialized again or cast."""
-        state, parameter = self._states.get(index), self._by_index[index]
-        if state and (state.initializations, state.weight.dtype) == (parameter._initializations, parameter.dtype):
+        state, parameter = self.__states.get(index), self.__glueball_by_index__[index]
+        if state and (state.initializations, state.weight.dtype) == (
+            parameter.__glueball_initializations__,
+            parameter.dtype,
+        ):
             return state
         return None
 
-    def _new_state(self, index: Hashable, weight: ndarray) -> Any:
+    def __new_state(self, index: Hashable, weight: ndarray) -> Any:
         with pause():
-            if (old := self._current_state(index)) is not None:
+            if (old := self.__glueball_current_state__(index)) is not None:
                 value = replicas.moved(old.value, weight.device)
             else:
-                value = self._optimizer.create_state_multi_precision(index, weight)
-        self._keep_state(index, weight, value)
+                value = self.__optimizer.create_state_multi_precision(index, weight)
+        self.__glueball_keep_state__(index, weight, value)
         return value
 
-    def _keep_state(self, index: Hashable, weight: ndarray, value: Any) -> None:
-        self._states[index] = _State(value, weight, self._by_index[index]._initializations)
+    def __glueball_keep_state__(self, index: Hashable, weight: ndarray, value: Any) -> None:
+        self.__states[index] = _State(value, weight, self.__glueball_by_index__[index].__glueball_initializations__)
 
-    def _start_again(self, state_settings: tuple[bool, tuple[str, ...]]) -> None:
-        self._states, self._sums, self._state_settings = {}, {}, state_settings
+    def __glueball_start_again__(self, state_settings: tuple[bool, tuple[str, ...]]) -> None:
+        self.__states, self.__glueball_sums__, self.__glueball_state_settings__ = {}, {}, state_settings

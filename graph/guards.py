@@ -51,7 +51,7 @@ class _EveryName:
 class Guard:
     """`watch` what a trace starts from before it runs, and `finish` after. Then `holds` says if it is still valid.
 
-    A class can list in `_settled_by_tracing` the attributes that a first call may set, or have
+    A class can list in `__glueball_settles__` the attributes that a first call may set, or have
     `__glueball_unguarded__`.
     """
 
@@ -190,7 +190,7 @@ class Guard:
             watch = self._watch_attributes(label, mapping, self._is_followed(kind.__module__))
             if issubclass(kind, _HOLDERS):
                 self._name_all(watch)
-            if settled := getattr(kind, "_settled_by_tracing", ()):
+            if settled := getattr(kind, "__glueball_settles__", ()):
                 self._settling.append((watch, settled))
                 self._add_names(settled)
         if slots := [x for base in kind.__mro__ if self._is_followed(base.__module__) for x in _slots_of(base)]:

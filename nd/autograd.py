@@ -307,6 +307,6 @@ def _start(name: str, head: ndarray, gradient: Any) -> tuple[Edge, ndarray]:
             f"{name}: the head has shape {head.shape} on {head.device}, but its gradient has shape "
             f"{gradient.shape} on {gradient.device}; they must be the same"
         )
-    if is_integer and gradient.dtype.kind in "fc":
+    if is_integer and gradient.dtype.kind in "fc" and is_differentiable(edge):
         return edge, exact_integers(gradient, head.dtype)
     return edge, conjugated(gradient.astype(head.dtype, copy=False))

@@ -21,16 +21,18 @@ _SAME_MODEL = "every rank must build the same model"
 
 
 def _take_from_first(world: World, name: str, parameter: Parameter) -> None:
-    own = parameter._copies[0]
+    own = parameter.__glueball_copies__[0]
     world.agree("Trainer's start", f"with '{name}' as {own.dtype}{list(own.shape)}", _SAME_MODEL)
     data = world.broadcast(own.asnumpy().tobytes() if world.rank == 0 else b"")
     if world.rank:
-        parameter._load(numpy.frombuffer(data, own.dtype).reshape(own.shape), own.dtype, parameter._devices)
+        parameter.__glueball_load__(
+            numpy.frombuffer(data, own.dtype).reshape(own.shape), own.dtype, parameter.__glueball_devices__
+        )
 
 
 def _own_total(parameter: Parameter) -> Any:
     """Zero on a rank whose samples did not reach the parameter."""
-    leaves, adds = [copy._leaf for copy in parameter._copies], parameter.grad_req == "add"
+    leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
     parts, first = [leaf.gradient for leaf in leaves if leaf.fresh or adds], leaves[0].gradient
     if parts:
         return parts[0] if len(leaves) == 1 else replicas.total(parts, first.device)
@@ -42,15 +44,19 @@ class Agreement:
         self.world, self._names, self._steps = world, names, 0
         world.agree("Trainer's start", f"with the parameters {list(names.values())}", _SAME_MODEL)
         # Rank 0 may have loaded a file, while the others still wait to see their shapes.
-        own = [(p.shape, p.dtype.name) if p._copies else None for p in names]
+        own = [(p.shape, p.dtype.name) if p.__glueball_copies__ else None for p in names]
         for parameter, spec in zip(names, values.shared(world, "Trainer's start", own), strict=True):
-            if spec is not None and not parameter._copies:
+            if spec is not None and not parameter.__glueball_copies__:
                 parameter.shape = spec[0]
-                parameter._load(numpy.zeros(*spec), numpy.dtype(spec[1]), parameter._devices or (current_device(),))
-        world.agree("Trainer's start", f"with values for {[names[p] for p in names if p._copies]}", _SAME_MODEL)
+                parameter.__glueball_load__(
+                    numpy.zeros(*spec), numpy.dtype(spec[1]), parameter.__glueball_devices__ or (current_device(),)
+                )
+        world.agree(
+            "Trainer's start", f"with values for {[names[p] for p in names if p.__glueball_copies__]}", _SAME_MODEL
+        )
         for parameter, name in names.items():
             after_initialization[parameter] = functools.partial(_take_from_first, world, name)
-            if parameter._copies:
+            if parameter.__glueball_copies__:
                 _take_from_first(world, name, parameter)
 
     def begin_step(self, batch_size: float) -> None:
@@ -64,7 +70,7 @@ class Agreement:
         """Nothing else would notice values or settings that were changed on some ranks only."""
         for parameter in self._agreed_on_trained():
             with pause():
-                weight = parameter._copies[0]
+                weight = parameter.__glueball_copies__[0]
                 own = weight.reshape(-1)[:: 1 + weight.size // 61].asnumpy()
             first, *others = (numpy.frombuffer(data, own.dtype) for data in self.world.gather(own.tobytes()))
             # Processors of different kinds may round an update differently.
@@ -76,15 +82,21 @@ class Agreement:
                 )
 
     def _agreed_on_trained(self) -> list[Parameter]:
-        trained = [parameter for parameter in self._names if parameter.grad_req != "null" and parameter._copies]
-        kinds = ", ".join(f"'{self._names[p]}' {sums.described(p._copies[0]._leaf.gradient)}" for p in trained)
+        trained = [
+            parameter for parameter in self._names if parameter.grad_req != "null" and parameter.__glueball_copies__
+        ]
+        kinds = ", ".join(
+            f"'{self._names[p]}' {sums.described(p.__glueball_copies__[0]._leaf.gradient)}" for p in trained
+        )
         self.world.agree("the sum of gradients", f"for {kinds}", _SAME_MODEL)
         return trained
 
     def totals(self) -> dict[Parameter, Any]:
         """The gradients that a backward pass has reached on any rank, summed over all devices of all."""
         trained = self._agreed_on_trained()
-        reached = numpy.array([any(x._leaf.fresh for x in parameter._copies) for parameter in trained], numpy.int32)
+        reached = numpy.array(
+            [any(x._leaf.fresh for x in parameter.__glueball_copies__) for parameter in trained], numpy.int32
+        )
         self.world.add_up([reached])
         due = [parameter for parameter, count in zip(trained, reached, strict=True) if count]
         with pause():

@@ -31,7 +31,11 @@ class BatchProcessor:
         trainer = estimator.trainer
         with record():
             pred, loss = _forward(estimator.net, estimator.loss, data, label)
-            with contextlib.nullcontext(loss) if trainer._scaled is None else scale_loss(loss, trainer) as scaled:
+            with (
+                contextlib.nullcontext(loss)
+                if trainer.__glueball_scaled__ is None
+                else scale_loss(loss, trainer) as scaled
+            ):
                 backward(scaled)
         return data, label, pred, loss
 

@@ -60,7 +60,7 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
         return Path(self.model_dir).expanduser() / f"{self.model_prefix}-{stem}.{kind}"
 
     def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self.__world = estimator.trainer._world
+        self.__world = estimator.trainer.__glueball_world__
         self.__saved, best = self.__on_disk(self.__found), None
         if self.__saved and self.resume_from_checkpoint:
             state_of(estimator).handlers.afterwards.append(

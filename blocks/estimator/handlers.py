@@ -39,7 +39,7 @@ class GradientUpdateHandler(BatchEnd):
     def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
         losses = outputs_in(kwargs["loss"])
         size = sum(len(loss) if loss.ndim else 1 for loss in losses)
-        if estimator.trainer._world is not None:
+        if estimator.trainer.__glueball_world__ is not None:
             size = allreduce(size)
         # A short last batch may leave devices without a sample.
         estimator.trainer.step(size, ignore_stale_grad=len(losses) < len(estimator.device))

@@ -77,7 +77,7 @@ class Estimator:
             warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=2)
         self.trainer = trainer or Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
         self.logger, self.history, self.batch_axis = OwnLogger(), History(), 0
-        if self.trainer._world is not None and self.trainer._world.rank:
+        if self.trainer.__glueball_world__ is not None and self.trainer.__glueball_world__.rank:
             self.logger.setLevel(logging.ERROR)
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
@@ -94,14 +94,14 @@ class Estimator:
 
     def __place_parameters(self, initializer: Initializer | str | None, device: Devices, ctx: Devices) -> None:
         parameters = dict.fromkeys(p for net in (self.net, self.val_net) for p in net.collect_params().values())
-        placed = [parameter for parameter in parameters if parameter._devices]
-        self.device = list(chosen_devices(device, ctx, placed[0]._devices if placed else ()))
+        placed = [parameter for parameter in parameters if parameter.__glueball_devices__]
+        self.device = list(chosen_devices(device, ctx, placed[0].__glueball_devices__ if placed else ()))
         if initializer is not None and len(placed) == len(parameters):
             warnings.warn("Estimator: the net is initialized already, so the initializer is not used", stacklevel=3)
         for parameter in parameters:
-            if not parameter._devices:
+            if not parameter.__glueball_devices__:
                 parameter.initialize(None, self.device, initializer)
-            elif (device is not None or ctx is not None) and list(parameter._devices) != self.device:
+            elif (device is not None or ctx is not None) and list(parameter.__glueball_devices__) != self.device:
                 parameter.reset_device(self.device)
 
     @property
@@ -163,9 +163,9 @@ class Estimator:
         return self.history
 
     def __merge_metrics(self, handlers: Handlers) -> None:
-        if self.trainer._world is not None:
+        if self.trainer.__glueball_world__ is not None:
             for metric in dict.fromkeys(metric for x in handlers.of_kind(MetricHandler) for metric in x.metrics):
-                merge_over_ranks(self.trainer._world, metric)
+                merge_over_ranks(self.trainer.__glueball_world__, metric)
 
     def __is_over(self) -> bool:
         handlers = state_of(self).handlers
@@ -231,7 +231,7 @@ class Estimator:
                     stops = True
                     break
                 advance()
-        if not trains and self.trainer._world is not None:  # a rank's share of little data may be empty
+        if not trains and self.trainer.__glueball_world__ is not None:  # a rank's share of little data may be empty
             is_empty = not allreduce(not is_empty)
         if is_empty:
             raise ValueError(

@@ -52,7 +52,7 @@ class Monitor:
         if self._is_validation and seen == self.evaluations:
             return None
         # Within an epoch the ranks have different training values, but must decide alike.
-        name, value = from_first(self.estimator.trainer._world, self._owner, self.metric.get)
+        name, value = from_first(self.estimator.trainer.__glueball_world__, self._owner, self.metric.get)
         if numpy.size(value) != 1:
             raise ValueError(f"{self._owner} needs one number, but {name!r} gives {value}")
         value = numpy.asarray(value, float).item()

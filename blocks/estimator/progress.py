@@ -51,7 +51,9 @@ def _handlers(estimator: "Estimator") -> dict[str, EventHandler]:
 def _only_in_val_net(estimator: "Estimator") -> dict[str, Parameter]:
     """Such as an average of the weights. One that still waits for its shape has nothing to save."""
     trained = set(estimator.net.collect_params().values())
-    return {path: x for path, x in estimator.val_net.collect_params().items() if x not in trained and x._copies}
+    return {
+        path: x for path, x in estimator.val_net.collect_params().items() if x not in trained and x.__glueball_copies__
+    }
 
 
 def of(estimator: "Estimator", is_in_epoch: bool, best: float | None) -> Progress:

@@ -26,7 +26,7 @@ class LeakyReLU(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return leaky_relu(x, slope=self.alpha)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return str(self.alpha)
 
 
@@ -56,7 +56,7 @@ class ELU(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return leaky_relu(x, act_type="elu", slope=self.alpha)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return str(self.alpha)
 
 
@@ -81,7 +81,7 @@ class GELU(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return leaky_relu(x, act_type=f"gelu_{self.approximation}")
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return self.approximation
 
 
@@ -97,7 +97,7 @@ class Swish(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return swish(x, self.beta)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return str(self.beta)
 
 

@@ -29,7 +29,7 @@ class _AdaptivePool(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return type(self).__glueball_pool__(x, self.output_size, self.data_format)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         unusual = "" if self.data_format == self.__glueball_channels_first__ else f", data_format={self.data_format}"
         return f"output_size={self.output_size}{unusual}"
 

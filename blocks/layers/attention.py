@@ -124,9 +124,9 @@ class MultiHeadAttention(HybridBlock):
         output = self.output(mixed) if is_spoiled is None else spoiled(self.output(mixed), is_spoiled)
         return output if cache is None else (output, cache)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         changed = changed_settings(dropout=(self.dropout, 0), use_bias=(self.__use_bias, True))
         return f"{self.__units}, num_heads={self.__heads}{', causal' * self.causal}{changed}"
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._settings()})"
+        return f"{type(self).__name__}({self.__glueball_settings__()})"

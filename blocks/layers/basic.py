@@ -46,7 +46,7 @@ class Activation(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return activation_named(self.activation)(x)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return self.activation
 
 
@@ -72,7 +72,7 @@ class Affine(Configured, HybridBlock):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._settings()}{'' if self.act is None else f', {self.act}'})"
+        return f"{type(self).__name__}({self.__glueball_settings__()}{'' if self.act is None else f', {self.act}'})"
 
 
 class Dense(Affine):
@@ -112,7 +112,7 @@ class Dense(Affine):
     def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
         return fully_connected(x, weight, bias, flatten=self.__flatten)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         units, inputs = self.weight.shape or ()
         return f"{inputs} -> {units}"
 
@@ -137,7 +137,7 @@ class Dropout(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return dropout(x, self.rate, axes=self.axes)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"{self.rate}, axes={self.axes}" if self.axes else str(self.rate)
 
 

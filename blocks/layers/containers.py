@@ -21,16 +21,16 @@ class _Chain(Block):
     def forward(self, x: Any, *args: Any) -> Any:
         """Feed each block the result of the one before; a tuple or list becomes several arguments."""
         result = (x, *args) if args else x
-        for block in self._children.values():
+        for block in self.__glueball_children__.values():
             result = block(x, *args)
             x, *args = result if isinstance(result, tuple | list) else (result,)  # type: ignore[assignment]
         return result
 
     def __len__(self) -> int:
-        return len(self._children)
+        return len(self.__glueball_children__)
 
     def __iter__(self) -> Iterator[Block]:
-        return iter(self._children.values())
+        return iter(self.__glueball_children__.values())
 
     @overload
     def __getitem__(self, key: int) -> Block: ...
@@ -64,14 +64,14 @@ class _Branches(_Chain):
 
     def forward(self, x: Any, *args: Any) -> Any:
         """Give each block the same arguments, and join their results."""
-        if not self._children:
+        if not self.__glueball_children__:
             raise ValueError("there is nothing to concatenate; pass the branches to the add method")
-        return concatenate([block(x, *args) for block in self._children.values()], self.axis)
+        return concatenate([block(x, *args) for block in self.__glueball_children__.values()], self.axis)
 
     def __glueball_without_children__(self) -> Self:
         return type(self)(self.axis)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"axis={self.axis}"
 
 

@@ -118,7 +118,7 @@ class _Convolution(Affine):
         strides, dilation, padding, _, groups, layout = self.__glueball_geometry__
         return convolution(x, weight, bias, None, strides, dilation, padding, None, groups, layout=layout)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         strides, dilation, padding, output_padding, groups, layout = self.__glueball_geometry__
         settings = {
             "strides": (strides, max(strides) > 1),

@@ -95,7 +95,7 @@ class _Deformable(Configured, HybridBlock):
             y = modulated_deformable_convolution(x, offset, mask, *rest)
         return y if self.act is None else self.act(y)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"{self.__channels}, kernel_size={self.__window}, strides={self.__strides}, padding={self.__padding}"
 
 

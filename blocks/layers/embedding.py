@@ -28,7 +28,7 @@ class _Table(Configured, HybridBlock):
         grad_stype = "row_sparse" if sparse_grad else "default"
         self.weight = Parameter("weight", shape=shape, dtype=dtype, init=weight_initializer, grad_stype=grad_stype)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         rows, columns = self.weight.shape or ()
         return f"{rows} -> {columns}, {self.weight.dtype}"
 
@@ -74,9 +74,9 @@ class EmbeddingBag(_Table):
     ) -> ndarray:
         return embedding_bag(self.weight.data(), self.__mode, idx, values, segments, groups)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __glueball_call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A graph of its own would have nothing to fuse, and would be traced for each number of ids."""
-        return self._run(*args, **kwargs)
+        return self.__glueball_run__(*args, **kwargs)
 
-    def _settings(self) -> str:
-        return f"{super()._settings()}, {self.__mode}"
+    def __glueball_settings__(self) -> str:
+        return f"{super().__glueball_settings__()}, {self.__mode}"

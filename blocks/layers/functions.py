@@ -26,7 +26,7 @@ class Lambda(Configured, Block):
     def forward(self, *args: Any) -> Any:
         return self.__function(*args)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return getattr(self.__function, "__name__", type(self.__function).__name__)
 
 

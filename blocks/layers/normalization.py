@@ -60,10 +60,10 @@ class _Norm(HybridBlock):
 
     def infer_shape(self, x: ndarray) -> None:
         shape = as_array(x).shape
-        for parameter in self._parameters.values():
+        for parameter in self.__glueball_parameters__.values():
             parameter.shape = shape[one_axis(f"an input of shape {shape}", self.__glueball_axis__, len(shape))]
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"{(self.gamma.shape or ())[0]} channels, axis={self.__glueball_axis__}{_shared_settings(self)}"
 
 
@@ -119,8 +119,8 @@ class BatchNorm(_Norm):
         self.running_mean = _vector(self, "running_mean", running_mean_initializer, False)
         self.running_var = _vector(self, "running_var", running_variance_initializer, False)
 
-    def _cast_own(self, dtype: DType) -> None:
-        super()._cast_own(computing(dtype))  # running statistics would stop moving in float16
+    def __glueball_cast_own__(self, dtype: DType) -> None:
+        super().__glueball_cast_own__(computing(dtype))  # running statistics would stop moving in float16
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
@@ -137,9 +137,9 @@ class BatchNorm(_Norm):
             axis=self.__glueball_axis__,
         )
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         frozen = changed_settings(use_global_stats=(self.use_global_stats, False))
-        return f"{super()._settings()}, momentum={self.momentum}{frozen}"
+        return f"{super().__glueball_settings__()}, momentum={self.momentum}{frozen}"
 
 
 class BatchNormReLU(BatchNorm):
@@ -204,7 +204,7 @@ class GroupNorm(_Norm):
         x = as_array(x)
         return group_norm(x, self.gamma.data(x.device), self.beta.data(x.device), self.__groups, self.epsilon)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"{(self.gamma.shape or ())[0]} channels in {self.__groups} groups{_shared_settings(self)}"
 
 

@@ -40,7 +40,7 @@ class _WindowPool(_Pool):
         settings = self.__window, self.__strides, self.__padding, self.__glueball_pool_type__, self.__convention
         return pooling(x, *settings, count_include_pad=self.__counts_padding, layout=self.__glueball_layout__)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"pool_size={self.__window}, strides={self.__strides}, padding={self.__padding}"
 
 

@@ -30,7 +30,7 @@ class ReflectionPad2D(Configured, HybridBlock):
         require_image("pad", x, 2, channels_last=False)
         return pad(x, "reflect", self.__widths)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return str(self.__widths)
 
 
@@ -44,7 +44,7 @@ class _PixelShuffle(Configured, HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         return pixel_shuffle(x, self.__factors)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return str(self.__factors)
 
 

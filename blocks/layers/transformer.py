@@ -60,7 +60,7 @@ class _Layer(HybridBlock):
         """An empty cache for the self-attention, with room for `capacity` tokens."""
         return self.attention.begin_cache(batch_size, capacity, device, ctx=ctx)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return "pre_norm" * self.pre_norm
 
 

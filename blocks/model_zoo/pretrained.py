@@ -29,14 +29,14 @@ def finished(net: Model, name: str, pretrained: bool, device: Devices, root: Fol
         )
     path = _downloaded(name) if root is None else _found(name, Path(root).expanduser())
     arrays = {_path_of(key): x for key, x in _read(path).items() if not key.endswith(".num_batches_tracked")}
-    head, classes = arrays.get("output.bias"), net._by_path()["output.bias"].shape
+    head, classes = arrays.get("output.bias"), net.__glueball_by_path__()["output.bias"].shape
     if head is not None and head.shape != classes:
         raise ValueError(
             f"{name}: the pretrained weights are for {head.size} classes, so leave out classes=; to fine-tune, replace "
             "net.output with a new Dense layer and initialize that"
         )
     options = checkpoint.LoadOptions(device, ctx, False, False, cast_dtype=True, dtype_source="current")
-    checkpoint.load(net._by_path(), arrays, f"{path}, read as {REPOSITORIES[name]},", options)
+    checkpoint.load(net.__glueball_by_path__(), arrays, f"{path}, read as {REPOSITORIES[name]},", options)
     return net
 
 

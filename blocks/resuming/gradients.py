@@ -16,13 +16,13 @@ Gathered: TypeAlias = list[dict[str, list[Any]]]
 
 
 def gathered(nets: Sequence[Block], trainers: Sequence[Trainer]) -> Gathered:
-    if any(parameter.grad_req == "add" for trainer in trainers for parameter in trainer._sums):
+    if any(parameter.grad_req == "add" for trainer in trainers for parameter in trainer.__glueball_sums__):
         raise RuntimeError("save_checkpoint: allreduce_grads has begun a step; call update first")
     return [
         {
             path: [(x.indices, x.values, x.shape) if isinstance(x, RowSparse) else x for x in parameter.list_grad()]
-            for parameter, path in Block._first_paths(net).items()
-            if parameter.grad_req == "add" and any(copy._leaf.fresh for copy in parameter._copies)
+            for parameter, path in Block.__glueball_first_paths__(net).items()
+            if parameter.grad_req == "add" and any(copy._leaf.fresh for copy in parameter.__glueball_copies__)
         }
         for net in nets
     ]
@@ -32,7 +32,7 @@ def mismatches(nets: Sequence[Block], saved: Gathered, ranks: int, world: World 
     if any(saved) and ranks != (world.size if world else 1):
         yield f"it was saved between two steps, with the gradients of {ranks} ranks; resume on as many"
     for net, gradients in zip(nets, saved, strict=False):
-        parameters = net._by_path()
+        parameters = net.__glueball_by_path__()
         for path in gradients.keys() & parameters.keys():
             if parameters[path].grad_req != "add":
                 yield f"'{path}' has a gradient that was being added up; set its grad_req to 'add' before loading"
@@ -41,23 +41,25 @@ def mismatches(nets: Sequence[Block], saved: Gathered, ranks: int, world: World 
 def staged(nets: Sequence[Block], saved: Gathered) -> Commit:
     coming = {}
     for net, gradients in zip(nets, saved, strict=False):
-        parameters = net._by_path()
+        parameters = net.__glueball_by_path__()
         for path, parts in gradients.items():
             parameter = parameters[path]
             coming[parameter] = found = [x if isinstance(x, ndarray) else RowSparse(*x) for x in parts]
-            if not found or any(x.dtype != parameter.dtype or not parameter._allows(x.shape) for x in found):
+            if not found or any(
+                x.dtype != parameter.dtype or not parameter.__glueball_allows__(x.shape) for x in found
+            ):
                 raise ValueError(f"the gradient of '{path}' does not fit its parameter")
-    adding = [parameter for net in nets for parameter in net._first_paths() if parameter.grad_req == "add"]
+    adding = [parameter for net in nets for parameter in net.__glueball_first_paths__() if parameter.grad_req == "add"]
 
     def commit() -> None:
         for parameter in adding:
             parameter.zero_grad()
             parts = coming.get(parameter, [])
-            if parts and len(parts) != len(parameter._copies):
-                parts = [replicas.total(parts, parameter._devices[0])]
-            for copy, part in zip(parameter._copies, parts, strict=False):
+            if parts and len(parts) != len(parameter.__glueball_copies__):
+                parts = [replicas.total(parts, parameter.__glueball_devices__[0])]
+            for copy, part in zip(parameter.__glueball_copies__, parts, strict=False):
                 replicas.overwrite(copy._leaf.gradient, _stored_like(copy._leaf.gradient, part), "loading a checkpoint")
-            for copy in parameter._copies:
+            for copy in parameter.__glueball_copies__:
                 copy._leaf.fresh = bool(parts)
 
     return commit

@@ -53,12 +53,12 @@ def _prefixes(word: str) -> Iterator[str]:
 
 def _packed_net(net: Block, packer: Packer, prefix: str) -> dict[str, Any]:
     """Running statistics differ between devices, so their copies are kept beside the mean."""
-    parameters, copies = net._by_path(), {}
+    parameters, copies = net.__glueball_by_path__(), {}
     arrays = checkpoint.arrays_by_path(parameters, deduplicate=True)
     for path in arrays:
         parameter = parameters[path]
-        if parameter.grad_req == "null" and len(parameter._copies) > 1:
-            copies[path] = [packer.add(f"{prefix}.copies/{path}/{x.device}", x) for x in parameter._copies]
+        if parameter.grad_req == "null" and len(parameter.__glueball_copies__) > 1:
+            copies[path] = [packer.add(f"{prefix}.copies/{path}/{x.device}", x) for x in parameter.__glueball_copies__]
     return {"parameters": {path: packer.add(f"{prefix}/{path}", x) for path, x in arrays.items()}, "copies": copies}
 
 
@@ -94,7 +94,7 @@ def _save(file: File, nets: list[Block], all_trainers: list[Trainer], loaders: l
 
 
 def _world_of(all_trainers: list[Trainer]) -> World | None:
-    return next((trainer._world for trainer in all_trainers if trainer._world), None)
+    return next((trainer.__glueball_world__ for trainer in all_trainers if trainer.__glueball_world__), None)
 
 
 def _packed_rank(
@@ -131,8 +131,8 @@ def _staged_copies(parameter: Parameter, copies: Sequence[Entry], mean: Entry) -
     arrays = [array_from(entry, cpu()) for entry in copies]
 
     def commit() -> None:
-        if len(arrays) == len(parameter._copies):  # otherwise all have got the mean
-            for copy, values in zip(parameter._copies, arrays, strict=True):
+        if len(arrays) == len(parameter.__glueball_copies__):  # otherwise all have got the mean
+            for copy, values in zip(parameter.__glueball_copies__, arrays, strict=True):
                 assign(copy, values.to_device(copy.device), "loading a checkpoint")
 
     return commit
@@ -161,7 +161,10 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     options, problems, loads, coming = LoadOptions(), list[str](), [], dict[Parameter, Entry]()
     with _opened(file, _world_of(all_trainers)) as (name, document, entries):
         for block, saved in _sections(document, "nets", nets, problems):
-            parameters, own = block._by_path(), {path: entries[key] for path, key in saved["parameters"].items()}
+            parameters, own = (
+                block.__glueball_by_path__(),
+                {path: entries[key] for path, key in saved["parameters"].items()},
+            )
             problems += checkpoint.mismatches(parameters, own, options, hints=False)
             coming |= {parameter: own[path] for path, parameter in parameters.items() if path in own}
             loads.append((parameters, own, saved["copies"]))

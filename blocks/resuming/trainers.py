@@ -35,7 +35,7 @@ _GLUON_RULE = "__glueball_gluon_rule__"
 def _named(trainer: "Trainer") -> dict[str, tuple[Hashable, Parameter]]:
     """Parameters that came in a list may have the same name, so later ones are numbered."""
     named, seen = {}, collections.Counter[str]()
-    for index, parameter, name in trainer._parameters:
+    for index, parameter, name in trainer.__glueball_parameters__:
         seen[name] += 1
         named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = index, parameter
     return named
@@ -46,7 +46,7 @@ def _class_of(value: Any) -> str | None:
 
 
 def _scaler_of(trainer: "Trainer") -> LossScaler | None:
-    return None if trainer._scaled is None else trainer._scaled.scaler
+    return None if trainer.__glueball_scaled__ is None else trainer.__glueball_scaled__.scaler
 
 
 def packed(trainer: "Trainer", packer: Packer, prefix: str) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def packed(trainer: "Trainer", packer: Packer, prefix: str) -> dict[str, Any]:
         record: dict[str, Any] = {key: table[index] for key, table in _count_tables(trainer) if index in table}
         record |= {key: factor_of(optimizer, key, index) for key in _FACTORS}
         record = {key: packer.pack(value, key) for key, value in record.items() if value is not None}
-        if (state := trainer._current_state(index)) is not None:
+        if (state := trainer.__glueball_current_state__(index)) is not None:
             labels = ("master", "state") if has_master(optimizer, state.weight) else optimizer.__glueball_state_names__
             record |= {"shape": parameter.shape, "dtype": parameter.dtype.name}
             record["state"] = packer.pack(state.value, f"{prefix}/{name}", labels)
@@ -69,7 +69,7 @@ def packed(trainer: "Trainer", packer: Packer, prefix: str) -> dict[str, Any]:
         "scheduler": _class_of(optimizer.lr_scheduler),
         "schedule": packer.attributes(optimizer.lr_scheduler, f"{prefix}.scheduler"),
         "loss_scaler": None if scaler is None else packer.attributes(scaler, f"{prefix}.scaler"),
-        "state_kind": trainer._state_settings,
+        "state_kind": trainer.__glueball_state_settings__,
         "parameters": records,
     }
 
@@ -83,7 +83,7 @@ def mismatches(trainer: "Trainer", saved: Mapping[str, Any], coming: Mapping[Par
     for key, own in (("optimizer", trainer.optimizer), ("scheduler", trainer.optimizer.lr_scheduler)):
         if saved[key] != _class_of(own):
             yield f"the saved {key} is {saved[key]}, but the trainer's is {_class_of(own)}"
-    if saved["loss_scaler"] is not None and trainer._scaled is None:
+    if saved["loss_scaler"] is not None and trainer.__glueball_scaled__ is None:
         yield "it has a loss scale, but the trainer has none; call amp.init_trainer first"
     named, records = _named(trainer), saved["parameters"]
     extra = [name for name in records if name not in named]
@@ -92,7 +92,7 @@ def mismatches(trainer: "Trainer", saved: Mapping[str, Any], coming: Mapping[Par
     for name, (_, parameter) in named.items():
         if "state" not in (record := records.get(name, {})):
             continue
-        weight: Entry | ndarray | None = coming.get(parameter, parameter._array)
+        weight: Entry | ndarray | None = coming.get(parameter, parameter.__glueball_array__)
         shape, dtype = tuple(record["shape"]), record["dtype"]
         if weight is None:
             yield f"'{name}' has no values yet; call load_parameters first"
@@ -135,9 +135,9 @@ def staged(trainer: "Trainer", saved: Mapping[str, Any], entries: Mapping[str, E
     def commit() -> None:
         for owner, values in settings:
             set_attributes(owner, values)
-        trainer._start_again(kind)
+        trainer.__glueball_start_again__(kind)
         if scaler is not None:
-            trainer._scaled = ScaledGradients(scaler, trainer)
+            trainer.__glueball_scaled__ = ScaledGradients(scaler, trainer)
         for name, (index, parameter) in named.items():
             _restore(trainer, index, parameter, records[name])
 
@@ -148,10 +148,10 @@ def _restore(trainer: "Trainer", index: Hashable, parameter: Parameter, record: 
     optimizer = trainer.optimizer
     if "state" in record:
         # A new state shows the classes that the file cannot name, and lets the optimizer note what it always does.
-        weight = parameter._copies[0]
+        weight = parameter.__glueball_copies__[0]
         with pause():
             model = optimizer.create_state_multi_precision(index, weight)
-            trainer._keep_state(index, weight, modelled_on(model, record["state"], weight.device))
+            trainer.__glueball_keep_state__(index, weight, modelled_on(model, record["state"], weight.device))
     for name, key in itertools.product(_FACTORS, keys_of(optimizer, index)):
         getattr(optimizer, name).pop(key, None)
     for key, table in (*_count_tables(trainer), *((key, getattr(optimizer, key)) for key in _FACTORS)):

@@ -56,7 +56,7 @@ class RecurrentCell(Stateful):
 
     def reset(self) -> None:
         """Forget what was kept from step to step, such as dropout masks, before a new sequence is fed by hand."""
-        for child in self._children.values():
+        for child in self.__glueball_children__.values():
             if isinstance(child, RecurrentCell):
                 child.reset()
 
@@ -134,6 +134,8 @@ def _steps(name: str, length: int, inputs: Any, axis: int) -> Arrays:
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
     """A `RecurrentCell` whose step can be hybridized. To make a whole sequence one graph, unroll inside a block."""
 
-    def _compile(self, options: Options | None, warned: set[Any]) -> None:
-        remembers = any(isinstance(block, RecurrentCell) and block.__glueball_remembers__ for _, block in self._walk())
-        super()._compile(None if remembers else options, warned)
+    def __glueball_compile__(self, options: Options | None, warned: set[Any]) -> None:
+        remembers = any(
+            isinstance(block, RecurrentCell) and block.__glueball_remembers__ for _, block in self.__glueball_walk__()
+        )
+        super().__glueball_compile__(None if remembers else options, warned)

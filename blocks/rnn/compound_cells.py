@@ -28,7 +28,7 @@ class CompoundCell(RecurrentCell):
     """Its states are those of its cells, one after another."""
 
     def __glueball_cells__(self) -> list[RecurrentCell]:
-        return [child for child in self._children.values() if isinstance(child, RecurrentCell)]
+        return [child for child in self.__glueball_children__.values() if isinstance(child, RecurrentCell)]
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
         return [info for cell in self.__glueball_cells__() for info in cell.state_info(batch_size)]

@@ -84,12 +84,12 @@ class WeightedCell(HybridRecurrentCell):
             return [gru_step(from_input, from_state, states[0], *rest)]
         return [self.__activation(from_input + from_state)]
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         rows, *rest = self.i2h_weight.shape or ()
         return f"{rest[self.__glueball_layout__.index('C') - 1]} -> {rows}"
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._settings()})"
+        return f"{type(self).__name__}({self.__glueball_settings__()})"
 
 
 class _DenseCell(WeightedCell):
@@ -186,5 +186,5 @@ class LSTMPCell(_DenseCell):
         hidden, memory = super().__glueball_combine__(from_input, from_state, states)
         return [fully_connected(hidden, self.h2r_weight.data(hidden.device)), memory]
 
-    def _settings(self) -> str:
-        return f"{super()._settings()} -> {self.__glueball_state_shapes__[0][0]}"
+    def __glueball_settings__(self) -> str:
+        return f"{super().__glueball_settings__()} -> {self.__glueball_state_shapes__[0][0]}"

@@ -106,7 +106,7 @@ class _Layer(Stateful, HybridBlock):
         )
         return output if states is None else (output, finals)
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         net, (size,) = self.__net, self.rnn_param.shape or ()
         sizes = [
             size if size == UNKNOWN else net.inputs_for(size),

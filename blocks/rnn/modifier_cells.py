@@ -66,7 +66,7 @@ class DropoutCell(HybridRecurrentCell):
         # An empty stack checks the arguments and clears the padding.
         return self.forward(*SequentialRNNCell().unroll(length, inputs, begin_state, layout, True, valid_length))
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"rate={self.rate}, axes={self.axes}"
 
 
@@ -136,7 +136,7 @@ class _Remembering(ModifierCell):
 
 
 def _is_bidirectional(cell: RecurrentCell) -> bool:
-    return any(isinstance(block, BidirectionalCell) for _, block in cell._walk())
+    return any(isinstance(block, BidirectionalCell) for _, block in cell.__glueball_walk__())
 
 
 def _same_batch(kept: ndarray, x: ndarray) -> ndarray:

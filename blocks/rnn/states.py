@@ -25,13 +25,15 @@ class Stateful(Configured, Block):
         Unless `kwargs` say otherwise, they get the dtype of the parameters, and their device if they have one.
         """
         states = [func(shape=info["shape"], **kwargs) for info in self.state_info(batch_size)]
-        parameter = next((x for _, block in self._walk() for x in block._parameters.values()), None)
+        parameter = next(
+            (x for _, block in self.__glueball_walk__() for x in block.__glueball_parameters__.values()), None
+        )
         if parameter is None:
             return states
         if "dtype" not in kwargs:
             states = [state.astype(parameter.dtype, copy=False) for state in states]
-        if kwargs.keys().isdisjoint(("device", "ctx")) and len(parameter._devices) == 1:
-            states = [state.to_device(parameter._devices[0]) for state in states]
+        if kwargs.keys().isdisjoint(("device", "ctx")) and len(parameter.__glueball_devices__) == 1:
+            states = [state.to_device(parameter.__glueball_devices__[0]) for state in states]
         return states
 
 

@@ -98,7 +98,9 @@ def _by_order(paths: Mapping[Parameter, str], entries: Mapping[str, Entry]) -> d
     is_shuffled = len(list(itertools.groupby(layers))) > len(set(layers)) or list(entries) == sorted(entries)
     # The counters follow the order in which the layers were made, and an exported file that in which they are used.
     readings = [paired(_by_counters), *([] if is_shuffled else [paired(list)])]
-    fitting = [x for x in readings if all(parameter._allows(entries[name].shape) for name, parameter in x.items())]
+    fitting = [
+        x for x in readings if all(parameter.__glueball_allows__(entries[name].shape) for name, parameter in x.items())
+    ]
     scopes = [_series(names) for names in offered.values()]
     if fitting[:1] != fitting[-1:] or any(_could_swap(series, entries, is_shuffled) for series in scopes):
         raise ValueError(

@@ -29,7 +29,7 @@ class Block(core.Block):
     """
 
     _params: ParameterDict
-    _owns_containers = False  # old parameter files lack what MXNet left out
+    __glueball_owns_containers__ = False  # old parameter files lack what MXNet left out
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__()
@@ -76,8 +76,12 @@ class Block(core.Block):
         return self._params
 
     @property
+    def _children(self) -> dict[str, core.Block]:
+        return self.__glueball_children__
+
+    @property
     def _reg_params(self) -> dict[str, Parameter]:
-        return self._parameters
+        return self.__glueball_parameters__
 
     def name_scope(self) -> Setting:
         """Blocks that are made inside get this one's prefix before their own."""
@@ -85,22 +89,24 @@ class Block(core.Block):
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """All parameters by their names; only those whose start matches `select`, if given."""
-        found, by_path = ParameterDict(self._params.prefix), self._by_path()
+        found, by_path = ParameterDict(self._params.prefix), self.__glueball_by_path__()
         declared = [
             x
-            for _, block in self._walk()
-            for x in [*getattr(block, "_params", {}).values(), *block._parameters.values()]
+            for _, block in self.__glueball_walk__()
+            for x in [*getattr(block, "_params", {}).values(), *block.__glueball_parameters__.values()]
         ]
         for parameter in (*declared, *by_path.values()):
             if select is None or re.match(select, parameter.name):
                 found.update({parameter.name: parameter})
         return found
 
-    def _first_paths(self) -> dict[Parameter, str]:
+    def __glueball_first_paths__(self) -> dict[Parameter, str]:
         return {parameter: name for name, parameter in self.collect_params().items()}
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
-        return {f"{prefix}.{path}".removeprefix("."): parameter for path, parameter in self._by_path().items()}
+        return {
+            f"{prefix}.{path}".removeprefix("."): parameter for path, parameter in self.__glueball_by_path__().items()
+        }
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`."""
@@ -112,15 +118,15 @@ class Block(core.Block):
             return super().__call__(*args, **kwargs)
         return back_from_core(super().__call__, *args, **kwargs)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._graphs is None or current_state().tracer is not None:
-            return self._run(*args, **kwargs)
-        return revived(self._graphs.call(self._run_marked, marked(args), marked(kwargs)))
+    def __glueball_call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.__glueball_graphs__ is None or current_state().tracer is not None:
+            return self.__glueball_run__(*args, **kwargs)
+        return revived(self.__glueball_graphs__.call(self._run_marked, marked(args), marked(kwargs)))
 
     def _run_marked(self, /, *args: Any, **kwargs: Any) -> Any:
-        return marked(self._run(*revived(args), **revived(kwargs)))
+        return marked(self.__glueball_run__(*revived(args), **revived(kwargs)))
 
-    def _call_for_export(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __glueball_call_for_export__(self, /, *args: Any, **kwargs: Any) -> Any:
         with serving(holds_legacy((args, kwargs)) or not is_np_array()):
             return self(*args, **kwargs)
 
@@ -149,8 +155,8 @@ class HybridBlock(Block, core.HybridBlock):
     # GluonTS saves these beside an exported graph, which here knows its own nesting.
     _in_format = _out_format = None
 
-    def _compile(self, options: Options | None, warned: set[Any]) -> None:
-        super()._compile(options, warned)
+    def __glueball_compile__(self, options: Options | None, warned: set[Any]) -> None:
+        super().__glueball_compile__(options, warned)
         vars(self)["_active"] = options is not None
 
     def _clear_cached_op(self) -> None:
@@ -159,7 +165,10 @@ class HybridBlock(Block, core.HybridBlock):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call `hybrid_forward` with the block's own parameters as keywords."""
         device = next((x.device for x in leaves((args, kwargs)) if hasattr(x, "as_np_ndarray")), None)
-        weights = {name: Unshaped(x) if x._pending else x.data(device) for name, x in self._parameters.items()}
+        weights = {
+            name: Unshaped(x) if x.__glueball_pending__ else x.data(device)
+            for name, x in self.__glueball_parameters__.items()
+        }
         return self.hybrid_forward(sys.modules["mxnet.ndarray"], *args, **kwargs, **weights)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:

@@ -68,7 +68,7 @@ class _OperatorSettings(dict[str, Any]):
 BatchNorm: Any = adapted(normalization.BatchNorm)
 BatchNorm._kwargs = property(_OperatorSettings)
 SyncBatchNorm: Any = adapted(batch_norm.SyncBatchNorm)
-adapted(basic.Dense)._units = property(lambda layer: layer.weight._shape[0])
+adapted(basic.Dense)._units = property(lambda layer: layer.weight.__glueball_shape__[0])
 
 
 class GroupNorm(HybridBlock):
@@ -111,7 +111,9 @@ def _names(inputs: Any) -> list[str]:
 
 def block_of_symbols(outputs: Any, inputs: Any, params: Any = None) -> ImportedBlock:
     block = ImportedBlock(Group([outputs] if isinstance(outputs, Symbol) else outputs), _names(inputs))
-    block._parameters.update({name: params[name] for name in block._parameters if name in (params or ())})
+    block.__glueball_parameters__.update(
+        {name: params[name] for name in block.__glueball_parameters__ if name in (params or ())}
+    )
     return block
 
 

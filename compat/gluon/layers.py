@@ -62,14 +62,14 @@ class Layer(_Mixin):
         return next((hint for kind, hint in _HINTS.items() if re.fullmatch(kind, name)), type(self).__name__.lower())
 
     def _adopt_members(self) -> None:
-        for attribute, parameter in list(self._parameters.items()):
+        for attribute, parameter in list(self.__glueball_parameters__.items()):
             name = self._params.prefix + parameter.name
-            parameter.__class__, parameter._name = adapted_parameter(type(parameter)), name
+            parameter.__class__, parameter.__glueball_name__ = adapted_parameter(type(parameter)), name
             if (shared := self._params._existing(name)) is not None:
-                shared.shape = parameter._shape or (UNKNOWN,)
+                shared.shape = parameter.__glueball_shape__ or (UNKNOWN,)
                 setattr(self, attribute, shared)
             self._params.setdefault(name, parameter)
-        for child in self._children.values():
+        for child in self.__glueball_children__.values():
             adopted(child)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -84,10 +84,10 @@ class Layer(_Mixin):
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         """The layer's result with these arrays in place of its parameters, which follow its inputs."""
-        names = [name for name in self._parameters if name not in kwargs]
+        names = [name for name in self.__glueball_parameters__ if name not in kwargs]
         count = 1 + hasattr(self, "state_info") if names else len(args)
         given = dict(zip(names, args[count:], strict=False)) | {
-            name: kwargs.pop(name) for name in self._parameters if name in kwargs
+            name: kwargs.pop(name) for name in self.__glueball_parameters__ if name in kwargs
         }
         stand_in = object.__new__(type(self))
         vars(stand_in).update(vars(self), **{name: None if x is None else _Given(x) for name, x in given.items()})

@@ -24,30 +24,34 @@ def _writes_zero_for_unknown() -> bool:
 class Parameter(core.Parameter):
     """Its arrays are of the kind that was in use when it got its values. With legacy shapes, 0 is an unknown length."""
 
-    _settled_by_tracing = (*core.Parameter._settled_by_tracing, "_is_legacy")  # type: ignore[assignment]
+    __glueball_settles__ = (*core.Parameter.__glueball_settles__, "_is_legacy")  # type: ignore[assignment]
     _is_legacy = False
 
     @property
     def name(self) -> str:
-        return self._name
+        return self.__glueball_name__
 
     @name.setter
     def name(self, name: str) -> None:
-        self._name = name
+        self.__glueball_name__ = name
 
     @property
     def shape(self) -> Shape | None:
-        return self._shape and tuple(max(x, 0) for x in self._shape) if _writes_zero_for_unknown() else self._shape
+        return (
+            self.__glueball_shape__ and tuple(max(x, 0) for x in self.__glueball_shape__)
+            if _writes_zero_for_unknown()
+            else self.__glueball_shape__
+        )
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        lengths = as_ints(f"Parameter '{self._name}'", "the shape", shape)
+        lengths = as_ints(f"Parameter '{self.__glueball_name__}'", "the shape", shape)
         new = tuple(x or UNKNOWN for x in lengths) if _writes_zero_for_unknown() else lengths
         vars(core.Parameter)["shape"].fset(self, new)
 
-    def _adopt(self, copies: Sequence[ndarray]) -> None:
-        self._is_legacy = self._is_legacy if self._copies else not is_np_array()
-        super()._adopt(copies)
+    def __glueball_adopt__(self, copies: Sequence[ndarray]) -> None:
+        self._is_legacy = self._is_legacy if self.__glueball_copies__ else not is_np_array()
+        super().__glueball_adopt__(copies)
 
     def _shown(self, arrays: Any) -> Any:
         return legacy(arrays) if self._is_legacy and serves_legacy.get() is None else arrays
@@ -63,14 +67,14 @@ class Parameter(core.Parameter):
 
     def _reduce(self) -> Any:
         """One array for all devices."""
-        return self._shown(self._merged())
+        return self._shown(self.__glueball_merged__())
 
     @property
     def _data(self) -> Any:
-        return self.list_data() if self._copies else None
+        return self.list_data() if self.__glueball_copies__ else None
 
     def __repr__(self) -> str:
-        return f"Parameter {self._name} (shape={self.shape}, dtype={self._dtype})"
+        return f"Parameter {self.__glueball_name__} (shape={self.shape}, dtype={self.__glueball_dtype__})"
 
 
 class Constant(Parameter, core.Constant):
@@ -78,7 +82,7 @@ class Constant(Parameter, core.Constant):
 
     def __init__(self, name: str, value: Any) -> None:
         super().__init__(plain(value))
-        self._name = name
+        self.__glueball_name__ = name
 
 
 @once_for_each
@@ -133,7 +137,7 @@ class ParameterDict(dict[str, Any]):
 
     def _as_block(self) -> Block:
         block = Block()
-        block._parameters.update(self)
+        block.__glueball_parameters__.update(self)
         return block
 
     def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
@@ -160,7 +164,9 @@ class ParameterDict(dict[str, Any]):
         """Write the parameters by name, as MXNet's binary list."""
         if strays := [name for name in self if not name.startswith(strip_prefix)]:
             raise ValueError(f"the name {strays[0]!r} does not start with {strip_prefix!r}; use name_scope()")
-        array_list.write(filename, {name.removeprefix(strip_prefix): x._merged() for name, x in self.items()})
+        array_list.write(
+            filename, {name.removeprefix(strip_prefix): x.__glueball_merged__() for name, x in self.items()}
+        )
 
     def load(
         self,

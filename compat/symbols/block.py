@@ -64,7 +64,7 @@ class ImportedBlock(SymbolBlock):
         self._unused_labels = tuple(labels.difference(self._input_names))
         for name, node in variables.items():
             if name not in self._input_names and name not in labels:
-                self._parameters[name] = _parameter(node, saved.get(name), node not in untrained)
+                self.__glueball_parameters__[name] = _parameter(node, saved.get(name), node not in untrained)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runner": None}
@@ -78,17 +78,17 @@ class ImportedBlock(SymbolBlock):
             raise TypeError(f"the graph takes the arrays {list(self._input_names)}, but got {len(given)} values")
         variables: dict[str, Any] = dict(zip(self._input_names, map(as_array, given), strict=True))
         device = next((x.device for x in variables.values()), current_device())
-        for name, parameter in self._parameters.items():
-            variables[name] = parameter if parameter._pending else parameter.data(device)
+        for name, parameter in self.__glueball_parameters__.items():
+            variables[name] = parameter if parameter.__glueball_pending__ else parameter.data(device)
         with device:
             results = self._runner(variables | dict.fromkeys(self._unused_labels))
         return results if len(results) > 1 else results[0]
 
-    def _settings(self) -> str:
+    def __glueball_settings__(self) -> str:
         return f"{', '.join(self._input_names)} -> {', '.join(self._symbol.list_outputs()[:8])}"
 
-    def _cast_own(self, dtype: DType) -> None:
-        HybridBlock._cast_own(self, dtype)
+    def __glueball_cast_own__(self, dtype: DType) -> None:
+        HybridBlock.__glueball_cast_own__(self, dtype)
 
 
 class _Drawing(display.Graph):

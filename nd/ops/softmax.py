@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.nd.dtypes import BOOL, FLOAT64, as_dtype, computing, promote
+from glueball.nd.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, as_dtype, computing, promote
 from glueball.nd.lowering import tiles
 from glueball.nd.lowering.buffer import Buffer
 from glueball.nd.lowering.builder import Builder
@@ -78,6 +78,8 @@ def _normalise(
 ) -> ndarray:
     if isinstance(temperature, int | float) and temperature == 0:
         raise ValueError(f"{op.name}: the temperature cannot be 0; use argmax to pick the largest score")
+    if temperature is not None and dtype is None and data.dtype == FLOAT16:
+        return _normalise(op, data.astype(FLOAT32), mask, axis, temperature, FLOAT16)  # the quotient may not fit
     if dtype is not None:
         wanted = as_dtype(dtype)
         if wanted.kind != "f":

@@ -69,6 +69,15 @@ def test_the_sample_of_a_run():
     assert (numpy.random.random(), random.random()) == expected["draws"]
 
 
+def test_the_sample_of_a_run_between_two_steps():
+    """It has added up a gradient of 1 for each weight."""
+    net, trainer, loader = new_run(rate=9, scales=False)
+    net.setattr("grad_req", "add")
+    assert load_checkpoint(SAMPLES / "format-2.checkpoint", net, trainer, loader) == {"epoch": 0}
+    trainer.step(1)
+    assert (net.weight.data().tolist(), len(list(loader))) == ([[0.5, 0.5]], 2)
+
+
 def test_the_sample_of_a_fit(tmp_path):
     name = "format-1-fit-epoch0batch3.states"
     (tmp_path / name).write_bytes((SAMPLES / name).read_bytes())

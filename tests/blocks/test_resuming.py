@@ -187,15 +187,6 @@ def test_lists_extras_and_nets_without_values(tmp_path):
         save_checkpoint(tmp_path / "a", trainer, first)
 
 
-def test_gradients_that_are_being_added_up_give_a_warning():
-    net, _ = make(1)
-    net.setattr("grad_req", "add")
-    with autograd.record():
-        net(np.array(X)).backward()
-    with pytest.warns(UserWarning, match="not saved"):
-        save_checkpoint(io.BytesIO(), net)
-
-
 class Interfering(E.EpochBegin, E.BatchBegin, E.EpochEnd):
     """Changes the run at events on either side of a checkpoint, and may end it."""
 

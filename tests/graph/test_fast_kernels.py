@@ -126,7 +126,7 @@ def randomised(block, *inputs):
 
 
 def steps_of(block):
-    (executable,) = (entry.executable for entries in block._graphs.entries.values() for entry in entries)
+    (executable,) = (entry.executable for entries in block.__glueball_graphs__.entries.values() for entry in entries)
     return [node.name for node in with_epilogues(simplified(executable.graph)).nodes if " + " in node.name]
 
 

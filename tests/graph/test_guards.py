@@ -302,7 +302,7 @@ def test_a_thousand_different_calls(arguments, what):
     block = Counted(lambda x, k: x.sum() * k)
     with pytest.warns(gluon.HybridizeWarning, match=what) as caught:
         assert all(block(x, k).item() == x.size * k for x, k in map(arguments, range(1000)))
-    assert (len(caught), len(block._graphs.entries)) == (1, 64)
+    assert (len(caught), len(block.__glueball_graphs__.entries)) == (1, 64)
     for _ in range(20):
         block(*arguments(2000))
     assert block.runs == 1008  # what comes again and again gets a graph after all
@@ -315,7 +315,7 @@ def test_a_block_that_stops_storing_state_gets_a_graph():
     with falls_back("changes 'log'"):
         for _ in range(100):
             block(np.ones(1))
-    assert (len(log), block._graphs.history.traces) == (100, 5)  # at calls 1, 2, 3, 19 and 51
+    assert (len(log), block.__glueball_graphs__.history.traces) == (100, 5)  # at calls 1, 2, 3, 19 and 51
     block.logs = False
     for _ in range(100):
         block(np.ones(1))

@@ -90,7 +90,7 @@ def test_the_cache_is_bounded_and_says_what_keeps_changing(arguments, what):
     block, count = Counted(lambda x, k: (x * k).sum()), 2 * GRAPHS_KEPT
     with pytest.warns(UserWarning, match=what) as caught:
         assert [block(*arguments(n)).item() for n in range(count)] == list(range(count))
-    assert (len(caught), len(block._graphs.entries)) == (1, GRAPHS_KEPT)
+    assert (len(caught), len(block.__glueball_graphs__.entries)) == (1, GRAPHS_KEPT)
 
 
 def test_a_changed_attribute_of_a_child_is_seen():

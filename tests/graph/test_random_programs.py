@@ -137,7 +137,7 @@ class Program(gluon.HybridBlock):
                 elif kind < 0.505:
                     x.asnumpy()
                 elif kind < 0.58 and self.child is not None:
-                    is_checkpoint = rng.random() < 0.3 and self._graphs is not None
+                    is_checkpoint = rng.random() < 0.3 and self.__glueball_graphs__ is not None
                     pool += (autograd.checkpoint(self.child) if is_checkpoint else self.child)(x, rng.choice(pool))
                 else:
                     pool.append(compute(rng, pool, x))

@@ -137,7 +137,7 @@ def test_summary(capsys):
     assert ["0", "Dense", "(3,", "4)", "24"] in lines
     assert lines[-3] == ["(all)", "HybridSequential", "(3,", "2)", "0"]
     assert " ".join(lines[-1]) == "50 parameters, of which 42 are trainable"
-    assert not any(block._hooks for block in (net, *net))
+    assert not any(block.__glueball_hooks__ for block in (net, *net))
 
 
 def test_the_profiler(tmp_path):

@@ -21,8 +21,8 @@ def trained(hybridize, layout):
     net.hybridize(hybridize)
     # In float64, a different order of addition shows at once.
     for parameter in net.collect_params().values():
-        parameter._dtype = np.dtype("float64")
-        if parameter._array is not None:
+        parameter.__glueball_dtype__ = np.dtype("float64")
+        if parameter.__glueball_array__ is not None:
             parameter.initialize(force_reinit=True)
     trainer = gluon.Trainer(net.collect_params(), "adam")
     for _ in range(2):

@@ -173,3 +173,8 @@ def test_every_tie_between_halves_rounds_to_even(source):
     ties = (halves[:-1] + halves[1:]) / 2
     x = numpy.concatenate([halves, ties, numpy.nextafter(ties, 0), numpy.nextafter(ties, numpy.inf)])
     check_cast(numpy.concatenate([x, -x]), "float16")
+
+
+def test_a_temperature_does_not_overflow_float16():
+    result = npx.softmax(np.array([9000, 8000], "float16"), temperature=0.1)
+    assert (result.dtype, result.tolist()) == ("float16", [1, 0])

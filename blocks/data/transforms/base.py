@@ -92,7 +92,7 @@ def _listed(transforms: Steps) -> list[Block]:
 
 
 def _require_hybrid(owner: Block, remedy: str) -> None:
-    for child in owner._children.values():
+    for child in owner.__glueball_children__.values():
         if not isinstance(child, HybridBlock):
             name = "a function" if isinstance(child, _Function) else type(child).__name__
             raise ValueError(f"{type(owner).__name__}: {name} is no HybridBlock; use {remedy}")
