@@ -12,7 +12,7 @@ def require_room(subject: str, values: Any, dtype: DType) -> None:
 
     `values` is NumPy's array or Glueball's.
     """
-    if numpy.can_cast(values.dtype, dtype):
+    if values.dtype.kind not in "biufc" or numpy.can_cast(values.dtype, dtype):
         return
     with numpy.errstate(all="ignore"):
         converted = (values if dtype.kind == "c" else values.real).astype(dtype)

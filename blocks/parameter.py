@@ -89,7 +89,7 @@ class Parameter:
         self.__glueball_pending__: _Pending | None = None
         self.__allow_deferred_init, self.__glueball_differentiable__ = allow_deferred_init, differentiable
         self.lr_mult, self.wd_mult, self.init = lr_mult, wd_mult, init
-        self.__grad_req = "null"
+        self.__glueball_grad_req__ = "null"
         self.grad_req = grad_req
         if shape is not None:
             self.shape = shape
@@ -161,15 +161,15 @@ class Parameter:
     @property
     def grad_req(self) -> str:
         """What `backward` does with the gradient: 'write' it, 'add' to it, or with 'null' leave it out."""
-        return self.__grad_req
+        return self.__glueball_grad_req__
 
     @grad_req.setter
     def grad_req(self, grad_req: str) -> None:
         if grad_req not in GRAD_REQS:
             raise ValueError(f"Parameter '{self.name}': grad_req must be 'write', 'add' or 'null', not {grad_req!r}")
         grad_req = grad_req if self.__glueball_differentiable__ else "null"
-        if grad_req != self.__grad_req:
-            self.__grad_req = grad_req
+        if grad_req != self.__glueball_grad_req__:
+            self.__glueball_grad_req__ = grad_req
             for copy in self.__glueball_copies__:
                 copy.attach_grad(grad_req, self.__glueball_grad_stype__)
 
@@ -245,7 +245,7 @@ class Parameter:
 
     def __glueball_adopt__(self, copies: Sequence[ndarray]) -> None:
         for copy in copies:
-            copy.attach_grad(self.__grad_req, self.__glueball_grad_stype__)
+            copy.attach_grad(self.__glueball_grad_req__, self.__glueball_grad_stype__)
         self.__glueball_shape__, self.__glueball_dtype__, self.__glueball_copies__, self.__glueball_pending__ = (
             copies[0].shape,
             copies[0].dtype,
@@ -327,10 +327,10 @@ class Parameter:
 
         While recording, a gradient flows through the parameter to recorded values.
         """
-        values = as_array(data, self.__glueball_dtype__)
         with unrecorded():
             given = data if isinstance(data, ndarray) else numpy.asarray(data)
             require_room(f"set_data: the array for Parameter '{self.name}'", given, self.dtype)
+        values = as_array(data, self.dtype)
         self.shape = values.shape
         devices = self.__glueball_devices__ or (values.device,)
         if not (carries_gradient(values) and self.__glueball_is_held_as__(self.__glueball_dtype__, devices)):
@@ -364,7 +364,7 @@ class Parameter:
         """Change the dtype of the data and the gradient, which starts again at zero."""
         stop_tracing("it casts a parameter")
         wanted = as_dtype(dtype)
-        if wanted.kind in "biu" and self.__glueball_dtype__.kind in "fc" and self.__grad_req != "null":
+        if wanted.kind in "biu" and self.__glueball_dtype__.kind in "fc" and self.__glueball_grad_req__ != "null":
             raise ValueError(f"Parameter '{self.name}' is trained, which {wanted} does not allow; cast it to floats")
         if self.__glueball_copies__ and wanted != self.__glueball_dtype__:
             with unrecorded():

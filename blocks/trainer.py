@@ -230,7 +230,7 @@ class Trainer:
         """The indices and first copies of the parameters that have a new gradient, and those with other copies."""
         indices, weights, replicated, stale = [], [], [], []
         for index, parameter, name in self.__glueball_parameters__:
-            if parameter.grad_req == "null":
+            if parameter.__glueball_grad_req__ == "null":
                 continue
             copies = parameter.__glueball_copies__
             if len(copies) != 1 or not copies[0]._leaf.fresh:

@@ -213,7 +213,7 @@ def install() -> None:
         setitem=indexing.setitem,
         record=tape.record,
         relink=writes.relink,
-        require_no_gradient=tape_exits.require_no_gradient,
+        before_becoming_numpy=tape_exits.before_becoming_numpy,
         before_becoming_number=tape_exits.before_becoming_number,
         as_operands=creation.as_operands,
         apply_widened=mixing.apply_widened,

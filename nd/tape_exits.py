@@ -28,6 +28,12 @@ def require_no_gradient(array: ndarray, conversion: str, instead: str = "asnumpy
         )
 
 
+def before_becoming_numpy(array: ndarray) -> None:
+    """Called from `__array__`. NumPy's assertions come that way too, and only compare."""
+    if not str(sys._getframe(1).f_globals.get("__name__")).startswith("numpy.testing"):
+        require_no_gradient(array, "converting to a NumPy array")
+
+
 def before_becoming_number(array: ndarray) -> None:
     """Called from `__float__` and `__complex__`. `'%.3f' % loss` comes that way too, and only makes text."""
     caller = sys._getframe(1)

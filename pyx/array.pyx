@@ -165,7 +165,7 @@ cdef class ndarray:
         if copy is False and self._storage.on_gpu:
             raise ValueError(f"NumPy cannot see an array on {self.device} without a copy")
         if current_state().recording:
-            hooks["require_no_gradient"](self, "converting to a NumPy array")
+            hooks["before_becoming_numpy"](self)
         view = self._read()
         if dtype is not None and view.dtype != dtype:
             if copy is False:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from glueball.nd.dtypes import FLOAT64, INT64, DType, as_dtype, computing
 from glueball.nd.ops.bags import BAG_BOUNDS, CHECK_IDS, LOOK_UP, POOL, SPREAD, WINNERS, Limit
 from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.creation import ArrayLike, as_array, holds_arrays
 from glueball.nd.ops.elementwise import WHERE, maximum
 from glueball.nd.ops.filling import arange
 from glueball.nd.ops.selection import take_along_axis
@@ -29,7 +29,8 @@ def _as_table(name: str, given: ArrayLike) -> ndarray:
 def _as_numbers(name: str, role: str, given: Any, like: ndarray, dtype: DType | None = None) -> ndarray:
     """Without a dtype for host data, they are to be whole numbers."""
     try:
-        array = as_array(given, None, like.device)
+        is_plain = isinstance(given, list | tuple) and not holds_arrays(given)
+        array = as_array(numpy.asarray(given) if is_plain else given, None, like.device)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name}: {role} must be an array or evenly nested lists of numbers: {error}") from None
     if array.dtype.kind not in ("iuf" if dtype is None else "biuf"):

@@ -105,7 +105,8 @@ def _call_numpy(name: str, function: Callable[..., Any], args: tuple[Any, ...], 
         if is_recording() and any(sources):
             reason = f"{name} has no gradient; use it on detached arrays or under autograd.pause()"
             varies = is_inexact(array.dtype) and any(map(is_differentiable, sources))
-            array._edge = (Opaque(sources, reason) if varies else Flat(sources), 0)
+            node = Opaque(sources, reason) if varies else Flat(sources)
+            node.differentiable_outputs, array._edge = varies, (node, 0)
         return array
 
     return converted(returned)

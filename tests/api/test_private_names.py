@@ -13,7 +13,8 @@ from glueball.gluon.model_zoo import vision as zoo
 MODULES = [autograd, gluon, gluon.nn, gluon.rnn, gluon.loss, gluon.metric, gluon.data, batchify, vision, zoo]
 MODULES += [vision.transforms, estimator, initializer, lr_scheduler, optimizer]
 PUBLIC = [value for module in MODULES for name in module.__all__ if isinstance(value := getattr(module, name), type)]
-CLASSES = {base for kind in PUBLIC if not issubclass(kind, tuple) for base in kind.__mro__}
+PUBLIC = [kind for kind in PUBLIC if kind.__name__ != "RowSparse"]  # like the array, it is no base class
+CLASSES = {base for kind in PUBLIC if not issubclass(kind, tuple | np.ndarray) for base in kind.__mro__}
 # The manual tells subclasses to use these, and IPython asks for the last.
 DOCUMENTED = {"_init_weight", "_update_count", "_index_update_count", "_get_lr", "_get_lrs", "_get_wd", "_get_wds"}
 DOCUMENTED |= {"_repr_png_"}

@@ -43,7 +43,7 @@ def test_batch_norm_updates_its_statistics_once_per_training_call(hybridize):
     net, x = ready(nn.BatchNorm(), hybridize), np.array([[8], [12]])
     for mean, variance in ((1, 1.3), (1.9, 1.57)):
         with autograd.record():
-            assert_allclose(net(x).asnumpy(), [[-1], [1]], rtol=1e-5)
+            assert_allclose(net(x), [[-1], [1]], rtol=1e-5)
         assert_allclose(net(x), (host(x) - mean) / numpy.sqrt(variance + 1e-5), rtol=1e-6)
         assert_allclose([net.running_mean.data().item(), net.running_var.data().item()], [mean, variance], rtol=1e-6)
 

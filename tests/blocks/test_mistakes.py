@@ -21,9 +21,15 @@ def test_a_refused_first_input_does_not_decide_the_shape(hybridize):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: gluon.Trainer([], "sgd", {"lr": 0.1}), "SGD has no setting 'lr'.*learning_rate, momentum.*wd"),
-        (lambda: gluon.Trainer([], "adam", {"momentum": 0.5}), "Adam has no setting 'momentum'.*beta1"),
-        (lambda: gluon.Trainer([], "sgd", 0.1), "optimizer_params must be a dict.*not 0.1"),
+        (
+            lambda: gluon.Trainer([gluon.Parameter()], "sgd", {"lr": 0.1}),
+            "SGD has no setting 'lr'.*learning_rate, momentum.*wd",
+        ),
+        (
+            lambda: gluon.Trainer([gluon.Parameter()], "adam", {"momentum": 0.5}),
+            "Adam has no setting 'momentum'.*beta1",
+        ),
+        (lambda: gluon.Trainer([gluon.Parameter()], "sgd", 0.1), "optimizer_params must be a dict.*not 0.1"),
         (lambda: nn.HybridSequential(nn.Flatten()), "HybridSequential.*add"),
     ],
 )

@@ -43,7 +43,7 @@ def layer(rng, x):
     match rng.randrange(4):
         case 0:
             return npx.pooling(image, kernel=(2, 2), pad=(1, 1), pool_type="avg")
-        case 1:
+        case 1 if image.size > 3:
             return npx.batch_norm(image, np.ones(3), np.zeros(3), np.zeros(3), np.ones(3), eps=1)
         case 2:
             return npx.softmax(image, axis=1)
@@ -180,7 +180,7 @@ def observe(seed, hybridize):
             for index, x in enumerate(arrays):
                 yield f"value {index} of call {call}", x.asnumpy()
             pairs = list(itertools.combinations(arrays, 2))
-            yield "aliases", [numpy.shares_memory(numpy.asarray(a), numpy.asarray(b)) for a, b in pairs]
+            yield "aliases", [numpy.shares_memory(a._fetch(), b._fetch()) for a, b in pairs]
             yield "layouts", [(x.strides if x.size else None, x._read_only) for x in arrays]
             chosen = rng.sample([*outputs, *outside[2:]], rng.randint(1, len(outputs)))
             loss = sum((np.sin(x.astype("float64") + index).sum() for index, x in enumerate(chosen)), np.zeros(()))

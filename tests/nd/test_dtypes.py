@@ -82,10 +82,10 @@ def test_astype_copies_unless_told_not_to():
 
 
 @pytest.mark.parametrize(("source", "target"), list(itertools.permutations(["float16", "float64", "int32"], 2)))
-def test_a_gradient_passes_through_a_cast_in_the_dtype_of_its_variable(source, target):
+def test_a_gradient_passes_through_a_cast_to_floats_in_the_dtype_of_its_variable(source, target):
     x = np.array([1, 2], source)
     x.attach_grad()
     with autograd.record():
         y = x.astype(target) * 3
     y.backward()
-    assert (x.grad.dtype, x.grad.tolist()) == (source, [3, 3])
+    assert (x.grad.dtype, x.grad.tolist()) == (source, [0, 0] if target == "int32" else [3, 3])
