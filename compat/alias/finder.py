@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from glueball.blocks import block
-from glueball.compat.alias import missing, tree
+from glueball.compat.alias import missing, private_names, tree
 from glueball.compat.legacy import dialect
 from glueball.compat.legacy.array import NDArray
 from glueball.pyx.array import add_methods
@@ -92,6 +92,7 @@ def install(version: str) -> None:
     sys.meta_path.insert(0, _Refuser)
     sys.path[-1] = _Carrier(sys.path[-1])
     add_methods(as_nd_ndarray=lambda self: NDArray(self), as_np_ndarray=lambda self: self)
+    private_names.add()
     block.OUTPUT_CHECKS.append(dialect.require_one_kind)
     dialect.set_np(version == "2.0", version == "2.0")
     _installed = version
@@ -104,5 +105,6 @@ def uninstall() -> None:
         del sys.modules[name]
     sys.meta_path.remove(_Refuser)
     sys.path[:] = ["".join(entry) for entry in sys.path]
+    private_names.remove()
     block.OUTPUT_CHECKS.remove(dialect.require_one_kind)
     _installed = None

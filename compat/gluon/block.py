@@ -75,14 +75,6 @@ class Block(core.Block):
         """The block's own parameters, without those of its children. `params.get` makes one."""
         return self._params
 
-    @property
-    def _children(self) -> dict[str, core.Block]:
-        return self.__glueball_children__
-
-    @property
-    def _reg_params(self) -> dict[str, Parameter]:
-        return self.__glueball_parameters__
-
     def name_scope(self) -> Setting:
         """Blocks that are made inside get this one's prefix before their own."""
         return Setting(_scope, _scope.get() if self._empty_prefix else self)

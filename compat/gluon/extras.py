@@ -6,7 +6,7 @@ from typing import Any
 
 from glueball.blocks import symbol_block
 from glueball.blocks.distributed import batch_norm
-from glueball.blocks.layers import basic, containers, normalization
+from glueball.blocks.layers import containers, normalization
 from glueball.blocks.layers.embedding import Embedding
 from glueball.compat.gluon.block import Block, HybridBlock
 from glueball.compat.gluon.layers import adapted, adopted
@@ -68,7 +68,6 @@ class _OperatorSettings(dict[str, Any]):
 BatchNorm: Any = adapted(normalization.BatchNorm)
 BatchNorm._kwargs = property(_OperatorSettings)
 SyncBatchNorm: Any = adapted(batch_norm.SyncBatchNorm)
-adapted(basic.Dense)._units = property(lambda layer: layer.weight.__glueball_shape__[0])
 
 
 class GroupNorm(HybridBlock):

@@ -18,14 +18,6 @@ Some = TypeVar("Some", bound=core.Block)
 # The start of a default prefix, where that is not the class's name.
 _HINTS = {r"Conv\dD(Transpose)?": "conv", r"\w*Pool\dD": "pool", "LSTMCell": "lstm", "GRUCell": "gru", "RNNCell": "rnn"}
 
-# MXNet's names for the settings that old code changes on a finished layer.
-_OLD_NAMES = {
-    "Activation": {"_act_type": "activation"},
-    "Dropout": {"_rate": "rate", "_axes": "axes"},
-    "DropoutCell": {"_rate": "rate", "_axes": "axes"},
-    "LeakyReLU": {"_alpha": "alpha"},
-}
-
 if TYPE_CHECKING:
     _Mixin = Block
 else:
@@ -111,10 +103,6 @@ class _Recurrent:
         return through_core(getattr(super(), "unroll"), *args, **kwargs)  # noqa: B009
 
 
-def _same_as(name: str) -> property:
-    return property(lambda layer: getattr(layer, name), lambda layer, value: setattr(layer, name, value))
-
-
 @once_for_each
 def adapted(kind: Any) -> Any:
     """A subclass that also derives from the adapted classes of its bases, so that `isinstance` works."""
@@ -125,7 +113,6 @@ def adapted(kind: Any) -> Any:
     recurrent = [_Recurrent] * ("begin_state" in vars(kind) and not any(issubclass(x, _Recurrent) for x in parents))
     root = HybridBlock if issubclass(kind, core.HybridBlock) else Block
     members = {"__module__": __name__, "__doc__": kind.__doc__, "_core_class": kind}
-    members |= {old: _same_as(name) for old, name in _OLD_NAMES.get(kind.__name__, {}).items()}
     return type(kind.__name__, (*recurrent, *(parents or [Layer]), kind, root), members)
 
 
