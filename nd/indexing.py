@@ -13,6 +13,7 @@ from glueball.nd.operator import Update
 from glueball.nd.ops import gather, views
 from glueball.nd.ops.creation import as_array, from_host, holds_arrays
 from glueball.nd.shapes import Shape
+from glueball.nd.shuffling import refuse_foreign_shuffle
 from glueball.nd.tape import Selection
 from glueball.pyx.array import ndarray
 from glueball.pyx.indexing import getitem, parse_index
@@ -157,8 +158,11 @@ def setitem(array: ndarray, key: Any, value: Any) -> None:
     if index is None:
         return _assign_advanced(array, key, value)
     target = views.INDEX(array, attrs=index)
+    is_own_view = isinstance(value, ndarray) and value._parent is array
     # `x[i] += 1` ends by assigning the view that it has already changed.
-    is_no_op = isinstance(value, ndarray) and value._parent is array and value._same_elements(target)
+    is_no_op = is_own_view and value._same_elements(target)
+    if is_own_view and not is_no_op and type(key) is int:
+        refuse_foreign_shuffle()
     if (
         not is_no_op
         or array._read_only
