@@ -97,16 +97,17 @@ class ArrayDataset(Dataset):
         lengths = [len(column) for column in args]
         if len(set(lengths)) > 1:
             raise ValueError(f"ArrayDataset: the arrays must have one length, but have {lengths}")
-        self.__data = args
+        self.__glueball_columns__ = args
 
     def __getitem__(self, idx: Any) -> Any:
-        return self.__data[0][idx] if len(self.__data) == 1 else tuple(column[idx] for column in self.__data)
+        columns = self.__glueball_columns__
+        return columns[0][idx] if len(columns) == 1 else tuple(column[idx] for column in columns)
 
     def __len__(self) -> int:
-        return len(self.__data[0])
+        return len(self.__glueball_columns__[0])
 
     def __glueball_gather__(self, indices: Sequence[int]) -> Any:
-        fields = [_gather_from(column, indices) for column in self.__data]
+        fields = [_gather_from(column, indices) for column in self.__glueball_columns__]
         if any(field is None for field in fields):
             return None
         return fields[0] if len(fields) == 1 else fields

@@ -6,14 +6,22 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
+from glueball.blocks import stray_settings
 from glueball.blocks.data.batching import stack_samples
-from glueball.blocks.data.dataset import Dataset, whole_batch
+from glueball.blocks.data.dataset import ArrayDataset, Dataset, whole_batch
 from glueball.blocks.data.narrowing import EarlierBatches, earlier_batches
 from glueball.blocks.data.position import Pass, Resumable
 from glueball.blocks.data.sampler import BatchSampler, RandomSampler, SequentialSampler, as_count
 from glueball.graph.trees import map_arrays
 from glueball.nd.device import cpu_pinned
-from glueball.pyx.state import Setting
+from glueball.nd.tape_exits import carries_gradient
+from glueball.pyx.array import ndarray
+from glueball.pyx.state import Setting, current_state
+
+_STRAYS = dict.fromkeys(
+    ("batch_size", "shuffle", "sampler", "batch_sampler", "last_batch", "drop_last", "batchify_fn", "num_workers"),
+    "make a new DataLoader",
+)
 
 
 class DataLoader(Resumable):
@@ -70,6 +78,11 @@ class DataLoader(Resumable):
         self.__glueball_dataset__, self.__glueball_batchify_fn__ = dataset, batchify_fn
         self.__glueball_batch_sampler__: Any = batch_sampler
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STRAYS:
+            stray_settings.refuse(self, name, _STRAYS)
+        super().__setattr__(name, value)
+
     def __iter__(self) -> Iterator[Any]:
         with self.__glueball_passing__() as current, contextlib.closing(self.__batches(current)) as batches:
             for batch in current.delivering(batches):
@@ -84,6 +97,8 @@ class DataLoader(Resumable):
             return
         from glueball.blocks.data import prefetching, workers  # multiprocessing is slow to import
 
+        if current_state().recording and isinstance(data := self.__glueball_dataset__, ArrayDataset):
+            map_arrays(_require_constant, data.__glueball_columns__)
         pool = workers.Threads(load) if self.__thread_pool else workers.Processes(load, self.__timeout)
         try:
             yield from prefetching.in_order(
@@ -116,3 +131,11 @@ def _load(
         if batchify_fn is None and (batch := whole_batch(dataset, indices)) is not None:
             return batch
         return (stack_samples if batchify_fn is None else batchify_fn)([dataset[index] for index in indices])
+
+
+def _require_constant(x: ndarray) -> None:
+    if carries_gradient(x):
+        raise TypeError(
+            "DataLoader: workers record nothing, and would lose the gradient of the data set's arrays; pass "
+            "num_workers=0 to keep it, or detach them"
+        )

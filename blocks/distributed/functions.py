@@ -13,6 +13,7 @@ from glueball.blocks.resuming.packing import modelled_on
 from glueball.nd.device import current_device
 from glueball.nd.modes import pause, stop_tracing
 from glueball.nd.ops.creation import as_array
+from glueball.nd.tape_exits import require_no_gradient
 
 Metric = TypeVar("Metric", bound=EvalMetric)
 
@@ -47,15 +48,16 @@ def barrier() -> None:
 
 
 def allreduce(value: Any) -> Any:
-    """The sum of every rank's array, or Python number. It is not recorded for `backward`."""
+    """The sum of every rank's array, or Python number. It has no gradient, so detach a recorded array."""
     stop_tracing("it sums over ranks")
     world = if_several()
     if type(value) in (bool, int, float):
         if world is not None:
             world.agree("mpi.allreduce", "of a number")
         return sum(map(json.loads, world.gather(json.dumps(value).encode())) if world else [value])
+    array = as_array(value)
+    require_no_gradient(array, "mpi.allreduce", "item()")
     with pause():
-        array = as_array(value)
         if array.dtype.kind == "b":
             raise TypeError("mpi.allreduce: an array of bools has no sum of its own dtype; cast it with astype")
         if world is None:

@@ -146,6 +146,7 @@ def _newest_capsule(x: Any, **options: Any) -> Any:
 
 def _opened(x: Any) -> Memory:
     if isinstance(x, ndarray):
+        require_no_gradient(x, "sharing through DLPack")
         values = x._footprint()
         return Memory(values, x.device, not x._read_only, values)
     if isinstance(x, numpy.ndarray):

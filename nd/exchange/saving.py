@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from glueball.nd import files
 from glueball.nd.device import Device, chosen_device, cpu
+from glueball.nd.dtypes import FLOAT64
 from glueball.nd.files import Entry, File
 from glueball.nd.modes import stop_tracing
 from glueball.nd.ops.creation import ArrayLike, as_array
+from glueball.nd.ops.whole_numbers import is_safe
 from glueball.pyx.array import allocate, ndarray
 
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
@@ -130,6 +132,8 @@ def savetxt(fname: Any, X: ArrayLike, *args: Any, **options: Any) -> None:
     if table.dtype.kind in "biufc":
         with files.snapshot(fname, {"X": table}) as frozen:
             table = frozen["X"].read()
+    if table.dtype.kind in "iu" and not args and not is_safe(numpy.asarray(table), FLOAT64):
+        options.setdefault("fmt", "%d")  # NumPy's default goes through float64
     if not isinstance(fname, str | os.PathLike):
         return numpy.savetxt(fname, table, *args, **options)
     encoding = options.get("encoding") or "utf-8"

@@ -65,13 +65,17 @@ def require_kept(
     elif values.dtype.kind in "iu":
         _require_held(name, values.ravel(), dtype, remedy)
     elif values.dtype.kind == "O":
-        integers = [int(x) for x in values.flat if isinstance(x, numbers.Integral)]
+        integers = [int(x) for x in values.flat if _is_integer(x)]
         _require_held(name, numpy.array(integers, object), dtype, remedy)
         require_kept(name, values.astype(complex), dtype, remedy, as_written)
     else:
         is_large = numpy.isfinite(values) & (abs(values) >= gapless_range(dtype)[1])
         whole = values[is_large & (numpy.trunc(values) == values)]
         (_require_held if as_written else _require_distinct)(name, whole, dtype, remedy)
+
+
+def _is_integer(x: Any) -> bool:
+    return x.dtype.kind in "iu" if isinstance(x, numpy.ndarray) else isinstance(x, numbers.Integral)
 
 
 def _rounded(values: NDArray[Any], dtype: DType) -> NDArray[Any]:

@@ -272,3 +272,18 @@ if __name__ == "__main__":
 def test_spawned_workers_give_distinct_draws_too(tmp_path):
     (tmp_path / "program.py").write_text(SPAWNING)
     assert subprocess.check_output([sys.executable, tmp_path / "program.py"], timeout=120) == b"8\n"
+
+
+@pytest.mark.parametrize("thread_pool", [False, True])
+def test_workers_refuse_to_lose_a_gradient(thread_pool):
+    x = np.arange(2)
+    x.attach_grad()
+
+    def batches(samples):
+        return [batch.tolist() for batch in DataLoader(samples, 2, num_workers=1, thread_pool=thread_pool)]
+
+    assert batches(ArrayDataset(x)) == [[0, 1]]
+    with autograd.record():
+        assert batches(ArrayDataset(x.detach())) == [[0, 1]]
+        with pytest.raises(TypeError, match="would lose the gradient"):
+            batches(ArrayDataset(x))

@@ -11,7 +11,7 @@ import threading
 import numpy
 import pytest
 
-from glueball import autograd, gluon, np, npx
+from glueball import autograd, gluon, mpi, np, npx
 
 
 def variable(values, dtype=None, grad_req="write"):
@@ -33,6 +33,8 @@ REFUSED = {
     "pickle": pickle.dumps,
     "bytes": lambda a: a.tobytes(),
     "dlpack": numpy.from_dlpack,
+    "own dlpack": np.from_dlpack,
+    "allreduce": mpi.allreduce,
     "arange": lambda a: np.arange(a, 9),
     "eps": lambda a: npx.layer_norm(np.ones((1, 2)), np.ones(2), np.ones(2), eps=a),
 }

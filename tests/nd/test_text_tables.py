@@ -63,3 +63,8 @@ def test_numbers_in_another_spelling_do_not_become_gaps(cell, dtype):
 def test_words_dates_and_empty_cells_are_gaps():
     row = np.genfromtxt(["x1,,n/a,-,2024-01-02,1.2.2024,12:30,7"], delimiter=",")
     assert_array_equal(row.asnumpy(), [numpy.nan] * 7 + [7])
+
+
+def test_savetxt_keeps_integers_beyond_float64():
+    np.savetxt(file := io.StringIO(), np.asarray([2**53 + 1, 3]))
+    assert file.getvalue().split() == ["9007199254740993", "3"]

@@ -249,3 +249,9 @@ def test_exported_models_compute_the_same(tmp_path):
     assert [y.tolist() for y in run([np.asarray(times)])] == expected
     run = session_for(mx.onnx.export(Counted(np.tan), tmp_path / "tan.onnx", np.asarray(times)))
     assert_allclose(run([np.asarray(times)])[0], numpy.tan(times), rtol=1e-6)
+
+
+def test_an_integer_array_among_floats_in_a_list_is_kept_or_refused():
+    with pytest.raises(ValueError, match="cannot hold 16777217"):
+        np.array([np.array(2**24 + 1, "int64"), 0.5])
+    assert np.array([np.array(2**24 + 2, "int64"), 0.5]).tolist() == [2**24 + 2, 0.5]
