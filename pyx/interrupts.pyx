@@ -4,8 +4,10 @@ It is compiled because a handler can strike within a Python `__enter__` or `__ex
 """
 
 cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
 from posix.signal cimport sigaction, sigaction_t
 
+import os
 import signal
 import threading
 import time
@@ -17,6 +19,15 @@ cdef bint is_holding = False
 cdef dict handlers = {}  # the program's own, by signal
 cdef dict arrivals = {}  # the time and frame of each signal that waits
 cdef sigaction_t actions[256]  # setting a Python handler replaces what a C library has installed
+cdef unsigned long main_thread = threading.main_thread().ident  # the one that runs handlers
+
+
+def _become_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_become_main_thread)
 
 
 def hold(number, frame):
@@ -75,10 +86,9 @@ cdef class Uninterrupted:
 
     def __enter__(self):
         global is_holding
-        runs_handlers = threading.get_ident() == threading.main_thread().ident
         if self.lock is not None:
             self.lock.acquire()
-        self.is_outermost = runs_handlers and not is_holding
+        self.is_outermost = <unsigned long>PyThread_get_thread_ident() == main_thread and not is_holding
         if self.is_outermost:
             is_holding = True
             try:

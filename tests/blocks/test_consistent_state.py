@@ -3,7 +3,6 @@
 import contextlib
 import io
 import signal
-import sys
 import threading
 
 import numpy
@@ -14,6 +13,7 @@ from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
 from glueball.gluon.utils import load_checkpoint, save_checkpoint
 from glueball.nd.interrupts import uninterrupted
+from moments import at_moment
 
 BATCH = 8
 
@@ -69,25 +69,6 @@ def handling(number, handler):
         yield
     finally:
         signal.signal(number, previous)
-
-
-def at_moment(moment, event, function):
-    """Runs `function`, and `event` at one of the moments at which Python looks for signals. Gives their number."""
-    passed = 0
-
-    def count(frame, kind, argument):
-        nonlocal passed
-        if kind in ("call", "c_return") and argument is not sys.setprofile:
-            passed += 1
-            if passed == moment:
-                event()
-
-    sys.setprofile(count)
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return passed
 
 
 def moments(function, count):

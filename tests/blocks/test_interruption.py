@@ -1,7 +1,6 @@
 """Ctrl-C at any moment leaves every scope, and the model computes what it did before."""
 
 import gc
-import sys
 
 import numpy
 import pytest
@@ -12,27 +11,19 @@ from glueball import autograd, gluon, np
 from glueball.blocks.replicas import block_arguments
 from glueball.gluon import nn
 from glueball.pyx.state import current_state
+from moments import at_moment
 
 
 def interrupted(function, moment):
     """The error if it came to that moment, and how many it passed: those at which Python looks for signals."""
-    passed = 0
 
-    def interrupt(frame, event, argument):
-        nonlocal passed
-        if event in ("call", "c_return") and argument is not sys.setprofile:
-            passed += 1
-            if passed == moment:
-                raise KeyboardInterrupt
+    def interrupt():
+        raise KeyboardInterrupt
 
-    sys.setprofile(interrupt)
     try:
-        function()
+        return None, at_moment(moment, interrupt, function)
     except KeyboardInterrupt as error:
-        return error, passed  # a prompt keeps the error too, and with it the frames
-    finally:
-        sys.setprofile(None)
-    return None, passed
+        return error, moment  # a prompt keeps the error too, and with it the frames
 
 
 def scopes():
