@@ -233,7 +233,7 @@ class Block:
         With a list of devices, each gets a copy of the same values. `verbose` logs each parameter's path to the
         logger 'glueball'.
         """
-        devices = chosen_devices(device, ctx)
+        devices = None if device is None and ctx is None else chosen_devices(device, ctx)
         for parameter, path in self.__glueball_first_paths__().items():
             if verbose:
                 logging.getLogger("glueball").info("initializing %s with %r", path, parameter.init or init or "uniform")

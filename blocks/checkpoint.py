@@ -216,7 +216,8 @@ def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], op
     with unrecorded():
         for parameter, path in _first_paths(parameters, entries).items():
             dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
-            devices = chosen_devices(options.device, options.ctx, parameter.__glueball_devices__)
+            usual = parameter.__glueball_devices__ or parameter.__glueball_default_devices__
+            devices = chosen_devices(options.device, options.ctx, usual)
             values = _on_host(path, entries[path], dtype)
             # New arrays are made now, since a GPU may lack the memory.
             is_new = not parameter.__glueball_is_held_as__(dtype, devices)

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import numpy
 
+from glueball.blocks.casting import require_room
 from glueball.blocks.registry import Registry
 from glueball.blocks.settings import Configured
 from glueball.graph.source import is_ours
@@ -99,6 +100,7 @@ def _draw_into(arr: ndarray, distribution: str, scale: float) -> None:
 
 
 def _copy_into(arr: ndarray, value: ArrayLike) -> None:
+    require_room("the initial value", value if isinstance(value, ndarray) else numpy.asarray(value), arr.dtype)
     arr[...] = value.to_device(arr.device) if isinstance(value, ndarray) else value
 
 

@@ -1,9 +1,10 @@
 """Finds the blocks and parameters of a tree: in attributes, and in the lists, tuples and dicts that attributes hold."""
 
+import functools
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
-from types import FunctionType, ModuleType
+from collections.abc import Iterator, Mapping, Set, ValuesView
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
@@ -14,7 +15,8 @@ from glueball.pyx.array import ndarray
 if TYPE_CHECKING:
     from glueball.blocks.block import Block
 
-_PLAIN = {type(None), bool, int, float, str, bytes, numpy.ndarray, FunctionType, ModuleType}
+_PLAIN = {type(None), bool, int, float, str, bytes, FunctionType, ModuleType}
+_BOOKKEEPING = ("__glueball_children__", "__glueball_parameters__", "__glueball_hooks__")
 _DEEPEST_OBJECT = 3  # a helper's helper's attributes are still searched
 _LONGEST_SEARCHED = 10_000  # a longer container is data, and only the classes of its own items are looked at
 
@@ -44,6 +46,8 @@ def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int])
     items: Any
     if isinstance(value, dict):
         items, has_names = value, None
+    elif isinstance(value, numpy.ndarray):
+        items, has_names = value.ravel() if value.dtype == object else (), False
     elif isinstance(value, list | tuple | deque | set | frozenset):
         items, has_names = value, not isinstance(value, set | frozenset)
     elif objects < _DEEPEST_OBJECT and not type(value).__module__.startswith("glueball."):
@@ -62,7 +66,16 @@ def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int])
                 yield from _search(item, f"{name}.{key}", holder, objects, seen)
 
 
-def _attributes(owner: Any) -> dict[str, Any]:
+def _attributes(owner: Any) -> dict[Any, Any]:
+    """Also what Python's own wrappers hold, which is no part of their state."""
+    if isinstance(owner, MethodType):  # any other object's method is a callback, and no more a part than a function
+        return {"__self__": owner.__self__} if _is_member(owner.__self__) else {}
+    if isinstance(owner, functools.partial):
+        return {"func": owner.func, "args": owner.args, "keywords": owner.keywords}
+    if isinstance(owner, MappingProxyType):
+        return dict(owner)
+    if isinstance(owner, ValuesView) and type(owner).__module__ == "builtins":
+        return dict(enumerate(owner))
     try:
         state: Any = object.__getstate__(owner)
     except TypeError:  # a compiled class that keeps its state to itself
@@ -74,12 +87,8 @@ def _attributes(owner: Any) -> dict[str, Any]:
 def _held_by(block: "Block") -> Iterator[_Held]:
     """What it holds but for its registered children and parameters."""
     for name, value in list(vars(block).items()):
-        is_registered = (
-            name in block.__glueball_children__
-            or name in block.__glueball_parameters__
-            or name in ("__glueball_children__", "__glueball_parameters__")
-        )
-        if type(value) not in _PLAIN and not is_registered:
+        is_registered = name in block.__glueball_children__ or name in block.__glueball_parameters__
+        if type(value) not in _PLAIN and not is_registered and name not in _BOOKKEEPING:
             yield from _search(value, name, None, 0, set())
 
 

@@ -63,6 +63,7 @@ class Parameter:
     )
     __glueball_initializations__ = 0  # tells a trainer new values from moved ones
     __glueball_grad_stype__ = "default"
+    __glueball_default_devices__: tuple[Device, ...] = ()  # where it gets values if no device is named
 
     def __init__(
         self,
@@ -114,11 +115,9 @@ class Parameter:
 
     @property
     def __glueball_devices__(self) -> tuple[Device, ...]:
-        return (
-            self.__glueball_pending__.devices
-            if self.__glueball_pending__
-            else tuple(copy.device for copy in self.__glueball_copies__)
-        )
+        if self.__glueball_pending__:
+            return self.__glueball_pending__.devices
+        return tuple(copy.device for copy in self.__glueball_copies__)
 
     @property
     def name(self) -> str:
@@ -142,17 +141,14 @@ class Parameter:
             raise ValueError(f"Parameter '{self.name}': shape {new} has a negative length; use -1 for an unknown one")
         if not self.__glueball_allows__(new):
             raise ValueError(f"Parameter '{self.name}' has shape {self.shape}, which cannot become {new}")
-        self.__glueball_shape__ = (
-            new if self.__glueball_shape__ is None else tuple(map(max, self.__glueball_shape__, new))
-        )
+        known = self.__glueball_shape__
+        self.__glueball_shape__ = new if known is None else tuple(map(max, known, new))
 
     def __glueball_allows__(self, shape: Shape) -> bool:
-        if self.__glueball_shape__ is None:
+        if (known := self.__glueball_shape__) is None:
             return True
-        pairs = zip(self.__glueball_shape__, shape, strict=False)
-        return len(shape) == len(self.__glueball_shape__) and all(
-            old == new or UNKNOWN in (old, new) for old, new in pairs
-        )
+        pairs = zip(known, shape, strict=False)
+        return len(shape) == len(known) and all(old == new or UNKNOWN in (old, new) for old, new in pairs)
 
     @property
     def __glueball_shape_is_known__(self) -> bool:
@@ -191,7 +187,8 @@ class Parameter:
             warnings.warn(message, stacklevel=2)
             return
         chosen = next(given for given in (init, self.init, default_init, "uniform") if given is not None)
-        pending = _Pending(initializer.create(chosen), chosen_devices(device, ctx))
+        devices = chosen_devices(device, ctx, self.__glueball_default_devices__)
+        pending = _Pending(initializer.create(chosen), devices)
         if not self.__glueball_shape_is_known__ and not self.__allow_deferred_init:
             raise ValueError(
                 f"Parameter '{self.name}' cannot be initialized with the incomplete shape {self.shape}; "
@@ -217,18 +214,13 @@ class Parameter:
     @contextlib.contextmanager
     def __glueball_as_before_on_error__(self) -> Iterator[None]:
         with _initialization:
-            before = (
-                self.__glueball_shape__,
-                self.__glueball_dtype__,
-                self.__glueball_copies__,
-                self.__glueball_pending__,
-            )
+            shape, dtype = self.__glueball_shape__, self.__glueball_dtype__
+            copies, pending = self.__glueball_copies__, self.__glueball_pending__
         try:
             yield
         except Exception:
-            self.__glueball_shape__, self.__glueball_dtype__, self.__glueball_copies__, self.__glueball_pending__ = (
-                before
-            )
+            self.__glueball_shape__, self.__glueball_dtype__ = shape, dtype
+            self.__glueball_copies__, self.__glueball_pending__ = copies, pending
             raise
 
     def __fill(self, pending: _Pending) -> None:
@@ -246,12 +238,8 @@ class Parameter:
     def __glueball_adopt__(self, copies: Sequence[ndarray]) -> None:
         for copy in copies:
             copy.attach_grad(self.__glueball_grad_req__, self.__glueball_grad_stype__)
-        self.__glueball_shape__, self.__glueball_dtype__, self.__glueball_copies__, self.__glueball_pending__ = (
-            copies[0].shape,
-            copies[0].dtype,
-            tuple(copies),
-            None,
-        )
+        self.__glueball_shape__, self.__glueball_dtype__ = copies[0].shape, copies[0].dtype
+        self.__glueball_copies__, self.__glueball_pending__ = tuple(copies), None
         rollback.follow(self)
 
     def __initialized_copies(self) -> tuple[ndarray, ...]:
@@ -341,10 +329,7 @@ class Parameter:
                 forget_history_after_backward(copy)
 
     def __glueball_is_held_as__(self, dtype: DType, devices: tuple[Device, ...]) -> bool:
-        return bool(self.__glueball_copies__) and (self.__glueball_dtype__, self.__glueball_devices__) == (
-            dtype,
-            devices,
-        )
+        return bool(self.__glueball_copies__) and self.dtype == dtype and self.__glueball_devices__ == devices
 
     def __glueball_load__(
         self, values: Any, dtype: DType, devices: tuple[Device, ...], writer: str = "loading parameters"

@@ -19,6 +19,7 @@ _OTHER_NAMES = {
     "channels": "out_channels",
     "classes": "num_classes",
     "data_format": "layout",
+    "epsilon": "eps",
     "input_dim": "num_embeddings embedding_dim padding_idx max_norm",
     "layout": "batch_first",
     "pool_size": "kernel_size",
@@ -26,6 +27,7 @@ _OTHER_NAMES = {
     "rho": "delta",
     "strides": "stride",
     "units": "in_features out_features",
+    "use_global_stats": "track_running_stats",
 }
 
 
@@ -37,7 +39,8 @@ class Configured:
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind: type = type(self)
-        if is_ours(kind.__module__) and (remedy := _remedies(kind).get(name)):
+        remedy = _remedies(kind).get(name) if is_ours(kind.__module__) else None
+        if remedy and not hasattr(self, name):
             raise AttributeError(f"{kind.__name__}: assigning '{name}' would have no effect; {remedy}")
         super().__setattr__(name, value)
 
@@ -53,7 +56,8 @@ def _remedies(kind: type) -> dict[str, str]:
     for name in arguments:
         for other in _OTHER_NAMES.get(name, "").split():
             remedies.setdefault(other, f"its settings are {', '.join(arguments)}")
-    return {name: remedy for name, remedy in remedies.items() if name not in adjustable and not hasattr(kind, name)}
+    remedies |= {f"_{name}": f"set {name}" for name in arguments if name in adjustable}  # as MXNet spells them
+    return {name: remedy for name, remedy in remedies.items() if name not in adjustable}
 
 
 def checking_positional(check: Callable[[str, tuple[Any, ...]], None]) -> Callable[[Constructor], Constructor]:

@@ -138,11 +138,8 @@ class Trainer:
         for parameter in replicated:
             self.__sum(parameter)
         grads = [weight._leaf.gradient for weight in weights]
-        loss_scale = (
-            1.0
-            if self.__glueball_scaled__ is None
-            else self.__glueball_scaled__.finish_step(grads, self.__optimizer.multi_precision)
-        )
+        scaled = self.__glueball_scaled__
+        loss_scale = 1.0 if scaled is None else scaled.finish_step(grads, self.__optimizer.multi_precision)
         if loss_scale is not None:
             self.__apply(indices, weights, grads, float(batch_size) * loss_scale)
             for parameter in replicated:
@@ -198,18 +195,15 @@ class Trainer:
 
     def __sum_over_ranks(self, agreement: Agreement) -> None:
         for parameter, total in agreement.totals().items():
-            if (
-                parameter.grad_req == "add"
-                and parameter in self.__glueball_sums__
-                and parameter.__glueball_copies__[0]._leaf.holds_all_ranks
-            ):
+            leaf = parameter.__glueball_copies__[0]._leaf
+            if parameter.grad_req == "add" and parameter in self.__glueball_sums__ and leaf.holds_all_ranks:
                 raise RuntimeError(
                     f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
                     "it over ranks; call allreduce_grads only once, just before update, or call zero_grad after it"
                 )
             with pause():
                 self.__hold_sum(parameter, total, self.__reached(parameter) or set(parameter.__glueball_devices__))
-            parameter.__glueball_copies__[0]._leaf.holds_all_ranks = True
+            leaf.holds_all_ranks = True
 
     def __hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
         leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
@@ -252,10 +246,8 @@ class Trainer:
     def __glueball_new_gradients__(self) -> list[ndarray | RowSparse]:
         """Those that the next step would use, on all their devices."""
         _, weights, replicated = self.__due(ignore_stale_grad=True)
-        return [
-            x._leaf.gradient
-            for x in (*weights, *(x for parameter in replicated for x in parameter.__glueball_copies__[1:]))
-        ]
+        others = [copy for parameter in replicated for copy in parameter.__glueball_copies__[1:]]
+        return [copy._leaf.gradient for copy in weights + others]
 
     def __apply(self, indices: list[Hashable], weights: list[ndarray], grads: list[Any], divisor: float) -> None:
         optimizer, states = self.__optimizer, self.__states_of(indices, weights)
@@ -273,13 +265,12 @@ class Trainer:
     def __states_of(self, indices: list[Hashable], weights: list[ndarray]) -> list[Any]:
         """They start again if a changed setting asks for another kind."""
         optimizer, (had_masters, names) = self.__optimizer, self.__glueball_state_settings__
-        self.__glueball_state_settings__ = (
-            bool(optimizer.multi_precision),
-            max(names, optimizer.__glueball_state_names__, key=len),
-        )
-        if self.__glueball_state_settings__[1] != names:
+        has_masters, new_names = bool(optimizer.multi_precision), optimizer.__glueball_state_names__
+        if len(new_names) > len(names):
+            self.__glueball_state_settings__ = has_masters, new_names
             self.__states.clear()
-        elif self.__glueball_state_settings__[0] != had_masters:
+        elif has_masters != had_masters:
+            self.__glueball_state_settings__ = has_masters, names
             self.__states = {index: state for index, state in self.__states.items() if state.weight.dtype != FLOAT16}
         return [
             state.value if state is not None and state.weight is weight else self.__new_state(index, weight)
@@ -289,12 +280,8 @@ class Trainer:
     def __glueball_current_state__(self, index: Hashable) -> _State | None:
         """A state moves with its parameter, and starts again if that has been initialized again or cast."""
         state, parameter = self.__states.get(index), self.__glueball_by_index__[index]
-        if state and (state.initializations, state.weight.dtype) == (
-            parameter.__glueball_initializations__,
-            parameter.dtype,
-        ):
-            return state
-        return None
+        present = parameter.__glueball_initializations__, parameter.dtype
+        return state if state and (state.initializations, state.weight.dtype) == present else None
 
     def __new_state(self, index: Hashable, weight: ndarray) -> Any:
         with pause():

@@ -94,9 +94,9 @@ class Estimator:
 
     def __place_parameters(self, initializer: Initializer | str | None, device: Devices, ctx: Devices) -> None:
         parameters = dict.fromkeys(p for net in (self.net, self.val_net) for p in net.collect_params().values())
-        placed = [parameter for parameter in parameters if parameter.__glueball_devices__]
-        self.device = list(chosen_devices(device, ctx, placed[0].__glueball_devices__ if placed else ()))
-        if initializer is not None and len(placed) == len(parameters):
+        places = (x.__glueball_devices__ or x.__glueball_default_devices__ for x in parameters)
+        self.device = list(chosen_devices(device, ctx, next(filter(None, places), ())))
+        if initializer is not None and all(x.__glueball_devices__ for x in parameters):
             warnings.warn("Estimator: the net is initialized already, so the initializer is not used", stacklevel=3)
         for parameter in parameters:
             if not parameter.__glueball_devices__:

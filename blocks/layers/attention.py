@@ -5,7 +5,8 @@ from typing import Any
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import Dense, checked_count
-from glueball.blocks.layers.normalization import changed_settings, checked_flag
+from glueball.blocks.layers.normalization import changed_settings
+from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.device import Device
 from glueball.nd.dtypes import INT64
 from glueball.nd.ops.attention import KeyValueCache, attend, cleaned, extended, split_heads, spoiled
@@ -26,12 +27,15 @@ def may_hide_padding(causal: bool, mask: object, valid_length: object, cache: ob
     return mask is not None or valid_length is not None or (causal and cache is None)
 
 
-class MultiHeadAttention(HybridBlock):
+class MultiHeadAttention(Configured, HybridBlock):
     """Scaled dot-product attention in `num_heads` heads that share out `units` features, with `dropout` on its weights.
 
     The Dense layers `query`, `key` and `value` come before it and `output` after. If it is `causal`, a query sees no
     later key, where the last query goes with the last key.
     """
+
+    dropout: float
+    causal: bool
 
     def __init__(
         self,

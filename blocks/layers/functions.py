@@ -26,6 +26,9 @@ class Lambda(Configured, Block):
     def forward(self, *args: Any) -> Any:
         return self.__function(*args)
 
+    def __glueball_path_of_child__(self, name: str) -> str:
+        return f"{name.removeprefix('_Lambda_')}."  # files have a block that is the function under '_function'
+
     def __glueball_settings__(self) -> str:
         return getattr(self.__function, "__name__", type(self.__function).__name__)
 

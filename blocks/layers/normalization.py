@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from glueball.blocks import initializer, stray_settings
+from glueball.blocks import initializer
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import checked_count, count_or_unknown
 from glueball.blocks.parameter import Parameter
+from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.dtypes import DType, computing
 from glueball.nd.modes import is_training
 from glueball.nd.ops.creation import as_array
@@ -15,8 +16,6 @@ from glueball.nd.ops.normalization import batch_norm
 from glueball.nd.ops.sample_norms import group_norm, instance_norm, layer_norm, rms_norm
 from glueball.nd.shapes import one_axis
 from glueball.pyx.array import ndarray
-
-_STRAYS = {"eps": "set epsilon", "track_running_stats": "set use_global_stats to keep the running statistics"}
 
 
 def checked_epsilon(layer: Block, epsilon: float) -> float:
@@ -28,21 +27,15 @@ def checked_epsilon(layer: Block, epsilon: float) -> float:
     return epsilon
 
 
-def checked_flag(layer: Block, name: str, value: bool) -> bool:
-    """Arguments in another library's order put numbers here, which would pass for True."""
-    if value not in (False, True, None):
-        raise ValueError(f"{type(layer).__name__}: {name} must be True or False, not {value!r}; pass settings by name")
-    return bool(value)
-
-
 def changed_settings(**pairs: tuple[Any, Any]) -> str:
     """Of settings given as (value, default), those that differ, to follow others in a repr."""
     return "".join(f", {name}={value}" for name, (value, default) in pairs.items() if value != default)
 
 
-class _Norm(HybridBlock):
+class _Norm(Configured, HybridBlock):
     """A layer whose parameters all have one value for each channel along an axis."""
 
+    epsilon: float
     gamma: Parameter
     __glueball_defaults__: tuple[float, bool, bool] = (1e-5, True, True)  # of epsilon, center and scale
 
@@ -52,11 +45,6 @@ class _Norm(HybridBlock):
         self.__glueball_center__ = checked_flag(self, "center", center)
         self.__glueball_scale__ = checked_flag(self, "scale", scale)
         self.__glueball_channels__ = count_or_unknown(self, "in_channels", in_channels)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _STRAYS:
-            stray_settings.refuse(self, name, _STRAYS)
-        super().__setattr__(name, value)
 
     def infer_shape(self, x: ndarray) -> None:
         shape = as_array(x).shape
@@ -93,6 +81,9 @@ class BatchNorm(_Norm):
     Prediction, and training with `use_global_stats`, uses the running ones. Without `scale` gamma counts as 1,
     and without `center` beta is not trained.
     """
+
+    momentum: float
+    use_global_stats: bool
 
     def __init__(
         self,

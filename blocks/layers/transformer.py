@@ -7,7 +7,8 @@ from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.activations import GELU
 from glueball.blocks.layers.attention import MultiHeadAttention, as_tokens, may_hide_padding
 from glueball.blocks.layers.basic import Activation, Dense, Dropout, checked_count
-from glueball.blocks.layers.normalization import LayerNorm, checked_flag
+from glueball.blocks.layers.normalization import LayerNorm
+from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.device import Device
 from glueball.nd.ops.attention import KeyValueCache, cleaned, spoiled
 from glueball.nd.ops.creation import ArrayLike
@@ -22,7 +23,10 @@ def _with_shortcut(x: ndarray, branch: ndarray) -> ndarray:
     return x + branch
 
 
-class _Layer(HybridBlock):
+class _Layer(Configured, HybridBlock):
+    pre_norm: bool
+    activation: Block
+    dropout: Dropout
     __glueball_is_decoder__: bool
 
     def __init__(

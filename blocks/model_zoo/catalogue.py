@@ -50,6 +50,7 @@ def get_model(name: str, **kwargs: Any) -> Classifier:
 
     It takes (batch, 3, height, width) and gives a score for each of `classes` classes, by default 1000. With
     `pretrained=True`, which 'resnet18_v1' and 'resnet50_v1b' allow, it has ImageNet weights on `device`. They come from
-    the Hugging Face Hub or, if `root` is given, from that folder alone. Otherwise the model is not yet initialized.
+    the Hugging Face Hub or, if `root` is given, from that folder alone. Otherwise the model is not yet initialized, and
+    `device` is where `initialize` and `load_parameters` put it by default.
     """
     return preset("get_model", "the name", name.lower() if isinstance(name, str) else name, MODELS)(**kwargs)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from glueball.blocks import checkpoint
 from glueball.blocks.block import Block
 from glueball.blocks.data.download import retries
-from glueball.blocks.parameter import Devices
+from glueball.blocks.replicas import Devices, chosen_devices
 
 Folder: TypeAlias = str | os.PathLike[str] | None
 Model = TypeVar("Model", bound=Block)
@@ -19,8 +19,11 @@ _FILE = "model.safetensors"
 
 
 def finished(net: Model, name: str, pretrained: bool, device: Devices, root: Folder, ctx: Devices) -> Model:
-    """The model with its published weights if they are wanted, and otherwise as it is."""
+    """The model with its published weights if they are wanted, and otherwise still to be initialized on `device`."""
     if not pretrained:
+        if device is not None or ctx is not None:
+            for parameter in net.__glueball_by_path__().values():
+                parameter.__glueball_default_devices__ = chosen_devices(device, ctx)
         return net
     if name not in REPOSITORIES:
         raise ValueError(

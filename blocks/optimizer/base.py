@@ -12,6 +12,7 @@ from glueball.blocks.optimizer.multipliers import checked_factors, multiplied
 from glueball.blocks.optimizer.precision import MasterWeights
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.registry import Registry
+from glueball.graph.source import is_ours
 from glueball.nd.dtypes import FLOAT16, FLOAT32
 from glueball.nd.modes import pause
 from glueball.nd.row_sparse import RowSparse
@@ -26,6 +27,7 @@ _STRAYS = {
     "betas": "set beta1 and beta2",
     "scheduler": "set lr_scheduler",
     "nesterov": "use NAG",
+    **dict.fromkeys(("momentum", "beta1", "beta2", "rho", "epsilon"), "its rule has no such setting"),
 }
 # By the id of a schedule, the latest optimizer to follow it.
 _followers: "WeakValueDictionary[int, Optimizer]" = WeakValueDictionary()
@@ -83,6 +85,8 @@ class Optimizer:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _STRAYS:
             stray_settings.refuse(self, name, _STRAYS)
+        elif name == "lr" and vars(self).get("lr_scheduler") is not None and is_ours(type(self).__module__):
+            raise AttributeError("setting lr would change nothing, since lr_scheduler decides it; set its base_lr")
         super().__setattr__(name, value)
 
     @staticmethod
@@ -187,7 +191,7 @@ class Optimizer:
         for each in index if isinstance(index, list | tuple) else (index,):
             count = counts[each] = counts.get(each, self.begin_num_update) + 1
             if count > self.num_update:
-                self.num_update = count
+                object.__setattr__(self, "num_update", count)  # spares each step the check for stray settings
 
     def _get_lr(self, index: Hashable) -> float:
         return self._get_lrs([index])[0]

@@ -44,6 +44,9 @@ class WeightedCell(HybridRecurrentCell):
             given if isinstance(given, Block) else Activation(given) for given in (activation, recurrent_activation)
         )
 
+    def __glueball_path_of_child__(self, name: str) -> str:
+        return f"{name.removeprefix('_WeightedCell_')}."  # files have an activation's parameters under '_activation'
+
     def state_info(self, batch_size: int = 0) -> StateInfo:
         return [
             {"shape": (batch_size, *shape), "__layout__": self.__glueball_layout__}

@@ -67,12 +67,19 @@ def _run_layer(
 
 
 class _Layer(Stateful, HybridBlock):
+    __glueball_allows_idle_dropout__ = False
+
     def __init__(
         self, net: Recurrence, layout: str, input_size: int, dtype: DTypeLike, needs_lengths: bool, *inits: Init
     ) -> None:
         super().__init__()
         if layout not in ("TNC", "NTC"):
             raise ValueError(f"{net.name}: the layout must be 'TNC' or 'NTC', not {layout!r}")
+        if net.dropout and net.num_layers == 1 and not self.__glueball_allows_idle_dropout__:
+            raise ValueError(
+                f"{net.name}: dropout={net.dropout} applies between layers, and there is only one; leave it out, or "
+                "put nn.Dropout after the layer"
+            )
         self.__net, self.__layout, self.__needs_lengths = net, layout, needs_lengths
         inputs = count_or_unknown(self, "input_size", input_size)
         parts = dict(zip(("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias", "h2r_weight"), inits, strict=False))
@@ -107,7 +114,7 @@ class _Layer(Stateful, HybridBlock):
         return output if states is None else (output, finals)
 
     def __glueball_settings__(self) -> str:
-        net, (size,) = self.__net, self.rnn_param.shape or ()
+        net, (size,) = self.__net, self.rnn_param.__glueball_shape__ or ()
         sizes = [
             size if size == UNKNOWN else net.inputs_for(size),
             net.hidden_size,

@@ -1,9 +1,10 @@
-"""MXNet's conventions for optimizers and normalization."""
+"""MXNet's conventions for optimizers and layers."""
 
 from typing import Any
 
 from glueball.blocks import clipping, trainer
 from glueball.blocks.optimizer import adam, base, rules
+from glueball.blocks.rnn import layers
 from glueball.nd.ops.normalization import batch_norm_fixing_gamma
 
 
@@ -44,9 +45,28 @@ def clip_global_norm(arrays: Any, max_norm: float, check_isfinite: bool = True) 
     return clipping.clipped(arrays, max_norm, check_isfinite, allows_loss_scale=True)
 
 
+class RNN(layers.RNN):
+    """With one layer, `dropout` is accepted and does nothing."""
+
+    __glueball_allows_idle_dropout__ = True
+
+
+class LSTM(layers.LSTM):
+    """With one layer, `dropout` is accepted and does nothing."""
+
+    __glueball_allows_idle_dropout__ = True
+
+
+class GRU(layers.GRU):
+    """With one layer, `dropout` is accepted and does nothing."""
+
+    __glueball_allows_idle_dropout__ = True
+
+
 MEMBERS: dict[str, dict[str, Any]] = {
     "optimizer": {"AdamW": AdamW, "RMSProp": RMSProp, "create": create},
     "gluon": {"Trainer": Trainer},
+    "gluon.rnn": {"RNN": RNN, "LSTM": LSTM, "GRU": GRU},
     "gluon.utils": {"clip_global_norm": clip_global_norm},
     "numpy_extension": {"batch_norm": batch_norm_fixing_gamma},
 }

@@ -3,14 +3,15 @@
 import collections
 import copy
 import dataclasses
+import functools
 import io
 import logging
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy
 import pytest
 
-from glueball import autograd, gluon, np
+from glueball import autograd, gluon, init, np
 from glueball.gluon import nn
 
 
@@ -96,6 +97,12 @@ def attached():
         lambda: [Stage(dense())],
         lambda: SimpleNamespace(inner=SimpleNamespace(p=gluon.Parameter(shape=1))),
         lambda: {(0, 1): dense()},
+        lambda: dense().forward,
+        lambda: functools.partial(dense()),
+        lambda: functools.partial(max, key=dense()),
+        lambda: MappingProxyType({"layer": dense()}),
+        lambda: {"layer": dense()}.values(),
+        lambda: numpy.array([dense(), None]),
         attached,
         lambda: [attached()],
     ],
@@ -105,6 +112,26 @@ def test_what_cannot_be_registered_is_refused(make):
     for use in (net.collect_params, net.initialize, lambda: net.save_parameters(io.BytesIO())):
         with pytest.raises(TypeError, match=r"'inner\.part.*neither trained nor saved"):
             use()
+
+
+def test_methods_and_partials_of_members_and_callbacks_are_free():
+    class Experiment:
+        def __init__(self):
+            self.critic = dense()
+
+        def log(self):
+            pass
+
+    net = Holder(layer=dense(), log=Experiment().log)
+    net.encode, net.again, net.half = net.layer.forward, net.forward, functools.partial(net.layer, np.ones((1, 2)))
+    net.register_forward_hook(dense().forward)
+    assert list(net.collect_params()) == ["layer.weight"]
+
+
+def test_a_block_as_a_function_or_an_activation_keeps_its_path_in_files():
+    assert list(nn.HybridLambda(dense()).collect_params()) == ["_function.weight"]
+    cell = gluon.rnn.LSTMCell(2, activation=nn.PReLU(), recurrent_activation=nn.PReLU())
+    assert list(cell.collect_params())[-2:] == ["_activation.alpha", "_recurrent_activation.alpha"]
 
 
 def test_an_activation_that_forward_keeps_is_no_weight():
@@ -188,6 +215,11 @@ def test_values_that_do_not_fit_are_not_loaded(dtype, value):
     with pytest.raises(ValueError, match=f"{dtype} cannot"):
         net.p.set_data(numpy.array([value]))
     assert net.p.data().tolist() == [1]
+
+
+def test_an_initial_value_that_does_not_fit_is_refused():
+    with pytest.raises(ValueError, match=r"holds 100000\.0, which float16 cannot"):
+        gluon.Parameter(shape=(1,), dtype="float16", init=init.Constant(1e5)).initialize()
 
 
 def test_a_partial_load_says_what_it_missed_and_must_match_something():

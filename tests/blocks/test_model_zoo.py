@@ -131,3 +131,15 @@ def test_a_missing_or_damaged_file_is_named(tmp_path, monkeypatch):
 def test_wrong_settings_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_model_without_weights_gets_them_on_its_device():
+    def made():
+        return vision.mobilenet0_25(classes=2, device=mx.cpu(1))
+
+    net, loaded, moved = made(), made(), made()
+    net.initialize()
+    assert net(np.ones((1, 3, 32, 32), device=mx.cpu(1))).device == mx.cpu(1)
+    loaded.load_dict({path: p.data().asnumpy() for path, p in net.collect_params().items()})
+    moved.initialize(device=mx.cpu(2))
+    assert (loaded.output.bias.list_device(), moved.output.bias.list_device()) == ([mx.cpu(1)], [mx.cpu(2)])

@@ -35,12 +35,12 @@ def test_settings_are_shown():
     ("act", "error", "message"),
     [
         (lambda: nn.GroupNorm(8, 32), ValueError, "not 32.*in_channels"),
-        (lambda: nn.GroupNorm(8, 1e-5, 32), ValueError, "center must be True or False, not 32"),
+        (lambda: nn.GroupNorm(8, 1e-5, 32), TypeError, "center must be True or False, not 32"),
         (lambda: nn.BatchNorm(1, 64), ValueError, "momentum must be from 0 to 1, not 64"),
         (lambda: nn.SyncBatchNorm(64, 1e-5, 0.1), TypeError, "num_devices must be an integer"),
         (lambda: nn.BatchNorm(scale=False, gamma_initializer="zeros"), ValueError, "no effect with scale=False"),
         (lambda: nn.RMSNorm(beta_initializer="ones"), ValueError, "no effect with center=False"),
-        (lambda: setattr(nn.LayerNorm(), "eps", 0.1), AttributeError, "set epsilon"),
+        (lambda: setattr(nn.LayerNorm(), "eps", 0.1), AttributeError, "its settings are axis, epsilon"),
     ],
 )
 def test_mistakes(act, error, message):

@@ -158,16 +158,19 @@ def test_backward_never_uses_weights_that_were_written_after_recording():
 
 
 def test_dropout_lies_only_between_layers_and_only_in_training(hybridize):
-    single, double = (randomized(rnn.GRU(3, layers, dropout=1), X) for layers in (1, 2))
+    double = randomized(rnn.GRU(3, 2, dropout=1), X)
     x, other = np.asarray(X), np.asarray(-X)
-    for layer in (single, double):
-        layer.hybridize(hybridize)
+    double.hybridize(hybridize)
     assert not np.array_equal(double(x), double(other))
-    expected = single(x)
     with autograd.train_mode():
-        assert np.array_equal(single(x), expected)
         assert np.array_equal(double(x), double(other))
         assert double(x).all()
+
+
+@pytest.mark.parametrize("kind", [rnn.RNN, rnn.LSTM, rnn.GRU])
+def test_dropout_of_one_layer_is_refused(kind):
+    with pytest.raises(ValueError, match=r"dropout=0\.5 applies between layers, and there is only one"):
+        kind(3, dropout=0.5)
 
 
 def test_initializers_meet_each_matrix_on_its_own():

@@ -5,8 +5,10 @@ import re
 
 import pytest
 
-from glueball import autograd, gluon, init, np
+from glueball import autograd, gluon, init, np, optimizer
 from glueball.gluon import loss, metric, nn, rnn
+from glueball.gluon.data import DataLoader
+from glueball.gluon.data.vision import transforms
 from glueball.gluon.model_zoo import vision
 
 X = np.array([[-2, 1], [3, -4]])
@@ -43,7 +45,13 @@ def test_an_assigned_setting_takes_effect(kind, name, old, new, others, hybridiz
         (lambda: nn.Dense(2), "units activation use_bias flatten out_features weight_initializer"),
         (lambda: nn.Conv2D(2, 3), "strides stride padding dilation kernel_size groups"),
         (lambda: nn.MaxPool2D(), "pool_size ceil_mode"),
-        (lambda: nn.Dropout(0.5), "p"),
+        (lambda: nn.Dropout(0.5), "p _rate"),
+        (nn.BatchNorm, "axis scale track_running_stats _use_global_stats"),
+        (lambda: nn.GroupNorm(2), "num_groups"),
+        (lambda: nn.MultiHeadAttention(4, 2), "num_heads"),
+        (lambda: nn.TransformerEncoderLayer(4, 2, 8), "causal epsilon"),
+        (lambda: transforms.Resize(4), "size interpolation"),
+        (transforms.Normalize, "mean std"),
         (lambda: nn.EmbeddingBag(2, 2), "mode sparse_grad padding_idx"),
         (lambda: rnn.LSTM(2), "dropout layout bidirectional batch_first"),
         (lambda: rnn.GRUCell(2), "hidden_size activation"),
@@ -112,3 +120,18 @@ def test_no_private_name_is_added_to_those_of_a_block():
     for owner in [*filter(inspect.isclass, classes), *instances, gluon.SymbolBlock]:
         if not re.search("Norm|Attention|Transformer|Cache", repr(owner)):
             assert private_names(owner) <= allowed, owner
+
+
+def test_an_optimizer_refuses_another_rules_setting():
+    adam, sgd = optimizer.Adam(), optimizer.SGD()
+    adam.beta1 = sgd.momentum = 0.5
+    for made, name in [(adam, "momentum"), (sgd, "beta1")]:
+        with pytest.raises(AttributeError, match="its rule has no such setting"):
+            setattr(made, name, 0.5)
+
+
+def test_a_rate_beside_a_schedule_and_a_loaders_settings_are_refused():
+    with pytest.raises(AttributeError, match="lr_scheduler decides it"):
+        optimizer.SGD(lr_scheduler=lambda update: 0.1).lr = 1
+    with pytest.raises(AttributeError, match="make a new DataLoader"):
+        DataLoader([1, 2], 1).batch_size = 2

@@ -68,3 +68,29 @@ def test_an_old_programs_own_update_gets_master_weights(mx, stype):
 
     parameter = parameter_of(numpy.ones((1, 1), "float16"), grad_stype=stype)
     assert trained(mx.gluon.Trainer([parameter], Plain()), parameter, [1] * 16) == 1 - 2**-10
+
+
+@pytest.mark.parametrize("version", ["mx", "mx2"])
+def test_old_code_reaches_mxnets_private_attributes(version, request):
+    mx = request.getfixturevalue(version)
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.nn.BatchNorm(epsilon=0), mx.gluon.nn.Dropout(0.5))
+    net.initialize()
+    norm, dropout = net._children.values()
+    norm._use_global_stats, dropout._rate, norm._reg_params["beta"]._grad_req = True, 0, "null"
+    with mx.autograd.record():
+        result = net((mx.nd if version == "mx" else mx.np).array([[1], [3]]))
+    assert (result.asnumpy().tolist(), norm.beta.grad_req) == ([[1], [3]], "null")
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.25})
+    assert (trainer._optimizer.lr, trainer._params[0]) == (0.25, norm.gamma)
+
+
+@pytest.mark.parametrize("version", ["mx", "mx2"])
+def test_one_recurrent_layer_takes_a_dropout_and_ignores_it(version, request):
+    mx = request.getfixturevalue(version)
+    layer, x = mx.gluon.rnn.GRU(2, dropout=1), (mx.nd if version == "mx" else mx.np).ones((2, 1, 3))
+    assert repr(layer).startswith("GRU(-1 -> 2")
+    layer.initialize()
+    expected = layer(x).asnumpy()
+    with mx.autograd.train_mode():
+        assert_allclose(layer(x).asnumpy(), expected)

@@ -8,6 +8,7 @@ import numpy
 
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.layers.containers import HybridSequential, Sequential
+from glueball.blocks.settings import Configured
 from glueball.graph.control_flow import cond
 from glueball.nd.dtypes import FLOAT32, FLOAT64, DType
 from glueball.nd.ops.creation import as_array
@@ -18,7 +19,7 @@ from glueball.pyx.array import ndarray
 Steps: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]]
 
 
-class Transform(HybridBlock):
+class Transform(Configured, HybridBlock):
     """Changes its first argument, and passes any others, such as a label, through."""
 
     def forward(self, x: Any, *args: Any) -> Any:

@@ -196,6 +196,8 @@ def _random_box(x: ndarray, draws: ndarray, ranges: tuple[Sequence[float], Seque
 class RandomFlipLeftRight(Transform):
     """Reverses the columns with probability `p`."""
 
+    p: float
+
     __glueball_axes_after__ = 1
 
     def __init__(self, p: float = 0.5) -> None:

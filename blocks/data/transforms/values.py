@@ -205,6 +205,8 @@ class RandomLighting(Transform):
 class RandomGray(Transform):
     """With probability `p`, gives every channel the pixel's grey. The result is always floats from 0 to 255."""
 
+    p: float
+
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
         self.p = bounded(self, "p", p, 0, 1)
