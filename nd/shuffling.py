@@ -2,14 +2,12 @@
 
 import dis
 import random
-
-from glueball.nd.callsite import user_frame
+import sys
 
 
 def refuse_foreign_shuffle() -> None:
-    """Call before a view is assigned to a position of its own array."""
-    if (frame := user_frame()) is None:
-        return
+    """Called from `setitem`, before a view is assigned to a position of its own array."""
+    frame = sys._getframe(2)
     code = frame.f_code
     # NumPy's is compiled and has no frame. It shows as an assignment that comes from a call, in code that names it.
     is_numpys = "shuffle" in code.co_names and dis.opname[code.co_code[frame.f_lasti]] != "STORE_SUBSCR"
