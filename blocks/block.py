@@ -25,7 +25,7 @@ from glueball.blocks.replicas import Devices, block_arguments, chosen_devices
 from glueball.graph.compiled import GraphCache
 from glueball.graph.display import Graph
 from glueball.graph.inspecting import graph_of
-from glueball.graph.notes import Notetaker, current_notetaker
+from glueball.graph.notes import current_notetaker
 from glueball.graph.options import Options
 from glueball.graph.tracer import lengths_unwatched
 from glueball.nd.dtypes import DType, as_dtype
@@ -48,17 +48,16 @@ class Block:
     __glueball_parameters__: dict[str, Parameter]
     __glueball_hooks__: tuple[Hook, ...] = ()
     __glueball_graphs__: GraphCache | None = None
-    __glueball_owns_containers__ = (
-        True  # whether the blocks and parameters in its lists, tuples and dicts are part of it
-    )
-    __glueball_set_in_forward__: frozenset[str] = (
-        frozenset()
-    )  # attributes that keep a call's arrays, which are no weights
+    # Whether the blocks and parameters in its lists, tuples and dicts are part of it.
+    __glueball_owns_containers__ = True
+    # The attributes that keep a call's arrays, which are no weights.
+    __glueball_set_in_forward__: frozenset[str] = frozenset()
+    __glueball_reads__ = ("forward", "__glueball_children__", "__glueball_parameters__", "__glueball_hooks__")
 
     def __init__(self) -> None:
         vars(self).update(__glueball_children__={}, __glueball_parameters__={})
         if (tracer := current_notetaker()) is not None:
-            tracer.guard.ignore(self)
+            tracer.note_new(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in stray_settings.OF_BLOCKS:
@@ -97,8 +96,8 @@ class Block:
         vars(self).pop("__glueball_checkpoint__", None)
 
     def __changed(self, name: str) -> None:
-        if (tracer := current_notetaker()) is not None and not tracer.guard.ignores(self):
-            tracer.give_up(f"it sets {type(self).__name__}.{name}")
+        if (tracer := current_notetaker()) is not None:
+            tracer.note_setting(self, name)
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
@@ -123,11 +122,9 @@ class Block:
             raise
 
     def __glueball_call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return (
-            self.__glueball_run__(*args, **kwargs)
-            if self.__glueball_graphs__ is None
-            else self.__glueball_graphs__.call(self.__glueball_run__, args, kwargs)
-        )
+        if (graphs := self.__glueball_graphs__) is None:
+            return self.__glueball_run__(*args, **kwargs)
+        return graphs.call(self.__glueball_run__, args, kwargs)
 
     def __glueball_call_for_export__(self, /, *args: Any, **kwargs: Any) -> Any:
         """With plain arrays on both sides, whatever a subclass shows its callers."""
@@ -136,16 +133,14 @@ class Block:
     def __glueball_run__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (tracer := current_notetaker()) is None:
             return self.__forward(args, kwargs)
-        self.__introduce(tracer)
-        with tracer.at(tracer.place._replace(path=tracer.paths[id(self)])):
-            return self.__forward(args, kwargs)
-
-    def __introduce(self, tracer: Notetaker) -> None:
         if id(self) not in tracer.paths:
             for path, block in self.__glueball_walk__(f"{type(self).__name__}."):
                 tracer.paths.setdefault(id(block), path.removesuffix("."))
-                tracer.guard.follow_package_of(type(block))
-        tracer.guard.watch(self)
+        return tracer.run_block(self, self.__forward, args, kwargs)
+
+    def __glueball_has_matrices__(self) -> bool:
+        parameters = (x for _, block in self.__glueball_walk__() for x in block.__glueball_parameters__.values())
+        return any(parameter.shape is None or len(parameter.shape) > 1 for parameter in parameters)
 
     def __forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with Setting(block_arguments, (args, kwargs)):

@@ -1,6 +1,7 @@
 """Blocks that say how their operators are to be compiled: as one kernel, or without keeping their values."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from glueball.blocks.block import Block, HybridBlock
@@ -37,7 +38,7 @@ class Composite(_AlwaysHybridized):
         if tracer is None or tracer.place.unit is not None:
             return super().__glueball_run__(*args, **kwargs)
         name, start = type(self).__name__, len(tracer.nodes) if isinstance(tracer, Tracer) else 0
-        with tracer.at(tracer.place._replace(unit=Unit(name))):
+        with tracer.at(tracer.place._replace(unit=Unit(name, tracer.new_mark(self)))):
             result = super().__glueball_run__(*args, **kwargs)
         if isinstance(tracer, Tracer) and tracer.active:
             body = tracer.graph_since(start, trees.arrays_in(result))
@@ -49,6 +50,14 @@ class Composite(_AlwaysHybridized):
         return result
 
 
+def _recomputed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    tracer = current_notetaker()
+    if tracer is None or tracer.place.checkpoint is not None:
+        return function(*args, **kwargs)
+    with tracer.at(tracer.place._replace(checkpoint=tracer.new_mark(function))):
+        return function(*args, **kwargs)
+
+
 class Checkpoint(_AlwaysHybridized):
     """Stands for its function in a tree of blocks, so that parameters keep their paths."""
 
@@ -56,12 +65,12 @@ class Checkpoint(_AlwaysHybridized):
         super().__init__()
         self.function = function
 
+    def __glueball_call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The graphs belong to the function, and may outlive this block."""
+        return self.__glueball_graphs__.call(MethodType(_recomputed, self.function), args, kwargs)
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        tracer = current_notetaker()
-        if tracer is None or tracer.place.checkpoint is not None:
-            return self.function(*args, **kwargs)
-        with tracer.at(tracer.place._replace(checkpoint=object())):
-            return self.function(*args, **kwargs)
+        return _recomputed(self.function, *args, **kwargs)
 
     def __glueball_path_of_child__(self, name: str) -> str:
         return ""
@@ -75,11 +84,7 @@ def checkpoint(block: Callable[..., Any]) -> Block:
     """
     if not callable(block):
         raise TypeError(f"checkpoint: needs a block or a function, not {block!r}")
-    if not isinstance(block, Block) or current_notetaker() is not None:
-        return Checkpoint(block)
-    if "__glueball_checkpoint__" not in vars(
-        block
-    ):  # kept, so that a forward that asks each time finds its graphs again
-        vars(block)["__glueball_checkpoint__"] = Checkpoint(block)
-    kept: Block = vars(block)["__glueball_checkpoint__"]
-    return kept
+    wrapper = Checkpoint(block)
+    if isinstance(block, Block) and current_notetaker() is None:  # a forward that asks each time finds its graphs again
+        wrapper.__glueball_graphs__ = vars(block).setdefault("__glueball_checkpoint__", wrapper.__glueball_graphs__)
+    return wrapper

@@ -72,12 +72,12 @@ def _arrays_like(key: bytes, device: Device) -> Iterator[ndarray]:
 
 
 def _arguments_of_latest_graph(block: Block, device: Device) -> Any:
-    if block.__glueball_graphs__ is None or not block.__glueball_graphs__.entries:
+    if block.__glueball_graphs__ is None or block.__glueball_graphs__.latest is None:
         raise RuntimeError(
             f"export needs to know what {type(block).__name__} takes: pass inputs=[x, ...], or hybridize the block "
             "and call it once"
         )
-    description, layouts, *_ = next(reversed(block.__glueball_graphs__.entries))
+    description, layouts, *_ = block.__glueball_graphs__.latest
     return nesting.rebuild(description, list(_arrays_like(layouts, device)))
 
 

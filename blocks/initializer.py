@@ -12,7 +12,7 @@ import numpy
 from glueball.blocks.casting import require_room
 from glueball.blocks.registry import Registry
 from glueball.blocks.settings import Configured
-from glueball.graph.source import is_ours
+from glueball.graph.purity import is_ours
 from glueball.nd import random
 from glueball.nd.files import read
 from glueball.nd.ops.creation import ArrayLike

@@ -61,6 +61,7 @@ class Parameter:
         "__glueball_dtype__",
         "__glueball_initializations__",
     )
+    __glueball_reads__ = (*__glueball_settles__, "__glueball_name__", "_Parameter__grad_req")
     __glueball_initializations__ = 0  # tells a trainer new values from moved ones
     __glueball_grad_stype__ = "default"
     __glueball_default_devices__: tuple[Device, ...] = ()  # where it gets values if no device is named
@@ -251,7 +252,7 @@ class Parameter:
                 "load_parameters() on the block first"
             )
         if (tracer := current_notetaker()) is not None:
-            tracer.guard.watch(self, f"the parameter '{self.name}'")
+            tracer.note_use(self, self.__glueball_name__, self.__glueball_copies__)
         return self.__glueball_copies__
 
     def data(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:

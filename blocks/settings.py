@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from glueball.graph.source import is_ours
+from glueball.graph.purity import is_ours
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks.readers import IMPORTERS, KEY_TRANSLATORS
-from glueball.graph import source
+from glueball.graph import purity
 from glueball.nd.on_demand import imported
 from glueball.nd.readers import OTHER_FORMATS, Format
 
@@ -20,4 +20,4 @@ def register() -> None:
     )
     KEY_TRANSLATORS.append(_lazy("files.keys", "translated"))
     IMPORTERS.append(_lazy("symbols.block", "imported"))
-    source.LAYER_PACKAGES += ["glueball.compat.conventions.", "glueball.compat.gluon.", "glueball.compat.symbols.block"]
+    purity.LAYER_MODULES += ["glueball.compat.conventions.", "glueball.compat.gluon.", "glueball.compat.symbols.block"]

@@ -109,6 +109,6 @@ def _first_difference(actual: ndarray | None, expected: ndarray | None, exact: b
 
 def _error(name: str, difference: str) -> HybridizeError:
     return HybridizeError(
-        f"the graph of {name} differs from its forward: {difference}. It probably uses something that no guard sees, "
-        "such as numpy.random, an iterator or the clock; pass that in as an array"
+        f"the graph of {name} differs from its forward: {difference}. Either the model magnifies rounding, which "
+        "exact=True rules out, or this is a fault in Glueball"
     )

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from glueball.graph import trees
 from glueball.graph.notes import Notetaker, UnrepeatableError, current_notetaker
 from glueball.graph.rehearsal import Rehearsed, guard_of, rehearse
+from glueball.graph.retracing import Retracer
 from glueball.graph.script import Script
 from glueball.graph.tracer import Tracer
 from glueball.nd.modes import unrecorded, untraced
@@ -47,7 +48,8 @@ def _copied(tree: Any) -> Any:
 def _is_true(name: str, value: Any) -> bool:
     if getattr(value, "size", 1) != 1:
         raise ValueError(f"{name}: the condition must have one element, not shape {value.shape}; use any() or all()")
-    return bool(value)
+    tracer = current_notetaker()
+    return bool(tracer.run_unseen(lambda: bool(value)) if isinstance(tracer, Retracer) else value)
 
 
 def _as_one_step(
@@ -62,20 +64,27 @@ def _as_one_step(
     From the functions' traced results, `predict` gives arrays like those of `run`, and whether their lengths can vary.
     """
     tracer = current_notetaker()
-    if tracer is None:
+    if tracer is None or tracer.is_lazy:
         return run(operands, *functions)
     result = None
     if isinstance(tracer, Tracer):  # as opposed to the rehearsal of an enclosing branch or loop
         if not tracer.start_script(f"it calls {name}"):
             return run(operands, *functions)
-        guard = guard_of(tracer, functions, operands)
+        guard = guard_of(functions, operands)
         result = tracer.run_unseen(functools.partial(run, operands, *functions))
         if change := tracer.guard.change() or guard.change():
-            tracer.give_up(f"it changes {change.what}")
+            tracer.leave_to_retracing(f"it changes {change.what}", stores=True)
+        elif guard.obstacle:  # a rehearsal could leave a mark
+            tracer.leave_to_retracing(guard.obstacle)
+        if not tracer.active:
             return result
     try:
         rehearsed = [rehearse(function, operands) for function in functions]
         if change := next(filter(None, (each.change for each in rehearsed)), None):
+            if isinstance(tracer, Tracer):
+                tracer.leave_to_retracing(f"a function given to {name} changes {change.what}")
+            if not tracer.active:
+                return result
             raise UnrepeatableError(f"it changes {change.what}")
         with unrecorded():
             predicted, lengths_vary = rehearse(lambda: predict(*(each.returned for each in rehearsed)), ()).returned

@@ -17,9 +17,11 @@ from glueball.nd.tape import Node
 
 class CustomGradients:
     def __init__(self, tracer: Tracer, nodes: Iterable[_FunctionNode]) -> None:
-        self._guard = Guard(tracer.guard)
+        self._guard = Guard(thorough=True)
         for node in nodes:
             self._guard.watch((node.function, node.description), node.name)
+        if self._guard.obstacle:
+            raise UnrepeatableError(f"in a Function's backward {self._guard.obstacle}")
         captured = {id(given.array) for given in tracer.captured}
         if any(tracer.knows(x) and id(x) not in captured for x in self._guard.arrays):
             raise UnrepeatableError("a Function's backward uses an array of forward that it was not given to keep")

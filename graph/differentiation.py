@@ -165,7 +165,7 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
 
 def _results_of_checkpoints(graph: Graph) -> set[Value]:
     made_in = {value: node.site.checkpoint for node in graph.nodes if node.site.checkpoint for value in node.outputs}
-    read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) is not node.site.checkpoint)
+    read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) != node.site.checkpoint)
     return made_in.keys() & {*graph.outputs, *read_outside}
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import gc
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from glueball.graph import differentiation, trees
@@ -58,6 +58,18 @@ class _Result(NamedTuple):
         return array
 
 
+class Boundary(NamedTuple):
+    """What a segment knows of its inputs and results, by their positions.
+
+    Those that are loose only pass between segments, in any layout. They are traced as C-ordered.
+    """
+
+    frozen_inputs: Collection[int] = ()  # parameters, whose packed forms are worth keeping
+    loose_inputs: Collection[int] = ()
+    loose_results: Collection[int] = ()
+    layouts: Sequence[ndarray] = ()  # that the inputs really have
+
+
 class Executable:
     """Its inputs are the arguments, the arrays that the function captured, and fresh random keys."""
 
@@ -69,7 +81,9 @@ class Executable:
         writer: str,
         exact: bool = False,
         observe: Callable[[str], Observer] | None = None,
+        boundary: Boundary | None = None,
     ) -> None:
+        boundary = boundary or Boundary()
         self._exact, self._observe = exact, observe
         inputs = [*tracer.arguments, *tracer.captured, *tracer.keys]
         arrays = [given.array for given in inputs]
@@ -118,11 +132,14 @@ class Executable:
         guarded.update(hidden)
         self._kept = [(position[value], value not in guarded) for value in self.residuals.saved]
         forward = Graph(self.graph.inputs, self.graph.nodes, [*outputs, *hidden])
-        any_layout = range(len(outputs), len(forward.outputs))
+        loose = [self._results[at].root - len(inputs) for at in boundary.loose_results if not self._results[at].steps]
+        any_layout = {*loose, *range(len(outputs), len(forward.outputs))}
         captured = range(len(tracer.arguments), len(tracer.arguments) + len(tracer.captured))
         # A weight that is being trained is different at the next call.
-        steady = [at for at in captured if at not in self._written and not (self.reaches and inputs[at].edge)]
-        self.plan = lower(forward, arrays, any_layout, updates, exact, observe and observe("forward"), steady)
+        weights = (*captured, *boundary.frozen_inputs)
+        steady = [at for at in weights if at not in self._written and not (self.reaches and inputs[at].edge)]
+        layouts = [*boundary.layouts, *arrays[len(boundary.layouts) :]]
+        self.plan = lower(forward, layouts, any_layout, updates, exact, observe and observe("forward"), steady, True)
         self._backward_plans: dict[Hashable, BackwardPlan] = {}
 
         self._returns_views = any(result.steps for result in self._results)

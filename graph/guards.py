@@ -1,45 +1,40 @@
-"""Finds the Python state that a function can read, and notices when that changes.
+"""Proves that a function depends only on state that can be watched, and notices when that changes.
 
-From the function it follows the globals and closure cells that its code names, and from every object that it meets the
-attributes that any of that code names, and all the contents of containers.
+Python code can use only what it can reach: its arguments, constants, globals and closure cells, and from any object
+the attributes that some code names, and the items. So the guard collects all that is reachable in this way, whether or
+not a call would use it. Each value must be of a kind that is accounted for: a constant, a pure function, Glueball's own,
+or plain Python that is searched in turn. Anything else, and any way to reach more, such as `getattr` or `import`, is an
+`obstacle`, and then nothing is proved.
 """
 
-import array
 import collections
-import contextvars
 import functools
-import gc
-import operator
-import queue
-import sys
-import threading
 import types
-from collections.abc import Collection, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy
 
-from glueball.graph import trees
-from glueball.graph.source import is_layer_code, is_ours, named_by, origin_of
-from glueball.graph.watches import Attributes, Cell, Change, Global, HostArray, Items, Memo, Slots, Watch, items_of
-from glueball.graph.wrappers import wrapped_by
-from glueball.nd.function import Function
+from glueball.graph import purity, trees
+from glueball.graph.bytecode import facts_of, names_in
+from glueball.graph.watches import ABSENT, Attributes, Cell, Change, Class, Code, Global, HostArray, Items, Slots, Watch
+from glueball.nd.operator import Operator
 from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
 from glueball.pyx.snapshot import Snapshot
 
-# A NumPy array has to be compared on every call.
-MOST_HOST_BYTES = 64 << 20
-_COMPUTED_NAMES = frozenset(["getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"])
-# Their own code, which is not followed, reads and writes their attributes.
-_HOLDERS = (Collection, queue.Queue, threading.Event)
-# Another thread is not traced, so its results would pass for captured arrays.
-_RUNS_THREADS = frozenset(["Thread", "ThreadPool", "ThreadPoolExecutor"])
-_THREADS = "it may hand work to another thread"
-_CALLED_IN_MAKING = ("__new__", "__init__", "__post_init__", "__setattr__")
-# Python calls the other special methods without any code naming them.
-_NOT_CALLED_IN_USE = frozenset(
-    {"__init__", "__new__", "__post_init__", "__init_subclass__", "__repr__", "__setattr__", "__delattr__"}
-    | {"__setstate__", "__getstate__", "__reduce__", "__deepcopy__", "__copy__"}
+# Beyond these, comparing on every call would cost more than running `forward`.
+_MOST_HOST_BYTES, _MOST_ITEMS, _MOST_FUNCTIONS = 4096, 1024, 300
+
+_CONTAINERS = (list, dict, set, collections.deque)
+# Glueball's functions and NumPy's look for these on whatever they are given.
+_DUCK_TYPING = ("shape", "ndim", "size", "dtype", "device", "item", "tolist", "keys", "items", "_fields")
+_CONSTRUCTING = ("__new__", "__init__", "__post_init__", "__setattr__", "__del__")
+_SETTING, _FORMATTING = ("__setattr__", "__delattr__"), ("__repr__", "__str__", "__format__")
+# Python calls all other special methods without any code naming them.
+_NOT_IMPLICIT = frozenset(
+    {*_CONSTRUCTING, *_SETTING, *_FORMATTING, "__init_subclass__", "__annotate__", "__annotate_func__", "__replace__"}
+    | {"__setstate__", "__getstate__", "__reduce__", "__reduce_ex__", "__deepcopy__", "__copy__", "__getnewargs__"}
 )
 
 
@@ -49,27 +44,48 @@ class _EveryName:
 
 
 class Guard:
-    """`watch` what a trace starts from before it runs, and `finish` after. Then `holds` says if it is still valid.
+    """`watch` what a call starts from before it runs, and `finish` after. Then `holds` says if all is as it was.
 
-    A class can list in `__glueball_settles__` the attributes that a first call may set, or have
-    `__glueball_unguarded__`.
+    `owner` is held weakly, since it holds the guard. A guard that is `thorough` goes on after an obstacle, within the
+    packages of the model's blocks, for callers that only want to see and undo changes.
+
+    Glueball's classes may list the attributes that their own code reads in `__glueball_reads__`, and those that a
+    first call may set in `__glueball_settles__`. Instances of one with `__glueball_unguarded__` never matter.
     """
 
-    def __init__(self, follows_like: "Guard | None" = None) -> None:
+    def __init__(self, owner: object = None, thorough: bool = False) -> None:
         self.obstacle: str | None = None
-        self.arrays: list[ndarray] = []  # those that it has come across, until it is finished
+        self.compares_identity = False
+        self.arrays: list[ndarray] = []
+        self.snapshot = Snapshot(owner)  # if it holds, so does the guard
         self._watches: list[Watch] = []
-        self._names: set[str] = set()
+        self._is_thorough, self._packages = thorough, {"__main__"}
+        self._names: set[str] = set(_DUCK_TYPING)
         self._seen: dict[object, object] = {}  # by id; the values are kept so that their ids stay their own
         self._pending: list[tuple[str, Any]] = []
         self._unnamed: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)  # values by attribute name
         self._modules: list[types.ModuleType] = []
-        self._user_objects: list[Attributes] = []
+        self._classes: list[type] = []
         self._settling: list[tuple[Attributes, Iterable[str]]] = []
         self._ignored: set[int] = set()
-        self._packages: set[str] = follows_like._packages if follows_like else set()
-        self._computes_names = False
-        self.snapshot = Snapshot()  # if it holds, so does the guard
+        self._items = self._functions = 0
+        self._sets_attributes = self._mutates = self._has_containers = self._constructs_any = False
+
+    @classmethod
+    def of_call(cls, function: Any, owner: object, description: Hashable, arrays: Sequence[ndarray]) -> "Guard":
+        """`description` is that of the arguments, and `arrays` are those among them."""
+        guard = cls(owner)
+        guard.watch(function)
+        for kind in trees.classes_in(description):
+            guard.watch(kind, "an argument")
+        if any(map(guard.has_seen, arrays)) or (guard.compares_identity and trees.holds_containers(description)):
+            guard.obstruct("it could tell an argument from an equal one by `is`")
+        return guard
+
+    @property
+    def may_store(self) -> bool:
+        """A guess, made before the call, of whether it will change what it can reach."""
+        return self._sets_attributes or (self._mutates and self._has_containers)
 
     def ignore(self, value: object) -> None:
         """For an object that is new on each call, so that changing it leaves nothing behind."""
@@ -79,19 +95,20 @@ class Guard:
     def ignores(self, value: object) -> bool:
         return id(value) in self._ignored
 
-    def watch(self, value: object, label: str = "") -> None:
-        if id(value) not in self._seen:
-            self._pending.append((label or type(value).__name__, value))
-            while self._pending:
-                self._visit(*self._pending.pop())
+    def has_seen(self, value: object) -> bool:
+        return id(value) in self._seen
 
-    def follow_package_of(self, kind: type) -> None:
-        """An installed package's code is taken to be fixed, unless a model comes from it."""
-        self._packages.update(base.__module__.partition(".")[0] for base in kind.__mro__)
+    def watch(self, value: object, label: str = "") -> None:
+        self._pending.append((label or type(value).__name__, value))
+        while self._pending and (self._is_thorough or self.obstacle is None):
+            self._visit(*self._pending.pop())
+
+    def obstruct(self, obstacle: str) -> None:
+        self.obstacle = self.obstacle or obstacle
 
     def change(self) -> Change | None:
         for watch, names in self._settling:
-            watch.before.update((name, watch.mapping[name]) for name in names if name in watch.mapping)
+            watch.accept(names)
         return next(filter(None, (watch.change() for watch in self._watches)), None)
 
     def undo(self) -> Change | None:
@@ -103,213 +120,279 @@ class Guard:
         return change
 
     def finish(self) -> Change | None:
-        """What the trace itself changed, if anything."""
+        """What the call itself changed, if anything."""
         change = self.change()
         for watch in self._watches:
-            if isinstance(watch, Attributes):
-                watch.forget_unnamed()
-        self._seen, self._unnamed, self._modules, self._user_objects, self._settling = {}, {}, [], [], []
-        self.arrays = []
-        self.snapshot.add_test(lambda: False)  # so that the first check takes a real one
+            watch.forget_unnamed()
+        self._seen, self._pending, self._modules, self._classes, self._settling = {}, [], [], [], []
+        self._unnamed.clear()
+        self.snapshot.add_arrays(self.arrays)
         return change
 
-    def holds(self) -> bool:
-        if self.snapshot.holds():
+    def holds(self, owner: object = None, arguments: Sequence[ndarray] = ()) -> bool:
+        """Not if an argument is an array that the function can also reach, since `is` could tell."""
+        if self.snapshot.holds(owner, tuple(arguments)):
             return True
-        snapshot = Snapshot()
+        if not self.snapshot.admits(owner, tuple(arguments)) or self.change() is not None:
+            return False
+        snapshot = Snapshot(owner)
+        snapshot.add_arrays(self.arrays)
         for watch in self._watches:
             watch.add_to(snapshot)
-        if self.change() is not None:
+        if self.change() is not None:  # by another thread, while the snapshot was taken
             return False
-        self.snapshot = snapshot  # only something that does not matter has changed
+        snapshot.is_taken, self.snapshot = True, snapshot
         return True
 
     def _visit(self, label: str, value: Any) -> None:
         kind = type(value)
-        is_inert = trees.is_plain(value) and not (issubclass(kind, type) or self._is_followed(kind.__module__))
-        if id(value) in self._seen or is_inert:
+        if kind in trees.CONSTANT_TYPES or value is ABSENT or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if kind is ndarray:
             self.arrays.append(value)
+        elif purity.is_pure(value):
+            self._visit_pure(value)
         elif kind is types.FunctionType:
-            self._visit_function(value)
+            self._visit_function(label, value)
         elif issubclass(kind, type):
-            self._visit_class(value)
-            bases = [x for x in value.__mro__ if self._is_followed(x.__module__) or is_layer_code(x.__module__)]
-            self._pending += [(label, vars(base).get(name)) for base in bases for name in _CALLED_IN_MAKING]
+            self._visit_class(label, value)
+            self._construct(value)
         elif issubclass(kind, types.ModuleType):
-            if self._is_followed(value.__name__):
-                self._modules.append(value)
-                self._watch_globals(vars(value), self._names & vars(value).keys())
-        elif issubclass(kind, numpy.ndarray):
-            self._visit_host_array(label, value)
+            self._modules.append(value)
+            self._visit_module(value, self._names)
+        elif kind is numpy.ndarray and value.nbytes <= _MOST_HOST_BYTES and not value.dtype.hasobject:
+            self._has_containers = True
+            self._watches.append(HostArray(label, value))
+        elif (
+            (issubclass(kind, numpy.dtype | numpy.number | numpy.bool_) and purity.is_library(kind.__module__))
+            or kind is operation
+            or issubclass(kind, Operator)
+        ):
+            pass
+        elif (parts := self._parts_of_wrapper(value)) is not None:
+            self._pending += [(label, part) for part in parts]
         else:
-            self._visit_parts(label, value)
             self._visit_object(label, value)
 
-    def _visit_host_array(self, label: str, value: Any) -> None:
-        if value.nbytes > MOST_HOST_BYTES:
-            self.obstacle = f"it uses {label}, a NumPy array too large to check on each call; make it Glueball's"
-            return
-        self._watches.append(HostArray(label, value))
-        if value.dtype == object:
-            self._pending += [(label, item) for item in value.flat]
-        if hasattr(value, "_mask"):
-            self._watches.append(watch := Items(label, value, lambda masked: [masked._mask]))
-            self._pending.append((label, watch.before[0]))
+    def _visit_pure(self, function: Any) -> None:
+        if function is type:
+            self._construct_any()
+        elif any(function is each for each in (str, repr, format, print)):
+            self._add_names(_FORMATTING)
 
-    def _visit_parts(self, label: str, value: Any) -> None:
-        parts: Iterable[Any] = ()
-        if isinstance(value, list | dict | set | collections.deque | bytearray | array.array):
-            self._watches.append(watch := Items(label, value, items_of))
-            parts = watch.before
-        elif isinstance(value, contextvars.ContextVar | threading.local):
-            self._watches.append(watch := Items(label, value, _values_in_this_context))
-            parts = watch.before
-        elif isinstance(value, operator.attrgetter | operator.methodcaller):
-            self._compute_names()
-        elif isinstance(value, functools._lru_cache_wrapper) and self._is_followed(value.__module__):
-            self._watches.append(Memo(label, value))
-            parts = (value.__wrapped__,)
-        else:
-            parts = wrapped_by(value)
-        self._pending += [(label, part) for part in parts]
+    def _parts_of_wrapper(self, value: Any) -> Iterable[Any] | None:
+        """The objects that one of Python's own wrappers holds for good, and passes work on to."""
+        kind = type(value)
+        if kind is classmethod:
+            self._construct_any()
+        if kind in (staticmethod, classmethod):
+            return (value.__func__,)
+        if kind is types.MethodType:
+            return value.__func__, value.__self__
+        if kind is property:
+            return value.fget, value.fset, value.fdel
+        if kind is functools.partial:
+            return value.func, value.args, value.keywords
+        if kind is slice:
+            return value.start, value.stop, value.step
+        return (
+            () if kind is types.MemberDescriptorType and not purity.is_library(value.__objclass__.__module__) else None
+        )
 
     def _visit_object(self, label: str, value: Any) -> None:
         kind = type(value)
-        if hasattr(kind, "__glueball_unguarded__") or kind.__module__ == "builtins":
-            return
-        if is_ours(kind.__module__) and not is_layer_code(kind.__module__):
-            return
-        if not _RUNS_THREADS.isdisjoint(base.__name__ for base in kind.__mro__):
-            self.obstacle = _THREADS
-        self._visit_class(kind)
-        label = kind.__name__ if hasattr(kind, "forward") else label
-        if type(mapping := getattr(value, "__dict__", None)) is dict:
-            watch = self._watch_attributes(label, mapping, self._is_followed(kind.__module__))
-            if issubclass(kind, _HOLDERS):
-                self._name_all(watch)
-            if settled := getattr(kind, "__glueball_settles__", ()):
-                self._settling.append((watch, settled))
-                self._add_names(settled)
-        if slots := [x for base in kind.__mro__ if self._is_followed(base.__module__) for x in _slots_of(base)]:
-            self._watches.append(items := Slots(label, value, slots))
-            self._pending += [(label, part) for part in items.before]
-
-    def _visit_class(self, kind: type) -> None:
-        if issubclass(kind, Function):
-            self._add_names(["forward", "backward"])
-        if self._is_followed(type(kind).__module__):
-            self._visit_class(type(kind))
-        for base in kind.__mro__:
-            is_followed = self._is_followed(base.__module__)
-            if (base, "class") in self._seen or not (is_followed or is_layer_code(base.__module__)):
-                continue
-            self._seen[base, "class"] = base
-            (mapping,) = gc.get_referents(vars(base))  # the dict behind the proxy
-            self._add_names(
-                name
-                for name, x in mapping.items()
-                if name.startswith("__") and callable(x) and not name.startswith("__glueball_")
+        if _of_class(kind, "__glueball_unguarded__"):
+            return None
+        if purity.is_ours(kind.__module__):
+            is_known = (
+                purity.is_layer_code(kind.__module__) or isinstance(value, tuple) or hasattr(kind, "__glueball_reads__")
             )
-            if is_followed:
-                self._watch_attributes(base.__name__, mapping, True, base)
-            else:
-                self._offer(base.__name__, mapping)
+            if not is_known:
+                return self._refuse(label, kind)
+        if not self._visit_class(label, kind):
+            return None
+        if issubclass(kind, (*_CONTAINERS, tuple, frozenset)):
+            self._visit_items(label, value)
+        if reads := _of_class(kind, "__glueball_reads__"):
+            self._add_names(reads)
+            self._packages.update(base.__module__.partition(".")[0] for base in kind.__mro__)
+            label = kind.__name__ if "forward" in reads else label
+        if kind.__dictoffset__:
+            is_namespace = any(base.__name__ in ("SimpleNamespace", "Namespace") for base in kind.__mro__)
+            watch = self._watch_attributes(label, value, every=is_namespace)  # whose `==` and `repr` read them all
+            if settled := _of_class(kind, "__glueball_settles__"):
+                self._settling.append((watch, settled))
+        if slots := [name for base in kind.__mro__ if "__slots__" in vars(base) for name in _slots_of(base)]:
+            self._watches.append(slots_watch := Slots(label, value, slots))
+            self._pending += [(label, part) for part in slots_watch.before]
+        return None
 
-    def _visit_function(self, function: types.FunctionType) -> None:
+    def _visit_items(self, label: str, container: Any) -> None:
+        base = next(base for base in (*_CONTAINERS, tuple, frozenset) if issubclass(type(container), base))
+        values = dict.values(container) if base is dict else container if type(container) is base else None
+        count, first = base.__len__(container), next(iter(values or ()), None)  # type: ignore[attr-defined]
+        is_data = not _of_class(type(first), "__glueball_reads__")  # a model may have any number of layers
+        self._items += count if is_data and (base is not tuple or count > _MOST_ITEMS) else 0
+        if is_data and self._items > _MOST_ITEMS:
+            return self.obstruct(f"{label} has too many items to compare on each call")
+        watch = Items(label, container, base)
+        if base in _CONTAINERS:
+            self._has_containers |= is_data and not label.endswith("__")
+            self._watches.append(watch)
+        self._pending += [(label, part) for part in watch.before]
+        return None
+
+    def _visit_class(self, label: str, kind: type) -> bool:
+        """Whether it is accounted for."""
+        bases = [base for base in kind.__mro__ if not purity.is_plain_base(base)]
+        for base in bases:
+            if (base, "class") in self._seen:
+                continue
+            module = base.__module__
+            is_foreign = not purity.is_ours(module) and (purity.is_library(module) or purity.is_compiled(base))
+            if is_foreign or purity.is_outward(module):
+                self._refuse(label, kind)
+                return False
+            self._seen[base, "class"] = base
+            self._classes.append(base)
+            self._watches.append(watch := Class(base, self._names))
+            members = {name: x for name, x in watch.before.items() if not purity.is_of_named_tuple(x)}
+            self._add_names(name for name, x in members.items() if _is_implicit(name, x))
+            self._offer(base.__name__, members)
+            if self._constructs_any:
+                self._construct(base)
+        return type(kind) is type or self._visit_class(label, type(kind))
+
+    def _construct(self, kind: type) -> None:
+        """Instances of Glueball's own classes start from nothing but their arguments."""
+        if not purity.is_ours(kind.__module__):
+            for base in filter(self._classes.__contains__, kind.__mro__):
+                methods = filter(None, map(vars(base).get, _CONSTRUCTING))
+                self._pending += [(base.__name__, x) for x in methods if not purity.is_of_named_tuple(x)]
+
+    def _construct_any(self) -> None:
+        """Code that gets hold of an object's class can call it."""
+        if not self._constructs_any:
+            self._constructs_any = True
+            for kind in self._classes:
+                self._construct(kind)
+
+    def _visit_function(self, label: str, function: types.FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
-        if is_layer_code(module):  # Glueball's own globals never change, but its helpers name attributes too
-            code = named_by(function.__code__)
-            self._add_names(code.names)
-            self._pending += [
-                (name, x) for name in code.globals if type(x := function.__globals__.get(name)) is type(function)
-            ]
-        elif self._is_followed(module):
-            code = named_by(function.__code__)
-            self._add_names(code.names)
-            names_any_global = not code.globals.isdisjoint(["globals", "eval"])
-            self._watch_globals(function.__globals__, [*function.__globals__] if names_any_global else code.globals)
-            self._pending += [
-                (f"a default of {function.__name__}", x) for x in (function.__defaults__, function.__kwdefaults__)
-            ]
-            self._pending += [(name, sys.modules.get(name)) for name in code.names]  # imported inside the function
-            if vars(function):
-                self._watch_attributes(function.__name__, vars(function), True)
-            if not _COMPUTED_NAMES.isdisjoint(code.names):
-                self._compute_names()
-            if not _RUNS_THREADS.isdisjoint(code.names):
-                self.obstacle = _THREADS
-        elif is_ours(module) and "<locals>" not in function.__code__.co_qualname:
-            return
-        elif module == "functools":  # singledispatch
-            self._pending.append((function.__name__, getattr(function, "registry", None)))
-        # Another package's decorator, or grad_fn, holds the user's function in a cell.
+        if purity.is_library(module) or purity.is_outward(module):
+            self.obstruct(f"it can call {module}.{function.__qualname__}")
+        elif purity.is_ours(module):
+            self._visit_own_function(module, function)
+        elif self.obstacle is None or module.partition(".")[0] in self._packages:
+            self._visit_users_function(function)
+
+    def _visit_own_function(self, module: str, function: types.FunctionType) -> None:
+        """It is trusted, but a layer's reads attributes, and a closure such as `grad_fn`'s may hold the user's code."""
+        if purity.is_layer_code(module) and module not in purity.MACHINERY:
+            self._add_names(names := names_in(function.__code__) - _NOT_IMPLICIT)
+            helpers = ((name, function.__globals__.get(name)) for name in names)
+            self._pending += [(name, x) for name, x in helpers if type(x) is types.FunctionType and _is_helper(x)]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            watch_of_cell = Cell(cell, name)
-            if self._is_followed(module):
-                self._watches.append(watch_of_cell)
-            if name == "__class__" and isinstance(watch_of_cell.before, type):  # for super(), which makes no instance
-                self._visit_class(watch_of_cell.before)
-            elif self._is_followed(module) or callable(watch_of_cell.before):
-                self._pending.append((f"'{name}'", watch_of_cell.before))
+            if callable(held := Cell(cell, name).before) and name != "__class__":
+                self._pending.append((f"'{name}'", held))
 
-    def _compute_names(self) -> None:
-        if not self._computes_names:
-            self._computes_names = True
-            for watch in self._user_objects:
-                self._name_all(watch)
+    def _visit_users_function(self, function: types.FunctionType) -> None:
+        facts, name = facts_of(function.__code__), function.__qualname__
+        self._functions += 1
+        if facts.obstacle or self._functions > _MOST_FUNCTIONS:
+            self.obstruct(f"{name} {facts.obstacle or 'is one of too many functions to search'}")
+        is_constructor = function.__name__ in _CONSTRUCTING
+        self._sets_attributes |= facts.sets_attributes and not is_constructor
+        self._mutates |= facts.mutates
+        self.compares_identity |= facts.compares_identity
+        self._add_names(facts.attributes.difference(_CONSTRUCTING))
+        self._add_names((*_SETTING * (facts.sets_attributes and not is_constructor), *_FORMATTING * facts.formats))
+        if "__class__" in facts.attributes:
+            self._construct_any()
+        self._watches.append(Code(function))
+        if vars(function):
+            self._watch_attributes(name, function)
+        self._pending += [(f"a default of {name}", x) for x in (function.__defaults__, function.__kwdefaults__)]
+        for chain in facts.chains:
+            self._follow(function, chain)
+        for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            self._watches.append(watch := Cell(cell, variable))
+            if variable == "__class__":  # for super(), which makes no instance
+                self._visit_class(variable, watch.before)
+            else:
+                self._pending.append((f"'{variable}'", watch.before))
 
-    def _watch_globals(self, mapping: dict[str, Any], names: Iterable[str]) -> None:
-        for name in names:
-            if (id(mapping), name) not in self._seen and not name.startswith("__"):
-                self._seen[id(mapping), name] = mapping
-                self._watches.append(watch := Global(mapping, name))
-                self._pending.append((f"'{name}'", watch.before))
+    def _follow(self, function: types.FunctionType, chain: Sequence[str]) -> None:
+        """Of a module that is only a step on the way, as in `math.pi`, nothing else is reachable."""
+        label, value = chain[0], self._global(function.__globals__, chain[0])
+        if value is ABSENT:
+            value = self._global(function.__builtins__, chain[0])
+        for name in chain[1:]:
+            if not issubclass(type(value), types.ModuleType):
+                break
+            label, value = f"{label}.{name}", self._member(value, name)
+        self._pending.append((f"'{label}'", value))
 
-    def _watch_attributes(
-        self, label: str, mapping: dict[str, Any], is_users: bool, kind: type | None = None
-    ) -> Attributes:
-        self._watches.append(watch := Attributes(label, mapping, self._names, kind))
-        self._offer(label, watch.before)
-        if is_users:
-            self._user_objects.append(watch)
-            if self._computes_names:
-                self._name_all(watch)
+    def _visit_module(self, module: types.ModuleType, names: Iterable[str]) -> None:
+        public = vars(module).get("__all__", ()) if purity.is_ours(module.__name__) else ()
+        if "__getattr__" in vars(module) and not purity.is_ours(module.__name__):
+            self.obstruct(f"the module {module.__name__} computes attributes")
+        for name in set(names).intersection([*vars(module), *public]):
+            if not name.startswith("__"):
+                self._pending.append((f"'{module.__name__}.{name}'", self._member(module, name)))
+
+    def _member(self, module: types.ModuleType, name: str) -> Any:
+        if purity.is_ours(module.__name__):
+            getattr(module, name, None)  # which loads it
+        elif type(module) is not types.ModuleType or (name not in vars(module) and "__getattr__" in vars(module)):
+            self.obstruct(f"the module {module.__name__} computes {name}")
+        return self._global(vars(module), name)
+
+    def _global(self, mapping: dict[str, Any], name: str) -> Any:
+        if (id(mapping), name) not in self._seen:
+            self._seen[id(mapping), name] = mapping
+            self._watches.append(Global(mapping, name))
+        return mapping.get(name, ABSENT)
+
+    def _watch_attributes(self, label: str, owner: Any, every: bool = False) -> Attributes:
+        names = _EveryName() if every else self._names
+        self._watches.append(watch := Attributes(label, owner, names, is_weak=self.snapshot.is_owned_by(owner)))
+        self._offer(label, watch.before, every)
         return watch
 
-    def _name_all(self, watch: Attributes) -> None:
-        watch.names = _EveryName()
-        self._pending += [(f"{watch.label}.{name}", x) for name, x in watch.before.items() if not name.startswith("__")]
-
-    def _offer(self, label: str, mapping: dict[str, Any]) -> None:
+    def _offer(self, label: str, mapping: dict[str, Any], every: bool = False) -> None:
         for name, value in mapping.items():
-            (self._pending if name in self._names else self._unnamed[name]).append((f"{label}.{name}", value))
+            if type(value) not in trees.CONSTANT_TYPES:
+                (self._pending if every or name in self._names else self._unnamed[name]).append(
+                    (f"{label}.{name}", value)
+                )
 
     def _add_names(self, names: Iterable[str]) -> None:
-        new = set(names) - self._names - _NOT_CALLED_IN_USE
-        self._names |= new
-        for name in new:
-            self._pending += self._unnamed.pop(name, ())
-        for module in self._modules:
-            self._watch_globals(vars(module), new & vars(module).keys())
+        if new := set(names) - self._names:
+            self._names |= new
+            for name in new:
+                self._pending += self._unnamed.pop(name, ())
+            for module in self._modules:
+                self._visit_module(module, new)
 
-    def _is_followed(self, module: str) -> bool:
-        package = str(module).partition(".")[0]
-        if package in ("glueball", "numpy") or origin_of(package) == "python":
-            return False
-        return package in self._packages or origin_of(package) == "user"
+    def _refuse(self, label: str, kind: type) -> None:
+        self.obstruct(f"{label} is a {kind.__name__}, whose state no guard can see")
 
 
-def _values_in_this_context(holder: "contextvars.ContextVar[Any] | threading.local") -> list[Any]:
-    if isinstance(holder, threading.local):
-        return items_of(vars(holder))
-    try:
-        return [holder.get()]
-    except LookupError:
-        return []
+def _of_class(kind: type, name: str) -> Any:
+    """Without running a metaclass's code."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+
+
+def _is_implicit(name: str, member: Any) -> bool:
+    is_special = name.startswith("__") and not name.startswith("__glueball_") and name not in _NOT_IMPLICIT
+    return is_special and (callable(member) or type(member) in (property, classmethod))
+
+
+def _is_helper(function: types.FunctionType) -> bool:
+    return purity.is_layer_code(function.__globals__.get("__name__"))
 
 
 def _slots_of(kind: type) -> list[str]:
-    return [name for name, member in vars(kind).items() if isinstance(member, types.MemberDescriptorType)]
+    return [name for name, member in vars(kind).items() if type(member) is types.MemberDescriptorType]

@@ -45,7 +45,7 @@ class Signature(NamedTuple):
                 facts[f"the strides of {label}"] = str(value._strides), "pass a copy"
                 facts[f"whether {label} is on the tape"] = str(edge_of(value) is not None), ""
             else:
-                facts[f"the Python value of {label}"] = reprlib.repr(value), "pass a Python number as an array"
+                facts[f"the Python value of {label}"] = reprlib.repr(value), ""
             shown.append(type_of(value) if isinstance(value, ndarray) else reprlib.repr(value))
         facts["the number of arguments and items in them"] = str(len(shown)), "stack a list into one array"
         facts["recording"], facts["training mode"] = (str(state.recording), ""), (str(state.training), "")
@@ -73,15 +73,18 @@ class Record:
     summary: str
     miss: Miss | None
     reason: str = ""  # why it gave no graph
+    doubt: str = ""  # why it is traced on every call
     stages: bool = False
     calls: int = 1
     is_cached: bool = True
 
     def __str__(self) -> str:
-        outcome = "imperative" if self.reason else "graphs with steps between" if self.stages else "graph"
+        graph = "graphs with steps between" if self.stages else "retraced graph" if self.doubt else "graph"
+        outcome = "imperative" if self.reason else graph
         lines = [f"{outcome} for {self.summary}: {self.calls} call{'s' * (self.calls != 1)}"]
         lines[0] += "" if self.is_cached else ", since dropped"
         lines += [f"  traced because {self.miss}"] if self.miss else []
+        lines += [f"  forward runs on every call because {self.doubt}"] if self.doubt and not self.reason else []
         lines += [f"  imperative because {self.reason}"] if self.reason else []
         return "\n".join(lines)
 
@@ -101,17 +104,15 @@ class History:
         return record
 
     def commonest_miss(self) -> Miss:
-        misses = [record.miss for record in self.records if record.miss]
+        misses = [record.miss for record in self.records.copy() if record.miss]
         ((subject, _),) = Counter(miss.subject for miss in misses).most_common(1)
         return next(miss for miss in reversed(misses) if miss.subject == subject)
 
     def lines(self) -> list[str]:
-        forgotten = self.traces - len(self.records)
+        records, untraced = self.records.copy(), dict(self.untraced)  # which other threads may add to
+        forgotten = self.traces - len(records)
         return [
             *([f"{forgotten} earlier traces"] if forgotten else []),
-            *(line for record in self.records for line in str(record).splitlines()),
-            *(
-                f"imperative because {reason}: {count} call{'s' * (count != 1)}"
-                for reason, count in self.untraced.items()
-            ),
+            *(line for record in records for line in str(record).splitlines()),
+            *(f"imperative because {reason}: {count} call{'s' * (count != 1)}" for reason, count in untraced.items()),
         ]

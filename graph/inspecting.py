@@ -21,6 +21,13 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 
 
+class _Onlooker(Tracer):
+    """Shows the graph of this one call, proved or not."""
+
+    def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+        self.stores, self.end_of_forward = stores, self.mark()
+
+
 def graph_of(
     name: str,
     function: Callable[..., Any],
@@ -31,14 +38,18 @@ def graph_of(
 ) -> display.Graph:
     """`names` gives those of captured arrays by their ids, once the trace has initialized them."""
     try:
-        arrays, description = trees.flatten((args, kwargs))
-        tracer = Tracer(arrays, draws=False)
-        results = trees.flatten(tracer.run(function, description, (args, kwargs)))[0]
+        tracer = _Onlooker(trees.flatten((args, kwargs))[0], draws=False)
+        tracer.guard.watch(function)
+        results = trees.flatten(tracer.run(function, (args, kwargs)))[0]
         if tracer.active:
             tracer.admit(results)
         if not tracer.active:
             raise UnrepeatableError(tracer.reason)
-        return (_of_script if tracer.intercepts else _of_graph)(name, tracer, results, names(), exact)
+        shown = (_of_script if tracer.intercepts else _of_graph)(name, tracer, results, names(), exact)
+        if tracer.stores:  # the arrays that it has stored need their values
+            tracer.forget_since(tracer.end_of_forward)
+            tracer.give_up("")
+        return shown
     except trees.OpaqueValueError as error:
         raise HybridizeError(f"{name} has no graph, because it takes or returns a {error}") from None
     except UnrepeatableError as error:

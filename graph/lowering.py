@@ -66,12 +66,15 @@ def lower(
     exact: bool = False,
     observer: Observer | None = None,
     steady: Collection[int] = (),
+    keeps_checks: bool = False,
 ) -> Plan:
     """Outputs are C-ordered, unless their position is in `any_layout`. `updates` are stored into those inputs.
 
-    Packed forms of the `steady` inputs are kept from call to call.
+    Packed forms of the `steady` inputs are kept from call to call. With `keeps_checks`, an operator that may raise
+    runs even if nothing uses its result.
     """
-    simple = simplified(Graph(graph.inputs, graph.nodes, [*graph.outputs, *updates.values()]), exact, observer)
+    whole = Graph(graph.inputs, graph.nodes, [*graph.outputs, *updates.values()])
+    simple = simplified(passes.with_unused_checks(whole) if keeps_checks else whole, exact, observer)
     if not exact:
         simple = with_epilogues(passes.with_dropout_split(with_attention_in_blocks(simple)))
         if observer is not None:

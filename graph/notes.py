@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from glueball.graph.guards import Guard
@@ -36,12 +36,16 @@ class Step(NamedTuple):
     varies: bool = False
 
 
-def _write(what: str, selection: Selection | None, target: ndarray, value: ndarray, *indices: ndarray) -> None:
+def repeat_write(what: str, selection: Selection | None, target: ndarray, value: ndarray, *indices: ndarray) -> None:
     writes.write(target, value, what, selection and selection._replace(indices=indices))
 
 
-def _constant(literal: Literal) -> ndarray:
+def constant_from(literal: Literal) -> ndarray:
     return from_host(literal.values(), literal.dtype, literal.device)
+
+
+def literal_of(array: ndarray) -> Literal:
+    return Literal(array.shape, array.dtype, array._fetch().tobytes(), array.device)
 
 
 class Notetaker(TracerBase):
@@ -51,12 +55,13 @@ class Notetaker(TracerBase):
         self.active = True
         self.refusal = ""
         self.steps: list[Step] = []
-        self.guard: Guard = outer.guard if outer else Guard()
+        self.guard: Guard = outer.guard if outer else Guard(thorough=True)
         self.paths: dict[int, str] = outer.paths if outer else {}  # of blocks, by their ids
         self.varying: set[int] = outer.varying if outer else set()  # the ids of arrays whose lengths depend on values
         self.place: Site = outer.place if outer else Site()
         self.compiler: Compiler = outer.compiler if outer else lambda function: function
         self.origin = Site()  # of the last step
+        self.marks = outer.marks if outer else 0
         self._site_in_backward: Site | None = None
 
     def note(
@@ -76,12 +81,14 @@ class Notetaker(TracerBase):
 
     def note_write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> list[ndarray]:
         operands = [target, value, *(selection.indices if selection else ())]
-        self.note(functools.partial(_write, what, selection and selection._replace(indices=())), operands, (), "write")
+        self.note(
+            functools.partial(repeat_write, what, selection and selection._replace(indices=())), operands, (), "write"
+        )
         return operands
 
     def note_constant(self, array: ndarray) -> Literal:
-        literal = Literal(array.shape, array.dtype, array._fetch().tobytes(), array.device)
-        self.note(functools.partial(_constant, literal), (), [array], literal)
+        literal = literal_of(array)
+        self.note(functools.partial(constant_from, literal), (), [array], literal)
         return literal
 
     def note_key(self, array: ndarray) -> None:
@@ -97,13 +104,33 @@ class Notetaker(TracerBase):
 
     @contextlib.contextmanager
     def at(self, place: Site) -> Iterator[None]:
-        if self.active and self.guard.obstacle:
-            self.give_up(self.guard.obstacle, with_line=False)
         outer, self.place = self.place, place
         try:
             yield
         finally:
             self.place = outer
+
+    def new_mark(self, block: object) -> Hashable:
+        """Tells one call of a Composite or a checkpoint from another, and is the same when the trace is repeated."""
+        self.marks += 1
+        return self.paths.get(id(block), self.place.path), self.marks
+
+    def run_block(self, block: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.guard.watch(block)
+        with self.at(self.place._replace(path=self.paths[id(block)])):
+            return forward(args, kwargs)
+
+    def note_new(self, block: object) -> None:
+        """The traced function has made this block."""
+        self.guard.ignore(block)
+
+    def note_use(self, parameter: object, name: str, arrays: Sequence[ndarray]) -> None:
+        self.guard.watch(parameter, f"the parameter '{name}'")
+
+    def note_setting(self, block: object, name: str) -> None:
+        """The traced function is about to change this attribute."""
+        if not self.guard.ignores(block):
+            self.give_up(f"it sets {type(block).__name__}.{name}")
 
     def mark_varying(self, arrays: Sequence[ndarray]) -> None:
         for array in arrays:

@@ -23,6 +23,13 @@ def without_dead_code(graph: Graph) -> Graph:
     return Graph(graph.inputs, kept[::-1], graph.outputs)
 
 
+def with_unused_checks(graph: Graph) -> Graph:
+    """Adds as outputs the results that nothing uses of the operators that may raise an error."""
+    live = set(without_dead_code(graph).nodes)
+    unused = [node.outputs[0] for node in graph.nodes if node.call.op.may_fail and node not in live]
+    return replace(graph, outputs=[*graph.outputs, *unused])
+
+
 def _substituted(graph: Graph, equivalent: Callable[[Node], Sequence[Value] | None]) -> Graph:
     """Drops each node for which there are values that can stand for its outputs."""
     same: dict[Value, Value] = {}

@@ -83,9 +83,9 @@ class Rehearsed(NamedTuple):
         return nesting.rebuild(self.description, self.results)
 
 
-def guard_of(tracer: Notetaker, functions: Sequence[Callable[..., Any]], args: Sequence[Any]) -> Guard:
-    """Unlike the tracer's own guard, it sees the locals of the `forward` that made the functions."""
-    guard = Guard(tracer.guard)
+def guard_of(functions: Sequence[Callable[..., Any]], args: Sequence[Any]) -> Guard:
+    """Unlike a tracer's own guard, it sees the locals of the `forward` that made the functions."""
+    guard = Guard(thorough=True)
     guard.watch(tuple(functions))
     guard.watch(tuple(args), _GIVEN)
     return guard
@@ -94,7 +94,7 @@ def guard_of(tracer: Notetaker, functions: Sequence[Callable[..., Any]], args: S
 def rehearse(function: Callable[..., Any], args: Sequence[Any]) -> Rehearsed:
     """Raises UnrepeatableError if the function cannot be traced."""
     state, rehearsal = current_state(), Rehearsal(current_notetaker())
-    guard = guard_of(rehearsal, [function], ())
+    guard = guard_of([function], ())
     try:
         set_state(State(state.recording, state.training, rehearsal))
         arrays, description = trees.flatten(tuple(args))

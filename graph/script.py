@@ -40,8 +40,8 @@ def _describe_argument(value: Any) -> object:
     return (None, None, value) if is_fixed or isinstance(value, Operator) else trees.describe_leaf(value)
 
 
-class _Instruction(NamedTuple):
-    """A step whose arrays are named by the ids that they had in the trace."""
+class Instruction(NamedTuple):
+    """A step whose arrays are named by numbers, such as the ids that they had in the trace."""
 
     function: Callable[..., Any]
     inputs: Sequence[int]
@@ -50,12 +50,12 @@ class _Instruction(NamedTuple):
     site: Site = Site()
 
 
-class _Sequence:
+class Instructions:
     """Instructions as a function from some of their arrays to others."""
 
-    def __init__(self, instructions: Sequence[_Instruction], inputs: Sequence[int], outputs: Sequence[int]) -> None:
+    def __init__(self, instructions: Sequence[Instruction], inputs: Sequence[int], outputs: Sequence[int]) -> None:
         self._inputs, self._outputs = inputs, outputs
-        self._instructions: list[tuple[_Instruction, set[int]]] = []
+        self._instructions: list[tuple[Instruction, set[int]]] = []
         live = set(outputs)
         for instruction in reversed(instructions):
             dying = {*instruction.inputs, *instruction.outputs} - live
@@ -80,11 +80,11 @@ class _Sequence:
         return [arrays[name] for name in self._outputs]
 
 
-def _compiled(stretch: Sequence[_Instruction], needed_later: set[int], compiler: Compiler) -> _Instruction:
+def _compiled(stretch: Sequence[Instruction], needed_later: set[int], compiler: Compiler) -> Instruction:
     made = dict.fromkeys(name for instruction in stretch for name in instruction.outputs)
     inputs = list(dict.fromkeys(name for instruction in stretch for name in instruction.inputs if name not in made))
     outputs = [name for name in made if name in needed_later]
-    return _Instruction(compiler(_Sequence(stretch, inputs, outputs)), inputs, outputs)
+    return Instruction(compiler(Instructions(stretch, inputs, outputs)), inputs, outputs)
 
 
 def captured_by(steps: Sequence[Step], arguments: Sequence[ndarray], results: Sequence[ndarray]) -> list[ndarray]:
@@ -109,15 +109,15 @@ class Script:
         compiler: Compiler,
     ) -> None:
         needed = set(map(id, results))
-        stages: list[_Instruction] = []
+        stages: list[Instruction] = []
         for varies, run in itertools.groupby(reversed(steps), lambda step: step.varies):
             backwards = [
-                _Instruction(step.function, [*map(id, step.inputs)], [*map(id, step.outputs)], step.modes, step.site)
+                Instruction(step.function, [*map(id, step.inputs)], [*map(id, step.outputs)], step.modes, step.site)
                 for step in run
             ]
             stages += backwards if varies else [_compiled(backwards[::-1], needed, compiler)]
             needed.update(name for instruction in backwards for name in instruction.inputs)
-        self._sequence = _Sequence(stages[::-1], list(map(id, inputs)), list(map(id, results)))
+        self._sequence = Instructions(stages[::-1], list(map(id, inputs)), list(map(id, results)))
         self._description = description
 
     def __call__(self, *inputs: ndarray) -> Any:

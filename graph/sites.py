@@ -1,19 +1,17 @@
 """Where in a model an operator was traced."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 
-@dataclass(eq=False)
-class Unit:
-    """One call of a Composite, whose operators stay together."""
+class Unit(NamedTuple):
+    """One call of a Composite, whose operators stay together. `mark` tells it from others."""
 
     name: str
+    mark: object
 
-    @cached_property
+    @property
     def backward(self) -> "Unit":
-        return Unit(f"{self.name}.backward")
+        return Unit(f"{self.name}.backward", self.mark)
 
 
 class Site(NamedTuple):

@@ -9,11 +9,12 @@ A length that depends on values also makes it run the log. From then on it only 
 
 import functools
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from glueball.graph import trees
 from glueball.graph.graph import Graph, Node, Value
+from glueball.graph.guards import Guard
 from glueball.graph.lowering import evaluate
 from glueball.graph.notes import Compiler, Notetaker
 from glueball.graph.script import WholeCall
@@ -53,9 +54,17 @@ class Tracer(Notetaker):
 
     handover: trees.Handover
 
-    def __init__(self, arguments: Sequence[ndarray], compiler: Compiler | None = None, draws: bool = True) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[ndarray],
+        guard: Guard | None = None,
+        compiler: Compiler | None = None,
+        draws: bool = True,
+    ) -> None:
         super().__init__()
-        self.compiler, self._draws = compiler or self.compiler, draws
+        self.guard, self.compiler, self._draws = guard or self.guard, compiler or self.compiler, draws
+        self.doubt = ""  # why the function turned out not to be proved
+        self.stores = False  # whether that is a change to Python's state, which may not come again
         self.reason = ""
         self._is_recorded = current_state().recording
         self.nodes: list[Node] = []
@@ -77,11 +86,10 @@ class Tracer(Notetaker):
         self._is_in_constant_call = False
         self._constant_nodes: dict[Value, tuple[int, Node]] = {}  # with their positions, by what they make
 
-    def run(self, function: Callable[..., Any], description: Hashable, given: Any) -> Any:
-        """Call the function on stand-ins for the arguments in `given`, which `description` describes."""
+    def run(self, function: Callable[..., Any], given: Any) -> Any:
+        """Call the function on stand-ins for the arrays in `given`, which holds its arguments and keywords."""
         self.handover = trees.Handover(given, [argument.array for argument in self.arguments])
         args, kwargs = self.handover.copy
-        self.guard.watch(description, "an argument")  # for the classes in it, which have attributes and methods
         try:
             with self.current():
                 result = function(*args, **kwargs)
@@ -90,14 +98,28 @@ class Tracer(Notetaker):
                 self.give_up("it raises")  # what it did up to the error still happens
             raise
         else:
-            change = self.guard.finish()
-            if self.active and (change or self.guard.obstacle):
-                self.give_up(self.guard.obstacle or f"it changes {change and change.what}", with_line=False)
-            if self.active and self.handover.changed():
-                self.give_up("it changes a list or dict that it was given", with_line=False)
+            self._check_proof(result)
             return result
         finally:
             self.handover.pass_on_changes()
+
+    def _check_proof(self, result: Any) -> None:
+        is_own = not any(self.guard.has_seen(x) or self.handover.has_given(x) for x in trees.containers_in(result))
+        change = self.guard.finish()
+        if not self.active:
+            return
+        if change or self.handover.changed():
+            self.leave_to_retracing(f"it changes {change.what if change else 'a list or dict that it was given'}", True)
+        elif self.guard.obstacle or not is_own:
+            self.leave_to_retracing(self.guard.obstacle or "it returns a list or dict that it did not make")
+
+    def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+        """This call ends imperatively, but later ones need not."""
+        self.doubt, self.stores = doubt, stores
+        self.give_up(doubt, with_line=False)
+
+    def note_setting(self, block: object, name: str) -> None:
+        """The guard sees at the end whether that has left anything behind."""
 
     def current(self) -> Tracing:
         return Tracing(self)

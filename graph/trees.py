@@ -1,8 +1,9 @@
 """Separates nested arguments or results into their arrays and a hashable description of the rest."""
 
 import enum
+import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -25,6 +26,8 @@ _PLAIN = (
     numpy.bool_,
 )
 _PLAIN_OR_NUMBER = (*_PLAIN, range, float, complex, numpy.number)
+# Their instances never change, and lead to nothing that does.
+CONSTANT_TYPES = frozenset([type(None), type(...), bool, int, float, complex, str, bytes, range, Device])
 _COMMONEST = frozenset([type(None), bool, int, str])
 
 
@@ -81,6 +84,35 @@ def describe_leaf(tree: Any) -> object:
     return None, (kind, float(tree).hex()), tree
 
 
+def describe_by_class(tree: Any) -> object:
+    return None, describe_by_class, type(tree)
+
+
+def classes_in(description: Any) -> Iterator[Any]:
+    """The named tuples' classes in a description, and the leaves that may have attributes, such as an enum's members."""
+    if type(description) is not int:
+        kind, *parts = description
+        if kind is None or kind is float:
+            yield parts[1] if kind is None else parts[0]
+        else:
+            yield from itertools.chain([kind], *map(classes_in, parts))
+
+
+def holds_containers(description: Any) -> bool:
+    """Whether there is a list or a dict among the arguments that this describes."""
+    _, args, (_, *keywords) = description
+    return any(kind is list or kind is dict for part in (args, *keywords) for kind in classes_in(part))
+
+
+def containers_in(tree: Any) -> Iterator[Any]:
+    """Its lists and dicts."""
+    if nesting.is_nest(tree):
+        if not isinstance(tree, tuple):
+            yield tree
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from containers_in(item)
+
+
 def renumbered(description: Any, positions: Sequence[int]) -> Any:
     """The description with the array at each position moved to `positions[position]`."""
     if type(description) is int:
@@ -107,6 +139,9 @@ class Handover:
             if isinstance(tree, list | dict):
                 self._mutable.append((tree, copy, contents))
         return self._copies.get(id(tree), tree)
+
+    def has_given(self, container: Any) -> bool:
+        return id(container) in self._originals
 
     def changed(self) -> list[tuple[Any, Any]]:
         """The lists and dicts whose copies have been changed, with those copies."""

@@ -1,17 +1,21 @@
 """Pieces of Python's state, each remembered as it was so that it can say how it has changed."""
 
+import collections
 import operator
-from collections.abc import Callable, Collection, Container, Sequence
-from types import CellType
+import weakref
+from collections.abc import Container, Iterable, Mapping, Sequence
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 
 from glueball.graph import trees
-from glueball.pyx.snapshot import Snapshot
+from glueball.pyx.snapshot import Snapshot, dict_of
 
 ABSENT: Any = object()
+# Python adds these to a class when it is first copied or inspected.
+_CACHED_ON_CLASSES = frozenset(["__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__"])
 
 
 class Change(NamedTuple):
@@ -20,15 +24,18 @@ class Change(NamedTuple):
 
 
 def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if type(value) is tuple else trees.is_plain(value)
-
-
-def _is_same(old: Any, new: Any) -> bool:
-    return old is new or (_is_plain(old) and _is_plain(new) and trees.flatten(old)[1] == trees.flatten(new)[1])
+    return all(map(_is_plain, value)) if type(value) is tuple else type(value) in trees.CONSTANT_TYPES
 
 
 def _change(what: str, old: Any, new: Any) -> Change | None:
-    return None if _is_same(old, new) else Change(what, _is_plain(old) and _is_plain(new))
+    if old is new:
+        return None
+    is_plain = _is_plain(old) and _is_plain(new)
+    return None if is_plain and trees.flatten(old)[1] == trees.flatten(new)[1] else Change(what, is_plain)
+
+
+def _changed_names(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**before, **now} if before.get(name, ABSENT) is not now.get(name, ABSENT)]
 
 
 def _put(mapping: dict[str, Any], name: str, value: Any) -> None:
@@ -45,44 +52,90 @@ class Watch:
     def undo(self) -> None:
         """Put back what was there, where that is possible."""
 
+    def forget_unnamed(self) -> None:
+        """Let go of what no code can reach, now that all the names are known."""
+
     def add_to(self, snapshot: Snapshot) -> None:
         """Have the snapshot hold for as long as this is just as it is now."""
         snapshot.add_test(lambda: self.change() is None)
 
 
 class Attributes(Watch):
-    """Those entries of an object's or a class's dict that are among `names`, which may still grow."""
+    """An object's class, and those entries of its dict that are among `names`, which may still grow."""
 
-    def __init__(self, label: str, mapping: dict[str, Any], names: Container[str], kind: type | None) -> None:
-        self.label, self.mapping, self.names = label, mapping, names
-        self.kind = kind  # whose dict it is, which must not be written directly
-        self.before = dict(mapping)
+    def __init__(self, label: str, owner: Any, names: Container[str], is_weak: bool) -> None:
+        self.label, self.names, self.kind, self.before = label, names, type(owner), dict(dict_of(owner))
+        self.owner = weakref.ref(owner) if is_weak else lambda: owner
+
+    def accept(self, names: Iterable[str]) -> None:
+        now = dict_of(self.owner())
+        self.before.update((name, now[name]) for name in names if name in now)
 
     def forget_unnamed(self) -> None:
         self.before = {name: value for name, value in self.before.items() if name in self.names}
 
     def change(self) -> Change | None:
-        now = dict(self.mapping)
-        for name in self.before | now:
-            old, new = self.before.get(name, ABSENT), now.get(name, ABSENT)
-            if old is not new and name in self.names and (change := _change(f"{self.label}.{name}", old, new)):
+        if type(owner := self.owner()) is not self.kind:
+            return Change(f"the class of {self.label}", False)
+        now = dict(dict_of(owner))
+        for name in filter(self.names.__contains__, _changed_names(self.before, now)):
+            if change := _change(f"{self.label}.{name}", self.before.get(name, ABSENT), now.get(name, ABSENT)):
                 return change
         return None
 
     def undo(self) -> None:
-        for name in self.before | self.mapping:
-            old = self.before.get(name, ABSENT)
-            if name not in self.names or old is self.mapping.get(name, ABSENT):
-                continue
-            if self.kind is None:
-                _put(self.mapping, name, old)
-            elif old is ABSENT:
-                delattr(self.kind, name)
-            else:
-                setattr(self.kind, name, old)
+        now = dict_of(self.owner())
+        for name in filter(self.names.__contains__, _changed_names(self.before, now)):
+            _put(now, name, self.before.get(name, ABSENT))
 
     def add_to(self, snapshot: Snapshot) -> None:
-        snapshot.add_dict(self.mapping, self.names)
+        snapshot.add_object(self.owner(), self.names)
+
+
+class Class(Watch):
+    """A class's bases, its special methods and those of its attributes that are among `names`."""
+
+    def __init__(self, kind: type, names: Container[str]) -> None:
+        self.kind, self.names, self.bases, self.before = kind, names, kind.__bases__, dict(vars(kind))
+
+    def _changed_names(self) -> list[str]:
+        changed = _changed_names(self.before, dict(vars(self.kind)))
+        return [x for x in changed if x in self.names or (x.startswith("__") and x not in _CACHED_ON_CLASSES)]
+
+    def change(self) -> Change | None:
+        label, now = self.kind.__name__, vars(self.kind)
+        changes = (
+            _change(f"{label}.{x}", self.before.get(x, ABSENT), now.get(x, ABSENT)) for x in self._changed_names()
+        )
+        return next(filter(None, changes), None) or _change(f"the bases of {label}", self.bases, self.kind.__bases__)
+
+    def undo(self) -> None:
+        for name in self._changed_names():
+            if name in self.before:
+                setattr(self.kind, name, self.before[name])
+            else:
+                delattr(self.kind, name)
+
+    def add_to(self, snapshot: Snapshot) -> None:
+        snapshot.add_class(self.kind)
+
+
+class Code(Watch):
+    """A function's code and defaults, which IPython's autoreload replaces."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function, self.before = function, _parts_of(function)
+
+    def change(self) -> Change | None:
+        is_same = all(map(operator.is_, self.before, _parts_of(self.function)))
+        return None if is_same else Change(f"the code of {self.function.__qualname__}", False)
+
+    def add_to(self, snapshot: Snapshot) -> None:
+        snapshot.add_function(self.function)
+
+
+def _parts_of(function: FunctionType) -> tuple[Any, ...]:
+    return function.__code__, function.__defaults__, function.__kwdefaults__
 
 
 class Global(Watch):
@@ -123,59 +176,60 @@ class Cell(Watch):
         snapshot.add_cell(self.cell)
 
 
-class Items(Watch):
-    """What `read` lists of a container."""
+class _Listed(Watch):
+    """Something whose contents can be read as a list."""
 
-    def __init__(self, label: str, container: Any, read: Callable[[Any], Sequence[Any]]) -> None:
-        self.label, self.container, self.read = label, container, read
-        self.before = read(container)
+    def __init__(self, label: str, container: Any) -> None:
+        self.label, self.container = label, container
+        self.before = self.read()
+
+    def read(self) -> list[Any]:
+        raise NotImplementedError
 
     def change(self) -> Change | None:
-        now = self.read(self.container)
+        now = self.read()
         if len(now) != len(self.before):
             return Change(self.label, False)
-        if all(map(operator.is_, self.before, now)):
-            return None
         return next(filter(None, (_change(self.label, *pair) for pair in zip(self.before, now, strict=True))), None)
 
+
+class Items(_Listed):
+    """The contents of an instance of the built-in container `base`, whatever methods its own class has."""
+
+    def __init__(self, label: str, container: Any, base: Any) -> None:
+        self.base = collections.OrderedDict if issubclass(type(container), collections.OrderedDict) else base
+        super().__init__(label, container)
+
+    def read(self) -> list[Any]:
+        values = self.base.values(self.container) if issubclass(self.base, dict) else ()
+        return [*self.base.__iter__(self.container), *values]
+
     def undo(self) -> None:
-        if self.read is items_of:
-            trees.refill(self.container, self.before)
+        trees.refill(self.container, self.before)
 
     def add_to(self, snapshot: Snapshot) -> None:
-        if isinstance(self.container, list):
+        if self.base is list:
             snapshot.add_list(self.container)
-        elif type(self.container) is dict:
+        elif self.base is dict:
             snapshot.add_dict(self.container)
         else:
             super().add_to(snapshot)
 
 
-def items_of(container: Collection[Any]) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-class Slots(Items):
+class Slots(_Listed):
     def __init__(self, label: str, owner: Any, names: Sequence[str]) -> None:
-        super().__init__(label, owner, lambda x: [getattr(x, name, ABSENT) for name in names])
         self.names = names
+        super().__init__(label, owner)
+
+    def read(self) -> list[Any]:
+        return [getattr(self.container, name, ABSENT) for name in self.names]
 
     def undo(self) -> None:
-        for name, old, new in zip(self.names, self.before, self.read(self.container), strict=True):
+        for name, old, new in zip(self.names, self.before, self.read(), strict=True):
             if old is not ABSENT:
                 object.__setattr__(self.container, name, old)
             elif new is not ABSENT:
                 object.__delattr__(self.container, name)
-
-
-class Memo(Items):
-    """A function that `functools.cache` has wrapped."""
-
-    def __init__(self, label: str, function: Any) -> None:
-        super().__init__(f"the cache of {label}", function, lambda cache: [cache.cache_info().misses])
-
-    def undo(self) -> None:
-        self.container.cache_clear()  # single entries cannot be taken out
 
 
 class HostArray(Watch):
@@ -187,11 +241,10 @@ class HostArray(Watch):
 
     def undo(self) -> None:
         shape, dtype, contents = self.before
-        if not dtype.hasobject:
-            self.array[...] = numpy.frombuffer(contents, dtype).reshape(shape)
+        self.array[...] = numpy.frombuffer(contents, dtype).reshape(shape)
 
     def _contents(self) -> tuple[Any, numpy.dtype[Any], bytes]:
-        return self.array.shape, self.array.dtype, numpy.asarray(self.array).tobytes()
+        return self.array.shape, self.array.dtype, self.array.tobytes()
 
     def change(self) -> Change | None:
         return None if self._contents() == self.before else Change(f"the values of {self.label}", False)

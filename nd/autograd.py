@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
 from glueball.nd.interrupts import atomically, count_update
-from glueball.nd.modes import is_recording, need_fixed_lengths, stop_tracing
+from glueball.nd.modes import is_recording, stop_tracing, using_tape
 from glueball.nd.operator import OPERATORS
 from glueball.nd.ops.conversion import conjugated
 from glueball.nd.ops.creation import as_array, number_like
@@ -242,7 +242,10 @@ def grad_fn(f: Callable[..., Any], argnums: int | Sequence[int] | None = 0) -> C
     """
 
     def product(*args: Any, sens: Any = None, **kwargs: Any) -> Any:
-        need_fixed_lengths("it calls a grad_fn")
+        with using_tape("it calls a grad_fn"):
+            return differentiated(args, sens, kwargs)
+
+    def differentiated(args: Sequence[Any], sens: Any, kwargs: dict[str, Any]) -> Any:
         is_recorded, positions = is_recording(), _positions(argnums, args)
         variables = {position: args[position].copy() for position in positions}
         for variable in variables.values():

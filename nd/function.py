@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from glueball.nd.dtypes import is_inexact
-from glueball.nd.modes import is_recording, need_fixed_lengths, unrecorded
+from glueball.nd.modes import is_recording, unrecorded, using_tape
 from glueball.nd.ops.conversion import conjugated
 from glueball.nd.ops.creation import as_array
 from glueball.nd.ops.filling import zeros
@@ -25,6 +25,7 @@ class Function:
     """
 
     saved_tensors: tuple[Any, ...] = ()
+    __glueball_reads__ = ("forward", "backward", "saved_tensors")
 
     # Typed loosely, so that a subclass may take whatever arguments it needs.
     forward: Callable[..., Any]
@@ -43,10 +44,14 @@ class Function:
         self.saved_tensors = args
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_recording():
+            return self.forward(*args, **kwargs)
+        with using_tape("it calls an autograd.Function"):
+            return self.__recorded(args, kwargs)
+
+    def __recorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = _each_array((args, kwargs))
-        sources = [edge_of(x) if is_recording() else None for x in inputs]
-        if is_recording():
-            need_fixed_lengths("it calls an autograd.Function")
+        sources = list(map(edge_of, inputs))
         settings = _flatten(vars(self))[0]
         with unrecorded():
             returned = self.forward(*args, **kwargs)

@@ -77,8 +77,9 @@ def sized_by_values(function: Callable[..., Result], /, *args: Any, **kwargs: An
     return function(*args, **kwargs) if tracer is None else cast(Result, tracer.call_whole(function, args, kwargs))
 
 
-def need_fixed_lengths(reason: str) -> None:
-    """Call before doing what a graph can repeat only if no length in it depends on values."""
+def using_tape(reason: str) -> Scope:
+    """A scope for work that makes its own nodes on the tape. A graph can repeat it only if no length depends on values."""
     tracer = current_state().tracer
     if tracer is not None:
         tracer.need_fixed_lengths(reason)
+    return Scope(None, None, hides_tracer=tracer is not None and tracer.is_lazy)

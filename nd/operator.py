@@ -78,7 +78,8 @@ class Operator(Dispatcher):
 
     Complex gradients travel unconjugated, so a holomorphic function has the rule that it has for reals.
 
-    An operator that `checks_values` runs even if its results are empty. One that `repeats` only broadcasts its input,
+    An operator that `checks_values` runs even if its results are empty. One that `may_fail` on some values, as those
+    do, runs even if nothing uses them. One that `repeats` only broadcasts its input,
     and one that `streams` is a reduction that can take its input from a fused group.
 
     If it `takes_epilogue`, the lowering may be given one for its first output by that keyword, on the CPU and in
@@ -106,7 +107,7 @@ class Operator(Dispatcher):
     ) -> None:
         super().__init__(kind is Kind.ELEMENTWISE)
         self.name, self.kind, self.infer, self.lowering, self.gradient = name, kind, infer, lowering, gradient
-        self.differentiable, self.checks_values = differentiable, checks_values
+        self.differentiable, self.checks_values, self.may_fail = differentiable, checks_values, checks_values
         self.takes_epilogue, self.channel_axis, self.as_line = takes_epilogue, channel_axis, as_line
         # Where each name's values stand among the inputs, or with a negative position among the outputs.
         self.places: dict[str, int | slice] = {name: ~position for position, name in enumerate(outputs.split())}

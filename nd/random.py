@@ -97,7 +97,10 @@ def repeating(keys: list[Key]) -> Setting:
 def next_key(device: Device) -> ndarray:
     key = allocate((2,), UINT64, device)
     tracer = current_state().tracer
-    key._fill(next(_repeated.get() or _keys) if tracer is None or tracer.random_key(key) else 0)
+    if tracer is not None:
+        key._fill(0)
+    if tracer is None or tracer.random_key(key):
+        key._fill(next(_repeated.get() or _keys))
     return key
 
 

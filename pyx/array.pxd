@@ -30,6 +30,8 @@ cdef class ndarray:
     cdef public int64_t _epoch
     cdef public object _leaf
 
+    cdef public object _promiser  # a lazy tracer, until it has given this array its values and its place on the tape
+
     cdef object __weakref__
 
 

@@ -17,6 +17,7 @@ class ndarray:
     _step_attrs: Any
     _edge: tuple[Any, int] | None
     _epoch: int
+    _promiser: Any
     _leaf: Any
     @property
     def _storage(self) -> Storage: ...

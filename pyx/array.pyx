@@ -151,6 +151,8 @@ cdef class ndarray:
 
     def _alias(self):
         """The same elements, with no link to this array's views or tape."""
+        if self._promiser is not None:
+            self._promiser.flush()
         cdef ndarray alias = new_view(self, self.ndim, self.dims, self.steps, 0, None, None)
         alias._parent = None
         return alias
@@ -460,6 +462,8 @@ cdef ndarray new_like(ndarray layout, int code, device):
 
 
 cdef ndarray new_view(ndarray parent, int ndim, const int64_t* dims, const int64_t* steps, int64_t offset, step, attrs):
+    if parent._promiser is not None and parent._promiser is not tracer_of(current_state()):
+        parent._promiser.flush()
     cdef ndarray view = new_header(parent.code, ndim, dims, steps)
     view._storage = parent._storage
     view.offset = parent.offset + offset * ITEMSIZES[parent.code] if view.count else 0
@@ -472,10 +476,12 @@ cdef ndarray new_view(ndarray parent, int ndim, const int64_t* dims, const int64
 
 
 cdef char* data_of(ndarray array) except NULL:
+    if array._promiser is not None:
+        array._promiser.flush()
     if array._storage.data == NULL:
         raise RuntimeError(
-            f"this array of shape {array.shape} has no values: a hybridized forward made it while being traced and "
-            "kept it somewhere. Return it from forward instead, or call hybridize(False) on that block"
+            f"this array of shape {array.shape} has no values: it comes from a call of a hybridized block that failed, "
+            "or that was only traced, as for `graph` or `export`"
         )
     if array._storage.pending is not None:
         array._storage.pending.synchronize()

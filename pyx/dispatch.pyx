@@ -200,7 +200,7 @@ cdef apply(Dispatcher op, tuple inputs, attrs):
         if result is not NotImplemented:
             return result
     cdef TracerBase tracer = tracer_of(state)
-    cdef bint recording = state.recording and any_on_tape(inputs)
+    cdef bint recording = state.recording and (tracer is None or not tracer.is_lazy) and any_on_tape(inputs)
     if op.elementwise:
         is_unwatched = tracer is None and interceptor is None and not recording
         result = elementwise_operands(op, inputs, attrs, tracer, is_unwatched)
@@ -213,8 +213,8 @@ cdef apply(Dispatcher op, tuple inputs, attrs):
     cdef tuple outputs = call.promise_outputs(inputs)
     if tracer is None:
         call.fill(inputs, outputs)
-    else:
-        tracer.trace(call, inputs, outputs)
+    elif tracer.trace(call, inputs, outputs):  # a lazy one has left a view to the tape
+        recording = state.recording and any_on_tape(inputs)
     if recording:
         hooks["record"](call, inputs, outputs)
     return outputs[0] if len(outputs) == 1 else outputs
@@ -222,6 +222,8 @@ cdef apply(Dispatcher op, tuple inputs, attrs):
 
 cpdef tuple edge_of(ndarray array):
     """The array's place on the tape, after allowing for recorded writes through its aliases."""
+    if array._promiser is not None:
+        array._promiser.flush()
     if array._epoch != array._storage.tape_epoch or (array._leaf is not None and array._edge[0] is not array._leaf):
         hooks["relink"](array)
     return array._edge

@@ -21,6 +21,7 @@ cdef class Program:
 
     cdef int fill(self, tuple inputs, tuple outputs) except -1
     cdef int replay(self, char** data, size_t* step, size_t stop) except -1 nogil
+    cdef int replay_interruptibly(self, char** data, size_t* step) except -1 nogil
     cdef int replay_timed(self, char** data, size_t* step, list timeline) except -1
 
 

@@ -1,7 +1,9 @@
 """Replay: a fixed sequence of kernels, for one operator or for a whole graph."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from glueball.pyx.array cimport data_of, host_view, ndarray, new_like
 from glueball.pyx.kernels cimport Kernel
@@ -10,6 +12,15 @@ from glueball.pyx.state cimport current_state
 
 import time
 import traceback
+
+cdef enum:
+    BETWEEN_SIGNAL_CHECKS = 50  # milliseconds
+
+
+cdef inline int64_t milliseconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec * 1000 + now.tv_nsec // 1000000
 
 
 cdef class Program:
@@ -67,7 +78,7 @@ cdef class Program:
                     self.replay_timed(data, &step, inspector.timeline)
                 elif self.releases_gil:
                     with nogil:
-                        self.replay(data, &step, self.steps.size())
+                        self.replay_interruptibly(data, &step)
                 else:
                     self.replay(data, &step, self.steps.size())
             except Exception as error:
@@ -83,6 +94,17 @@ cdef class Program:
         while step[0] < stop:
             (<Kernel>self.steps[step[0]].kernel).run(data + self.steps[step[0]].first_operand)
             step[0] += 1
+        return 0
+
+    cdef int replay_interruptibly(self, char** data, size_t* step) except -1 nogil:
+        """Lets Python's signal handlers run between kernels, though not so often that taking the GIL would show."""
+        cdef int64_t due = milliseconds() + BETWEEN_SIGNAL_CHECKS if self.steps.size() > 1 else 0
+        while step[0] < self.steps.size():
+            self.replay(data, step, step[0] + 1)
+            if step[0] < self.steps.size() and milliseconds() >= due:
+                with gil:
+                    PyErr_CheckSignals()
+                due = milliseconds() + BETWEEN_SIGNAL_CHECKS
         return 0
 
     cdef int replay_timed(self, char** data, size_t* step, list timeline) except -1:

@@ -4,6 +4,7 @@ cimport cython
 cdef class TracerBase:
     cdef public bint active
     cdef public bint intercepts
+    cdef readonly bint is_lazy  # what it traces comes onto the tape only when that is run
 
 
 @cython.final

@@ -9,6 +9,7 @@ _Value = TypeVar("_Value")
 class TracerBase:
     active: bool
     intercepts: bool
+    is_lazy: bool
     origin: Any
     # A subclass supplies these.
     takes_shortcuts: bool

@@ -45,6 +45,9 @@ cdef class WritingProgram(Program):
             return self.program.fill(inputs, outputs)
         finally:
             forget(run)
+            # Another thread may have packed these weights while they were half written.
+            for position in self.written:
+                (<ndarray>inputs[position])._storage.serial = 0
 
 
 cdef void forget(Run run) noexcept:

@@ -1,7 +1,5 @@
 """Small things that many tests need."""
 
-import itertools
-
 import numpy
 import pytest
 from numpy.testing import assert_allclose
@@ -10,21 +8,30 @@ import glueball as mx
 from glueball import autograd, gluon, np, npx
 
 
+class Counter:
+    __glueball_unguarded__ = True  # so that counting does not keep a block from being proved
+
+    count = 0
+
+    def add(self):
+        self.count += 1
+
+
 class Counted(gluon.HybridBlock):
     """Calls a function, and counts how often it does."""
 
     def __init__(self, function, hybridize=True):
         super().__init__()
-        self.function, self._counter, self._readings = function, itertools.count(), itertools.count()
+        self.function, self.counter = function, Counter()
         self.hybridize(hybridize)
 
     def forward(self, *args, **kwargs):
-        next(self._counter)  # state that no guard sees
+        self.counter.add()
         return self.function(*args, **kwargs)
 
     @property
     def runs(self):
-        return next(self._counter) - next(self._readings)
+        return self.counter.count
 
 
 def seeds(start, stop, on_gpu):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from glueball.graph.source import is_ours
+from glueball.graph.purity import is_ours
 
 _KINDS = numpy.random.BitGenerator, numpy.random.RandomState, random.Random
 _MOST_ITEMS = 64  # a longer list or dict is taken to be data

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from glueball.blocks.metric.inputs import Host, on_host, outputs_in
 from glueball.blocks.registry import Registry
-from glueball.graph.source import is_ours
+from glueball.graph.purity import is_ours
 from glueball.nd.modes import stop_tracing, unrecorded
 from glueball.pyx.array import ndarray
 

@@ -3,7 +3,8 @@
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -20,9 +21,43 @@ from glueball.nd.row_sparse import RowSparse, update_rows
 from glueball.nd.writes import assign, require_writable
 from glueball.pyx.array import ndarray
 
+_SETS_OF_WEIGHTS = 8
 _WRITER = "the optimizer's update"
 _UPDATING_METHODS = ("update", "step", "fused_step")
 _decay_in = operator.itemgetter(2)  # a row of numbers
+
+
+class _Graphs:
+    """One graph updates all the weights. If other weights have gradients at each step, each gets a graph by its shape."""
+
+    def __init__(self, name: str) -> None:
+        self.together = GraphCache(name, _WRITER)
+        self._by_shape: dict[Hashable, GraphCache] = {}
+        self._sets: set[Hashable] = set()  # of the indices that are updated together: the first, and any that stay
+        self._latest: deque[Hashable] = deque(maxlen=_SETS_OF_WEIGHTS)
+
+    def update(
+        self,
+        function: Callable[..., Any],
+        indices: Hashable,
+        rows: Sequence[Sequence[float]],
+        arrays: Sequence[Sequence[Any]],
+        flags: dict[str, bool],
+    ) -> None:
+        """`arrays` are the weights, the gradients and the states. Both ways give the same bits."""
+        table = numpy.array(rows, FLOAT64)
+        if indices not in self._sets:
+            self._latest.append(indices)
+            if len(self._sets) < _SETS_OF_WEIGHTS or self._latest.count(indices) == _SETS_OF_WEIGHTS:
+                self._sets.add(indices)
+        if indices in self._sets:
+            self.together.call(function, (from_host(table, FLOAT64, arrays[0][0].device), *arrays), flags)
+            return
+        for row, weight, *others in zip(table, *arrays, strict=True):
+            if (graphs := self._by_shape.get(weight.shape)) is None:
+                graphs = self._by_shape[weight.shape] = GraphCache(self.together.name, _WRITER)
+            own = from_host(row[None], FLOAT64, weight.device)
+            graphs.call(function, (own, [weight], *([x] for x in others)), flags)
 
 
 class FusedOptimizer(Optimizer):
@@ -38,7 +73,7 @@ class FusedOptimizer(Optimizer):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.__glueball_graphs__ = GraphCache(type(self).__name__, _WRITER)
+        self.__glueball_graphs__ = _Graphs(type(self).__name__)
         self.__glueball_count_at_creation__: dict[Hashable, int] = {}
 
     def create_state(self, index: Hashable, weight: ndarray) -> Any:
@@ -111,8 +146,7 @@ class FusedOptimizer(Optimizer):
         decays = self.__glueball_couples_decay__ and (self.wd != 0 or any(map(_decay_in, rows)))
         flags = {"clips": self.clip_gradient is not None, "decays": decays, "masters": masters}
         for rows, *arrays in by_device(*dense):  # a graph runs on one device
-            table = from_host(numpy.array(rows, FLOAT64), FLOAT64, arrays[0][0].device)
-            self.__glueball_graphs__.call(self.__update_all, (table, *arrays), flags)
+            self.__glueball_graphs__.update(self.__update_all, tuple(indices), rows, arrays, flags)
 
     def __numbers(self, indices: Sequence[Hashable]) -> list[Sequence[float]]:
         """A row for each weight. Most are alike, and are worked out once."""

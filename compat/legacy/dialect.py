@@ -15,6 +15,7 @@ class Legacy:
     """Holds one of Glueball's arrays for good."""
 
     __slots__ = ("__weakref__", "_array")
+    __glueball_reads__ = ("_array",)
     _array: ndarray
 
 

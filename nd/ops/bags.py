@@ -39,6 +39,7 @@ CHECK_IDS = Operator(
     lowering=lambda builder, call, idx: lowerings.check_ids(builder, call.attrs.name, call.attrs.length, idx),
     gradient=Constant.ZERO,
 )
+CHECK_IDS.may_fail = True
 
 
 def _shown(offset: float) -> float:

@@ -60,10 +60,7 @@ def norm(
 
 @operation
 def constraint_check(x: ArrayLike, msg: str) -> ndarray:
-    """True if all the bools in `x` are, and otherwise a ValueError that says `msg`.
-
-    Use the result, say as a factor, since a graph drops what nothing uses.
-    """
+    """True if all the bools in `x` are, and otherwise a ValueError that says `msg`."""
     x = as_array(x)
     if x.dtype != BOOL:
         raise TypeError(f"constraint_check: takes bools, such as a comparison gives, not {x.dtype}")

@@ -43,7 +43,9 @@ def host_operator(
     def lower(builder: Builder, call: Call, *inputs: Buffer) -> Buffer | list[Buffer]:
         return (gpu if builder.on_gpu else on_host)(builder, call, *inputs)
 
-    return Operator(name, kind, infer=infer, lowering=lower, gradient=gradient, **options)
+    op = Operator(name, kind, infer=infer, lowering=lower, gradient=gradient, **options)
+    op.may_fail = True
+    return op
 
 
 def with_arrays(function: Callable[..., Any]) -> Lowering:

@@ -7,7 +7,6 @@ and whatever repeats the operators without those nodes, as a script does, gets t
 import itertools
 from collections.abc import Sequence
 
-from glueball.nd.modes import is_recording
 from glueball.nd.ops.filling import zeros
 from glueball.nd.ops.joining import CONCATENATE
 from glueball.nd.ops.products import LINEAR, MATMUL
@@ -16,10 +15,13 @@ from glueball.nd.tape import Edge, Flow, Node, is_differentiable
 from glueball.nd.versions import save
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
+from glueball.pyx.state import current_state
 
 
 def _varying_edge(x: ndarray | None) -> Edge | None:
-    edge = edge_of(x) if x is not None and is_recording() else None
+    state = current_state()
+    is_on_tape = state.recording and not (state.tracer and state.tracer.is_lazy)
+    edge = edge_of(x) if x is not None and is_on_tape else None
     return edge if is_differentiable(edge) else None
 
 

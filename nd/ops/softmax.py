@@ -42,7 +42,9 @@ def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Cons
         builder.run(kernel, [tiles.widen(builder, x, order), *extras], [out])
         return tiles.cast(builder, out, x.dtype)
 
-    return Operator(name, Kind.OPAQUE, inputs=inputs, infer=infer, lowering=lower, gradient=gradient)
+    op = Operator(name, Kind.OPAQUE, inputs=inputs, infer=infer, lowering=lower, gradient=gradient)
+    op.may_fail = mode == "cross_entropy"
+    return op
 
 
 SOFTMAX = _row_operator(
@@ -213,6 +215,7 @@ LABEL_MASK = Operator(
     lowering=_lower_label_mask,
     gradient=Constant.ZERO,
 )
+LABEL_MASK.may_fail = True
 
 
 @operation

@@ -50,7 +50,7 @@ _CHECKED = host_operator(
 def checked(x: ndarray, is_bad: ndarray, message: str, error: type[Exception] = ValueError) -> ndarray:
     """A copy of `x`, unless `is_bad`, of the same shape, is true anywhere. `{}` in the message shows that element.
 
-    Carry on with the copy, since a graph drops what nothing uses.
+    Carry on with the copy, so that in a graph the check comes before what relies on it.
     """
     return _CHECKED(x, is_bad, attrs=_Complaint(error, message))
 

@@ -64,6 +64,7 @@ class _PartSetter(Update):
 
 
 INDEX_SET = _PartSetter("index_set", _set_part, picks=None)
+INDEX_SET.may_fail = False
 
 
 def compose(outer: Index, inner: Index) -> Index:

@@ -1,0 +1,306 @@
+"""Runs a `forward` that is not proved on every call, on arrays without values, and then the plans for what it did.
+
+That is right whatever Python state it reads or changes. Numbers and host arrays are inputs of the plans, and a child
+that is proved counts as one step.
+"""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from glueball.graph import trees
+from glueball.graph.bytecode import catches_errors
+from glueball.graph.guards import Guard
+from glueball.graph.notes import Notetaker, literal_of
+from glueball.graph.patience import GRAPHS_KEPT, Backoff
+from glueball.graph.purity import is_ours
+from glueball.graph.schedules import Draw, Schedules, Step, Subgraph, Write, inputs_of, view_roots
+from glueball.graph.script import Instructions
+from glueball.graph.segments import Planner
+from glueball.graph.sites import Site
+from glueball.nd.callsite import user_line
+from glueball.nd.device import _entered as entered_devices
+from glueball.nd.operator import layout_of
+from glueball.nd.ops import views
+from glueball.nd.tape import Selection
+from glueball.pyx import nesting
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call, edge_of, layout_key
+from glueball.pyx.lazy import LazyTracer
+from glueball.pyx.state import Scope, Tracing, current_state
+
+_NOWHERE, _END_OF_SEGMENT = Site(), tuple(Step(None))
+# The functions that a call of a block passes through.
+_ON_THE_WAY = frozenset(["run_block", "__glueball_run__", "call", "__glueball_call__", "__call__"])
+_MOST_BLOCKS = 100_000  # that are remembered, since `forward` may make new ones on every call
+
+
+class _Proof(NamedTuple):
+    guard: Guard
+    subgraph: Subgraph
+    description: Hashable  # of the block's result, whose arrays are among its arguments and the subgraph's results
+
+
+class _Child:
+    """What is known of a block that a retraced `forward` calls."""
+
+    __slots__ = ("backoff", "block", "has_matrices", "is_provable", "proofs")
+
+    def __init__(self, block: Any) -> None:
+        self.block, self.has_matrices = weakref.ref(block), block.__glueball_has_matrices__()
+        self.is_provable, self.backoff = False, Backoff()
+        self.proofs: dict[tuple[Hashable, ...], _Proof] = {}
+
+
+class Retraced:
+    """What the retraced calls of one function keep for each other."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.schedules = Schedules(planner)
+        self.paths: dict[int, str] = {}
+        self.children: dict[int, _Child] = {}
+
+    def child(self, block: Any) -> _Child:
+        known = self.children.get(id(block))
+        if known is None or known.block() is not block:
+            if len(self.children).bit_count() == 1:  # pruning at powers of two keeps this linear
+                self.children = {key: x for key, x in list(self.children.items()) if x.block() is not None}
+            if len(self.paths) > _MOST_BLOCKS:
+                self.paths = {}
+            known = self.children[id(block)] = _Child(block)
+        return known
+
+
+class Retracer(LazyTracer, Notetaker):
+    """With `cuts`, a new segment starts whenever a line of code comes to call a block with weights again, as in a loop.
+
+    A model that skips layers at random then needs a plan for each layer, and not for each combination. Where the cuts
+    fall depends on this call alone, so that its bits do.
+    """
+
+    origin = None
+
+    def __init__(self, kept: Retraced, owner: object, cuts: bool) -> None:
+        LazyTracer.__init__(self, _NOWHERE, views.INDEX, views.IDENTITY)
+        self.paths, self.reason, self.marks = kept.paths, "", 0
+        self._kept, self._cuts, self._unremembered = kept, cuts, {id(owner): owner}
+        self._call_sites: set[tuple[int, int]] = set()
+        self._flushes, self._flushing = 0, threading.RLock()
+
+    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            with Tracing(self):
+                return function(*args, **kwargs)
+        finally:  # what it did up to an error still happens
+            self.active = False
+            self.flush()
+
+    def flush(self) -> None:
+        with self._flushing:
+            steps, arrays, frozen, wanted = self.take()
+            promises = [arrays[slot] for slot in wanted]
+            self._flushes += 1
+            self._call_sites.clear()
+            try:
+                if steps:
+                    with Scope(True, None, hides_tracer=True):  # each step has its own modes
+                        self._kept.schedules.run(steps, arrays, frozen, wanted)
+                for promise, slot in zip(promises, wanted, strict=True):
+                    self.fulfil(promise, arrays[slot], edge_of(arrays[slot]))
+            except BaseException:
+                for promise in promises:
+                    promise._promiser = None
+                raise
+
+    def run_block(self, block: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outer, cuts = self.place, self._cuts
+        self.place = Site(self.paths[id(block)], outer.line, outer.unit, outer.checkpoint)
+        try:
+            if self.subgraph_constants is not None or id(block) in self._unremembered:
+                return forward(args, kwargs)
+            child = self._kept.child(block)
+            if cuts and child.has_matrices:
+                self._cut_if_repeated(sys._getframe())
+            try:
+                found, description = nesting.flatten((args, kwargs), trees.describe_leaf)
+            except trees.OpaqueValueError:
+                return forward(args, kwargs)
+            arrays, state = tuple(found), current_state()
+            key = (
+                description,
+                layout_key(arrays, False),
+                state.recording,
+                state.training,
+                entered_devices.get()[-1],
+                self.place,
+            )
+            proof = child.proofs.get(key)
+            if proof is not None and (proof.guard.snapshot.holds(block, arrays) or proof.guard.holds(block, arrays)):
+                return nesting.rebuild(proof.description, self.add_subgraph(proof.subgraph, arrays))
+            guard = self._guard_if_due(child, key, arrays)
+            self._cuts = cuts and not child.is_provable
+            if guard is None:
+                return forward(args, kwargs)
+            return self._prove(child, key, guard, arrays, lambda: forward(args, kwargs))
+        finally:
+            self.place, self._cuts = outer, cuts
+
+    def _cut_if_repeated(self, frame: FrameType) -> None:
+        """The steps before a segment's first block are cut off too, since they may differ on every call."""
+        while frame.f_code.co_name in _ON_THE_WAY and frame.f_back is not None:
+            frame = frame.f_back
+        site = id(frame.f_code), frame.f_lasti
+        if site in self._call_sites or not self._call_sites:
+            self.steps.append(_END_OF_SEGMENT)
+            self._call_sites.clear()
+        self._call_sites.add(site)
+
+    def _guard_if_due(self, child: _Child, key: tuple[Hashable, ...], arrays: tuple[ndarray, ...]) -> Guard | None:
+        has_varied = any(other[1:] == key[1:] for other in list(child.proofs))
+        child.proofs.pop(key, None)
+        if not child.backoff.is_due():
+            return None
+        guard = Guard.of_call(child.block(), child.block(), key[0], arrays)
+        child.is_provable = guard.obstacle is None
+        if has_varied or guard.obstacle:
+            child.backoff.fail()
+        return guard if child.is_provable else None
+
+    def _prove(
+        self,
+        child: _Child,
+        key: tuple[Hashable, ...],
+        guard: Guard,
+        arrays: tuple[ndarray, ...],
+        forward: Callable[[], Any],
+    ) -> Any:
+        """Runs the block, and replaces its steps by one if that can stand for it from now on."""
+        step_count, slot_count, flushes, marks = len(self.steps), len(self.arrays), self._flushes, self.marks
+        arguments = list(map(self.slot_of, arrays))
+        self.subgraph_constants = constants = []
+        try:
+            result = forward()
+        finally:
+            self.subgraph_constants, self.marks = None, marks
+        is_own = not any(guard.has_seen(x) or trees.holds_containers(key[0]) for x in trees.containers_in(result))
+        is_steady = guard.finish() is None and flushes == self._flushes
+        proved = self._subgraph(step_count, arguments, constants, result) if is_own and is_steady else None
+        if proved is None:
+            child.backoff.fail()
+            return result
+        subgraph, description = proved
+        self.truncate(step_count, slot_count)
+        if len(child.proofs) >= GRAPHS_KEPT:
+            child.proofs.clear()
+        child.proofs[key] = _Proof(guard, subgraph, description)
+        return nesting.rebuild(description, self.add_subgraph(subgraph, arrays))
+
+    def _subgraph(
+        self, start: int, arguments: list[int], constants: Sequence[ndarray], result: Any
+    ) -> tuple[Subgraph, Hashable] | None:
+        """None if the results are not all new arrays or arguments, or an argument is written: one step would hide that."""
+        try:
+            results, description = trees.flatten(result)
+        except trees.OpaqueValueError:
+            return None
+        steps = [Step(literal_of(x), (), (self.slot_of(x),), site=self.place) for x in constants]
+        steps += (Step(*step) for step in self.steps[start:])
+        returned, roots = list(map(self.slot_of, results)), view_roots(steps)
+        made = [slot for slot in returned if slot not in arguments]
+        captured = [slot for slot in inputs_of(steps) if slot not in arguments]
+        own = {slot for step in steps for slot in step.outputs}
+        memories = {roots.get(slot, slot) for slot in made}
+        written = {roots.get(step.inputs[0], step.inputs[0]) for step in steps if isinstance(step.action, Write)}
+        if len(memories & own) < len(made) or written & {*arguments} or any(self.arrays[x]._read_only for x in made):
+            return None
+        subgraph = Subgraph(
+            Instructions([step.instruction() for step in steps], [*arguments, *captured], made),
+            tuple(self.arrays[slot] for slot in captured),
+            [(layout_of(self.arrays[slot]), self.arrays[slot].device) for slot in made],
+            any(_may_fail(step.action) for step in steps),
+            len(steps),
+        )
+        return subgraph, trees.renumbered(description, list(map([*arguments, *made].index, returned)))
+
+    def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> bool | None:
+        """A write into a part of a real array is left to the caller, so that its position is in no plan."""
+        operands = (target, value, *(selection.indices if selection else ()))
+        if not all(map(self.is_constant, operands)):
+            self.constants.discard(target._storage)
+        if target._promiser is None and target._is_part and self.subgraph_constants is None:
+            self.flush()
+            return False
+        action = Write(what, selection and selection._replace(indices=()))
+        self.add(action, operands, (), _may_fail(action))
+        return None
+
+    def random_key(self, array: ndarray) -> bool:
+        self.add(Draw(array.device), (), (array,), False)
+        return False
+
+    def is_constant(self, array: ndarray) -> bool:
+        return array._storage in self.constants
+
+    def read(self, array: ndarray) -> None:
+        if self.is_constant(array):
+            self.flush()
+        else:
+            self.give_up("Python reads an array's value")
+
+    def alias(self, copy: ndarray, original: ndarray) -> None:
+        """Only the tape takes aliases, and only of real arrays."""
+
+    def need_fixed_lengths(self, reason: str) -> None:
+        self.flush()
+
+    def before_initialization(self) -> None:
+        self.flush()  # random keys are drawn in their order
+
+    def run_unseen(self, function: Callable[[], Any]) -> Any:
+        self.flush()
+        with Scope(None, None, hides_tracer=True):
+            return function()
+
+    def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self.run_unseen(lambda: function(*args, **kwargs))
+        if all(map(self.is_constant, trees.arrays_in((args, kwargs)))):
+            self.constants.update(x._storage for x in trees.arrays_in(result))
+        return result
+
+    def give_up(self, reason: str, with_line: bool = True) -> None:
+        self.active, self.reason = False, f"{reason} (at {user_line()})" if with_line else reason
+        self.flush()
+
+    def note_new(self, block: object) -> None:
+        self._unremembered[id(block)] = block
+
+    def note_use(self, parameter: object, name: str, arrays: Sequence[ndarray]) -> None:
+        self.frozen.update([array._storage for array in arrays])
+
+    def note_setting(self, block: object, name: str) -> None:
+        """It happens on every call."""
+
+    def place_with_line(self) -> Site:
+        place: Site = self.place
+        return place if place.line else Site(place.path, user_line(), place.unit, place.checkpoint)
+
+    def is_within_try(self) -> bool:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code is not _RUN:
+            code = frame.f_code
+            if code.co_exceptiontable and not is_ours(frame.f_globals.get("__name__")) and catches_errors(code):
+                return True
+            frame = frame.f_back
+        return False
+
+
+_RUN: CodeType = Retracer.run.__code__
+
+
+def _may_fail(action: object) -> bool:
+    return (
+        action.op.may_fail if isinstance(action, Call) else isinstance(action, Write) and action.selection is not None
+    )
