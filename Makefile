@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --m
 BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/*)
 
-.PHONY: build build-in-place demo dist docs lint clean bench bench-files bench-gpu bench-import bench-ranks bench-scaling
+.PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
 .PHONY: test-arm test-installed test-namespaces test-thread-pool
 
@@ -21,6 +21,11 @@ demo: build
 
 test: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 	$(PYTEST) $(if $(filter Linux,$(shell uname)),--nvrtc new-statements)
+
+PROGRAMS ?= 100000
+SEED ?= 0
+fuzz: build $(VENV)/.extra-test
+	GLUEBALL_FUZZ_PROGRAMS=$(PROGRAMS) GLUEBALL_FUZZ_SEED=$(SEED) $(PYTEST) -rP -m "not gpu" tests/graph/test_random_programs.py
 
 test-nvrtc: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 	$(PYTEST) -m gpu --nvrtc all

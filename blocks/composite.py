@@ -38,7 +38,7 @@ class Composite(_AlwaysHybridized):
         if tracer is None or tracer.place.unit is not None:
             return super().__glueball_run__(*args, **kwargs)
         name, start = type(self).__name__, len(tracer.nodes) if isinstance(tracer, Tracer) else 0
-        with tracer.at(tracer.place._replace(unit=Unit(name, tracer.new_mark(self)))):
+        with tracer.at(tracer.place._replace(unit=Unit(name, tracer.new_mark()))):
             result = super().__glueball_run__(*args, **kwargs)
         if isinstance(tracer, Tracer) and tracer.active:
             body = tracer.graph_since(start, trees.arrays_in(result))
@@ -54,7 +54,7 @@ def _recomputed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     tracer = current_notetaker()
     if tracer is None or tracer.place.checkpoint is not None:
         return function(*args, **kwargs)
-    with tracer.at(tracer.place._replace(checkpoint=tracer.new_mark(function))):
+    with tracer.at(tracer.place._replace(checkpoint=tracer.new_mark())):
         return function(*args, **kwargs)
 
 

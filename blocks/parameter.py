@@ -61,7 +61,7 @@ class Parameter:
         "__glueball_dtype__",
         "__glueball_initializations__",
     )
-    __glueball_reads__ = (*__glueball_settles__, "__glueball_name__", "_Parameter__grad_req")
+    __glueball_reads__ = (*__glueball_settles__, "__glueball_name__", "__glueball_grad_req__")
     __glueball_initializations__ = 0  # tells a trainer new values from moved ones
     __glueball_grad_stype__ = "default"
     __glueball_default_devices__: tuple[Device, ...] = ()  # where it gets values if no device is named

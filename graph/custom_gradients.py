@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 from glueball.graph.guards import Guard
-from glueball.graph.notes import UnrepeatableError
+from glueball.graph.notes import UnprovedError, UnrepeatableError
 from glueball.graph.tracer import Tracer
 from glueball.nd.function import _FunctionNode
 from glueball.nd.modes import is_training
@@ -21,7 +21,7 @@ class CustomGradients:
         for node in nodes:
             self._guard.watch((node.function, node.description), node.name)
         if self._guard.obstacle:
-            raise UnrepeatableError(f"in a Function's backward {self._guard.obstacle}")
+            raise UnprovedError(f"in a Function's backward {self._guard.obstacle}")
         captured = {id(given.array) for given in tracer.captured}
         if any(tracer.knows(x) and id(x) not in captured for x in self._guard.arrays):
             raise UnrepeatableError("a Function's backward uses an array of forward that it was not given to keep")
@@ -40,7 +40,7 @@ class CustomGradients:
         finally:
             change = self._guard.undo()
         if change is not None:
-            raise UnrepeatableError(f"a Function's backward changes {change.what}")
+            raise UnprovedError(f"a Function's backward changes {change.what}")
         self._guard.finish()
 
     def versions(self) -> list[int]:

@@ -26,6 +26,7 @@ from glueball.pyx.snapshot import Snapshot
 # Beyond these, comparing on every call would cost more than running `forward`.
 _MOST_HOST_BYTES, _MOST_ITEMS, _MOST_FUNCTIONS = 4096, 1024, 300
 
+_CACHES = {"__glueball_graphs__", "__glueball_checkpoint__"}  # which change no result
 _CONTAINERS = (list, dict, set, collections.deque)
 # Glueball's functions and NumPy's look for these on whatever they are given.
 _DUCK_TYPING = ("shape", "ndim", "size", "dtype", "device", "item", "tolist", "keys", "items", "_fields")
@@ -215,7 +216,6 @@ class Guard:
         if issubclass(kind, (*_CONTAINERS, tuple, frozenset)):
             self._visit_items(label, value)
         if reads := _of_class(kind, "__glueball_reads__"):
-            self._add_names(reads)
             self._packages.update(base.__module__.partition(".")[0] for base in kind.__mro__)
             label = kind.__name__ if "forward" in reads else label
         if kind.__dictoffset__:
@@ -258,7 +258,10 @@ class Guard:
             self._classes.append(base)
             self._watches.append(watch := Class(base, self._names))
             members = {name: x for name, x in watch.before.items() if not purity.is_of_named_tuple(x)}
+            if purity.is_ours(module):
+                members.pop("__repr__", None)
             self._add_names(name for name, x in members.items() if _is_implicit(name, x))
+            self._add_names(members.get("__glueball_reads__", ()))
             self._offer(base.__name__, members)
             if self._constructs_any:
                 self._construct(base)
@@ -308,7 +311,8 @@ class Guard:
         self.compares_identity |= facts.compares_identity
         self._add_names(facts.attributes.difference(_CONSTRUCTING))
         self._add_names((*_SETTING * (facts.sets_attributes and not is_constructor), *_FORMATTING * facts.formats))
-        if "__class__" in facts.attributes:
+        is_generated_equality = (function.__name__, function.__code__.co_filename) == ("__eq__", "<string>")
+        if "__class__" in facts.attributes and not is_generated_equality:  # a dataclass's only compares the classes
             self._construct_any()
         self._watches.append(Code(function))
         if vars(function):
@@ -369,7 +373,7 @@ class Guard:
                 )
 
     def _add_names(self, names: Iterable[str]) -> None:
-        if new := set(names) - self._names:
+        if new := set(names) - self._names - _CACHES:
             self._names |= new
             for name in new:
                 self._pending += self._unnamed.pop(name, ())

@@ -24,6 +24,10 @@ class UnrepeatableError(BaseException):
     """Says why a trace cannot be replayed. It passes through the user's code, which must not catch it."""
 
 
+class UnprovedError(UnrepeatableError):
+    """A trace cannot be replayed, but the function could still be traced again on each call."""
+
+
 class Step(NamedTuple):
     """`function(*inputs)` does the step again. If it `varies`, it cannot be part of a graph."""
 
@@ -110,10 +114,10 @@ class Notetaker(TracerBase):
         finally:
             self.place = outer
 
-    def new_mark(self, block: object) -> Hashable:
+    def new_mark(self) -> Hashable:
         """Tells one call of a Composite or a checkpoint from another, and is the same when the trace is repeated."""
         self.marks += 1
-        return self.paths.get(id(block), self.place.path), self.marks
+        return self.place.path, self.marks
 
     def run_block(self, block: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.guard.watch(block)

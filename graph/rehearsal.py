@@ -93,7 +93,8 @@ def guard_of(functions: Sequence[Callable[..., Any]], args: Sequence[Any]) -> Gu
 
 def rehearse(function: Callable[..., Any], args: Sequence[Any]) -> Rehearsed:
     """Raises UnrepeatableError if the function cannot be traced."""
-    state, rehearsal = current_state(), Rehearsal(current_notetaker())
+    state, outer = current_state(), current_notetaker()
+    rehearsal = Rehearsal(None if outer is None or outer.is_lazy else outer)
     guard = guard_of([function], ())
     try:
         set_state(State(state.recording, state.training, rehearsal))

@@ -8,7 +8,7 @@ from glueball.graph import display, trees
 from glueball.graph.checking import checked_call
 from glueball.graph.executable import Boundary, Executable, collector_paused
 from glueball.graph.graph import Fused, Graph, Node
-from glueball.graph.notes import UnrepeatableError
+from glueball.graph.notes import UnprovedError, UnrepeatableError
 from glueball.graph.options import Options
 from glueball.graph.tracer import Tracer
 from glueball.nd.files import replacing
@@ -39,7 +39,10 @@ class Planner(NamedTuple):
                 return Executable(tracer, description, results, self.writer, self.options.exact, saver, boundary)
         except UnrepeatableError as error:
             tracer.forget_since(end_of_forward)
-            tracer.give_up(str(error), with_line=False)
+            if isinstance(error, UnprovedError):
+                tracer.leave_to_retracing(str(error))
+            else:
+                tracer.give_up(str(error), with_line=False)
             return None
 
     def checked(self, executable: Any, arrays: Sequence[ndarray], imperative: Callable[[], Any], keys: Any = ()) -> Any:

@@ -69,6 +69,7 @@ class Tracer(Notetaker):
         self._is_recorded = current_state().recording
         self.nodes: list[Node] = []
         self.written: set[Storage] = set()
+        self.written_unrecorded: set[int] = set()  # the ids of inputs
         self.writes_while_recording = False
         self.saved: set[Storage] = set()  # by the tape
         self._log: deque[Callable[[], object]] = deque()
@@ -140,7 +141,9 @@ class Tracer(Notetaker):
         if not self.admit(operands):
             return False
         root, chain = views.chain_to(target, self.is_input)
-        if reason := self._obstacle_to_write(root, value):
+        # A write through a detached view leaves the history alone.
+        is_unrecorded = not current_state().recording and not any(view._step is views.DETACH for view in chain)
+        if reason := self._obstacle_to_write(root, value, is_unrecorded):
             self.give_up(reason)
             return False
         if selection is None:
@@ -152,15 +155,16 @@ class Tracer(Notetaker):
         self.written.add(root._storage)
         self.writes_while_recording |= current_state().recording and self.is_input(root)
         self._log.append(functools.partial(writes.perform, target, value, selection))
-        if not current_state().recording:
-            note = functools.partial(writes.note_unrecorded_write, target, what)
-            if self.is_input(root):
-                self._log.append(note)  # its history is the caller's, and changes only when the write happens
-            else:
-                note()
+        if is_unrecorded and self.is_input(
+            root
+        ):  # its history is the caller's, and changes only when the write happens
+            self.written_unrecorded.add(id(root))
+            self._log.append(functools.partial(writes.note_unrecorded_write, target, what))
+        elif not current_state().recording:
+            writes.note_unrecorded_write(target, what)
         return True
 
-    def _obstacle_to_write(self, root: ndarray, value: ndarray) -> str | None:
+    def _obstacle_to_write(self, root: ndarray, value: ndarray, is_unrecorded: bool) -> str | None:
         if self._input_storages.get(root._storage, 0) > 1:
             return OVERLAP
         if not self.is_input(root):
@@ -172,7 +176,10 @@ class Tracer(Notetaker):
                 return "it records a write through a view that was made while not recording"
             if id(root) not in self._originals and (edge_of(value) or edge_of(root)):
                 return "it records a write into an array that is neither an argument nor its own"
-        elif self._is_recorded and writes.has_live_history(self._originals.get(id(root), root)):
+        elif is_unrecorded and (
+            edge_of(root) is not self._inputs[id(root)].edge
+            or (self._is_recorded and writes.has_live_history(self._originals.get(id(root), root)))
+        ):
             return "it writes into a recorded array without recording that"
         return None
 

@@ -10,6 +10,8 @@ from cpython.object cimport PyObject
 from glueball.pyx.array cimport ndarray, new_like
 from glueball.pyx.state cimport State, TracerBase, current_state
 
+from glueball.pyx.dispatch import edge_of
+
 
 cdef extern from "Python.h":
     Py_ssize_t count_references "Py_REFCNT"(PyObject*)
@@ -38,10 +40,11 @@ cdef class LazyTracer(TracerBase):
         self.frozen, self.constants = set(), set()
 
     def trace(self, call, tuple inputs, tuple outputs):
-        """True for a part of a real array, which is taken at once, so that its position is in no plan."""
+        """True for a part of a real array off the tape, which is taken at once, so that no plan has its position."""
         op = call.op
         if op is self.index and self.subgraph_constants is None and (<ndarray>inputs[0])._promiser is None:
-            if (<ndarray>outputs[0]).count < (<ndarray>inputs[0]).count:
+            is_recorded = current_state().recording and edge_of(inputs[0]) is not None
+            if (<ndarray>outputs[0]).count < (<ndarray>inputs[0]).count and not is_recorded:
                 return True
         if self.constants or not inputs:
             for array in inputs:

@@ -106,7 +106,9 @@ cdef class Snapshot:
         for part in parts:
             self.parts.push_back(<PyObject*>part)
 
-    def add_class(self, type kind):
+    def add_class(self, kind):
+        if not isinstance(kind, type):
+            raise TypeError(f"expected a class, not {type(kind).__name__}")
         type.__getattribute__(kind, "__init__")  # any lookup gives the class a version
         self.kept.append(kind)
         self.classes.push_back(Class(<TypeObject*>kind, (<TypeObject*>kind).tp_version_tag))

@@ -184,7 +184,7 @@ def test_a_branch_that_cannot_be_traced(other, reason):
 def test_a_branch_that_stores_state():
     log = []
     block = Counted(lambda x: npx.cond(x > 0, lambda: log.append(x.item()) or x, lambda: x))
-    with falls_back("changes 'log'"):
+    with falls_back("reads an array's value"):
         for value in (1, -2, 3):
             block(np.array(value))
     assert log == [1, 3]
@@ -213,8 +213,7 @@ def test_mistakes(mistake, error, message):
 def test_a_branch_that_is_not_taken_stores_nothing():
     log = []
     block = Counted(lambda x: npx.cond(x.sum() > 0, lambda: x * 2, lambda: log.append(x * 3) or x))
-    with falls_back("changes 'log'"):
-        assert [block(np.array(value)).item() for value in (1, 2, -1, 3)] == [2, 4, -1, 6]
+    assert [block(np.array(value)).item() for value in (1, 2, -1, 3)] == [2, 4, -1, 6]
     assert [x.item() for x in log] == [-3]
 
 
@@ -230,15 +229,13 @@ def test_a_loop_that_changes_a_local_of_forward():
         return npx.while_loop(lambda y: y > 1, halve, x)[1] + count
 
     block = Counted(body)
-    with falls_back("changes the closure variable 'count'"):
-        assert [block(np.array(value)).item() for value in (4, 8, 1, 2)] == [3, 4, 1, 2]
+    assert [block(np.array(value)).item() for value in (4, 8, 1, 2)] == [3, 4, 1, 2]
 
 
 def test_a_cache_that_only_the_other_branch_fills():
     ramp = functools.cache(lambda: np.arange(2) + 1)
     block = Counted(lambda x: npx.cond(x.sum() > 0, lambda: x * 2, lambda: x * ramp()))
-    with falls_back("the cache of 'ramp'"):
-        assert [block(np.full(2, value)).tolist() for value in (1, -1, -2)] == [[2, 2], [-1, -2], [-2, -4]]
+    assert [block(np.full(2, value)).tolist() for value in (1, -1, -2)] == [[2, 2], [-1, -2], [-2, -4]]
 
 
 def test_a_loop_that_never_runs_stores_nothing():
@@ -301,14 +298,19 @@ def filling_a_local_once(x):
         (in_two_orders, "different nestings, orders of keys"),
         (reordered_in_a_loop, "change their nesting, order of keys"),
         (with_a_number_of_two_types, "different nestings"),
-        (changing_its_argument, "changes a list or dict that it was given"),
-        (filling_a_local_once, "changes 'memo'"),
     ],
 )
 def test_functions_that_one_trace_cannot_stand_for(body, reason, inputs):
     block = Counted(body)
     with falls_back(reason):
         assert [block(np.array(x)).item() for x in inputs] == [body(np.array(x)).item() for x in inputs]
+
+
+@pytest.mark.parametrize("inputs", [(4, -1, 8), (-1, 4, 8)])
+@pytest.mark.parametrize("body", [changing_its_argument, filling_a_local_once])
+def test_functions_that_store_state_are_traced_again(body, inputs):
+    block = Counted(body)
+    assert [block(np.array(x)).item() for x in inputs] == [body(np.array(x)).item() for x in inputs]
 
 
 def test_outputs_are_stacked_by_key():

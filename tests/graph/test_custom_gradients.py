@@ -138,8 +138,7 @@ def test_what_backward_stores_is_stored_once_for_each_backward(name, monkeypatch
     bump, count = COUNTERS[name]()
     through = passing(lambda dy, x: bump() or dy * 2)
     block, seen = Counted(through), []
-    with falls_back("a Function's backward changes"):
-        assert [gradient(block, lambda: seen.append(count())) for _ in range(5)] == [2] * 5
+    assert [gradient(block, lambda: seen.append(count())) for _ in range(5)] == [2] * 5
     assert [*seen, count()] == [0, 1, 2, 3, 4, 5]
 
 
@@ -147,8 +146,7 @@ def test_gradients_that_backward_logs_have_values():
     log = []
     through = passing(lambda dy, x: log.append(dy) or dy)
     block = Counted(lambda x: through(x) * x)
-    with falls_back("a Function's backward changes"):
-        assert [gradient(block), gradient(block)] == [6, 6]
+    assert [gradient(block), gradient(block)] == [6, 6]
     assert [dy.item() for dy in log] == [3, 3]
 
 
@@ -204,5 +202,4 @@ def test_a_backward_that_catches_everything():
         return dy * 0
 
     block = Counted(lambda x: passing(rule)(x) * 3)
-    with falls_back("in its backward pass Python reads an array's value"):
-        assert [gradient(block), gradient(block)] == [9, 9]
+    assert [gradient(block), gradient(block)] == [9, 9]

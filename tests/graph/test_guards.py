@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-import itertools
+import operator
 import sys
 import types
 
@@ -12,7 +12,7 @@ import pytest
 
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
-from helpers import Counted, falls_back, recorded, variable
+from helpers import Counted, Counter, falls_back, recorded, variable
 
 K = 2
 TABLE = {"k": [2]}
@@ -43,7 +43,7 @@ class Reader(Base):
 
     def __init__(self, read):
         super().__init__()
-        self.read, self.runs = read, itertools.count()
+        self.read, self.runs = read, Counter()
         self.k, self.items, self.table, self.members = 2, [1, (2,), [2]], {"k": 2}, {2}
         self.config, self.slotted, self.namespace = Config(), SlottedConfig(), types.SimpleNamespace(k=2)
         self.ordered, self.queue = collections.OrderedDict(a=2, b=5), collections.deque([2])
@@ -59,7 +59,7 @@ class Reader(Base):
         return self.k
 
     def forward(self, x):
-        next(self.runs)
+        self.runs.add()
         return x * self.read(self)
 
 
@@ -105,6 +105,9 @@ CASES = {
 }
 
 
+RETRACED = {"attribute with a computed name", "attribute that appears"}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_change_is_seen(name, monkeypatch):
     read, change = CASES[name]
@@ -112,7 +115,7 @@ def test_a_change_is_seen(name, monkeypatch):
     assert [block(np.ones(1)).item() for _ in range(2)] == [2, 2]
     change(block, monkeypatch)
     assert [block(np.ones(1)).item() for _ in range(2)] == [5, 5]
-    assert next(block.runs) == 2
+    assert block.runs.count == (4 if name in RETRACED else 2)
 
 
 def test_a_closure_cell():
@@ -129,14 +132,14 @@ def test_what_forward_does_not_name_and_equal_values_need_no_trace():
     for step in range(5):
         block.k, block.step_number = float("2"), step
         block.losses.append(block(np.ones(1)).item())
-    assert next(block.runs) == 1
+    assert block.runs.count == 1
 
 
 def test_a_flag_that_comes_back_finds_its_graph():
     block = Reader(lambda self: self.k)
     for block.k in (2, 5, 2, 5, 2.0, True):
         assert block(np.ones(1, "int32")).asnumpy().tobytes() == (np.ones(1, "int32") * block.k).asnumpy().tobytes()
-    assert next(block.runs) == 4
+    assert block.runs.count == 4
 
 
 def test_the_batch_size_is_not_baked_in():
@@ -150,22 +153,22 @@ def test_a_branch_on_the_mode():
 
 
 @pytest.mark.parametrize(
-    ("store", "what"),
+    "store",
     [
-        (lambda block, log, x: block.log.append(x), r"Counted\.log"),
-        (lambda block, log, x: log.append(x), "'log'|Counted.log"),
-        (lambda block, log, x: setattr(block.holder, "log", [*block.holder.log, x]), "holder"),
+        lambda block, log, x: block.log.append(x),
+        lambda block, log, x: log.append(x),
+        lambda block, log, x: operator.iadd(log, [x]) and None,
+        lambda block, log, x: setattr(block.holder, "log", [*block.holder.log, x]),
     ],
 )
-def test_stored_state_is_stored_on_every_call(store, what):
+def test_stored_state_is_stored_on_every_call(store):
     log = []
     block = Counted(lambda x: store(block, log, x * 2) or x)
     block.log, block.holder = log, types.SimpleNamespace(log=log)
-    with falls_back(f"changes .*({what})") as caught:
-        for value in range(6):
-            block(np.array(value))
-    assert len(caught) == 1
-    assert [x.item() for x in block.holder.log] == [0, 2, 4, 6, 8, 10]
+    for value in range(20):
+        block(np.array(value))
+    assert [x.item() for x in block.holder.log] == list(range(0, 40, 2))
+    assert "retraced graph" in block.explain()
 
 
 def test_a_counter_in_a_cell():
@@ -177,8 +180,7 @@ def test_a_counter_in_a_cell():
         return x * count
 
     block = Counted(body)
-    with falls_back("closure variable 'count'"):
-        assert [block(np.ones(1)).item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    assert [block(np.ones(1)).item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_cache_that_forward_fills_once():
@@ -187,9 +189,8 @@ def test_a_cache_that_forward_fills_once():
         return np.arange(length) * 2
 
     block = Counted(lambda x: x + ramp(len(x)))
-    with falls_back("the cache of 'ramp'"):
-        assert [block(np.ones(2)).tolist() for _ in range(4)] == [[1, 3]] * 4
-    assert block.runs == 2
+    assert [block(np.ones(2)).tolist() for _ in range(4)] == [[1, 3]] * 4
+    assert ramp.cache_info().misses == 1
 
 
 def test_only_one_warning_for_a_value_that_a_child_reads():
@@ -291,33 +292,27 @@ def test_a_block_s_own_hooks_leave_it_hybridized():
     assert (seen, block.runs) == ([1, -1, 2, -2], 1)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "what"),
-    [
-        (lambda n: (np.ones(2), n), "the Python value of argument 1 keeps changing, last from 63 to 64"),
-        (lambda n: (np.ones(n + 1), 1), r"the shape of argument 0 keeps changing, last from \(64,\) to \(65,\)"),
-    ],
-)
-def test_a_thousand_different_calls(arguments, what):
-    block = Counted(lambda x, k: x.sum() * k)
-    with pytest.warns(gluon.HybridizeWarning, match=what) as caught:
-        assert all(block(x, k).item() == x.size * k for x, k in map(arguments, range(1000)))
+def test_many_shapes_that_are_only_predicted():
+    block = Counted(np.sum)
+    with pytest.warns(
+        gluon.HybridizeWarning, match=r"argument 0 keeps changing, last from \(64,\) to \(65,\)"
+    ) as caught:
+        assert all(block(np.ones(n)).item() == n for n in range(1, 1001))
     assert (len(caught), len(block.__glueball_graphs__.entries)) == (1, 64)
     for _ in range(20):
-        block(*arguments(2000))
+        block(np.ones(2000))
     assert block.runs == 1008  # what comes again and again gets a graph after all
 
 
-def test_a_block_that_stops_storing_state_gets_a_graph():
+def test_a_block_that_stops_storing_state_is_proved():
     log = []
     block = Counted(lambda x: (block.logs and log.append(x)) or x * 2)
     block.logs = True
-    with falls_back("changes 'log'"):
-        for _ in range(100):
-            block(np.ones(1))
-    assert (len(log), block.__glueball_graphs__.history.traces) == (100, 5)  # at calls 1, 2, 3, 19 and 51
-    block.logs = False
     for _ in range(100):
+        block(np.ones(1))
+    assert len(log) == 100
+    block.logs = False
+    for _ in range(300):
         block(np.ones(1))
     runs = block.runs
     assert (block(np.ones(1)).item(), block.runs) == (2, runs)

@@ -1,4 +1,4 @@
-"""State that `forward` reaches without naming it, or through code of the standard library, is guarded too."""
+"""State that `forward` reaches without naming it, or through code of the standard library, is guarded too, or read anew."""
 
 import array
 import collections
@@ -19,7 +19,7 @@ import pytest
 
 from glueball import np
 from glueball.gluon import nn
-from helpers import Counted, falls_back, recorded, variable
+from helpers import Counted, recorded, variable
 
 
 @dataclasses.dataclass(eq=False)  # whose code would name the attribute
@@ -195,7 +195,7 @@ def test_a_change_is_seen(name):
     assert [block(np.ones(1)).item() for _ in range(2)] == [2, 2]
     change()
     assert [block(np.ones(1)).item() for _ in range(2)] == [5, 5]
-    assert block.runs == 2
+    assert (block.runs, "imperative" in block.explain()) in [(2, False), (4, False)]
 
 
 def test_each_thread_has_its_own_local():
@@ -243,16 +243,14 @@ def test_work_that_is_handed_to_another_thread():
             net = nn.HybridSequential()
             net.add(Counted(np.negative), Counted(function))
             net.hybridize()
-            with falls_back("another thread"):
-                assert [recorded(net, variable([value])).item() for value in (2, 3)] == [-2, -12]
+            assert [recorded(net, variable([value])).item() for value in (2, 3)] == [-2, -12]
 
 
 def test_what_is_put_in_a_queue_is_put_on_every_call():
     sent = queue.Queue()
     block = Counted(lambda x: sent.put(x * 2) or x)
-    with falls_back("changes 'sent'"):
-        for value in range(5):
-            block(np.array(value))
+    for value in range(5):
+        block(np.array(value))
     assert [sent.get_nowait().item() for _ in range(5)] == [0, 2, 4, 6, 8]
 
 
@@ -300,15 +298,12 @@ def test_python_arguments_that_are_nearly_equal(read, first, second):
 
 def test_equal_arguments_with_different_attributes():
     block = Counted(lambda given: np.ones(1) * given.k)
-    with falls_back("one argument is a .*Tagged"):
-        assert [block(Tagged(k)).item() for k in (2, 5)] == [2, 5]
+    assert [block(Tagged(k)).item() for k in (2, 5)] == [2, 5]
 
 
 def test_a_list_argument_that_forward_also_reaches_another_way():
     x, log = np.ones(1), []
     twice = Counted(lambda first, second: first.append(0) or second[0] * len(second))
     held = Counted(lambda given: given.append(0) or x * len(log))
-    with falls_back("changes a list"):
-        assert twice(*[[x]] * 2).item() == 2
-    with falls_back("changes"):
-        assert [held(log).item(), held(log).item()] == [1, 2]
+    assert twice(*[[x]] * 2).item() == 2
+    assert [held(log).item(), held(log).item()] == [1, 2]

@@ -3,6 +3,7 @@
 import collections
 import copy
 import gc
+import operator
 import pickle
 import sys
 import threading
@@ -83,13 +84,10 @@ def test_passing_one_array_twice_or_a_parameter_does_not_tie_the_graph_to_it():
     assert [block(*pair).item() for pair in pairs] == [36, 15, 35]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "what"), [(lambda n: (np.ones(1), n), "Python number"), (lambda n: (np.ones(n), 1), "shapes")]
-)
-def test_the_cache_is_bounded_and_says_what_keeps_changing(arguments, what):
-    block, count = Counted(lambda x, k: (x * k).sum()), 2 * GRAPHS_KEPT
-    with pytest.warns(UserWarning, match=what) as caught:
-        assert [block(*arguments(n)).item() for n in range(count)] == list(range(count))
+def test_the_cache_is_bounded_and_says_what_keeps_changing():
+    block, count = Counted(np.sum), 2 * GRAPHS_KEPT
+    with pytest.warns(UserWarning, match="shapes") as caught:
+        assert [block(np.ones(n)).item() for n in range(count)] == list(range(count))
     assert (len(caught), len(block.__glueball_graphs__.entries)) == (1, GRAPHS_KEPT)
 
 
@@ -99,13 +97,6 @@ def test_a_changed_attribute_of_a_child_is_seen():
     for child.k in (2, 5, 5):
         assert net(np.ones(1)).item() == child.k
     assert child.runs == 2
-
-
-def test_an_attribute_that_keeps_changing_is_warned_of():
-    block, count = Counted(lambda x: x * block.k), 2 * GRAPHS_KEPT
-    with pytest.warns(UserWarning, match=r"Counted\.k keeps changing") as caught:
-        assert [(setattr(block, "k", n), block(np.ones(1)).item())[1] for n in range(count)] == list(range(count))
-    assert len(caught) == 1
 
 
 def test_new_layers_and_parameters_are_seen():
@@ -338,23 +329,19 @@ def test_a_fallback_keeps_the_writes_and_the_tape_from_before_it():
 
 def test_stored_state_is_stored_on_every_call():
     block = Counted(lambda x: setattr(block, "last", x * 2))
-    with falls_back(r"sets Counted\.last"):
-        assert [(block(np.array(n)), block.last.item())[1] for n in range(3)] == [0, 2, 4]
+    assert [(block(np.array(n)), block.last.item())[1] for n in range(3)] == [0, 2, 4]
 
 
 def test_a_list_argument_that_is_changed():
     block, x, log = Counted(lambda x, log: log.extend([x, x * 2])), np.array(1), [np.array(0)]
     first = log[0]
-    with falls_back("changes a list"):
-        block(x, log)
+    block(x, log)
     assert (log[0] is first, log[1] is x, log[2].item()) == (True, True, 2)
 
 
 def test_opaque_arguments_and_results():
-    with falls_back("builtins.set"):
-        assert Counted(lambda x, part: x[: len(part)])(np.arange(3), {"a"}).tolist() == [0]
-    with falls_back("collections.deque"):
-        assert Counted(lambda x: collections.deque([x * 2]))(np.array(1))[0].item() == 2
+    assert Counted(lambda x, part: x[: len(part)])(np.arange(3), {"a"}).tolist() == [0]
+    assert Counted(lambda x: collections.deque([x * 2]))(np.array(1))[0].item() == 2
 
 
 def test_gradients_inside_forward():
@@ -386,7 +373,7 @@ def test_a_written_detached_array_still_shares_its_memory():
 
 def test_a_backward_pass_that_would_fail_only_fails_when_it_runs():
     with falls_back("backward pass would fail"):
-        y = recorded(Counted(lambda x: np.exp(x).__iadd__(1)), variable([0]))
+        y = recorded(Counted(lambda x: operator.iadd(np.exp(x), 1)), variable([0]))
     assert y.item() == 2
     with pytest.raises(RuntimeError, match=r"overwritten by \+="):
         y.backward()

@@ -1,6 +1,7 @@
 """strict, check, exact and save_graphs."""
 
-import itertools
+import operator
+import random
 
 import numpy
 import pytest
@@ -9,7 +10,7 @@ from numpy.testing import assert_array_equal
 import glueball as mx
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
-from helpers import Counted, recorded, variable
+from helpers import Counted, Counter, recorded, variable
 
 
 def hybridized(function, **options):
@@ -22,7 +23,7 @@ def hybridized(function, **options):
     ("function", "argument", "reason"),
     [
         (lambda x: x * float(x), np.ones(1), r"reads an array's value \(at .*test_options.py"),
-        (lambda x: np.array(x), numpy.ones(1), "numpy.ndarray"),
+        (lambda x: x * float(x) * random.random(), np.ones(1), "reads an array's value"),
         (lambda x: x * len(x[x > 0]), np.ones(1), "reads a length"),
     ],
 )
@@ -38,10 +39,10 @@ def test_strict_allows_what_a_graph_can_hold():
     assert [block(np.array(x)).item() for x in ([1, -1], [1, 2])] == [1, 3]
 
 
-def test_check_finds_numpy_s_random_numbers():
-    block = hybridized(lambda x: (x, x + numpy.random.default_rng().uniform(1, 2, 3) * [0, 0, 1]), check=True)
-    with pytest.raises(gluon.HybridizeError, match=r"output 1 has .* at \(2,\) in the graph"):
-        block(np.zeros(3))
+def test_check_runs_a_retraced_forward_once_for_each_call():
+    rng, twin = numpy.random.default_rng(0), numpy.random.default_rng(0)
+    block = hybridized(lambda x: x + rng.integers(100), check=True)
+    assert [recorded(block, variable([0])).item() for _ in range(3)] == [twin.integers(100) for _ in range(3)]
 
 
 @pytest.mark.parametrize(
@@ -50,12 +51,17 @@ def test_check_finds_numpy_s_random_numbers():
         (lambda x, k: x * k, r"output 0 has 1.0 at \(0,\) in the graph, but 2.0"),
         (lambda x, k: x[:k], r"returns float32\[1\], but forward returns float32\[2\]"),
         (lambda x, k: x * 1 if k == 1 else x.detach() + 0 * x, r"the gradient of array 0 among the arguments"),
-        (lambda x, k: (x * 1, x.__imul__(k))[0], "array 0 among the arguments, after the call"),
+        (lambda x, k: (x * 1, operator.imul(x, k))[0], "array 0 among the arguments, after the call"),
     ],
 )
-def test_check_finds_state_that_no_guard_sees(body, message):
-    hidden = itertools.chain([1, 1, 1], itertools.repeat(2))
-    block = hybridized(lambda x: body(x, next(hidden)), check=True)
+def test_check_finds_a_difference(body, message):
+    class Hidden(Counter):
+        def next(self):
+            self.add()
+            return 1 if self.count <= 3 else 2
+
+    hidden = Hidden()
+    block = hybridized(lambda x: body(x, hidden.next()), check=True)
     for _ in range(2):
         recorded(block, variable([1, 1]))
     with pytest.raises(gluon.HybridizeError, match=message):

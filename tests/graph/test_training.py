@@ -1,13 +1,12 @@
 """Whole models, hybridized against imperative."""
 
-import itertools
-
 import pytest
 from numpy.testing import assert_array_equal
 
 import glueball as mx
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
+from helpers import Counter
 
 
 def trained(hybridize, layout):
@@ -44,10 +43,10 @@ def test_a_cnn_trains_to_the_same_bits(instruction_set, layout):
 def test_a_layer_made_inside_forward_is_no_reason_to_fall_back():
     class Inline(gluon.HybridBlock):
         def forward(self, x):
-            next(calls)
+            calls.add()
             return nn.Activation("relu")(x)
 
-    calls, block = itertools.count(), Inline()
+    calls, block = Counter(), Inline()
     block.hybridize()
     assert [block(np.array([value])).item() for value in (-1, 2)] == [0, 2]
-    assert next(calls) == 1
+    assert calls.count == 1

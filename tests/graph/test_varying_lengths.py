@@ -133,8 +133,7 @@ def test_an_error_that_forward_catches_is_not_cached():
             return x.min()
 
     block = Counted(largest)
-    with falls_back("raises"):
-        assert block(np.array([-1, -2])).item() == -2
+    assert block(np.array([-1, -2])).item() == -2
     assert block(np.array([1, 2])).item() == 2
 
 
