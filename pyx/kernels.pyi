@@ -13,6 +13,8 @@ MAX_TILE_SLOTS: int
 MOST_STREAMED: int
 MOST_WINOGRAD_CHANNELS: int
 MOST_FEW_TILES: int
+SURVEY_STATISTICS: int
+SURVEYED_CHANNELS: int
 MOST_DEPTHWISE_TAPS: int
 MOST_DEPTHWISE_CHANNELS: int
 LAYER_NORM_ROWS: int
@@ -86,6 +88,8 @@ class Contraction(Kernel):
     ) -> None: ...
 
 class Winograd(Kernel):
+    @property
+    def mended(self) -> int: ...
     def __init__(
         self,
         mode: str,

@@ -10,6 +10,7 @@ ctypedef void (*LaneFunction)(const void*, int64_t, int64_t) noexcept nogil
 
 cdef extern from "kernels.hpp" namespace "glueball" nogil:
     const int64_t BAG_ENTRY_BYTES, MOST_STREAMED, MOST_WINOGRAD_CHANNELS, MOST_FEW_TILES
+    const int64_t SURVEY_STATISTICS, SURVEYED_CHANNELS
     const int64_t MOST_DEPTHWISE_TAPS, MOST_DEPTHWISE_CHANNELS, LAYER_NORM_ROWS
     const int MAX_TILE_SLOTS, FIRST_BORROWED, MAX_BORROWED
 
@@ -72,7 +73,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         bint is_packed
 
     cdef enum WinogradMode:
-        WINOGRAD_WEIGHTS, WINOGRAD_CONVOLVE, WINOGRAD_FEW_TILES, WINOGRAD_WEIGHT_GRADIENT
+        WINOGRAD_SURVEY, WINOGRAD_WEIGHTS, WINOGRAD_CONVOLVE, WINOGRAD_FEW_TILES, WINOGRAD_WEIGHT_GRADIENT
 
     cdef struct Winograd:
         int mode
@@ -185,7 +186,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         void layer_norm(const LayerNorm&, char**) except +
         void transpose(const Transposition&, char**) except +
         int panel_width()
-        bint winograd(const Winograd&, char**) except +
+        int64_t winograd(const Winograd&, char**) except +
         void contract(const Contraction&, char**) except +
         void reduce(const Reduction&, char**) except +
         void reduce_tiles(const Reduction&, const TileProgram&, char**) except +

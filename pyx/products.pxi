@@ -3,6 +3,7 @@
 
 MOST_WINOGRAD_CHANNELS = native.MOST_WINOGRAD_CHANNELS
 MOST_FEW_TILES = native.MOST_FEW_TILES
+SURVEY_STATISTICS, SURVEYED_CHANNELS = native.SURVEY_STATISTICS, native.SURVEYED_CHANNELS
 MOST_DEPTHWISE_TAPS = native.MOST_DEPTHWISE_TAPS
 MOST_DEPTHWISE_CHANNELS = native.MOST_DEPTHWISE_CHANNELS
 
@@ -60,8 +61,12 @@ cdef class Depthwise(Kernel):
 
 
 cdef class Winograd(Kernel):
-    """`image` is the input's shape. If a value is not finite, `fallback` runs on the same operands."""
+    """`image` is the input's shape. If the kernel declines, `fallback` runs on the same operands.
 
+    `mended` counts the results of the last run that needed the direct sum, and is -1 after the fallback.
+    """
+
+    cdef readonly int64_t mended
     cdef native.Winograd spec
     cdef native.KernelsPointer made_for
     cdef Kernel fallback
@@ -71,7 +76,7 @@ cdef class Winograd(Kernel):
         Kernel fallback=None,
     ):
         self.spec.mode = {
-            "weights": native.WINOGRAD_WEIGHTS, "convolve": native.WINOGRAD_CONVOLVE,
+            "survey": native.WINOGRAD_SURVEY, "weights": native.WINOGRAD_WEIGHTS, "convolve": native.WINOGRAD_CONVOLVE,
             "few_tiles": native.WINOGRAD_FEW_TILES, "weight_gradient": native.WINOGRAD_WEIGHT_GRADIENT,
         }[mode]
         self.spec.batch, self.spec.height, self.spec.width, self.spec.channels = image
@@ -84,4 +89,6 @@ cdef class Winograd(Kernel):
         self.fallback = fallback or Kernel()
 
     cdef int run(self, char** data) except -1 nogil:
-        return 0 if self.made_for.winograd(self.spec, data) else self.fallback.run(data)
+        cdef int64_t mended = self.made_for.winograd(self.spec, data)
+        self.mended = mended
+        return self.fallback.run(data) if mended < 0 else 0

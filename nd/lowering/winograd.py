@@ -1,12 +1,12 @@
 """Chooses between Winograd's 3x3 convolution and the direct one, with the channels last.
 
-Winograd's rounds differently, so only graphs that are not exact use it. It would also spread an infinity or NaN over
-a tile, so a call that meets one is done again directly.
+Winograd's rounds differently, so only graphs that are not exact use it. Its error spreads over a tile, so the kernels
+give the direct sum to each result whose own terms are too small for that (`pyx/cpu/winograd_mending.hpp`).
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -53,23 +53,33 @@ def _pays(builder: Builder, spec: Convolution, out: Shape, weight: Shape, image:
     return cost < _WORTHWHILE_SHARE * 9 * math.prod(out[:-1])
 
 
-def _fallback(lower: Callable[..., Buffer], operands: Sequence[Buffer], used: Sequence[int], result: int) -> HostKernel:
-    """Runs `lower(builder, *those that are used)` into the operand at `result`. It is planned when first needed."""
+def _direct_weight_gradient(spec: Convolution, shape: Shape, operands: Sequence[Buffer]) -> HostKernel:
+    """For the operands of Winograd's kernel. It is planned when first needed."""
     layouts = [operand.layout() for operand in operands]
 
     @functools.cache
     def program() -> Program:
         builder = Builder(cpu(), "convolution")
-        inputs = [builder.input(describe(layouts[position].shape, FLOAT32)) for position in used]
-        return builder.finish([tiles.claim(builder, lower(builder, *inputs))])
+        x, gradient = (builder.input(describe(layout.shape, FLOAT32)) for layout in layouts[:2])
+        return builder.finish([tiles.claim(builder, direct.weight_gradient(builder, spec, shape, gradient, x))])
 
-    def run(*arrays: NDArray[Any]) -> None:
-        copies = [allocate(arrays[position].shape, FLOAT32, cpu()) for position in used]
-        for copy, position in zip(copies, used, strict=True):
-            copy._fill(arrays[position])
-        arrays[result][...] = program()(copies, (cpu(),))[0]._host()
+    def run(x: NDArray[Any], gradient: NDArray[Any], result: NDArray[Any], *workspace: NDArray[Any]) -> None:
+        copies = [allocate(array.shape, FLOAT32, cpu()) for array in (x, gradient)]
+        for copy, array in zip(copies, (x, gradient), strict=True):
+            copy._fill(array)
+        result[...] = program()(copies, (cpu(),))[0]._host()
 
     return HostKernel(run, layouts)
+
+
+def _surveyed(builder: Builder, weight: Buffer, panel: int) -> Buffer:
+    """Two scales for each channel, then how even each filter is."""
+    filters, channels = weight.shape[0], weight.shape[-1]
+    groups, padded = -(-channels // kernels.SURVEYED_CHANNELS), -(-filters // panel) * panel
+    statistics = builder.new((groups, padded, kernels.SURVEY_STATISTICS), FLOAT32)
+    out = builder.new((2 * channels + filters,), FLOAT32)
+    builder.run(kernels.Winograd("survey", (0, 0, 0, channels), filters, weight.strides), [weight], [statistics, out])
+    return out
 
 
 def _transformed(builder: Builder, weight: Buffer, panel: int) -> Buffer:
@@ -79,22 +89,26 @@ def _transformed(builder: Builder, weight: Buffer, panel: int) -> Buffer:
     return out
 
 
+def _mending_workspace(builder: Builder, out: Shape) -> Buffer:
+    """Two norms for each pixel that a tile reads, and a strength for each tile and each of its 16 windows."""
+    pixels = out[0] * math.prod(-(-size // 4) * 4 + 2 for size in out[1:3])
+    return builder.new((2 * pixels + 17 * _tile_count(out),), FLOAT32)
+
+
 def _convolve(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue
 ) -> Buffer:
-    def lower(builder: Builder, x: Buffer, weight: Buffer, *operands: Buffer) -> Buffer:
-        return direct.forward(builder, spec, shape, x, weight, epilogue.with_operands(operands))
-
-    reads, writes = [tiles.dense(builder, x), weight, *epilogue.operands], [builder.new(shape, FLOAT32)]
     count, most = _tile_count(shape), _FEW_TILES_IF_KEPT if weight.block in builder.steady else _FEW_TILES
+    survey = builder.derived(weight, _surveyed, kernels.panel_width())
+    reads = [tiles.dense(builder, x), weight, survey, *epilogue.operands]
+    writes = [builder.new(shape, FLOAT32), _mending_workspace(builder, shape)]
     if count <= min(most, shape[-1]):
-        mode, first = "few_tiles", 0
+        mode = "few_tiles"
         writes.append(builder.new((-(-x.shape[-1] // _FEW_TILES_DEPTH), 36, count + 1, _FEW_TILES_DEPTH), FLOAT32))
     else:
-        mode, first = "convolve", 1
+        mode = "convolve"
         reads.insert(0, builder.derived(weight, _transformed, kernels.panel_width()))
-    fallback = _fallback(lower, [*reads, *writes], range(first, len(reads)), len(reads))
-    kernel = kernels.Winograd(mode, x.shape, shape[-1], weight.strides, spec.pad, epilogue.description, 1, fallback)
+    kernel = kernels.Winograd(mode, x.shape, shape[-1], weight.strides, spec.pad, epilogue.description)
     builder.run(kernel, reads, writes)
     return writes[0]
 
@@ -118,19 +132,19 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
 def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Buffer:
     if not _pays(builder, spec, gradient.shape, shape, x):
         return direct.weight_gradient(builder, spec, shape, gradient, x)
-
-    def lower(builder: Builder, x: Buffer, gradient: Buffer) -> Buffer:
-        return direct.weight_gradient(builder, spec, shape, gradient, x)
-
     blocks = -(-shape[0] * shape[-1] // _WEIGHTS_PER_TASK)
     most = max(1, min(_tile_count(gradient.shape) // _TILES_PER_CHUNK, _ENOUGH_TASKS // blocks))
     chunks = 1 << most.bit_length() - 1
     reads = [tiles.dense(builder, x), tiles.dense(builder, gradient)]
-    writes = [builder.new((chunks - 1, *shape), FLOAT32), builder.new(shape, FLOAT32, (1, 2, 3, 0))]
-    fallback = _fallback(lower, [*reads, *writes], [0, 1], 3)
+    writes = [
+        builder.new(shape, FLOAT32, (1, 2, 3, 0)),
+        builder.new((chunks - 1, *shape), FLOAT32),
+        builder.new((chunks * shape[0] * shape[-1] + _tile_count(gradient.shape),), FLOAT32),
+    ]
+    fallback = _direct_weight_gradient(spec, shape, [*reads, *writes])
     builder.run(
         kernels.Winograd("weight_gradient", x.shape, shape[0], pad=spec.pad, chunks=chunks, fallback=fallback),
         reads,
         writes,
     )
-    return writes[1]
+    return writes[0]

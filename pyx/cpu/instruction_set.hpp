@@ -52,6 +52,11 @@ namespace {
 #include "contraction.hpp"
 #include "depthwise.hpp"
 #include "winograd_rules.hpp"
+#include "winograd_tiles.hpp"
+#include "winograd_weights.hpp"
+#include "winograd_mending.hpp"
+#include "winograd_gradient_check.hpp"
+#include "winograd_gradient.hpp"
 #include "winograd.hpp"
 #include "reduction.hpp"
 #include "pooling.hpp"
@@ -88,7 +93,7 @@ class Implementation final : public Kernels {
     }
     void depthwise(const Depthwise& spec, char** data) const override { run_depthwise(spec, data); }
     int panel_width() const override { return PANEL<float>; }
-    bool winograd(const Winograd& spec, char** data) const override { return run_winograd(spec, data); }
+    index_t winograd(const Winograd& spec, char** data) const override { return run_winograd(spec, data); }
     void pool(const Pooling& spec, char** data) const override {
         spec.dtype == FLOAT32 ? run_pooling<float>(spec, data) : run_pooling<double>(spec, data);
     }

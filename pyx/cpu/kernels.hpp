@@ -135,6 +135,8 @@ struct Winograd {
 };
 
 constexpr index_t MOST_WINOGRAD_CHANNELS = 1024, MOST_FEW_TILES = 256;
+// A survey of the weights needs room for this many statistics of each filter, for each group of this many channels.
+constexpr index_t SURVEY_STATISTICS = 11, SURVEYED_CHANNELS = 16;
 
 struct WindowAxis {
     index_t input, output, window, stride, pad, dilate;
@@ -273,8 +275,8 @@ public:
     virtual void place(const Placement&, char** data) const = 0;
     virtual void transpose(const Transposition&, char** data) const = 0;
     virtual int panel_width() const = 0;  // in floats
-    // Returns false, leaving the result unfinished, if it met a value that is not finite.
-    virtual bool winograd(const Winograd&, char** data) const = 0;
+    // Returns how many results needed the direct sum, or -1 if it left the weights' gradient to the direct kernel.
+    virtual index_t winograd(const Winograd&, char** data) const = 0;
     virtual void contract(const Contraction&, char** data) const = 0;
     virtual void depthwise(const Depthwise&, char** data) const = 0;
     virtual void reduce(const Reduction&, char** data) const = 0;

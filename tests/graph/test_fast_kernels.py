@@ -38,7 +38,7 @@ def test_winograd_on_random_shapes(seed, instruction_set, winograd_modes):
         return npx.convolution(*operands, pad=pad, layout=layout)
 
     assert_near(outcome(Counted(convolve), inputs), outcome(convolve, inputs, "float64"))
-    assert sum(mode != "weights" for mode in winograd_modes) == 3
+    assert sum(mode not in ("survey", "weights") for mode in winograd_modes) == 3
 
 
 @pytest.mark.parametrize(("batch", "mode"), [(1, "few_tiles"), (9, "convolve")])
@@ -312,7 +312,8 @@ def test_graphs_for_other_sizes_share_the_kept_weights():
     net.hybridize()
     for batch in (x, np.concatenate([x, x])):
         net(batch)
-    assert [len(weight.data()._storage.derived) for weight in net.collect_params(".*weight").values()] == [1, 1, 1]
+    kept = [len(weight.data()._storage.derived) for weight in net.collect_params(".*weight").values()]
+    assert kept == [2, 1, 1]  # Winograd's filters have a survey beside their transforms
 
 
 def test_two_parts_of_one_array_are_kept_apart():
