@@ -31,10 +31,11 @@ class Finished(Node):
         return " + ".join(node.name for node in self.chain)
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
-        scale = shift = None
+        epilogue = Epilogue(residual=buffers[self.residual] if self.residual else None, bounds=self.bounds)
         if self.line is not None:
-            scale, shift = self.line.call.op.as_line(builder, self.line.call, *map(buffers.get, self.line.inputs[1:]))
-        epilogue = Epilogue(shift, scale, buffers[self.residual] if self.residual else None, self.bounds)
+            gamma, beta, mean, variance = (buffers[value] for value in self.line.inputs[1:])
+            scale, _ = self.line.call.op.as_line(builder, self.line.call, gamma, beta, mean, variance)
+            epilogue = epilogue._replace(centre=mean, scale=scale, bias=beta)
         results = self.call.op.lowering(builder, self.call, *map(buffers.get, self.chain[0].inputs), epilogue=epilogue)
         return results if isinstance(results, list) else [results]
 

@@ -9,9 +9,10 @@ from glueball.nd.lowering.builder import Builder
 
 
 class Epilogue(NamedTuple):
-    """`clip(sums * scale + bias + residual, *bounds)`, without the parts that are None.
+    """`clip((sums - centre) * scale + bias + residual, *bounds)`, without the parts that are None.
 
-    The bias and the scale have a value for each channel. A kernel needs the residual laid out like its result.
+    The centre, the scale and the bias have a value for each channel. The first two come together, and subtracting first
+    keeps a large mean from swamping the rest. A kernel needs the residual laid out like its result.
     No bound is NaN or -0.0.
     """
 
@@ -19,10 +20,11 @@ class Epilogue(NamedTuple):
     scale: Buffer | None = None
     residual: Buffer | None = None
     bounds: tuple[float, float] | None = None
+    centre: Buffer | None = None
 
     @property
     def operands(self) -> list[Buffer]:
-        return [x for x in (self.bias, self.scale, self.residual) if x is not None]
+        return [x for x in (self.centre, self.scale, self.bias, self.residual) if x is not None]
 
     @property
     def description(self) -> tuple[bool, bool, bool, tuple[float, float] | None]:
@@ -30,25 +32,28 @@ class Epilogue(NamedTuple):
 
     def with_operands(self, operands: Sequence[Buffer]) -> "Epilogue":
         rest = iter(operands)
-        bias, scale, residual = (x and next(rest) for x in (self.bias, self.scale, self.residual))
-        return Epilogue(bias, scale, residual, self.bounds)
+        centre, scale, bias, residual = (x and next(rest) for x in (self.centre, self.scale, self.bias, self.residual))
+        return Epilogue(bias, scale, residual, self.bounds, centre)
 
     def mapped(self, change: Callable[[Buffer], Buffer]) -> "Epilogue":
         return self.with_operands(list(map(change, self.operands)))
 
     def after(self, builder: Builder, bias: Buffer | None) -> "Epilogue":
         """For sums that get this bias first."""
-        if bias is None or self.scale is None or self.bias is None:
-            return self if bias is None else self._replace(bias=bias)
+        if bias is None:
+            return self
+        if self.centre is None:
+            return self._replace(bias=bias)
         writer = tiles.TileWriter(builder, bias.shape)
-        scaled = writer.apply("multiply", [writer.load(bias), writer.load(self.scale)], bias.dtype)
-        return self._replace(bias=writer.finish([writer.apply("add", [scaled, writer.load(self.bias)], bias.dtype)])[0])
+        centre = writer.apply("subtract", [writer.load(self.centre), writer.load(bias)], bias.dtype)
+        return self._replace(centre=writer.finish([centre])[0])
 
     def finish_apart(self, builder: Builder, out: Buffer, sums: Buffer) -> None:
         """In a kernel of its own. The operands have to broadcast."""
         writer = tiles.TileWriter(builder, out.shape)
         value = writer.cast(writer.load(sums), out.dtype)
-        for loop, operand in (("multiply", self.scale), ("add", self.bias), ("add", self.residual)):
+        steps = [("subtract", self.centre), ("multiply", self.scale), ("add", self.bias), ("add", self.residual)]
+        for loop, operand in steps:
             if operand is not None:
                 value = writer.apply(loop, [value, writer.load(operand)], out.dtype)
         for loop, bound in zip(("maximum", "minimum"), self.bounds or (), strict=False):

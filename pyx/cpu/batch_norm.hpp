@@ -113,7 +113,8 @@ struct Coefficients {
     void set(index_t channel, double mean, double slope, double offset) {
         centres[channel] = T(mean);
         slopes[channel] = T(slope);
-        offsets[channel] = T(std::isfinite(mean) ? offset - (mean - centres[channel]) * slope : offset);
+        const bool is_rounded = std::isfinite(mean) && mean != centres[channel];
+        offsets[channel] = T(is_rounded ? offset - (mean - centres[channel]) * slope : offset);
     }
 };
 

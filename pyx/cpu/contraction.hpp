@@ -18,7 +18,7 @@ public:
           columns_(columns), whole_depth_(extent(spec.k)), k_axis_(spec.k.back()),
           panels_(reinterpret_cast<T*>(thread_scratch())), packed_a_(panels_ + (BLOCK_DEPTH + 1) * BLOCK_COLUMNS<T>) {
         b_ = job.b + column * (spec.is_packed ? whole_depth_ : spec.n.b);
-        for (const T** vector : {&finisher_.bias, &finisher_.scale})
+        for (const T** vector : {&finisher_.centre, &finisher_.bias, &finisher_.scale})
             if (*vector) *vector += job.channel + column;
         if (!finisher_.scale) bias_ = std::exchange(finisher_.bias, nullptr);
     }

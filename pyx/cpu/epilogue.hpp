@@ -2,7 +2,7 @@
 
 template <class T>
 struct Finisher {
-    const T *bias, *scale, *residual;
+    const T *centre, *bias, *scale, *residual;
     T* result;
     bool has_bounds;
     T lowest, highest, zero;
@@ -12,15 +12,15 @@ struct Finisher {
         : has_bounds(spec.has_bounds), lowest(spec.lowest), highest(spec.highest),
           zero(lowest == 0 || highest == 0 ? 0.0 : -0.0) {
         const auto next = [&](bool has) { return has ? reinterpret_cast<T*>(*operands++) : nullptr; };
-        bias = next(spec.has_bias), scale = next(spec.has_scale), residual = next(spec.has_residual),
-        result = next(true);
+        centre = next(spec.has_scale), scale = next(spec.has_scale), bias = next(spec.has_bias);
+        residual = next(spec.has_residual), result = next(true);
     }
 
     bool has_work() const { return bias || scale || residual || has_bounds; }
 
     // Stores the sums of the channels from `channel` on at `to`, which lies in the result.
     ALWAYS_INLINE void finish(T* to, Vec<T> sums, index_t channel, index_t lanes) const {
-        if (scale) sums *= load(scale + channel, lanes);
+        if (scale) sums = (sums - load(centre + channel, lanes)) * load(scale + channel, lanes);
         if (bias) sums += load(bias + channel, lanes);
         if (residual) sums += load(residual + (to - result), lanes);
         store(to, has_bounds ? bounded(sums) : sums, lanes);
@@ -34,7 +34,10 @@ struct Finisher {
             UNROLLED
             for (int i = 0; i < PIXELS; ++i) change(sums[i], i);
         };
-        if (scale) for_each_sum([by = load(scale + channel, lanes)](Vec<T>& sum, int) INLINE_LAMBDA { sum *= by; });
+        if (scale) {
+            const Vec<T> from = load(centre + channel, lanes), by = load(scale + channel, lanes);
+            for_each_sum([=](Vec<T>& sum, int) INLINE_LAMBDA { sum = (sum - from) * by; });
+        }
         if (bias) for_each_sum([by = load(bias + channel, lanes)](Vec<T>& sum, int) INLINE_LAMBDA { sum += by; });
         if (residual)
             for_each_sum([&](Vec<T>& sum, int i) INLINE_LAMBDA {

@@ -103,14 +103,14 @@ struct Transposition {
     Axis rows, columns;
 };
 
-// What a kernel does to its results while they are in the cache: it multiplies each channel by a scale, adds a bias for
-// each channel and a residual laid out like the result, and keeps values within bounds. The operands that it has stand
-// in the order bias, scale, residual, just before the result.
+// What a kernel does to its results while they are in the cache: it subtracts a centre from each channel and multiplies
+// it by a scale, adds a bias for each channel and a residual laid out like the result, and keeps values within bounds.
+// The operands that it has stand in the order centre, scale, bias, residual, just before the result.
 struct Epilogue {
     bool has_bias, has_scale, has_residual, has_bounds;
     float lowest, highest;
 
-    int operands() const { return has_bias + has_scale + has_residual; }
+    int operands() const { return 2 * has_scale + has_bias + has_residual; }
 };
 
 // c[batch, m, n] = bias[batch, n] + sum over k of a[batch, m, k] * b[batch, k, n], where n has stride 1 in c.
@@ -124,7 +124,9 @@ struct Contraction {
     bool is_packed;  // b is a dense (batch, panels, k, panel_width())
 };
 
-enum WinogradMode { WINOGRAD_WEIGHTS, WINOGRAD_CONVOLVE, WINOGRAD_FEW_TILES, WINOGRAD_WEIGHT_GRADIENT };
+enum WinogradMode {
+    WINOGRAD_SURVEY, WINOGRAD_WEIGHTS, WINOGRAD_CONVOLVE, WINOGRAD_FEW_TILES, WINOGRAD_WEIGHT_GRADIENT
+};
 
 // A 3x3 convolution of stride 1, from a dense float (batch, height, width, channels) to one with `filters` channels.
 struct Winograd {

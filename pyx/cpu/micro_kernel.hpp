@@ -72,9 +72,9 @@ __attribute__((noinline)) void micro_kernel(const ProductTile<T>& tile, const T*
     if (tile.accumulate) add_matrix(0);
     else if (bias) add_vector(bias);
     if (const Finisher<T>* finisher = tile.finisher) {
-        if (const T* scale = finisher->scale)
+        if (const T *scale = finisher->scale, *centre = finisher->centre; scale)
             for_each_sum([=](Vec<T>& sum, T*, int at, index_t lanes) INLINE_LAMBDA {
-                sum *= load(scale + column + at, lanes);
+                sum = (sum - load(centre + column + at, lanes)) * load(scale + column + at, lanes);
             });
         if (finisher->bias) add_vector(finisher->bias + column);
         if (finisher->residual) add_matrix(finisher->residual - finisher->result);
