@@ -34,7 +34,7 @@ class Finished(Node):
         epilogue = Epilogue(residual=buffers[self.residual] if self.residual else None, bounds=self.bounds)
         if self.line is not None:
             gamma, beta, mean, variance = (buffers[value] for value in self.line.inputs[1:])
-            scale, _ = self.line.call.op.as_line(builder, self.line.call, gamma, beta, mean, variance)
+            scale = self.line.call.op.channel_scale(builder, self.line.call, gamma, variance)
             epilogue = epilogue._replace(centre=mean, scale=scale, bias=beta)
         results = self.call.op.lowering(builder, self.call, *map(buffers.get, self.chain[0].inputs), epilogue=epilogue)
         return results if isinstance(results, list) else [results]
@@ -73,7 +73,7 @@ class _Chains:
     def starting_at(self, head: Node) -> Node:
         chain, line, residual = [head], None, None
         axis, reader = head.call.op.channel_axis(head.call), self._next(head)
-        if reader and reader.call.op.as_line and not head.call.op.as_line and axis is not None:
+        if reader and reader.call.op.channel_scale and not head.call.op.channel_scale and axis is not None:
             is_alike = reader.call.op.channel_axis(reader.call) == axis and reader.inputs[0] is head.outputs[0]
             if is_alike and self.ready.issuperset(reader.inputs[1:]):
                 chain.append(line := reader)

@@ -19,12 +19,15 @@ from glueball.nd.ops.creation import CONSTANT, Literal
 from glueball.nd.tape import is_differentiable
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.state import current_state
 
 
 class _Onlooker(Tracer):
     """Shows the graph of this one call, proved or not."""
 
     def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+        if current_state().tracer is self:  # the call is not over, and cannot go on as one graph
+            self.give_up(doubt, with_line=False)
         self.stores, self.end_of_forward = stores, self.mark()
 
 

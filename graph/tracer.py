@@ -245,12 +245,14 @@ class Tracer(Notetaker):
     def need_fixed_lengths(self, reason: str) -> None:
         self._need_for_fixed_lengths = reason
         if self.intercepts:
-            self.give_up(f"{reason}, after a length or a branch that depends on values")
+            self.leave_to_retracing(f"{reason}, after a length or a branch that depends on values")
 
     def start_script(self, reason: str) -> bool:
         """Compute everything from here on. False if it gave up instead."""
-        if self.is_in_backward or self._need_for_fixed_lengths:
-            self.give_up(" and ".join(filter(None, [self._need_for_fixed_lengths, reason])))
+        if self.is_in_backward:
+            self.give_up(reason)
+        elif self._need_for_fixed_lengths:
+            self.leave_to_retracing(f"{self._need_for_fixed_lengths} and {reason}")
         elif not self.intercepts:
             self.intercepts = True
             self._run_log()

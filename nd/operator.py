@@ -84,7 +84,7 @@ class Operator(Dispatcher):
 
     If it `takes_epilogue`, the lowering may be given one for its first output by that keyword, on the CPU and in
     float32. That has a scale only if `channel_axis(call)` names an axis. An operator that just scales and shifts the
-    channels on that axis gives the two vectors as `as_line(builder, call, *other_inputs)`.
+    channels on that axis gives its factors as `channel_scale(builder, call, gamma, variance)`.
     """
 
     repeats = streams = False
@@ -103,12 +103,12 @@ class Operator(Dispatcher):
         checks_values: bool = False,
         takes_epilogue: bool = False,
         channel_axis: Callable[[Call], int | None] = lambda call: None,
-        as_line: Callable[..., tuple[Buffer, Buffer]] | None = None,
+        channel_scale: Callable[..., Buffer] | None = None,
     ) -> None:
         super().__init__(kind is Kind.ELEMENTWISE)
         self.name, self.kind, self.infer, self.lowering, self.gradient = name, kind, infer, lowering, gradient
         self.differentiable, self.checks_values, self.may_fail = differentiable, checks_values, checks_values
-        self.takes_epilogue, self.channel_axis, self.as_line = takes_epilogue, channel_axis, as_line
+        self.takes_epilogue, self.channel_axis, self.channel_scale = takes_epilogue, channel_axis, channel_scale
         # Where each name's values stand among the inputs, or with a negative position among the outputs.
         self.places: dict[str, int | slice] = {name: ~position for position, name in enumerate(outputs.split())}
         for position, input_name in enumerate(inputs.split()):

@@ -158,8 +158,8 @@ class Program(gluon.HybridBlock):
         super().__init__()
         self.operators = Operators(case, f"{case.seed} {is_child}")
         self.held, self.read, self.change = make_state(case.child_holders if is_child else case.holders)
-        self.weight = gluon.Parameter(shape=(4,) if case.seed % 4 else (4, 4), init=mx.init.Uniform(1))
-        self.state = gluon.Parameter(shape=(3, 4), init=mx.init.Uniform(1), grad_req="null")
+        self.weight = gluon.Parameter(shape=(4,) if case.seed % 4 else (4, 4))
+        self.state = gluon.Parameter(shape=(3, 4), grad_req="null")
         self.child = None if is_child else Program(case, is_child=True)
         if not is_child and case.seed % 5 < 2:
             self.child.share_parameters({"weight": self.weight})
@@ -203,11 +203,11 @@ def observe(case, hybridize):
     """What the calls show, as pairs of a name and a value. It ends where backward refuses an overwritten value."""
     mx.random.seed(seed := case.seed)
     block = Program(case)
-    block.initialize()
+    for number, parameter in enumerate(dict.fromkeys(block.collect_params().values())):
+        values = numpy.random.default_rng([seed, number]).uniform(-1, 1, parameter.shape)
+        parameter.set_data(disturbed(values, case.noise))
     block.hybridize(hybridize, exact=case.exact)
     parameters = [parameter.data() for parameter in block.collect_params().values()]
-    for x in parameters:
-        x[...] = disturbed(x.asnumpy(), case.noise)
     for call, change in enumerate([None, *case.changes]):
         if change is not None:
             owner = block.child if change[0] == "child" else block

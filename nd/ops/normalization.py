@@ -58,17 +58,12 @@ def _image_order(x: Buffer, axis: int) -> Shape:
     return moved_last(axis, x.ndim) if 1 < inner < 16 else x.order
 
 
-def _as_line(builder: Builder, call: Call, *vectors: Buffer) -> tuple[Buffer, Buffer]:
-    """The scale and the shift that the running statistics come to."""
-    return _halves(builder.derived_jointly(vectors, _line, call.attrs.epsilon))
+def _channel_scale(builder: Builder, call: Call, gamma: Buffer, variance: Buffer) -> Buffer:
+    """On the running statistics. A graph keeps it for as long as the two vectors stay the same."""
+    return builder.derived_jointly((gamma, variance), _scale, call.attrs.epsilon)
 
 
-def _halves(line: Buffer) -> tuple[Buffer, Buffer]:
-    channels = line.size // 2
-    return line.sliced(0, 0, channels), line.sliced(0, channels, channels)
-
-
-def _line(builder: Builder, gamma: Buffer, beta: Buffer, mean: Buffer, variance: Buffer, epsilon: float) -> Buffer:
+def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) -> Buffer:
     writer = tiles.TileWriter(builder, gamma.shape)
 
     def wide(vector: Buffer) -> tiles.Register:
@@ -78,11 +73,7 @@ def _line(builder: Builder, gamma: Buffer, beta: Buffer, mean: Buffer, variance:
         return writer.apply(loop, operands, FLOAT64)
 
     deviation = apply("sqrt", apply("add", wide(variance), writer.number(epsilon, FLOAT64)))
-    scale = apply("divide", wide(gamma), deviation)
-    shift = apply("subtract", wide(beta), apply("multiply", wide(mean), scale))
-    line = builder.new((2 * gamma.size,), FLOAT32)
-    writer.finish([writer.cast(scale, FLOAT32), writer.cast(shift, FLOAT32)], _halves(line))
-    return line
+    return writer.finish([writer.cast(apply("divide", wide(gamma), deviation), FLOAT32)])[0]
 
 
 def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:
@@ -184,7 +175,7 @@ BATCH_NORM = Operator(
     differentiable=3,
     takes_epilogue=True,
     channel_axis=lambda call: None if call.attrs.training else call.attrs.axis,
-    as_line=_as_line,
+    channel_scale=_channel_scale,
 )
 
 

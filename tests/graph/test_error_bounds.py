@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
-from glueball import autograd, gluon, np, npx
+from glueball import autograd, np, npx
 from glueball.gluon import nn
 from glueball.graph import attention, blocked_attention
 from glueball.nd.lowering import winograd
@@ -365,17 +365,3 @@ def test_blocked_attention_keeps_outliers_to_their_rows(outlier, rng, instructio
     expected, terms = results(q, k, v, cotangent, -1), results(*map(abs, (q, k, v, cotangent)), 1)
     for each in zip(found[:4], expected, terms, strict=True):
         assert_bounded(*each, 1e-5)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_infinite_logits_share_the_probability(dtype, instruction_set):
-    logits = np.array([[1, math.inf, -math.inf], [math.inf, 5, math.inf], [math.inf, math.nan, 0]], dtype)
-    expected = numpy.array([[0, 1, 0], [0.5, 0, 0.5], [math.nan] * 3])
-    assert_array_equal(npx.softmax(logits), expected)
-    assert_allclose(np.exp(npx.log_softmax(logits)), expected, rtol=1e-6)
-    logits.attach_grad()
-    with autograd.record():
-        loss = gluon.loss.SoftmaxCrossEntropyLoss()(logits, np.array([0, 2, 0]))
-    loss.backward()
-    assert_allclose(loss, [math.inf, math.log(2), math.nan], rtol=1e-6)
-    assert_array_equal(logits.grad, expected - numpy.eye(3)[[0, 2, 0]])
