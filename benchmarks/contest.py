@@ -26,6 +26,7 @@ EAGER_PYTORCH = ("PyTorch", "PyTorch channels-last")
 CONTESTANTS: dict[str, tuple[str, dict[str, Any]]] = {
     OURS: ("with_glueball", {"hybridize": True}),
     ONE_THREAD: ("with_glueball", {"hybridize": True}),
+    "Glueball proved": ("with_glueball", {"hybridize": True, "proved": True}),
     IMPERATIVE: ("with_glueball", {"hybridize": False}),
     "PyTorch": ("with_torch", {}),
     "PyTorch channels-last": ("with_torch", {"channels_last": True}),
@@ -55,7 +56,8 @@ class Timing(NamedTuple):
 
 
 def is_model(name: str) -> bool:
-    return isinstance(ROWS[name].workload, Training | Model)
+    workload = ROWS[name].workload
+    return isinstance(workload, Training | Model) and not getattr(workload, "retraced", False)
 
 
 def _prepare(contestant: str, name: str, device: str = "cpu") -> Entry:

@@ -1,5 +1,7 @@
 """The networks of the `Model` workloads in Glueball."""
 
+import random
+
 from glueball import gluon, np, npx
 from glueball.gluon import nn
 from glueball.gluon.model_zoo import vision
@@ -24,10 +26,22 @@ class TransformerLayer(gluon.HybridBlock):
         return x + self.narrow(self.gelu(self.widen(self.feed_norm(x))))
 
 
-def transformer() -> gluon.HybridBlock:
+def transformer(layers: int = 2) -> gluon.HybridBlock:
     net = nn.HybridSequential()
-    net.add(TransformerLayer(256, 4), TransformerLayer(256, 4))
+    net.add(*(TransformerLayer(256, 4) for _ in range(layers)))
     return net
+
+
+def draw_in_each_layer(net: gluon.Block) -> None:
+    """As in stochastic depth, each residual block or transformer layer asks `random`, and so has to be retraced."""
+
+    def make_drawing(block: gluon.Block) -> None:
+        if isinstance(block, TransformerLayer | vision.BasicBlockV1):
+            forward = type(block).forward
+            drawing = {"forward": lambda self, x: forward(self, x) if random.random() < 1 else x}
+            block.__class__ = type("Drawing", (type(block),), drawing)
+
+    net.apply(make_drawing)
 
 
 class GPT2(gluon.HybridBlock):
@@ -50,6 +64,7 @@ class GPT2(gluon.HybridBlock):
 MODELS = {
     "lstm": lambda: gluon.rnn.LSTM(256),
     "transformer": transformer,
+    "transformer6": lambda: transformer(6),
     "resnet18": vision.resnet18_v1,
     "resnet50": vision.resnet50_v1,
     "mobilenet": vision.mobilenet_v2_1_0,

@@ -1,5 +1,6 @@
 """The workloads in Glueball."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -9,11 +10,13 @@ import numpy
 import glueball as mx
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
-from glueball_models import GPT2, MODELS, PARTS
+from glueball_models import GPT2, MODELS, PARTS, draw_in_each_layer
 from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Model, Product, Training, Workload, normal
 
 
-def prepare(workload: Workload, hybridize: bool, device: str = "cpu") -> Entry:
+def prepare(workload: Workload, hybridize: bool, device: str = "cpu", proved: bool = False) -> Entry:
+    if proved:
+        workload = dataclasses.replace(workload, retraced=False)
     mx.Device(device).__enter__()
     kinds = {Training: training, Model: model, Decoding: decoding}
     kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient}
@@ -59,6 +62,8 @@ def model(workload: Model, hybridize: bool) -> Entry:
     net.initialize(mx.init.Zero())
     outputs = net(x[:1])  # which settles the parameters' shapes
     targets, trained = np.array(workload.targets((len(x), *outputs.shape[1:]))), started(net, workload)
+    if workload.retraced:
+        draw_in_each_layer(net)
     net.hybridize(hybridize, strict=True)
     if workload.optimizer is None:
         return Entry(lambda: net(x), lambda: [net(x).asnumpy()])

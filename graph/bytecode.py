@@ -88,7 +88,7 @@ def catches_errors(code: types.CodeType) -> bool:
 
 
 def _without_raising(code: types.CodeType) -> Iterator[dis.Instruction]:
-    """Straight runs that end in `raise` are left out: a call that has returned, and caught nothing, ran none of them."""
+    """Leaves out straight runs that end in `raise`: a call that has returned, and caught nothing, ran none."""
     run: list[dis.Instruction] = []
     for step in dis.get_instructions(code):
         if step.is_jump_target:

@@ -96,7 +96,11 @@ class Executable:
         self._written = [index for index, array in enumerate(arrays) if array._storage in tracer.written]
         self.may_write = bool(self._written)
         self._updated = [index for index in self._written if edge_of(arrays[index]) is inputs[index].edge]
-        self._unrecorded = [index for index in self._written if id(arrays[index]) in tracer.written_unrecorded]
+        self._unrecorded = {
+            at: is_partial
+            for at in self._written
+            if (is_partial := tracer.written_unrecorded.get(id(arrays[at]))) is not None
+        }
         self._writes_while_recording = tracer.writes_while_recording
         recorded = {index: arrays[index] for index in self._written if index not in self._updated}
         roots, self._results = _split_results(tracer, arrays, results, recorded.values())
@@ -153,7 +157,7 @@ class Executable:
         inputs = (*arguments, *self.captured)
         if self._writes_while_recording and any(writes.hides_tape(inputs[index]) for index in self._written):
             return True
-        if self.reaches and any(inputs[i]._edge and writes.has_live_history(inputs[i]) for i in self._unrecorded):
+        if self.reaches and any(writes.has_live_history(inputs[index]) for index in self._unrecorded):
             return True
         storages = [x._storage for x in inputs]
         return len(set(storages)) < len(storages) and any(storages.count(storages[i]) > 1 for i in self._written)
@@ -170,7 +174,9 @@ class Executable:
             for index in self._updated:
                 announce_write(inputs[index], self._writer)
         for index in self._unrecorded:
-            writes.note_unrecorded_write(inputs[index], self._writer)
+            x = inputs[index]
+            if x._parent is not None or (x._edge is not None and x._edge[0] is not x._leaf):  # seldom, for an optimizer
+                writes.note_unrecorded_write(x, self._writer, self._unrecorded[index])
         arrays = inputs + self.plan.run(inputs)
         if self.reaches:
             saved = [early[at] if early and at in early else keep(arrays[at], lent) for at, lent in self._kept]

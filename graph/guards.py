@@ -1,10 +1,10 @@
 """Proves that a function depends only on state that can be watched, and notices when that changes.
 
 Python code can use only what it can reach: its arguments, constants, globals and closure cells, and from any object
-the attributes that some code names, and the items. So the guard collects all that is reachable in this way, whether or
-not a call would use it. Each value must be of a kind that is accounted for: a constant, a pure function, Glueball's own,
-or plain Python that is searched in turn. Anything else, and any way to reach more, such as `getattr` or `import`, is an
-`obstacle`, and then nothing is proved.
+the items and the attributes that some code names. So the guard collects all that is reachable in this way, whether or
+not a call would use it. Each value must be of a kind that is accounted for: a constant, a pure function, Glueball's
+own, or plain Python that is searched in turn. Anything else, and any way to reach more, such as `getattr` or `import`,
+is an `obstacle`, and then nothing is proved.
 """
 
 import collections
@@ -231,7 +231,7 @@ class Guard:
     def _visit_items(self, label: str, container: Any) -> None:
         base = next(base for base in (*_CONTAINERS, tuple, frozenset) if issubclass(type(container), base))
         values = dict.values(container) if base is dict else container if type(container) is base else None
-        count, first = base.__len__(container), next(iter(values or ()), None)  # type: ignore[attr-defined]
+        count, first = base.__len__(container), next(iter(values or ()), None)
         is_data = not _of_class(type(first), "__glueball_reads__")  # a model may have any number of layers
         self._items += count if is_data and (base is not tuple or count > _MOST_ITEMS) else 0
         if is_data and self._items > _MOST_ITEMS:

@@ -65,7 +65,7 @@ class Notetaker(TracerBase):
         self.place: Site = outer.place if outer else Site()
         self.compiler: Compiler = outer.compiler if outer else lambda function: function
         self.origin = Site()  # of the last step
-        self.marks = outer.marks if outer else 0
+        self.marks: int = outer.marks if outer else 0
         self._site_in_backward: Site | None = None
 
     def note(

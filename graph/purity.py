@@ -1,4 +1,4 @@
-"""The code that guards take on trust. It is told by its identity or its module's name, never by where it is installed."""
+"""The code that guards trust. It is told by its identity or its module's name, never by where it is installed."""
 
 import abc
 import builtins
@@ -28,11 +28,11 @@ _INWARD = ("glueball.blocks.data.transforms.", "glueball.blocks.distributed.batc
 # Their classes list what they read in `__glueball_reads__`.
 MACHINERY = frozenset(["glueball.blocks.block", "glueball.blocks.parameter", "glueball.blocks.settings"])
 
-_BUILTINS = """abs all any bool bytes callable complex dict divmod enumerate filter float format frozenset int isinstance
-issubclass iter len list map max min next object pow print range repr reversed round set slice sorted str sum super tuple
-type zip"""
-_OF_NUMPY = """arange array asarray ceil clip concatenate cumsum dtype empty eye full isscalar linspace max mean min ndarray
-ones prod round stack sum tril triu zeros"""
+_BUILTINS = """abs all any bool bytes callable complex dict divmod enumerate filter float format frozenset int
+isinstance issubclass iter len list map max min next object pow print range repr reversed round set slice sorted str sum
+super tuple type zip"""
+_OF_NUMPY = """arange array asarray ceil clip concatenate cumsum dtype eye full isscalar linspace max mean min
+ndarray ones prod round stack sum tril triu zeros"""
 _PURE = {
     id(value): value
     for value in (

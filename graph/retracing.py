@@ -180,7 +180,7 @@ class Retracer(LazyTracer, Notetaker):
         """Runs the block, and replaces its steps by one if that can stand for it from now on."""
         step_count, slot_count, flushes, marks = len(self.steps), len(self.arrays), self._flushes, self.marks
         arguments = list(map(self.slot_of, arrays))
-        self.subgraph_constants = constants = []
+        constants = self.subgraph_constants = list[ndarray]()
         try:
             result = forward()
         finally:
@@ -201,7 +201,7 @@ class Retracer(LazyTracer, Notetaker):
     def _subgraph(
         self, start: int, arguments: list[int], constants: Sequence[ndarray], result: Any
     ) -> tuple[Subgraph, Hashable] | None:
-        """None if the results are not all new arrays or arguments, or an argument is written: one step would hide that."""
+        """None if it writes into an argument, or returns views of one or of each other: one step would hide that."""
         try:
             results, description = trees.flatten(result)
         except trees.OpaqueValueError:

@@ -176,7 +176,7 @@ class Schedules:
         )
         ends = tuple(map(number, outputs))
         boundary = Boundary(_positions(inputs, frozen), _positions(inputs, loose), _positions(outputs, loose))
-        key = own, ends, boundary
+        key: Any = own, ends, boundary
         if (known := self._segments.get(key)) is not None:
             return known[0]
         function = Instructions([step.instruction() for step in own], range(len(inputs)), ends)

@@ -66,10 +66,10 @@ class Tracer(Notetaker):
         self.doubt = ""  # why the function turned out not to be proved
         self.stores = False  # whether that is a change to Python's state, which may not come again
         self.reason = ""
-        self._is_recorded = current_state().recording
         self.nodes: list[Node] = []
         self.written: set[Storage] = set()
-        self.written_unrecorded: set[int] = set()  # the ids of inputs
+        self.written_unrecorded: dict[int, bool] = {}  # by the ids of inputs, whether only in part
+        self._is_recorded = current_state().recording
         self.writes_while_recording = False
         self.saved: set[Storage] = set()  # by the tape
         self._log: deque[Callable[[], object]] = deque()
@@ -155,13 +155,13 @@ class Tracer(Notetaker):
         self.written.add(root._storage)
         self.writes_while_recording |= current_state().recording and self.is_input(root)
         self._log.append(functools.partial(writes.perform, target, value, selection))
-        if is_unrecorded and self.is_input(
-            root
-        ):  # its history is the caller's, and changes only when the write happens
-            self.written_unrecorded.add(id(root))
-            self._log.append(functools.partial(writes.note_unrecorded_write, target, what))
+        if is_unrecorded and self.is_input(root):
+            # Its history is the caller's, and changes only when the write happens.
+            is_partial = selection is not None or target.size < root.size
+            self.written_unrecorded[id(root)] = is_partial and self.written_unrecorded.get(id(root), True)
+            self._log.append(functools.partial(writes.note_unrecorded_write, target, what, is_partial))
         elif not current_state().recording:
-            writes.note_unrecorded_write(target, what)
+            writes.note_unrecorded_write(target, what, selection is not None)
         return True
 
     def _obstacle_to_write(self, root: ndarray, value: ndarray, is_unrecorded: bool) -> str | None:

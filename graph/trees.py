@@ -89,7 +89,7 @@ def describe_by_class(tree: Any) -> object:
 
 
 def classes_in(description: Any) -> Iterator[Any]:
-    """The named tuples' classes in a description, and the leaves that may have attributes, such as an enum's members."""
+    """The classes of the nests in a description, and its leaves, which may have attributes as an enum's do."""
     if type(description) is not int:
         kind, *parts = description
         if kind is None or kind is float:

@@ -78,7 +78,7 @@ def sized_by_values(function: Callable[..., Result], /, *args: Any, **kwargs: An
 
 
 def using_tape(reason: str) -> Scope:
-    """A scope for work that makes its own nodes on the tape. A graph can repeat it only if no length depends on values."""
+    """A scope for work that makes its own nodes on the tape, which a script or a lazy tracer could not repeat."""
     tracer = current_state().tracer
     if tracer is not None:
         tracer.need_fixed_lengths(reason)

@@ -149,11 +149,12 @@ def is_differentiable(edge: Edge | None) -> bool:
 class Leaf(Node):
     """A variable: where gradients end up. `fresh` says that backward has reached it since it was last cleared."""
 
-    __slots__ = ("accumulates", "fresh", "gradient", "holds_all_ranks")
+    __slots__ = ("accumulates", "epoch", "fresh", "gradient", "holds_all_ranks")
 
     def __init__(self, gradient: "ndarray | RowSparse", accumulates: bool) -> None:
         super().__init__((), 1)
         self.gradient, self.accumulates, self.fresh = gradient, accumulates, False
+        self.epoch = 0  # of its storage, when it last became a plain variable again
         self.holds_all_ranks = False  # so that summing over ranks again would count it once for each
 
 

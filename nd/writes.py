@@ -13,7 +13,7 @@ from glueball.nd.ops.conversion import CAST, COPY
 from glueball.nd.ops.creation import as_array, number_like
 from glueball.nd.ops.value_checks import exact_in
 from glueball.nd.shapes import Shape, broadcasts_to
-from glueball.nd.tape import Edge, Flow, Node, OperatorNode, Owned, Selection, Steps, is_differentiable
+from glueball.nd.tape import Edge, Flow, Leaf, Node, OperatorNode, Owned, Selection, Steps, is_differentiable
 from glueball.nd.versions import announce_write, save
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
@@ -85,7 +85,7 @@ def write(target: ndarray, value: ndarray, what: str, selection: Selection | Non
     if state.recording:
         record_write(target, edge_of(value), selection, value.shape)
     elif not is_deferred:
-        note_unrecorded_write(target, what)
+        note_unrecorded_write(target, what, selection is not None)
 
 
 def require_writable(target: ndarray) -> None:
@@ -288,21 +288,23 @@ def record_write(target: ndarray, value: Edge | None, selection: Selection | Non
 def has_live_history(target: ndarray) -> bool:
     """Whether a write that is not recorded would leave it with a history that no longer gives its values."""
     root = views.chain_to(target, is_tape_root)[0]
-    edge = None if root._leaf is not None else edge_of(root)
-    return edge is not None and is_differentiable(edge) and not edge[0].has_released(edge[1])
+    edge = edge_of(root)
+    return (
+        edge is not None and edge[0] is not root._leaf and is_differentiable(edge) and not edge[0].has_released(edge[1])
+    )
 
 
-def note_unrecorded_write(target: ndarray, what: str) -> None:
+def note_unrecorded_write(target: ndarray, what: str, is_partial: bool = False) -> None:
     root = target if target._parent is None else views.chain_to(target, is_tape_root)[0]
     if root._edge is None or root._edge[0] is root._leaf:
         return
-    if root._leaf is not None:
-        root._edge = (root._leaf, 0)  # a variable with new values
+    if root._leaf is not None and not is_partial and target.size == root.size:
+        _restart_history(root, root._leaf)  # a variable with new values
     elif has_live_history(root) and type(root._edge[0]) is not UnrecordedWrite:
         _restart_history(root, UnrecordedWrite(root._edge, f"{what} at {user_line()}"))
 
 
-def _restart_history(root: ndarray, node: Overwrite) -> None:
+def _restart_history(root: ndarray, node: Overwrite | Leaf) -> None:
     root._storage.tape_epoch += 1
     node.epoch = root._epoch = root._storage.tape_epoch
     root._edge = (node, 0)
@@ -312,7 +314,7 @@ def relink(array: ndarray) -> None:
     """Bring an array's edge up to date after recorded writes to its storage."""
     root, chain = views.chain_to(array, is_tape_root)
     node = None if root._edge is None else root._edge[0]
-    if chain and isinstance(node, Overwrite) and node.epoch > array._epoch:
+    if chain and isinstance(node, Overwrite | Leaf) and node.epoch > array._epoch:
         # As its root has it, even if the view was made while not recording. No view's gradient reads a value.
         edge = edge_of(root)
         for view in chain:

@@ -1,4 +1,4 @@
-"""Tells quickly that some Python objects, classes, functions and containers still hold the very objects that they held."""
+"""Tells quickly that some objects, classes, functions and containers still hold the very objects that they held."""
 
 cimport cython
 from cpython.dict cimport PyDict_GetItem, PyDict_Next, PyDict_Size

@@ -186,7 +186,7 @@ def _chain(names, number):
 
 
 def make_state(names):
-    """What the block holds, how it reads the number, and `change(depth, number)`, which gives what it is to hold then."""
+    """What the block holds, how it reads the number, and `change(depth, number)`, which gives what to hold then."""
     held, read, puts = _chain(names, 1)
 
     def change(depth, number):

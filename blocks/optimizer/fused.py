@@ -28,7 +28,7 @@ _decay_in = operator.itemgetter(2)  # a row of numbers
 
 
 class _Graphs:
-    """One graph updates all the weights. If other weights have gradients at each step, each gets a graph by its shape."""
+    """One graph updates all the weights. If the set with gradients keeps changing, each shape gets a graph."""
 
     def __init__(self, name: str) -> None:
         self.together = GraphCache(name, _WRITER)

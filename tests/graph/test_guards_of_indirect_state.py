@@ -1,4 +1,4 @@
-"""State that `forward` reaches without naming it, or through code of the standard library, is guarded too, or read anew."""
+"""State that `forward` reaches without naming it, or through the standard library, is guarded or read anew."""
 
 import array
 import collections

@@ -309,6 +309,7 @@ def test_bits_do_not_depend_on_the_shapes_that_came_before(retraced):
     fresh, used = (Counted((lambda x: layer(x) * (random.random() < 2)) if retraced else layer) for _ in range(2))
     for width in range(3, 135):
         recorded(used, np.ones((1, 64, 3, width)))
+    layer.hybridize(False)
     assert recorded(used, x).tobytes() == recorded(fresh, x).tobytes() != recorded(layer, x).tobytes()
 
 

@@ -118,6 +118,18 @@ def test_an_unrecorded_write_to_a_recorded_array_is_an_error_in_backward(write, 
     assert x.grad.tolist() == [3] * size
 
 
+def test_a_variable_that_was_written_while_recording_starts_afresh_only_if_all_of_it_is_written_again():
+    x, w = variable([1, 2]), variable([5])
+    with autograd.record():
+        x[1:] = w
+    x[:1] = 0
+    with pytest.raises(RuntimeError, match="not recorded"):
+        x.backward()
+    x[...] = 3
+    x.backward()
+    assert (x.grad.tolist(), w.grad.tolist()) == ([1, 1], [0])
+
+
 @pytest.mark.filterwarnings("ignore::glueball.gluon.HybridizeWarning")
 @pytest.mark.parametrize("hybridized", [False, True])
 def test_a_paused_write_in_forward_is_an_error_and_a_detached_one_passes_the_gradient(hybridized):
