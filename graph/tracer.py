@@ -73,6 +73,7 @@ class Tracer(Notetaker):
         self.writes_while_recording = False
         self.saved: set[Storage] = set()  # by the tape
         self._log: deque[Callable[[], object]] = deque()
+        self._history_log: deque[Callable[[], object]] = deque()
         self._bindings: dict[int, _Binding] = {}
         self._inputs: dict[int, Input] = {}
         self._input_storages: dict[Storage, int] = {}
@@ -159,7 +160,8 @@ class Tracer(Notetaker):
             # Its history is the caller's, and changes only when the write happens.
             is_partial = selection is not None or target.size < root.size
             self.written_unrecorded[id(root)] = is_partial and self.written_unrecorded.get(id(root), True)
-            self._log.append(functools.partial(writes.note_unrecorded_write, target, what, is_partial))
+            original = self._originals.get(id(root), root)
+            self._history_log.append(functools.partial(writes.note_unrecorded_write, original, what, is_partial))
         elif not current_state().recording:
             writes.note_unrecorded_write(target, what, selection is not None)
         return True
@@ -313,6 +315,8 @@ class Tracer(Notetaker):
 
     def _run_log(self) -> None:
         self._bindings.clear()
+        while self._history_log:  # these writes came before any recorded ones to the same inputs
+            self._history_log.popleft()()
         for argument in self.arguments:
             stand_in, edge, original = argument.array, edge_of(argument.array), self._originals[id(argument.array)]
             stand_in._parent, stand_in._step = original, views.IDENTITY

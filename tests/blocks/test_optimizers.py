@@ -55,8 +55,8 @@ def test_changing_numbers_trace_once(name):
         parameters[0].lr_mult = trainer.optimizer.wd = trainer.optimizer.clip_gradient = 1 / step
         backward_with(1, *parameters)
         trainer.step(step)
-    history = trainer.optimizer.__glueball_graphs__.together.history
-    assert (history.traces, history.untraced, trainer.optimizer.__glueball_graphs__._has_fallen_back) == (1, {}, False)
+    (line,) = trainer.optimizer.__glueball_graphs__.together.history.lines()
+    assert line.startswith("graph for")
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"lamb", "lars"}))

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from glueball import autograd, init, np, optimizer
 from glueball.gluon import Parameter, Trainer, data, loss, nn
+from helpers import Counter
 
 
 def one(name="weight", **settings):
@@ -82,11 +83,11 @@ def test_layer_that_forward_skips_is_stale(hybridize):
 
 
 def test_new_rate_and_batch_size_need_no_new_trace():
-    traces = []
+    traces = Counter()
 
     class Watched(optimizer.SGD):
         def __glueball_rule__(self, *args):
-            traces.append(args)
+            traces.add()
             return super().__glueball_rule__(*args)
 
     parameter = one()
@@ -95,7 +96,7 @@ def test_new_rate_and_batch_size_need_no_new_trace():
         trainer.set_learning_rate(rate)
         set_gradients(1, parameter)
         trainer.step(batch_size)
-    assert (parameter.data().item(), trainer.learning_rate, len(traces)) == (-0.3125, 0.25, 1)
+    assert (parameter.data().item(), trainer.learning_rate, traces.count) == (-0.3125, 0.25, 1)
 
 
 def test_scheduler_decides_the_rate():
