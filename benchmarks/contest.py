@@ -57,7 +57,7 @@ class Timing(NamedTuple):
 
 def is_model(name: str) -> bool:
     workload = ROWS[name].workload
-    return isinstance(workload, Training | Model) and not getattr(workload, "retraced", False)
+    return isinstance(workload, Training | Model) and not getattr(workload, "draws", "")
 
 
 def _prepare(contestant: str, name: str, device: str = "cpu") -> Entry:

@@ -32,16 +32,16 @@ def transformer(layers: int = 2) -> gluon.HybridBlock:
     return net
 
 
-def draw_in_each_layer(net: gluon.Block) -> None:
-    """As in stochastic depth, each residual block or transformer layer asks `random`, and so has to be retraced."""
+def make_drawing(block: gluon.Block) -> None:
+    """As in stochastic depth, the block asks `random` whether to run, and so has to be retraced."""
+    forward = type(block).forward
+    drawing = {"forward": lambda self, x: forward(self, x) if random.random() < 1 else x}
+    block.__class__ = type("Drawing", (type(block),), drawing)
 
-    def make_drawing(block: gluon.Block) -> None:
-        if isinstance(block, TransformerLayer | vision.BasicBlockV1):
-            forward = type(block).forward
-            drawing = {"forward": lambda self, x: forward(self, x) if random.random() < 1 else x}
-            block.__class__ = type("Drawing", (type(block),), drawing)
 
-    net.apply(make_drawing)
+def draw_in_layer(block: gluon.Block) -> None:
+    if isinstance(block, TransformerLayer | vision.BasicBlockV1):
+        make_drawing(block)
 
 
 class GPT2(gluon.HybridBlock):

@@ -66,8 +66,8 @@ def _bags(rows: int, width: int, lengths: Host, target: float | None) -> Row:
     )
 
 
-def _retraced(name: str, shape: tuple[int, ...], optimizer: str | None = None) -> Row:
-    return Row(Model(name, shape, optimizer, retraced=True), ("Glueball proved",), 1 / 1.05)
+def _retraced(name: str, shape: tuple[int, ...], draws: str, optimizer: str | None = None) -> Row:
+    return Row(Model(name, shape, optimizer, draws=draws), ("Glueball proved",), 1 / 1.05)
 
 
 def _everyday(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Row:
@@ -93,10 +93,12 @@ ROWS = {
     "ResNet-50 inference": Row(Model("resnet50", (8, 3, 224, 224)), _INFERENCE_PEERS, 1.0),
     "MobileNet v2 inference": Row(Model("mobilenet", (1, 3, 224, 224), offset=1.0), _INFERENCE_PEERS, 1.0),
     "GPT-2 decoding": Row(Decoding("gpt2", (1, 1)), ("PyTorch", "torch.compile", "onnxruntime"), 1.0),
-    "Retraced ResNet-18 step": _retraced("resnet18", (8, 3, 224, 224), "sgd"),
-    "Retraced ResNet-18 inference": _retraced("resnet18", (1, 3, 224, 224)),
-    "Retraced transformer step": _retraced("transformer6", (16, 128, 256), "adam"),
-    "Retraced transformer inference": _retraced("transformer6", (1, 128, 256)),
+    "Retraced ResNet-18 step": _retraced("resnet18", (8, 3, 224, 224), "each layer", "sgd"),
+    "Retraced ResNet-18 inference": _retraced("resnet18", (1, 3, 224, 224), "each layer"),
+    "Retraced ResNet-18 inference, one draw": _retraced("resnet18", (1, 3, 224, 224), "once"),
+    "Retraced transformer step": _retraced("transformer6", (16, 128, 256), "each layer", "adam"),
+    "Retraced transformer inference": _retraced("transformer6", (1, 128, 256), "each layer"),
+    "Retraced transformer inference, one draw": _retraced("transformer6", (1, 128, 256), "once"),
     "Composite gradient": Row(
         Gradient(lambda xp, x: 1 / (1 + xp.exp(-x)) * xp.exp(x), _normals((2**22,))), _COMPILED_PEERS, 1.0
     ),

@@ -10,13 +10,13 @@ import numpy
 import glueball as mx
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
-from glueball_models import GPT2, MODELS, PARTS, draw_in_each_layer
+from glueball_models import GPT2, MODELS, PARTS, draw_in_layer, make_drawing
 from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Model, Product, Training, Workload, normal
 
 
 def prepare(workload: Workload, hybridize: bool, device: str = "cpu", proved: bool = False) -> Entry:
     if proved:
-        workload = dataclasses.replace(workload, retraced=False)
+        workload = dataclasses.replace(workload, draws="")
     mx.Device(device).__enter__()
     kinds = {Training: training, Model: model, Decoding: decoding}
     kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient}
@@ -62,8 +62,10 @@ def model(workload: Model, hybridize: bool) -> Entry:
     net.initialize(mx.init.Zero())
     outputs = net(x[:1])  # which settles the parameters' shapes
     targets, trained = np.array(workload.targets((len(x), *outputs.shape[1:]))), started(net, workload)
-    if workload.retraced:
-        draw_in_each_layer(net)
+    if workload.draws == "once":
+        make_drawing(net)
+    elif workload.draws:
+        net.apply(draw_in_layer)
     net.hybridize(hybridize, strict=True)
     if workload.optimizer is None:
         return Entry(lambda: net(x), lambda: [net(x).asnumpy()])

@@ -151,7 +151,7 @@ class Model:
     learning_rate: float = 1e-5
     momentum: float = 0.9
     offset: float = 0.5
-    retraced: bool = False  # in Glueball, where each layer then draws from `random`
+    draws: str = ""  # "once" or in "each layer", from `random`, which has Glueball retrace the model
 
     def batch(self) -> Host:
         return normal(0, *self.input_shape)

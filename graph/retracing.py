@@ -6,10 +6,9 @@ that is proved counts as one step.
 
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from glueball.graph import trees
 from glueball.graph.bytecode import catches_errors
@@ -28,31 +27,14 @@ from glueball.nd.ops import views
 from glueball.nd.tape import Selection
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call, edge_of, layout_key
-from glueball.pyx.lazy import LazyTracer
-from glueball.pyx.state import Scope, Tracing, current_state
+from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.lazy import Child, LazyTracer, configure
+from glueball.pyx.state import Scope, Tracing
 
-_NOWHERE, _END_OF_SEGMENT = Site(), tuple(Step(None))
-# The functions that a call of a block passes through.
-_ON_THE_WAY = frozenset(["run_block", "__glueball_run__", "call", "__glueball_call__", "__call__"])
+_NOWHERE = Site()
 _MOST_BLOCKS = 100_000  # that are remembered, since `forward` may make new ones on every call
 
-
-class _Proof(NamedTuple):
-    guard: Guard
-    subgraph: Subgraph
-    description: Hashable  # of the block's result, whose arrays are among its arguments and the subgraph's results
-
-
-class _Child:
-    """What is known of a block that a retraced `forward` calls."""
-
-    __slots__ = ("backoff", "block", "has_matrices", "is_provable", "proofs")
-
-    def __init__(self, block: Any) -> None:
-        self.block, self.has_matrices = weakref.ref(block), block.__glueball_has_matrices__()
-        self.is_provable, self.backoff = False, Backoff()
-        self.proofs: dict[tuple[Hashable, ...], _Proof] = {}
+configure(views.INDEX, views.IDENTITY, trees.describe_leaf, trees.OpaqueValueError, entered_devices, tuple(Step(None)))
 
 
 class Retraced:
@@ -61,17 +43,7 @@ class Retraced:
     def __init__(self, planner: Planner) -> None:
         self.schedules = Schedules(planner)
         self.paths: dict[int, str] = {}
-        self.children: dict[int, _Child] = {}
-
-    def child(self, block: Any) -> _Child:
-        known = self.children.get(id(block))
-        if known is None or known.block() is not block:
-            if len(self.children).bit_count() == 1:  # pruning at powers of two keeps this linear
-                self.children = {key: x for key, x in list(self.children.items()) if x.block() is not None}
-            if len(self.paths) > _MOST_BLOCKS:
-                self.paths = {}
-            known = self.children[id(block)] = _Child(block)
-        return known
+        self.children: dict[int, Child] = {}
 
 
 class Retracer(LazyTracer, Notetaker):
@@ -84,10 +56,10 @@ class Retracer(LazyTracer, Notetaker):
     origin = None
 
     def __init__(self, kept: Retraced, owner: object, cuts: bool) -> None:
-        LazyTracer.__init__(self, _NOWHERE, views.INDEX, views.IDENTITY)
-        self.paths, self.reason, self.marks = kept.paths, "", 0
-        self._kept, self._cuts, self._unremembered = kept, cuts, {id(owner): owner}
-        self._call_sites: set[tuple[int, int]] = set()
+        if len(kept.paths) > _MOST_BLOCKS:
+            kept.paths.clear()
+        LazyTracer.__init__(self, _NOWHERE, kept.paths, kept.children, owner, cuts)
+        self.reason, self.marks, self._kept = "", 0, kept
         self._flushes, self._flushing = 0, threading.RLock()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -103,7 +75,6 @@ class Retracer(LazyTracer, Notetaker):
             steps, arrays, frozen, wanted = self.take()
             promises = [arrays[slot] for slot in wanted]
             self._flushes += 1
-            self._call_sites.clear()
             try:
                 if steps:
                     with Scope(True, None, hides_tracer=True):  # each step has its own modes
@@ -115,50 +86,31 @@ class Retracer(LazyTracer, Notetaker):
                     promise._promiser = None
                 raise
 
-    def run_block(self, block: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer, cuts = self.place, self._cuts
-        self.place = Site(self.paths[id(block)], outer.line, outer.unit, outer.checkpoint)
+    def run_unproved(
+        self,
+        child: Child,
+        key: tuple[Hashable, ...],
+        arrays: tuple[ndarray, ...],
+        forward: Callable[..., Any],
+        *given: Any,
+    ) -> Any:
+        """For a child that has no proof for this call."""
+        guard, cuts = self._guard_if_due(child, key, arrays), self.cuts
+        self.cuts = cuts and not child.is_provable
         try:
-            if self.subgraph_constants is not None or id(block) in self._unremembered:
-                return forward(args, kwargs)
-            child = self._kept.child(block)
-            if cuts and child.has_matrices:
-                self._cut_if_repeated(sys._getframe())
-            try:
-                found, description = nesting.flatten((args, kwargs), trees.describe_leaf)
-            except trees.OpaqueValueError:
-                return forward(args, kwargs)
-            arrays, state = tuple(found), current_state()
-            key = (
-                description,
-                layout_key(arrays, False),
-                state.recording,
-                state.training,
-                entered_devices.get()[-1],
-                self.place,
-            )
-            proof = child.proofs.get(key)
-            if proof is not None and (proof.guard.snapshot.holds(block, arrays) or proof.guard.holds(block, arrays)):
-                return nesting.rebuild(proof.description, self.add_subgraph(proof.subgraph, arrays))
-            guard = self._guard_if_due(child, key, arrays)
-            self._cuts = cuts and not child.is_provable
-            if guard is None:
-                return forward(args, kwargs)
-            return self._prove(child, key, guard, arrays, lambda: forward(args, kwargs))
+            return forward(*given) if guard is None else self._prove(child, key, guard, arrays, lambda: forward(*given))
         finally:
-            self.place, self._cuts = outer, cuts
+            self.cuts = cuts
 
-    def _cut_if_repeated(self, frame: FrameType) -> None:
-        """The steps before a segment's first block are cut off too, since they may differ on every call."""
-        while frame.f_code.co_name in _ON_THE_WAY and frame.f_back is not None:
-            frame = frame.f_back
-        site = id(frame.f_code), frame.f_lasti
-        if site in self._call_sites or not self._call_sites:
-            self.steps.append(_END_OF_SEGMENT)
-            self._call_sites.clear()
-        self._call_sites.add(site)
+    def meet(self, block: Any) -> Child:
+        children = self._kept.children
+        if len(children).bit_count() == 1:  # pruning at powers of two keeps this linear
+            for key in [key for key, child in list(children.items()) if child.block() is None]:
+                children.pop(key, None)
+        child = children[id(block)] = Child(block, Site(self.paths[id(block)]), Backoff())
+        return child
 
-    def _guard_if_due(self, child: _Child, key: tuple[Hashable, ...], arrays: tuple[ndarray, ...]) -> Guard | None:
+    def _guard_if_due(self, child: Child, key: tuple[Hashable, ...], arrays: tuple[ndarray, ...]) -> Guard | None:
         has_varied = any(other[1:] == key[1:] for other in list(child.proofs))
         child.proofs.pop(key, None)
         if not child.backoff.is_due():
@@ -171,7 +123,7 @@ class Retracer(LazyTracer, Notetaker):
 
     def _prove(
         self,
-        child: _Child,
+        child: Child,
         key: tuple[Hashable, ...],
         guard: Guard,
         arrays: tuple[ndarray, ...],
@@ -195,7 +147,7 @@ class Retracer(LazyTracer, Notetaker):
         self.truncate(step_count, slot_count)
         if len(child.proofs) >= GRAPHS_KEPT:
             child.proofs.clear()
-        child.proofs[key] = _Proof(guard, subgraph, description)
+        child.proofs[key] = guard, subgraph, description
         return nesting.rebuild(description, self.add_subgraph(subgraph, arrays))
 
     def _subgraph(
@@ -275,7 +227,7 @@ class Retracer(LazyTracer, Notetaker):
         self.flush()
 
     def note_new(self, block: object) -> None:
-        self._unremembered[id(block)] = block
+        self.unremembered[id(block)] = block
 
     def note_use(self, parameter: object, name: str, arrays: Sequence[ndarray]) -> None:
         self.frozen.update([array._storage for array in arrays])

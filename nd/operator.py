@@ -79,8 +79,8 @@ class Operator(Dispatcher):
     Complex gradients travel unconjugated, so a holomorphic function has the rule that it has for reals.
 
     An operator that `checks_values` runs even if its results are empty. One that `may_fail` on some values, as those
-    do, runs even if nothing uses them. One that `repeats` only broadcasts its input,
-    and one that `streams` is a reduction that can take its input from a fused group.
+    do, runs even if nothing uses them. One that `repeats` only broadcasts its input, and one that `streams` is a
+    reduction that can take its input from a fused group.
 
     If it `takes_epilogue`, the lowering may be given one for its first output by that keyword, on the CPU and in
     float32. That has a scale only if `channel_axis(call)` names an axis. An operator that just scales and shifts the

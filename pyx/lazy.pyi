@@ -1,4 +1,4 @@
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 from glueball.pyx.array import ndarray
@@ -7,6 +7,15 @@ from glueball.pyx.state import TracerBase
 
 _Slots: TypeAlias = tuple[int, ...]
 
+def configure(*given: Any) -> None: ...
+
+class Child:
+    block: Callable[[], Any]
+    backoff: Any
+    proofs: dict[tuple[Hashable, ...], tuple[Any, Any, Hashable]]
+    is_provable: bool
+    def __init__(self, block: Any, site: Any, backoff: Any) -> None: ...
+
 class LazyTracer(TracerBase):
     steps: list[Any]
     arrays: list[ndarray]
@@ -14,7 +23,15 @@ class LazyTracer(TracerBase):
     constants: set[Storage]
     subgraph_constants: list[ndarray] | None
     place: Any
-    def __init__(self, place: Any, index: Any, identity: Any) -> None: ...
+    cuts: bool
+    paths: dict[int, str]
+    unremembered: dict[int, object]
+    def __init__(
+        self, place: Any, paths: dict[int, str], children: dict[int, Child], owner: object, cuts: bool
+    ) -> None: ...
+    def run_block(
+        self, block: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any: ...
     def add(
         self, action: Hashable, inputs: tuple[ndarray, ...], outputs: tuple[ndarray, ...], may_fail: bool
     ) -> None: ...

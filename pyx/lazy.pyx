@@ -4,17 +4,53 @@ It only lists steps. Their results are promises: arrays that know their layout, 
 when the list is flushed. Whatever needs either of those flushes first, from any thread.
 """
 
+cimport cython
 from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 
 from glueball.pyx.array cimport ndarray, new_like
 from glueball.pyx.state cimport State, TracerBase, current_state
 
-from glueball.pyx.dispatch import edge_of
+import weakref
+
+from glueball.pyx.dispatch import edge_of, layout_key
+from glueball.pyx.nesting import flatten, rebuild
 
 
 cdef extern from "Python.h":
     Py_ssize_t count_references "Py_REFCNT"(PyObject*)
+
+    ctypedef struct PyFrameObject
+    PyFrameObject* PyEval_GetFrame()
+    int PyFrame_GetLasti(PyFrameObject*)
+
+# The functions that a call of a block passes through.
+cdef frozenset ON_THE_WAY = frozenset(["__glueball_run__", "call", "__glueball_call__", "__call__"])
+cdef object INDEX, IDENTITY, describe_leaf, OpaqueValueError, entered_devices, END_OF_SEGMENT
+
+
+def configure(*given):
+    """Supply what this module needs from the folders above."""
+    global INDEX, IDENTITY, describe_leaf, OpaqueValueError, entered_devices, END_OF_SEGMENT
+    INDEX, IDENTITY, describe_leaf, OpaqueValueError, entered_devices, END_OF_SEGMENT = given
+
+
+@cython.final
+cdef class Child:
+    """What is known of a block that a retraced `forward` calls.
+
+    A proof is a guard, the subgraph that stands for the block while that holds, and the description of its result.
+    """
+
+    cdef readonly object block, backoff
+    cdef readonly dict proofs
+    cdef public bint is_provable
+    cdef object site
+    cdef bint has_matrices
+
+    def __init__(self, block, site, backoff):
+        self.block, self.site, self.backoff, self.proofs = weakref.ref(block), site, backoff, {}
+        self.has_matrices = block.__glueball_has_matrices__()
 
 
 cdef class LazyTracer(TracerBase):
@@ -29,20 +65,70 @@ cdef class LazyTracer(TracerBase):
     cdef readonly set constants  # the storages whose values depend on no input
     cdef public list subgraph_constants  # the arrays made from host values, while a subgraph is being recorded
     cdef public object place
-    cdef dict slots
-    cdef object index, identity
+    cdef public bint cuts
+    cdef readonly dict paths, unremembered  # by the ids of blocks
+    cdef dict slots, children
+    cdef set call_sites  # of the blocks with weights in the present segment
 
-    def __init__(self, place, index, identity):
-        """`index` and `identity` are those two view operators."""
+    def __init__(self, place, dict paths, dict children, owner, bint cuts):
         self.active = self.is_lazy = True
-        self.place, self.index, self.identity = place, index, identity
+        self.place, self.paths, self.children, self.cuts = place, paths, children, cuts
         self.steps, self.arrays, self.frozen_slots, self.slots = [], [], [], {}
-        self.frozen, self.constants = set(), set()
+        self.frozen, self.constants, self.call_sites, self.unremembered = set(), set(), set(), {id(owner): owner}
+
+    def run_block(self, block, forward, tuple args, dict kwargs):
+        cdef tuple outer = <tuple>self.place
+        cdef Child child = None
+        number = <size_t><void*>block
+        if self.subgraph_constants is None and number not in self.unremembered:
+            child = self.children.get(number)
+            if child is None or child.block() is not block:
+                child = self.meet(block)
+        if child is not None and not (outer[1] or outer[2] or outer[3]):
+            self.place = child.site
+        else:
+            self.place = type(outer)(self.paths[number], *outer[1:])
+        try:
+            return forward(args, kwargs) if child is None else self.run_child(child, block, forward, args, kwargs)
+        finally:
+            self.place = outer
+
+    cdef run_child(self, Child child, block, forward, tuple args, dict kwargs):
+        cdef State state = current_state()
+        if self.cuts and child.has_matrices:
+            self.cut_if_repeated()
+        try:
+            found, description = flatten((args, kwargs), describe_leaf)
+        except OpaqueValueError:
+            found = None
+        if found is None:
+            return forward(args, kwargs)
+        arrays = tuple(found)
+        devices = entered_devices.get()
+        modes = state.recording, state.training, devices[len(devices) - 1]
+        key = description, layout_key(arrays, False), modes, self.place
+        proof = child.proofs.get(key)
+        if proof is not None:
+            guard, subgraph, result = proof
+            if guard.snapshot.holds(block, arrays) or guard.holds(block, arrays):
+                return rebuild(result, self.add_subgraph(subgraph, arrays))
+        return self.run_unproved(child, key, arrays, forward, args, kwargs)
+
+    cdef cut_if_repeated(self):
+        """The steps before a segment's first block are cut off too, since they may differ on every call."""
+        frame = <object>PyEval_GetFrame()
+        while frame.f_code.co_name in ON_THE_WAY and frame.f_back is not None:
+            frame = frame.f_back
+        site = id(frame.f_code), PyFrame_GetLasti(<PyFrameObject*><void*>frame)
+        if site in self.call_sites or not self.call_sites:
+            self.steps.append(END_OF_SEGMENT)
+            self.call_sites.clear()
+        self.call_sites.add(site)
 
     def trace(self, call, tuple inputs, tuple outputs):
         """True for a part of a real array off the tape, which is taken at once, so that no plan has its position."""
         op = call.op
-        if op is self.index and self.subgraph_constants is None and (<ndarray>inputs[0])._promiser is None:
+        if op is INDEX and self.subgraph_constants is None and (<ndarray>inputs[0])._promiser is None:
             is_recorded = current_state().recording and edge_of(inputs[0]) is not None
             if (<ndarray>outputs[0]).count < (<ndarray>inputs[0]).count and not is_recorded:
                 return True
@@ -75,7 +161,7 @@ cdef class LazyTracer(TracerBase):
         if is_shared or (may_fail and self.is_within_try()):
             self.flush()
 
-    def add_subgraph(self, subgraph, tuple arguments):
+    cpdef tuple add_subgraph(self, subgraph, tuple arguments):
         """Gives its arguments, and after them its results."""
         results = tuple([new_like(<ndarray>layout, (<ndarray>layout).code, device) for layout, device in subgraph.made])
         self.add(subgraph, arguments + subgraph.captured, results, subgraph.may_fail)
@@ -102,6 +188,7 @@ cdef class LazyTracer(TracerBase):
         cdef Py_ssize_t slot
         taken = tuple(self.steps), arrays, tuple(self.frozen_slots)
         self.steps, self.arrays, self.frozen_slots, self.slots = [], [], [], {}
+        self.call_sites.clear()
         for slot in range(len(arrays) - 1, -1, -1):  # a view that is dropped lets go of its parent
             if (<ndarray>PyList_GET_ITEM(arrays, slot))._promiser is self:
                 if count_references(PyList_GET_ITEM(arrays, slot)) > 1:
@@ -117,5 +204,5 @@ cdef class LazyTracer(TracerBase):
         if promise._storage in self.constants:
             self.constants.add(real._storage)
         promise._storage, promise.offset, promise._read_only = real._storage, real.offset, real._read_only
-        promise._parent, promise._step, promise._step_attrs = real, self.identity, None
+        promise._parent, promise._step, promise._step_attrs = real, IDENTITY, None
         promise._edge, promise._epoch, promise._promiser = edge, real._storage.tape_epoch, None
