@@ -12,7 +12,7 @@ from glueball.blocks.optimizer.multipliers import checked_factors, multiplied
 from glueball.blocks.optimizer.precision import MasterWeights
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.registry import Registry
-from glueball.graph.source import is_ours
+from glueball.graph.purity import is_ours
 from glueball.nd.dtypes import FLOAT16, FLOAT32
 from glueball.nd.modes import pause
 from glueball.nd.row_sparse import RowSparse
