@@ -57,8 +57,6 @@ def _path_of(name: str) -> str:
 class Initializer(Configured):
     """Fills a parameter's array. A subclass overrides `_init_weight(name, arr)` and writes into `arr`."""
 
-    __glueball_unguarded__ = True  # it runs once, outside any graph
-
     def __init__(self, **kwargs: Any) -> None:
         """Gluon's subclasses pass their settings on to here, where they are not needed."""
         if kwargs and is_ours(type(self).__module__):

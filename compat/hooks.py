@@ -20,4 +20,5 @@ def register() -> None:
     )
     KEY_TRANSLATORS.append(_lazy("files.keys", "translated"))
     IMPORTERS.append(_lazy("symbols.block", "imported"))
+    purity.AMBIENT_MODULES.add("glueball.compat.legacy.dialect")
     purity.LAYER_MODULES += ["glueball.compat.conventions.", "glueball.compat.gluon.", "glueball.compat.symbols.block"]

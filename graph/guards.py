@@ -8,7 +8,10 @@ is an `obstacle`, and then nothing is proved.
 """
 
 import collections
+import enum
 import functools
+import itertools
+import operator
 import types
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -16,7 +19,7 @@ from typing import Any
 import numpy
 
 from glueball.graph import purity, trees
-from glueball.graph.bytecode import facts_of, names_in
+from glueball.graph.bytecode import facts_of, is_of_dataclass, names_in
 from glueball.graph.watches import ABSENT, Attributes, Cell, Change, Class, Code, Global, HostArray, Items, Slots, Watch
 from glueball.nd.operator import Operator
 from glueball.pyx.array import ndarray
@@ -30,6 +33,7 @@ _CACHES = {"__glueball_graphs__", "__glueball_checkpoint__"}  # which change no 
 _CONTAINERS = (list, dict, set, collections.deque)
 # Glueball's functions and NumPy's look for these on whatever they are given.
 _DUCK_TYPING = ("shape", "ndim", "size", "dtype", "device", "item", "tolist", "keys", "items", "_fields")
+_OF_ENUMS = ("_value_", "_member_map_", "_missing_")
 _CONSTRUCTING = ("__new__", "__init__", "__post_init__", "__setattr__", "__del__")
 _SETTING, _FORMATTING = ("__setattr__", "__delattr__"), ("__repr__", "__str__", "__format__")
 # Python calls all other special methods without any code naming them.
@@ -66,6 +70,8 @@ class Guard:
         self._pending: list[tuple[str, Any]] = []
         self._unnamed: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)  # values by attribute name
         self._modules: list[types.ModuleType] = []
+        self._open: list[dict[str, Any]] = []  # of modules and functions, which may gain `_optional` attributes
+        self._optional: set[str] = set()
         self._classes: list[type] = []
         self._settling: list[tuple[Attributes, Iterable[str]]] = []
         self._ignored: set[int] = set()
@@ -103,6 +109,8 @@ class Guard:
         self._pending.append((label or type(value).__name__, value))
         while self._pending and (self._is_thorough or self.obstacle is None):
             self._visit(*self._pending.pop())
+        for mapping, name in itertools.product(self._open, self._optional):
+            self._global(mapping, name)
 
     def obstruct(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
@@ -127,6 +135,7 @@ class Guard:
             watch.forget_unnamed()
         self._seen, self._pending, self._modules, self._classes, self._settling = {}, [], [], [], []
         self._unnamed.clear()
+        self._open.clear()
         self.snapshot.add_arrays(self.arrays)
         return change
 
@@ -161,10 +170,12 @@ class Guard:
             self._construct(value)
         elif issubclass(kind, types.ModuleType):
             self._modules.append(value)
+            self._open.append(vars(value))
             self._visit_module(value, self._names)
         elif kind is numpy.ndarray and value.nbytes <= _MOST_HOST_BYTES and not value.dtype.hasobject:
             self._has_containers = True
             self._watches.append(HostArray(label, value))
+            self._offer(label, {"base": value.base})
         elif (
             (issubclass(kind, numpy.dtype | numpy.number | numpy.bool_) and purity.is_library(kind.__module__))
             or kind is operation
@@ -173,14 +184,17 @@ class Guard:
             pass
         elif (parts := self._parts_of_wrapper(value)) is not None:
             self._pending += [(label, part) for part in parts]
+            if kind is functools.partial:
+                self._watch_own_attributes(label, value)
         else:
             self._visit_object(label, value)
 
     def _visit_pure(self, function: Any) -> None:
         if function is type:
+            self._add_names(["__init_subclass__"])
             self._construct_any()
-        elif any(function is each for each in (str, repr, format, print)):
-            self._add_names(_FORMATTING)
+        elif any(function is each for each in (str, repr, format, print, operator.mod)):
+            self._add_names((*_FORMATTING, *("write", "flush") * (function is print)))
 
     def _parts_of_wrapper(self, value: Any) -> Iterable[Any] | None:
         """The objects that one of Python's own wrappers holds for good, and passes work on to."""
@@ -193,6 +207,8 @@ class Guard:
             return value.__func__, value.__self__
         if kind is property:
             return value.fget, value.fset, value.fdel
+        if kind is functools.cached_property:
+            return (value.func,)
         if kind is functools.partial:
             return value.func, value.args, value.keywords
         if kind is slice:
@@ -257,12 +273,15 @@ class Guard:
             self._seen[base, "class"] = base
             self._classes.append(base)
             self._watches.append(watch := Class(base, self._names))
-            members = {name: x for name, x in watch.before.items() if not purity.is_of_named_tuple(x)}
+            members = {name: x for name, x in watch.before.items() if not purity.is_generated(x)}
             if purity.is_ours(module):
                 members.pop("__repr__", None)
             self._add_names(name for name, x in members.items() if _is_implicit(name, x))
             self._add_names(members.get("__glueball_reads__", ()))
+            self._add_names(_OF_ENUMS * issubclass(base, enum.Enum))
             self._offer(base.__name__, members)
+            if not purity.is_ours(module) and ("__get__" in members or issubclass(base, type)):
+                self._construct_any()  # its methods are given classes
             if self._constructs_any:
                 self._construct(base)
         return type(kind) is type or self._visit_class(label, type(kind))
@@ -272,7 +291,7 @@ class Guard:
         if not purity.is_ours(kind.__module__):
             for base in filter(self._classes.__contains__, kind.__mro__):
                 methods = filter(None, map(vars(base).get, _CONSTRUCTING))
-                self._pending += [(base.__name__, x) for x in methods if not purity.is_of_named_tuple(x)]
+                self._pending += [(base.__name__, x) for x in methods if not purity.is_generated(x)]
 
     def _construct_any(self) -> None:
         """Code that gets hold of an object's class can call it."""
@@ -283,7 +302,9 @@ class Guard:
 
     def _visit_function(self, label: str, function: types.FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
-        if purity.is_library(module) or purity.is_outward(module):
+        if purity.is_repr_wrapper(function):
+            self._pending.append((label, vars(function)["__wrapped__"]))
+        elif purity.is_library(module) or purity.is_outward(module) or module in purity.AMBIENT_MODULES:
             self.obstruct(f"it can call {module}.{function.__qualname__}")
         elif purity.is_ours(module):
             self._visit_own_function(module, function)
@@ -309,17 +330,23 @@ class Guard:
         self._sets_attributes |= facts.sets_attributes and not is_constructor
         self._mutates |= facts.mutates
         self.compares_identity |= facts.compares_identity
-        self._add_names(facts.attributes.difference(_CONSTRUCTING))
+        self._add_names(facts.attributes.difference(_CONSTRUCTING * is_constructor))
+        self._optional |= facts.optional
         self._add_names((*_SETTING * (facts.sets_attributes and not is_constructor), *_FORMATTING * facts.formats))
-        is_generated_equality = (function.__name__, function.__code__.co_filename) == ("__eq__", "<string>")
-        if "__class__" in facts.attributes and not is_generated_equality:  # a dataclass's only compares the classes
+        if "__class__" in facts.attributes and not is_of_dataclass(function.__code__):
             self._construct_any()
         self._watches.append(Code(function))
-        if vars(function):
-            self._watch_attributes(name, function)
+        self._watch_own_attributes(name, function)
         self._pending += [(f"a default of {name}", x) for x in (function.__defaults__, function.__kwdefaults__)]
-        for chain in facts.chains:
-            self._follow(function, chain)
+        self._pending += [self._follow(function, chain) for chain in facts.chains]
+        for label, value in (self._follow(function, chain) for chain in facts.tested):
+            if issubclass(type(value), type) and not purity.is_pure(value):
+                self._visit_class(label, value)
+            else:
+                self._pending.append((label, value))
+        for builtin in facts.builtins:
+            if self._global(function.__globals__, builtin) is not ABSENT:
+                self.obstruct(f"{name} has a {builtin} of its own")
         for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             self._watches.append(watch := Cell(cell, variable))
             if variable == "__class__":  # for super(), which makes no instance
@@ -327,7 +354,7 @@ class Guard:
             else:
                 self._pending.append((f"'{variable}'", watch.before))
 
-    def _follow(self, function: types.FunctionType, chain: Sequence[str]) -> None:
+    def _follow(self, function: types.FunctionType, chain: Sequence[str]) -> tuple[str, Any]:
         """Of a module that is only a step on the way, as in `math.pi`, nothing else is reachable."""
         label, value = chain[0], self._global(function.__globals__, chain[0])
         if value is ABSENT:
@@ -336,11 +363,13 @@ class Guard:
             if not issubclass(type(value), types.ModuleType):
                 break
             label, value = f"{label}.{name}", self._member(value, name)
-        self._pending.append((f"'{label}'", value))
+        return f"'{label}'", value
 
     def _visit_module(self, module: types.ModuleType, names: Iterable[str]) -> None:
         public = vars(module).get("__all__", ()) if purity.is_ours(module.__name__) else ()
-        if "__getattr__" in vars(module) and not purity.is_ours(module.__name__):
+        if ("__getattr__" in vars(module) or type(module) is not types.ModuleType) and not purity.is_ours(
+            module.__name__
+        ):
             self.obstruct(f"the module {module.__name__} computes attributes")
         for name in set(names).intersection([*vars(module), *public]):
             if not name.startswith("__"):
@@ -358,6 +387,13 @@ class Guard:
             self._seen[id(mapping), name] = mapping
             self._watches.append(Global(mapping, name))
         return mapping.get(name, ABSENT)
+
+    def _watch_own_attributes(self, label: str, function: Any) -> None:
+        """Most functions have none, and then cost a call nothing."""
+        if vars(function):
+            self._watch_attributes(label, function)
+        else:
+            self._open.append(vars(function))
 
     def _watch_attributes(self, label: str, owner: Any, every: bool = False) -> Attributes:
         names = _EveryName() if every else self._names

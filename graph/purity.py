@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy
 
+from glueball.pyx.array import ndarray
+
 # The starts of the names of Glueball's modules whose objects hold a model's state. A higher folder may add more.
 LAYER_MODULES = ["glueball.blocks."]
 # Those among them that read files or talk to other processes.
@@ -25,10 +27,12 @@ _OUTWARD = tuple(
     for name in ("data.", "distributed.", "estimator.", "resuming.", "model_zoo.pretrained", "checkpoint")
 )
 _INWARD = ("glueball.blocks.data.transforms.", "glueball.blocks.distributed.batch_norm")
+# Modules whose functions read or change settings of the process that no key holds.
+AMBIENT_MODULES: set[str] = set()
 # Their classes list what they read in `__glueball_reads__`.
 MACHINERY = frozenset(["glueball.blocks.block", "glueball.blocks.parameter", "glueball.blocks.settings"])
 
-_BUILTINS = """abs all any bool bytes callable complex dict divmod enumerate filter float format frozenset int
+_BUILTINS = """abs all any bool bytes callable complex dict divmod enumerate filter float format frozenset hash int
 isinstance issubclass iter len list map max min next object pow print range repr reversed round set slice sorted str sum
 super tuple type zip"""
 _OF_NUMPY = """arange array asarray ceil clip concatenate cumsum dtype eye full isscalar linspace max mean min
@@ -46,7 +50,7 @@ _PURE = {
             for value in vars(module).values()
             if type(value) is abc.ABCMeta
         ),
-        *(functools.reduce, functools.partial, operator.itemgetter, typing.cast, NotImplemented),
+        *(functools.reduce, functools.partial, operator.itemgetter, typing.cast, NotImplemented, ndarray),
     )
 }
 _PLAIN_BASES = frozenset(
@@ -102,10 +106,19 @@ def is_compiled(kind: type) -> bool:
     return type(vars(kind).get("__new__")) is types.BuiltinFunctionType or any(is_own_method)
 
 
-def is_of_named_tuple(value: Any) -> bool:
-    """Whether `collections.namedtuple` made this attribute of a class."""
+def is_generated(value: Any) -> bool:
+    """Whether `collections.namedtuple` or `enum` put this attribute in a class."""
     function = getattr(value, "__func__", value) if type(value) in (staticmethod, classmethod) else value
+    if type(function) is enum.property:
+        return function.fget is None  # it stands for a member
     if type(function) is not types.FunctionType:
         return type(value).__name__ == "_tuplegetter"
-    is_constructor = str(function.__globals__.get("__name__")).startswith("namedtuple_")
-    return is_constructor or function.__code__.co_qualname.startswith("namedtuple.")
+    module = str(function.__globals__.get("__name__"))
+    return (
+        module == "enum" or module.startswith("namedtuple_") or function.__code__.co_qualname.startswith("namedtuple.")
+    )
+
+
+def is_repr_wrapper(function: types.FunctionType) -> bool:
+    """Such as the one around a dataclass's `__repr__`, which only stops recursion."""
+    return is_library(function.__globals__.get("__name__")) and "recursive_repr." in function.__code__.co_qualname

@@ -39,6 +39,8 @@ _WEIGHTS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 class Recurrence:
     """A net's settings. `name` is the function or layer that errors speak of."""
 
+    __glueball_unguarded__ = True  # it never changes
+
     name: str
     mode: str
     hidden_size: int

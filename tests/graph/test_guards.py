@@ -105,7 +105,7 @@ CASES = {
 }
 
 
-RETRACED = {"attribute with a computed name", "attribute that appears"}
+RETRACED = {"attribute with a computed name"}
 
 
 @pytest.mark.parametrize("name", CASES)

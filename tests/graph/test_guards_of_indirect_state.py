@@ -12,13 +12,14 @@ import operator
 import queue
 import threading
 import types
+import warnings
 import weakref
 
 import numpy
 import pytest
 
-from glueball import np
-from glueball.gluon import nn
+from glueball import init, np
+from glueball.gluon import nn, rnn
 from helpers import Counted, recorded, variable
 
 
@@ -154,7 +155,73 @@ def in_an_event():
     return lambda: 5 if event.is_set() else 2, event.set
 
 
+def in_the_value_of_an_enum():
+    table = [2]
+    kind = enum.Enum("Kind", {"ONLY": table})
+    return lambda: next(iter(kind)).value[0], lambda: table.insert(0, 5)
+
+
+def as_attribute(holder, name="k"):
+    holder.k = holder.value = 2
+    return lambda: holder.k if name == "k" else holder.value, lambda: setattr(holder, name, 5)
+
+
+def asked_for(holder):
+    return lambda: getattr(holder, "k", 2), lambda: setattr(holder, "k", 5)
+
+
+def behind_a_view():
+    whole = numpy.full(3, 2)
+    view = whole[:1]
+    return lambda: int(view.base[2]), lambda: operator.setitem(whole, 2, 5)
+
+
+def as_property_of_a_module(function):
+    module = type("Module", (types.ModuleType,), {"k": property(function)})("settings")
+    return lambda x: module.k
+
+
+def as_special(name, read, base=object):
+    def hide(function):
+        holder = type("Holder", (base,), {name: function})(**{"k": 0} if base is dict else {})
+        return lambda x: read(holder)
+
+    return hide
+
+
+def by_key(mapping):
+    match mapping:
+        case {"k": value}:
+            return value
+
+
+def as_text(name, read):
+    return lambda function: as_special(name, read)(lambda *_: str(function()))
+
+
+def made_by_a_descriptor(function):
+    class Making:
+        def __get__(self, instance, kind):
+            return kind().k
+
+    holder = type("Holder", (), {"made": Making(), "__init__": lambda self: setattr(self, "k", function())})()
+    return lambda x: holder.made
+
+
 CASES = {
+    "value of an enum's member": in_the_value_of_an_enum,
+    "attribute of a partial": lambda: as_attribute(functools.partial(abs)),
+    "initializer": lambda: as_attribute(init.Constant(2), "value"),
+    "new attribute": lambda: asked_for(Counted(abs)),
+    "new attribute of a module": lambda: asked_for(types.ModuleType("settings")),
+    "new attribute of a function": lambda: asked_for(lambda: None),
+    "base of a view": behind_a_view,
+    "property of a module": lambda: behind(as_property_of_a_module),
+    "match by key": lambda: behind(as_special("get", by_key, dict)),
+    "constructor called by name": lambda: behind(as_special("__post_init__", lambda x: x.__post_init__())),
+    "str.format": lambda: behind(as_text("__format__", lambda x: int("{}".format(x)))),  # noqa: UP032
+    "operator.mod": lambda: behind(as_text("__str__", lambda x: int(operator.mod("%s", x)))),
+    "descriptor": lambda: behind(made_by_a_descriptor),
     "format string": lambda: of_config(lambda config: int("{.k}".format(config))),  # noqa: UP032
     "methodcaller": lambda: of_config(operator.methodcaller("__getattribute__", "k")),
     "inherited __init__": lambda: behind(as_constructor("__init__")),
@@ -307,3 +374,93 @@ def test_a_list_argument_that_forward_also_reaches_another_way():
     held = Counted(lambda given: given.append(0) or x * len(log))
     assert twice(*[[x]] * 2).item() == 2
     assert [held(log).item(), held(log).item()] == [1, 2]
+
+
+@pytest.mark.parametrize("holder", [types.ModuleType("state"), lambda: None])
+def test_an_attribute_that_forward_adds(holder):
+    def forward(x):
+        holder.last = x * 2
+        return x + 1
+
+    block = Counted(forward)
+    for value in range(8):
+        block(np.array(value))
+        assert vars(holder).pop("last").item() == 2 * value
+
+
+def test_what_happens_as_an_iterator_ends():
+    class Empty:
+        epochs = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.epochs += 1
+            raise StopIteration
+
+    empty = Empty()
+    block = Counted(lambda x: x + sum(empty))
+    for _ in range(5):
+        block(np.ones(1))
+    assert empty.epochs == 5
+
+
+def test_errors_that_are_swallowed_without_except():
+    class Quiet:
+        def __enter__(self):
+            pass
+
+        def __exit__(self, *error):
+            return True
+
+    timer = types.SimpleNamespace(record=Quiet)
+
+    def in_a_scope(m):
+        with timer.record():
+            m = np.linalg.cholesky(m)
+        return m
+
+    names = {"np": np}
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        exec("def in_a_finally(m):\n try: m = np.linalg.cholesky(m)\n finally: return m", names)
+
+    for block in map(Counted, (in_a_scope, names["in_a_finally"])):
+        assert [block(np.array([[value]])).item() for value in (4, -3, 9)] == [2, -3, 3]
+
+
+class Mode(enum.Enum):
+    SUM, MEAN = 1, 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    width: int = 4
+
+
+class Ordinary(Counted):
+    def __init__(self, body):
+        super().__init__(body)
+        self.sizes, self.mode, self.lstm = Sizes(), Mode.SUM, rnn.LSTM(4, input_size=4)
+        self.born = threading.get_ident()  # a constructor may do anything
+        self.initialize()
+
+    def forward(self, x):
+        return super(Ordinary, self).forward(self, x)  # noqa: UP008
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda self, x: x * isinstance(self, Ordinary) * isinstance(x, (np.ndarray, list)),
+        lambda self, x: x * hasattr(self, "bias") * getattr(self.sizes, "depth", 2),
+        lambda self, x: x * {"w4": 1}[f"w{self.sizes.width}"] * (self.sizes.width % 3),
+        lambda self, x: x * (self.mode is Mode.SUM) * self.mode.value,
+        lambda self, x: self.lstm(x),
+    ],
+)
+def test_ordinary_code_is_proved(body):
+    block = Ordinary(body)
+    for _ in range(3):
+        block(np.ones((2, 1, 4)))
+    assert block.runs == 1, block.explain()
