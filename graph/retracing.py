@@ -4,18 +4,14 @@ That is right whatever Python state it reads or changes. Numbers and host arrays
 that is proved counts as one step.
 """
 
-import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from types import CodeType, FrameType
 from typing import Any
 
 from glueball.graph import trees
-from glueball.graph.bytecode import catches_errors
 from glueball.graph.guards import Guard
 from glueball.graph.notes import Notetaker, literal_of
 from glueball.graph.patience import GRAPHS_KEPT, Backoff
-from glueball.graph.purity import is_ours
 from glueball.graph.schedules import Draw, Schedules, Step, Subgraph, Write, inputs_of, view_roots
 from glueball.graph.script import Instructions
 from glueball.graph.segments import Planner
@@ -60,7 +56,7 @@ class Retracer(LazyTracer, Notetaker):
             kept.paths.clear()
         LazyTracer.__init__(self, _NOWHERE, kept.paths, kept.children, owner, cuts)
         self.reason, self.marks, self._kept = "", 0, kept
-        self._flushes, self._flushing = 0, threading.RLock()
+        self._flushes, self._size, self._flushing = 0, 0, threading.RLock()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -78,13 +74,13 @@ class Retracer(LazyTracer, Notetaker):
             try:
                 if steps:
                     with Scope(True, None, hides_tracer=True):  # each step has its own modes
-                        self._kept.schedules.run(steps, arrays, frozen, wanted)
+                        self._size += self._kept.schedules.run(steps, arrays, frozen, wanted, self._size)
+            finally:
                 for promise, slot in zip(promises, wanted, strict=True):
-                    self.fulfil(promise, arrays[slot], edge_of(arrays[slot]))
-            except BaseException:
-                for promise in promises:
-                    promise._promiser = None
-                raise
+                    if arrays[slot] is promise:  # its segment has failed, or was not reached
+                        promise._promiser = None
+                    else:
+                        self.fulfil(promise, arrays[slot], edge_of(arrays[slot]))
 
     def run_unproved(
         self,
@@ -95,12 +91,17 @@ class Retracer(LazyTracer, Notetaker):
         *given: Any,
     ) -> Any:
         """For a child that has no proof for this call."""
-        guard, cuts = self._guard_if_due(child, key, arrays), self.cuts
-        self.cuts = cuts and not child.is_provable
+        guard, cuts, defers = self._guard_if_due(child, key, arrays), self.cuts, self.defers
+        start, flushes = len(self.steps), self._flushes
+        self.cuts, self.defers = cuts and not child.is_provable, child.is_provable and not child.may_store
         try:
-            return forward(*given) if guard is None else self._prove(child, key, guard, arrays, lambda: forward(*given))
+            return forward(*given) if guard is None else self._prove(child, key, guard, arrays, forward, given)
         finally:
-            self.cuts = cuts
+            self.cuts, self.defers = cuts, defers
+            if self.has_deferred and not defers:  # it gets the segment that it would as one step
+                self.has_deferred = False
+                self.steps.insert(start if flushes == self._flushes else 0, tuple(Step(None)))
+                self.flush()
 
     def meet(self, block: Any) -> Child:
         children = self._kept.children
@@ -116,7 +117,7 @@ class Retracer(LazyTracer, Notetaker):
         if not child.backoff.is_due():
             return None
         guard = Guard.of_call(child.block(), child.block(), key[0], arrays)
-        child.is_provable = guard.obstacle is None
+        child.is_provable, child.may_store = guard.obstacle is None, guard.may_store
         if has_varied or guard.obstacle:
             child.backoff.fail()
         return guard if child.is_provable else None
@@ -127,18 +128,20 @@ class Retracer(LazyTracer, Notetaker):
         key: tuple[Hashable, ...],
         guard: Guard,
         arrays: tuple[ndarray, ...],
-        forward: Callable[[], Any],
+        forward: Callable[..., Any],
+        given: tuple[Any, ...],
     ) -> Any:
         """Runs the block, and replaces its steps by one if that can stand for it from now on."""
         step_count, slot_count, flushes, marks = len(self.steps), len(self.arrays), self._flushes, self.marks
         arguments = list(map(self.slot_of, arrays))
         constants = self.subgraph_constants = list[ndarray]()
+        handover, self.proving = trees.Handover(given, arrays), guard  # which copies nothing, and sees changes
         try:
-            result = forward()
+            result = forward(*given)
         finally:
-            self.subgraph_constants, self.marks = None, marks
-        is_own = not any(guard.has_seen(x) or trees.holds_containers(key[0]) for x in trees.containers_in(result))
-        is_steady = guard.finish() is None and flushes == self._flushes
+            self.subgraph_constants, self.marks, self.proving = None, marks, None
+        is_own = not any(guard.has_seen(x) or handover.has_given(x) for x in trees.containers_in(result))
+        is_steady = not (guard.finish() or guard.obstacle or handover.changed()) and flushes == self._flushes
         proved = self._subgraph(step_count, arguments, constants, result) if is_own and is_steady else None
         if proved is None:
             child.backoff.fail()
@@ -239,20 +242,8 @@ class Retracer(LazyTracer, Notetaker):
         place: Site = self.place
         return place if place.line else Site(place.path, user_line(), place.unit, place.checkpoint)
 
-    def is_within_try(self) -> bool:
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code is not _RUN:
-            code = frame.f_code
-            if code.co_exceptiontable and not is_ours(frame.f_globals.get("__name__")) and catches_errors(code):
-                return True
-            frame = frame.f_back
-        return False
-
-
-_RUN: CodeType = Retracer.run.__code__
-
 
 def _may_fail(action: object) -> bool:
-    return (
-        action.op.may_fail if isinstance(action, Call) else isinstance(action, Write) and action.selection is not None
-    )
+    if isinstance(action, Write):
+        return action.selection is not None and action.selection.update.may_fail
+    return isinstance(action, Call) and action.op.may_fail

@@ -108,27 +108,34 @@ class Schedules:
     def __init__(self, planner: Planner) -> None:
         self.plans_made = 0
         self._planner, self._rare = planner, RareCalls()
-        self._schedules: dict[Hashable, Sequence[_Stage]] = {}
+        self._schedules: dict[Hashable, tuple[Sequence[_Stage], int]] = {}  # with their sizes
         self._segments: dict[Hashable, tuple[Segment, int]] = {}  # with their sizes
         self._size_made, self._largest_call = 0, _LEAST_CALL_SIZE
 
-    def run(self, steps: tuple[Any, ...], arrays: list[Any], frozen: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-        """Puts the real arrays into the `wanted` slots."""
+    def run(
+        self, steps: tuple[Any, ...], arrays: list[Any], frozen: tuple[int, ...], wanted: tuple[int, ...], earlier: int
+    ) -> int:
+        """Puts the real arrays into the `wanted` slots. Gives the steps' size; `earlier` is the call's so far."""
         key = steps, frozen, wanted
-        if (stages := self._schedules.get(key)) is None:
-            stages = self._schedule(list(itertools.starmap(Step, steps)), frozen, wanted)
+        if (known := self._schedules.get(key)) is not None:
+            stages, size = known
+        else:
+            listed = list(itertools.starmap(Step, steps))
+            size = sum(step.size for step in listed)
+            self._largest_call = max(self._largest_call, earlier + size)
+            stages = self._schedule(listed, frozen, wanted)
             if all(isinstance(stage.run, Segment) for stage in stages):
                 if len(self._schedules) >= _SCHEDULES_KEPT:
                     self._schedules.clear()
-                self._schedules[key] = stages
+                self._schedules[key] = stages, size
         for run, inputs, outputs, dying in stages:
             for slot, array in zip(outputs, run(*[arrays[slot] for slot in inputs]), strict=True):
                 arrays[slot] = array
             for slot in dying:
                 arrays[slot] = None
+        return size
 
     def _schedule(self, steps: Sequence[Step], frozen_slots: Iterable[int], wanted: Collection[int]) -> list[_Stage]:
-        self._largest_call = max(self._largest_call, sum(step.size for step in steps))
         runs = [list(run) for is_end, run in itertools.groupby(steps, lambda x: x.action is None) if not is_end]
         frozen = set(frozen_slots)
         for step in steps:

@@ -14,6 +14,7 @@ class Child:
     backoff: Any
     proofs: dict[tuple[Hashable, ...], tuple[Any, Any, Hashable]]
     is_provable: bool
+    may_store: bool
     def __init__(self, block: Any, site: Any, backoff: Any) -> None: ...
 
 class LazyTracer(TracerBase):
@@ -24,6 +25,8 @@ class LazyTracer(TracerBase):
     subgraph_constants: list[ndarray] | None
     place: Any
     cuts: bool
+    defers: bool
+    has_deferred: bool
     paths: dict[int, str]
     unremembered: dict[int, object]
     def __init__(

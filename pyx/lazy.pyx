@@ -44,7 +44,7 @@ cdef class Child:
 
     cdef readonly object block, backoff
     cdef readonly dict proofs
-    cdef public bint is_provable
+    cdef public bint is_provable, may_store
     cdef object site
     cdef bint has_matrices
 
@@ -66,6 +66,8 @@ cdef class LazyTracer(TracerBase):
     cdef public list subgraph_constants  # the arrays made from host values, while a subgraph is being recorded
     cdef public object place
     cdef public bint cuts
+    cdef public bint defers  # whether a step that may fail can wait, since the Python around it leaves nothing behind
+    cdef public bint has_deferred
     cdef readonly dict paths, unremembered  # by the ids of blocks
     cdef dict slots, children
     cdef set call_sites  # of the blocks with weights in the present segment
@@ -156,9 +158,13 @@ cdef class LazyTracer(TracerBase):
         made = tuple([self.slot_of(array) for array in outputs])
         for array in outputs:
             array._promiser = self
+        if may_fail and self.defers:
+            may_fail, self.has_deferred = False, True
+        if may_fail:  # what came before gets its values in any case
+            self.steps.append(END_OF_SEGMENT)
         self.steps.append((action, read, made, state.recording, state.training, site))
-        # Python may go on to change shared memory unseen, or to catch the error.
-        if is_shared or (may_fail and self.is_within_try()):
+        # Python may go on to change shared memory unseen, to catch the error, or to do what the error would prevent.
+        if is_shared or may_fail:
             self.flush()
 
     cpdef tuple add_subgraph(self, subgraph, tuple arguments):

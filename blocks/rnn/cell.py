@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.rnn.states import Stateful, listed
+from glueball.graph.notes import current_notetaker
 from glueball.graph.options import Options
 from glueball.nd.dtypes import INT64
 from glueball.nd.modes import stop_tracing
@@ -25,6 +26,7 @@ Arrays = list[ndarray]
 
 class _Unrolling(NamedTuple):
     tracer: object
+    proving: object
     memories: dict[int, dict[str, ndarray]]
 
 
@@ -32,7 +34,8 @@ _unrolling: ContextVar[_Unrolling | None] = ContextVar("unrolling", default=None
 
 
 def _new_sequence() -> Setting:
-    return Setting(_unrolling, _Unrolling(current_state().tracer, {}))
+    tracer = current_notetaker()
+    return Setting(_unrolling, _Unrolling(current_state().tracer, tracer and tracer.proving, {}))
 
 
 def time_axis(name: str, layout: str) -> int:
@@ -108,6 +111,8 @@ def memory_of(cell: RecurrentCell) -> dict[str, ndarray] | None:
     unrolling = _unrolling.get()
     if unrolling is None or unrolling.tracer is not current_state().tracer:
         stop_tracing(f"{type(cell).__name__} keeps values from step to step; call its unroll instead")
+    elif (tracer := current_notetaker()) and tracer.proving and tracer.proving is not unrolling.proving:
+        tracer.proving.obstruct("it keeps values from step to step")
     return None if unrolling is None else unrolling.memories.setdefault(id(cell), {})
 
 

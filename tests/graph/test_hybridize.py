@@ -419,7 +419,9 @@ def test_nothing_holds_on_to_the_first_call():
         y.backward()
         first, second, third = x._storage, x.grad._storage, y._storage
         del x, y
+        alone = object()
         counts = [sys.getrefcount(first), sys.getrefcount(second), sys.getrefcount(third)]
+        fewest = sys.getrefcount(alone)  # which depends on the version of Python
     finally:
         gc.enable()
-    assert counts == [2, 2, 2]
+    assert counts == [fewest] * 3

@@ -4,10 +4,12 @@ import argparse
 import collections
 import contextlib
 import dataclasses
+import functools
 import gc
 import importlib
 import itertools
 import logging
+import operator
 import os
 import random
 import re
@@ -421,3 +423,76 @@ def test_ctrl_c_stops_a_plan_at_the_next_kernel():
         signal.signal(signal.SIGALRM, previous)
     assert (counter.count, raised.value.__context__) == (1, None)
     assert any("replay" in entry.name for entry in raised.traceback)
+
+
+class Decoder(gluon.HybridBlock):
+    def __init__(self, wrap):
+        super().__init__()
+        self.embed, self.seen, self.cache = wrap(nn.Embedding(4, 2)), [], [np.zeros((1, 2))]
+
+    def forward(self, ids):
+        self.seen.append(ids * 2)
+        self.cache.append(self.embed(ids) + self.cache[-1])
+        return self.cache[-1]
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: Counted(x, hybridize=False)])
+def test_a_call_that_fails_leaves_the_state_that_imperative_mode_does(wrap):
+    states = []
+    for active in (False, True):
+        block = Decoder(wrap)
+        (block.embed.function if isinstance(block.embed, Counted) else block.embed).initialize("ones")
+        block.hybridize(active, strict=True)
+        for token in (9, 1, 2, 9, 3):
+            with pytest.raises(IndexError) if token == 9 else contextlib.nullcontext():
+                block(np.array([token], "int64"))
+        states.append([x.tolist() for x in block.seen + block.cache])
+    assert states[0] == states[1]
+
+
+def test_a_call_of_many_small_plans_keeps_them_all():
+    def forward(x):
+        random.random()
+        for count in range(1, 100):
+            x = functools.reduce(operator.add, [x] * 50)[np.zeros(count, "int64")] / 50
+        return x
+
+    block = strictly(forward)
+    block(np.ones(1))
+    made = plans(block)
+    assert (block(np.ones(1)).tolist(), plans(block)) == ([1] * 99, made)
+
+
+@pytest.mark.parametrize("kind", [list, dict])
+def test_a_child_that_fills_a_container_of_its_parent(kind):
+    def fill(x, cache):
+        cache[0] = x * 2
+        return x + 1
+
+    def forward(x):
+        cache = [None] if kind is list else {}
+        return child(x, cache) * cache[0] * (random.random() < 2)
+
+    child, block = Counted(fill), strictly(forward)
+    assert [block(np.array(value)).item() for value in range(6)] == [2 * x * (x + 1) for x in range(6)]
+
+
+def test_a_child_that_returns_a_list_is_proved_unless_it_was_given_that():
+    def forward(x):
+        given = [x]
+        return new(given)[0] * (same(given) is given) * (random.random() < 2)
+
+    new, same, block = Counted(lambda xs: [xs[0] * 2]), Counted(lambda xs: xs), strictly(forward)
+    assert [block(np.array(value)).item() for value in range(4)] == [0, 2, 4, 6]
+    assert (new.runs, same.runs) == (1, 4)
+
+
+def test_a_cell_that_remembers_during_unroll_is_not_skipped():
+    def run(active):
+        mx.random.seed(0)
+        cell = gluon.rnn.ZoneoutCell(gluon.rnn.RNNCell(3, input_size=3), zoneout_outputs=0.5)
+        cell.initialize()
+        block = Counted(lambda x: cell.unroll(5, x, merge_outputs=True)[0] * (random.random() < 2), active)
+        return [recorded(block, np.ones((2, 5, 3))).asnumpy() for _ in range(3)]
+
+    assert_allclose(run(True), run(False), atol=1e-6)
