@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from glueball.blocks.replicas import block_arguments
+from glueball.graph.script import repeats_forward
 from glueball.nd.modes import is_training, pause
 from glueball.nd.ops.conversion import COPY
 from glueball.nd.writes import store
@@ -37,8 +38,8 @@ class _Watch:
 
     def take_copy(self) -> None:
         """Called before each write."""
-        if not (is_training() or block_arguments.get()):  # values that are loaded or set must stay
-            self.before = None
+        if not (is_training() or block_arguments.get() or repeats_forward.get()):
+            self.before = None  # values that are loaded or set must stay
         elif self.before is None or self.since < updates:
             (self.before,), self.since = COPY.execute(self.array), updates
         self._await_write()

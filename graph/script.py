@@ -5,6 +5,7 @@ The steps that depend on them are called again as they are. Each stretch between
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy
@@ -16,7 +17,10 @@ from glueball.nd.operator import Operator
 from glueball.pyx import nesting
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
-from glueball.pyx.state import Scope
+from glueball.pyx.state import Scope, Setting
+
+# Whether a step of a `forward` is being repeated, which may be after that has returned.
+repeats_forward: ContextVar[bool] = ContextVar("glueball_repeats_forward", default=False)
 
 
 class WholeCall:
@@ -69,7 +73,7 @@ class Instructions:
             if tracer is not None:
                 tracer.place = site
             try:
-                with Scope(*modes):
+                with Scope(*modes), Setting(repeats_forward, True):
                     result = function(*[arrays[name] for name in inputs])
             except Exception as error:
                 site.explain(error)

@@ -150,3 +150,15 @@ def test_positions_and_large_integers_follow_mxnet(mx2):
     legacy[0] = odd
     for made in (np.array([odd]), np.full(1, odd), np.arange(odd, odd + 1), np.linspace(odd, odd, 1), legacy):
         assert made.asnumpy().tolist() == [2**24]
+
+
+def test_a_hybridized_block_sees_the_semantics_change(mx2):
+    class Asking(mx2.gluon.HybridBlock):
+        def forward(self, x):
+            return x * is_np_shape()
+
+    block, x, is_np_shape = Asking(), mx2.np.ones(1), mx2.util.is_np_shape
+    block.hybridize()
+    for active in (False, False, True):
+        with mx2.util.np_shape(active):
+            assert block(x).item() == active
