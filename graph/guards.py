@@ -7,6 +7,7 @@ own, or plain Python that is searched in turn. Anything else, and any way to rea
 is an `obstacle`, and then nothing is proved.
 """
 
+import abc
 import collections
 import enum
 import functools
@@ -20,11 +21,25 @@ import numpy
 
 from glueball.graph import purity, trees
 from glueball.graph.bytecode import facts_of, is_of_dataclass, names_in
-from glueball.graph.watches import ABSENT, Attributes, Cell, Change, Class, Code, Global, HostArray, Items, Slots, Watch
+from glueball.graph.watches import (
+    ABSENT,
+    Attributes,
+    Cell,
+    Change,
+    Class,
+    Code,
+    Global,
+    HostArray,
+    Items,
+    Reading,
+    Slots,
+    Watch,
+)
+from glueball.nd.function import Function
 from glueball.nd.operator import Operator
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-from glueball.pyx.snapshot import Snapshot
+from glueball.pyx.snapshot import Snapshot, dict_of
 
 # Beyond these, comparing on every call would cost more than running `forward`.
 _MOST_HOST_BYTES, _MOST_ITEMS, _MOST_FUNCTIONS = 4096, 1024, 300
@@ -75,6 +90,7 @@ class Guard:
         self._classes: list[type] = []
         self._settling: list[tuple[Attributes, Iterable[str]]] = []
         self._ignored: set[int] = set()
+        self._storing_harmlessly: set[int] = set()
         self._items = self._functions = 0
         self._sets_attributes = self._mutates = self._has_containers = self._constructs_any = False
 
@@ -189,7 +205,14 @@ class Guard:
         else:
             self._visit_object(label, value)
 
+    def _watch_virtual_subclasses(self) -> None:
+        if abc not in self._seen:
+            self._seen[abc] = abc
+            self._watches.append(Reading("the classes registered with an ABC", abc.get_cache_token))
+
     def _visit_pure(self, function: Any) -> None:
+        if type(function) is abc.ABCMeta:
+            self._watch_virtual_subclasses()
         if function is type:
             self._add_names(["__init_subclass__"])
             self._construct_any()
@@ -231,6 +254,8 @@ class Guard:
             return None
         if issubclass(kind, (*_CONTAINERS, tuple, frozenset)):
             self._visit_items(label, value)
+        if _of_class(kind, "__array_interface__") or (kind.__dictoffset__ and "__array_interface__" in dict_of(value)):
+            return self._refuse(label, kind)  # NumPy reads its memory
         if reads := _of_class(kind, "__glueball_reads__"):
             self._packages.update(base.__module__.partition(".")[0] for base in kind.__mro__)
             label = kind.__name__ if "forward" in reads else label
@@ -241,6 +266,7 @@ class Guard:
                 self._settling.append((watch, settled))
         if slots := [name for base in kind.__mro__ if "__slots__" in vars(base) for name in _slots_of(base)]:
             self._watches.append(slots_watch := Slots(label, value, slots))
+            self._watches.append(Reading(f"the class of {label}", functools.partial(type, value)))
             self._pending += [(label, part) for part in slots_watch.before]
         return None
 
@@ -272,12 +298,16 @@ class Guard:
                 return False
             self._seen[base, "class"] = base
             self._classes.append(base)
+            if issubclass(type(base), abc.ABCMeta):
+                self._watch_virtual_subclasses()
             self._watches.append(watch := Class(base, self._names))
             members = {name: x for name, x in watch.before.items() if not purity.is_generated(x)}
             if purity.is_ours(module):
                 members.pop("__repr__", None)
             self._add_names(name for name, x in members.items() if _is_implicit(name, x))
             self._add_names(members.get("__glueball_reads__", ()))
+            if issubclass(base, Function):  # whose instance is mostly new on each call
+                self._storing_harmlessly.add(id(members.get("forward")))
             self._add_names(_OF_ENUMS * issubclass(base, enum.Enum))
             self._offer(base.__name__, members)
             if not purity.is_ours(module) and ("__get__" in members or issubclass(base, type)):
@@ -327,7 +357,8 @@ class Guard:
         if facts.obstacle or self._functions > _MOST_FUNCTIONS:
             self.obstruct(f"{name} {facts.obstacle or 'is one of too many functions to search'}")
         is_constructor = function.__name__ in _CONSTRUCTING
-        self._sets_attributes |= facts.sets_attributes and not is_constructor
+        if facts.sets_attributes and not is_constructor and id(function) not in self._storing_harmlessly:
+            self._sets_attributes = True
         self._mutates |= facts.mutates
         self.compares_identity |= facts.compares_identity
         self._add_names(facts.attributes.difference(_CONSTRUCTING * is_constructor))
@@ -358,7 +389,7 @@ class Guard:
         """Of a module that is only a step on the way, as in `math.pi`, nothing else is reachable."""
         label, value = chain[0], self._global(function.__globals__, chain[0])
         if value is ABSENT:
-            value = self._global(function.__builtins__, chain[0])
+            value = self._global(function.__builtins__, chain[0])  # type: ignore[attr-defined]
         for name in chain[1:]:
             if not issubclass(type(value), types.ModuleType):
                 break

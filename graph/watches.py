@@ -3,7 +3,7 @@
 import collections
 import operator
 import weakref
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -230,6 +230,16 @@ class Slots(_Listed):
                 object.__setattr__(self.container, name, old)
             elif new is not ABSENT:
                 object.__delattr__(self.container, name)
+
+
+class Reading(Watch):
+    """A value that `read` gives."""
+
+    def __init__(self, label: str, read: Callable[[], object]) -> None:
+        self.label, self.read, self.before = label, read, read()
+
+    def change(self) -> Change | None:
+        return None if self.read() == self.before else Change(self.label, False)
 
 
 class HostArray(Watch):

@@ -1,5 +1,6 @@
 """State that `forward` reaches without naming it, or through the standard library, is guarded or read anew."""
 
+import abc
 import array
 import collections
 import concurrent.futures
@@ -208,7 +209,28 @@ def made_by_a_descriptor(function):
     return lambda x: holder.made
 
 
+def by_registering():
+    base, kind = abc.ABCMeta("Base", (), {}), type("Kind", (), {})
+    instance = kind()
+    return lambda: 5 if isinstance(instance, base) else 2, lambda: base.register(kind)
+
+
+def through_the_array_interface():
+    values = numpy.array([2])
+    holder = types.SimpleNamespace(__array_interface__=values.__array_interface__)
+    return lambda: numpy.asarray(holder), lambda: values.fill(5)
+
+
+def by_a_new_class():
+    old, new = (type("Slotted", (), {"__slots__": ("other",), "k": k}) for k in (2, 5))
+    holder = old()
+    return lambda: holder.k, lambda: setattr(holder, "__class__", new)
+
+
 CASES = {
+    "ABC.register": by_registering,
+    "__array_interface__": through_the_array_interface,
+    "class of an object with slots": by_a_new_class,
     "value of an enum's member": in_the_value_of_an_enum,
     "attribute of a partial": lambda: as_attribute(functools.partial(abs)),
     "initializer": lambda: as_attribute(init.Constant(2), "value"),

@@ -50,15 +50,18 @@ def check_index(seed, hybridize):
     given = converted(key, lambda item: laid_out(item, rng.choice(LAYOUTS)) if rng.random() < 0.7 else item)
     arrays = [item for item in given if isinstance(item, np.ndarray)]
 
+    # A block that could reach its arguments another way would be retraced.
+    template = tuple("array" if isinstance(item, np.ndarray) else item for item in given)
+
     def key_with(arrays):
         remaining = iter(arrays)
-        return tuple(next(remaining) if isinstance(item, np.ndarray) else item for item in given)
+        return tuple(next(remaining) if isinstance(item, str) else item for item in template)
 
     block = Counted(lambda x, value, *arrays: read_and_write(x, value, key_with(arrays)), hybridize)
     x, v = (laid_out(values, rng.choice(LAYOUTS)) for values in (host, value))
     x.attach_grad()
     v.attach_grad()
-    for _ in range(1 + hybridize):
+    for _ in range(1 + 2 * hybridize):
         results = recorded(block, x, v, *arrays)
         gradients = [
             autograd.grad(results[0], x, heads[0], retain_graph=True),
@@ -66,7 +69,7 @@ def check_index(seed, hybridize):
         ]
         for actual, wanted in zip([*results, *gradients], expected, strict=True):
             assert_equal(actual.asnumpy(), wanted, note)
-    assert block.runs == 1, note
+    assert block.runs <= 2, note  # one that may write into a list is retraced first
     if not hybridize:
         assert_equal(x[given].asnumpy(), expected[0], note)
         x[given] = v

@@ -26,6 +26,7 @@ def test_operator(entry):
             checks.check_gradients(entry, dtype, layouts)
         if index < 4:
             checks.check_hybridized(entry, dtype, checks.LAYOUTS[index - 1])
+    checks.check_retraced(entry, "float32" if "float32" in entry.dtypes else entry.dtypes[0])
     if "float64" in entry.dtypes:
         checks.check_finite_differences(entry)
 

@@ -1,6 +1,7 @@
 """The checks that an entry goes through."""
 
 import functools
+import random
 
 import numpy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -200,13 +201,36 @@ def check_gradients_across_devices(entry, dtype):
         assert_close(actual, wanted, f"{dtype}, input {position}")
 
 
+class _Call:
+    """Guards would not prove an entry, which also holds its reference."""
+
+    __glueball_unguarded__ = True
+
+    def __init__(self, entry):
+        self.entry = entry
+
+    def run(self, inputs):
+        return self.entry.call(self.entry.function, *inputs)
+
+
 class _Block(gluon.HybridBlock):
     def __init__(self, entry):
         super().__init__()
-        self._entry = entry
+        self._call = _Call(entry)
 
     def forward(self, *inputs):
-        return self._entry.call(self._entry.function, *inputs)
+        return self._call.run(inputs)
+
+
+class _RetracedBlock(_Block):
+    def forward(self, *inputs):
+        random.getstate()
+        return super().forward(*inputs)
+
+
+def check_retraced(entry, dtype):
+    """The same bits. A gradient whose terms come from several plans may be added up in another order."""
+    _compare_modes(entry, dtype, "contiguous", assert_equal, entry.rewritten, _RetracedBlock, _assert_within_promise)
 
 
 def check_hybridized(entry, dtype, layout):
@@ -220,16 +244,18 @@ def _assert_within_promise(actual, expected, note):
     assert_allclose(actual, expected, rtol=0, atol=1e-4 * abs(expected).max(initial=0), err_msg=note)
 
 
-def _compare_modes(entry, dtype, layout, compare, exact):
-    block = _Block(entry)
+def _compare_modes(entry, dtype, layout, compare, exact, kind=_Block, compare_gradients=None):
+    block = kind(entry)
     block.hybridize(exact=exact)
     first = inputs_for(entry, dtype)
     for inputs in (first, [numpy.roll(x, 1) for x in first]):
         arrays = [laid_out(x, layout) for x in inputs]
         actual, expected = ([y.asnumpy() for y in _run(entry, arrays, runner)] for runner in (block, None))
+        values = 2 * len(actual)
         if dtype.startswith("float"):
             for found, runner in ((actual, block), (expected, None)):
                 results, gradients = differentiate(entry, inputs, layout, runner)
                 found += results + gradients
         for position, (ours, wanted) in enumerate(zip(actual, expected, strict=True)):
-            compare(ours, wanted, f"{dtype}, {layout}, value {position}")
+            check = compare if position < values else compare_gradients or compare
+            check(ours, wanted, f"{dtype}, {layout}, value {position}")
