@@ -163,6 +163,15 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
     return Residuals(list(saved), [node for node in forward.nodes if node in recomputed], needed)
 
 
+def recomputed_from(residuals: Residuals) -> set[Value]:
+    """The values from which backward computes others again, as opposed to only viewing them."""
+    read: set[Value] = set()
+    for node in reversed(residuals.recomputed):
+        if node.kind is not Kind.VIEW or node.outputs[0] in read:
+            read.update(node.inputs)
+    return read
+
+
 def _results_of_checkpoints(graph: Graph) -> set[Value]:
     made_in = {value: node.site.checkpoint for node in graph.nodes if node.site.checkpoint for value in node.outputs}
     read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) != node.site.checkpoint)

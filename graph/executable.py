@@ -134,8 +134,11 @@ class Executable:
             if value in self.residuals.read_imperatively and array._storage in tracer.saved
             if index not in self._written
         }
+        # What other values are recomputed from is lent as well, since the imperative tape would have kept those.
+        lent = set(self.residuals.saved) - guarded | differentiation.recomputed_from(self.residuals)
         guarded.update(hidden)
-        self._kept = [(position[value], value not in guarded) for value in self.residuals.saved]
+        lent.difference_update(hidden)
+        self._kept = [(position[value], value in lent, value in guarded) for value in self.residuals.saved]
         forward = Graph(self.graph.inputs, self.graph.nodes, [*outputs, *hidden])
         loose = [self._results[at].root - len(inputs) for at in boundary.loose_results if not self._results[at].steps]
         any_layout = {*loose, *range(len(outputs), len(forward.outputs))}
@@ -170,7 +173,7 @@ class Executable:
             inputs += tuple(map(next_key, self._key_devices) if keys is None else keys)
         early = None
         if self._updated:  # what backward needs of the inputs is kept before the plan can write to them
-            early = {index: keep(inputs[index], lent) for index, lent in self._kept if index < len(inputs)}
+            early = {index: keep(inputs[index], *how) for index, *how in self._kept if index < len(inputs)}
             for index in self._updated:
                 announce_write(inputs[index], self._writer)
         for index in self._unrecorded:
@@ -179,7 +182,7 @@ class Executable:
                 writes.note_unrecorded_write(x, self._writer, self._unrecorded[index])
         arrays = inputs + self.plan.run(inputs)
         if self.reaches:
-            saved = [early[at] if early and at in early else keep(arrays[at], lent) for at, lent in self._kept]
+            saved = [early[at] if early and at in early else keep(arrays[at], *how) for at, *how in self._kept]
             node = GraphNode(self, list(map(edge_of, inputs)), saved)
             for output in range(len(self.reaches)):
                 arrays[len(inputs) + output]._edge = (node, output)
@@ -233,6 +236,8 @@ def _split_results(
     storages = {root._storage for root in own.values()}
     if len(storages) < len(own) or any(x._storage in storages for x in inputs):
         raise UnrepeatableError("it records a write into a detached array, and returns that beside its original")
+    if any(_has_own_tape(root) and not root._contiguous for root in own.values()):
+        raise UnrepeatableError("it records a write into a detached view that is not contiguous, and returns that")
     roots = sorted([*own.values(), *also], key=_tape_rank)
     place = {id(root): index for index, root in enumerate(roots, len(inputs))}
     place |= {id(array): index for index, array in enumerate(inputs)}

@@ -177,6 +177,7 @@ class Retracer(LazyTracer, Notetaker):
             [(layout_of(self.arrays[slot]), self.arrays[slot].device) for slot in made],
             any(_may_fail(step.action) for step in steps),
             len(steps),
+            [self.arrays[slot]._storage for slot in written.intersection(captured)],
         )
         return subgraph, trees.renumbered(description, list(map([*arguments, *made].index, returned)))
 
@@ -189,6 +190,7 @@ class Retracer(LazyTracer, Notetaker):
             self.flush()
             return False
         action = Write(what, selection and selection._replace(indices=()))
+        self.written.add(target._storage)
         self.add(action, operands, (), _may_fail(action))
         return None
 

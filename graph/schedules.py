@@ -19,6 +19,7 @@ from glueball.nd.random import next_key
 from glueball.nd.tape import Selection
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
+from glueball.pyx.memory import Storage
 
 _SCHEDULES_KEPT = 256
 _LEAST_CALL_SIZE = 64  # in steps, so that a small block can have many variants
@@ -44,6 +45,7 @@ class Subgraph:
     made: Sequence[tuple[ndarray, Device]]  # the layouts of its results
     may_fail: bool
     size: int
+    written: Sequence[Storage]  # of captured arrays
 
 
 class Step(NamedTuple):

@@ -1,7 +1,7 @@
 """Higher derivatives of a hybridized call: its traced tape, rebuilt on the call's own values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from glueball.graph.differentiation import Residuals
@@ -10,6 +10,7 @@ from glueball.graph.lowering import lower
 from glueball.graph.tracer import Input, Tracer
 from glueball.nd.dtypes import is_inexact
 from glueball.nd.modes import is_recording
+from glueball.nd.operator import Kind
 from glueball.nd.ops.filling import full
 from glueball.nd.propagation import propagate
 from glueball.nd.tape import Edge, Node
@@ -101,9 +102,13 @@ class TapeCopy:
         residuals: Sequence[Kept],
         gradients: Mapping[int, ndarray | None],
         copies: list[list[Node]],
-        wanted: Place = None,
+        inner: Place = None,
+        wanted: Collection[Edge] | None = None,
     ) -> dict[Edge, ndarray | None]:
-        """The gradients that reach the sources, or else the `wanted` place. If recorded, its nodes join `copies`."""
+        """The gradients that reach the `wanted` sources, or else the `inner` place.
+
+        If this is recorded, its nodes join `copies`.
+        """
         values = self._values(residuals)
         nodes: list[Node] = []
 
@@ -116,17 +121,18 @@ class TapeCopy:
         if is_recording():
             copies.append(nodes)
         start = [(edge, gradient) for output, gradient in gradients.items() if (edge := edge_at(self.ends[output]))]
-        if edge := edge_at(wanted):
+        if edge := edge_at(inner):
             return propagate(start, release=False, wanted={edge})
-        return propagate(start, release=False, boundary=set(filter(None, sources)))
+        return propagate(start, release=False, boundary=set(filter(None, sources)), wanted=wanted)
 
     def _values(self, residuals: Sequence[Kept]) -> dict[Value, Kept]:
         saved, recomputed, _ = self._residuals
         values = dict(zip(saved, residuals, strict=True))
-        # What comes from an overwritten value is as stale as that, and is an error only if it is needed.
-        stale = {value: kept for value, kept in values.items() if _is_overwritten(kept)}
+        # A view of an overwritten value is as stale as that, and is an error only if it is needed. Anything else is
+        # recomputed from copies that were taken before the write.
+        stale = {value: kept for value, kept in values.items() if is_overwritten(kept)}
         for node in recomputed:
-            if cause := next(filter(None, map(stale.get, node.inputs)), None):
+            if node.kind is Kind.VIEW and (cause := stale.get(node.inputs[0])):
                 stale.update((value, cause) for value in node.outputs if value not in values)
         wanted = {value for copied in self._nodes for value in copied.saved.values()} - values.keys() - stale.keys()
         missing = [value for node in recomputed for value in node.outputs if value in wanted]
@@ -135,7 +141,7 @@ class TapeCopy:
         return values | stale | dict(zip(missing, map(save, computed), strict=True))
 
 
-def _is_overwritten(kept: Kept) -> bool:
+def is_overwritten(kept: Kept) -> bool:
     try:
         kept.check("")
     except RuntimeError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from glueball.graph import differentiation
 from glueball.graph.lowering import Plan
-from glueball.graph.tape_copy import Place
+from glueball.graph.tape_copy import Place, is_overwritten
 from glueball.nd import tape
 from glueball.nd.modes import is_recording
 from glueball.nd.ops.conversion import COPY
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from glueball.graph.executable import Executable
 
 _WORTH_HANDING_OVER = 1 << 12  # elements of a gradient, which then need not be copied
-_ROLE = "a value that a hybridized block used"
 
 
 class BackwardPlan(NamedTuple):
@@ -34,10 +33,10 @@ class BackwardPlan(NamedTuple):
 class _Loan:
     """Keeps an array's present values by copying them if someone is about to write."""
 
-    __slots__ = ("__weakref__", "array")
+    __slots__ = ("__weakref__", "array", "guard")
 
-    def __init__(self, array: ndarray) -> None:
-        self.array = array._alias()
+    def __init__(self, array: ndarray, guard: Saved | None) -> None:
+        self.array, self.guard = array._alias(), guard
         storage = array._storage
         if storage.loans is None or len(storage.loans).bit_count() == 1:  # pruning at powers of two keeps this linear
             storage.loans = [reference for reference in storage.loans or () if reference() is not None]
@@ -47,11 +46,14 @@ class _Loan:
         (self.array,) = COPY.execute(self.array)
 
     def check(self, role: str) -> ndarray:
+        if self.guard is not None:
+            self.guard.check(role)
         return self.array
 
 
-def keep(array: ndarray, lent: bool) -> Saved | _Loan:
-    return _Loan(array) if lent else save(array)
+def keep(array: ndarray, lent: bool, guarded: bool) -> Saved | _Loan:
+    """If it is `guarded`, a gradient that reads it after a write is an error, as on the imperative tape."""
+    return _Loan(array, save(array) if guarded else None) if lent else save(array)
 
 
 def _offered(gradient: ndarray) -> ndarray | tape.Owned:
@@ -77,6 +79,9 @@ class GraphNode(tape.Node):
         return "a hybridized block"
 
     def backward(self, gradients: dict[int, ndarray | None]) -> tape.Flow:
+        return self.backward_to(gradients, None)
+
+    def backward_to(self, gradients: dict[int, ndarray | None], wanted: Collection[tape.Edge] | None) -> tape.Flow:
         heads = {output: gradient for output, gradient in sorted(gradients.items()) if gradient is not None}
         custom = self.executable.custom
         # A plan for some of the outputs takes backward to be linear, which a user's need not be.
@@ -84,7 +89,7 @@ class GraphNode(tape.Node):
             custom is not None
             and not (len(heads) == self.differentiable_outputs and custom.are_as_traced(self.versions))
         ):
-            return self.executable.tape.backward(self.sources, self.kept, gradients, self.copies).items()
+            return self._by_tape(gradients, wanted)
         results: dict[int, ndarray | tape.Owned | None] = {
             index: None for output in gradients for index in self.executable.reaches[output].inputs
         }
@@ -92,8 +97,8 @@ class GraphNode(tape.Node):
         if heads:
             saved = [kept.array for kept in self.kept]
             plan, inputs, terms, reads = self.executable.backward_plan(heads, saved)
-            for index in reads:
-                self.kept[index].check(_ROLE)
+            if any(is_overwritten(self.kept[index]) for index in reads):  # an error only if the tape reads it too
+                return self._by_tape(gradients, wanted)
             arrays = [*saved, *heads.values()]
             outputs = plan.run(arrays)
             results.update(zip(inputs, map(_offered, outputs), strict=False))
@@ -101,6 +106,12 @@ class GraphNode(tape.Node):
             rows = [(index, tape.Rows(table, tuple(arrays[at] for at in places))) for index, table, places in terms]
         flow: list[tuple[int, ndarray | tape.Owned | tape.Rows | None]] = [*results.items(), *rows]
         return [(edge, gradient) for index, gradient in flow if (edge := self.sources[index]) is not None]
+
+    def _by_tape(self, gradients: dict[int, ndarray | None], wanted: Collection[tape.Edge] | None) -> tape.Flow:
+        return self.executable.tape.backward(self.sources, self.kept, gradients, self.copies, wanted=wanted).items()
+
+    def sources_of(self, output: int) -> Sequence[tape.Edge | None]:
+        return () if self.released else [self.sources[index] for index in self.executable.reaches[output].inputs]
 
     def inner_uses(self, output: int) -> tape.InnerUses | None:
         return self.uses_of(self.executable.tape.ends[output])

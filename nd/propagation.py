@@ -126,7 +126,7 @@ def _whole(gradient: _Gradient, owned: bool = False) -> ndarray | None:
     return gradient.copy() if owned and gradient is not None else gradient
 
 
-def _pass_through(node: Node, gradients: dict[int, _Gradient]) -> Flow:
+def _pass_through(node: Node, gradients: dict[int, _Gradient], wanted: Collection[Edge] | None) -> Flow:
     first = gradients.get(0)
     if isinstance(first, _Sum) and (step := node.view_step()) and (source := node.sources[0]):
         op, attrs, layout = step
@@ -137,8 +137,10 @@ def _pass_through(node: Node, gradients: dict[int, _Gradient]) -> Flow:
             return [(source, x._replace(layout=layout, steps=((op, attrs), *x.steps))) for x in first.patches]
     arrays = {output: _whole(gradient, node.changes_gradient) for output, gradient in gradients.items()}
     inspector = current_state().inspector
-    flow: Flow = node.backward(arrays) if inspector is None else inspector.backward(node, arrays)
-    return flow
+    if inspector is not None:
+        flow: Flow = inspector.backward(node, arrays)
+        return flow
+    return node.backward(arrays) if wanted is None else node.backward_to(arrays, wanted)
 
 
 def propagate(
@@ -156,7 +158,7 @@ def propagate_parts(
 ) -> dict[Edge, Parts]:
     """`propagate`, for callers that can do better with terms of rows than to expand them."""
     start, tracer = list(start), current_state().tracer
-    leading = None if wanted is None else _leading_to(wanted, [edge[0] for edge, _ in start])
+    leading = None if wanted is None else _leading_to(wanted, [edge for edge, _ in start])
     reached: dict[Edge, _Gradient] = {}
     waiting: dict[Node, dict[int, _Gradient]] = {}
     # A node is younger than its sources, so taking the youngest first sees each node once, with all its gradients.
@@ -167,7 +169,7 @@ def propagate_parts(
             node, output = edge
             if gradient is not None and not is_differentiable(edge):
                 gradient = None
-            goes_on = not (isinstance(node, Leaf) or edge in boundary) if leading is None else node in leading
+            goes_on = edge not in boundary and (not isinstance(node, Leaf) if leading is None else edge in leading)
             if not goes_on if wanted is None else edge in wanted:
                 if goes_on and isinstance(gradient, Owned):  # it now has two owners
                     gradient = gradient.array
@@ -188,7 +190,10 @@ def propagate_parts(
         gradients = waiting.pop(node)
         if tracer is not None:
             tracer.go_back_through(node.origin)
-        send(_pass_through(node, gradients))
+        sources = None
+        if wanted is not None and leading is not None:
+            sources = {edge for edge in node.sources if edge and (edge in wanted or edge in leading)}
+        send(_pass_through(node, gradients, sources))
         # A node that only a zero went through may still be needed by another head.
         used = [output for output, gradient in gradients.items() if gradient is not None]
         if release and (used or not node.differentiable_outputs):
@@ -212,19 +217,19 @@ def gradients_at(edges: Collection[Edge], start: Flow, release: bool) -> dict[Ed
     return reached
 
 
-def _leading_to(wanted: Collection[Edge], heads: list[Node]) -> set[Node]:
-    """The nodes behind the heads that have a wanted edge behind them, or that may have had before they were freed."""
+def _leading_to(wanted: Collection[Edge], heads: list[Edge]) -> set[Edge]:
+    """The edges behind the heads that have a wanted edge behind them, or that may have had before they were freed."""
     oldest = min((edge[0].sequence for edge in wanted), default=0)
-    seen: set[Node] = set()
+    sources: dict[Edge, list[Edge]] = {}
     while heads:
-        node = heads.pop()
-        if node.sequence > oldest and node not in seen:
-            seen.add(node)
-            heads += [edge[0] for edge in node.sources if edge is not None]
-    leading: set[Node] = set()
-    for node in sorted(seen, key=lambda node: node.sequence):
-        if node.released or any(edge in wanted or edge[0] in leading for edge in node.sources if edge is not None):
-            leading.add(node)
+        node, output = edge = heads.pop()
+        if node.sequence > oldest and edge not in sources:
+            sources[edge] = list(filter(None, node.sources_of(output)))
+            heads += sources[edge]
+    leading: set[Edge] = set()
+    for edge in sorted(sources, key=lambda edge: edge[0].sequence):
+        if edge[0].released or any(source in wanted or source in leading for source in sources[edge]):
+            leading.add(edge)
     return leading
 
 

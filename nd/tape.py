@@ -102,6 +102,13 @@ class Node:
         """From the gradients of the outputs that were reached, those of the sources that they depend on."""
         raise NotImplementedError
 
+    def backward_to(self, gradients: dict[int, ndarray | None], wanted: Collection[Edge] | None) -> Flow:
+        """As `backward`, where only these sources matter. A node that stands for many can then skip some of them."""
+        return self.backward(gradients)
+
+    def sources_of(self, output: int) -> Sequence[Edge | None]:
+        return self.sources
+
     def view_step(self) -> tuple[View, Any, ndarray] | None:
         """If the output is a writable view of the one source: its operator, attributes and the source's layout."""
         return None

@@ -35,6 +35,7 @@ cdef struct Parsed:
     Item items[2 * MAX_DIMS]
     int length
     bint copies  # NumPy gives a copy: one element picked by integers, or an array among the indices
+    bint has_array
     bint immutable  # parsing the key again later gives the same
 
 
@@ -74,7 +75,7 @@ cdef int parse(ndarray array, key, Parsed* parsed) except -1:
             if entry is not Ellipsis and entry is not None and not isinstance(entry, slice):
                 whole_number(entry)
         raise IndexError(f"{consumed} indices are too many for an array of shape {array.shape}")
-    parsed.copies = False
+    parsed.has_array = False
     parsed.immutable = True
     for entry in entries:
         if entry is Ellipsis:
@@ -95,7 +96,7 @@ cdef int parse(ndarray array, key, Parsed* parsed) except -1:
             axis += 1
         else:
             if type(entry) is not int:
-                parsed.copies |= isinstance(entry, (ndarray, numpy.ndarray))
+                parsed.has_array |= isinstance(entry, (ndarray, numpy.ndarray))
                 parsed.immutable = False
                 entry = whole_number(entry)
             item[0] = Item(INTEGER, position(entry, axis, array.dims[axis]), 1, 1)
@@ -109,7 +110,7 @@ cdef int parse(ndarray array, key, Parsed* parsed) except -1:
     parsed.length = item - parsed.items
     if parsed.length - integers > MAX_DIMS:
         raise IndexError(f"the index would give more than {MAX_DIMS} axes")
-    parsed.copies |= integers == parsed.length and not ellipses
+    parsed.copies = parsed.has_array or (integers == parsed.length and not ellipses)
     return True
 
 
@@ -147,9 +148,9 @@ cdef tuple items_of(Parsed* parsed):
 
 
 def parse_index(ndarray array not None, key):
-    """The parsed index, or None if the key is not basic."""
+    """The parsed index, or None if the key is not basic. One with a 0-d array is not, as in a trace."""
     cdef Parsed parsed
-    return items_of(&parsed) if parse(array, key, &parsed) else None
+    return items_of(&parsed) if parse(array, key, &parsed) and not parsed.has_array else None
 
 
 def getitem(ndarray array not None, key):

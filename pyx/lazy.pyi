@@ -21,6 +21,7 @@ class LazyTracer(TracerBase):
     steps: list[Any]
     arrays: list[ndarray]
     frozen: set[Storage]
+    written: set[Storage]
     constants: set[Storage]
     subgraph_constants: list[ndarray] | None
     place: Any

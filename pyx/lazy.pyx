@@ -62,6 +62,7 @@ cdef class LazyTracer(TracerBase):
     cdef readonly list steps, arrays
     cdef readonly list frozen_slots  # of the inputs whose storage is among the `frozen`
     cdef readonly set frozen  # the storages of parameters
+    cdef readonly set written  # the storages that listed steps write to
     cdef readonly set constants  # the storages whose values depend on no input
     cdef public list subgraph_constants  # the arrays made from host values, while a subgraph is being recorded
     cdef public object place
@@ -77,6 +78,7 @@ cdef class LazyTracer(TracerBase):
         self.place, self.paths, self.children, self.cuts = place, paths, children, cuts
         self.steps, self.arrays, self.frozen_slots, self.slots = [], [], [], {}
         self.frozen, self.constants, self.call_sites, self.unremembered = set(), set(), set(), {id(owner): owner}
+        self.written = set()
 
     def run_block(self, block, forward, tuple args, dict kwargs):
         cdef tuple outer = <tuple>self.place
@@ -133,6 +135,10 @@ cdef class LazyTracer(TracerBase):
         if op is INDEX and self.subgraph_constants is None and (<ndarray>inputs[0])._promiser is None:
             is_recorded = current_state().recording and edge_of(inputs[0]) is not None
             if (<ndarray>outputs[0]).count < (<ndarray>inputs[0]).count and not is_recorded:
+                # A view joins the tape at a later write, so it must not seem older than one that came before it.
+                if not current_state().recording and (<ndarray>inputs[0])._storage in self.written:
+                    self.flush()
+                    (<ndarray>outputs[0])._epoch = (<ndarray>inputs[0])._storage.tape_epoch
                 return True
         if self.constants or not inputs:
             for array in inputs:
@@ -170,6 +176,8 @@ cdef class LazyTracer(TracerBase):
     cpdef tuple add_subgraph(self, subgraph, tuple arguments):
         """Gives its arguments, and after them its results."""
         results = tuple([new_like(<ndarray>layout, (<ndarray>layout).code, device) for layout, device in subgraph.made])
+        if subgraph.written:
+            self.written.update(subgraph.written)
         self.add(subgraph, arguments + subgraph.captured, results, subgraph.may_fail)
         return arguments + results
 
@@ -195,6 +203,7 @@ cdef class LazyTracer(TracerBase):
         taken = tuple(self.steps), arrays, tuple(self.frozen_slots)
         self.steps, self.arrays, self.frozen_slots, self.slots = [], [], [], {}
         self.call_sites.clear()
+        self.written.clear()
         for slot in range(len(arrays) - 1, -1, -1):  # a view that is dropped lets go of its parent
             if (<ndarray>PyList_GET_ITEM(arrays, slot))._promiser is self:
                 if count_references(PyList_GET_ITEM(arrays, slot)) > 1:

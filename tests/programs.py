@@ -66,6 +66,9 @@ def random_advanced_index(rng, shape):
             axis += covered
         while rng.random() < 0.2 or not items:
             items.insert(rng.randint(0, len(items)), rng.choice([None, None, True, True, False, numpy.array(True)]))
+        has_empty_mask = any(isinstance(x, numpy.ndarray) and x.dtype == bool and not x.size for x in items)
+        if has_empty_mask and axis < len(shape) and any(item is Ellipsis for item in items):
+            continue  # the mask lands on other axes, and NumPy does not check the shape of an empty one
         try:
             with warnings.catch_warnings(action="error"):
                 numpy.zeros(shape)[tuple(items)]

@@ -68,7 +68,7 @@ def check(case, counts):
     if not is_equal(expected, observed) and (difference := first_difference(expected, observed)):
         # A sum that lands on a threshold, or goes into the sine of a large number, magnifies rounding.
         disturbed = (observe(case._replace(noise=noise), False) for noise in (2e-7, 3e-7, 4e-7))
-        assert any(first_difference(expected, each) for each in disturbed), f"{case}: {difference}"
+        assert any(first_difference(expected, each) for each in disturbed), difference
         counts["ill-conditioned"] += 1
     elif any("runs imperatively" in str(warning.message) for warning in caught) or not counts["plans"]:
         counts["fell back"] += 1
@@ -92,29 +92,37 @@ def counts(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("batch", range(PROGRAMS // BATCH))
-def test_hybridized_equals_imperative(batch, device, counts):
-    first = SEED + batch * BATCH
-    numbers = iter(seeds(first, first + BATCH, on_gpu=6))
-    count = len(seeds(first, first + BATCH, on_gpu=6))
+def drawn_cases(numbers):
+    """One for each of these seeds."""
+    drawn = []
 
-    @hypothesis.seed(first)
+    @hypothesis.seed(numbers[0])
     @hypothesis.settings(
-        max_examples=count,
+        max_examples=len(numbers),
         deadline=None,
         database=None,
-        phases=[hypothesis.Phase.generate],  # the message has the whole case
+        phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(cases)
     def draw(case):
-        drawn.append(case._replace(seed=next(numbers)))
+        drawn.append(case)
 
-    drawn = []
     draw()
-    assert len(drawn) == count
+    return [case._replace(seed=seed) for case, seed in zip(drawn, numbers, strict=True)]
+
+
+@pytest.mark.parametrize("batch", range(PROGRAMS // BATCH))
+def test_hybridized_equals_imperative(batch, device, counts):
+    first = SEED + batch * BATCH
+    count = len(drawn := drawn_cases(seeds(first, first + BATCH, on_gpu=6)))
+    failures = []
     for case in drawn:
-        check(case, counts)
+        try:
+            check(case, counts)
+        except Exception as error:
+            failures.append(f"{case}: {error!r}")
+    assert not failures, "\n".join(failures)
     shares = {name: counts[name] / count for name in ("proved", "retraced", "fell back", "ill-conditioned")}
     print(shares)
     assert shares["proved"] + shares["retraced"] > 0
@@ -122,6 +130,27 @@ def test_hybridized_equals_imperative(batch, device, counts):
         assert min(shares["proved"], shares["retraced"]) > 0.2
         assert shares["fell back"] < 0.2
         assert shares["ill-conditioned"] < 0.03
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        # `grad` goes only the ways that lead to its variables, and so does not mind what the others read.
+        Case(50214, ("method", "cell", "property"), (), (None, ("block", 0))),
+        Case(12036, (), ("random",), (None, None)),
+        Case(68292, (), ("slot",), (("child", 0), ("block", 0)), "sparse"),
+        # A value is overwritten that backward needs only to recompute another.
+        Case(8315, ("default", "iterator", "namespace"), ("iterator", "iterator", "namespace"), (), "outliers"),
+        # An assignment has a 0-d array in its key.
+        Case(5914, (), (), (("child", 0), ("block", 0))),
+        # A detached view with gaps is written to and returned.
+        Case(53150, ("namespace", "method", "dict"), (), (None, None)),
+    ],
+    ids=lambda case: str(case.seed),
+)
+def test_rare_programs(case, counts):
+    check(case, counts)
+    assert not counts["ill-conditioned"]
 
 
 class Elementwise(gluon.HybridBlock):

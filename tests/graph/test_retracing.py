@@ -496,3 +496,19 @@ def test_a_cell_that_remembers_during_unroll_is_not_skipped():
         return [recorded(block, np.ones((2, 5, 3))).asnumpy() for _ in range(3)]
 
     assert_allclose(run(True), run(False), atol=1e-6)
+
+
+def test_a_view_taken_under_pause_after_a_recorded_write_stays_off_the_tape():
+    def forward(x, w):
+        random.random()
+        x *= w
+        with autograd.pause():
+            part = x[:2]
+        return part * w[:2]
+
+    block, w = strictly(forward), variable([2.0, 3, 5])
+    for _ in range(2):
+        with autograd.record():
+            y = block(np.ones(3), w)
+        y.backward()
+        assert w.grad.tolist() == [2, 3, 0]
