@@ -25,7 +25,7 @@ test: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 PROGRAMS ?= 100000
 SEED ?= 0
 fuzz: build $(VENV)/.extra-test
-	GLUEBALL_FUZZ_PROGRAMS=$(PROGRAMS) GLUEBALL_FUZZ_SEED=$(SEED) $(PYTEST) -rP -m "not gpu" tests/graph/test_random_programs.py
+	GLUEBALL_FUZZ_PROGRAMS=$(PROGRAMS) GLUEBALL_FUZZ_SEED=$(SEED) $(PYTEST) -rP -m "not gpu" tests/graph/runtime/test_random_programs.py
 
 test-nvrtc: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 	$(PYTEST) -m gpu --nvrtc all

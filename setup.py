@@ -10,7 +10,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-FOLDERS = {"glueball": "api", **{f"glueball.{name}": name for name in ("pyx", "nd", "graph", "blocks", "compat")}}
+LAYERS = ["pyx", "backends", "nd", "graph", "formats", "blocks", "train", "models", "compat"]
+FOLDERS = {"glueball": "api", **{f"glueball.{name}": name for name in LAYERS}}
 TREE = Path("build/tree")
 NATIVE = Path("pyx/cpu")
 
@@ -90,7 +91,7 @@ setup(
     package_data={
         "glueball": ["py.typed"],
         "glueball.pyx": ["*.pyi", "cpu/*.hpp"],  # the GPU compiles some of the headers
-        "glueball.nd.gpu": ["cuda/*.cuh"],
+        "glueball.backends.cuda": ["source/*.cuh"],
     },
     include_package_data=False,
     cmdclass={"build_ext": ParallelBuild},

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from glueball import compat
+from glueball.backends.device import Device, cpu, cpu_pinned, current_device, gpu
+from glueball.backends.device import Device as Context
+from glueball.backends.device import current_device as current_context
 from glueball.compat import hooks as _hooks
-from glueball.nd import on_demand as _on_demand
-from glueball.nd.device import Device, cpu, cpu_pinned, current_device, gpu
-from glueball.nd.device import Device as Context
-from glueball.nd.device import current_device as current_context
+from glueball.nd.core import on_demand as _on_demand
 from glueball.nd.memory import empty_cache
 
 if TYPE_CHECKING:

@@ -1,5 +1,5 @@
 """Loss scaling for training in float16."""
 
-from glueball.blocks.amp import LossScaler, init_trainer, scale_loss, unscale
+from glueball.train.amp import LossScaler, init_trainer, scale_loss, unscale
 
 __all__ = ["LossScaler", "init_trainer", "scale_loss", "unscale"]

@@ -1,10 +1,11 @@
 """Recording computations, and their gradients."""
 
 from glueball.blocks.composite import checkpoint
-from glueball.nd.anomaly import detect_anomaly
-from glueball.nd.autograd import backward, grad, grad_fn, mark_variables
-from glueball.nd.function import Function
-from glueball.nd.modes import (
+from glueball.nd.autograd.anomaly import detect_anomaly
+from glueball.nd.autograd.function import Function
+from glueball.nd.autograd.row_sparse import RowSparse
+from glueball.nd.autograd.variables import backward, grad, grad_fn, mark_variables
+from glueball.nd.core.modes import (
     is_recording,
     is_training,
     pause,
@@ -14,7 +15,6 @@ from glueball.nd.modes import (
     set_training,
     train_mode,
 )
-from glueball.nd.row_sparse import RowSparse
 
 __all__ = [
     "Function",

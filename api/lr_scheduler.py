@@ -1,6 +1,6 @@
 """Learning rates that change with the number of updates."""
 
-from glueball.blocks.optimizer.schedules import (
+from glueball.train.optimizer.schedules import (
     CosineScheduler,
     FactorScheduler,
     LRScheduler,

@@ -1,6 +1,6 @@
 """The processes that `mpiexec` has started. Without it there is one, and MPI is not needed."""
 
-from glueball.blocks.distributed.functions import (
+from glueball.train.distributed.functions import (
     allreduce,
     barrier,
     broadcast,

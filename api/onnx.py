@@ -1,5 +1,5 @@
 """Models for other runtimes."""
 
-from glueball.blocks.exporting import export_onnx as export
+from glueball.blocks.export import export_onnx as export
 
 __all__ = ["export"]

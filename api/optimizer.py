@@ -1,9 +1,9 @@
 """Rules that update parameters from their gradients."""
 
-from glueball.blocks.optimizer.adam import AdaBelief, Adam, Adamax, AdamW, Nadam
-from glueball.blocks.optimizer.base import Optimizer, create, register
-from glueball.blocks.optimizer.layerwise import LAMB, LARS
-from glueball.blocks.optimizer.rules import NAG, SGD, AdaDelta, AdaGrad, Ftrl, RMSProp
+from glueball.train.optimizer.adam import AdaBelief, Adam, Adamax, AdamW, Nadam
+from glueball.train.optimizer.base import Optimizer, create, register
+from glueball.train.optimizer.layerwise import LAMB, LARS
+from glueball.train.optimizer.rules import NAG, SGD, AdaDelta, AdaGrad, Ftrl, RMSProp
 
 __all__ = [
     "LAMB",

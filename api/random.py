@@ -1,5 +1,5 @@
 """The seed of all random numbers."""
 
-from glueball.nd.random import seed
+from glueball.nd.core.seed import seed
 
 __all__ = ["seed"]

@@ -15,23 +15,23 @@ from typing import Any, Self
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.blocks import checkpoint, reports, rollback, stray_settings
+from glueball.backends.dtypes import DType, as_dtype
+from glueball.blocks import parameter_files, reports, rollback, stray_settings
 from glueball.blocks.error_context import name_layer
 from glueball.blocks.hooks import Hook, HookHandle, call_with_hooks
 from glueball.blocks.initializer import AtPath, Initializer
 from glueball.blocks.members import Tree
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.replicas import Devices, block_arguments, chosen_devices
-from glueball.graph.compiled import GraphCache
-from glueball.graph.display import Graph
-from glueball.graph.inspecting import graph_of
-from glueball.graph.notes import current_notetaker
-from glueball.graph.options import Options
-from glueball.graph.tracer import lengths_unwatched
-from glueball.nd.dtypes import DType, as_dtype
+from glueball.graph.inspect.display import Graph
+from glueball.graph.inspect.tracing import graph_of
+from glueball.graph.runtime.cache import GraphCache
+from glueball.graph.runtime.options import Options
+from glueball.graph.trace.base import current_notetaker
+from glueball.graph.trace.tracer import lengths_unwatched
+from glueball.nd.core.interrupts import atomically, saving
+from glueball.nd.core.modes import stop_tracing
 from glueball.nd.files import File, write
-from glueball.nd.interrupts import atomically, saving
-from glueball.nd.modes import stop_tracing
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Setting
 
@@ -388,7 +388,7 @@ class Block:
         'npz' or 'safetensors'; by default the second if the name ends in '.safetensors', and otherwise the first.
         """
         with saving("parameters"):
-            write(filename, checkpoint.arrays_by_path(self.__glueball_by_path__(), deduplicate), format)
+            write(filename, parameter_files.arrays_by_path(self.__glueball_by_path__(), deduplicate), format)
 
     def export(
         self,
@@ -404,7 +404,7 @@ class Block:
         `inputs` lists example arguments; a hybridized block otherwise uses those of its latest graph. `batch_axis`, one
         for all arrays or an axis or None for each, overrides the search for the batch. `remove_amp_cast` is ignored.
         """
-        from glueball.blocks.exporting import export  # it builds on the layers
+        from glueball.blocks.export import export  # it builds on the layers
 
         return export(self, path, epoch, inputs, batch_axis)
 
@@ -418,14 +418,14 @@ class Block:
         dtype_source: str = "current",
         *,
         ctx: Devices = None,
-    ) -> checkpoint.Unmatched:
+    ) -> parameter_files.Unmatched:
         """Read an npz, a safetensors file or one of MXNet's. If a name, shape or dtype does not fit, nothing changes.
 
         With `cast_dtype`, differing dtypes become those of the 'current' parameters or the 'saved' ones. It returns the
         `missing` and `extra` names that `allow_missing` and `ignore_extra` have let pass.
         """
-        options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        return checkpoint.load_file(self.__glueball_by_path__(), filename, options)
+        options = parameter_files.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        return parameter_files.load_file(self.__glueball_by_path__(), filename, options)
 
     def load_dict(
         self,
@@ -437,10 +437,10 @@ class Block:
         dtype_source: str = "current",
         *,
         ctx: Devices = None,
-    ) -> checkpoint.Unmatched:
+    ) -> parameter_files.Unmatched:
         """`load_parameters` from arrays by path."""
-        options = checkpoint.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        return checkpoint.load(self.__glueball_by_path__(), param_dict, "the dict", options)
+        options = parameter_files.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        return parameter_files.load(self.__glueball_by_path__(), param_dict, "the dict", options)
 
 
 def _cast_all(parameters: Mapping[str, Parameter], dtype: DType) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from glueball.nd.dtypes import DType
+from glueball.backends.dtypes import DType
 
 
 def require_room(subject: str, values: Any, dtype: DType) -> None:

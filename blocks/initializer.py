@@ -12,11 +12,11 @@ import numpy
 from glueball.blocks.casting import require_room
 from glueball.blocks.registry import Registry
 from glueball.blocks.settings import Configured
-from glueball.graph.purity import is_ours
-from glueball.nd import random
+from glueball.graph.guards.purity import is_ours
+from glueball.nd.core import seed
+from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.files import read
-from glueball.nd.ops.creation import ArrayLike
-from glueball.nd.sampling import continuous
+from glueball.nd.ops.random import continuous
 from glueball.pyx.array import ndarray
 
 
@@ -221,7 +221,7 @@ class Orthogonal(Initializer):
 
     def _init_weight(self, name: str, arr: ndarray) -> None:
         _require_matrix(self, name, arr)
-        generator, shape = random.host_generator(), (arr.shape[0], math.prod(arr.shape[1:]))
+        generator, shape = seed.host_generator(), (arr.shape[0], math.prod(arr.shape[1:]))
         draws = generator.uniform(-1, 1, shape) if self.rand_type == "uniform" else generator.standard_normal(shape)
         left, _, right = numpy.linalg.svd(draws, full_matrices=False)
         arr[...] = (self.scale * left @ right).reshape(arr.shape)

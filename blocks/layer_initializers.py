@@ -11,8 +11,8 @@ from glueball.blocks.initializer import (
     one_of,
     register,
 )
-from glueball.nd.ops.filling import zeros
-from glueball.nd.ops.recurrent import Recurrence
+from glueball.nd.ops.nn.recurrent import Recurrence
+from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 
 

@@ -10,21 +10,21 @@ from weakref import WeakKeyDictionary
 import numpy
 from numpy.typing import DTypeLike
 
+from glueball.backends.device import Device
+from glueball.backends.dtypes import FLOAT32, DType, as_dtype
+from glueball.backends.shapes import Ints, Shape, as_ints
 from glueball.blocks import initializer, rollback, stray_settings
 from glueball.blocks.casting import require_room
 from glueball.blocks.initializer import InitDesc, Initializer
 from glueball.blocks.replicas import Devices as Devices
 from glueball.blocks.replicas import chosen_devices, device_of_call, merged, overwrite
-from glueball.graph.notes import current_notetaker
-from glueball.nd.autograd import GRAD_REQS, STYPES, forget_history_after_backward
-from glueball.nd.device import Device
-from glueball.nd.dtypes import FLOAT32, DType, as_dtype
-from glueball.nd.modes import stop_tracing, unrecorded, untraced
-from glueball.nd.ops.creation import ArrayLike, array, as_array
-from glueball.nd.ops.filling import zeros
-from glueball.nd.shapes import Ints, Shape, as_ints
-from glueball.nd.tape_exits import carries_gradient
-from glueball.nd.writes import assign
+from glueball.graph.trace.base import current_notetaker
+from glueball.nd.autograd.variables import GRAD_REQS, STYPES, forget_history_after_backward
+from glueball.nd.core.asarray import ArrayLike, array, as_array
+from glueball.nd.core.modes import stop_tracing, unrecorded, untraced
+from glueball.nd.core.tape_exits import carries_gradient
+from glueball.nd.core.writes import assign
+from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 
 UNKNOWN = -1

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from glueball.nd.on_demand import imported
+from glueball.nd.core.on_demand import imported
 
 Base = TypeVar("Base")
 

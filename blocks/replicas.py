@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from glueball.graph import trees
-from glueball.nd.device import Device, chosen_device, current_device
-from glueball.nd.dtypes import computing
-from glueball.nd.modes import pause
-from glueball.nd.ops.creation import ArrayLike, array
-from glueball.nd.ops.elementwise import where
-from glueball.nd.row_sparse import RowSparse, summed
-from glueball.nd.shapes import one_axis
-from glueball.nd.writes import assign
+from glueball.backends.device import Device, chosen_device, current_device
+from glueball.backends.dtypes import computing
+from glueball.backends.shapes import one_axis
+from glueball.graph.ir import pytree
+from glueball.nd.autograd.row_sparse import RowSparse, summed
+from glueball.nd.core.asarray import ArrayLike, array
+from glueball.nd.core.modes import pause
+from glueball.nd.core.writes import assign
+from glueball.nd.ops.primitives.elementwise import where
 from glueball.pyx.array import ndarray
 
 Devices = Device | Sequence[Device] | None
@@ -25,7 +25,7 @@ block_arguments: ContextVar[Any] = ContextVar("glueball_block_arguments", defaul
 
 def device_of_call() -> Device:
     """That of the running block's first array argument, or else the current one."""
-    arrays = trees.arrays_in(block_arguments.get())
+    arrays = pytree.arrays_in(block_arguments.get())
     return arrays[0].device if arrays else current_device()
 
 

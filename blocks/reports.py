@@ -5,8 +5,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from glueball.blocks.parameter import Parameter
-from glueball.graph.export.model import leaves
-from glueball.nd.inspection import Inspector
+from glueball.formats.graph.model import leaves
+from glueball.nd.core.inspector import Inspector
 from glueball.pyx.state import Scope
 
 if TYPE_CHECKING:

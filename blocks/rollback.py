@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from glueball.blocks.replicas import block_arguments
-from glueball.graph.script import repeats_forward
-from glueball.nd.modes import is_training, pause
-from glueball.nd.ops.conversion import COPY
-from glueball.nd.writes import store
+from glueball.graph.trace.graph_breaks import repeats_forward
+from glueball.nd.core.conversion import COPY
+from glueball.nd.core.modes import is_training, pause
+from glueball.nd.core.writes import store
 from glueball.pyx.array import ndarray
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from glueball.graph.purity import is_ours
+from glueball.graph.guards.purity import is_ours
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -49,7 +49,7 @@ class Configured:
 def _remedies(kind: type) -> dict[str, str]:
     constructors = [vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)]
     # The alias puts constructors that only pass their arguments on before the real one.
-    own = next((each for each in constructors if getattr(each, "__module__", "").startswith("glueball.blocks.")), None)
+    own = next((each for each in constructors if getattr(each, "__module__", "").startswith(_OWN)), None)
     arguments = list(inspect.signature(own).parameters)[1:] if own else []
     adjustable = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
     remedies = dict.fromkeys(arguments, f"pass it to a new {kind.__name__}")
@@ -58,6 +58,9 @@ def _remedies(kind: type) -> dict[str, str]:
             remedies.setdefault(other, f"its settings are {', '.join(arguments)}")
     remedies |= {f"_{name}": f"set {name}" for name in arguments if name in adjustable}  # as MXNet spells them
     return {name: remedy for name, remedy in remedies.items() if name not in adjustable}
+
+
+_OWN = ("glueball.blocks.", "glueball.train.", "glueball.models.")
 
 
 def checking_positional(check: Callable[[str, tuple[Any, ...]], None]) -> Callable[[Constructor], Constructor]:

@@ -5,19 +5,19 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy
 
-from glueball.blocks import checkpoint
+from glueball.backends.dtypes import DType
+from glueball.blocks import parameter_files
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.readers import IMPORTERS
 from glueball.blocks.replicas import Devices
-from glueball.graph import display
-from glueball.graph.export import document, listing
-from glueball.graph.export.model import Exported, leaves
-from glueball.graph.export.replay import Replay
+from glueball.formats.graph import document, listing
+from glueball.formats.graph.model import Exported, leaves
+from glueball.formats.graph.replay import Replay
+from glueball.graph.inspect import display
 from glueball.nd import files
-from glueball.nd.dtypes import DType
+from glueball.nd.core.asarray import array
 from glueball.nd.files import Entry, File
-from glueball.nd.ops.creation import array
 from glueball.pyx.array import ndarray
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -66,8 +66,8 @@ class SymbolBlock(HybridBlock):
             return graph.block(input_names, None)
         with files.opened(param_file) as contents:
             block, options = graph.block(input_names, contents.entries), (device, ctx, allow_missing, ignore_extra)
-            checkpoint.load_entries(
-                block.__glueball_by_path__(), contents.entries, param_file, checkpoint.LoadOptions(*options)
+            parameter_files.load_entries(
+                block.__glueball_by_path__(), contents.entries, param_file, parameter_files.LoadOptions(*options)
             )
         return block
 

@@ -1,6 +1,6 @@
 """Everything that exists only for old MXNet code and files. Only `install` is public."""
 
-from glueball.nd.interrupts import uninterrupted
+from glueball.nd.core.interrupts import uninterrupted
 
 __all__ = ["install"]
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks.readers import IMPORTERS, KEY_TRANSLATORS
-from glueball.graph import purity
-from glueball.nd.on_demand import imported
+from glueball.graph.guards import purity
+from glueball.nd.core.on_demand import imported
 from glueball.nd.readers import OTHER_FORMATS, Format
 
 

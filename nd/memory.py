@@ -2,7 +2,7 @@
 
 import gc
 
-from glueball.nd.gpu import runtime
+from glueball.backends.cuda import runtime
 from glueball.pyx import memory
 
 

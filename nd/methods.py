@@ -6,32 +6,24 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from glueball.nd import attributes, autograd, indexing, tape, tape_exits, writes
-from glueball.nd.array_api.versions import array_namespace
-from glueball.nd.device import Device, current_device
-from glueball.nd.exchange import cuda_interface, dlpack, printing, protocols
-from glueball.nd.gpu import transfers
-from glueball.nd.operator import OPERATORS
-from glueball.nd.ops import (
-    conversion,
-    copying,
-    creation,
-    cumulative,
-    elementwise,
-    matrices,
-    mixing,
-    placing,
-    products,
-    rearranging,
-    reductions,
-    rounding,
-    selection,
-    sorting,
-    vector_products,
-    views,
-)
-from glueball.nd.ops.creation import ArrayLike
-from glueball.nd.shapes import Ints, one_axis
+from glueball.backends.cuda import transfers
+from glueball.backends.device import Device, current_device
+from glueball.backends.shapes import Ints, one_axis
+from glueball.nd.autograd import variables
+from glueball.nd.core import asarray, conversion, cuda_interface, tape, tape_exits, views, writes
+from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.operator import OPERATORS
+from glueball.nd.interop import dlpack, numpy_attributes, numpy_protocols, printing
+from glueball.nd.interop.array_api.versions import array_namespace
+from glueball.nd.ops import sorting
+from glueball.nd.ops.creation import matrices
+from glueball.nd.ops.indexing import getitem, inserting, selecting
+from glueball.nd.ops.linalg import matmul, vector_products
+from glueball.nd.ops.manipulation import axes as rearranging
+from glueball.nd.ops.manipulation import tiling
+from glueball.nd.ops.math import rounding
+from glueball.nd.ops.primitives import elementwise, mixed_dtypes
+from glueball.nd.ops.reductions import basic, cumulative
 from glueball.pyx.array import add_methods, ndarray, set_hooks
 from glueball.pyx.operation import operation
 
@@ -64,14 +56,14 @@ def wait_to_read(self: ndarray) -> None:
 
 def copy(self: ndarray, order: str = "C") -> ndarray:
     """A C-ordered copy."""
-    return conversion.COPY(self) if order == "C" else copying.copy(self, order=order)
+    return conversion.COPY(self) if order == "C" else tiling.copy(self, order=order)
 
 
 @operation
 def copyto(self: ndarray, other: ndarray | Device) -> ndarray:
     """Copy the values into another array of the same shape, or to a device, and return the copy."""
     if not isinstance(other, ndarray):
-        return creation.array(self, device=other)
+        return asarray.array(self, device=other)
     if other.shape != self.shape:
         raise ValueError(f"copyto: shapes {self.shape} and {other.shape} must be the same")
     writes.assign(other, self.to_device(other.device), "copyto")
@@ -115,7 +107,7 @@ def clip(
 @operation
 def fill(self: ndarray, value: ArrayLike) -> None:
     """Set every element to one number."""
-    number = creation.as_array(value, self.dtype, self.device)
+    number = asarray.as_array(value, self.dtype, self.device)
     if number.ndim:
         raise ValueError(f"fill: expected one number, not shape {number.shape}; use x[...] = values")
     writes.assign(self, number, "fill")
@@ -144,25 +136,25 @@ def partition(self: ndarray, kth: Ints, axis: int = -1, kind: str = "introselect
 
 def compress(self: ndarray, condition: ArrayLike, axis: int | None = None, out: ndarray | None = None) -> ndarray:
     """The slices along an axis where the condition holds."""
-    return selection.compress(condition, self, axis, out)
+    return selecting.compress(condition, self, axis, out)
 
 
 def put(self: ndarray, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
     """Write values at positions that count through all the elements."""
-    placing.put(self, indices, values, mode)
+    inserting.put(self, indices, values, mode)
 
 
 def drop_grad(self: ndarray) -> None:
     """Undo `attach_grad`, and free the gradient."""
     if (gradient := self.grad) is not None:
-        autograd.mark_variables(self, gradient, "null")
+        variables.mark_variables(self, gradient, "null")
 
 
 def backward(
     self: ndarray, out_grad: ArrayLike | None = None, retain_graph: bool = False, train_mode: bool = True
 ) -> None:
     """Compute the gradient of this array, weighted by `out_grad` or by ones; see `autograd.backward`."""
-    autograd.backward([self], [out_grad], retain_graph, train_mode)
+    variables.backward([self], [out_grad], retain_graph, train_mode)
 
 
 def _set_grad(self: ndarray, value: object) -> None:
@@ -191,12 +183,12 @@ def _to_integer(function: Callable[[Any], int]) -> Callable[[ndarray], int]:
 def _reduce(self: ndarray) -> tuple[Any, Sequence[Any]]:
     """A pickle holds the values alone: no views, no gradient and no tape."""
     tape_exits.require_no_gradient(self, "pickling")
-    return creation.array, (self.asnumpy(), self.dtype, self.device)
+    return asarray.array, (self.asnumpy(), self.dtype, self.device)
 
 
 def install() -> None:
     # Pickles name these two, and must keep opening when the private modules move.
-    creation.array.__module__, Device.__module__ = "glueball.np", "glueball"
+    asarray.array.__module__, Device.__module__ = "glueball.np", "glueball"
     arithmetic = "add subtract multiply divide floor_divide remainder negative absolute"
     logic = "equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor invert"
     set_hooks(
@@ -207,31 +199,31 @@ def install() -> None:
         **{name: OPERATORS[name] for name in f"{arithmetic} {logic} left_shift right_shift index copy".split()},
         positive=conversion.COPY,
         power=elementwise.raise_to,
-        matmul=products.matmul,
+        matmul=matmul.matmul,
         in_place=writes.in_place,
-        read_advanced=indexing.read_advanced,
-        setitem=indexing.setitem,
+        read_advanced=getitem.read_advanced,
+        setitem=getitem.setitem,
         record=tape.record,
         relink=writes.relink,
         before_becoming_numpy=tape_exits.before_becoming_numpy,
         before_becoming_number=tape_exits.before_becoming_number,
-        as_operands=creation.as_operands,
-        apply_widened=mixing.apply_widened,
+        as_operands=asarray.as_operands,
+        apply_widened=mixed_dtypes.apply_widened,
         current_device=current_device,
         str=printing.array_str,
         repr=printing.array_repr,
     )
     methods = (
         *(asnumpy, item, tolist, wait_to_read, copy, copyto, reshape, transpose, flatten, clip, backward),
-        *(conversion.astype, to_device, autograd.attach_grad, products.dot),
+        *(conversion.astype, to_device, variables.attach_grad, matmul.dot),
         *(dlpack.to_dlpack_for_read, dlpack.to_dlpack_for_write),
         *(tobytes, fill, sort, partition, compress, drop_grad, elementwise.conjugate, rounding.round),
         *(sorting.argsort, sorting.argpartition, sorting.searchsorted, cumulative.cumsum, cumulative.cumprod),
-        *(selection.take, selection.nonzero, selection.choose, put, copying.repeat, copying.tile),
+        *(selecting.take, selecting.nonzero, selecting.choose, put, tiling.repeat, tiling.tile),
         *(matrices.diagonal, vector_products.trace),
         *(views.broadcast_to, views.detach, views.swapaxes, views.squeeze, views.ravel),
         *(
-            getattr(reductions, name)
+            getattr(basic, name)
             for name in ["sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"]
         ),
     )
@@ -239,13 +231,13 @@ def install() -> None:
     add_methods(
         **{method.__name__: method for method in methods},
         T=property(transpose, doc="A view with the axes reversed."),
-        grad=property(autograd.gradient_of, _set_grad),
+        grad=property(variables.gradient_of, _set_grad),
         mT=property(rearranging.matrix_transpose),
-        real=property(attributes.real),
-        imag=property(attributes.imag),
-        flat=property(attributes.FlatView, attributes.set_flat),
-        base=property(attributes.base),
-        flags=property(attributes.flags),
+        real=property(numpy_attributes.real),
+        imag=property(numpy_attributes.imag),
+        flat=property(numpy_attributes.FlatView, numpy_attributes.set_flat),
+        base=property(numpy_attributes.base),
+        flags=property(numpy_attributes.flags),
         stype=property(lambda self: "default", doc="How the elements are stored, which is always densely."),
         ctx=device,
         context=device,
@@ -257,8 +249,8 @@ def install() -> None:
         __dlpack_device__=dlpack.dlpack_device,
         __cuda_array_interface__=property(cuda_interface.cuda_array_interface),
         __array_namespace__=array_namespace,
-        __array_ufunc__=protocols.array_ufunc,
-        __array_function__=protocols.array_function,
+        __array_ufunc__=numpy_protocols.array_ufunc,
+        __array_function__=numpy_protocols.array_function,
         __round__=_round,
         __floor__=_to_integer(math.floor),
         __ceil__=_to_integer(math.ceil),

@@ -6,10 +6,10 @@ import threading
 from collections import defaultdict
 from typing import Any, NamedTuple, Self
 
+from glueball.backends.builder import Label
+from glueball.nd.core.inspector import Inspector
+from glueball.nd.core.modes import stop_tracing
 from glueball.nd.files import replacing
-from glueball.nd.inspection import Inspector
-from glueball.nd.lowering.builder import Label
-from glueball.nd.modes import stop_tracing
 from glueball.pyx.state import Scope
 
 

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from glueball.nd.gpu import runtime
+from glueball.backends.cuda import runtime
 
 Decorated = TypeVar("Decorated")
 

@@ -1,7 +1,7 @@
 """The one index parser.
 
 A parsed index has an item for each axis of the array and each new axis: an int, a (start, count, step) triple
-or None. A key with index arrays or masks is taken apart by `nd/indexing.py`, which has its basic part parsed here.
+or None. A key with index arrays or masks is taken apart by `nd/ops/indexing/getitem.py`, which has its basic part parsed here.
 """
 
 from cpython.number cimport PyIndex_Check

@@ -4,8 +4,9 @@ import pytest
 
 import glueball as mx
 from emulated_gpu import compiler, nvrtc, stand_in
-from glueball.nd.gpu import runtime
-from glueball.nd.on_demand import public_modules
+from glueball.backends.cuda import runtime
+from glueball.gluon import nn
+from glueball.nd.core.on_demand import public_modules
 from glueball.pyx import kernels
 
 
@@ -109,3 +110,20 @@ def set_threads():
     count = kernels.thread_count()
     yield kernels.set_thread_count
     kernels.set_thread_count(count)
+
+
+@pytest.fixture(params=[False, True], ids=["imperative", "hybridized"])
+def hybridize(request):
+    return request.param
+
+
+@pytest.fixture
+def chain():
+    """A function that makes an uninitialised HybridSequential of these blocks."""
+
+    def make(*blocks):
+        net = nn.HybridSequential()
+        net.add(*blocks)
+        return net
+
+    return make

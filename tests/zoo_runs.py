@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy
 
-RECORD = Path(__file__).parent / "blocks" / "samples" / "zoo.json"
+RECORD = Path(__file__).parent / "samples" / "zoo.json"
 NAMES = [
     *(f"resnet{depth}_v{version}" for version in (1, 2) for depth in (18, 34, 50, 101, 152)),
     *(f"vgg{depth}{suffix}" for suffix in ("", "_bn") for depth in (11, 13, 16, 19)),

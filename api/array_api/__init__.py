@@ -3,7 +3,8 @@
 from math import e, inf, nan, pi
 
 from glueball.array_api import fft, linalg
-from glueball.nd.array_api.creation import (
+from glueball.nd.core.asarray import array
+from glueball.nd.interop.array_api.creation import (
     arange,
     asarray,
     empty,
@@ -20,10 +21,10 @@ from glueball.nd.array_api.creation import (
     zeros,
     zeros_like,
 )
-from glueball.nd.array_api.dtypes import DTYPES as _DTYPES
-from glueball.nd.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype
-from glueball.nd.array_api.dtypes import namespace_info as __array_namespace_info__
-from glueball.nd.array_api.elementwise import (
+from glueball.nd.interop.array_api.dtypes import DTYPES as _DTYPES
+from glueball.nd.interop.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype
+from glueball.nd.interop.array_api.dtypes import namespace_info as __array_namespace_info__
+from glueball.nd.interop.array_api.elementwise import (
     abs,
     acos,
     acosh,
@@ -92,8 +93,8 @@ from glueball.nd.array_api.elementwise import (
     tanh,
     trunc,
 )
-from glueball.nd.array_api.linalg import matmul, matrix_transpose, tensordot, vecdot
-from glueball.nd.array_api.manipulation import (
+from glueball.nd.interop.array_api.linalg import matmul, matrix_transpose, tensordot, vecdot
+from glueball.nd.interop.array_api.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -112,7 +113,7 @@ from glueball.nd.array_api.manipulation import (
     tile,
     unstack,
 )
-from glueball.nd.array_api.searching import (
+from glueball.nd.interop.array_api.searching import (
     argmax,
     argmin,
     argsort,
@@ -123,7 +124,7 @@ from glueball.nd.array_api.searching import (
     sort,
     where,
 )
-from glueball.nd.array_api.statistics import (
+from glueball.nd.interop.array_api.statistics import (
     all,
     any,
     cumulative_prod,
@@ -137,10 +138,9 @@ from glueball.nd.array_api.statistics import (
     sum,
     var,
 )
-from glueball.nd.array_api.versions import LATEST as __array_api_version__
-from glueball.nd.exchange.dlpack import from_dlpack
-from glueball.nd.inquiry import result_type
-from glueball.nd.ops.creation import array
+from glueball.nd.interop.array_api.versions import LATEST as __array_api_version__
+from glueball.nd.interop.dlpack import from_dlpack
+from glueball.nd.ops.dtypes import result_type
 from glueball.nd.ops.sets import unique_all, unique_counts, unique_inverse, unique_values
 
 newaxis = None

@@ -1,6 +1,6 @@
 """The Array API standard's Fourier transform extension."""
 
-from glueball.nd.array_api.fft import (
+from glueball.nd.interop.array_api.fft import (
     fft,
     fftfreq,
     fftn,

@@ -1,6 +1,6 @@
 """The Array API standard's linear algebra extension."""
 
-from glueball.nd.array_api.linalg import (
+from glueball.nd.interop.array_api.linalg import (
     cholesky,
     cross,
     det,

@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from glueball.nd import on_demand as _on_demand
+from glueball.nd.core import on_demand as _on_demand
 
 if TYPE_CHECKING:
     from glueball.blocks.block import Block, HybridBlock
     from glueball.blocks.composite import Composite
     from glueball.blocks.parameter import Constant, DeferredInitializationError, Parameter
     from glueball.blocks.symbol_block import SymbolBlock
-    from glueball.blocks.trainer import Trainer
     from glueball.gluon import contrib, data, loss, metric, model_zoo, nn, rnn, utils
-    from glueball.graph.options import HybridizeError, HybridizeWarning
+    from glueball.graph.runtime.options import HybridizeError, HybridizeWarning
+    from glueball.train.trainer import Trainer
 else:
     __getattr__, __dir__ = _on_demand.attribute_functions(
         __name__,
@@ -20,11 +20,11 @@ else:
         Constant="glueball.blocks.parameter:Constant",
         DeferredInitializationError="glueball.blocks.parameter:DeferredInitializationError",
         HybridBlock="glueball.blocks.block:HybridBlock",
-        HybridizeError="glueball.graph.options:HybridizeError",
-        HybridizeWarning="glueball.graph.options:HybridizeWarning",
+        HybridizeError="glueball.graph.runtime.options:HybridizeError",
+        HybridizeWarning="glueball.graph.runtime.options:HybridizeWarning",
         Parameter="glueball.blocks.parameter:Parameter",
         SymbolBlock="glueball.blocks.symbol_block:SymbolBlock",
-        Trainer="glueball.blocks.trainer:Trainer",
+        Trainer="glueball.train.trainer:Trainer",
     )
 
 __all__ = [

@@ -1,10 +1,10 @@
 """Metrics: scores that are gathered batch by batch."""
 
-from glueball.blocks.metric.base import CompositeEvalMetric, CustomMetric, EvalMetric, create, np, register
-from glueball.blocks.metric.classification import Accuracy, BinaryAccuracy, CrossEntropy, Perplexity, TopKAccuracy
-from glueball.blocks.metric.confusion import F1, MCC, PCC, Fbeta
-from glueball.blocks.metric.inputs import check_label_shapes
-from glueball.blocks.metric.regression import (
+from glueball.train.metric.base import CompositeEvalMetric, CustomMetric, EvalMetric, create, np, register
+from glueball.train.metric.classification import Accuracy, BinaryAccuracy, CrossEntropy, Perplexity, TopKAccuracy
+from glueball.train.metric.confusion import F1, MCC, PCC, Fbeta
+from glueball.train.metric.inputs import check_label_shapes
+from glueball.train.metric.regression import (
     MAE,
     MSE,
     RMSE,

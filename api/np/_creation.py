@@ -1,8 +1,11 @@
 """Making arrays."""
 
-from glueball.nd.ops.copying import copy
-from glueball.nd.ops.creation import array, asarray, ascontiguousarray
-from glueball.nd.ops.filling import (
+from glueball.nd.core.asarray import array, asarray, ascontiguousarray
+from glueball.nd.ops.creation.grids import c_, fromfunction, indices, meshgrid, mgrid, ogrid, r_
+from glueball.nd.ops.creation.matrices import diag, diagflat, diagonal, eye, tri, tril, triu, vander
+from glueball.nd.ops.creation.ranges import bartlett, blackman, geomspace, hamming, hanning, kaiser, linspace, logspace
+from glueball.nd.ops.manipulation.tiling import copy
+from glueball.nd.ops.primitives.filling import (
     arange,
     empty,
     empty_like,
@@ -14,9 +17,6 @@ from glueball.nd.ops.filling import (
     zeros,
     zeros_like,
 )
-from glueball.nd.ops.grids import c_, fromfunction, indices, meshgrid, mgrid, ogrid, r_
-from glueball.nd.ops.matrices import diag, diagflat, diagonal, eye, tri, tril, triu, vander
-from glueball.nd.ops.spacing import bartlett, blackman, geomspace, hamming, hanning, kaiser, linspace, logspace
 
 asanyarray = asarray
 

@@ -1,6 +1,6 @@
 """Elementwise functions."""
 
-from glueball.nd.ops.comparisons import (
+from glueball.nd.ops.logic import (
     allclose,
     array_equal,
     array_equiv,
@@ -11,8 +11,48 @@ from glueball.nd.ops.comparisons import (
     isneginf,
     isposinf,
 )
-from glueball.nd.ops.complex_numbers import angle, imag, iscomplex, iscomplexobj, isreal, isrealobj, real, real_if_close
-from glueball.nd.ops.elementwise import (
+from glueball.nd.ops.math.complex_numbers import (
+    angle,
+    imag,
+    iscomplex,
+    iscomplexobj,
+    isreal,
+    isrealobj,
+    real,
+    real_if_close,
+)
+from glueball.nd.ops.math.exponents import cbrt, exp2, float_power, log2, log10, logaddexp, logaddexp2
+from glueball.nd.ops.math.floating_point import (
+    bitwise_count,
+    copysign,
+    fabs,
+    frexp,
+    gcd,
+    lcm,
+    ldexp,
+    nan_to_num,
+    nextafter,
+    signbit,
+    spacing,
+)
+from glueball.nd.ops.math.rounding import divmod, fmod, modf, round, trunc
+from glueball.nd.ops.math.special import i0, sinc
+from glueball.nd.ops.math.trigonometry import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    cosh,
+    deg2rad,
+    hypot,
+    rad2deg,
+    sinh,
+    tan,
+)
+from glueball.nd.ops.primitives.elementwise import (
     absolute,
     add,
     bitwise_and,
@@ -60,37 +100,6 @@ from glueball.nd.ops.elementwise import (
     square,
     subtract,
     tanh,
-)
-from glueball.nd.ops.exponents import cbrt, exp2, float_power, log2, log10, logaddexp, logaddexp2
-from glueball.nd.ops.representation import (
-    bitwise_count,
-    copysign,
-    fabs,
-    frexp,
-    gcd,
-    lcm,
-    ldexp,
-    nan_to_num,
-    nextafter,
-    signbit,
-    spacing,
-)
-from glueball.nd.ops.rounding import divmod, fmod, modf, round, trunc
-from glueball.nd.ops.special import i0, sinc
-from glueball.nd.ops.trigonometry import (
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    cosh,
-    deg2rad,
-    hypot,
-    rad2deg,
-    sinh,
-    tan,
 )
 
 # Other names for the same functions.

@@ -1,8 +1,8 @@
 """Products."""
 
-from glueball.nd.ops.einsum import einsum
-from glueball.nd.ops.products import dot, matmul, tensordot
-from glueball.nd.ops.vector_products import (
+from glueball.nd.ops.linalg.einsum import einsum
+from glueball.nd.ops.linalg.matmul import dot, matmul, tensordot
+from glueball.nd.ops.linalg.vector_products import (
     convolve,
     correlate,
     cross,

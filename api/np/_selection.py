@@ -2,9 +2,8 @@
 
 from numpy import s_
 
-from glueball.nd.ops.applying import piecewise
-from glueball.nd.ops.grids import ix_
-from glueball.nd.ops.matrices import (
+from glueball.nd.ops.creation.grids import ix_
+from glueball.nd.ops.creation.matrices import (
     diag_indices,
     diag_indices_from,
     tril_indices,
@@ -12,8 +11,9 @@ from glueball.nd.ops.matrices import (
     triu_indices,
     triu_indices_from,
 )
-from glueball.nd.ops.placing import copyto, fill_diagonal, place, put, put_along_axis, putmask
-from glueball.nd.ops.selection import (
+from glueball.nd.ops.functional import piecewise
+from glueball.nd.ops.indexing.inserting import copyto, fill_diagonal, place, put, put_along_axis, putmask
+from glueball.nd.ops.indexing.selecting import (
     argwhere,
     choose,
     compress,

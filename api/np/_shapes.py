@@ -1,11 +1,19 @@
 """Rearranging, joining and splitting."""
 
-from glueball.nd.ops.applying import apply_along_axis, apply_over_axes
+from glueball.nd.core.views import (
+    broadcast_to,
+    expand_dims,
+    moveaxis,
+    ravel,
+    reshape,
+    split,
+    squeeze,
+    swapaxes,
+    transpose,
+)
 from glueball.nd.ops.bits import packbits, unpackbits
-from glueball.nd.ops.copying import delete, insert, repeat, resize, roll, tile
-from glueball.nd.ops.joining import append, block, column_stack, concatenate, dstack, hstack, stack, vstack
-from glueball.nd.ops.padding import pad
-from glueball.nd.ops.rearranging import (
+from glueball.nd.ops.functional import apply_along_axis, apply_over_axes
+from glueball.nd.ops.manipulation.axes import (
     array_split,
     atleast_1d,
     atleast_2d,
@@ -24,17 +32,9 @@ from glueball.nd.ops.rearranging import (
     unstack,
     vsplit,
 )
-from glueball.nd.ops.views import (
-    broadcast_to,
-    expand_dims,
-    moveaxis,
-    ravel,
-    reshape,
-    split,
-    squeeze,
-    swapaxes,
-    transpose,
-)
+from glueball.nd.ops.manipulation.joining import append, block, column_stack, concatenate, dstack, hstack, stack, vstack
+from glueball.nd.ops.manipulation.tiling import delete, insert, repeat, resize, roll, tile
+from glueball.nd.ops.padding import pad
 
 concat = concatenate
 permute_dims = transpose

@@ -1,19 +1,5 @@
 """Reductions, sorting, sets, statistics and polynomials."""
 
-from glueball.nd.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, nancumprod, nancumsum
-from glueball.nd.ops.differences import diff, ediff1d, gradient, interp, trapezoid, unwrap
-from glueball.nd.ops.histograms import bincount, histogram, histogram2d, histogram_bin_edges, histogramdd
-from glueball.nd.ops.nan_reductions import (
-    nanargmax,
-    nanargmin,
-    nanmax,
-    nanmean,
-    nanmin,
-    nanprod,
-    nanstd,
-    nansum,
-    nanvar,
-)
 from glueball.nd.ops.polynomials import (
     poly,
     polyadd,
@@ -26,8 +12,27 @@ from glueball.nd.ops.polynomials import (
     polyval,
     roots,
 )
-from glueball.nd.ops.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
-from glueball.nd.ops.reductions import all, amax, amin, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from glueball.nd.ops.reductions.basic import all, amax, amin, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from glueball.nd.ops.reductions.cumulative import (
+    cumprod,
+    cumsum,
+    cumulative_prod,
+    cumulative_sum,
+    nancumprod,
+    nancumsum,
+)
+from glueball.nd.ops.reductions.differences import diff, ediff1d, gradient, interp, trapezoid, unwrap
+from glueball.nd.ops.reductions.nan import (
+    nanargmax,
+    nanargmin,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from glueball.nd.ops.sets import (
     intersect1d,
     isin,
@@ -41,7 +46,9 @@ from glueball.nd.ops.sets import (
     unique_values,
 )
 from glueball.nd.ops.sorting import argpartition, argsort, digitize, lexsort, partition, searchsorted, sort
-from glueball.nd.ops.statistics import average, corrcoef, count_nonzero, cov, ptp
+from glueball.nd.ops.statistics.averages import average, corrcoef, count_nonzero, cov, ptp
+from glueball.nd.ops.statistics.histograms import bincount, histogram, histogram2d, histogram_bin_edges, histogramdd
+from glueball.nd.ops.statistics.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 
 __all__ = [
     "all",

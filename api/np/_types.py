@@ -56,7 +56,7 @@ from numpy import (
     ushort,
 )
 
-from glueball.nd.inquiry import (
+from glueball.nd.ops.dtypes import (
     astype,
     can_cast,
     finfo,

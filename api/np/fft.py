@@ -1,6 +1,6 @@
 """Discrete Fourier transforms."""
 
-from glueball.nd.ops.fourier import (
+from glueball.nd.ops.fft import (
     fft,
     fft2,
     fftfreq,

@@ -1,7 +1,7 @@
 """Random arrays."""
 
-from glueball.nd.random import seed
-from glueball.nd.sampling.continuous import (
+from glueball.nd.core.seed import seed
+from glueball.nd.ops.random.continuous import (
     beta,
     chisquare,
     exponential,
@@ -24,7 +24,7 @@ from glueball.nd.sampling.continuous import (
     uniform,
     weibull,
 )
-from glueball.nd.sampling.discrete import (
+from glueball.nd.ops.random.discrete import (
     binomial,
     choice,
     geometric,
@@ -35,7 +35,7 @@ from glueball.nd.sampling.discrete import (
     randint,
     shuffle,
 )
-from glueball.nd.sampling.multivariate import dirichlet, multivariate_normal
+from glueball.nd.ops.random.multivariate import dirichlet, multivariate_normal
 
 __all__ = [
     "beta",

@@ -1,11 +1,12 @@
 """Operators for ids, scores and sequences."""
 
-from glueball.nd.ops.ctc import ctc_loss
-from glueball.nd.ops.embedding import embedding, ksum, ksum_grad
-from glueball.nd.ops.picking import gather_nd, index_add, index_update, nonzero, one_hot, pick, scatter_nd, topk
-from glueball.nd.ops.recurrent import rnn
-from glueball.nd.ops.sequences import batch_dot, sequence_last, sequence_mask, sequence_reverse
-from glueball.nd.ops.shaping import (
+from glueball.nd.ops.nn.ctc import ctc_loss
+from glueball.nd.ops.nn.embedding import embedding, ksum, ksum_grad
+from glueball.nd.ops.nn.recurrent import rnn
+from glueball.nd.ops.nn.sequences import batch_dot, sequence_last, sequence_mask, sequence_reverse
+from glueball.nd.ops.nn.softmax import log_softmax, masked_log_softmax, masked_softmax, softmax
+from glueball.nd.ops.npx.indexing import gather_nd, index_add, index_update, nonzero, one_hot, pick, scatter_nd, topk
+from glueball.nd.ops.npx.shapes import (
     arange_like,
     broadcast_like,
     reshape,
@@ -15,7 +16,6 @@ from glueball.nd.ops.shaping import (
     slice_channel,
     slice_like,
 )
-from glueball.nd.ops.softmax import log_softmax, masked_log_softmax, masked_softmax, softmax
 
 __all__ = [
     "arange_like",

@@ -5,8 +5,8 @@ from glueball.blocks.initializer import Constant, Initializer
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.settings import Configured
-from glueball.nd.ops.creation import as_array
-from glueball.nd.ops.rectifiers import leaky_relu, swish
+from glueball.nd.core.asarray import as_array
+from glueball.nd.ops.nn.rectifiers import leaky_relu, swish
 from glueball.pyx.array import ndarray
 
 _QUARTER = Constant(0.25)

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.settings import Configured
-from glueball.nd.ops import adaptive_pooling
-from glueball.nd.ops.arguments import also_spelled
-from glueball.nd.ops.resizing import Sizes, has_channels_last, read_sizes
+from glueball.nd.ops.nn import adaptive_pooling
+from glueball.nd.ops.nn.image_sizes import Sizes, has_channels_last, read_sizes
+from glueball.nd.ops.primitives.arguments import also_spelled
 from glueball.pyx.array import ndarray
 
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from glueball.backends.device import Device
+from glueball.backends.dtypes import INT64
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import Dense, checked_count
 from glueball.blocks.layers.normalization import changed_settings
 from glueball.blocks.settings import Configured, checked_flag
-from glueball.nd.device import Device
-from glueball.nd.dtypes import INT64
-from glueball.nd.ops.attention import KeyValueCache, attend, cleaned, extended, split_heads, spoiled
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.filling import full, zeros
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.ops.nn.attention import KeyValueCache, attend, cleaned, extended, split_heads, spoiled
+from glueball.nd.ops.primitives.filling import full, zeros
 from glueball.pyx.array import ndarray
 
 

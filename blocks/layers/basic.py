@@ -6,15 +6,15 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from glueball.backends.shapes import Ints
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.settings import Configured, checked_flag
-from glueball.nd.ops.activations import activation_named, dropout
-from glueball.nd.ops.batches import batch_flatten
-from glueball.nd.ops.creation import as_array
-from glueball.nd.ops.products import fully_connected
-from glueball.nd.shapes import Ints
+from glueball.nd.core.asarray import as_array
+from glueball.nd.ops.linalg.matmul import fully_connected
+from glueball.nd.ops.nn.activations import activation_named, dropout
+from glueball.nd.ops.npx.batches import batch_flatten
 from glueball.pyx.array import ndarray
 
 

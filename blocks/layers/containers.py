@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Never, Self, overload
 
 from glueball.blocks.block import Block, HybridBlock
-from glueball.nd.ops.joining import concatenate
+from glueball.nd.ops.manipulation.joining import concatenate
 
 
 class _Chain(Block):

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from glueball.backends.shapes import Ints, Shape, per_axis
 from glueball.blocks.initializer import Described, Initializer
 from glueball.blocks.layers.basic import Affine, checked_count, count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.settings import checking_positional
-from glueball.nd.ops.checks import is_channels_last, require_image
-from glueball.nd.ops.convolution import checked_output_padding, convolution, deconvolution
-from glueball.nd.ops.creation import as_array
-from glueball.nd.shapes import Ints, Shape, per_axis
+from glueball.nd.core.asarray import as_array
+from glueball.nd.ops.nn.convolution import checked_output_padding, convolution, deconvolution
+from glueball.nd.ops.primitives.checks import is_channels_last, require_image
 from glueball.pyx.array import ndarray
 
 

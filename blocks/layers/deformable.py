@@ -2,17 +2,17 @@
 
 import math
 
+from glueball.backends.shapes import Ints, per_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import Activation, checked_count, count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.settings import Configured
-from glueball.nd.ops.checks import require_image
-from glueball.nd.ops.convolution import convolution
-from glueball.nd.ops.creation import as_array
-from glueball.nd.ops.deformable import deformable_convolution, modulated_deformable_convolution
-from glueball.nd.ops.elementwise import sigmoid
-from glueball.nd.shapes import Ints, per_axis
+from glueball.nd.core.asarray import as_array
+from glueball.nd.ops.nn.convolution import convolution
+from glueball.nd.ops.nn.deformable import deformable_convolution, modulated_deformable_convolution
+from glueball.nd.ops.primitives.checks import require_image
+from glueball.nd.ops.primitives.elementwise import sigmoid
 from glueball.pyx.array import ndarray
 
 

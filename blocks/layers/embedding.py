@@ -9,8 +9,8 @@ from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.settings import Configured
-from glueball.nd.ops.creation import ArrayLike
-from glueball.nd.ops.embedding import embedding, embedding_bag
+from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.ops.nn.embedding import embedding, embedding_bag
 from glueball.pyx.array import ndarray
 
 

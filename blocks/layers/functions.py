@@ -5,7 +5,7 @@ from typing import Any
 
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.settings import Configured
-from glueball.nd.on_demand import NAMESPACES, imported
+from glueball.nd.core.on_demand import NAMESPACES, imported
 
 
 class Lambda(Configured, Block):

@@ -2,19 +2,19 @@
 
 from typing import Any
 
+from glueball.backends.dtypes import DType, computing
+from glueball.backends.shapes import one_axis
 from glueball.blocks import initializer
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import checked_count, count_or_unknown
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.settings import Configured, checked_flag
-from glueball.nd.dtypes import DType, computing
-from glueball.nd.modes import is_training
-from glueball.nd.ops.creation import as_array
-from glueball.nd.ops.elementwise import relu
-from glueball.nd.ops.normalization import batch_norm
-from glueball.nd.ops.sample_norms import group_norm, instance_norm, layer_norm, rms_norm
-from glueball.nd.shapes import one_axis
+from glueball.nd.core.asarray import as_array
+from glueball.nd.core.modes import is_training
+from glueball.nd.ops.nn.batch_norm import batch_norm
+from glueball.nd.ops.nn.layer_norm import group_norm, instance_norm, layer_norm, rms_norm
+from glueball.nd.ops.primitives.elementwise import relu
 from glueball.pyx.array import ndarray
 
 

@@ -1,10 +1,10 @@
 """Pooling layers. The public classes differ only in their defaults and, as in Gluon, their order of arguments."""
 
+from glueball.backends.shapes import Ints, per_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.settings import Configured, checked_flag
-from glueball.nd.ops.checks import is_channels_last
-from glueball.nd.ops.pooling import pooling
-from glueball.nd.shapes import Ints, per_axis
+from glueball.nd.ops.nn.pooling import pooling
+from glueball.nd.ops.primitives.checks import is_channels_last
 from glueball.pyx.array import ndarray
 
 

@@ -1,11 +1,11 @@
 """Layers that move or repeat pixels."""
 
+from glueball.backends.shapes import Ints, as_ints, per_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.settings import Configured
-from glueball.nd.ops.batches import pad, pixel_shuffle
-from glueball.nd.ops.checks import require_image
-from glueball.nd.ops.creation import as_array
-from glueball.nd.shapes import Ints, as_ints, per_axis
+from glueball.nd.core.asarray import as_array
+from glueball.nd.ops.npx.batches import pad, pixel_shuffle
+from glueball.nd.ops.primitives.checks import require_image
 from glueball.pyx.array import ndarray
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from glueball.backends.device import Device
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.activations import GELU
@@ -9,9 +10,8 @@ from glueball.blocks.layers.attention import MultiHeadAttention, as_tokens, may_
 from glueball.blocks.layers.basic import Activation, Dense, Dropout, checked_count
 from glueball.blocks.layers.normalization import LayerNorm
 from glueball.blocks.settings import Configured, checked_flag
-from glueball.nd.device import Device
-from glueball.nd.ops.attention import KeyValueCache, cleaned, spoiled
-from glueball.nd.ops.creation import ArrayLike
+from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.ops.nn.attention import KeyValueCache, cleaned, spoiled
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -4,14 +4,14 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
+from glueball.backends.dtypes import DType, computing, floating, promote
+from glueball.backends.shapes import Shape, one_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.loss.domains import ANY, Domain
 from glueball.blocks.loss.weights import aligned, any_along
 from glueball.blocks.settings import Configured
-from glueball.nd.dtypes import DType, computing, floating, promote
-from glueball.nd.ops.creation import as_arrays
-from glueball.nd.ops.elementwise import isfinite, where
-from glueball.nd.shapes import Shape, one_axis
+from glueball.nd.core.asarray import as_arrays
+from glueball.nd.ops.primitives.elementwise import isfinite, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -1,16 +1,16 @@
 """Losses for classes and distributions."""
 
+from glueball.backends.dtypes import FLOAT64, computing
+from glueball.backends.shapes import one_axis
 from glueball.blocks.loss import domains
 from glueball.blocks.loss.base import TINY, Loss, PointwiseLoss, alike, per_sample, real_pair, weighted_terms
 from glueball.blocks.loss.domains import Domain
 from glueball.blocks.loss.weights import times_pos_weight
 from glueball.blocks.settings import checked_axis, checked_flag
-from glueball.nd.dtypes import FLOAT64, computing
-from glueball.nd.ops.creation import as_arrays
-from glueball.nd.ops.elementwise import floor, isfinite, isinf, log, relu, softplus, square, where
-from glueball.nd.ops.softmax import cross_entropy, labelled_scores, labels_for, log_softmax
-from glueball.nd.ops.views import expand_dims
-from glueball.nd.shapes import one_axis
+from glueball.nd.core.asarray import as_arrays
+from glueball.nd.core.views import expand_dims
+from glueball.nd.ops.nn.softmax import cross_entropy, labelled_scores, labels_for, log_softmax
+from glueball.nd.ops.primitives.elementwise import floor, isfinite, isinf, log, relu, softplus, square, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

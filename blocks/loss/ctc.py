@@ -1,13 +1,13 @@
 """The loss for sequences whose alignment with their labels is not known."""
 
+from glueball.backends.dtypes import FLOAT64, computing
 from glueball.blocks.loss.base import Loss, other_axes, per_sample, real_pair
 from glueball.blocks.loss.classification import times
 from glueball.blocks.loss.weights import aligned
-from glueball.nd.dtypes import FLOAT64, computing
-from glueball.nd.modes import sized_by_values
-from glueball.nd.ops.creation import as_arrays
-from glueball.nd.ops.ctc import ctc_losses, require_layouts
-from glueball.nd.ops.elementwise import floor, isfinite, where
+from glueball.nd.core.asarray import as_arrays
+from glueball.nd.core.modes import sized_by_values
+from glueball.nd.ops.nn.ctc import ctc_losses, require_layouts
+from glueball.nd.ops.primitives.elementwise import floor, isfinite, where
 from glueball.pyx.array import ndarray
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from glueball.nd.ops.elementwise import isfinite
-from glueball.nd.ops.value_checks import checked
+from glueball.nd.core.value_checks import checked
+from glueball.nd.ops.primitives.elementwise import isfinite
 from glueball.pyx.array import ndarray
 
 _ROUNDING = 1e-3  # how far arithmetic in float16 may carry a value over its bound

@@ -6,7 +6,7 @@ from glueball.blocks.loss import domains
 from glueball.blocks.loss.base import Loss, PointwiseLoss, alike, per_sample, weighted_terms
 from glueball.blocks.loss.classification import times
 from glueball.blocks.settings import checked_flag
-from glueball.nd.ops.elementwise import exp, log, maximum, square, where
+from glueball.nd.ops.primitives.elementwise import exp, log, maximum, square, where
 from glueball.pyx.array import ndarray
 
 

@@ -2,10 +2,10 @@
 
 from glueball.blocks.loss import domains
 from glueball.blocks.loss.base import TINY, Loss, alike, other_axes, per_sample, shaped_like, weighted_terms
-from glueball.nd.ops.creation import as_arrays
-from glueball.nd.ops.elementwise import log, maximum, relu, sqrt, square, where
-from glueball.nd.ops.matrices import eye
-from glueball.nd.ops.softmax import log_softmax
+from glueball.nd.core.asarray import as_arrays
+from glueball.nd.ops.creation.matrices import eye
+from glueball.nd.ops.nn.softmax import log_softmax
+from glueball.nd.ops.primitives.elementwise import log, maximum, relu, sqrt, square, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -1,8 +1,8 @@
 """Matches the axes of a loss's weights with those of its terms."""
 
-from glueball.nd.ops.rearranging import with_rank
-from glueball.nd.ops.views import expand_dims
-from glueball.nd.shapes import Shape, broadcasts_to, one_axis
+from glueball.backends.shapes import Shape, broadcasts_to, one_axis
+from glueball.nd.core.views import expand_dims
+from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from glueball.backends.dtypes import INT64
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.rnn.states import Stateful, listed
-from glueball.graph.notes import current_notetaker
-from glueball.graph.options import Options
-from glueball.nd.dtypes import INT64
-from glueball.nd.modes import stop_tracing
-from glueball.nd.ops.arguments import as_int
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.elementwise import where
-from glueball.nd.ops.filling import zeros
-from glueball.nd.ops.joining import stack
-from glueball.nd.ops.rearranging import unstack
-from glueball.nd.ops.sequences import as_lengths, within_steps
-from glueball.nd.ops.views import along
+from glueball.graph.runtime.options import Options
+from glueball.graph.trace.base import current_notetaker
+from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.modes import stop_tracing
+from glueball.nd.core.views import along
+from glueball.nd.ops.manipulation.axes import unstack
+from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.nn.sequences import as_lengths, within_steps
+from glueball.nd.ops.primitives.arguments import as_int
+from glueball.nd.ops.primitives.elementwise import where
+from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Setting, current_state
 

@@ -6,10 +6,10 @@ from typing import Any
 from glueball.blocks.block import Block
 from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell, RecurrentCell
 from glueball.blocks.rnn.states import StateInfo, listed
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.joining import concatenate, stack
-from glueball.nd.ops.rearranging import unstack
-from glueball.nd.ops.sequences import sequence_reverse
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.ops.manipulation.axes import unstack
+from glueball.nd.ops.manipulation.joining import concatenate, stack
+from glueball.nd.ops.nn.sequences import sequence_reverse
 from glueball.pyx.array import ndarray
 
 

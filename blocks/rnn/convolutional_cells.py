@@ -1,12 +1,12 @@
 """Cells for sequences of signals, images and volumes, which convolve where the others multiply."""
 
+from glueball.backends.shapes import Ints, as_ints, per_axis
 from glueball.blocks.block import Block
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.rnn.gated_cells import WeightedCell
 from glueball.blocks.rnn.states import Init
-from glueball.nd.ops.checks import is_channels_last
-from glueball.nd.ops.convolution import convolution
-from glueball.nd.shapes import Ints, as_ints, per_axis
+from glueball.nd.ops.nn.convolution import convolution
+from glueball.nd.ops.primitives.checks import is_channels_last
 from glueball.pyx.array import ndarray
 
 

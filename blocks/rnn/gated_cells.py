@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from glueball.backends.shapes import Shape
 from glueball.blocks.block import Block
 from glueball.blocks.layers.basic import Activation, checked_count, count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell
 from glueball.blocks.rnn.states import Init, StateInfo, listed
-from glueball.nd.ops.checks import common_float
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.gates import gru_step, lstm_step
-from glueball.nd.ops.products import fully_connected
-from glueball.nd.shapes import Shape
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.ops.linalg.matmul import fully_connected
+from glueball.nd.ops.nn.cells import gru_step, lstm_step
+from glueball.nd.ops.primitives.checks import common_float
 from glueball.pyx.array import ndarray
 
 

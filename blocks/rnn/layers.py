@@ -11,9 +11,9 @@ from glueball.blocks.layers.basic import count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.rnn.states import Init, Stateful, StateInfo, listed
 from glueball.blocks.settings import checking_positional
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.filling import zeros
-from glueball.nd.ops.recurrent import Recurrence, run_recurrence
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.ops.nn.recurrent import Recurrence, run_recurrence
+from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from glueball.backends.shapes import Ints
 from glueball.blocks.block import Block
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell, RecurrentCell, memory_of, within
@@ -14,12 +15,11 @@ from glueball.blocks.rnn.compound_cells import (
     run_over,
 )
 from glueball.blocks.rnn.states import StateInfo, listed
-from glueball.nd.modes import is_training
-from glueball.nd.ops.activations import dropout
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.elementwise import where
-from glueball.nd.ops.filling import ones
-from glueball.nd.shapes import Ints
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.modes import is_training
+from glueball.nd.ops.nn.activations import dropout
+from glueball.nd.ops.primitives.elementwise import where
+from glueball.nd.ops.primitives.filling import ones
 from glueball.pyx.array import ndarray
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from glueball.blocks.block import Block
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.settings import Configured
-from glueball.nd.ops.creation import as_array
-from glueball.nd.ops.filling import zeros
+from glueball.nd.core.asarray import as_array
+from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 
 Init = Initializer | str | None

@@ -7,7 +7,6 @@ from typing import Any
 
 from glueball.blocks import block as core_block
 from glueball.blocks import initializer, parameter
-from glueball.blocks.data import dataset, loader
 from glueball.blocks.layers import functions as core_functions
 from glueball.blocks.layers.normalization import GroupNorm
 from glueball.blocks.symbol_block import SymbolBlock
@@ -19,6 +18,7 @@ from glueball.compat.gluon.layers import adapted, adopted
 from glueball.compat.legacy import functions
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.bridge import in_dialect, serving
+from glueball.train.data import dataset, loader
 
 _REPLACED: dict[type, type] = {
     parameter.Parameter: parameters.Parameter,

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks.block import Block
-from glueball.blocks.data.loader import DataLoader
 from glueball.blocks.layers.activations import LeakyReLU
 from glueball.blocks.layers.basic import Activation, Dense, Dropout
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.rnn.modifier_cells import DropoutCell
-from glueball.blocks.trainer import Trainer
+from glueball.train.data.loader import DataLoader
+from glueball.train.trainer import Trainer
 
 
 def _setting(name: str) -> property:

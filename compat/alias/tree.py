@@ -18,7 +18,7 @@ from glueball.compat.legacy.bridge import bridged, legacy
 from glueball.compat.operators import OPERATORS
 from glueball.compat.operators.table import operators_after
 from glueball.compat.symbols import composing, symbol
-from glueball.nd.on_demand import public_modules
+from glueball.nd.core.on_demand import public_modules
 from glueball.pyx.array import ndarray
 
 Members: TypeAlias = dict[str, Any]

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
-from glueball.nd.ops import filling, picking, spacing
+from glueball.nd.ops.creation import ranges
+from glueball.nd.ops.npx import indexing
+from glueball.nd.ops.primitives import filling
 
 
 def _rounding(function: Callable[..., Any], *operands: str) -> Callable[..., Any]:
@@ -27,11 +29,11 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "numpy": {
         "arange": _rounding(filling.arange, "start", "stop", "step"),
         "full": _rounding(filling.full, "fill_value"),
-        "linspace": _rounding(spacing.linspace, "start", "stop"),
+        "linspace": _rounding(ranges.linspace, "start", "stop"),
     },
     "numpy_extension": {
-        "one_hot": picking.one_hot_or_off,
-        "pick": picking.pick_clipped,
-        "topk": picking.topk_as_floats,
+        "one_hot": indexing.one_hot_or_off,
+        "pick": indexing.pick_clipped,
+        "topk": indexing.topk_as_floats,
     },
 }

@@ -5,12 +5,12 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.blocks.data.transforms import geometry
-from glueball.blocks.data.transforms.base import as_pixels, as_real
-from glueball.blocks.data.transforms.resampling import METHODS, blended, resized
-from glueball.nd.dtypes import INT64
-from glueball.nd.ops.interpolation import interpolate
+from glueball.backends.dtypes import INT64
+from glueball.nd.ops.nn.interpolation import interpolate
 from glueball.pyx.array import ndarray
+from glueball.train.data.transforms import geometry
+from glueball.train.data.transforms.base import as_pixels, as_real
+from glueball.train.data.transforms.resampling import METHODS, blended, resized
 
 
 def resized_as_in_opencv(x: ndarray, height: int, width: int, interpolation: int) -> ndarray:

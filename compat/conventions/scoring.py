@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from glueball.backends.shapes import Shape
 from glueball.blocks.loss import base, classification, ctc, regression, similarity
 from glueball.blocks.loss.domains import Domain
-from glueball.blocks.metric import base as metric
-from glueball.blocks.metric import confusion
-from glueball.blocks.metric.inputs import Host
-from glueball.nd.ops.creation import as_arrays
-from glueball.nd.ops.rearranging import with_rank
-from glueball.nd.shapes import Shape
+from glueball.nd.core.asarray import as_arrays
+from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.pyx.array import ndarray
+from glueball.train.metric import base as metric
+from glueball.train.metric import confusion
+from glueball.train.metric.inputs import Host
 
 # MXNet keeps these with an underscore in front, which is where old subclasses read and write them.
 _SETTINGS = ("weight", "batch_axis", "axis", "sparse_label", "from_logits", "from_sigmoid", "margin", "rho")

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from glueball.blocks import clipping, trainer
-from glueball.blocks.optimizer import adam, base, rules
 from glueball.blocks.rnn import layers
-from glueball.nd.ops.normalization import batch_norm_fixing_gamma
+from glueball.nd.ops.nn.batch_norm import batch_norm_fixing_gamma
+from glueball.train import clipping, trainer
+from glueball.train.optimizer import adam, base, rules
 
 
 class AdamW(adam.AdamW):

@@ -9,11 +9,11 @@ from typing import IO, Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
+from glueball.backends.shapes import Shape
+from glueball.nd.core.modes import stop_tracing
 from glueball.nd.files import Contents, Entry, File, Values, encodings, for_writing, name_of, snapshot
 from glueball.nd.files.encodings import Encoding
 from glueball.nd.files.limits import checking_before_saving, require_within
-from glueball.nd.modes import stop_tracing
-from glueball.nd.shapes import Shape
 
 NAME = "MXNet's binary list"
 MAGIC = 0x112

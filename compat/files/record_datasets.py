@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from glueball.blocks.data.dataset import Dataset
-from glueball.blocks.data.decoding import decoded_pixels, require_flag
+from glueball.backends.device import cpu
 from glueball.compat.files.recordio import MXIndexedRecordIO, unpack
-from glueball.nd.device import cpu
+from glueball.nd.core.asarray import array
 from glueball.nd.files.streams import PathName, naming_errors
-from glueball.nd.ops.creation import array
+from glueball.train.data.dataset import Dataset
+from glueball.train.data.decoding import decoded_pixels, require_flag
 
 
 class RecordFileDataset(Dataset):

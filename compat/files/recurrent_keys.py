@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from glueball.backends.shapes import Shape
 from glueball.nd.files import Entry
-from glueball.nd.shapes import Shape
 
 FLAT = "rnn_param"
 _PART = r"(?P<part>(?:i2h|h2h|h2r)_weight|(?:i2h|h2h)_bias)"

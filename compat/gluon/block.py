@@ -8,14 +8,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from glueball.blocks import block as core
-from glueball.blocks.checkpoint import Unmatched
 from glueball.blocks.parameter import Parameter
+from glueball.blocks.parameter_files import Unmatched
 from glueball.compat.gluon.parameter import ParameterDict
 from glueball.compat.legacy.array import Unshaped
 from glueball.compat.legacy.bridge import back_from_core, marked, revived, serves_legacy, serving
 from glueball.compat.legacy.dialect import holds_legacy, is_np_array, leaves, plain
 from glueball.compat.symbols.symbol import Symbol
-from glueball.graph.options import Options
+from glueball.graph.runtime.options import Options
 from glueball.nd.files import File
 from glueball.pyx.state import Setting, current_state
 

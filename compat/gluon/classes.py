@@ -5,9 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from glueball.nd.on_demand import public_modules
+from glueball.nd.core.on_demand import public_modules
 
-_OWN = ("glueball.blocks.", "glueball.compat.conventions.", "glueball.compat.files.", "glueball.compat.symbols.")
+_OWN = tuple(
+    f"glueball.{name}."
+    for name in ("blocks", "train", "models", "compat.conventions", "compat.files", "compat.symbols")
+)
 
 
 def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy
 
-from glueball.blocks.data import dataset, loader
-from glueball.blocks.data.batching import stack_samples
+from glueball.backends.device import cpu
 from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.legacy.bridge import in_dialect
 from glueball.compat.legacy.dialect import Legacy, plain
-from glueball.nd.device import cpu
-from glueball.nd.ops.creation import array
+from glueball.nd.core.asarray import array
 from glueball.pyx.array import ndarray
+from glueball.train.data import dataset, loader
+from glueball.train.data.batching import stack_samples
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.blocks import symbol_block
-from glueball.blocks.distributed import batch_norm
 from glueball.blocks.layers import containers, normalization
 from glueball.blocks.layers.embedding import Embedding
 from glueball.compat.gluon.block import Block, HybridBlock
 from glueball.compat.gluon.layers import adapted, adopted
 from glueball.compat.symbols.block import ImportedBlock
 from glueball.compat.symbols.symbol import Group, Symbol
+from glueball.train.distributed import batch_norm
 
 
 def _function_named(owner: Block, function: Any) -> Any:

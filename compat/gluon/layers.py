@@ -11,7 +11,7 @@ from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.gluon.parameter import ParameterDict, adapted_parameter
 from glueball.compat.legacy.bridge import in_dialect, serves_legacy, serving, through_core
 from glueball.compat.legacy.dialect import plain
-from glueball.graph.purity import is_layer_code
+from glueball.graph.guards.purity import is_layer_code
 
 Some = TypeVar("Some", bound=core.Block)
 

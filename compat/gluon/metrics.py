@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from glueball.blocks.metric import base, classification, confusion, inputs, regression
 from glueball.blocks.registry import Registry
 from glueball.compat.conventions import scoring
 from glueball.compat.legacy.dialect import Legacy, plain
+from glueball.train.metric import base, classification, confusion, inputs, regression
 
 
 class EvalMetric(base.EvalMetric):

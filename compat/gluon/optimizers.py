@@ -3,15 +3,15 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from glueball.blocks import trainer
-from glueball.blocks.optimizer import adam, base, rules
+from glueball.backends.dtypes import FLOAT32
 from glueball.blocks.registry import Registry
 from glueball.compat.legacy.bridge import in_dialect, through_core
 from glueball.compat.legacy.dialect import plain
-from glueball.nd.dtypes import FLOAT32
-from glueball.nd.modes import pause
-from glueball.nd.ops import elementwise
+from glueball.nd.core.modes import pause
+from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
+from glueball.train import trainer
+from glueball.train.optimizer import adam, base, rules
 
 
 class Optimizer(base.Optimizer):

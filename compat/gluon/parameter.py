@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glueball.backends.shapes import Shape, as_ints
 from glueball.blocks import parameter as core
 from glueball.blocks.block import Block
 from glueball.blocks.parameter import UNKNOWN
@@ -11,9 +12,7 @@ from glueball.compat.files.keys import without_sections
 from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.legacy.bridge import legacy, serves_legacy
 from glueball.compat.legacy.dialect import is_np_array, is_np_shape, plain
-from glueball.nd.exchange import saving
-from glueball.nd.files import File
-from glueball.nd.shapes import Shape, as_ints
+from glueball.nd.files import File, numpy_io
 from glueball.pyx.array import ndarray
 
 
@@ -179,7 +178,7 @@ class ParameterDict(dict[str, Any]):
         dtype_source: str = "current",
     ) -> None:
         """Read parameters by name, with `restore_prefix` put before each name in the file."""
-        if not isinstance(saved := saving.load(filename), dict):
+        if not isinstance(saved := numpy_io.load(filename), dict):
             raise ValueError(f"the arrays in {filename} have no names; read them with nd.load")
         self.load_dict(saved, ctx, allow_missing, ignore_extra, restore_prefix, None, cast_dtype, dtype_source)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glueball.blocks.optimizer import schedules as core
+from glueball.train.optimizer import schedules as core
 
 
 class LRScheduler(core.LRScheduler):

@@ -4,8 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from glueball.blocks.data.download import pieces_of
 from glueball.nd.files import replacing
+from glueball.train.data.download import pieces_of
 
 
 def check_sha1(filename: str | os.PathLike[str], sha1_hash: str) -> bool:

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy
 from numpy.typing import NDArray as HostArray
 
+from glueball.backends.device import Device
+from glueball.backends.shapes import Shape
 from glueball.blocks.parameter import Parameter
 from glueball.compat.legacy.dialect import Legacy, is_np_shape, plain
 from glueball.compat.operators.arithmetic import BINARY, combined
 from glueball.compat.operators.shapes import legacy_shape
-from glueball.nd.device import Device
-from glueball.nd.modes import is_recording
-from glueball.nd.ops.creation import asarray
-from glueball.nd.shapes import Shape
+from glueball.nd.core.asarray import asarray
+from glueball.nd.core.modes import is_recording
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 

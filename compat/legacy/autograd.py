@@ -5,7 +5,7 @@ from typing import Any
 
 from glueball.compat.legacy.bridge import legacy, marked, revived, serving, through_core
 from glueball.compat.legacy.dialect import holds_legacy, plain
-from glueball.nd import function
+from glueball.nd.autograd import function
 
 
 class _Call(function.Function):

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy
 
+from glueball.backends.device import cpu
+from glueball.backends.shapes import Shape
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.dialect import plain
-from glueball.nd.device import cpu
-from glueball.nd.ops import creation
-from glueball.nd.sampling import discrete
-from glueball.nd.shapes import Shape
+from glueball.nd.core import asarray
+from glueball.nd.ops.random import discrete
 from glueball.pyx.array import ndarray
 
 
@@ -75,7 +75,7 @@ def _by_name(given: Any, name: str) -> dict[str, ndarray]:
         arrays = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
         given = {name if len(arrays) == 1 else f"_{at}_{name}": x for at, x in enumerate(arrays)}
     return {
-        key: x if isinstance(x := plain(given[key]), ndarray) else creation.array(x, "float32") for key in sorted(given)
+        key: x if isinstance(x := plain(given[key]), ndarray) else asarray.array(x, "float32") for key in sorted(given)
     }
 
 

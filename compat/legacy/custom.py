@@ -6,9 +6,9 @@ from typing import Any
 from glueball.compat.legacy.bridge import legacy, marked, revived
 from glueball.compat.legacy.dialect import Legacy, plain
 from glueball.compat.operators.table import operator
-from glueball.nd.function import Function
-from glueball.nd.modes import is_training, pause, stop_tracing
-from glueball.nd.ops import filling
+from glueball.nd.autograd.function import Function
+from glueball.nd.core.modes import is_training, pause, stop_tracing
+from glueball.nd.ops.primitives import filling
 from glueball.pyx.array import ndarray
 
 _registered: dict[str, type["CustomOpProp"]] = {}

@@ -5,17 +5,17 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from glueball.backends.device import Device
 from glueball.compat.files import array_list
 from glueball.compat.legacy.array import NDArray, Unshaped
 from glueball.compat.legacy.bridge import back_from_core, legacy, serving
 from glueball.compat.legacy.dialect import leaves, mapped, plain
 from glueball.compat.operators import OPERATORS, LegacyOperator
 from glueball.compat.operators.table import METHODS
-from glueball.graph import control_flow
-from glueball.nd.device import Device
-from glueball.nd.exchange import dlpack, saving
-from glueball.nd.files import File
-from glueball.nd.ops import creation
+from glueball.graph.runtime import control_flow
+from glueball.nd.core import asarray
+from glueball.nd.files import File, numpy_io
+from glueball.nd.interop import dlpack
 from glueball.pyx.array import ndarray
 
 _DRAWING = ("random", "uniform", "normal")  # which take their shape from `out`
@@ -60,7 +60,7 @@ def function_of(op: LegacyOperator, convert: Callable[[Any], Any] = legacy) -> C
 def array(source_array: Any, ctx: Device | None = None, dtype: Any = None) -> NDArray:
     """A legacy array of these values, which is float32 unless they are an array of MXNet's already."""
     source = plain(source_array)
-    return NDArray(creation.array(source, dtype or (source.dtype if isinstance(source, ndarray) else "float32"), ctx))
+    return NDArray(asarray.array(source, dtype or (source.dtype if isinstance(source, ndarray) else "float32"), ctx))
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
@@ -80,7 +80,7 @@ def save(fname: File, data: Any) -> None:
 
 def load_listed(file: File) -> Any:
     """The list or the dict of arrays in a file of any format."""
-    loaded = saving.load(file)
+    loaded = numpy_io.load(file)
     return [loaded] if isinstance(loaded, ndarray) else loaded
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy
 
-from glueball.blocks.data.decoding import decoded_pixels
+from glueball.backends.device import cpu
 from glueball.compat.conventions.data import resized_as_in_opencv
 from glueball.compat.legacy.bridge import bridged, in_dialect
-from glueball.nd.device import cpu
+from glueball.nd.core.asarray import array, as_array
 from glueball.nd.ops import padding
-from glueball.nd.ops.creation import array, as_array
-from glueball.nd.sampling import continuous, discrete
+from glueball.nd.ops.random import continuous, discrete
 from glueball.pyx.array import ndarray
+from glueball.train.data.decoding import decoded_pixels
 
 Size = tuple[int, int]  # width and height
 Box = tuple[int, int, int, int]  # left, top, width and height

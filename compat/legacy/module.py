@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from glueball.backends.device import Device, chosen_device
 from glueball.compat.gluon.metrics import create as create_metric
 from glueball.compat.legacy import functions
 from glueball.compat.legacy.batches import DataBatch, NDArrayIter
@@ -10,11 +11,10 @@ from glueball.compat.legacy.bridge import legacy
 from glueball.compat.legacy.dialect import plain
 from glueball.compat.symbols.block import ImportedBlock
 from glueball.compat.symbols.symbol import Symbol, load
-from glueball.nd.device import Device, chosen_device
+from glueball.nd.core.asarray import as_array
+from glueball.nd.core.modes import pause
 from glueball.nd.files import replacing_all
-from glueball.nd.modes import pause
-from glueball.nd.ops import joining
-from glueball.nd.ops.creation import as_array
+from glueball.nd.ops.manipulation import joining
 
 Arrays = dict[str, Any]
 

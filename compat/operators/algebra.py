@@ -6,8 +6,12 @@ from typing import Any
 import numpy
 
 from glueball.compat.operators.table import Function, operator, with_an_axis
-from glueball.nd.ops import elementwise, filling, matrices, products, selection, sequences, views
-from glueball.nd.ops.linalg import determinants, solving, spectra, triangular
+from glueball.nd.core import views
+from glueball.nd.ops.creation import matrices
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.linalg import cholesky_qr, determinants, eigen_svd, matmul, solving
+from glueball.nd.ops.nn import sequences
+from glueball.nd.ops.primitives import elementwise, filling
 from glueball.pyx.array import ndarray
 
 
@@ -25,7 +29,7 @@ def _scaled(x: ndarray, factor: float) -> ndarray:
 
 @operator("dot")
 def _dot(lhs: ndarray, rhs: ndarray, transpose_a: bool = False, transpose_b: bool = False) -> ndarray:
-    return with_an_axis(products.tensordot(lhs, rhs, ([0 if transpose_a else -1], [-1 if transpose_b else 0])))
+    return with_an_axis(matmul.tensordot(lhs, rhs, ([0 if transpose_a else -1], [-1 if transpose_b else 0])))
 
 
 @operator("batch_dot _npx_batch_dot")
@@ -83,15 +87,15 @@ def _potri(A: ndarray, lower: bool = True) -> ndarray:
 
 @_linalg("gelqf")
 def _gelqf(A: ndarray) -> list[ndarray]:
-    return [factor.mT for factor in triangular.qr(A.mT)]
+    return [factor.mT for factor in cholesky_qr.qr(A.mT)]
 
 
 @_linalg("syevd")
 def _syevd(A: ndarray) -> list[ndarray]:
     """The eigenvectors are rows, whose largest entries are positive."""
-    values, columns = spectra.eigh(A)
+    values, columns = eigen_svd.eigh(A)
     rows = columns.mT
-    return [rows * elementwise.sign(selection.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1)), values]
+    return [rows * elementwise.sign(selecting.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1)), values]
 
 
 @_linalg("makediag")
@@ -119,7 +123,7 @@ def _maketrian(A: ndarray, offset: int = 0, lower: bool = True) -> ndarray:
 _linalg("extracttrian")(lambda A, offset=0, lower=True: A[(..., *_triangle_places(A.shape[-1], offset, lower))])
 _linalg("extractdiag")(lambda A, offset=0: matrices.diagonal(A, offset, -2, -1))
 _linalg("sumlogdiag")(lambda A: with_an_axis(elementwise.log(matrices.diagonal(A, 0, -2, -1)).sum(-1)))
-_linalg("potrf")(lambda A, lower=True: _turned(triangular.cholesky(_turned(A, not lower)), not lower))
+_linalg("potrf")(lambda A, lower=True: _turned(cholesky_qr.cholesky(_turned(A, not lower)), not lower))
 _linalg("syrk")(lambda A, transpose=False, alpha=1: _gemm2(A, A, transpose, not transpose, alpha))
 _linalg("inverse")(lambda A: solving.inv(A))
 _linalg("det")(lambda A: with_an_axis(determinants.det(A)))

@@ -6,7 +6,10 @@ import numpy
 
 from glueball.compat.operators import boxes
 from glueball.compat.operators.table import listed, operator
-from glueball.nd.ops import creation, elementwise, joining, selection
+from glueball.nd.core import asarray
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.manipulation import joining
+from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 
 
@@ -28,7 +31,7 @@ def _prior(
     )
     centres = numpy.stack(numpy.meshgrid(across, down), -1)[:, :, None]
     corners = numpy.concatenate([centres - halves, centres + halves], -1).reshape(1, -1, 4)
-    return creation.array(corners.clip(0, 1) if clip else corners, data.dtype, data.device)
+    return asarray.array(corners.clip(0, 1) if clip else corners, data.dtype, data.device)
 
 
 @operator("_contrib_MultiBoxDetection _npx_multibox_detection")
@@ -49,7 +52,7 @@ def _detection(
         raise ValueError(f"MultiBoxDetection: the background must be class 0, not {background_id}")
     corners = boxes.decoded(loc_pred.reshape(len(loc_pred), -1, 4), anchor, *variances, format="corner")  # type: ignore[misc]
     scores, kinds = cls_prob[:, 1:].max(1), cls_prob[:, 1:].argmax(1).astype(cls_prob.dtype)
-    columns = [kinds[..., None], selection.where(scores >= threshold, scores, -1)[..., None]]
+    columns = [kinds[..., None], selecting.where(scores >= threshold, scores, -1)[..., None]]
     rows = joining.concatenate([*columns, elementwise.clip(corners, 0, 1) if clip else corners], -1).detach()
     limit = nms_threshold if 0 < nms_threshold <= 1 else 1
     return boxes.suppressed(rows, limit, -0.5, nms_topk or -1, id_index=0, force_suppress=force_suppress)

@@ -6,19 +6,12 @@ from typing import Any, TypeAlias
 import numpy
 
 from glueball.compat.operators.table import operator
-from glueball.nd.function import Function
-from glueball.nd.ops import (
-    activations,
-    elementwise,
-    exponents,
-    gamma_functions,
-    gluon_extras,
-    rectifiers,
-    rounding,
-    selection,
-    special,
-    trigonometry,
-)
+from glueball.nd.autograd.function import Function
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.math import exponents, gamma, rounding, special, trigonometry
+from glueball.nd.ops.nn import activations, rectifiers
+from glueball.nd.ops.npx import aliases
+from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 
 Binary: TypeAlias = Callable[[Any, Any], ndarray]
@@ -33,12 +26,12 @@ def _divide(a: Any, b: Any) -> ndarray:
 
 def _round(x: ndarray) -> ndarray:
     whole = rounding.trunc(x)
-    return selection.where(abs(x - whole) >= 0.5, whole + elementwise.sign(x), whole)
+    return selecting.where(abs(x - whole) >= 0.5, whole + elementwise.sign(x), whole)
 
 
 def _rint(x: ndarray) -> ndarray:
     below = elementwise.floor(x)
-    return selection.where(x - below <= 0.5, below, elementwise.ceil(x))
+    return selecting.where(x - below <= 0.5, below, elementwise.ceil(x))
 
 
 def _array_first(function: Binary) -> Binary:
@@ -65,8 +58,8 @@ _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "expm1": elementwise.expm1,
     "fix trunc": rounding.trunc,
     "floor": elementwise.floor,
-    "gamma": gamma_functions.gamma,
-    "gammaln": gamma_functions.gammaln,
+    "gamma": gamma.gamma,
+    "gammaln": gamma.gammaln,
     "identity _copy": lambda x: x,
     "log": elementwise.log,
     "log10": exponents.log10,
@@ -88,15 +81,15 @@ _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "softsign": activations.softsign,
     "sqrt": elementwise.sqrt,
     "square": elementwise.square,
-    "stop_gradient BlockGrad": gluon_extras.stop_gradient,
+    "stop_gradient BlockGrad": aliases.stop_gradient,
     "tan": trigonometry.tan,
     "tanh": elementwise.tanh,
     "_contrib_div_sqrt_dim": lambda x: x / x.shape[-1] ** 0.5,
     "_contrib_isfinite": elementwise.isfinite,
     "_contrib_isinf": elementwise.isinf,
     "_contrib_isnan": elementwise.isnan,
-    "_contrib_round_ste": gluon_extras.round_ste,
-    "_contrib_sign_ste": gluon_extras.sign_ste,
+    "_contrib_round_ste": aliases.round_ste,
+    "_contrib_sign_ste": aliases.sign_ste,
 }
 BINARY: dict[str, Binary] = {
     "plus": elementwise.add,
@@ -176,7 +169,7 @@ for _names, _function in _UNARY.items():
     _register_unary(_names, _function)
 for _name, _binary in BINARY.items():
     _register_binary(_name, _binary)
-operator("add_n ElementWiseSum")(lambda *args: gluon_extras.add_n(*args))
+operator("add_n ElementWiseSum")(lambda *args: aliases.add_n(*args))
 operator("Cast cast amp_cast")(lambda data, dtype: data.astype(dtype))
 operator("smooth_l1")(lambda data, scalar=1.0: rectifiers.smooth_l1(data, scalar))
 operator("hard_sigmoid")(lambda data, alpha=0.2, beta=0.5: elementwise.clip(data * alpha + beta, 0, 1))
@@ -201,7 +194,7 @@ def _where(condition: ndarray, x: ndarray, y: ndarray) -> ndarray:
             f"where: x and y need one shape, and the condition that shape or one value for each row, but they have "
             f"{x.shape}, {y.shape} and {condition.shape}"
         )
-    return selection.where((condition.reshape(-1, *[1] * (x.ndim - 1)) if over_rows else condition) != 0, x, y)
+    return selecting.where((condition.reshape(-1, *[1] * (x.ndim - 1)) if over_rows else condition) != 0, x, y)
 
 
 class _ScaledGradient(Function):

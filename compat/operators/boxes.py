@@ -7,7 +7,11 @@ from numpy.typing import NDArray
 
 from glueball.compat.operators.planning import planned
 from glueball.compat.operators.table import operator
-from glueball.nd.ops import activations, creation, elementwise, filling, joining, selection, views
+from glueball.nd.core import asarray, views
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.manipulation import joining
+from glueball.nd.ops.nn import activations
+from glueball.nd.ops.primitives import elementwise, filling
 from glueball.pyx.array import ndarray
 
 
@@ -34,7 +38,7 @@ def overlaps(lhs: ndarray, rhs: ndarray, format: str = "corner") -> ndarray:
         return activations.relu(sides[..., 0]) * activations.relu(sides[..., 1])
 
     shared = area(elementwise.minimum(a[..., 2:], b[..., 2:]) - elementwise.maximum(a[..., :2], b[..., :2]))
-    return selection.where(
+    return selecting.where(
         shared > 0, shared / (area(a[..., 2:] - a[..., :2]) + area(b[..., 2:] - b[..., :2]) - shared), 0
     )
 
@@ -83,8 +87,8 @@ def suppressed(
     if in_format != out_format:
         parts = [rows[..., : place.start], converted(rows[..., place], in_format, out_format), rows[..., place.stop :]]
         rows = joining.concatenate(parts, -1)
-    kept = selection.take_along_axis(rows, elementwise.maximum(order, 0)[..., None], 1)
-    return selection.where(order[..., None] >= 0, kept, -1).reshape(data.shape)
+    kept = selecting.take_along_axis(rows, elementwise.maximum(order, 0)[..., None], 1)
+    return selecting.where(order[..., None] >= 0, kept, -1).reshape(data.shape)
 
 
 @operator("_contrib_box_decode")
@@ -99,7 +103,7 @@ def decoded(
     format: str = "center",
 ) -> ndarray:
     prior = converted(anchors, format, "center")
-    shifts = data * creation.array([std0, std1, std2, std3], data.dtype, data.device)
+    shifts = data * asarray.array([std0, std1, std2, std3], data.dtype, data.device)
     growth = elementwise.minimum(shifts[..., 2:], clip) if clip > 0 else shifts[..., 2:]
     parts = [shifts[..., :2] * prior[..., 2:] + prior[..., :2], elementwise.exp(growth) * prior[..., 2:]]
     return converted(joining.concatenate(parts, -1), "center", "corner").detach()
@@ -109,11 +113,11 @@ def decoded(
 def _encoded(
     samples: ndarray, matches: ndarray, anchors: ndarray, refs: ndarray, means: ndarray, stds: ndarray
 ) -> list[ndarray]:
-    chosen = selection.take_along_axis(refs, elementwise.maximum(matches, 0).astype("int64")[..., None], 1)
+    chosen = selecting.take_along_axis(refs, elementwise.maximum(matches, 0).astype("int64")[..., None], 1)
     truth, prior = converted(chosen, "corner", "center"), converted(anchors, "corner", "center")
     parts = [(truth[..., :2] - prior[..., :2]) / prior[..., 2:], elementwise.log(truth[..., 2:] / prior[..., 2:])]
     is_positive = views.broadcast_to(samples[..., None] > 0.5, anchors.shape)
-    targets = selection.where(is_positive, (joining.concatenate(parts, -1) - means) / stds, 0)
+    targets = selecting.where(is_positive, (joining.concatenate(parts, -1) - means) / stds, 0)
     return [targets.detach(), is_positive.astype(anchors.dtype)]
 
 

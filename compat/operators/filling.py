@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy
 
+from glueball.backends.device import Device
 from glueball.compat.operators.table import listed, operator
-from glueball.nd.device import Device
-from glueball.nd.ops import creation, filling, shaping
+from glueball.nd.core import asarray
+from glueball.nd.ops.npx import shapes
+from glueball.nd.ops.primitives import filling
 from glueball.pyx.array import ndarray
 
 
@@ -36,7 +38,7 @@ operator("_full")(lambda shape, value, ctx=None, dtype=None: _full(shape, value,
 operator("zeros_like")(lambda data: filling.zeros_like(data))
 operator("ones_like")(lambda data: filling.ones_like(data))
 operator("_contrib_arange_like _npx_arange_like")(
-    lambda data, start=0, step=1, repeat=1, ctx=None, axis=None: shaping.arange_like(
+    lambda data, start=0, step=1, repeat=1, ctx=None, axis=None: shapes.arange_like(
         data, start, step, repeat, place(ctx), axis
     )
 )
@@ -55,16 +57,16 @@ def _arange(
     if infer_range and stop is None:
         raise NotImplementedError("arange: infer_range is not supported; use contrib.arange_like")
     low, high = (0, start) if stop is None else (start, stop)
-    return creation.array(numpy.arange(low, high, step, dtype=float).repeat(repeat), dtype or "float32", place(ctx))
+    return asarray.array(numpy.arange(low, high, step, dtype=float).repeat(repeat), dtype or "float32", place(ctx))
 
 
 @operator("linspace")
 def _linspace(
     start: float, stop: float, num: int, endpoint: bool = True, ctx: Any = None, dtype: Any = None
 ) -> ndarray:
-    return creation.array(numpy.linspace(start, stop, num, bool(endpoint)), dtype or "float32", place(ctx))
+    return asarray.array(numpy.linspace(start, stop, num, bool(endpoint)), dtype or "float32", place(ctx))
 
 
 @operator("eye _eye")
 def _eye(N: int, M: int = 0, k: int = 0, ctx: Any = None, dtype: Any = None) -> ndarray:
-    return creation.array(numpy.eye(N, M or N, k), dtype or "float32", place(ctx))
+    return asarray.array(numpy.eye(N, M or N, k), dtype or "float32", place(ctx))

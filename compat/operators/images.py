@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from glueball.blocks.data.transforms import geometry, values
+from glueball.backends.shapes import Shape
 from glueball.compat.conventions.data import Resize
 from glueball.compat.operators.table import listed, operator
-from glueball.nd.ops import adaptive_pooling, convolution, gluon_extras, interpolation, joining, rearranging
-from glueball.nd.shapes import Shape
+from glueball.nd.ops.manipulation import axes, joining
+from glueball.nd.ops.nn import adaptive_pooling, convolution, interpolation
+from glueball.nd.ops.npx import aliases
 from glueball.pyx.array import ndarray
+from glueball.train.data.transforms import geometry, values
 
 _ROUNDINGS: dict[str, Callable[[int], int]] = {
     "to_even_down": lambda length: length - length % 2,
@@ -79,7 +81,7 @@ def _upsampling(
     return (
         grown[0]
         if len(grown) == 1
-        else gluon_extras.add_n(*grown)
+        else aliases.add_n(*grown)
         if multi_input_mode == "sum"
         else joining.concatenate(grown, 1)
     )
@@ -87,8 +89,8 @@ def _upsampling(
 
 operator("_image_to_tensor")(lambda data: values.ToTensor()(data))
 operator("_image_normalize")(lambda data, mean=0, std=1: values.Normalize(mean, std)(data))
-operator("_image_flip_left_right")(lambda data: rearranging.flip(data, -2))
-operator("_image_flip_top_bottom")(lambda data: rearranging.flip(data, -3))
+operator("_image_flip_left_right")(lambda data: axes.flip(data, -2))
+operator("_image_flip_top_bottom")(lambda data: axes.flip(data, -3))
 operator("_image_random_flip_left_right")(lambda data: geometry.RandomFlipLeftRight()(data))
 operator("_image_random_flip_top_bottom")(lambda data: geometry.RandomFlipTopBottom()(data))
 operator("_image_crop")(lambda data, x, y, width, height: geometry.CropResize(x, y, width, height)(data))

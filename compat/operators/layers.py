@@ -3,26 +3,26 @@
 import math
 from typing import Any
 
+from glueball.backends.shapes import Shape
 from glueball.compat.operators.table import listed, operator
-from glueball.nd.ops import (
+from glueball.nd.ops.linalg import matmul
+from glueball.nd.ops.manipulation import tiling
+from glueball.nd.ops.nn import (
     activations,
+    batch_norm,
     convolution,
-    copying,
     ctc,
     deformable,
-    elementwise,
     embedding,
-    normalization,
-    picking,
+    layer_norm,
     pooling,
-    products,
     rectifiers,
     recurrent,
-    sample_norms,
     softmax,
 )
-from glueball.nd.ops.recurrent import Recurrence
-from glueball.nd.shapes import Shape
+from glueball.nd.ops.nn.recurrent import Recurrence
+from glueball.nd.ops.npx import indexing
+from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 
 Bias = ndarray | None
@@ -42,7 +42,7 @@ def _fully_connected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> ndarray:
-    return products.fully_connected(data, weight, None if no_bias else bias, num_hidden, flatten=bool(flatten))
+    return matmul.fully_connected(data, weight, None if no_bias else bias, num_hidden, flatten=bool(flatten))
 
 
 def _filter_shapes(given: Any, is_transposed: bool = False) -> dict[str, Shape]:
@@ -172,18 +172,18 @@ def _batch_norm(
     if output_mean_var:
         raise NotImplementedError("BatchNorm: output_mean_var is not supported; use moments")
     vectors = (gamma, beta, moving_mean, moving_var)
-    return normalization.batch_norm(data, *vectors, eps, momentum, bool(fix_gamma), bool(use_global_stats), axis=axis)
+    return batch_norm.batch_norm(data, *vectors, eps, momentum, bool(fix_gamma), bool(use_global_stats), axis=axis)
 
 
 @operator("LayerNorm _npx_layer_norm", _channel_shapes)
 def _layer_norm(
     data: ndarray, gamma: ndarray, beta: ndarray, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
 ) -> Any:
-    return sample_norms.layer_norm(data, gamma, beta, axis, eps, bool(output_mean_var))
+    return layer_norm.layer_norm(data, gamma, beta, axis, eps, bool(output_mean_var))
 
 
 operator("InstanceNorm", _channel_shapes)(
-    lambda data, gamma, beta, eps=1e-3: sample_norms.instance_norm(data, gamma, beta, eps)
+    lambda data, gamma, beta, eps=1e-3: layer_norm.instance_norm(data, gamma, beta, eps)
 )
 
 
@@ -192,8 +192,8 @@ def _group_norm(
     data: ndarray, gamma: ndarray, beta: ndarray, num_groups: int = 1, eps: float = 1e-5, output_mean_var: bool = False
 ) -> Any:
     """Version 1 has a gamma and a beta for each group, and version 2 for each channel."""
-    gamma, beta = (copying.repeat(x, data.shape[1] // len(x)) for x in (gamma, beta))
-    return sample_norms.group_norm(data, gamma, beta, num_groups, eps, bool(output_mean_var))
+    gamma, beta = (tiling.repeat(x, data.shape[1] // len(x)) for x in (gamma, beta))
+    return layer_norm.group_norm(data, gamma, beta, num_groups, eps, bool(output_mean_var))
 
 
 @operator("L2Normalization")
@@ -260,7 +260,7 @@ operator("CTCLoss ctc_loss _contrib_CTCLoss _contrib_ctc_loss")(ctc.ctc_loss)
 
 @operator("softmax_cross_entropy")
 def _cross_entropy(data: ndarray, label: ndarray) -> ndarray:
-    return -picking.pick_clipped(softmax.log_softmax(data), label).sum().reshape(1)
+    return -indexing.pick_clipped(softmax.log_softmax(data), label).sum().reshape(1)
 
 
 def _recurrent_shapes(given: Any) -> dict[str, Shape]:

@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from glueball.compat.operators.table import listed, operator
-from glueball.nd.ops import activations, copying, elementwise, joining, products, reductions, selection, shaping, views
+from glueball.nd.core import views
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.linalg import matmul
+from glueball.nd.ops.manipulation import joining, tiling
+from glueball.nd.ops.nn import activations
+from glueball.nd.ops.npx import shapes
+from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.reductions import basic
 from glueball.pyx.array import ndarray
 
 _BINARY: dict[str, Callable[[Any, Any], ndarray]] = {
@@ -23,12 +30,12 @@ _BINARY: dict[str, Callable[[Any, Any], ndarray]] = {
     "greater_equal": elementwise.greater_equal,
     "less": elementwise.less,
     "less_equal": elementwise.less_equal,
-    "matmul": products.matmul,
-    "dot": products.dot,
+    "matmul": matmul.matmul,
+    "dot": matmul.dot,
 }
 _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "absolute": elementwise.absolute,
-    "copy": copying.copy,
+    "copy": tiling.copy,
     "cos": elementwise.cos,
     "exp": elementwise.exp,
     "log": elementwise.log,
@@ -39,10 +46,10 @@ _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "tanh": elementwise.tanh,
 }
 _REDUCTIONS: dict[str, Any] = {
-    "sum": reductions.sum,
-    "mean": reductions.mean,
-    "max": reductions.max,
-    "min": reductions.min,
+    "sum": basic.sum,
+    "mean": basic.mean,
+    "max": basic.max,
+    "min": basic.min,
 }
 
 
@@ -75,11 +82,11 @@ for _name, _reduction in _REDUCTIONS.items():
     _register_reduction(_name, _reduction)
 operator("_npx_relu")(lambda data: activations.relu(data))
 operator("_npx_sigmoid")(lambda data: activations.sigmoid(data))
-operator("_npi_where")(lambda condition, x, y: selection.where(condition, x, y))
+operator("_npi_where")(lambda condition, x, y: selecting.where(condition, x, y))
 operator("_npi_concatenate")(lambda *data, axis=0, dim=None: joining.concatenate(data, axis if dim is None else dim))
 operator("_npi_reshape _np_reshape")(lambda a, newshape, order="C": views.reshape(a, newshape, order))
 operator("_npx_reshape")(
-    lambda a, newshape, reverse=False, order="C": shaping.reshape(a, newshape, bool(reverse), order)
+    lambda a, newshape, reverse=False, order="C": shapes.reshape(a, newshape, bool(reverse), order)
 )
 operator("_npi_squeeze _np_squeeze")(lambda a, axis=None: views.squeeze(a, axis))
 operator("_npi_transpose _np_transpose")(lambda a, axes=None: views.transpose(a, listed(axes) or None))

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 
 from glueball.compat.operators.table import operator
-from glueball.nd.function import Function
-from glueball.nd.modes import is_recording
-from glueball.nd.ops import activations, batches, elementwise, filling, picking, selection, softmax, views
+from glueball.nd.autograd.function import Function
+from glueball.nd.core import views
+from glueball.nd.core.modes import is_recording
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.nn import activations, softmax
+from glueball.nd.ops.npx import batches, indexing
+from glueball.nd.ops.primitives import elementwise, filling
 from glueball.pyx.array import ndarray
 
 # Their second input is a label, which only training needs.
@@ -68,8 +72,8 @@ def _softmax_output(
     else:
         classes, labels = scores.shape[axis], label.reshape(scores.shape[:axis] + scores.shape[axis + 1 :])
         off_value = smooth_alpha / max(classes - 1, 1)
-        targets = picking.one_hot_or_off(labels, classes, 1 - smooth_alpha, off_value, data.dtype)
-        counted = selection.where((labels == ignore_label) & bool(use_ignore), 0, filling.ones_like(labels, data.dtype))
+        targets = indexing.one_hot_or_off(labels, classes, 1 - smooth_alpha, off_value, data.dtype)
+        counted = selecting.where((labels == ignore_label) & bool(use_ignore), 0, filling.ones_like(labels, data.dtype))
         places = math.prod(labels.shape[1:]) if multi_output and normalization != "valid" else 1
         divisor = _divisor("SoftmaxOutput", normalization, len(data) if multi_output else labels.size, lambda: counted)
         errors = (chances - views.moveaxis(targets, -1, axis)) * views.expand_dims(counted, axis)

@@ -3,7 +3,10 @@
 from typing import Any
 
 from glueball.compat.operators.table import operator, with_an_axis
-from glueball.nd.ops import joining, picking, selection, sequences
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.manipulation import joining
+from glueball.nd.ops.nn import sequences
+from glueball.nd.ops.npx import indexing
 from glueball.pyx.array import ndarray
 
 
@@ -11,26 +14,26 @@ def _whole(positions: ndarray) -> ndarray:
     return positions.astype("int64", copy=False)
 
 
-operator("take")(lambda a, indices, axis=0, mode="clip": selection.take(a, _whole(indices), axis, mode))
-operator("batch_take choose_element_0index")(lambda a, indices: picking.pick_clipped(a, _whole(indices), 1))
-operator("gather_nd")(lambda data, indices: with_an_axis(picking.gather_nd(data, _whole(indices))))
-operator("scatter_nd")(lambda data, indices, shape: picking.scatter_nd(data, _whole(indices), shape))
+operator("take")(lambda a, indices, axis=0, mode="clip": selecting.take(a, _whole(indices), axis, mode))
+operator("batch_take choose_element_0index")(lambda a, indices: indexing.pick_clipped(a, _whole(indices), 1))
+operator("gather_nd")(lambda data, indices: with_an_axis(indexing.gather_nd(data, _whole(indices))))
+operator("scatter_nd")(lambda data, indices, shape: indexing.scatter_nd(data, _whole(indices), shape))
 operator("SequenceMask _npx_sequence_mask")(sequences.sequence_mask)
 operator("SequenceLast")(sequences.sequence_last)
 operator("SequenceReverse")(sequences.sequence_reverse)
-operator("_contrib_boolean_mask")(lambda data, index, axis=0: selection.compress(index != 0, data, axis))
+operator("_contrib_boolean_mask")(lambda data, index, axis=0: selecting.compress(index != 0, data, axis))
 
 
 @operator("pick _npx_pick")
 def _pick(data: ndarray, index: ndarray, axis: int = -1, keepdims: bool = False, mode: str = "clip") -> ndarray:
-    return with_an_axis(picking.pick(data, _whole(index), axis, mode, bool(keepdims)))
+    return with_an_axis(indexing.pick(data, _whole(index), axis, mode, bool(keepdims)))
 
 
 @operator("one_hot _npx_one_hot")
 def _one_hot(
     indices: ndarray, depth: int, on_value: float = 1, off_value: float = 0, dtype: Any = "float32"
 ) -> ndarray:
-    return picking.one_hot_or_off(_whole(indices), depth, on_value, off_value, dtype)
+    return indexing.one_hot_or_off(_whole(indices), depth, on_value, off_value, dtype)
 
 
 @operator("_contrib_index_copy")
@@ -42,9 +45,9 @@ def _index_copy(old_tensor: ndarray, index_vector: ndarray, new_tensor: ndarray)
 
 @operator("ravel_multi_index")
 def _ravel_multi_index(data: ndarray, shape: Any) -> ndarray:
-    return selection.ravel_multi_index(tuple(_whole(data)), shape).astype(data.dtype)
+    return selecting.ravel_multi_index(tuple(_whole(data)), shape).astype(data.dtype)
 
 
 @operator("unravel_index")
 def _unravel_index(data: ndarray, shape: Any) -> ndarray:
-    return joining.stack(selection.unravel_index(_whole(data), shape)).astype(data.dtype)
+    return joining.stack(selecting.unravel_index(_whole(data), shape)).astype(data.dtype)

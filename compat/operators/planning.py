@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from glueball.nd.device import cpu
-from glueball.nd.dtypes import as_dtype
-from glueball.nd.operator import OPERATORS, Constant, Kind, Operator, Spec
-from glueball.nd.ops.host import with_arrays
-from glueball.nd.shapes import Shape
+from glueball.backends.device import cpu
+from glueball.backends.dtypes import as_dtype
+from glueball.backends.shapes import Shape
+from glueball.nd.core.numpy_operators import with_arrays
+from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator, Spec
 from glueball.pyx.array import ndarray
 
 

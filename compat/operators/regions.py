@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from glueball.compat.operators.planning import planned
 from glueball.compat.operators.table import operator
-from glueball.nd.ops import elementwise, picking, selection
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.npx import indexing
+from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 
 
@@ -53,7 +55,7 @@ def _roi_pooling(data: ndarray, rois: ndarray, pooled_size: Any, spatial_scale: 
     _check("ROIPooling", data, rois)
     shape = (len(rois), data.shape[1], *pooled_size)
     places = planned(_maxima, [data, rois], (tuple(pooled_size), spatial_scale), shape, "int64")
-    return selection.where(places >= 0, data.reshape(-1)[elementwise.maximum(places, 0)], 0)
+    return selecting.where(places >= 0, data.reshape(-1)[elementwise.maximum(places, 0)], 0)
 
 
 def _shares(spans: NDArray[Any], count: int, length: int, ratio: int, least: float) -> NDArray[Any]:
@@ -93,7 +95,7 @@ def _roi_align(
             (corners[:, ::2], pooled_size[1], width),
         )
     )
-    in_image = picking.one_hot_or_off(rois[:, 0].detach(), batch, dtype=data.dtype)[:, None, :, None]
+    in_image = indexing.one_hot_or_off(rois[:, 0].detach(), batch, dtype=data.dtype)[:, None, :, None]
     weights = (down[:, :, None] * in_image).reshape(-1, batch * height)
     rows = (weights @ data.transpose(0, 2, 1, 3).reshape(batch * height, -1)).reshape(count, -1, width)
     return (rows @ across.mT).reshape(count, pooled_size[0], channels, pooled_size[1]).transpose(0, 2, 1, 3)

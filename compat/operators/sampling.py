@@ -7,8 +7,10 @@ from typing import Any
 
 from glueball.compat.operators.filling import place
 from glueball.compat.operators.table import listed, operator, with_an_axis
-from glueball.nd.ops import cumulative, elementwise, selection
-from glueball.nd.sampling import continuous, discrete
+from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.random import continuous, discrete
+from glueball.nd.ops.reductions import cumulative
 from glueball.pyx.array import ndarray
 
 
@@ -103,4 +105,4 @@ def _multinomial(data: ndarray, shape: Any = (), get_prob: bool = False, dtype: 
     result = with_an_axis(chosen.reshape(size).astype(dtype))
     if not get_prob:
         return result
-    return [result, with_an_axis(elementwise.log(selection.take_along_axis(data, chosen, -1)).reshape(size))]
+    return [result, with_an_axis(elementwise.log(selecting.take_along_axis(data, chosen, -1)).reshape(size))]

@@ -2,10 +2,14 @@
 
 from typing import Any
 
+from glueball.backends.shapes import Shape, as_ints, one_axis
 from glueball.compat.operators.table import listed, operator, with_an_axis
-from glueball.nd.ops import batches, copying, creation, joining, matrices, rearranging, shaping, views
-from glueball.nd.ops.shaping import decoded_shape
-from glueball.nd.shapes import Shape, as_ints, one_axis
+from glueball.nd.core import asarray, views
+from glueball.nd.ops.creation import matrices
+from glueball.nd.ops.manipulation import axes as rearranging
+from glueball.nd.ops.manipulation import joining, tiling
+from glueball.nd.ops.npx import batches, shapes
+from glueball.nd.ops.npx.shapes import decoded_shape
 from glueball.pyx.array import ndarray
 
 # The legacy codes (keep, the rest, merge, split) as `npx.reshape` writes them.
@@ -39,18 +43,18 @@ operator("transpose")(lambda data, axes=(): views.transpose(data, listed(axes) o
 operator("SwapAxis swapaxes _npi_swapaxes")(lambda data, dim1=0, dim2=0: data.swapaxes(dim1, dim2))
 operator("moveaxis")(lambda tensor, source, destination: views.moveaxis(tensor, source, destination))
 operator("reverse flip")(lambda data, axis: rearranging.flip(data, listed(axis)))
-operator("tile _npi_tile")(lambda data, reps: copying.tile(data, listed(reps)))
-operator("repeat")(lambda data, repeats, axis=None: copying.repeat(data, repeats, axis))
+operator("tile _npi_tile")(lambda data, reps: tiling.tile(data, listed(reps)))
+operator("repeat")(lambda data, repeats, axis=None: tiling.repeat(data, repeats, axis))
 operator("Pad pad")(lambda data, mode, pad_width, constant_value=0: batches.pad(data, mode, pad_width, constant_value))
 operator("Concat concat _rnn_param_concat")(lambda *data, dim=1: joining.concatenate(data, dim))
 operator("concatenate")(lambda arrays, axis=0, always_copy=True: joining.concatenate(arrays, axis))
 operator("stack _npi_stack")(lambda *data, axis=0: joining.stack(data, axis))
-operator("slice crop _npx_slice")(lambda data, begin, end, step=(): shaping.slice(data, begin, end, step))
-operator("slice_like")(lambda data, shape_like, axes=(): shaping.slice_like(data, shape_like, listed(axes)))
-operator("reshape_like")(shaping.reshape_like)
-operator("broadcast_like")(shaping.broadcast_like)
-operator("shape_array")(lambda data: shaping.shape_array(data))
-operator("size_array")(lambda data: creation.array([data.size], "int64", data.device))
+operator("slice crop _npx_slice")(lambda data, begin, end, step=(): shapes.slice(data, begin, end, step))
+operator("slice_like")(lambda data, shape_like, axes=(): shapes.slice_like(data, shape_like, listed(axes)))
+operator("reshape_like")(shapes.reshape_like)
+operator("broadcast_like")(shapes.broadcast_like)
+operator("shape_array")(lambda data: shapes.shape_array(data))
+operator("size_array")(lambda data: asarray.array([data.size], "int64", data.device))
 operator("tostype")(lambda data, stype: _dense(data, stype))
 
 

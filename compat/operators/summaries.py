@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+from glueball.backends.shapes import distinct_axes
 from glueball.compat.operators.table import listed, operator, with_an_axis
-from glueball.nd.ops import cumulative, gluon_extras, nan_reductions, picking, reductions, sorting
-from glueball.nd.shapes import distinct_axes
+from glueball.nd.ops import sorting
+from glueball.nd.ops.npx import aliases, indexing
+from glueball.nd.ops.reductions import basic, cumulative, nan
 from glueball.pyx.array import ndarray
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "sum sum_axis": reductions.sum,
-    "mean": reductions.mean,
-    "prod": reductions.prod,
-    "max max_axis": reductions.max,
-    "min min_axis": reductions.min,
-    "nansum": nan_reductions.nansum,
-    "nanprod": nan_reductions.nanprod,
+    "sum sum_axis": basic.sum,
+    "mean": basic.mean,
+    "prod": basic.prod,
+    "max max_axis": basic.max,
+    "min min_axis": basic.min,
+    "nansum": nan.nansum,
+    "nanprod": nan.nanprod,
 }
 
 
@@ -37,21 +39,19 @@ def _register_position(name: str, function: Callable[..., Any]) -> None:
 
 for _names, _function in _REDUCTIONS.items():
     _register_reduction(_names, _function)
-_register_position("argmax", reductions.argmax)
-_register_position("argmin", reductions.argmin)
+_register_position("argmax", basic.argmax)
+_register_position("argmin", basic.argmin)
 operator("argmax_channel")(lambda data: data.argmax(1).astype(data.dtype))
 
 
 @operator("norm")
 def _norm(data: ndarray, ord: int = 2, axis: Any = None, out_dtype: Any = None, keepdims: bool = False) -> ndarray:
-    return with_an_axis(gluon_extras.norm(data, ord, listed(axis) or None, out_dtype, bool(keepdims)))
+    return with_an_axis(aliases.norm(data, ord, listed(axis) or None, out_dtype, bool(keepdims)))
 
 
 @operator("moments")
 def _moments(data: ndarray, axes: Any = None, keepdims: bool = False) -> list[ndarray]:
-    return [
-        with_an_axis(f(data, listed(axes) or None, keepdims=bool(keepdims))) for f in (reductions.mean, reductions.var)
-    ]
+    return [with_an_axis(f(data, listed(axes) or None, keepdims=bool(keepdims))) for f in (basic.mean, basic.var)]
 
 
 @operator("cumsum _np_cumsum _npi_cumsum")
@@ -78,4 +78,4 @@ def _topk(
     is_ascend: bool = False,
     dtype: Any = "float32",
 ) -> Any:
-    return picking.topk(data, axis, k, ret_typ, bool(is_ascend), dtype)
+    return indexing.topk(data, axis, k, ret_typ, bool(is_ascend), dtype)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from glueball.backends.shapes import Shape
 from glueball.blocks.parameter import Parameter
-from glueball.graph.trees import arrays_in
-from glueball.nd.shapes import Shape
+from glueball.graph.ir.pytree import arrays_in
 from glueball.pyx.array import ndarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -4,6 +4,8 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glueball.backends.device import current_device
+from glueball.backends.dtypes import DType
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.symbol_block import Names, SymbolBlock
@@ -13,11 +15,9 @@ from glueball.compat.symbols import document
 from glueball.compat.symbols.document import Node
 from glueball.compat.symbols.running import Runner
 from glueball.compat.symbols.symbol import Symbol, symbol_in
-from glueball.graph import display
-from glueball.nd.device import current_device
-from glueball.nd.dtypes import DType
+from glueball.graph.inspect import display
+from glueball.nd.core.asarray import as_array
 from glueball.nd.files import Entry
-from glueball.nd.ops.creation import as_array
 
 _STARTS = {"zeros": ("bias", "beta", "mean"), "ones": ("gamma", "var")}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from glueball.blocks.parameter import Parameter
 from glueball.compat.symbols.document import Node, Output, nodes_behind
-from glueball.graph.notes import current_notetaker
+from glueball.graph.trace.base import current_notetaker
 from glueball.pyx.array import ndarray
 
 _FILLING = ("_zeros", "_ones", "_full")

@@ -7,7 +7,7 @@ from typing import Any
 
 from glueball.compat.symbols import document
 from glueball.compat.symbols.document import Node, Output
-from glueball.graph.export.document import read_json
+from glueball.formats.graph.document import read_json
 from glueball.nd.files import File, for_writing, name_of, parse_json
 from glueball.nd.files.limits import checking_before_saving
 

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype
+from glueball.backends.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype
 
 _PIECE_BYTES = 1 << 20  # stays in the cache between its checksum and its copy
 _MOST_AXES = 64

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import DType
+from glueball.backends.dtypes import DType
 from glueball.nd.files import npy, npz, safetensors, shards
 from glueball.nd.files.encodings import Contents, Entry
 from glueball.nd.files.snapshots import Arrays

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import FLOAT32, UINT8
+from glueball.backends.dtypes import FLOAT32, UINT8
 from glueball.nd.files import encodings
 from glueball.nd.files.documents import check_version, parse_json
 from glueball.nd.files.encodings import Contents, Encoding, Entry

@@ -15,7 +15,7 @@ from typing import IO, Any, TypeAlias, cast
 
 from numpy.lib import format as npy
 
-from glueball.nd.interrupts import uninterrupted
+from glueball.nd.core.interrupts import uninterrupted
 
 PathName: TypeAlias = str | os.PathLike[str]
 File: TypeAlias = PathName | IO[bytes]

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.nd.gpu import scalar_functions
-from glueball.nd.operator import Constant, Spec
-from glueball.nd.ops.arguments import as_int
-from glueball.nd.ops.creation import ArrayLike
-from glueball.nd.ops.host import host_operator
-from glueball.nd.ops.selection import with_axis
+from glueball.backends.cuda import scalar_functions
+from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.ops.indexing.selecting import with_axis
+from glueball.nd.ops.primitives.arguments import as_int
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -6,24 +6,24 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import FLOAT64, DType, is_inexact, promote
-from glueball.nd.modes import is_recording
-from glueball.nd.ops import reductions
-from glueball.nd.ops.arguments import also_spelled, whole_numbers
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.elementwise import floor, rint
-from glueball.nd.ops.filling import empty_like
-from glueball.nd.ops.quantiles import median
-from glueball.nd.ops.spacing import evenly_spaced
-from glueball.nd.ops.views import broadcast_to, moveaxis
-from glueball.nd.shapes import Shape, broadcasts_to, one_axis
+from glueball.backends.dtypes import FLOAT64, DType, is_inexact, promote
+from glueball.backends.shapes import Shape, broadcasts_to, one_axis
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.modes import is_recording
+from glueball.nd.core.views import broadcast_to, moveaxis
+from glueball.nd.ops.creation.ranges import evenly_spaced
+from glueball.nd.ops.primitives.arguments import also_spelled, whole_numbers
+from glueball.nd.ops.primitives.elementwise import floor, rint
+from glueball.nd.ops.primitives.filling import empty_like
+from glueball.nd.ops.reductions import basic
+from glueball.nd.ops.statistics.quantiles import median
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 _STATISTICS: dict[str, Any] = {
-    "maximum": reductions.max,
-    "minimum": reductions.min,
-    "mean": reductions.mean,
+    "maximum": basic.max,
+    "minimum": basic.min,
+    "mean": basic.mean,
     "median": median,
 }
 # Each mode's one keyword.

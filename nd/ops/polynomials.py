@@ -4,25 +4,25 @@ from typing import Any
 
 import numpy
 
-from glueball.nd.dtypes import FLOAT64, INT64, computing, floating, promote, real_dtype
-from glueball.nd.modes import sized_by_values, stop_tracing
-from glueball.nd.ops.complex_numbers import real
-from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.elementwise import absolute, sqrt, square, where
-from glueball.nd.ops.filling import arange, ones, zeros
-from glueball.nd.ops.gather import true_positions
-from glueball.nd.ops.joining import concatenate, stack
+from glueball.backends.dtypes import FLOAT64, INT64, computing, floating, promote, real_dtype
+from glueball.backends.shapes import as_ints
+from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.modes import sized_by_values, stop_tracing
+from glueball.nd.core.value_checks import as_factors, checked
+from glueball.nd.core.views import broadcast_to
+from glueball.nd.ops.creation.matrices import vander
+from glueball.nd.ops.linalg.eigen_svd import eigvals
 from glueball.nd.ops.linalg.least_squares import lstsq
 from glueball.nd.ops.linalg.solving import inv
-from glueball.nd.ops.linalg.spectra import eigvals
-from glueball.nd.ops.matrices import vander
-from glueball.nd.ops.rearranging import trim_zeros
+from glueball.nd.ops.linalg.vector_products import convolve
+from glueball.nd.ops.manipulation.axes import trim_zeros
+from glueball.nd.ops.manipulation.joining import concatenate, stack
+from glueball.nd.ops.math.complex_numbers import real
+from glueball.nd.ops.primitives.elementwise import absolute, sqrt, square, where
+from glueball.nd.ops.primitives.filling import arange, ones, zeros
+from glueball.nd.ops.primitives.gather import true_positions
 from glueball.nd.ops.sorting import sort
-from glueball.nd.ops.value_checks import as_factors, checked
-from glueball.nd.ops.vector_products import convolve
-from glueball.nd.ops.views import broadcast_to
-from glueball.nd.shapes import as_ints
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

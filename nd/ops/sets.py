@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.nd.dtypes import BOOL, FLOAT16, INT64
-from glueball.nd.gpu import ordering
-from glueball.nd.modes import is_recording, sized_by_values
-from glueball.nd.operator import Constant, Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.cumulative import cumsum
-from glueball.nd.ops.filling import arange, full, ones
-from glueball.nd.ops.gather import true_positions
-from glueball.nd.ops.host import host_operator, via_numpy
-from glueball.nd.ops.joining import concatenate
+from glueball.backends.cuda import sorting
+from glueball.backends.dtypes import BOOL, FLOAT16, INT64
+from glueball.backends.shapes import one_axis
+from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.modes import is_recording, sized_by_values
+from glueball.nd.core.numpy_operators import host_operator, via_numpy
+from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.core.tape import is_differentiable
+from glueball.nd.core.views import moveaxis
+from glueball.nd.ops.manipulation.joining import concatenate
+from glueball.nd.ops.primitives.filling import arange, full, ones
+from glueball.nd.ops.primitives.gather import true_positions
+from glueball.nd.ops.reductions.cumulative import cumsum
 from glueball.nd.ops.sorting import argsort, as_comparable, lexsort, sort
-from glueball.nd.ops.views import moveaxis
-from glueball.nd.shapes import one_axis
-from glueball.nd.tape import is_differentiable
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 from glueball.pyx.operation import operation
@@ -142,7 +142,7 @@ class _Membership(NamedTuple):
 _ISIN = host_operator(
     "isin",
     lambda how, x, members: numpy.isin(x, members, how.assume_unique, how.invert, kind=how.kind),
-    gpu=ordering.isin,
+    gpu=sorting.isin,
     inputs="x members",
     infer=lambda how, x, members: Spec(x.shape, BOOL),
     gradient=Constant.ZERO,

@@ -7,16 +7,16 @@ from typing import Any, Literal, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import INT64, is_inexact
-from glueball.nd.gpu import binning, ordering
-from glueball.nd.operator import Constant, Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.elementwise import as_unrounded_array
-from glueball.nd.ops.host import host_operator
-from glueball.nd.ops.joining import stack
-from glueball.nd.ops.selection import take_along_axis
-from glueball.nd.ops.views import ravel
-from glueball.nd.shapes import Ints, Shape, as_ints, one_axis
+from glueball.backends.cuda import binning, sorting
+from glueball.backends.dtypes import INT64, is_inexact
+from glueball.backends.shapes import Ints, Shape, as_ints, one_axis
+from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.core.views import ravel
+from glueball.nd.ops.indexing.selecting import take_along_axis
+from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.primitives.elementwise import as_unrounded_array
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -75,21 +75,21 @@ def _partition_gradient(g: ndarray, x: ndarray, out: ndarray, call: Call) -> nda
     return take_along_axis(g, take_along_axis(ARGSORT(out, attrs=how), _RANKS(x, attrs=how), how.axis), how.axis)
 
 
-SORT = host_operator("sort", _sort, gpu=ordering.sort, infer=_same, gradient=(_sort_gradient,))
-ARGSORT = host_operator("argsort", _argsort, gpu=ordering.argsort, infer=_positions, gradient=Constant.ZERO)
+SORT = host_operator("sort", _sort, gpu=sorting.sort, infer=_same, gradient=(_sort_gradient,))
+ARGSORT = host_operator("argsort", _argsort, gpu=sorting.argsort, infer=_positions, gradient=Constant.ZERO)
 # Where each element stands once they are sorted.
-_RANKS = host_operator("ranks", _ranks, gpu=ordering.ranks, infer=_positions, gradient=Constant.ZERO)
+_RANKS = host_operator("ranks", _ranks, gpu=sorting.ranks, infer=_positions, gradient=Constant.ZERO)
 _PARTITION = host_operator(
     "partition",
     lambda how, x: numpy.partition(x, _kth(how), how.axis),
-    gpu=ordering.sort,
+    gpu=sorting.sort,
     infer=_same,
     gradient=(_partition_gradient,),
 )
 _ARGPARTITION = host_operator(
     "argpartition",
     lambda how, x: numpy.argpartition(x, _kth(how), how.axis),
-    gpu=ordering.argsort,
+    gpu=sorting.argsort,
     infer=_positions,
     gradient=Constant.ZERO,
 )
@@ -182,7 +182,7 @@ def argpartition(
 _LEXSORT = host_operator(
     "lexsort",
     lambda axis, *keys: numpy.lexsort(keys, axis),
-    gpu=ordering.lexsort,
+    gpu=sorting.lexsort,
     inputs="*keys",
     infer=lambda axis, *keys: Spec(keys[0].shape, INT64),
     gradient=Constant.ZERO,
@@ -213,7 +213,7 @@ def as_comparable(*values: ArrayLike) -> list[ndarray]:
 _SEARCHSORTED = host_operator(
     "searchsorted",
     lambda side, a, v: numpy.searchsorted(a, v, side),
-    gpu=ordering.searchsorted,
+    gpu=sorting.searchsorted,
     inputs="a v",
     infer=lambda side, a, v: Spec(v.shape, INT64),
     gradient=Constant.ZERO,

@@ -13,8 +13,8 @@ import safetensors.numpy
 import glueball as mx
 from exportable import assert_same, built, normal, session_for
 from glueball.__main__ import main
+from glueball.backends.cuda import runtime
 from glueball.gluon import nn
-from glueball.nd.gpu import runtime
 
 ARRAYS = {"dense.weight": numpy.arange(600, dtype="float32").reshape(20, 30), "step": numpy.array(7)}
 

@@ -7,7 +7,7 @@ import pytest
 
 from example_runs import train_cnn
 from glueball.compat.alias import finder
-from glueball.nd.operator import OPERATORS
+from glueball.nd.core.operator import OPERATORS
 
 ROOT = Path(__file__).parents[2]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -20,7 +20,9 @@ def imported_folders(source):
 
 
 def test_the_scan_sees_each_form_of_import():
-    source = "import glueball.graph.fusion\nfrom glueball.pyx cimport native\ndef f():\n    from glueball import np"
+    source = (
+        "import glueball.graph.passes.fusion\nfrom glueball.pyx cimport native\ndef f():\n    from glueball import np"
+    )
     assert imported_folders(source) == {"graph", "pyx", "api"}
 
 
@@ -52,7 +54,7 @@ def threads():
     return len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else threading.active_count()
 modules, before = set(sys.modules), threads()
 import glueball
-list(glueball.nd.on_demand.public_modules(glueball))
+list(glueball.nd.core.on_demand.public_modules(glueball))
 added = {name.partition(".")[0] for name in set(sys.modules) - modules} - sys.stdlib_module_names
 print(threads() - before, *sorted(name for name in added if "cython" not in name and name != "numpy"))
 """

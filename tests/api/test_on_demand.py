@@ -10,8 +10,8 @@ import pytest
 
 import glueball as mx
 from glueball import gluon
-from glueball.nd.on_demand import public_modules
-from glueball.nd.operator import operator_named
+from glueball.nd.core.on_demand import public_modules
+from glueball.nd.core.operator import operator_named
 
 
 def printed(program, given=b""):
@@ -107,7 +107,7 @@ def test_classes_are_found_by_name_and_never_displace_a_user_s():
 weight = mx.gluon.Parameter("weight", shape=(1, 1, 2, 2), init="bilinear")
 weight.initialize()
 print(weight.data().tolist() == [[[[0.25] * 2] * 2]], type(mx.gluon.Trainer([weight], "lamb").optimizer).__name__)
-from glueball.blocks.metric import base
+from glueball.train.metric import base
 @base.register
 class F1(base.EvalMetric):
     pass
@@ -161,8 +161,8 @@ for seed in range(4):
     ("statement", "where", "calls"),
     [
         ("mx.np", "", 3000),
-        ("import glueball.np", "glueball.nd.operator", 100),
-        ("import glueball.gluon.nn", "glueball.nd.operator", 40),
+        ("import glueball.np", "glueball.nd.core.operator", 100),
+        ("import glueball.gluon.nn", "glueball.nd.core.operator", 40),
         ("mx.compat.install()", "glueball.compat.operators.table", 500),
     ],
 )

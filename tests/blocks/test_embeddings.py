@@ -13,7 +13,7 @@ from glueball.autograd import RowSparse
 from glueball.gluon import nn
 from glueball.gluon.data import DataLoader, batch_bags
 from glueball.gluon.utils import clip_global_norm
-from glueball.nd.operator import Operator
+from glueball.nd.core.operator import Operator
 from glueball.pyx import memory
 from helpers import Counted, recorded
 

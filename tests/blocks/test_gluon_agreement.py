@@ -12,7 +12,7 @@ import pytest
 import glueball as mx
 from glueball.compat.alias import finder
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 SCENARIOS = runpy.run_path(str(SAMPLES / "scenarios.py"))["SCENARIOS"]
 
 

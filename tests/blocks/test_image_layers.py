@@ -12,7 +12,7 @@ import glueball as mx
 from glueball import np, npx
 from glueball.gluon import nn
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 SCRIPT = runpy.run_path(str(SAMPLES / "layers.py"))
 
 

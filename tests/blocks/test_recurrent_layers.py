@@ -15,7 +15,7 @@ from glueball.gluon import rnn
 from helpers import Counted, variable
 from operator_table import recurrent
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 SCENARIOS = runpy.run_path(str(SAMPLES / "sequence_scenarios.py"))["SCENARIOS"]
 X = numpy.random.default_rng(0).normal(size=(4, 3, 2))
 

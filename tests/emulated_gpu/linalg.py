@@ -11,8 +11,8 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from emulated_gpu import arrays, memory, runtime
-from glueball.nd.gpu import runtime as back_end
-from glueball.nd.gpu import solvers
+from glueball.backends.cuda import runtime as back_end
+from glueball.backends.cuda import solvers
 
 _on_failure = contextvars.ContextVar("on_failure", default="ignore")
 

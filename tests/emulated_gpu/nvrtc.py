@@ -6,7 +6,7 @@ import os
 import re
 from concurrent.futures import ProcessPoolExecutor
 
-from glueball.nd.gpu.launch import OPTIONS
+from glueball.backends.cuda.launch import OPTIONS
 
 ARCHITECTURES = ("80", "90")
 _START = 'extern "C" __global__ void run('

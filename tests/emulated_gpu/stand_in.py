@@ -1,4 +1,4 @@
-"""All the names of CuPy that the back end may use. tests/gpu/test_cupy.py holds each against real CuPy."""
+"""All the names of CuPy that the back end may use. tests/backends/cuda/test_cupy.py holds each against real CuPy."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Every operator, as entries that tests/nd/test_operators.py checks. A new operator needs one entry."""
+"""Every operator, as entries that tests/nd/ops/test_operators.py checks. A new operator needs one entry."""
 
 import importlib
 import pkgutil

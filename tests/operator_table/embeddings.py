@@ -3,7 +3,7 @@
 import numpy
 
 from glueball import np, npx
-from glueball.nd.ops.embedding import embedding_bag
+from glueball.nd.ops.nn.embedding import embedding_bag
 from operator_table.entry import ALL, Operand, Refusal, entry
 
 

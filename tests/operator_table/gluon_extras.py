@@ -1,4 +1,4 @@
-"""Entries for the small functions of `npx`. tests/nd/test_gluon_extras.py has those whose gradient is no slope."""
+"""Entries for the small functions of `npx`. tests/nd/ops/test_gluon_extras.py has those whose gradient is no slope."""
 
 import numpy
 

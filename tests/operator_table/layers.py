@@ -3,8 +3,8 @@
 import numpy
 
 from glueball import np, npx
-from glueball.nd.ops.batches import pixel_shuffle
-from glueball.nd.ops.rectifiers import swish
+from glueball.nd.ops.nn.rectifiers import swish
+from glueball.nd.ops.npx.batches import pixel_shuffle
 from operator_table import references
 from operator_table.entry import ALL, Operand, Refusal, entry
 

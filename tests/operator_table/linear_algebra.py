@@ -1,4 +1,4 @@
-"""Entries for einsum and its relatives, `linalg` and `fft`. tests/nd/test_linalg.py covers complex inputs."""
+"""Entries for einsum and its relatives, `linalg` and `fft`. tests/nd/ops/test_linalg.py covers complex inputs."""
 
 import numpy
 

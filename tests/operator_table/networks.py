@@ -5,7 +5,7 @@ import functools
 import numpy
 
 from glueball import np, npx
-from glueball.nd.ops.softmax import cross_entropy, labelled_scores
+from glueball.nd.ops.nn.softmax import cross_entropy, labelled_scores
 from operator_table import references
 from operator_table.entry import Operand, Refusal, entry
 

@@ -21,7 +21,7 @@ def erfinv(x):
     return statistics.NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2)
 
 
-# All dtypes are computed in float64. tests/nd/test_special_functions.py covers the others, and the whole range.
+# All dtypes are computed in float64. tests/nd/ops/test_special_functions.py covers the others, and the whole range.
 ENTRIES = [
     entry(function, numpy.vectorize(reference), Operand((9,), low, high), dtypes=("float64",))
     for function, reference, low, high in [

@@ -1,9 +1,11 @@
 """Data sets and batches."""
 
-from glueball.blocks.data.bags import Bags, batch_bags
-from glueball.blocks.data.dataset import ArrayDataset, Dataset, SimpleDataset
-from glueball.blocks.data.loader import DataLoader
-from glueball.blocks.data.sampler import (
+from glueball.compat.files.record_datasets import RecordFileDataset
+from glueball.gluon.data import batchify, vision
+from glueball.train.data.bags import Bags, batch_bags
+from glueball.train.data.dataset import ArrayDataset, Dataset, SimpleDataset
+from glueball.train.data.loader import DataLoader
+from glueball.train.data.sampler import (
     BatchSampler,
     FilterSampler,
     IntervalSampler,
@@ -12,8 +14,6 @@ from glueball.blocks.data.sampler import (
     SequentialSampler,
     ShardedSampler,
 )
-from glueball.compat.files.record_datasets import RecordFileDataset
-from glueball.gluon.data import batchify, vision
 
 __all__ = [
     "ArrayDataset",

@@ -1,10 +1,10 @@
 """Models that classify images."""
 
-from glueball.blocks.model_zoo.alexnet import AlexNet, alexnet
-from glueball.blocks.model_zoo.catalogue import get_model
-from glueball.blocks.model_zoo.densenet import DenseNet, densenet121, densenet161, densenet169, densenet201
-from glueball.blocks.model_zoo.inception import Inception3, inception_v3
-from glueball.blocks.model_zoo.mobilenet import (
+from glueball.models.vision.alexnet import AlexNet, alexnet
+from glueball.models.vision.catalogue import get_model
+from glueball.models.vision.densenet import DenseNet, densenet121, densenet161, densenet169, densenet201
+from glueball.models.vision.inception import Inception3, inception_v3
+from glueball.models.vision.mobilenet import (
     MobileNet,
     MobileNetV2,
     get_mobilenet,
@@ -18,7 +18,7 @@ from glueball.blocks.model_zoo.mobilenet import (
     mobilenet_v2_0_75,
     mobilenet_v2_1_0,
 )
-from glueball.blocks.model_zoo.resnet import (
+from glueball.models.vision.resnet import (
     BasicBlockV1,
     BasicBlockV2,
     BottleneckV1,
@@ -38,8 +38,8 @@ from glueball.blocks.model_zoo.resnet import (
     resnet152_v1,
     resnet152_v2,
 )
-from glueball.blocks.model_zoo.squeezenet import SqueezeNet, squeezenet1_0, squeezenet1_1
-from glueball.blocks.model_zoo.vgg import (
+from glueball.models.vision.squeezenet import SqueezeNet, squeezenet1_0, squeezenet1_1
+from glueball.models.vision.vgg import (
     VGG,
     get_vgg,
     vgg11,

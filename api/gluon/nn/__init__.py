@@ -1,7 +1,6 @@
 """Layers."""
 
 from glueball.blocks.block import Block, HybridBlock
-from glueball.blocks.distributed.batch_norm import SyncBatchNorm
 from glueball.blocks.layers.activations import ELU, GELU, SELU, LeakyReLU, PReLU, SiLU, Swish
 from glueball.blocks.layers.adaptive_pooling import (
     AdaptiveAvgPool1D,
@@ -41,6 +40,7 @@ from glueball.blocks.layers.rearranging import PixelShuffle1D, PixelShuffle2D, P
 from glueball.blocks.symbol_block import SymbolBlock
 from glueball.gluon.nn import _sequences
 from glueball.gluon.nn._sequences import *
+from glueball.train.distributed.batch_norm import SyncBatchNorm
 
 __all__ = [
     "ELU",

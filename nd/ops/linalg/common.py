@@ -6,15 +6,15 @@ from typing import Any
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import BOOL, FLOAT64, DType, complex_dtype, computing, floating, is_inexact, real_dtype
-from glueball.nd.gpu import linalg as on_gpu
-from glueball.nd.operator import Constant, Kind, Operator, Spec
-from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.elementwise import where
-from glueball.nd.ops.filling import identity
-from glueball.nd.ops.host import host_operator
-from glueball.nd.ops.matrices import diagonal, tril
+from glueball.backends.cuda import linalg as on_gpu
+from glueball.backends.dtypes import BOOL, FLOAT64, DType, complex_dtype, computing, floating, is_inexact, real_dtype
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Constant, Kind, Operator, Spec
+from glueball.nd.ops.creation.matrices import diagonal, tril
+from glueball.nd.ops.primitives.elementwise import where
+from glueball.nd.ops.primitives.filling import identity
 from glueball.pyx.array import ndarray
 
 

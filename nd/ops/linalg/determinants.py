@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import FLOAT64, promote, real_dtype
-from glueball.nd.gpu import linalg as on_gpu
-from glueball.nd.operator import Operator, Spec
-from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike
-from glueball.nd.ops.host import host_operator
+from glueball.backends.cuda import linalg as on_gpu
+from glueball.backends.dtypes import FLOAT64, promote, real_dtype
+from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Operator, Spec
 from glueball.nd.ops.linalg.common import as_matrices, rounded, transposed
 from glueball.nd.ops.linalg.solving import INVERSE
 from glueball.pyx.array import ndarray

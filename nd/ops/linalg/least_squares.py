@@ -8,15 +8,13 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import BOOL, FLOAT64, INT32, DType, floating, promote, real_dtype
-from glueball.nd.gpu import linalg as on_gpu
-from glueball.nd.modes import sized_by_values
-from glueball.nd.operator import Spec
-from glueball.nd.ops.arguments import also_spelled
-from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.elementwise import where
-from glueball.nd.ops.filling import zeros_like
+from glueball.backends.cuda import linalg as on_gpu
+from glueball.backends.dtypes import BOOL, FLOAT64, INT32, DType, floating, promote, real_dtype
+from glueball.backends.shapes import broadcasts_to
+from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.modes import sized_by_values
+from glueball.nd.core.operator import Spec
 from glueball.nd.ops.linalg.common import (
     adjoint,
     as_column,
@@ -28,8 +26,10 @@ from glueball.nd.ops.linalg.common import (
     transposed,
     working,
 )
-from glueball.nd.ops.linalg.spectra import SVD, SVDVALS, finite
-from glueball.nd.shapes import broadcasts_to
+from glueball.nd.ops.linalg.eigen_svd import SVD, SVDVALS, finite
+from glueball.nd.ops.primitives.arguments import also_spelled
+from glueball.nd.ops.primitives.elementwise import where
+from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation

@@ -8,19 +8,19 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import FLOAT64, floating, real_dtype
-from glueball.nd.gpu import linalg as on_gpu
-from glueball.nd.operator import Spec
-from glueball.nd.ops.conversion import conjugated
-from glueball.nd.ops.creation import ArrayLike, as_array
-from glueball.nd.ops.elementwise import isnan, where
-from glueball.nd.ops.host import host_operator
+from glueball.backends.cuda import linalg as on_gpu
+from glueball.backends.dtypes import FLOAT64, floating, real_dtype
+from glueball.backends.shapes import Ints, Shape, distinct_axes
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Spec
+from glueball.nd.core.views import expand_dims, moveaxis
 from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, working
 from glueball.nd.ops.linalg.determinants import SLOGDET
+from glueball.nd.ops.linalg.eigen_svd import SVDVALS
 from glueball.nd.ops.linalg.solving import INVERSE
-from glueball.nd.ops.linalg.spectra import SVDVALS
-from glueball.nd.ops.views import expand_dims, moveaxis
-from glueball.nd.shapes import Ints, Shape, distinct_axes
+from glueball.nd.ops.primitives.elementwise import isnan, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation

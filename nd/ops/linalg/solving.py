@@ -9,16 +9,16 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.nd.dtypes import floating, promote
-from glueball.nd.gpu import linalg as on_gpu
-from glueball.nd.operator import Operator, Spec
-from glueball.nd.ops.creation import ArrayLike, as_array, as_arrays
-from glueball.nd.ops.elementwise import where
-from glueball.nd.ops.host import host_operator
+from glueball.backends.cuda import linalg as on_gpu
+from glueball.backends.dtypes import floating, promote
+from glueball.backends.shapes import Ints, broadcast_shapes, distinct_axes
+from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Operator, Spec
+from glueball.nd.core.tape import sum_to
+from glueball.nd.core.views import moveaxis
 from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, transposed, working
-from glueball.nd.ops.views import moveaxis
-from glueball.nd.shapes import Ints, broadcast_shapes, distinct_axes
-from glueball.nd.tape import sum_to
+from glueball.nd.ops.primitives.elementwise import where
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation

@@ -1,8 +1,9 @@
 """A ready-made training loop."""
 
-from glueball.blocks.estimator.batches import BatchProcessor
-from glueball.blocks.estimator.checkpoints import CheckpointHandler
-from glueball.blocks.estimator.events import (
+from glueball.gluon.contrib.estimator import batch_processor, estimator, event_handler
+from glueball.train.estimator.batches import BatchProcessor
+from glueball.train.estimator.checkpoints import CheckpointHandler
+from glueball.train.estimator.events import (
     BatchBegin,
     BatchEnd,
     EpochBegin,
@@ -11,12 +12,11 @@ from glueball.blocks.estimator.events import (
     TrainBegin,
     TrainEnd,
 )
-from glueball.blocks.estimator.handlers import GradientUpdateHandler, MetricHandler, StoppingHandler, ValidationHandler
-from glueball.blocks.estimator.history import History
-from glueball.blocks.estimator.loop import Estimator
-from glueball.blocks.estimator.monitoring import EarlyStoppingHandler
-from glueball.blocks.estimator.reporting import LoggingHandler
-from glueball.gluon.contrib.estimator import batch_processor, estimator, event_handler
+from glueball.train.estimator.handlers import GradientUpdateHandler, MetricHandler, StoppingHandler, ValidationHandler
+from glueball.train.estimator.history import History
+from glueball.train.estimator.loop import Estimator
+from glueball.train.estimator.monitoring import EarlyStoppingHandler
+from glueball.train.estimator.reporting import LoggingHandler
 
 __all__ = [
     "BatchBegin",

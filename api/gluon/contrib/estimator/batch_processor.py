@@ -1,5 +1,5 @@
 """What an estimator does with one batch."""
 
-from glueball.blocks.estimator.batches import BatchProcessor
+from glueball.train.estimator.batches import BatchProcessor
 
 __all__ = ["BatchProcessor"]

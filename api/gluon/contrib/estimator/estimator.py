@@ -1,5 +1,5 @@
 """The training loop."""
 
-from glueball.blocks.estimator.loop import Estimator
+from glueball.train.estimator.loop import Estimator
 
 __all__ = ["Estimator"]

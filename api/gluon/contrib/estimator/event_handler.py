@@ -1,7 +1,7 @@
 """Handlers that take part in a fit."""
 
-from glueball.blocks.estimator.checkpoints import CheckpointHandler
-from glueball.blocks.estimator.events import (
+from glueball.train.estimator.checkpoints import CheckpointHandler
+from glueball.train.estimator.events import (
     BatchBegin,
     BatchEnd,
     EpochBegin,
@@ -10,9 +10,9 @@ from glueball.blocks.estimator.events import (
     TrainBegin,
     TrainEnd,
 )
-from glueball.blocks.estimator.handlers import GradientUpdateHandler, MetricHandler, StoppingHandler, ValidationHandler
-from glueball.blocks.estimator.monitoring import EarlyStoppingHandler
-from glueball.blocks.estimator.reporting import LoggingHandler
+from glueball.train.estimator.handlers import GradientUpdateHandler, MetricHandler, StoppingHandler, ValidationHandler
+from glueball.train.estimator.monitoring import EarlyStoppingHandler
+from glueball.train.estimator.reporting import LoggingHandler
 
 __all__ = [
     "BatchBegin",

@@ -1,9 +1,9 @@
 """Data sets of images."""
 
-from glueball.blocks.data.cifar import CIFAR10, CIFAR100
-from glueball.blocks.data.image_files import ImageFolderDataset, ImageListDataset
-from glueball.blocks.data.mnist import MNIST, FashionMNIST
 from glueball.compat.files.record_datasets import ImageRecordDataset
+from glueball.train.data.cifar import CIFAR10, CIFAR100
+from glueball.train.data.image_files import ImageFolderDataset, ImageListDataset
+from glueball.train.data.mnist import MNIST, FashionMNIST
 
 __all__ = [
     "CIFAR10",

@@ -1,7 +1,7 @@
 """Blocks that prepare and augment images."""
 
-from glueball.blocks.data.transforms.base import Compose, HybridCompose, HybridRandomApply, RandomApply
-from glueball.blocks.data.transforms.geometry import (
+from glueball.train.data.transforms.base import Compose, HybridCompose, HybridRandomApply, RandomApply
+from glueball.train.data.transforms.geometry import (
     CenterCrop,
     CropResize,
     RandomCrop,
@@ -12,7 +12,7 @@ from glueball.blocks.data.transforms.geometry import (
     Resize,
     Rotate,
 )
-from glueball.blocks.data.transforms.values import (
+from glueball.train.data.transforms.values import (
     Cast,
     Normalize,
     RandomBrightness,

@@ -1,0 +1,200 @@
+"""The `glueball` command."""
+
+import argparse
+import math
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from glueball.backends.cuda.runtime import open_device
+from glueball.backends.device import gpu, gpu_memory_info, num_gpus
+from glueball.blocks import parameter_files as checkpoint
+from glueball.blocks.export import export_onnx
+from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
+from glueball.formats.graph import document
+from glueball.formats.onnx.conversion import write_onnx
+from glueball.nd import files
+from glueball.nd.files.safetensors import recognises as is_safetensors
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx import kernels
+from glueball.pyx.array import ndarray
+
+# From the folders above. Each adds a subcommand, whose `hand_over(options)` then has the process to itself.
+COMMANDS: list[Callable[[Any], None]] = []
+
+_ARRAY_FORMATS = {".npz": "npz", ".params": "npz", ".safetensors": "safetensors"}
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.{int(unit != 'B')}f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def _is_graph(path: Path) -> bool:
+    with path.open("rb") as file:
+        opening = file.read(64)
+    holds_arrays = path.name.endswith(".index.json") or is_safetensors(opening)  # whose length may start with a "{"
+    return document.looks_like_graph(opening) and not holds_arrays
+
+
+def _array_lines(path: Path) -> Iterator[str]:
+    kind, arrays = files.describe(path)
+    counts = [math.prod(x.shape) for x in arrays]
+    sizes = [count * x.dtype.itemsize for count, x in zip(counts, arrays, strict=True)]
+    rows = [("name", "shape", "dtype", "size")]
+    for x, size in zip(arrays, sizes, strict=True):
+        is_converted = x.dtype.kind in "biufc" and x.stored_as != x.dtype.name
+        dtype = f"{x.stored_as} as {x.dtype}" if is_converted else x.stored_as
+        rows.append((_printable(x.name), str(x.shape), dtype, _size(size)))
+    widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
+    for *words, size_text in rows:
+        yield "  ".join([*map(str.ljust, words, widths), size_text.rjust(widths[-1])])
+    yield f"{kind}: {len(arrays):,} array{'s' * (len(arrays) != 1)}, {sum(counts):,} elements, {_size(sum(sizes))}"
+
+
+def _inspect(options: argparse.Namespace) -> Iterable[str]:
+    if not _is_graph(options.file):
+        if options.draw:
+            raise ValueError(f"only an exported graph can be drawn, and {options.file} is none")
+        return _array_lines(options.file)
+    graph = read_graph(options.file)
+    if not options.draw:
+        return graph.lines()
+    _require_other_file(options.draw, options.file)
+    graph.drawing().draw(options.draw)
+    return [f"wrote {options.draw}"]
+
+
+def _require_other_file(target: Path, source: Path) -> None:
+    if target.exists() and target.samefile(source):
+        raise ValueError(f"{target} is the file that is being read; name another")
+
+
+def _parameters_beside(graph: Path) -> Path:
+    stem = graph.name.removesuffix("-symbol.json")
+    found = sorted(x for x in graph.parent.iterdir() if re.fullmatch(rf"{re.escape(stem)}-\d{{4,}}\.params", x.name))
+    if len(found) != 1:
+        seen = f"are {', '.join(x.name for x in found)}" if found else f"is no {stem}-0000.params"
+        raise ValueError(f"beside {graph} there {seen}; name the file with --parameters")
+    return found[0]
+
+
+def _example(text: str) -> ndarray:
+    lengths, _, dtype = text.partition(":")
+    try:
+        return zeros(tuple(map(int, lengths.split(","))), dtype or "float32")
+    except (ValueError, TypeError):
+        raise ValueError(f"--input must be like 1,3,224,224 or 1,128:int32, not {text!r}") from None
+
+
+def _write_onnx(options: argparse.Namespace) -> None:
+    graph = read_graph(options.source)
+    is_own = isinstance(graph, OwnGraph)
+    if is_own == bool(options.input):
+        wanted = (
+            "knows the shapes of its inputs; leave out" if is_own else "lacks the shapes of its inputs; give each as"
+        )
+        raise ValueError(f"{options.source} {wanted} --input" + " 1,3,224,224" * (not is_own))
+    block = graph.block(None, None)
+    if block.__glueball_parameters__:
+        block = SymbolBlock.imports(options.source, None, options.parameters or _parameters_beside(options.source))
+    if isinstance(graph, OwnGraph):
+        write_onnx(
+            options.target, graph.graph, checkpoint.values_by_path(block.__glueball_by_path__(), deduplicate=True)
+        )
+    else:
+        export_onnx(block, options.target, *map(_example, options.input))
+
+
+def _convert(options: argparse.Namespace) -> Iterable[str]:
+    source, target, suffix = options.source, options.target, options.target.suffix.lower()
+    _require_other_file(target, source)
+    if _is_graph(source):
+        if suffix != ".onnx":
+            raise ValueError(f"a graph converts only to a file that ends in .onnx, not {target}")
+        _write_onnx(options)
+    elif suffix not in _ARRAY_FORMATS or options.parameters or options.input:
+        raise ValueError(
+            f"{source} is no exported graph, so it takes no --parameters or --input, and converts only to a file that "
+            f"ends in {', '.join(_ARRAY_FORMATS)}"
+        )
+    else:
+        files.write(target, files.read(source), _ARRAY_FORMATS[suffix])
+        if left_out := [x.name for x in files.describe(source)[1] if x.dtype.kind not in "biufc"]:
+            return [f"wrote {target}, without what holds no numbers: {', '.join(left_out)}"]
+    return [f"wrote {target}"]
+
+
+def _info(options: argparse.Namespace) -> Iterator[str]:
+    yield f"version: {sys.modules['glueball'].__version__}"
+    yield f"python: {platform.python_version()} on {platform.system()} {platform.machine()}"
+    yield f"numpy: {numpy.__version__}"
+    yield f"instruction set: {kernels.instruction_set()} (of {', '.join(kernels.instruction_sets())})"
+    yield f"threads: {kernels.thread_count()}"
+    try:
+        open_device(gpu())
+    except RuntimeError as error:
+        yield f"gpu: none ({error})"
+        return
+    for number in range(num_gpus()):
+        free, total = gpu_memory_info(number)
+        yield f"{gpu(number)}: {_size(free)} free of {_size(total)}"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="glueball", description="Look into and convert files of arrays and graphs.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    inspect = commands.add_parser("inspect", help="list a file's arrays, or show an exported graph")
+    inspect.add_argument("file", type=Path, help="npy, npz, safetensors, MXNet's parameters or an exported graph")
+    inspect.add_argument("--draw", type=Path, metavar="IMAGE", help="draw the graph to an svg, png, pdf or dot file")
+    inspect.set_defaults(run=_inspect)
+    convert = commands.add_parser("convert", help="convert arrays to npz or safetensors, or an exported graph to ONNX")
+    convert.add_argument("source", type=Path, help="recognised by its content")
+    convert.add_argument("target", type=Path, help="ends in .npz, .params, .safetensors or .onnx")
+    convert.add_argument("--parameters", type=Path, metavar="FILE", help="a graph's; by default the one beside it")
+    example = "such as 1,3,224,224 or 1,128:int32; once for each input of a graph of MXNet's"
+    convert.add_argument("--input", action="append", metavar="SHAPE", help=example)
+    convert.set_defaults(run=_convert)
+    commands.add_parser("info", help="show the version, instruction set, threads and GPUs").set_defaults(run=_info)
+    for add_command in COMMANDS:
+        add_command(commands)
+    return parser
+
+
+def _printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    escaped = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the `glueball` command, by default with the program's arguments, and return its exit status."""
+    options = _parser().parse_args(arguments)
+    if "hand_over" in options:
+        options.hand_over(options)
+        return 0
+    try:
+        for line in options.run(options):
+            print(_printable(line))
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has had enough; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (OSError, ValueError, TypeError, IndexError, RuntimeError, ImportError, MemoryError) as error:
+        print("glueball:", "\n".join(map(_printable, str(error).split("\n"))), file=sys.stderr)
+        return 1
+    return 0
+
+
+def run_if_main(module_name: str) -> None:
+    if module_name == "__main__":
+        sys.exit(main())

@@ -1,0 +1,1 @@
+"""Implementation: what turns operators into kernels, on each kind of device."""

@@ -1,0 +1,1 @@
+"""The CPU back end. Its kernels are the C++ in `pyx/cpu`."""

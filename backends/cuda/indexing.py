@@ -1,0 +1,103 @@
+"""Index arrays and masks, with the CPU's rules: bad indices are errors, the last write wins, sums have one order."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from glueball.backends.cuda import transfers
+from glueball.backends.cuda.elementwise import columns_of
+from glueball.backends.cuda.launch import BLOCK, Checked, Kernel, Launch, bits_type, c_type, index_type, laid_end_to_end
+from glueball.backends.dtypes import INT64, DType
+from glueball.backends.shapes import Shape
+from glueball.pyx.kernels import id_error, index_error, mask_error
+
+_SORTED_BYTES = 16
+_FIRST_FAN, _FAN = 64, 8
+_TILE = 16 * BLOCK  # by STRETCH in masked.cuh
+
+
+class Sorter:
+    def __init__(self, count: int) -> None:
+        _, self._half, self.workspace = laid_end_to_end(count * _SORTED_BYTES, count * _SORTED_BYTES)
+        self._passes = [Launch("sorting.cuh", "merge_runs", count, count, 1, _FIRST_FAN)]
+        width = _FIRST_FAN
+        while width < count:
+            self._passes.append(Launch("sorting.cuh", "merge_runs", count, count, width, _FAN))
+            width *= _FAN
+
+    def sort(self, keys: int, workspace: int) -> int:
+        """Gives the address of the `Sorted` entries for these int64 keys."""
+        done, spare = workspace, workspace + self._half
+        for merge in self._passes:
+            merge(keys, done, spare)
+            keys, done, spare = 0, spare, done
+        return done
+
+
+class Ranker:
+    """Counts the trues before each tile of a mask, into its workspace."""
+
+    def __init__(self, size: int) -> None:
+        self.tiles = -(-size // _TILE)
+        self.workspace = (self.tiles + 1) * INT64.itemsize
+        self.threads = max(self.tiles, 1) * BLOCK
+        self._count = Launch("masked.cuh", "count_tiles", self.threads, size, self.tiles)
+        self._rank = Launch("masked.cuh", "rank_tiles", BLOCK, self.tiles)
+
+    def rank(self, mask: int, workspace: int) -> None:
+        self._count(mask, workspace)
+        self._rank(workspace)
+
+
+def _locator(dtype: DType, numbers: Sequence[int], error: Callable[[float, int], Exception]) -> Kernel:
+    return Checked(
+        Launch("sorting.cuh indexed.cuh", f"locate<{c_type(dtype)}>", numbers[0], *numbers),
+        lambda position, indices, _: error(transfers.read(indices, dtype, position), position),
+    )
+
+
+def Locate(dtype: DType, adds: bool, count: int, axis: int, length: int, stride: int) -> Kernel:
+    return _locator(dtype, (count, length, stride, adds, True), lambda value, at: index_error(value, at, axis, length))
+
+
+def CheckIds(name: str, dtype: DType, shape: Shape, rows: int) -> Kernel:
+    numbers = (math.prod(shape), rows, 1, False, False)
+    return _locator(dtype, numbers, lambda value, at: id_error(name, value, at, shape, rows))
+
+
+class Indexed(Launch):
+    """`outer` and `inner` are axes of (length, stride in the array, stride in the values)."""
+
+    def __init__(
+        self,
+        mode: str,
+        dtype: DType,
+        outer: Sequence[Shape],
+        inner: Sequence[Shape],
+        count: int,
+        step: int,
+        **reach: int,
+    ) -> None:
+        shape, *strides = columns_of([*outer, (count, 0, 0), *inner], 3)
+        size, element = math.prod(shape), c_type(dtype) if mode == "scatter_add" else bits_type(dtype.itemsize)
+        function = f"{mode}<{element}, {index_type(size)}, {len(outer)}>"
+        super().__init__("sorting.cuh indexed.cuh", function, size, shape, *strides, step)
+        self._sorter = None if mode == "gather" else Sorter(count)
+        self.workspace = self._sorter.workspace if self._sorter else 0
+
+    def __call__(self, *addresses: int) -> None:
+        offsets = self._sorter.sort(addresses[0], addresses[3]) if self._sorter else addresses[0]
+        super().__call__(offsets, *addresses[1:3])
+
+
+class Masked(Kernel):
+    def __init__(self, mode: str, itemsize: int, size: int, count: int) -> None:
+        self._ranker = Ranker(size)
+        function = f"move_masked<{bits_type(itemsize)}, {mode.upper()}>"
+        move = Launch("masked.cuh", function, self._ranker.threads, size, self._ranker.tiles, count)
+        self._move = Checked(move, lambda *_: mask_error(count))
+        _, self._fault, self.workspace = laid_end_to_end(self._ranker.workspace, self._move.workspace)
+
+    def __call__(self, *addresses: int) -> None:
+        mask, *source, target, ranks = addresses
+        self._ranker.rank(mask, ranks)
+        self._move(mask, *(source or [0]), target, ranks, ranks + self._fault)

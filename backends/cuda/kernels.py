@@ -1,0 +1,30 @@
+"""The GPU's kernels, under the names and with the arguments of `pyx.kernels`, but for `Tiles` and `Bags`."""
+
+from glueball.backends.cuda.contraction import Contraction
+from glueball.backends.cuda.elementwise import Tiles, Transposition
+from glueball.backends.cuda.embedding import Bags, RowUpdate, Scaling
+from glueball.backends.cuda.indexing import CheckIds, Indexed, Locate, Masked
+from glueball.backends.cuda.layers import BatchNorm, Bernoulli, Pooling, Resampling
+from glueball.backends.cuda.reduction import Reduction, TilesReduction
+from glueball.backends.cuda.softmax import LabelMask, Softmax
+
+__all__ = [
+    "Bags",
+    "BatchNorm",
+    "Bernoulli",
+    "CheckIds",
+    "Contraction",
+    "Indexed",
+    "LabelMask",
+    "Locate",
+    "Masked",
+    "Pooling",
+    "Reduction",
+    "Resampling",
+    "RowUpdate",
+    "Scaling",
+    "Softmax",
+    "Tiles",
+    "TilesReduction",
+    "Transposition",
+]

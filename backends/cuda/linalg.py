@@ -1,0 +1,167 @@
+"""The GPU's lowerings of the operators in `nd/ops/linalg`, and of the covariance's root."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+from numpy.linalg import LinAlgError
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.cuda import solvers
+from glueball.backends.cuda.formulas import Term, apply, lowering, refuse, with_cupy
+from glueball.backends.cuda.launch import Launch, c_type
+from glueball.backends.dtypes import FLOAT64, INT64, real_dtype
+from glueball.backends.lowering import elementwise
+from glueball.pyx.dispatch import Call
+
+NOT_FINITE = "the matrix must not hold inf or NaN"
+
+
+def _finite(call: Call, a: Term, reason: str = NOT_FINITE) -> Term:
+    refuse(~apply("isfinite", a), lambda: LinAlgError(f"{call.op.name}: {reason}"))
+    return a
+
+
+@lowering
+def defined_unless(call: Call, gradient: Term, is_undefined: Term) -> Term:
+    refuse(is_undefined, lambda: NotImplementedError(call.attrs))
+    return apply("copy", gradient)
+
+
+@lowering
+def solve(call: Call, a: Term, b: Term | None = None) -> Term:
+    return solvers.solve(a, b, f"{call.attrs}: Singular matrix")
+
+
+@lowering
+def cholesky(call: Call, a: Term) -> Term:
+    return solvers.cholesky(a, "cholesky: Matrix is not positive definite")
+
+
+def qr(mode: str | None = None) -> Callable[..., list[Buffer]]:
+    """Without a mode, the call's attribute gives it."""
+    return lowering(lambda call, a: solvers.qr(a, mode or call.attrs, [output.shape for output in call.outputs]))
+
+
+@lowering
+def eigh(call: Call, a: Term) -> list[Term]:
+    return solvers.eigh(call.op.name, a if call.attrs == "L" else a.adjoint(), with_vectors=len(call.outputs) > 1)
+
+
+@lowering
+def eig(call: Call, a: Term) -> list[Term]:
+    a = _finite(call, a, "Array must not contain infs or NaNs")
+    return solvers.eig(call.op.name, a, with_vectors=len(call.outputs) > 1)
+
+
+@lowering
+def svd(call: Call, a: Term) -> list[Term]:
+    return solvers.svd("svd", _finite(call, a), call.attrs)
+
+
+@lowering
+def svdvals(call: Call, a: Term) -> Term:
+    return solvers.svdvals("svdvals", _finite(call, a))
+
+
+def _inverse_factors(call: Call, a: Term, cutoff: Term) -> tuple[Term, Term, Term, Term]:
+    """Two matrices whose product is the pseudo-inverse, the singular values, and which of them count."""
+    u, s, vh = solvers.svd(call.op.name, _finite(call, a))
+    kept = s > apply("maximum", cutoff.expanded(-1) * s.first(), 0)
+    return vh.adjoint() * apply("where", kept, apply("divide", 1, s), 0).expanded(-2), u.adjoint(), s, kept
+
+
+@lowering
+def pinv(call: Call, a: Term, cutoff: Term) -> list[Term]:
+    left, right, _, kept = _inverse_factors(call, a, cutoff)
+    return [left @ right, kept]
+
+
+@lowering
+def lstsq(call: Call, a: Term, b: Term, cutoff: Term) -> list[Term]:
+    left, right, s, kept = _inverse_factors(call, a, cutoff)
+    x, rank, (rows, columns) = left @ (right @ b), kept.astype(INT64).reduced("sum"), a.shape
+    residuals = (b - a @ x).squared_magnitude().reduced("sum", [0])
+    return [x, apply("where", rank > (columns - 1 if rows > columns else columns), residuals, 0), s, rank]
+
+
+@lowering
+def slogdet(call: Call, a: Term) -> list[Term]:
+    return solvers.slogdet(a)
+
+
+def _determinant(a: Term) -> Term:
+    sign, logarithm = solvers.slogdet(a)
+    return sign * apply("exp", logarithm)
+
+
+@lowering
+def det(call: Call, a: Term) -> Term:
+    return _determinant(a)
+
+
+def _cofactors_by_svd(a: Term, directions: Sequence[Term], only_if: Term | None = None) -> Term:
+    is_broken = (~apply("isfinite", a)).reduced("max", (-2, -1)).expanded(-2, -1)
+    u, s, vh = solvers.svd("cofactors", apply("where", is_broken, 0, a), only_if=only_if)
+    turned, total = a.builder.new((max(len(directions), 1), *a.shape), u.dtype), a.new(a.shape, u.dtype)
+    for position, direction in enumerate(directions):
+        product = u.adjoint() @ direction @ vh.adjoint()
+        elementwise.copy(a.builder, turned.sliced(0, position, 1).reshaped(a.shape), product.stored())
+    size, function = math.prod(a.shape), f"diagonal_cofactors<{c_type(u.dtype)}, {len(directions)}>"
+    kernel = Launch("complex.cuh cofactors.cuh", function, size, size, a.shape[-1])
+    a.builder.run(kernel, [s.stored(), turned], [total.stored()])
+    phase = (solvers.slogdet(u)[0] * solvers.slogdet(vh)[0]).expanded(-2, -1)
+    return apply("where", is_broken, math.nan, phase * (u.conj() @ total @ vh.conj()))
+
+
+@lowering
+def cofactors(call: Call, a: Term, *directions: Term) -> Term:
+    if directions:
+        return _cofactors_by_svd(a, directions)
+    determinant = _determinant(a).expanded(-2, -1)
+    usual = determinant * solvers.solve(a, None, None).transposed()
+    is_tiny = apply("less", abs(determinant), float(numpy.finfo(FLOAT64).tiny))
+    is_unusual = (is_tiny | ~apply("isfinite", usual)).reduced("max", (-2, -1))
+    return apply("where", is_unusual.expanded(-2, -1), _cofactors_by_svd(a, [], is_unusual.reduced("max")), usual)
+
+
+@lowering
+def euclidean(call: Call, x: Term) -> Term:
+    if real_dtype(x.dtype) != FLOAT64:
+        return apply("sqrt", x.in_double().squared_magnitude().reduced("sum", call.attrs))
+    # A power of two near the largest element keeps the squares in range, and rounds nothing.
+    parts = [x.real(), apply("imag", x)] if x.dtype.kind == "c" else [x]
+    largest = apply("maximum", abs(parts[0]), abs(parts[-1])).reduced("max", call.attrs)
+    unit = apply("spacing", apply("fmin", largest, 1e300))
+    squares = [apply("square", part / unit.expanded(*call.attrs)) for part in parts]
+    return apply("sqrt", sum(squares[1:], squares[0]).reduced("sum", call.attrs)) * unit
+
+
+@lowering
+def sylvester(call: Call, s: Term, c: Term) -> Term:
+    values, vectors = solvers.eigh("sylvester", s)
+    back = vectors.transposed()
+    return vectors @ (back @ c @ vectors / (values.expanded(-1) + values.expanded(-2))) @ back
+
+
+def covariance_root(slack: float, complain: Callable[[str, float], None]) -> Callable[..., list[Buffer]]:
+    """`slack` is relative to the largest eigenvalue. `complain` gets the action and the least eigenvalue."""
+
+    def root(call: Call, cov: Term) -> Term:
+        action, tolerance = call.attrs
+
+        def check(is_invalid: Any, least: Any) -> None:
+            if is_invalid:
+                complain(action, float(least))
+
+        refuse(~apply("isfinite", cov), lambda: ValueError("multivariate_normal: cov must be finite"))
+        cov = cov.in_double()
+        values, vectors = solvers.eigh("multivariate_normal", (cov + cov.transposed()) / 2)
+        if action != "ignore":
+            allowed = abs(values).reduced("max", [-1]).expanded(-1) * slack + tolerance
+            faults = apply("maximum", values * -1, abs(cov - cov.transposed()).reduced("max", [-1]))
+            with_cupy(check, [(faults > allowed).reduced("max"), values.reduced("min")])
+        return vectors * apply("sqrt", apply("maximum", values, 0)).expanded(-2) @ vectors.transposed()
+
+    return lowering(root)

@@ -1,0 +1,160 @@
+"""Random arrays. Each element has a Philox stream of its own, so the numbers differ from the CPU's.
+
+A `check` is the CPU's code for the same inputs. It runs only to word an error that a kernel has found.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cuda.elementwise import columns_of
+from glueball.backends.cuda.indexing import Sorter
+from glueball.backends.cuda.launch import BLOCK, Generated, Kernel, Launch, Number, bits_type, c_type
+from glueball.backends.cuda.softmax import Softmax
+from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType
+from glueball.backends.lowering import elementwise
+from glueball.backends.shapes import Shape, merged_axes
+from glueball.nd.core.numpy_operators import run_checked
+
+Check: TypeAlias = Callable[..., object]
+
+_DRAWS = "philox.hpp distributions.cuh draws.cuh"
+_CHOICES = "philox.hpp distributions.cuh sorting.cuh choices.cuh"
+_COUNTS = {"binomial", "geometric", "negative_binomial", "poisson"}
+_ALWAYS_SORTED = 1 << 16  # a Feistel network on fewer numbers would be measurably uneven
+
+
+def _geometry(shape: Shape, operands: Sequence[Buffer]) -> list[Shape]:
+    """The lengths, and the strides of two operands that broadcast to them."""
+    strides = [x.broadcast(shape).strides for x in operands] or [(0,) * len(shape)]
+    return columns_of(merged_axes(shape, *strides) if math.prod(shape) else [(0,)], 3)
+
+
+def _signed(value: int) -> int:
+    """The int64 with the same bits."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _fill(
+    builder: Builder,
+    out: Buffer,
+    element: str,
+    inputs: Sequence[Buffer],
+    numbers: Sequence[Number] = (),
+    check: Check | None = None,
+) -> Buffer:
+    """`element` is C++ that sees `random`, the parameters `a` and `b`, `n3` on for the numbers, `at` and `fault`."""
+    *parameters, _ = inputs
+    count, absent = len(parameters), 2 - len(parameters)
+    stored = c_type(out.dtype) if out.dtype.kind == "f" else bits_type(out.dtype.itemsize)
+    a, b = [*(c_type(x.dtype) for x in parameters), *["double"] * absent]
+    pointers = [*(f"p{index}" for index in range(count)), *["nullptr"] * absent, f"p{count}", f"p{count + 1}"]
+    body = f"Fault* fault = p{count + 2}; " * (check is not None) + (
+        f"draws<{stored}, {a}, {b}>({', '.join(pointers)}, n0, n1, n2, "
+        f"[=](Random& random, index_t at, {a} a, {b} b) {{ return {element}; }});"
+    )
+    kernel = Generated(_DRAWS.split(), body, out.size, [*_geometry(out.shape, parameters), *numbers])
+    if check is None:
+        builder.run(kernel, inputs, [out])
+    else:
+        run_checked(builder, kernel, inputs, [out], check)
+    return out
+
+
+def integers(builder: Builder, shape: Shape, dtype: DType, first: int, end: int, key: Buffer) -> Buffer:
+    numbers = [_signed(first), _signed(end - 1 - first)]
+    return _fill(builder, builder.new(shape, dtype), "n3 + random.up_to(n4)", [key], numbers)
+
+
+def integers_between(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
+    wide = [elementwise.dense(builder, x, dtype=UINT64 if x.dtype == UINT64 else INT64) for x in inputs]
+    limits = [numpy.iinfo(dtype).min, _signed(numpy.iinfo(dtype).max)]
+    element = "integer_between(random, a, b, n3, n4, fault, at)"
+    return _fill(builder, builder.new(shape, dtype), element, wide, limits, check)
+
+
+def draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
+    """By a method of `Random`. With parameters the result is float64 or int64, whatever the dtype."""
+    *given, key = inputs
+    if not given:
+        return _fill(builder, builder.new(shape, dtype), f"random.{method}<{c_type(dtype)}>()", [key])
+    dtypes = (INT64 if method == "binomial" else FLOAT64, FLOAT64)
+    wide = [*(elementwise.dense(builder, x, dtype=wanted) for x, wanted in zip(given, dtypes, strict=False)), key]
+    out = builder.new(shape, INT64 if method in _COUNTS else FLOAT64)
+    if method == "negative_binomial":  # whose two parameters have a joint limit
+        return _fill(builder, out, "checked_negative_binomial(random, a, b, fault, at)", wide, check=check)
+    return _fill(builder, out, f"random.{method}({', '.join('ab'[: len(given)])})", wide)
+
+
+def require(builder: Builder, x: Buffer, limits: tuple[float, float, bool, bool], check: Check) -> Buffer:
+    """The limits are the least and the most, whether NaN is allowed, and whether only whole numbers are."""
+    x, (least, most, *flags) = elementwise.dense(builder, x), limits
+    kernel = Launch(_DRAWS, f"require<{c_type(x.dtype)}>", x.size, x.size, float(least), float(most), *flags)
+    run_checked(builder, kernel, [x], [], check)
+    return x
+
+
+def dirichlet(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer]) -> Buffer:
+    wide, shares = [elementwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1]], builder.new(shape, FLOAT64)
+    if shares.size:
+        logs = _fill(builder, builder.new(shape, FLOAT64), "random.log_gamma(a)", wide)
+        builder.run(Softmax("softmax", FLOAT64, shares.size // shape[-1], shape[-1]), [logs], [shares])
+    return elementwise.cast(builder, shares, dtype)
+
+
+def multinomial(builder: Builder, shape: Shape, inputs: Sequence[Buffer], slack: float, check: Check) -> Buffer:
+    n, pvals, key = (
+        elementwise.dense(builder, x, dtype=dtype) for x, dtype in zip(inputs, (INT64, FLOAT64, UINT64), strict=True)
+    )
+    out, rows = builder.new(shape, INT64), pvals.view(pvals.shape[:-1], pvals.strides[:-1])
+    numbers: list[Number] = [*_geometry(shape[:-1], [n, rows]), shape[-1], slack]
+    kernel = Launch(_CHOICES, "multinomial", math.prod(shape[:-1]) if out.size else 0, *numbers)
+    run_checked(builder, kernel, [n, pvals, key], [out], lambda n, pvals, key: check(pvals))
+    return out
+
+
+class _EarliestArrivals(Kernel):
+    def __init__(self, population: int, count: int) -> None:
+        self._arrivals = Launch(_CHOICES, "arrivals", population, population)
+        self._sorter, self._first = Sorter(population), Launch(_CHOICES, "first_positions", count, count)
+        self.workspace = self._sorter.workspace
+
+    def __call__(self, *addresses: int) -> None:
+        *chances, key, times, out, workspace = addresses
+        self._arrivals(*(chances or [0]), key, times)
+        self._first(self._sorter.sort(times, workspace), out)
+
+
+def _without_replacement(builder: Builder, population: int, shape: Shape, inputs: Sequence[Buffer]) -> Buffer:
+    out = builder.new(shape, INT64)
+    if out.size:
+        builder.run(_EarliestArrivals(population, out.size), inputs, [builder.new((population,), INT64), out])
+    return out
+
+
+def even_choice(builder: Builder, population: int, shape: Shape, replace: bool, key: Buffer) -> Buffer:
+    if replace:
+        return integers(builder, shape, INT64, 0, population, key)
+    if population <= max(_ALWAYS_SORTED, 2 * math.prod(shape)):
+        return _without_replacement(builder, population, shape, [key])
+    out, half = builder.new(shape, INT64), ((population - 1).bit_length() + 1) // 2
+    builder.run(Launch(_CHOICES, "scrambled_positions", out.size, out.size, population, half), [key], [out])
+    return out
+
+
+def weighted_choice(
+    builder: Builder, shape: Shape, replace: bool, inputs: Sequence[Buffer], slack: float, check: Check
+) -> Buffer:
+    chances, key, count = elementwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1], math.prod(shape)
+    sums = builder.new(chances.shape, FLOAT64)
+    running = Launch(_CHOICES, "running_chances", BLOCK, chances.size, 0 if replace else count, slack)
+    run_checked(builder, running, [chances], [sums], check)
+    if not replace:
+        return _without_replacement(builder, chances.size, shape, [chances, key])
+    out = builder.new(shape, INT64)
+    builder.run(Launch(_CHOICES, "weighted_picks", count, count, chances.size), [sums, key], [out])
+    return out

@@ -1,0 +1,134 @@
+"""CuPy's decompositions as steps of a formula. Like NumPy's, they work in double whatever the input."""
+
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+from numpy.linalg import LinAlgError
+
+from glueball.backends.cuda import runtime
+from glueball.backends.cuda.formulas import Term, apply, with_cupy
+from glueball.backends.cuda.launch import Launch
+from glueball.backends.dtypes import BOOL, COMPLEX128, FLOAT64
+from glueball.nd.core.operator import Spec
+
+# cuSOLVER's eigensolver for stacks is meant for matrices up to this size.
+_LARGEST_STACKED = 32
+
+
+def cupyx() -> Any:
+    return importlib.import_module("cupyx")
+
+
+def _solver(
+    function: Callable[..., Any],
+    inputs: Sequence[Term],
+    specs: Sequence[Spec],
+    failure: str | None,
+    one_by_one: bool = False,
+) -> list[Term]:
+    """Runs `function(cupy.linalg, *inputs)`. CuPy ignores failures unless asked, and then it waits for their flags."""
+    stack = inputs[0].shape[:-2]
+
+    def fill(*arrays: Any) -> None:
+        for index in numpy.ndindex(stack) if one_by_one else [()]:
+            parts = [array[index] for array in arrays]
+            try:
+                with cupyx().errstate(linalg="raise" if failure else "ignore"):
+                    results = function(runtime.cupy().linalg, *parts[: len(inputs)])
+            except LinAlgError:
+                raise LinAlgError(failure) from None
+            for out, result in zip(parts[len(inputs) :], results if len(specs) > 1 else [results], strict=True):
+                out[...] = result
+
+    outputs = [inputs[0].new(*spec) for spec in specs]
+    if any(math.prod(spec.shape) for spec in specs):
+        with_cupy(fill, inputs, outputs)
+    return outputs
+
+
+def lower_triangle(like: Term, diagonal_only: bool = False) -> Term:
+    """A mask as large as one of the square matrices."""
+    size = like.shape[-1]
+    mask = like.new((size, size), BOOL)
+    like.builder.run(Launch("triangle.cuh", "triangle", size * size, size, diagonal_only), [], [mask.stored()])
+    return mask
+
+
+def solve(a: Term, b: Term | None, failure: str | None) -> Term:
+    """The inverse if there is no `b`; CuPy's own factors the transpose, and so finds other matrices singular."""
+    a = a.in_double()
+    b = lower_triangle(a, diagonal_only=True).astype(a.dtype) if b is None else b.in_double()
+    stack = numpy.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.broadcast(stack + x.shape[-2:]) for x in (a, b))  # which CuPy does not do
+    spec = Spec(b.shape, numpy.promote_types(a.dtype, b.dtype))
+    return _solver(lambda linalg, a, b: linalg.solve(a, b), [a, b], [spec], failure)[0]
+
+
+def slogdet(a: Term) -> list[Term]:
+    a = a.transposed().in_double()  # CuPy factors the transpose of what it gets
+    specs = [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], FLOAT64)]
+    return _solver(lambda linalg, a: linalg.slogdet(a), [a], specs, None)
+
+
+def cholesky(a: Term, failure: str) -> Term:
+    a = a.in_double()
+    return _solver(lambda linalg, a: linalg.cholesky(a), [a], [Spec(a.shape, a.dtype)], failure)[0]
+
+
+def qr(a: Term, mode: str, shapes: Sequence[tuple[int, ...]]) -> list[Term]:
+    a = a.in_double()
+    return _solver(lambda linalg, a: linalg.qr(a, mode), [a], [Spec(shape, a.dtype) for shape in shapes], None)
+
+
+def eigh(name: str, a: Term, with_vectors: bool = True) -> list[Term]:
+    """Of the lower triangles, and all NaN where one is not finite."""
+    a = apply("where", lower_triangle(a), a, a.adjoint()).in_double()
+    is_broken = (~apply("isfinite", a)).reduced("max", (-2, -1)).expanded(-1)
+    a = apply("where", is_broken.expanded(-1), 0, apply("where", lower_triangle(a, diagonal_only=True), a.real(), a))
+    results = _solver(
+        lambda linalg, a: linalg.eigh(a) if with_vectors else linalg.eigvalsh(a),
+        [a],
+        [Spec(a.shape[:-1], FLOAT64), Spec(a.shape, a.dtype)][: 1 + with_vectors],
+        f"{name}: Eigenvalues did not converge",
+        one_by_one=a.shape[-1] > _LARGEST_STACKED,
+    )
+    masks = [is_broken, is_broken.expanded(-1)]
+    return [apply("where", mask, math.nan, x) for mask, x in zip(masks, results, strict=False)]
+
+
+def eig(name: str, a: Term, with_vectors: bool) -> list[Term]:
+    return _solver(
+        lambda linalg, a: linalg.eig(a) if with_vectors else linalg.eigvals(a),
+        [a.in_double()],
+        [Spec(a.shape[:-1], COMPLEX128), Spec(a.shape, COMPLEX128)][: 1 + with_vectors],
+        f"{name}: Eigenvalues did not converge",
+        one_by_one=True,  # of a stack, CuPy sees only the last matrix's failure
+    )
+
+
+def _svd_specs(a: Term, is_full: bool) -> list[Spec]:
+    *stack, rows, columns = a.shape
+    count = min(rows, columns)
+    return [
+        Spec((*stack, rows, rows if is_full else count), a.dtype),
+        Spec((*stack, count), FLOAT64),
+        Spec((*stack, columns if is_full else count, columns), a.dtype),
+    ]
+
+
+def svd(name: str, a: Term, is_full: bool = False, only_if: Term | None = None) -> list[Term]:
+    """Of finite matrices. If the flag `only_if` is false, it takes no time and gives zeros."""
+
+    def decompose(linalg: Any, a: Any, is_wanted: Any = True) -> Any:
+        return linalg.svd(a, is_full) if is_wanted else (0, 0, 0)
+
+    inputs = [a.in_double()] if only_if is None else [a.in_double(), only_if]
+    return _solver(decompose, inputs, _svd_specs(inputs[0], is_full), f"{name}: SVD did not converge")
+
+
+def svdvals(name: str, a: Term) -> Term:
+    a, failure = a.in_double(), f"{name}: SVD did not converge"
+    return _solver(lambda linalg, a: linalg.svd(a, False, False), [a], [_svd_specs(a, False)[1]], failure)[0]

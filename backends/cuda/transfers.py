@@ -1,0 +1,155 @@
+"""Copies to and from GPUs. Python waits only for a copy to ordinary main memory, or a large one from it."""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+from glueball.backends.cuda import runtime
+from glueball.backends.device import Device, chosen_device, cpu, cpu_pinned
+from glueball.backends.dtypes import DType
+from glueball.pyx.array import allocate, ndarray
+from glueball.pyx.exchange import address_of
+from glueball.pyx.memory import Storage
+from glueball.pyx.program import PythonProgram
+
+_TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3  # cudaMemcpyKind
+_MOST_STAGED_BYTES = 64 << 20
+# Python can queue copies far faster than a busy GPU gets to them, and each holds its pinned memory until then.
+_MOST_BYTES_IN_FLIGHT = 1 << 30
+
+
+class _CopiesInFlight:
+    """Keeps pinned memory from returning to its pool while a copy uses it."""
+
+    def __init__(self) -> None:
+        self._copies: deque[tuple[Any, Any, int]] = deque()
+        self._nbytes, self._lock = 0, threading.Lock()
+
+    def add(self, pinned: Storage, nbytes: int) -> None:
+        """After its copy has been queued."""
+        event = runtime.cupy().cuda.Event(disable_timing=True)
+        event.record(runtime.stream())
+        pinned.pending = event
+        with self._lock:
+            while self._copies and (self._copies[0][0].done or self._nbytes > _MOST_BYTES_IN_FLIGHT):
+                self._copies[0][0].synchronize()
+                self._nbytes -= self._copies.popleft()[2]
+            self._copies.append((event, pinned.holder, nbytes))
+            self._nbytes += nbytes
+
+
+_in_flight = _CopiesInFlight()
+
+
+def _queue(target: int, source: int, nbytes: int, kind: int) -> None:
+    """CUDA has taken the values out of ordinary main memory by the time that this returns."""
+    if nbytes:
+        runtime.cupy().cuda.runtime.memcpyAsync(target, source, nbytes, kind, runtime.stream().ptr)
+
+
+def set_bytes(address: int, byte: int, nbytes: int) -> None:
+    """In the current GPU's memory."""
+    if nbytes:
+        runtime.cupy().cuda.runtime.memsetAsync(address, byte, nbytes, runtime.stream().ptr)
+
+
+def read_all(address: int, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """Wait for the current GPU, and get C-ordered values from its memory."""
+    values = numpy.empty(shape, dtype)
+    _queue(values.ctypes.data, address, values.nbytes, _TO_HOST)
+    runtime.stream().synchronize()
+    return values
+
+
+def read(address: int, dtype: DType, position: int = 0) -> Any:
+    """One of the elements that start at `address`, as a Python number."""
+    return read_all(address + position * dtype.itemsize, (), dtype).item()
+
+
+def upload(array: ndarray, values: Any) -> None:
+    staged = allocate(array.shape, array.dtype, _staging_device(array))
+    staged._fill(values)
+    _move(array, staged)
+
+
+def _staging_device(array: ndarray) -> Device:
+    """CUDA may wait for the GPU before it copies from ordinary memory, but pinned memory is scarce."""
+    return chosen_device(cpu_pinned()) if array.nbytes <= _MOST_STAGED_BYTES else cpu()
+
+
+def download(array: ndarray) -> NDArray[Any]:
+    staged = allocate(array.shape, array.dtype, cpu())
+    _move(staged, array)
+    return staged._host()
+
+
+def number(data: bytes, dtype: DType, device: Device) -> ndarray:
+    """An operand that nothing will write to, so that a number which comes again is not sent again."""
+    return _number(data, dtype, device)._alias()
+
+
+@functools.lru_cache(1024)
+def _number(data: bytes, dtype: DType, device: Device) -> ndarray:
+    array = allocate((), dtype, device)
+    upload(array, numpy.frombuffer(data, dtype)[0])
+    return array
+
+
+def copy_storage(target: Storage, source: Storage) -> None:
+    with runtime.WorkingOn(target.device):
+        _queue(address_of(target), address_of(source), target.nbytes, _WITHIN_DEVICE)
+
+
+def join(whole: ndarray, parts: Sequence[ndarray]) -> None:
+    """Copy C-ordered arrays end to end into one on their GPU."""
+    address = whole._address
+    with runtime.WorkingOn(whole.device):
+        for part in parts:
+            _queue(address, part._address, part.nbytes, _WITHIN_DEVICE)
+            address += part.nbytes
+
+
+def wait_for(array: ndarray) -> None:
+    if array._storage.on_gpu:
+        runtime.wait_for(array.device)
+    elif array._storage.pending is not None:
+        array._storage.pending.synchronize()
+
+
+def _move(target: ndarray, source: ndarray) -> None:
+    if not source._contiguous:
+        source = _c_ordered(source)
+    if not source._storage.on_gpu and source._storage.holder is None and _staging_device(source) is not cpu():
+        return upload(target, source._host())
+    nbytes, to, origin = source.nbytes, target._storage, source._storage
+    if to.on_gpu and origin.on_gpu:
+        if nbytes:
+            copy = runtime.cupy().cuda.runtime.memcpyPeer
+            with runtime.current(to.device):  # CUDA would also make the current GPU wait, if that were a third
+                copy(target._address, to.device.device_id, source._address, origin.device.device_id, nbytes)
+        return
+    host, gpu = (origin, to) if to.on_gpu else (to, origin)
+    with runtime.WorkingOn(gpu.device):
+        _queue(target._address, source._address, nbytes, _TO_DEVICE if to.on_gpu else _TO_HOST)
+        if host.holder is not None and not host.exposed:
+            _in_flight.add(host, nbytes)
+        elif host is to or host.exposed:  # memory from another library may be pinned too
+            runtime.stream().synchronize()
+
+
+def _c_ordered(array: ndarray) -> ndarray:
+    from glueball.nd.core.conversion import COPY  # which imports this module
+
+    return COPY.execute(array)[0]
+
+
+class Transfer(PythonProgram):
+    """Moves an array to or from a GPU."""
+
+    def run(self, inputs: tuple[ndarray, ...], outputs: tuple[ndarray, ...]) -> None:
+        _move(outputs[0], inputs[0])

@@ -1,0 +1,216 @@
+"""Elementwise work and copies, as programs for the tile interpreter."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder, Kernel
+from glueball.backends.cuda import kernels as gpu_kernels
+from glueball.backends.dtypes import DType, computing
+from glueball.backends.instructions import Instruction
+from glueball.backends.instructions import Register as Register
+from glueball.backends.shapes import Shape, dense_strides, merged_axes
+from glueball.pyx import kernels
+
+_OWN_LOOPS = {loop: index for index, loop in enumerate(kernels.list_loops())}
+
+# A smaller operand stays in the cache, so reading it against its layout costs little.
+_WORTH_TRANSPOSING = 1024
+
+
+@functools.cache
+def find_loop(name: str, inputs: tuple[DType, ...], output: DType) -> int | None:
+    """The loop for just these dtypes: an own one, or else the inner loop of NumPy's ufunc with this name."""
+    if (name, inputs, output) in _OWN_LOOPS:
+        return _OWN_LOOPS[name, inputs, output]
+    if (name, tuple(map(computing, inputs)), computing(output)) in _OWN_LOOPS:
+        return None  # float16 is faster by way of float32
+    return kernels.borrow_loop(getattr(numpy, name, None), inputs, output)
+
+
+def can_compute(loop: str, inputs: Sequence[DType], output: DType) -> bool:
+    widened = find_loop(loop, tuple(map(computing, inputs)), computing(output))
+    return widened is not None or find_loop(loop, tuple(inputs), output) is not None
+
+
+class TileWriter:
+    """Builds one kernel from elementwise steps over a common shape."""
+
+    def __init__(self, builder: Builder, shape: Shape, order: Shape | None = None) -> None:
+        self._builder, self._shape, self._order = builder, shape, order
+        self._loads: dict[Buffer, Register] = {}
+        self._instructions: list[Instruction] = []
+        self._casts: dict[tuple[Register, DType], Register] = {}
+
+    def load(self, buffer: Buffer) -> Register:
+        if buffer not in self._loads:
+            self._loads[buffer] = self._new_register(buffer.dtype)
+        return self._loads[buffer]
+
+    def number(self, value: float, dtype: DType) -> Register:
+        return self.load(self._builder.constant(numpy.array(value, dtype)))
+
+    def cast(self, register: Register, dtype: DType) -> Register:
+        if register.dtype == dtype:
+            return register
+        if (register, dtype) not in self._casts:
+            self._casts[register, dtype] = self._emit("cast", [register], dtype)
+        return self._casts[register, dtype]
+
+    def apply(self, loop: str, operands: Sequence[Register], dtype: DType) -> Register:
+        if loop == "cast":
+            return self.cast(operands[0], dtype)
+        if find_loop(loop, tuple(operand.dtype for operand in operands), dtype) is not None:
+            return self._emit(loop, operands, dtype)
+        widened = [self.cast(operand, computing(operand.dtype)) for operand in operands]
+        return self.cast(self._emit(loop, widened, computing(dtype)), dtype)
+
+    def finish(self, results: Sequence[Register], into: Sequence[Buffer] | None = None) -> list[Buffer]:
+        """Emit the kernel. Unless an order was given, new buffers take the layout that most operands have."""
+        order = into[0].order if into else self._order or self._common_order()
+        outputs = list(into or [self._builder.new(self._shape, result.dtype, order) for result in results])
+        if 0 in self._shape:
+            return outputs
+        inputs = [self._readable(buffer, order) for buffer in self._loads]
+        slots = {register: slot for slot, register in enumerate(self._loads.values())}
+        for slot, result in enumerate(results, len(inputs)):
+            slots[self._emit("cast", [result], result.dtype) if result in slots else result] = slot
+        in_place = self._in_place_pairs([*inputs, *outputs], slots, len(inputs))
+
+        operands = [buffer.broadcast(self._shape).transposed(order) for buffer in (*inputs, *outputs)]
+        axes = merged_axes(operands[0].shape, *(operand.strides for operand in operands))
+        shape, *strides = zip(*axes or [(1,) * (len(operands) + 1)], strict=True)
+        kernel = self._kernel(shape, dict(zip(slots, strides, strict=True)), len(inputs))
+        only_copies = len(inputs) == len(outputs) == 1 and list(self._loads.values()) == list(results)
+        self._builder.run(kernel, inputs, outputs, in_place, is_idle_in_place=only_copies and bool(in_place))
+        return outputs
+
+    def _kernel(self, shape: Shape, strides: dict[Register, Shape], input_count: int) -> Kernel:
+        """`strides` are those of the inputs, then of the outputs."""
+        if self._builder.on_gpu:
+            return gpu_kernels.Tiles(shape, strides, input_count, self._instructions)
+        slots = {register: slot for slot, register in enumerate(strides)}
+        descriptions = [(x.dtype.itemsize, slot >= input_count, strides[x]) for x, slot in slots.items()]
+        instructions, slot_count = self._assign_slots(slots)
+        return kernels.Tiles(shape, descriptions, instructions, slot_count, max(x.dtype.itemsize for x in slots))
+
+    def _new_register(self, dtype: DType) -> Register:
+        return Register(len(self._loads) + len(self._instructions), dtype)
+
+    def _emit(self, loop: str, operands: Sequence[Register], dtype: DType) -> Register:
+        result = self._new_register(dtype)
+        self._instructions.append(Instruction(loop, result, operands))
+        return result
+
+    def _common_order(self) -> Shape:
+        whole = [buffer for buffer in self._loads if buffer.shape == self._shape and not buffer.is_broadcast]
+        votes = Counter(buffer.order for buffer in whole)
+        return votes.most_common(1)[0][0] if votes else tuple(range(len(self._shape)))
+
+    def _readable(self, buffer: Buffer, order: Shape) -> Buffer:
+        if buffer.shape == self._shape and _transposition(self._builder, buffer, dense_strides(self._shape, order)):
+            return dense(self._builder, buffer, order)
+        return buffer
+
+    def _in_place_pairs(
+        self, operands: Sequence[Buffer], slots: dict[Register, int], input_count: int
+    ) -> list[tuple[Buffer, Buffer]]:
+        """An output may replace an input of its own layout that no later instruction reads."""
+        pairs: list[tuple[Buffer, Buffer]] = []
+        read_later: set[Buffer] = set()
+        for instruction in reversed(self._instructions):
+            if instruction.result in slots:
+                output = operands[slots[instruction.result]]
+                alike = (x for x in operands[:input_count] if x.has_layout_of(output))
+                pairs += [(x, output) for x in alike if x not in read_later]
+            read_later.update(operands[slots[register]] for register in instruction.operands if register in slots)
+        return pairs
+
+    def _assign_slots(self, slots: dict[Register, int]) -> tuple[list[Shape], int]:
+        """Temporaries share slots, so that a long chain needs no more cache than a short one."""
+        operand_count = count = len(slots)
+        last_use = {x: index for index, instruction in enumerate(self._instructions) for x in instruction.operands}
+        free: list[int] = []
+        encoded = []
+        for index, (loop, result, operands) in enumerate(self._instructions):
+            if result not in slots:
+                slots[result] = free.pop() if free else count
+                count = max(count, slots[result] + 1)
+            number = find_loop(loop, tuple(x.dtype for x in operands), result.dtype)
+            assert number is not None, f"no loop for {loop} of {operands}"
+            encoded.append((number, slots[result], *(slots[x] for x in operands), 0, 0)[:5])
+            free += [slots[x] for x in set(operands) if last_use[x] == index and slots[x] >= operand_count]
+        return encoded, count
+
+
+def _transposition(builder: Builder, source: Buffer, target_strides: Shape) -> Kernel | None:
+    """The blocked copy, where the two layouts run fastest along different axes."""
+    if source.size < _WORTH_TRANSPOSING or source.is_broadcast:
+        return None
+    order = sorted(range(source.ndim), key=lambda axis: -abs(target_strides[axis]))
+    ordered = source.transposed(order)
+    *batch, rows = merged_axes(ordered.shape, ordered.strides, [target_strides[axis] for axis in order])
+    columns = next((axis for axis in batch if axis[1] == 1), None)
+    if columns is None or rows[2] != 1:
+        return None
+    batch.remove(columns)
+    kernel: Kernel = builder.kernels.Transposition(source.dtype.itemsize, batch, rows, columns)
+    return kernel
+
+
+def copy(builder: Builder, target: Buffer, source: Buffer) -> Buffer:
+    """Broadcast and cast `source` into `target`, and return `target`."""
+    alike = source.dtype == target.dtype and source.shape == target.shape
+    if alike and (kernel := _transposition(builder, source, target.strides)):
+        builder.run(kernel, [source], [target])
+    else:
+        writer = TileWriter(builder, target.shape)
+        writer.finish([writer.cast(writer.load(source), target.dtype)], [target])
+    return target
+
+
+def fill(builder: Builder, target: Buffer, value: float) -> Buffer:
+    return copy(builder, target, builder.constant(numpy.array(value, target.dtype)))
+
+
+def dense(builder: Builder, buffer: Buffer, order: Sequence[int] | None = None, dtype: DType | None = None) -> Buffer:
+    """The same values without gaps, with the axes in `order` (by default C order). Copies only if it must."""
+    dtype = buffer.dtype if dtype is None else dtype
+    if buffer.dtype == dtype and buffer.is_dense(order):
+        return buffer.view(buffer.shape, dense_strides(buffer.shape, order))
+    key = (buffer, dense_strides(buffer.shape, order), dtype)
+    known = builder.conversions.setdefault(buffer.block, {})
+    if key not in known:
+        known[key] = copy(builder, builder.new(buffer.shape, dtype, order), buffer)
+    return known[key]
+
+
+def cast(builder: Builder, buffer: Buffer, dtype: DType) -> Buffer:
+    return buffer if buffer.dtype == dtype else dense(builder, buffer, buffer.order, dtype)
+
+
+def widen(builder: Builder, buffer: Buffer, order: Sequence[int] | None = None) -> Buffer:
+    """Dense, and in the dtype that kernels work in."""
+    return dense(builder, buffer, order, computing(buffer.dtype))
+
+
+def claim(builder: Builder, buffer: Buffer, any_layout: bool = False) -> Buffer:
+    """Make the values an output of the program: in memory of their own and, unless `any_layout`, in C order."""
+    order = buffer.order if any_layout else None
+    if not (buffer.fills_scratch() and buffer.is_dense(order)):
+        buffer = copy(builder, builder.new(buffer.shape, buffer.dtype, order), buffer)
+    buffer.block.is_scratch = False
+    return buffer.view(buffer.shape, dense_strides(buffer.shape, order))
+
+
+def write_back(builder: Builder, updates: Sequence[tuple[Buffer, Buffer]]) -> None:
+    """End a program by storing each (input, value) pair's value in its input."""
+    targets = {target.block for target, _ in updates}
+    # A value that is one of the inputs has to move aside before any of them changes.
+    values = [copy(builder, builder.new(x.shape, x.dtype), x) if x.block in targets else x for _, x in updates]
+    pending = [(target, x) for (target, _), x in zip(updates, values, strict=True) if not builder.redirect(x, target)]
+    for target, value in pending:
+        copy(builder, target, value)

@@ -1,0 +1,114 @@
+"""Bags of ids on their kernels. `entries` are checked ids, then maybe the bags' bounds, then maybe weights."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder, Kernel, kernels_for, run_now
+from glueball.backends.cuda import transfers
+from glueball.backends.device import Device
+from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, computing
+from glueball.backends.lowering import elementwise
+from glueball.backends.shapes import Shape
+from glueball.pyx import kernels
+from glueball.pyx.array import allocate, ndarray
+
+Operand = TypeVar("Operand", Buffer, ndarray)
+_ENTRY_WORDS = kernels.BAG_ENTRY_BYTES // INT64.itemsize
+
+
+def bag_count(entries: Sequence[Operand]) -> int:
+    return entries[1].size - 1 if len(entries) > 1 else entries[0].size
+
+
+def _kernel(device: Device, mode: str, dtype: DType, entries: Sequence[Operand], table: Shape, step: int) -> Kernel:
+    description = (mode, dtype, len(entries) > 1, len(entries) > 2, bag_count(entries), *table, step)
+    count = [entries[0].size] if device.device_type == "gpu" else []
+    kernel: Kernel = kernels_for(device).Bags(*description, *count)
+    return kernel
+
+
+def _all_three(entries: Sequence[Operand]) -> list[Operand]:
+    """The ids stand in for what a kernel is told not to read."""
+    return [entries[at] if at < len(entries) else entries[0] for at in range(3)]
+
+
+def check_ids(builder: Builder, name: str, rows: int, idx: Buffer) -> Buffer:
+    dtype = FLOAT64 if idx.dtype.kind == "f" else UINT64 if idx.dtype == UINT64 else INT64
+    ids = builder.new(idx.shape, INT64)
+    builder.run(
+        builder.kernels.CheckIds(name, dtype, idx.shape, rows), [elementwise.dense(builder, idx, None, dtype)], [ids]
+    )
+    return ids
+
+
+def read_rows(
+    builder: Builder, mode: str, out: ndarray, table: Buffer, entries: Sequence[Buffer], *more: Buffer
+) -> Buffer:
+    """Runs a kernel that reads a table, and whose result is laid out like `out`."""
+    if table.shape[1] > 1 and table.strides[1] != 1:
+        table = elementwise.dense(builder, table)
+    reads = [
+        *_all_three([elementwise.dense(builder, x) for x in entries]),
+        table,
+        *(elementwise.widen(builder, x) for x in more),
+    ]
+    result = builder.new(out.shape, out.dtype)
+    builder.run(_kernel(builder.device, mode, table.dtype, entries, table.shape, table.strides[0]), reads, [result])
+    return result
+
+
+def spread(builder: Builder, out: ndarray, heads: Buffer, *entries: Buffer) -> Buffer:
+    reads = [*_all_three([elementwise.dense(builder, x) for x in entries]), elementwise.widen(builder, heads)]
+    table = builder.new(out.shape, computing(out.dtype))
+    scratch = builder.new((entries[0].size, _ENTRY_WORDS), INT64)
+    builder.run(_kernel(builder.device, "spread", table.dtype, entries, out.shape, 0), reads, [table, scratch])
+    return elementwise.cast(builder, table, out.dtype)
+
+
+def contiguous(x: ndarray, dtype: DType | None = None) -> ndarray:
+    """C-ordered, and in `dtype` if that is given. It copies only if it must."""
+    return x.astype(x.dtype if dtype is None else dtype, copy=not x._contiguous)
+
+
+def spread_now(table: ndarray, heads: ndarray, *entries: ndarray) -> None:
+    """Overwrites a C-ordered table of float32 or float64 that is not empty."""
+    scratch = allocate((entries[0].size, _ENTRY_WORDS), INT64, table.device)
+    kernel = _kernel(table.device, "spread", table.dtype, entries, (len(table), table.size // len(table)), 0)
+    operands = [*_all_three(list(map(contiguous, entries))), contiguous(heads, table.dtype), table, scratch]
+    run_now("spread_bags", kernel, operands, written=[4])
+
+
+def coalesce_now(rows: int, heads: ndarray, *entries: ndarray) -> tuple[ndarray, ndarray]:
+    """The rows that the entries name, in order, and what `spread` would give for them, in the computing dtype.
+
+    Only the kernels find out how many those are, so no compiled program could serve twice.
+    """
+    count, dtype, device = entries[0].size, computing(heads.dtype), heads.device
+    ids, bounds, used, found = (allocate((n,), INT64, device) for n in (count, count + 1, count, 1))
+    transposed, distinct = [ids, bounds, allocate((count,), dtype, device)], 0
+    if count:
+        scratch = allocate((2 * count, _ENTRY_WORDS), INT64, device)
+        operands = [*_all_three(list(map(contiguous, entries))), *transposed, used, found, scratch]
+        run_now("sort_ids", _kernel(device, "transpose", dtype, entries, (rows, 0), 0), operands)
+        distinct = int(found._fetch()[0])
+    values = allocate((distinct, *heads.shape[1:]), dtype, device)
+    if values.size:
+        width = math.prod(heads.shape[1:])
+        kernel = _kernel(device, "pool", heads.dtype, [ids, bounds[: distinct + 1], ids], (len(heads), width), width)
+        run_now("sum_rows", kernel, [*transposed, contiguous(heads), values])
+    return joined_now([used[:distinct]]), values
+
+
+def joined_now(parts: Sequence[ndarray]) -> ndarray:
+    """The concatenation of C-ordered arrays that differ only in their first length."""
+    first = parts[0]
+    whole = allocate((sum(map(len, parts)), *first.shape[1:]), first.dtype, first.device)
+    if whole._storage.on_gpu:
+        transfers.join(whole, parts)
+    else:
+        numpy.concatenate([part._host() for part in parts], out=whole._host())
+    return whole

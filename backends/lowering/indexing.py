@@ -1,0 +1,117 @@
+"""Gather, scatter and masks on their kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64, computing
+from glueball.backends.lowering import elementwise
+from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
+
+
+class Picked(NamedTuple):
+    """Index arrays pick along `axes`, and their common shape goes before the `position`-th of the other axes."""
+
+    axes: Shape
+    position: int
+    shown_axes: Shape  # as the user counts them, for errors
+
+    def result_shape(self, shape: Shape, index_shape: Shape) -> Shape:
+        others = [length for axis, length in enumerate(shape) if axis not in self.axes]
+        return (*others[: self.position], *index_shape, *others[self.position :])
+
+
+def _offsets(builder: Builder, picked: Picked, shape: Shape, strides: Shape, indices: Sequence[Buffer]) -> Buffer:
+    offsets = builder.new(broadcast_shapes("index", *(index.shape for index in indices)), INT64)
+    for done, (axis, shown, index) in enumerate(zip(picked.axes, picked.shown_axes, indices, strict=True)):
+        dtype = FLOAT64 if index.dtype.kind == "f" else UINT64 if index.dtype == UINT64 else INT64
+        if offsets.size:
+            kernel = builder.kernels.Locate(dtype, done > 0, offsets.size, shown, shape[axis], strides[axis])
+            builder.run(kernel, [elementwise.dense(builder, index.broadcast(offsets.shape), None, dtype)], [offsets])
+    return offsets
+
+
+def _move(builder: Builder, mode: str, picked: Picked, x: Buffer, values: Buffer, offsets: Buffer) -> None:
+    if values.size == 0:
+        return
+    start, stop = picked.position, picked.position + offsets.ndim
+    if len(merged_axes(offsets.shape, values.strides[start:stop])) > 1:
+        values = elementwise.dense(builder, values)
+    ((_, step),) = merged_axes(offsets.shape, values.strides[start:stop]) or [(1, 0)]
+    strides = [stride for axis, stride in enumerate(x.strides) if axis not in picked.axes]
+    reaches = [(x.shape[axis] - 1) * x.strides[axis] for axis in picked.axes]
+    kernel = builder.kernels.Indexed(
+        mode,
+        x.dtype,
+        merged_axes(values.shape[:start], strides[:start], values.strides[:start]),
+        merged_axes(values.shape[stop:], strides[start:], values.strides[stop:]),
+        offsets.size,
+        step,
+        lowest=sum(min(reach, 0) for reach in reaches),
+        highest=sum(max(reach, 0) for reach in reaches),
+    )
+    read, written = (x, values) if mode == "gather" else (values, x)
+    builder.run(kernel, [offsets, read], [written])
+
+
+def gather(builder: Builder, picked: Picked, x: Buffer, *indices: Buffer) -> Buffer:
+    offsets = _offsets(builder, picked, x.shape, x.strides, indices)
+    out = builder.new(picked.result_shape(x.shape, offsets.shape), x.dtype)
+    _move(builder, "gather", picked, x, out, offsets)
+    return out
+
+
+def scatter(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *indices: Buffer) -> None:
+    _move(builder, "scatter", picked, x, values, _offsets(builder, picked, x.shape, x.strides, indices))
+
+
+def scatter_add(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *indices: Buffer) -> None:
+    dtype = INT64 if x.dtype == BOOL else computing(x.dtype)
+    sums = x if dtype == x.dtype else elementwise.copy(builder, builder.new(x.shape, dtype), x)
+    offsets = _offsets(builder, picked, sums.shape, sums.strides, indices)
+    _move(builder, "scatter_add", picked, sums, elementwise.cast(builder, values, dtype), offsets)
+    if sums is not x:
+        elementwise.copy(builder, x, sums)
+
+
+def last_writes(builder: Builder, lengths: Shape, *indices: Buffer) -> Buffer:
+    """Each index writes its own number to its place, and then looks whether that is still there."""
+    axes = tuple(range(len(lengths)))
+    picked, places = Picked(axes, 0, axes), builder.new(lengths, INT64)
+    offsets = _offsets(builder, picked, lengths, dense_strides(lengths), indices)
+    numbers, found = builder.new(offsets.shape, INT64), builder.new(offsets.shape, INT64)
+    positions(builder, elementwise.fill(builder, builder.new(offsets.shape, BOOL), True), numbers)
+    _move(builder, "scatter", picked, places, numbers, offsets)
+    _move(builder, "gather", picked, places, found, offsets)
+    writer = elementwise.TileWriter(builder, offsets.shape)
+    return writer.finish([writer.apply("equal", [writer.load(numbers), writer.load(found)], BOOL)])[0]
+
+
+def positions(builder: Builder, mask: Buffer, out: Buffer) -> Buffer:
+    builder.run(
+        builder.kernels.Masked("positions", INT64.itemsize, mask.size, out.size),
+        [elementwise.dense(builder, mask)],
+        [out],
+    )
+    return out
+
+
+def mask_select(builder: Builder, count: int, x: Buffer, mask: Buffer) -> Buffer:
+    out, kernel = builder.new((count,), x.dtype), builder.kernels.Masked("select", x.dtype.itemsize, x.size, count)
+    builder.run(kernel, [elementwise.dense(builder, mask), elementwise.dense(builder, x)], [out])
+    return out
+
+
+def mask_assign(builder: Builder, count: int, x: Buffer, values: Buffer, mask: Buffer) -> None:
+    dense = x if x.is_dense() else elementwise.copy(builder, builder.new(x.shape, x.dtype), x)
+    kernel = builder.kernels.Masked("assign", x.dtype.itemsize, math.prod(x.shape), count)
+    builder.run(kernel, [elementwise.dense(builder, mask), elementwise.dense(builder, values)], [dense])
+    if dense is not x:
+        elementwise.copy(builder, x, dense)
+
+
+def mask_fill(builder: Builder, attrs: None, x: Buffer, values: Buffer, mask: Buffer) -> None:
+    writer = elementwise.TileWriter(builder, x.shape)
+    writer.finish([writer.apply("where", [writer.load(operand) for operand in (mask, values, x)], x.dtype)], [x])

@@ -1,0 +1,233 @@
+"""Moves values between a block's parameters and named arrays, all or nothing."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy
+from numpy.typing import NDArray
+
+from glueball.backends.device import cpu
+from glueball.backends.dtypes import DType, as_dtype
+from glueball.blocks.casting import require_room
+from glueball.blocks.parameter import Parameter
+from glueball.blocks.readers import KEY_TRANSLATORS
+from glueball.blocks.replicas import Devices, chosen_devices
+from glueball.nd import files
+from glueball.nd.core.asarray import from_host
+from glueball.nd.core.interrupts import atomically
+from glueball.nd.core.modes import stop_tracing, unrecorded
+from glueball.nd.files import Entry, File
+from glueball.nd.files.numpy_io import array_from
+from glueball.pyx.array import ndarray
+from glueball.train.serialization.archive import DOCUMENT
+
+# What is left of a load once everything has been checked and read. It cannot fail for anything in the file, and
+# doing it twice does no harm.
+Commit: TypeAlias = Callable[[], None]
+
+_MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused quickly too
+
+# The last part of a parameter's path, and what PyTorch calls it.
+_PYTORCH_NAMES = {
+    "gamma": "weight",
+    "alpha": "weight",
+    "beta": "bias",
+    "rnn_param": "weight_ih_l0",
+    **{f"{side}2h_{kind}": f"{kind}_{side}h" for side in "ih" for kind in ("weight", "bias")},
+}
+
+
+def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, ndarray]:
+    arrays, seen = {}, set()
+    for path, parameter in parameters.items():
+        if not (deduplicate and parameter in seen):
+            try:
+                arrays[path] = parameter.__glueball_merged__()
+            except RuntimeError as error:
+                raise type(error)(f"cannot save '{path}': {error}") from None
+        seen.add(parameter)
+    return arrays
+
+
+def values_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, NDArray[Any]]:
+    return {path: array._read() for path, array in arrays_by_path(parameters, deduplicate).items()}
+
+
+class Unmatched(NamedTuple):
+    """What a load has passed over: the parameters that got no values, and the arrays that went to no parameter."""
+
+    missing: list[str]
+    extra: list[str]
+
+
+class LoadOptions(NamedTuple):
+    device: Devices = None
+    ctx: Devices = None
+    allow_missing: bool = False
+    ignore_extra: bool = False
+    cast_dtype: bool = False
+    dtype_source: str = "current"
+
+
+def missing_lines(names: Iterable[str], others: Collection[str]) -> Iterator[str]:
+    """Says that each name is missing, and which of the others is most like it."""
+    for number, name in enumerate(names):
+        nearest = difflib.get_close_matches(name, others, 1) if number * len(others) < _MOST_COMPARISONS else []
+        yield f"'{name}' is missing" + "".join(f" (nearest: '{other}')" for other in nearest)
+
+
+def require_fit(source: str, target: str, problems: Iterable[str]) -> None:
+    if listed := "\n  ".join(problems):
+        raise ValueError(f"{source} does not fit the {target}, which is unchanged:\n  {listed}")
+
+
+def load_file(parameters: Mapping[str, Parameter], file: File, options: LoadOptions) -> Unmatched:
+    with files.opened(file) as contents:
+        return load_entries(parameters, contents.entries, file, options)
+
+
+def load_entries(
+    parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], file: File, options: LoadOptions
+) -> Unmatched:
+    if DOCUMENT in entries and DOCUMENT not in parameters:
+        remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
+        raise ValueError(f"{files.name_of(file)} holds a checkpoint or trainer states; {remedy}")
+    return _load(parameters, entries, files.name_of(file), options)
+
+
+def load(
+    parameters: Mapping[str, Parameter], arrays: Mapping[str, Any], source: str, options: LoadOptions
+) -> Unmatched:
+    return _load(parameters, {path: _entry_of(value) for path, value in arrays.items()}, source, options)
+
+
+def _entry_of(value: Any) -> Entry:
+    array = value.__glueball_merged__() if isinstance(value, Parameter) else value
+    array = array if isinstance(array, ndarray) else numpy.asarray(array)
+    dtype = array.dtype.newbyteorder("=")
+    return Entry(array.shape, dtype, dtype.name, lambda out: numpy.copyto(out, numpy.asarray(array)))
+
+
+def _load(
+    parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], source: str, options: LoadOptions
+) -> Unmatched:
+    if options.dtype_source not in ("current", "saved"):
+        raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
+    stop_tracing("it loads parameters")
+    for translate in KEY_TRANSLATORS if entries.keys() - parameters.keys() else ():
+        try:
+            entries = translate(parameters, entries)
+        except ValueError as error:
+            require_fit(source, "block", [str(error)])
+    require_fit(source, "block", mismatches(parameters, entries, options))
+    commit_all([staged(parameters, entries, options)])
+    return _unmatched(parameters, entries)
+
+
+def commit_all(commits: Sequence[Commit]) -> None:
+    with atomically(), unrecorded():
+        try:
+            for commit in commits:
+                commit()
+        except KeyboardInterrupt:  # one that came as no signal, as a debugger's does
+            commit_all(commits)
+            raise
+
+
+def _unmatched(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> Unmatched:
+    loaded = _first_paths(parameters, entries)
+    missing = [path for path, parameter in parameters.items() if parameter not in loaded]
+    return Unmatched(missing, [path for path in entries if path not in parameters])
+
+
+def _in_pytorch(path: str) -> str:
+    layer, dot, name = path.rpartition(".")
+    return layer + dot + _PYTORCH_NAMES[name] if name in _PYTORCH_NAMES else path
+
+
+def _advice_to_rename(ours: str, theirs: str) -> str:
+    remedy = "rename it and the like to l0_i2h_weight and so on" if ours.endswith("rnn_param") else "rename that"
+    return f"'{ours}' is missing, and PyTorch calls it '{theirs}'; {remedy}"
+
+
+def _first_paths(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> dict[Parameter, str]:
+    paths: dict[Parameter, str] = {}
+    for path, parameter in parameters.items():
+        if path in entries:
+            paths.setdefault(parameter, path)
+    return paths
+
+
+def mismatches(
+    parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], options: LoadOptions, hints: bool = True
+) -> Iterator[str]:
+    """Reads no values, except to compare those of a shared parameter. `hints` name the options that would help."""
+    (missing, extra), first_paths = _unmatched(parameters, entries), _first_paths(parameters, entries)
+    # No option lets these pass, since leaving them out would load a model that only looks whole.
+    renamed = {
+        path: theirs for path in missing if (theirs := _in_pytorch(path)) in entries and theirs not in parameters
+    }
+    yield from map(_advice_to_rename, renamed, renamed.values())
+    missing, extra = [x for x in missing if x not in renamed], [x for x in extra if x not in renamed.values()]
+    if not options.allow_missing:
+        hint = "; pass allow_missing=True to keep it as it is" * (hints and bool(first_paths))
+        yield from (line + hint for line in missing_lines(missing, list(map(str, extra))))
+    elif missing and not first_paths:
+        yield f"no name matches: it has {_some(list(entries))}, but the block has {_some(missing)}"
+    for path, parameter in parameters.items():
+        if (entry := entries.get(path)) is None:
+            continue
+        if not parameter.__glueball_allows__(entry.shape):
+            yield f"'{path}' has shape {entry.shape}, but the parameter has {parameter.shape}"
+        if entry.dtype.kind not in ("biufc" if parameter.dtype.kind == "c" else "biuf"):
+            yield f"'{path}' holds {entry.dtype}, which a parameter of {parameter.dtype} cannot take"
+        elif entry.dtype != parameter.dtype and not options.cast_dtype:
+            hint = "; pass cast_dtype=True" * hints
+            yield f"'{path}' is {entry.stored_as}, but the parameter is {parameter.dtype}{hint}"
+        elif (first := first_paths[parameter]) != path and not _are_equal(entry, entries[first]):
+            yield f"'{path}' and '{first}' differ, but are one shared parameter"
+    if not options.ignore_extra:
+        yield from (f"'{path}' is not in the block" + "; pass ignore_extra=True to skip it" * hints for path in extra)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join([*map(repr, names[:3]), *["..."] * (len(names) > 3)]) or "nothing"
+
+
+def _are_equal(one: Entry, other: Entry) -> bool:
+    """In pieces, since tied weights may be most of a model."""
+    if one.shape != other.shape or other.dtype.kind not in "biufc":
+        return False
+    a, b, step = one.read().reshape(-1), other.read().reshape(-1), 1 << 18
+    return all(numpy.array_equal(a[at : at + step], b[at : at + step], True) for at in range(0, a.size, step))
+
+
+def _on_host(path: str, entry: Entry, dtype: DType) -> ndarray:
+    if entry.dtype == dtype:
+        return array_from(entry, cpu())
+    require_room(f"nothing was loaded, because '{path}'", values := entry.read(), dtype)
+    return from_host(values, dtype, cpu())
+
+
+def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], options: LoadOptions) -> Commit:
+    """Reads entries that have no `mismatches`. Their values wait in main memory, where one copy is all they take."""
+    loads = []
+    with unrecorded():
+        for parameter, path in _first_paths(parameters, entries).items():
+            dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
+            usual = parameter.__glueball_devices__ or parameter.__glueball_default_devices__
+            devices = chosen_devices(options.device, options.ctx, usual)
+            values = _on_host(path, entries[path], dtype)
+            # New arrays are made now, since a GPU may lack the memory.
+            is_new = not parameter.__glueball_is_held_as__(dtype, devices)
+            loads.append((parameter, is_new, [values.to_device(device) for device in devices] if is_new else [values]))
+
+    def commit() -> None:
+        for parameter, is_new, arrays in loads:
+            if is_new:
+                parameter.__glueball_adopt__(arrays)
+            else:
+                parameter.__glueball_load__(arrays[0], parameter.dtype, parameter.__glueball_devices__)
+
+    return commit

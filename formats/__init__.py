@@ -1,0 +1,1 @@
+"""Implementation: models as files."""

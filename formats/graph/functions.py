@@ -1,0 +1,118 @@
+"""The functions that an exported graph may call, by their stored names. These names and signatures are permanent."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from glueball.nd.core import conversion, value_checks, views, writes
+from glueball.nd.core.on_demand import namespaces
+from glueball.nd.core.operator import OPERATORS, Elementwise
+from glueball.nd.ops import dtypes
+from glueball.nd.ops.indexing import getitem as indexing
+from glueball.nd.ops.manipulation import tiling
+from glueball.nd.ops.nn import activations, batch_norm, embedding, softmax
+from glueball.nd.ops.npx import indexing as picking
+from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.random import continuous, draws
+from glueball.pyx.array import ndarray
+from glueball.pyx.indexing import getitem
+from glueball.pyx.operation import operation
+
+_IN_PLACE = {
+    f"{symbol}=": getattr(operator, f"i{name}")
+    for symbol, name in zip(
+        ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<<", ">>"],
+        ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"],
+        strict=True,
+    )
+}
+
+
+@operation
+def _in_place(array: ndarray, symbol: str, other: Any) -> Any:
+    if symbol not in _IN_PLACE:
+        raise ValueError(f"in_place: {symbol!r} is not one of {' '.join(_IN_PLACE)}")
+    return _IN_PLACE[symbol](array, other)
+
+
+@operation
+def _checked(x: ndarray, is_bad: ndarray, message: str, is_index: bool) -> ndarray:
+    # A file's message must not reach further into `format` than the one plain field.
+    before, field, after = (part.replace("{", "{{").replace("}", "}}") for part in message.partition("{}"))
+    return value_checks.checked(x, is_bad, before + "{}" * bool(field) + after, IndexError if is_index else ValueError)
+
+
+@operation
+def _detach(array: ndarray) -> ndarray:
+    return views.detach(array)
+
+
+# What has no public name of its own.
+_PRIVATE: dict[str, Callable[..., Any]] = {
+    "getitem": getitem,
+    "setitem": indexing.setitem,
+    "add_at": indexing.add_at,
+    "in_place": _in_place,
+    "detach": _detach,
+    "checked": _checked,
+    "embedding_bag": embedding.embedding_bag,
+    "cross_entropy": softmax.cross_entropy,
+    "labelled_scores": softmax.labelled_scores,
+}
+
+# A stored name keeps its meaning, so a function whose defaults have changed is stored under a new one.
+_REVISED: dict[str, Callable[..., Any]] = {
+    "npx.batch_norm": batch_norm.batch_norm_fixing_gamma,
+    "npx.batch_norm_v2": batch_norm.batch_norm,
+    "npx.one_hot": picking.one_hot_or_off,
+    "npx.pick": picking.pick_clipped,
+    "npx.topk": picking.topk_as_floats,
+    "npx.one_hot_v2": picking.one_hot,
+    "npx.pick_v2": picking.pick,
+    "npx.topk_v2": picking.topk,
+}
+
+# For a private function or operator, one with the same arguments that does the same through stored functions.
+EQUIVALENTS: dict[Any, Callable[..., Any]] = {
+    writes.in_place: lambda function, symbol, array, other: _in_place(array, symbol, other),
+    writes.assign: lambda target, value, what="": indexing.setitem(target, ..., value),
+    conversion.COPY: lambda x, attrs: tiling.copy(x),
+    conversion.CAST: lambda x, attrs: dtypes.astype(x if attrs.kind == "c" else x.real, attrs),
+    conversion.TRUNCATE: lambda x, attrs: dtypes.astype(x.real, attrs),
+    views.DETACH: lambda x, attrs: _detach(x),
+    views.BROADCAST: lambda x, attrs: views.broadcast_to(x, attrs),
+    OPERATORS["checked"]: lambda x, is_bad, attrs: _checked(x, is_bad, attrs.message, attrs.error is IndexError),
+    OPERATORS["relu"]: lambda x, attrs: activations.relu(x),
+    OPERATORS["sigmoid"]: lambda x, attrs: activations.sigmoid(x),
+    OPERATORS["erf"]: lambda x, attrs: activations.erf(x),
+    OPERATORS["softplus"]: lambda x, attrs: activations.activation(x, "softrelu"),
+    # `standard_normal` and `randn` take no array, so they are not operations.
+    draws.DRAW: lambda key, attrs: {"standard_normal": continuous.normal}[attrs.method](0, 1, attrs.shape, attrs.dtype),
+    elementwise.POWER: lambda base, exponent, attrs: elementwise.power(base, exponent),
+}
+
+
+@functools.cache
+def stored_functions() -> dict[str, Callable[..., Any]]:
+    """Only an `operation` is let in, and none of those takes a path or needs a function."""
+    public = {
+        f"{prefix}.{name}": function
+        for prefix, module in namespaces().items()
+        for name in module.__all__
+        if type(function := getattr(module, name)) is operation
+    }
+    return {**public, **_PRIVATE, **_REVISED}
+
+
+@functools.cache
+def stored_names() -> dict[Any, str]:
+    """Of a function with several names, its own. An elementwise operator goes by its function's."""
+    functions = stored_functions()
+    names: dict[Any, str] = {}
+    for name in sorted(functions, key=lambda name: name.rpartition(".")[2] != functions[name].__name__):
+        names.setdefault(functions[name], name)
+    for name, op in OPERATORS.items():
+        if isinstance(op, Elementwise) and f"np.{name}" in functions and op is not conversion.CAST:
+            names[op] = f"np.{name}"
+    return {**names, conversion.MOVE: "np.copy"}  # a graph runs on one device

@@ -1,0 +1,220 @@
+"""Notes the outermost calls of stored functions that a `forward` makes. It computes only what Python reads."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy
+
+from glueball.backends.device import Device
+from glueball.backends.dtypes import DType, as_dtype
+from glueball.backends.shapes import Shape
+from glueball.formats.graph.functions import EQUIVALENTS, stored_names
+from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Step, leaves, parts_of, with_parts
+from glueball.graph.ir import pytree
+from glueball.graph.runtime.abstract_evaluation import Rehearsal
+from glueball.graph.trace.base import Notetaker, UnrepeatableError
+from glueball.nd.core import writes
+from glueball.nd.core.callsite import user_line
+from glueball.nd.core.modes import is_recording, unrecorded
+from glueball.nd.core.operator import Operator
+from glueball.nd.core.tape import Selection
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+from glueball.pyx.memory import Storage
+from glueball.pyx.state import State, current_state, set_state
+
+_VARYING = "it has a length or a branch that depends on an array's values"
+
+
+def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
+    outer = current_state()
+    try:
+        set_state(State(False, False, Rehearsal(None)))
+        return zeros(shape, dtype, device=device)
+    finally:
+        set_state(outer)
+
+
+def each_array(tree: Any) -> list[ndarray]:
+    """An array that stands twice in the tree is listed twice."""
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, ndarray)]
+
+
+class Trace(NamedTuple):
+    """Each step has the modes that it ran in."""
+
+    steps: tuple[Step, ...]
+    result: Any
+    shapes: tuple[Shape, ...]  # of the arrays, by number
+
+
+class _Recorder(Notetaker):
+    """It `intercepts` between the calls, and not inside one."""
+
+    def __init__(self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode) -> None:
+        super().__init__()
+        self.intercepts, self._mode = True, mode
+        self.calls: list[Step] = []
+        self.arrays: list[ndarray] = []  # kept, so that their ids stay their own
+        self._numbers: dict[int, int] = {}
+        for copies in (*([x] for x in inputs), *parameters):
+            self._numbers.update(dict.fromkeys(map(id, copies), len(self.arrays)))
+            self.arrays.append(copies[0])
+        self._variable = {x._storage for copies in (inputs, *parameters) for x in copies}
+        self._captured: set[Storage] = set()
+        self._fresh: set[Storage] = set()
+        self._uncomputed: deque[Callable[[], object]] = deque()
+        self._reading: list[Callable[..., Any]] = []
+
+    def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function in EQUIVALENTS:
+            return EQUIVALENTS[function](*args, **kwargs)
+        name, is_operator = stored_names().get(function), isinstance(function, Operator)
+        if name is None:
+            if isinstance(function, Operator):
+                self.give_up(f"it uses the internal operator '{function.name}'")
+            return NotImplemented
+        if is_recording() and not self._mode.recording:
+            self.give_up("it records for a backward pass of its own")
+        args, kwargs = _listed((args, kwargs))
+        stored_args, stored_kwargs = self.stored((args, {} if is_operator else kwargs), f"it gives {name}")
+        state, self.intercepts = current_state(), False
+        try:
+            with unrecorded():
+                result = function(*args, **kwargs)
+        finally:
+            self.intercepts = True
+        self._add(name, stored_args, stored_kwargs, each_array(result), state)
+        return result
+
+    def _add(self, name: str, args: Any, kwargs: Any, results: Sequence[ndarray], state: State) -> None:
+        line = os.path.basename(self.place.line or user_line())
+        self.calls.append(
+            Step(name, args, kwargs, len(results), self.place.path, line, state.recording, state.training)
+        )
+        for result in results:
+            self._numbers[id(result)] = len(self.arrays)
+            self.arrays.append(result)
+
+    def stored(self, value: Any, role: str) -> Any:
+        if isinstance(value, ndarray):
+            return self._ref(value)
+        if isinstance(value, dict) and not all(type(key) in (str, int) for key in value):
+            self.give_up(f"{role} a dict whose keys are not strings or integers")
+        if (parts := parts_of(value)) is not None:
+            plain = tuple(value) if isinstance(value, tuple) else list(value) if isinstance(value, list) else value
+            return with_parts(plain, [self.stored(part, role) for part in parts])
+        if value is None or value is ... or type(value) in (bool, int, float, complex, str):
+            return value
+        if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
+            dtype = as_dtype(value.dtype)
+            return Host.of(value.astype(dtype)) if isinstance(value, numpy.ndarray) else Scalar(dtype, value.item())
+        if isinstance(value, range):
+            return Range(value.start, value.stop, value.step)
+        if isinstance(value, Device):
+            return None  # a graph runs with the device of its inputs as the default
+        if isinstance(value, numpy.dtype) or (
+            isinstance(value, type) and issubclass(value, numpy.generic | int | float | complex)
+        ):
+            return as_dtype(value)
+        self.give_up(f"{role} a {type(value).__name__}, which a file cannot hold")
+
+    def _ref(self, array: ndarray) -> Ref:
+        if id(array) not in self._numbers:
+            if array._storage in self._variable or not array._has_data:
+                self.give_up("it uses a view of a parameter or an input that was made elsewhere; make it in forward")
+            if array._storage not in self._fresh:
+                self._captured.add(array._storage)
+            self._add("np.array", (Host.of(array._fetch()), array.dtype), {}, [array], current_state())
+        return Ref(self._numbers[id(array)])
+
+    def constant(self, array: ndarray) -> None:
+        self._fresh.add(array._storage)
+
+    def is_constant(self, array: ndarray) -> bool:
+        return array._storage not in self._variable
+
+    def trace(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+        if all(map(self.is_constant, inputs)):
+            self._uncomputed.append(functools.partial(call.fill, tuple(inputs), tuple(outputs)))
+        else:
+            self._variable.update(output._storage for output in outputs)
+
+    def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> None:
+        if self.intercepts:
+            self.give_up(f"it makes an internal write ({what})")
+        if target._storage in self._captured:
+            self.give_up("it writes into an array from outside; make that array a Parameter")
+        if all(map(self.is_constant, [target, value, *(selection.indices if selection else ())])):
+            self._uncomputed.append(functools.partial(writes.perform, target, value, selection))
+        else:
+            self._variable.add(target._storage)
+
+    def read(self, array: ndarray) -> None:
+        if not self.is_constant(array):
+            self.give_up(_VARYING if self._reading else "Python reads an array's value")
+        while self._uncomputed:
+            self._uncomputed.popleft()()
+
+    def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function in self._reading:
+            self.give_up(_VARYING)
+        self._reading.append(function)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._reading.pop()
+
+    def random_key(self, array: ndarray) -> bool:
+        self._variable.add(array._storage)
+        return False
+
+    def alias(self, copy: ndarray, original: ndarray) -> None:
+        """Only the tape takes aliases."""
+
+    def note(self, *step: Any, **more: Any) -> None:
+        """Only `cond` and `while_loop` call this."""
+        self.give_up(_VARYING)
+
+    def need_fixed_lengths(self, reason: str) -> None:
+        self.give_up(reason)
+
+    def before_initialization(self) -> None:
+        self.give_up("it uses a parameter that has no values yet")
+
+    def give_up(self, reason: str, with_line: bool = True) -> NoReturn:
+        self.refuse(f"{reason} (at {user_line()})" if with_line else reason)
+
+
+def _listed(value: Any) -> Any:
+    """A generator runs the user's code, which has to happen before the call that takes it."""
+    if isinstance(value, Iterator):
+        value = list(value)
+    parts = parts_of(value) if type(value) in (tuple, list, dict) else None
+    return value if parts is None else with_parts(value, list(map(_listed, parts)))
+
+
+def record(
+    function: Callable[..., Any],
+    arguments: tuple[Sequence[Any], Mapping[str, Any]],
+    parameters: Sequence[Sequence[ndarray]],
+    mode: Mode,
+) -> Trace:
+    """`parameters` has each one's copies. Raises UnrepeatableError if no graph can stand for the call."""
+    recorder = _Recorder(each_array(arguments), parameters, mode)
+    args, kwargs = pytree.map_arrays(lambda x: x, arguments)
+    outer = current_state()
+    try:
+        set_state(State(*mode, recorder))
+        result = recorder.stored(function(*args, **kwargs), "it returns")
+    finally:
+        recorder.active = False
+        set_state(outer)
+        change = recorder.guard.undo()
+    if recorder.refusal or change:
+        raise UnrepeatableError(recorder.refusal or f"it changes {change and change.what}")
+    return Trace(tuple(recorder.calls), result, tuple(x.shape for x in recorder.arrays))

@@ -1,0 +1,53 @@
+"""Converters of embeddings and of pooling over ragged bags, whose number of entries only the running model knows."""
+
+import math
+
+from glueball.backends.dtypes import INT64, DType
+from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, Writer, converts
+from glueball.nd.ops.nn.embedding_operators import Limit
+
+_END = 2**63 - 1
+
+CONVERTERS["look_up"] = lambda w, attrs, out, table, ids: w("Gather", table, ids)
+
+
+@converts("check_ids")
+def _check_ids(w: Writer, limit: Limit, out: Type, idx: Tensor) -> str:
+    """A negative id would count from the end, so it becomes one that the runtime refuses."""
+    ids = w.cast(idx, INT64)
+    return w("Where", w("Less", ids, w.constant(0)), w.number(limit.length), ids)
+
+
+@converts("bag_bounds")
+def _bounds(w: Writer, attrs: None, out: Type, *ends: Tensor) -> str:
+    return w("Concat", w.constant([0]), w.cast(ends[-1], INT64), axis=0)
+
+
+def _bag_of_each(w: Writer, rows: str, bounds: str) -> str:
+    """In the shape of `rows`. An entry's bag is the number of bags that end at or before it."""
+    ends, one = w.sliced(bounds, 0, 1, _END), w.constant(1)
+    places = w("Expand", w.constant(0), w.vector([w("Add", w.length(rows, 0), one)]))
+    marks = w("ScatterElements", places, ends, w("Expand", one, w("Shape", ends)), reduction="add")
+    return w("Expand", w.unsqueezed(w.sliced(w("CumSum", marks, w.constant(0)), 0, 0, -1), [1]), w("Shape", rows))
+
+
+def _reduced(w: Writer, reduction: str, start: float, dtype: DType, rows: str, bounds: str, bags: str) -> str:
+    shape = w.vector([w("Sub", w.length(bounds, 0), w.constant(1)), w.length(rows, 1)])
+    return w("ScatterElements", w("Expand", w.constant(start, dtype), shape), bags, rows, reduction=reduction)
+
+
+@converts("pool_bags")
+def _pool(w: Writer, attrs: None, out: Type, table: Tensor, ids: Tensor, bounds: Tensor, *weights: Tensor) -> str:
+    rows = w.cast(w("Gather", table, ids), out.dtype, table.dtype)
+    rows = w("Mul", rows, w.unsqueezed(weights[0], [1])) if weights else rows
+    return _reduced(w, "add", 0, out.dtype, rows, bounds, _bag_of_each(w, rows, bounds))
+
+
+@converts("bag_winners")
+def _winners(w: Writer, attrs: None, out: Type, rows: Tensor, bounds: Tensor) -> str:
+    bags, count = _bag_of_each(w, rows, bounds), w.length(rows, 0)
+    maxima = _reduced(w, "max", -math.inf, rows.dtype, rows, bounds, bags)
+    wins = w("Or", w("Equal", rows, w("GatherElements", maxima, bags)), w("IsNaN", rows))
+    entries = w("Where", wins, w.unsqueezed(w.count_to(count), [1]), w.constant(_END))
+    first = _reduced(w, "min", _END, INT64, entries, bounds, bags)
+    return w("Where", w("Less", first, count), first, w.constant(-1))

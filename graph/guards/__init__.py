@@ -1,0 +1,1 @@
+"""Proving that a function depends only on known Python state, and noticing when that changes."""

@@ -1,0 +1,65 @@
+"""Notices when the Python state that a function can reach has changed."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from glueball.graph.guards.reach import Reachable
+from glueball.graph.guards.watches import Change
+from glueball.graph.ir import pytree
+from glueball.pyx.array import ndarray
+from glueball.pyx.snapshot import Snapshot
+
+
+class Guard(Reachable):
+    """`watch` what a call starts from before it runs, and `finish` after. Then `holds` says if all is as it was.
+
+    Without an `obstacle`, that proves that the call would do the same again.
+    """
+
+    @classmethod
+    def of_call(cls, function: Any, owner: object, description: Hashable, arrays: Sequence[ndarray]) -> "Guard":
+        """`description` is that of the arguments, and `arrays` are those among them."""
+        guard = cls(owner)
+        guard.watch(function)
+        for kind in pytree.classes_in(description):
+            guard.watch(kind, "an argument")
+        if any(map(guard.has_seen, arrays)) or (guard.compares_identity and pytree.holds_containers(description)):
+            guard.obstruct("it could tell an argument from an equal one by `is`")
+        return guard
+
+    def change(self) -> Change | None:
+        for watch, names in self._settling:
+            watch.accept(names)
+        return next(filter(None, (watch.change() for watch in self._watches)), None)
+
+    def undo(self) -> Change | None:
+        """Put back what has changed since it was watched, and tell the first such thing."""
+        change = self.change()
+        for watch in self._watches:
+            if watch.change() is not None:
+                watch.undo()
+        return change
+
+    def finish(self) -> Change | None:
+        """What the call itself changed, if anything."""
+        change = self.change()
+        for watch in self._watches:
+            watch.forget_unnamed()
+        self._end_search()
+        self.snapshot.add_arrays(self.arrays)
+        return change
+
+    def holds(self, owner: object = None, arguments: Sequence[ndarray] = ()) -> bool:
+        """Not if an argument is an array that the function can also reach, since `is` could tell."""
+        if self.snapshot.holds(owner, tuple(arguments)):
+            return True
+        if not self.snapshot.admits(owner, tuple(arguments)) or self.change() is not None:
+            return False
+        snapshot = Snapshot(owner)
+        snapshot.add_arrays(self.arrays)
+        for watch in self._watches:
+            watch.add_to(snapshot)
+        if self.change() is not None:  # by another thread, while the snapshot was taken
+            return False
+        snapshot.is_taken, self.snapshot = True, snapshot
+        return True

@@ -1,0 +1,132 @@
+"""Traces a function only to show its graph."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from glueball.graph.guards.custom_gradients import CustomGradients, without_effects
+from glueball.graph.inspect import display
+from glueball.graph.ir import pytree
+from glueball.graph.ir.graph import Graph, Node, Value
+from glueball.graph.passes import differentiation
+from glueball.graph.passes.fusion import fuse
+from glueball.graph.passes.lowering import simplified
+from glueball.graph.runtime.options import HybridizeError
+from glueball.graph.runtime.tape_copy import nodes_behind
+from glueball.graph.trace.base import UnrepeatableError
+from glueball.graph.trace.graph_breaks import captured_by
+from glueball.graph.trace.tracer import Tracer
+from glueball.nd.core.asarray import CONSTANT, Literal
+from glueball.nd.core.operator import Kind
+from glueball.nd.core.tape import is_differentiable
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.state import current_state
+
+
+class _Onlooker(Tracer):
+    """Shows the graph of this one call, proved or not."""
+
+    def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+        if current_state().tracer is self:  # the call is not over, and cannot go on as one graph
+            self.give_up(doubt, with_line=False)
+        self.stores, self.end_of_forward = stores, self.mark()
+
+
+def graph_of(
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    names: Callable[[], Mapping[int, str]],
+    exact: bool,
+) -> display.Graph:
+    """`names` gives those of captured arrays by their ids, once the trace has initialized them."""
+    try:
+        tracer = _Onlooker(pytree.flatten((args, kwargs))[0], draws=False)
+        tracer.guard.watch(function)
+        results = pytree.flatten(tracer.run(function, (args, kwargs)))[0]
+        if tracer.active:
+            tracer.admit(results)
+        if not tracer.active:
+            raise UnrepeatableError(tracer.reason)
+        shown = (_of_script if tracer.intercepts else _of_graph)(name, tracer, results, names(), exact)
+        if tracer.stores:  # the arrays that it has stored need their values
+            tracer.forget_since(tracer.end_of_forward)
+            tracer.give_up("")
+        return shown
+    except pytree.OpaqueValueError as error:
+        raise HybridizeError(f"{name} has no graph, because it takes or returns a {error}") from None
+    except UnrepeatableError as error:
+        raise HybridizeError(f"{name} has no graph, because {error}") from None
+
+
+def _input_names(arguments: Sequence[ndarray], others: Sequence[ndarray], names: Mapping[int, str]) -> list[str]:
+    numbers = itertools.count()
+    captured = [names.get(id(x)) or f"captured{next(numbers)}" for x in others]
+    return [*(f"x{position}" for position in range(len(arguments))), *captured]
+
+
+def _shown(name: str, graph: Graph, names: Mapping[Value, str], exact: bool) -> display.Graph:
+    simple = simplified(graph, exact)
+    return display.Graph(name, simple, fuse(simple), names)
+
+
+def _of_graph(
+    name: str, tracer: Tracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
+) -> display.Graph:
+    inputs = [*tracer.arguments, *tracer.captured, *tracer.keys]
+    labels = _input_names([x.array for x in tracer.arguments], [x.array for x in tracer.captured], known)
+    labels += [f"key{number}" for number in range(len(tracer.keys))]
+    names = {given.value: label for given, label in zip(inputs, labels, strict=True)}
+    written = [given.array for given in inputs if given.array._storage in tracer.written]
+    outputs = list(map(tracer.value_of, [*results, *written]))
+    forward = Graph(list(names), list(tracer.nodes), outputs)
+    shown = _shown(name, forward, names, exact)
+    if heads := [result for result in results if is_differentiable(edge_of(result))]:
+        with without_effects(CustomGradients.among(tracer, nodes_behind(inputs, heads))):
+            backward = differentiation.trace_backward(tracer, inputs, heads)
+        residuals = differentiation.choose_residuals(forward, backward, (), exact)
+        names = {value: names.get(value) or f"saved{number}" for number, value in enumerate(residuals.saved)}
+        names |= {value: f"head{number}" for number, value in enumerate(backward.heads)}
+        shown.backward = _shown(f"{name}.backward", differentiation.backward_graph(residuals, backward), names, exact)
+    return shown
+
+
+class _Opaque(NamedTuple):
+    """Stands for the call and the operator of a step that no graph holds."""
+
+    name: str
+    kind: Kind = Kind.OPAQUE
+    repeats: bool = False
+    streams: bool = False
+
+    @property
+    def op(self) -> "_Opaque":
+        return self
+
+
+def _of_script(
+    name: str, tracer: Tracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
+) -> display.Graph:
+    def new_value(x: ndarray) -> Value:
+        return Value((-1,) * x.ndim if id(x) in tracer.varying else x.shape, x.dtype, x.device)
+
+    arguments = [argument.array for argument in tracer.arguments]
+    captured = captured_by(tracer.steps, arguments, results)
+    values = {id(x): new_value(x) for x in (*arguments, *captured)}
+    names = dict(zip(values.values(), _input_names(arguments, captured, known), strict=True))
+    nodes = []
+    for _, inputs, outputs, _, site, what, _ in tracer.steps:
+        read = [values[id(x)] for x in inputs]
+        values.update((id(x), new_value(x)) for x in outputs or inputs[:1])
+        call = (
+            CONSTANT.make_call((), what)
+            if isinstance(what, Literal)
+            else _Opaque(what)
+            if isinstance(what, str)
+            else what
+        )
+        nodes.append(Node(cast(Call, call), read, [values[id(x)] for x in outputs or inputs[:1]], site))
+    graph = Graph(list(names), nodes, [values[id(x)] for x in results])
+    return display.Graph(name, graph, fuse(graph), names)

@@ -1,0 +1,98 @@
+"""A graph: pure operators on immutable values, in an order in which they can run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from glueball.backends.device import Device
+from glueball.backends.dtypes import DType
+from glueball.backends.shapes import Shape
+from glueball.graph.ir.sites import Site
+from glueball.nd.core.operator import Kind
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+
+_NOWHERE = Site()
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """Has no layout: that is chosen when the graph is lowered."""
+
+    shape: Shape
+    dtype: DType
+    device: Device
+
+    @classmethod
+    def like(cls, array: ndarray) -> "Value":
+        return cls(array.shape, array.dtype, array.device)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    call: Call
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    site: Site = _NOWHERE
+
+    @classmethod
+    def of(cls, call: Call, inputs: Sequence[Value], site: Site = _NOWHERE) -> "Node":
+        return cls(call, inputs, [Value(out.shape, out.dtype, call.device) for out in call.outputs], site)
+
+    @property
+    def kind(self) -> Kind:
+        kind: Kind = self.call.op.kind
+        return kind
+
+    @property
+    def name(self) -> str:
+        return str(self.call.op.name)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it only shows memory in another way."""
+        return self.kind is Kind.VIEW or self.call.op.repeats
+
+
+class Fused:
+    """Elementwise nodes, and perhaps a reduction of one of them, that run as one kernel.
+
+    Its `results` are the elementwise values that leave it: those in memory, then the one that is reduced.
+    """
+
+    __slots__ = ("inputs", "nodes", "outputs", "reduction", "results")
+
+    is_free = False
+
+    def __init__(
+        self, nodes: Sequence[Node], inputs: Sequence[Value], stored: Sequence[Value], reduction: Node | None
+    ) -> None:
+        self.nodes, self.inputs, self.reduction = nodes, inputs, reduction
+        self.results = [*stored, *(reduction.inputs if reduction else ())]
+        self.outputs = [*stored, *(reduction.outputs if reduction else ())]
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        return [*self.nodes, *filter(None, [self.reduction])]
+
+    @property
+    def site(self) -> Site:
+        return self.nodes[-1].site
+
+    @property
+    def name(self) -> str:
+        if self.site.unit is not None:
+            return self.site.unit.name
+        names = [node.name for node in self.all_nodes]
+        return names[0] if len(names) == 1 else f"fused({', '.join(names)})"
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    inputs: Sequence[Value]
+    nodes: Sequence[Node]
+    outputs: Sequence[Value]

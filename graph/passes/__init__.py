@@ -1,0 +1,1 @@
+"""From a traced graph to a plan: differentiation, simplification, fusion and lowering."""

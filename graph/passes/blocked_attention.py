@@ -1,0 +1,132 @@
+"""Runs a region of attention one head and one block of queries at a time, with the scores in the cache."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cpu.loop_kernel import Repetition
+from glueball.backends.dtypes import INT64
+from glueball.backends.lowering import elementwise
+from glueball.backends.lowering.expressions import Term
+from glueball.backends.shapes import Shape
+from glueball.graph.ir.graph import Graph, Node, Value
+from glueball.graph.passes.attention import COLUMNS, ROWS, Region, regions, with_region_replaced
+from glueball.nd.ops.nn.activations import DROPOUT
+from glueball.pyx.array import describe
+from glueball.pyx.dispatch import Call
+
+BLOCK_SCORES = 1 << 16
+# Keys and values are packed again for each block.
+FEWEST_QUERIES = 96
+
+# Emits the kernels of a graph whose inputs have these buffers, and gives those of its outputs.
+Emitter = Callable[[Builder, Graph, Sequence[Buffer]], Sequence[Buffer]]
+
+
+@dataclass(eq=False, slots=True)
+class Attention(Node):
+    region: Region = None  # type: ignore[assignment]  # a default, since the fields before it have one
+
+    @property
+    def name(self) -> str:
+        return "attention"
+
+    def lower(self, builder: Builder, buffers: Mapping[Value, Buffer], emit: Emitter) -> list[Buffer]:
+        queries, keys = self.region.shape[-2:]
+        rows = -(-queries // -(-queries // max(BLOCK_SCORES // keys, FEWEST_QUERIES)))
+        axes = {node.outputs[0]: _query_axes(self.region, node)[1] for node in self.region.nodes}
+        results = {x: builder.new(x.shape, x.dtype, self._order(buffers, axes[x])) for x in self.outputs}
+        summed = [value for value in self.outputs if axes[value] is None and rows < queries]
+        for value in summed:
+            elementwise.fill(builder, results[value], 0)
+        whole, rest = divmod(queries, rows)
+        for start, count, size in [(0, whole, rows), *[(whole * rows, 1, rest)] * bool(rest)]:
+            blocks = _Blocks(builder, self.region, range(start, start + count * size, size), in_order=bool(summed))
+            for value, part in zip(self.outputs, blocks.computed(buffers, self.outputs, emit), strict=True):
+                target = blocks.part(results[value], axes[value])
+                if value in summed:
+                    writer = elementwise.TileWriter(blocks, target.shape)
+                    writer.finish([(Term.of(writer, target) + Term.of(writer, part)).register], [target])
+                else:
+                    elementwise.copy(blocks, target, part)
+            blocks.emit()
+        return list(results.values())
+
+    def _order(self, buffers: Mapping[Value, Buffer], axis: int | None) -> Shape | None:
+        """The queries' own, so that joining the heads again needs no copy."""
+        queries, rank = buffers[self.region.nodes[0].inputs[0]], len(self.region.shape)
+        return queries.order if queries.ndim == rank and queries.order[-1] == rank - 1 and axis != COLUMNS else None
+
+
+def _query_axes(region: Region, node: Node) -> tuple[list[int | None], int | None]:
+    axes = region.query_axes(node)
+    assert axes is not None
+    return axes
+
+
+class _Blocks(Repetition):
+    def __init__(self, outer: Builder, region: Region, starts: range, in_order: bool) -> None:
+        self._region, self._starts, self._ending = region, starts, () if in_order else (0,)
+        super().__init__(outer, (*region.shape[:-2], len(starts), *[1] * len(self._ending)))
+
+    def part(self, whole: Buffer, axis: int | None) -> Buffer:
+        """What one point has of an operand. Without an axis for the queries, that is a whole matrix."""
+        heads = self._region.shape[:-2]
+        whole = whole.broadcast((*heads, *(1, 1, *whole.shape)[-2:]))
+        first = whole.view((*[1] * len(heads), *whole.shape[-2:]), whole.strides)
+        if axis is not None:
+            first = first.sliced(axis, self._starts.start, self._starts.step)
+        along = 0 if axis is None else self._starts.step * whole.strides[axis]
+        return self.moving(first, (*whole.strides[:-2], along, *self._ending))
+
+    def _mask_start(self, columns: int) -> Buffer:
+        """Where the block's part of a dropout mask starts in the whole."""
+        *heads, queries, _ = self._region.shape
+        first_rows = numpy.arange(math.prod(heads), dtype=INT64).reshape(*heads, 1) * queries + self._starts
+        starts = self._outer.constant(first_rows * columns)
+        return self.moving(starts.view((), ()), (*starts.strides, *self._ending))
+
+    def computed(self, buffers: Mapping[Value, Buffer], outputs: Sequence[Value], emit: Emitter) -> Sequence[Buffer]:
+        device, small, nodes = self.device, dict[Value | tuple[Value, int | None], Value](), []
+        given: dict[Value, Buffer] = {}
+
+        def taken(part: Buffer) -> Value:
+            given[value := Value(part.shape, part.dtype, device)] = part
+            return value
+
+        for node in self._region.nodes:
+            (axes, axis), (out,) = _query_axes(self._region, node), node.outputs
+            inputs = []
+            for value, own_axis in zip(node.inputs, axes, strict=True):
+                if value not in small and (value, own_axis) not in small:
+                    small[value, own_axis] = taken(self.part(buffers[value], own_axis))
+                inputs.append(small.get(value) or small[value, own_axis])
+            if node.call.op is DROPOUT:
+                inputs.insert(1, taken(self._mask_start(out.shape[-1])))
+            shape = [*[1] * (len(out.shape) - 2), *out.shape[ROWS:]]
+            if axis is not None:
+                shape[axis] = self._starts.step
+            layouts = [describe(x.shape, x.dtype) for x in inputs], [describe(tuple(shape), out.dtype)]
+            nodes.append(Node.of(Call(node.call.op, node.call.attrs, *layouts, device), inputs, node.site))
+            small[out] = nodes[-1].outputs[0]
+        return emit(self, Graph(list(given), nodes, [small[value] for value in outputs]), list(given.values()))
+
+
+def with_attention_in_blocks(graph: Graph) -> Graph:
+    readers = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
+    nodes = graph.nodes
+    for region in regions(graph):
+        made = dict.fromkeys(node.outputs[0] for node in region.nodes)
+        read = Counter(value for node in region.nodes for value in node.inputs)
+        if any(value in read and value not in region.inner for value in made):
+            continue  # it reads one of its own ends, which is not there until all blocks are done
+        inputs, outputs = [x for x in read if x not in made], [x for x in made if readers[x] > read[x]]
+        first = region.nodes[0]
+        node = Attention(first.call, inputs, outputs, first.site, region)
+        nodes = with_region_replaced(nodes, region, node) or nodes
+    return replace(graph, nodes=nodes)

@@ -1,0 +1,252 @@
+"""The backward graph: traced from the tape, then separated from the forward graph."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from glueball.graph.ir.graph import Fused, Graph, Node, Value
+from glueball.graph.passes.attention import regions
+from glueball.graph.passes.fusion import fuse
+from glueball.graph.passes.simplify import parts_of_updated, without_dead_code
+from glueball.graph.trace.base import UnrepeatableError
+from glueball.graph.trace.tracer import Input, Tracer
+from glueball.nd.autograd.backward import propagate_parts
+from glueball.nd.core.asarray import CONSTANT, Literal
+from glueball.nd.core.operator import Kind
+from glueball.nd.core.tape import Edge, is_differentiable
+from glueball.nd.ops.nn.embedding_operators import expanded
+from glueball.nd.ops.primitives.filling import FILL, zeros
+from glueball.pyx.array import describe, ndarray
+from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.state import Scope
+
+
+class Part(NamedTuple):
+    """Of the gradient of the input at this position: its dense part, or a term of rows with this number."""
+
+    input: int
+    term: int | None = None
+
+
+class Backward(NamedTuple):
+    """`heads` stand for the gradients of the differentiable outputs."""
+
+    nodes: Sequence[Node]
+    heads: Sequence[Value]
+    gradients: Mapping[Part, Value]
+
+
+def trace_backward(tracer: Tracer, inputs: Sequence[Input], outputs: Sequence[ndarray]) -> Backward:
+    """Run the imperative backward pass under the tracer, so that the two cannot disagree."""
+    first_node = len(tracer.nodes)
+    heads, start = [], []
+    with Scope(False, True), tracer.current():
+        for output in outputs:
+            head, edge = zeros(output.shape, output.dtype, device=output.device), edge_of(output)
+            assert edge is not None
+            heads.append(Value.like(output))
+            tracer.bind(head, heads[-1])
+            start.append((edge, head))
+        tracer.is_in_backward = True
+        try:
+            reached = propagate_parts(start, release=False, boundary={given.edge for given in inputs if given.edge})
+            found: dict[Part, ndarray | None] = {}
+            for index, given in enumerate(inputs):
+                if given.edge in reached:
+                    found[Part(index)], rows, _ = reached[given.edge]
+                    found |= {Part(index, number): expanded(term) for number, term in enumerate(rows)}
+            tracer.admit([gradient for gradient in found.values() if gradient is not None])
+        except Exception as error:  # imperatively, this would only be raised if backward were called
+            raise UnrepeatableError(f"its backward pass would fail: {error}") from None
+        finally:
+            tracer.is_in_backward = False
+    if tracer.refusal:
+        raise UnrepeatableError(tracer.refusal)
+    gradients = {part: tracer.value_of(gradient) for part, gradient in found.items() if gradient is not None}
+    live = without_dead_code(Graph((), tracer.nodes[first_node:], list(gradients.values())))
+    return Backward(live.nodes, heads, gradients)
+
+
+class Reach(NamedTuple):
+    """Where the tape leads from one output."""
+
+    inputs: Collection[int]
+    spends: int  # a bit for each output that shares part of the way, which backward from this one frees
+
+
+def reaches(outputs: Sequence[ndarray], inputs: Sequence[Input]) -> list[Reach]:
+    """For each output that is on the tape. An unrolled loop has thousands, so one sweep serves them all."""
+    positions = {given.edge: index for index, given in enumerate(inputs) if given.edge}
+    ends = [edge for output in outputs if (edge := edge_of(output)) is not None]
+    sources: dict[Edge, list[Edge]] = {}
+    pending = ends.copy()
+    while pending:
+        edge = pending.pop()
+        if edge not in sources:
+            sources[edge] = [] if edge in positions else [source for source in edge[0].sources if source is not None]
+            pending += sources[edge]
+
+    # For each edge, bit masks of the outputs that lead to it, and of those whose gradient passes through it.
+    reaching, with_gradient = dict.fromkeys(sources, 0), dict.fromkeys(sources, 0)
+    for index, edge in enumerate(ends):
+        reaching[edge] = with_gradient[edge] = reaching[edge] | 1 << index
+    for edge in sorted(sources, key=lambda edge: -edge[0].sequence):
+        if edge in positions or not is_differentiable(edge):
+            with_gradient[edge] = 0
+        for source in sources[edge]:
+            reaching[source] |= reaching[edge]
+            with_gradient[source] |= with_gradient[edge]
+
+    meetings = set(with_gradient.values())
+    return [
+        Reach(
+            [position for edge, position in positions.items() if reaching.get(edge, 0) >> index & 1],
+            functools.reduce(operator.or_, (mask for mask in meetings if mask >> index & 1), 0),
+        )
+        for index in range(len(ends))
+    ]
+
+
+class Residuals(NamedTuple):
+    """How backward gets the forward values that it reads: `recomputed` nodes run on `saved` values."""
+
+    saved: Sequence[Value]
+    recomputed: Sequence[Node]
+    read_imperatively: Collection[Value]
+
+
+def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Value], exact: bool) -> Residuals:
+    producers = {value: node for node in forward.nodes for value in node.outputs}
+
+    parts = parts_of_updated(forward)  # keeping what they are part of would mean a copy of it for each write
+
+    def behind_views(values: Iterable[Value]) -> set[Value]:
+        result = set()
+        for value in values:
+            while value in producers and producers[value].kind is Kind.VIEW and value not in parts:
+                value = producers[value].inputs[0]
+            result.add(value)
+        return result
+
+    known = producers.keys() | forward.inputs
+    read = [value for node in backward.nodes for value in node.inputs if value in known]
+    read += filter(known.__contains__, also_read)
+    needed = behind_views(read)
+    free = needed | {*forward.inputs, *forward.outputs}
+    recomputable = {node for node in forward.nodes if not node.inputs}
+    recomputable.update(node for node in forward.nodes if node.kind is Kind.VIEW and node.outputs[0] not in parts)
+    live = without_dead_code(forward)
+    recomputable.update(node for node in live.nodes if node.site.checkpoint)
+    for region in () if exact else regions(live):
+        recomputable.update(node for node in region.nodes if node.outputs[0] in region.inner)
+    ends = _results_of_checkpoints(live)
+    for group in fuse(live):
+        if isinstance(group, Fused):
+            # These never reach memory in the forward pass, and need not if the group's inputs are cheaper to keep.
+            inner = [node for node in group.nodes if node.outputs[0] not in group.outputs]
+            cost_of_saving = sum(node.outputs[0].nbytes for node in inner if node.outputs[0] in needed)
+            if sum(value.nbytes for value in behind_views(group.inputs) - free) < cost_of_saving:
+                recomputable.update(inner)
+
+    saved: dict[Value, None] = {}
+    recomputed: set[Node] = set()
+    while read:
+        value = read.pop()
+        node = producers.get(value)
+        if node is None or node not in recomputable or value in ends:
+            saved[value] = None
+        elif node not in recomputed:
+            recomputed.add(node)
+            read += node.inputs
+    return Residuals(list(saved), [node for node in forward.nodes if node in recomputed], needed)
+
+
+def recomputed_from(residuals: Residuals) -> set[Value]:
+    """The values from which backward computes others again, as opposed to only viewing them."""
+    read: set[Value] = set()
+    for node in reversed(residuals.recomputed):
+        if node.kind is not Kind.VIEW or node.outputs[0] in read:
+            read.update(node.inputs)
+    return read
+
+
+def _results_of_checkpoints(graph: Graph) -> set[Value]:
+    made_in = {value: node.site.checkpoint for node in graph.nodes if node.site.checkpoint for value in node.outputs}
+    read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) != node.site.checkpoint)
+    return made_in.keys() & {*graph.outputs, *read_outside}
+
+
+def backward_graph(residuals: Residuals, backward: Backward) -> Graph:
+    """Each value is recomputed just before it is needed, and counts as part of what needs it."""
+    waiting = {value: (position, node) for position, node in enumerate(residuals.recomputed) for value in node.outputs}
+    for value in residuals.saved:
+        waiting.pop(value, None)
+    nodes: list[Node] = []
+    for reader in without_dead_code(Graph((), backward.nodes, [*backward.gradients.values()])).nodes:
+        needed, pending = [], list(reader.inputs)
+        while pending:
+            if (found := waiting.get(pending.pop())) is not None:
+                needed.append(found)
+                pending += found[1].inputs
+                for value in found[1].outputs:
+                    waiting.pop(value, None)
+        for _, node in sorted(needed, key=operator.itemgetter(0)):
+            nodes.append(dataclasses.replace(node, site=node.site._replace(unit=reader.site.unit)))
+        nodes.append(reader)
+    return Graph([*residuals.saved, *backward.heads], nodes, [*backward.gradients.values()])
+
+
+class Term(NamedTuple):
+    """A term of rows for the input at this position. Its arrays are among a graph's inputs, followed by its outputs."""
+
+    input: int
+    table: Any
+    places: Sequence[int]
+
+
+def with_terms_unexpanded(graph: Graph, parts: Iterable[Part]) -> tuple[Graph, list[Term]]:
+    """A backward graph that gives the dense parts, and then what the terms of rows would be expanded from.
+
+    So one graph serves dense and row-sparse variables, and neither gets a temporary of the table's size.
+    """
+    producers = {node.outputs[0]: node for node in graph.nodes}
+    ends = list(zip(parts, graph.outputs, strict=True))
+    spreads = [(part.input, producers[value]) for part, value in ends if part.term is not None]
+    read = dict.fromkeys(value for _, node in spreads for value in node.inputs)
+    outputs = [*(value for part, value in ends if part.term is None), *(x for x in read if x not in graph.inputs)]
+    place = {value: position for position, value in enumerate([*graph.inputs, *outputs])}
+    terms = [Term(index, node.call.attrs, [place[value] for value in node.inputs]) for index, node in spreads]
+    return Graph(graph.inputs, graph.nodes, outputs), terms
+
+
+def for_heads(backward: Backward, present: Collection[int]) -> Backward:
+    """The backward graph when only some outputs have a gradient.
+
+    Feeding zeros instead would turn an infinity on an unused path into NaN. Backward is linear in the heads, so a
+    node is zero if all its inputs that depend on them are.
+    """
+    varying = set(backward.heads)
+    zero = {head for index, head in enumerate(backward.heads) if index not in present}
+    defined: set[Value] = set()
+    nodes: list[Node] = []
+    for node in backward.nodes:
+        from_heads = [value for value in node.inputs if value in varying]
+        if from_heads:
+            varying.update(node.outputs)
+        if from_heads and zero.issuperset(from_heads):
+            zero.update(node.outputs)
+        else:
+            for value in zero.intersection(from_heads) - defined:
+                defined.add(value)
+                nodes += _zeros(value)
+            nodes.append(node)
+    gradients = {part: value for part, value in backward.gradients.items() if value not in zero}
+    return Backward(nodes, [backward.heads[index] for index in present], gradients)
+
+
+def _zeros(value: Value) -> list[Node]:
+    scalar = Node.of(CONSTANT.make_call((), Literal((), value.dtype, bytes(value.dtype.itemsize), value.device)), [])
+    layout = describe(value.shape, value.dtype)
+    return [scalar, Node(Call(FILL, value.shape, scalar.call.outputs, [layout], value.device), scalar.outputs, [value])]

@@ -1,0 +1,120 @@
+"""Groups elementwise nodes, and a reduction that ends them, into single kernels."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from glueball.graph.ir.graph import Fused, Graph, Node, Value
+from glueball.nd.core.operator import Kind
+
+# With its operands and casts, a group of this size always fits the tile interpreter's slots.
+MOST_NODES = 32
+# So does a longer one that has no more than this many values at a time.
+MOST_VALUES = 80
+
+
+def fuse(graph: Graph) -> list[Node | Fused]:
+    readers = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
+    steps: list[Node | Fused] = [node for node in graph.nodes if not node.inputs]
+    for unit, run in itertools.groupby((node for node in graph.nodes if node.inputs), lambda node: node.site.unit):
+        nodes = list(run)
+        steps += (unit and _as_one_kernel(nodes, readers)) or _connected_groups(nodes, readers)
+    return steps
+
+
+def _fused(nodes: Sequence[Node], readers: Mapping[Value, int], reduction: Node | None = None) -> Fused:
+    made = dict.fromkeys(node.outputs[0] for node in nodes)
+    read = Counter(value for node in [*nodes, *filter(None, [reduction])] for value in node.inputs)
+    inputs = [value for value in read if value not in made]
+    return Fused(nodes, inputs, [value for value in made if readers[value] > read[value]], reduction)
+
+
+def _connected_groups(nodes: Sequence[Node], readers: Mapping[Value, int]) -> Iterator[Node | Fused]:
+    """Connected elementwise nodes of one shape, in one sweep.
+
+    A group stays open until something outside it needs one of its values. Nothing depends on an open group, so
+    joining open groups can never make a cycle.
+    """
+    position = {node: index for index, node in enumerate(nodes)}
+    open_group: dict[Value, list[Node]] = {}
+
+    def close(group: list[Node], reduction: Node | None = None) -> Fused:
+        for node in group:
+            del open_group[node.outputs[0]]
+        return _fused(sorted(group, key=position.__getitem__), readers, reduction)
+
+    for node in nodes:
+        if node.call.op.streams and node.inputs[0] in open_group and readers[node.inputs[0]] == 1:
+            yield close(open_group[node.inputs[0]], node)
+            continue
+        joined = [node]
+        for value in node.inputs:
+            group = open_group.get(value)
+            if group is None or group is joined:
+                continue
+            fits = node.kind is Kind.ELEMENTWISE and value.shape == node.outputs[0].shape
+            if fits and len(joined) + len(group) <= MOST_NODES:
+                joined += group
+                open_group.update((member.outputs[0], joined) for member in group)
+            else:
+                yield close(group)
+        if node.kind is Kind.ELEMENTWISE:
+            open_group[node.outputs[0]] = joined
+        else:
+            yield node
+    for value in list(open_group):
+        if value in open_group:
+            yield close(open_group[value])
+
+
+def _as_one_kernel(nodes: Sequence[Node], readers: Mapping[Value, int]) -> list[Node | Fused] | None:
+    """Views of the operands, one group and views of its results, even if smaller values are computed repeatedly."""
+    before: list[Node] = []
+    group: list[Node] = []
+    after: list[Node] = []
+    reduction = None
+    inside: set[Value] = set()
+    late: set[Value] = set()
+    for node in nodes:
+        is_free = node.kind is Kind.VIEW or node.call.op.repeats
+        if is_free and inside.isdisjoint(node.inputs) and late.isdisjoint(node.inputs):
+            before.append(node)
+        elif (node.kind is Kind.ELEMENTWISE or node.call.op.repeats) and late.isdisjoint(node.inputs):
+            group.append(node)
+            inside.update(node.outputs)
+        elif is_free:
+            after.append(node)
+            late.update(node.outputs)
+        elif node.call.op.streams and reduction is None and node.inputs[0] in inside and readers[node.inputs[0]] == 1:
+            reduction = node
+            late.update(node.outputs)
+        else:
+            return None
+    fused = _fused(group, readers, reduction)
+    if len({value.shape for value in fused.results}) != 1 or _most_values(fused) > MOST_VALUES:
+        return None
+    return [*before, fused, *after]
+
+
+def _most_values(group: Fused) -> int:
+    live, most = set(group.results), 0
+    for node in reversed(group.nodes):
+        live.update(node.inputs)
+        most = max(most, len(live))
+        live.difference_update(node.outputs)
+    return most + len(group.inputs) + len(group.outputs)
+
+
+def obstacle_to_one_kernel(graph: Graph) -> str | None:
+    """For a simplified graph."""
+    kernels = [step for step in fuse(graph) if step.inputs and not step.is_free]
+    if len(kernels) <= 1:
+        return None
+    ends = [step if isinstance(step, Node) else step.reduction for step in kernels]
+    made = {value for step in kernels for value in step.outputs}
+    views = [node for node in graph.nodes if node.kind is Kind.VIEW and node.inputs[0] in made]
+    culprit = next(filter(None, [*ends, *views]), None)
+    if culprit is not None:
+        return f"{culprit.call.op.name} (at {culprit.site.line}) cannot be fused with the rest"
+    shapes = dict.fromkeys(str(value.shape) for value in graph.outputs)
+    return f"its results have the shapes {' and '.join(shapes)}" if len(shapes) > 1 else "it has too many operands"

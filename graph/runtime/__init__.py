@@ -1,0 +1,1 @@
+"""Caching plans and replaying them."""

@@ -1,0 +1,114 @@
+"""`check=True`: runs a graph on copies, then the function itself, and compares the two."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy
+
+from glueball.backends.dtypes import is_inexact
+from glueball.graph.ir import pytree
+from glueball.graph.runtime.executable import Executable
+from glueball.graph.runtime.options import HybridizeError
+from glueball.graph.trace.graph_breaks import ScriptedCall
+from glueball.nd.autograd.backward import propagate
+from glueball.nd.core import seed
+from glueball.nd.core.asarray import from_host
+from glueball.nd.core.inspector import Inspector
+from glueball.nd.core.tape import Edge, Flat, is_differentiable
+from glueball.pyx.array import in_copied_memory, ndarray
+from glueball.pyx.dispatch import edge_of
+from glueball.pyx.state import Scope
+
+# Of an array's largest value.
+TOLERANCE = 1e-4
+
+
+def checked_call(
+    name: str,
+    compiled: Executable | ScriptedCall,
+    arguments: Sequence[ndarray],
+    imperative: Callable[[], Any],
+    keys: list[seed.Key],
+    exact: bool,
+) -> Any:
+    """Returns the imperative result. `keys` are the random keys that the trace has drawn for this call."""
+    inputs = [*arguments, *compiled.captured]
+    distinct = list({id(x): x for x in inputs}.values())
+    edges = [edge_of(x) for x in distinct]
+    clones = in_copied_memory(distinct) if compiled.may_write else [x._alias() for x in distinct]
+    for clone, edge in zip(clones, edges, strict=True):
+        clone._edge = (Flat(), 0) if is_differentiable(edge) else edge
+    clone_edges = [clone._edge for clone in clones]
+    clone_of = dict(zip(map(id, distinct), clones, strict=True))
+
+    with seed.repeating(keys):
+        found = compiled.run(tuple(clone_of[id(x)] for x in inputs))
+    with seed.repeating(keys), Scope(None, None, inspector=Inspector()):
+        result = imperative()
+
+    def labels() -> Iterator[str]:
+        for x in distinct:
+            positions = [position for position, argument in enumerate(arguments) if argument is x]
+            yield (
+                f"array {positions[0]} among the arguments"
+                if positions
+                else f"a parameter or other array of shape {x.shape}"
+            )
+
+    def comparisons() -> Iterator[tuple[str, ndarray | None, ndarray | None]]:
+        for position, pair in enumerate(zip(ours, theirs, strict=True)):
+            yield f"output {position}", *pair
+        if compiled.may_write:
+            yield from zip((f"{label}, after the call" for label in labels()), clones, distinct, strict=True)
+        if (expected := _gradients(theirs, edges)) is not None and (
+            actual := _gradients(ours, clone_edges)
+        ) is not None:
+            yield from zip((f"the gradient of {label}" for label in labels()), actual, expected, strict=True)
+
+    ours, theirs = pytree.arrays_in(found), pytree.arrays_in(result)
+    outlines = [pytree.map_arrays(lambda x: f"{x.dtype}{list(x.shape)}", tree) for tree in (found, result)]
+    if repr(outlines[0]) != repr(outlines[1]) or len(ours) != len(theirs):
+        raise _error(name, f"the graph returns {outlines[0]}, but forward returns {outlines[1]}")
+    for label, actual, expected in comparisons():
+        if difference := _first_difference(actual, expected, exact):
+            raise _error(name, f"{label} {difference}")
+    return result
+
+
+def _gradients(outputs: Sequence[ndarray], edges: Sequence[Edge | None]) -> list[ndarray | None] | None:
+    """For fixed random heads; None if backward would fail, which it will say itself if it is called."""
+    rng = numpy.random.default_rng(0)
+    start = [
+        (edge, from_host(rng.integers(1, 5, y.shape), y.dtype, y.device))
+        for y in outputs
+        if (edge := edge_of(y)) is not None
+    ]
+    try:
+        with Scope(False, True):
+            reached = propagate(start, release=False, boundary=set(filter(None, edges)))
+    except RuntimeError:
+        return None
+    return [edge and reached.get(edge) for edge in edges]
+
+
+def _first_difference(actual: ndarray | None, expected: ndarray | None, exact: bool) -> str | None:
+    if actual is None and expected is None:
+        return None
+    ours, theirs = numpy.broadcast_arrays(*(0 if x is None else x._fetch() for x in (actual, expected)))
+    dtype, bound = numpy.result_type(ours, theirs), 0.0
+    if is_inexact(dtype) and not exact:
+        scale = float(numpy.abs(theirs).max(initial=0, where=numpy.isfinite(theirs)))
+        bound = scale * max(TOLERANCE, 2 * float(numpy.finfo(dtype).eps))
+    with numpy.errstate(all="ignore"):
+        same = numpy.isclose(ours, theirs, rtol=0, atol=bound, equal_nan=True) if is_inexact(dtype) else ours == theirs
+    if same.all():
+        return None
+    index = tuple(map(int, numpy.unravel_index(same.argmin(), same.shape)))
+    return f"has {ours[index]} at {index} in the graph, but {theirs[index]} imperatively"
+
+
+def _error(name: str, difference: str) -> HybridizeError:
+    return HybridizeError(
+        f"the graph of {name} differs from its forward: {difference}. Either the model magnifies rounding, which "
+        "exact=True rules out, or this is a fault in Glueball"
+    )

@@ -1,0 +1,1 @@
+"""Running a function on arrays without values, to record its operators."""

@@ -1,0 +1,161 @@
+"""What every tracer does: note the steps of a function, where they stand and what they rely on."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+from glueball.graph.guards.guard import Guard
+from glueball.graph.ir.sites import Site
+from glueball.nd.core import writes
+from glueball.nd.core.asarray import Literal, from_host
+from glueball.nd.core.callsite import user_line
+from glueball.nd.core.seed import next_key
+from glueball.nd.core.tape import Selection
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+from glueball.pyx.state import TracerBase, current_state
+
+# Makes a function of arrays run through cached graphs.
+Compiler: TypeAlias = Callable[[Callable[..., list[ndarray]]], Callable[..., list[ndarray]]]
+
+
+class UnrepeatableError(BaseException):
+    """Says why a trace cannot be replayed. It passes through the user's code, which must not catch it."""
+
+
+class UnprovedError(UnrepeatableError):
+    """A trace cannot be replayed, but the function could still be traced again on each call."""
+
+
+class Step(NamedTuple):
+    """`function(*inputs)` does the step again. If it `varies`, it cannot be part of a graph."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[ndarray]
+    outputs: Sequence[ndarray]
+    modes: tuple[bool, bool]  # recording and training
+    site: Site
+    what: Call | Literal | str
+    varies: bool = False
+
+
+def repeat_write(what: str, selection: Selection | None, target: ndarray, value: ndarray, *indices: ndarray) -> None:
+    writes.write(target, value, what, selection and selection._replace(indices=indices))
+
+
+def constant_from(literal: Literal) -> ndarray:
+    return from_host(literal.values(), literal.dtype, literal.device)
+
+
+def literal_of(array: ndarray) -> Literal:
+    return Literal(array.shape, array.dtype, array._fetch().tobytes(), array.device)
+
+
+class Notetaker(TracerBase):
+    takes_shortcuts = True  # or else it needs the operators that those are defined by
+    proving: Guard | None = None  # of the child that is running, if one step is to stand for it
+
+    def __init__(self, outer: "Notetaker | None" = None) -> None:
+        self.active = True
+        self.refusal = ""
+        self.steps: list[Step] = []
+        self.guard: Guard = outer.guard if outer else Guard(thorough=True)
+        self.paths: dict[int, str] = outer.paths if outer else {}  # of blocks, by their ids
+        self.varying: set[int] = outer.varying if outer else set()  # the ids of arrays whose lengths depend on values
+        self.place: Site = outer.place if outer else Site()
+        self.compiler: Compiler = outer.compiler if outer else lambda function: function
+        self.origin = Site()  # of the last step
+        self.marks: int = outer.marks if outer else 0
+        self._site_in_backward: Site | None = None
+
+    def note(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[ndarray],
+        outputs: Sequence[ndarray],
+        what: Call | Literal | str,
+        varies: bool = False,
+    ) -> None:
+        state, (path, line, unit, checkpoint) = current_state(), self.place
+        self.origin = self._site_in_backward or Site(path, line or user_line(), unit, checkpoint)
+        self.steps.append(Step(function, inputs, outputs, (state.recording, state.training), self.origin, what, varies))
+
+    def note_operator(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+        self.note(functools.partial(call.op, attrs=call.attrs), inputs, outputs, call)
+
+    def note_write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> list[ndarray]:
+        operands = [target, value, *(selection.indices if selection else ())]
+        self.note(
+            functools.partial(repeat_write, what, selection and selection._replace(indices=())), operands, (), "write"
+        )
+        return operands
+
+    def note_constant(self, array: ndarray) -> Literal:
+        literal = literal_of(array)
+        self.note(functools.partial(constant_from, literal), (), [array], literal)
+        return literal
+
+    def note_key(self, array: ndarray) -> None:
+        self.note(functools.partial(next_key, array.device), (), [array], "random key")
+
+    def go_back_through(self, origin: Site | None) -> None:
+        """The steps that follow compute the gradient of one from `origin`, or with None no longer do."""
+        if not isinstance(origin, Site):
+            self._site_in_backward = None
+        else:
+            unit = self.place.unit or (origin.unit and origin.unit.backward)
+            self._site_in_backward = Site(origin.path, origin.line, unit, self.place.checkpoint)
+
+    @contextlib.contextmanager
+    def at(self, place: Site) -> Iterator[None]:
+        outer, self.place = self.place, place
+        try:
+            yield
+        finally:
+            self.place = outer
+
+    def new_mark(self) -> Hashable:
+        """Tells one call of a Composite or a checkpoint from another, and is the same when the trace is repeated."""
+        self.marks += 1
+        return self.place.path, self.marks
+
+    def run_block(self, block: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.guard.watch(block)
+        with self.at(self.place._replace(path=self.paths[id(block)])):
+            return forward(args, kwargs)
+
+    def note_new(self, block: object) -> None:
+        """The traced function has made this block."""
+        self.guard.ignore(block)
+
+    def note_use(self, parameter: object, name: str, arrays: Sequence[ndarray]) -> None:
+        self.guard.watch(parameter, f"the parameter '{name}'")
+
+    def note_setting(self, block: object, name: str) -> None:
+        """The traced function is about to change this attribute."""
+        if not self.guard.ignores(block):
+            self.give_up(f"it sets {type(block).__name__}.{name}")
+
+    def mark_varying(self, arrays: Sequence[ndarray]) -> None:
+        for array in arrays:
+            if array.ndim:
+                array._varies = True
+                self.varying.add(id(array))
+
+    def read_lengths(self, array: ndarray) -> None:
+        if id(array) in self.varying:
+            self.give_up("Python reads a length that depends on an array's values")
+
+    def refuse(self, reason: str) -> NoReturn:
+        """For code that cannot carry on imperatively. The refusal is kept, since a bare `except` would swallow it."""
+        self.refusal = self.refusal or reason
+        raise UnrepeatableError(reason)
+
+    def before_initialization(self) -> None:
+        """A parameter is about to get its first values."""
+
+
+def current_notetaker() -> Notetaker | None:
+    tracer = current_state().tracer
+    return tracer if isinstance(tracer, Notetaker) else None

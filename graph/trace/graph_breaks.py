@@ -1,0 +1,144 @@
+"""Replays a trace in which a length or the way through depends on values, as with `x[mask]` or `npx.cond`.
+
+The steps that depend on them are called again as they are. Each stretch between those is a graph of its own.
+"""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy
+
+from glueball.graph.ir import pytree
+from glueball.graph.ir.sites import Site
+from glueball.graph.trace.base import Compiler, Step, current_notetaker
+from glueball.nd.core.operator import Operator
+from glueball.pyx import nesting
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import layout_key
+from glueball.pyx.state import Scope, Setting
+
+# Whether a step of a `forward` is being repeated, which may be after that has returned.
+repeats_forward: ContextVar[bool] = ContextVar("glueball_repeats_forward", default=False)
+
+
+class WholeCall:
+    """A call with other arrays in place of those among its arguments."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._function = function
+        self._description = nesting.flatten((args, kwargs), _describe_argument)[1]
+
+    def __call__(self, *arrays: ndarray) -> list[ndarray]:
+        args, kwargs = nesting.rebuild(self._description, arrays)
+        return pytree.arrays_in(self._function(*args, **kwargs))
+
+
+def _describe_argument(value: Any) -> object:
+    if isinstance(value, numpy.ndarray):
+        return None, None, value.copy()
+    # Any other function could hold on to arrays of the traced call.
+    is_ours = str(getattr(value, "__module__", "")).partition(".")[0] in ("glueball", "numpy")
+    is_fixed = callable(value) and is_ours and not getattr(value, "__closure__", None)
+    return (None, None, value) if is_fixed or isinstance(value, Operator) else pytree.describe_leaf(value)
+
+
+class Instruction(NamedTuple):
+    """A step whose arrays are named by numbers, such as the ids that they had in the trace."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    modes: tuple[bool | None, bool | None] = (None, None)
+    site: Site = Site()
+
+
+class Instructions:
+    """Instructions as a function from some of their arrays to others."""
+
+    def __init__(self, instructions: Sequence[Instruction], inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self._instructions: list[tuple[Instruction, set[int]]] = []
+        live = set(outputs)
+        for instruction in reversed(instructions):
+            dying = {*instruction.inputs, *instruction.outputs} - live
+            self._instructions.append((instruction, dying))
+            live |= dying
+        self._instructions.reverse()
+
+    def __call__(self, *given: ndarray) -> list[ndarray]:
+        arrays, tracer = dict(zip(self._inputs, given, strict=True)), current_notetaker()
+        for (function, inputs, outputs, modes, site), dying in self._instructions:
+            if tracer is not None:
+                tracer.place = site
+            try:
+                with Scope(*modes), Setting(repeats_forward, True):
+                    result = function(*[arrays[name] for name in inputs])
+            except Exception as error:
+                site.explain(error)
+                raise
+            arrays.update(zip(outputs, [result] if isinstance(result, ndarray) else result or (), strict=True))
+            for name in dying:
+                del arrays[name]
+        return [arrays[name] for name in self._outputs]
+
+
+def _compiled(stretch: Sequence[Instruction], needed_later: set[int], compiler: Compiler) -> Instruction:
+    made = dict.fromkeys(name for instruction in stretch for name in instruction.outputs)
+    inputs = list(dict.fromkeys(name for instruction in stretch for name in instruction.inputs if name not in made))
+    outputs = [name for name in made if name in needed_later]
+    return Instruction(compiler(Instructions(stretch, inputs, outputs)), inputs, outputs)
+
+
+def captured_by(steps: Sequence[Step], arguments: Sequence[ndarray], results: Sequence[ndarray]) -> list[ndarray]:
+    """The arrays that are used although they are neither arguments nor made by a step."""
+    known = set(map(id, arguments))
+    captured: dict[int, ndarray] = {}
+    for inputs, outputs in [*((step.inputs, step.outputs) for step in steps), (results, ())]:
+        captured.update((id(x), x) for x in inputs if id(x) not in known)
+        known.update(map(id, (*inputs, *outputs)))
+    return list(captured.values())
+
+
+class Script:
+    """A function of the traced arguments and the arrays that were captured, in that order."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        inputs: Sequence[ndarray],
+        description: Hashable,
+        results: Sequence[ndarray],
+        compiler: Compiler,
+    ) -> None:
+        needed = set(map(id, results))
+        stages: list[Instruction] = []
+        for varies, run in itertools.groupby(reversed(steps), lambda step: step.varies):
+            backwards = [
+                Instruction(step.function, [*map(id, step.inputs)], [*map(id, step.outputs)], step.modes, step.site)
+                for step in run
+            ]
+            stages += backwards if varies else [_compiled(backwards[::-1], needed, compiler)]
+            needed.update(name for instruction in backwards for name in instruction.inputs)
+        self._sequence = Instructions(stages[::-1], list(map(id, inputs)), list(map(id, results)))
+        self._description = description
+
+    def __call__(self, *inputs: ndarray) -> Any:
+        return nesting.rebuild(self._description, self._sequence(*inputs))
+
+
+class ScriptedCall:
+    """A script with what it captured. It has the methods of an `Executable` that `GraphCache` uses."""
+
+    may_write = True
+
+    def __init__(self, script: Script, captured: Sequence[ndarray]) -> None:
+        self._script, self.captured = script, tuple(captured)
+        self.captured_key = layout_key(self.captured, True)
+
+    def writes_reach_further(self, arguments: Sequence[ndarray]) -> bool:
+        return False  # each stretch sees to that itself
+
+    def run(self, inputs: Sequence[ndarray]) -> Any:
+        return self._script(*inputs)

@@ -1,0 +1,405 @@
+"""Records what a function does to arrays, without doing any of it.
+
+Operators give arrays that have a shape and a layout but no values, and writes wait in a log. If the function
+does something that a graph cannot hold, the tracer gives up: it runs the log, which fills those same arrays,
+and the function carries on imperatively.
+
+A length that depends on values also makes it run the log. From then on it only takes notes, for a `Script`.
+"""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from glueball.backends.device import Device
+from glueball.graph.guards.guard import Guard
+from glueball.graph.ir import pytree
+from glueball.graph.ir.graph import Graph, Node, Value
+from glueball.graph.passes.lowering import evaluate
+from glueball.graph.trace.base import Compiler, Notetaker
+from glueball.graph.trace.graph_breaks import WholeCall
+from glueball.graph.trace.written_arguments import record_again
+from glueball.nd.core import views, writes
+from glueball.nd.core.asarray import CONSTANT
+from glueball.nd.core.callsite import user_line
+from glueball.nd.core.operator import View
+from glueball.nd.core.tape import Edge, OperatorNode, Selection
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.memory import Storage
+from glueball.pyx.state import Scope, Tracing, current_state
+
+OVERLAP = "it writes into an array that shares memory with another that it uses"
+_VARYING = "it has a length that depends on an array's values"
+
+
+class Input(NamedTuple):
+    """An array from outside, with its value and its place on the tape when the trace first met it."""
+
+    array: ndarray
+    value: Value
+    edge: Edge | None
+
+
+class _Binding(NamedTuple):
+    array: ndarray  # kept, so that its id stays its own
+    value: Value
+    version: int
+
+
+class Tracer(Notetaker):
+    """Unless it `draws`, random keys are left unset, for a trace that is not going to run."""
+
+    handover: pytree.Handover
+
+    def __init__(
+        self,
+        arguments: Sequence[ndarray],
+        guard: Guard | None = None,
+        compiler: Compiler | None = None,
+        draws: bool = True,
+    ) -> None:
+        super().__init__()
+        self.guard, self.compiler, self._draws = guard or self.guard, compiler or self.compiler, draws
+        self.doubt = ""  # why the function turned out not to be proved
+        self.stores = False  # whether that is a change to Python's state, which may not come again
+        self.reason = ""
+        self.nodes: list[Node] = []
+        self.written: set[Storage] = set()
+        self.written_unrecorded: dict[int, bool] = {}  # by the ids of inputs, whether only in part
+        self._is_recorded = current_state().recording
+        self.writes_while_recording = False
+        self.saved: set[Storage] = set()  # by the tape
+        self._log: deque[Callable[[], object]] = deque()
+        self._history_log: deque[Callable[[], object]] = deque()
+        self._bindings: dict[int, _Binding] = {}
+        self._inputs: dict[int, Input] = {}
+        self._input_storages: dict[Storage, int] = {}
+        self._constants: set[Storage] = set()
+        self.arguments = [self._add_input(_stand_in(argument)) for argument in arguments]
+        self._originals = {id(given.array): x for given, x in zip(self.arguments, arguments, strict=True)}
+        self.captured: list[Input] = []
+        self.keys: list[Input] = []
+        self.is_in_backward = False
+        self._processor: Device | None = None
+        self._need_for_fixed_lengths = ""
+        self._is_in_constant_call = False
+        self._constant_nodes: dict[Value, tuple[int, Node]] = {}  # with their positions, by what they make
+
+    def run(self, function: Callable[..., Any], given: Any) -> Any:
+        """Call the function on stand-ins for the arrays in `given`, which holds its arguments and keywords."""
+        self.handover = pytree.Handover(given, [argument.array for argument in self.arguments])
+        args, kwargs = self.handover.copy
+        try:
+            with self.current():
+                result = function(*args, **kwargs)
+        except Exception:
+            if self.active:
+                self.give_up("it raises")  # what it did up to the error still happens
+            raise
+        else:
+            self._check_proof(result)
+            return result
+        finally:
+            self.handover.pass_on_changes()
+
+    def _check_proof(self, result: Any) -> None:
+        is_own = not any(self.guard.has_seen(x) or self.handover.has_given(x) for x in pytree.containers_in(result))
+        change = self.guard.finish()
+        if not self.active:
+            return
+        if change or self.handover.changed():
+            self.leave_to_retracing(f"it changes {change.what if change else 'a list or dict that it was given'}", True)
+        elif self.guard.obstacle or not is_own:
+            self.leave_to_retracing(self.guard.obstacle or "it returns a list or dict that it did not make")
+
+    def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+        """This call ends imperatively, but later ones need not."""
+        self.doubt, self.stores = doubt, stores
+        self.give_up(doubt, with_line=False)
+
+    def note_setting(self, block: object, name: str) -> None:
+        """The guard sees at the end whether that has left anything behind."""
+
+    def current(self) -> Tracing:
+        return Tracing(self)
+
+    def trace(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+        self.note_operator(call, inputs, outputs)
+        if self.admit(inputs) and self._stays_on(call.device):
+            self._log.append(functools.partial(call.fill, tuple(inputs), tuple(outputs)))
+            self._add_node(call, [self.value_of(x) for x in inputs])
+            for output, value in zip(outputs, self.nodes[-1].outputs, strict=True):
+                self.bind(output, value)
+        else:
+            call.fill(tuple(inputs), tuple(outputs))
+
+    def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> bool:
+        """False if it leaves the write to the caller."""
+        operands = self.note_write(target, value, selection, what)
+        if not self.admit(operands):
+            return False
+        root, chain = views.chain_to(target, self.is_input)
+        # A write through a detached view leaves the history alone.
+        is_unrecorded = not current_state().recording and not any(view._step is views.DETACH for view in chain)
+        if reason := self._obstacle_to_write(root, value, is_unrecorded):
+            self.give_up(reason)
+            return False
+        if selection is None:
+            contents = self.value_of(value)
+        else:
+            call = selection.update.prepare(tuple(operands), selection.attrs)
+            contents = self._add_node(call, list(map(self.value_of, operands)))
+        self.bind(root, self._carry_to_root(chain, contents))
+        self.written.add(root._storage)
+        self.writes_while_recording |= current_state().recording and self.is_input(root)
+        self._log.append(functools.partial(writes.perform, target, value, selection))
+        if is_unrecorded and self.is_input(root):
+            # Its history is the caller's, and changes only when the write happens.
+            is_partial = selection is not None or target.size < root.size
+            self.written_unrecorded[id(root)] = is_partial and self.written_unrecorded.get(id(root), True)
+            original = self._originals.get(id(root), root)
+            self._history_log.append(functools.partial(writes.note_unrecorded_write, original, what, is_partial))
+        elif not current_state().recording:
+            writes.note_unrecorded_write(target, what, selection is not None)
+        return True
+
+    def _obstacle_to_write(self, root: ndarray, value: ndarray, is_unrecorded: bool) -> str | None:
+        if self._input_storages.get(root._storage, 0) > 1:
+            return OVERLAP
+        if not self.is_input(root):
+            return None
+        if self.is_in_backward:
+            return "it writes into an array from outside"
+        if current_state().recording:
+            if writes.hides_tape(self._originals.get(id(root), root)):
+                return "it records a write through a view that was made while not recording"
+            if id(root) not in self._originals and (edge_of(value) or edge_of(root)):
+                return "it records a write into an array that is neither an argument nor its own"
+        elif is_unrecorded and (
+            edge_of(root) is not self._inputs[id(root)].edge
+            or (self._is_recorded and writes.has_live_history(self._originals.get(id(root), root)))
+        ):
+            return "it writes into a recorded array without recording that"
+        return None
+
+    def _carry_to_root(self, chain: Sequence[ndarray], contents: Value) -> Value:
+        """From a view's new contents, its root's. `chain` leads from the root's child to the view."""
+        steps: list[tuple[ndarray, View, Any, ndarray]] = []
+        for view in chain:
+            parent, op, attrs = views.step_of(view)
+            if steps and op is steps[-1][1] is views.INDEX and view.size:  # so that the view between is not copied
+                parent, _, outer, _ = steps.pop()
+                attrs = views.compose(outer, attrs)
+            steps.append((parent, op, attrs, view))
+        for parent, op, attrs, view in reversed(steps):
+            assert op.inverse is not None, "views without an inverse are read-only"
+            inverse = op.inverse(attrs, parent)
+            if inverse.takes_parent:
+                call = inverse.op.prepare((parent, view), inverse.attrs)
+                contents = self._add_node(call, [self.value_of(parent), contents])
+            else:
+                contents = self._add_node(inverse.op.prepare((view,), inverse.attrs), [contents])
+        return contents
+
+    def constant(self, array: ndarray) -> None:
+        self.bind(array, self._add_node(CONSTANT.make_call((), self.note_constant(array)), []))
+        self._constants.add(array._storage)
+
+    def random_key(self, array: ndarray) -> bool:
+        if self.is_in_backward:
+            self.give_up("it draws random numbers")
+        self.note_key(array)
+        self.keys.append(self._add_input(array))
+        return self._draws
+
+    def alias(self, copy: ndarray, original: ndarray) -> None:
+        if self.admit([original]):
+            self.bind(copy, self.value_of(original))
+            # Where only a part is kept, a later write to the rest does no harm.
+            if not original._is_part or original.size >= views.chain_to(original, self.is_input)[0].size:
+                self.saved.add(original._storage)
+
+    def is_constant(self, array: ndarray) -> bool:
+        """Whether it depends on no input, so that Python may read it."""
+        if array._storage in self._constants and not array._storage.version:
+            return True
+        return not self.intercepts and id(array) in self._bindings and self.value_of(array) in self._constant_nodes
+
+    def read(self, array: ndarray) -> Any:
+        """The array's values, or None if it has them itself."""
+        if not self.is_constant(array):
+            self.give_up("Python reads an array's value")
+        if not self.active or (array._storage in self._constants and not array._storage.version):
+            return None
+        wanted = self.value_of(array)
+        needed: dict[int, Node] = {}
+        pending = [wanted]
+        while pending:
+            position, node = self._constant_nodes[pending.pop()]
+            if position not in needed:
+                needed[position] = node
+                pending += node.inputs
+        return evaluate(Graph((), [needed[position] for position in sorted(needed)], [wanted]))[0]._fetch()
+
+    def need_fixed_lengths(self, reason: str) -> None:
+        self._need_for_fixed_lengths = reason
+        if self.intercepts:
+            self.leave_to_retracing(f"{reason}, after a length or a branch that depends on values")
+
+    def start_script(self, reason: str) -> bool:
+        """Compute everything from here on. False if it gave up instead."""
+        if self.is_in_backward:
+            self.give_up(reason)
+        elif self._need_for_fixed_lengths:
+            self.leave_to_retracing(f"{self._need_for_fixed_lengths} and {reason}")
+        elif not self.intercepts:
+            self.intercepts = True
+            self._run_log()
+        return self.active
+
+    def run_unseen(self, function: Callable[[], Any]) -> Any:
+        try:
+            with Scope(None, None, hides_tracer=True):
+                return function()
+        except Exception:
+            self.give_up("it raises")  # which `forward` may catch, and which may not happen next time
+            raise
+
+    def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.varying.isdisjoint(map(id, pytree.arrays_in((args, kwargs)))):
+            return NotImplemented
+        return self.call_whole(function, args, kwargs)
+
+    def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a function now, and note it as one step whose results may have other lengths next time."""
+        inputs = pytree.arrays_in((args, kwargs))
+        if not self._is_in_constant_call and all(map(self.is_constant, inputs)):
+            self._is_in_constant_call = True
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._is_in_constant_call = False
+        try:
+            whole = WholeCall(function, args, kwargs)
+        except pytree.OpaqueValueError as error:
+            self.give_up(f"it passes a {error} along with a length that depends on an array's values")
+        if not (self.active and self.start_script(_VARYING)):
+            return function(*args, **kwargs)
+        result = self.run_unseen(functools.partial(function, *args, **kwargs))
+        if not pytree.holds_only_arrays(result):
+            self.give_up("Python reads a value that depends on an array's values")
+            return result
+        outputs = pytree.arrays_in(result)
+        self.note(whole, inputs, outputs, getattr(function, "name", None) or function.__name__.strip("_"), varies=True)
+        self.mark_varying([output for output in outputs if not any(output is given for given in inputs)])
+        return result
+
+    def graph_since(self, start: int, results: Sequence[ndarray]) -> Graph | None:
+        """The nodes from this position on, or None if there is a script instead."""
+        if self.intercepts:
+            return None
+        outputs = [self.value_of(result) for result in results if id(result) in self._bindings]
+        return Graph((), self.nodes[start:], outputs)
+
+    def give_up(self, reason: str, with_line: bool = True) -> None:
+        reason = f"{reason} (at {user_line()})" if with_line else reason
+        if self.is_in_backward:
+            self.refuse(f"in its backward pass {reason}")
+        self.active, self.reason = False, reason
+        self.steps.clear()
+        if not self.intercepts:
+            self._run_log()
+
+    def _run_log(self) -> None:
+        self._bindings.clear()
+        while self._history_log:  # these writes came before any recorded ones to the same inputs
+            self._history_log.popleft()()
+        for argument in self.arguments:
+            stand_in, edge, original = argument.array, edge_of(argument.array), self._originals[id(argument.array)]
+            stand_in._parent, stand_in._step = original, views.IDENTITY
+            if edge is not None and edge is not argument.edge:
+                record_again(original, edge)
+            stand_in._edge, stand_in._epoch = edge_of(original), original._storage.tape_epoch
+        while self._log:
+            self._log.popleft()()
+
+    def mark(self) -> int:
+        return len(self._log)
+
+    def forget_since(self, mark: int) -> None:
+        """Leave what was traced after `mark` out of what giving up would run."""
+        while len(self._log) > mark:
+            self._log.pop()
+
+    def admit(self, arrays: Sequence[ndarray]) -> bool:
+        """Make inputs of the arrays that are new to the trace. False if operators are no longer put off."""
+        if self.intercepts:
+            return False
+        for array in arrays:
+            if not self._stays_on(array.device):
+                return False
+            if id(array) in self._bindings:
+                continue
+            if self.is_in_backward:
+                self.give_up("it uses an array that forward did not")
+            if array._storage in self.written:
+                self.give_up(OVERLAP)
+                return False
+            self.captured.append(self._add_input(array))
+        return True
+
+    def knows(self, array: ndarray) -> bool:
+        return id(array) in self._bindings
+
+    def _stays_on(self, device: Device) -> bool:
+        self._processor = self._processor or device._processor
+        if device._processor is not self._processor:
+            self.give_up(f"it computes on both {self._processor} and {device._processor}")
+        return self.active
+
+    def is_input(self, array: ndarray) -> bool:
+        return id(array) in self._inputs
+
+    def bind(self, array: ndarray, value: Value) -> None:
+        self._bindings[id(array)] = _Binding(array, value, array._storage.version)
+
+    def value_of(self, array: ndarray) -> Value:
+        if not self._is_current(array):  # a view whose root has been written since
+            root, chain = views.chain_to(array, self._is_current)
+            value = self._bindings[id(root)].value
+            for view in chain:
+                value = self._add_node(views.call_of(view), [value])
+                self.bind(view, value)
+        return self._bindings[id(array)].value
+
+    def _is_current(self, array: ndarray) -> bool:
+        is_root = array._parent is None or self.is_input(array)
+        return is_root or self._bindings[id(array)].version == array._storage.version
+
+    def _add_input(self, array: ndarray) -> Input:
+        added = self._inputs[id(array)] = Input(array, Value.like(array), edge_of(array))
+        self._input_storages[array._storage] = self._input_storages.get(array._storage, 0) + 1
+        self.bind(array, added.value)
+        return added
+
+    def _add_node(self, call: Call, inputs: list[Value]) -> Value:
+        self.nodes.append(Node.of(call, inputs, self.origin))
+        if all(value in self._constant_nodes for value in inputs):
+            self._constant_nodes.update(dict.fromkeys(self.nodes[-1].outputs, (len(self.nodes), self.nodes[-1])))
+        return self.nodes[-1].outputs[0]
+
+
+def _stand_in(argument: ndarray) -> ndarray:
+    """The argument under another identity, so that passing a parameter once does not tie the graph to it."""
+    stand_in, edge = argument._alias(), edge_of(argument)
+    if edge is not None:
+        stand_in._edge = (OperatorNode(views.IDENTITY.prepare((argument,), None), [edge]), 0)
+    return stand_in
+
+
+def lengths_unwatched() -> Scope:
+    """For code that reads shapes only to settle something once, and so may see lengths that depend on values."""
+    tracer = current_state().tracer
+    return Scope(None, None, hides_tracer=tracer is not None and tracer.intercepts)

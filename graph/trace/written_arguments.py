@@ -1,0 +1,43 @@
+"""A trace writes into a stand-in, and the write is recorded again for the argument itself.
+
+What was computed from the written stand-in has to count as a use of the argument, or `autograd.grad` would miss it.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from glueball.nd.autograd.backward import propagate
+from glueball.nd.core import views, writes
+from glueball.nd.core.tape import Edge, Flat, InnerUses, OperatorNode
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call, edge_of
+
+
+def record_again(argument: ndarray, written: Edge) -> None:
+    """For a trace whose own tape stays in use. `written` is the stand-in's place on it."""
+    node, output = written
+    # From a clone, so that only the uses inside the trace reach `written`.
+    writes.record_write(argument, (node.clone(node.sources, node.saved), output))
+    count_uses(argument, lambda: InnerUses([written], lambda heads: heads[0]))
+
+
+def count_uses(argument: ndarray, find: Callable[[], InnerUses | None]) -> None:
+    """For an argument that has just been written, and for its base if it is a view."""
+    base, chain = views.chain_to(argument, writes.is_tape_root)
+    if edge := edge_of(argument):
+        edge[0].twin = find
+    if chain and (edge := edge_of(base)):
+        edge[0].twin = functools.partial(_through_views, list(map(views.call_of, chain)), find)
+
+
+def _through_views(calls: Sequence[Call], find: Callable[[], InnerUses | None]) -> InnerUses | None:
+    uses = find()
+    if uses is None:
+        return None
+
+    def gradient(heads: Sequence[ndarray | None]) -> ndarray | None:
+        base: Edge = (Flat(), 0)
+        view = functools.reduce(lambda edge, call: (OperatorNode(call, [edge]), 0), calls, base)
+        return propagate([(view, uses.gradient(heads))], release=False, boundary={base})[base]
+
+    return InnerUses(uses.edges, gradient)

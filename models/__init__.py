@@ -1,0 +1,1 @@
+"""Implementation: ready-made models."""

@@ -1,0 +1,69 @@
+"""What the image models are assembled from."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from glueball.backends.shapes import Ints
+from glueball.blocks.block import Block, HybridBlock
+from glueball.blocks.layers.basic import Activation
+from glueball.blocks.layers.containers import HybridConcatenate, HybridSequential
+from glueball.blocks.layers.convolution import Conv2D
+from glueball.blocks.layers.normalization import BatchNorm
+from glueball.blocks.settings import Configured
+from glueball.pyx.array import ndarray
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Classifier(Configured, HybridBlock):
+    """Runs `features`, then `output`, which gives a score for each class and is what fine-tuning replaces."""
+
+    features: HybridSequential
+    output: Block
+
+    def __init__(self, features: HybridSequential, output: Block) -> None:
+        super().__init__()
+        self.features, self.output = features, output
+
+    def forward(self, x: ndarray) -> ndarray:
+        scores: ndarray = self.output(self.features(x))
+        return scores
+
+
+def chain(*blocks: Block) -> HybridSequential:
+    net = HybridSequential()
+    net.add(*blocks)
+    return net
+
+
+def branches(*blocks: Block) -> HybridConcatenate:
+    """Blocks whose results are joined along the channels."""
+    net = HybridConcatenate(axis=1)
+    net.add(*blocks)
+    return net
+
+
+def relu_layer() -> Activation:
+    return Activation("relu")
+
+
+def normalized_convolution(
+    channels: int,
+    size: Ints,
+    stride: int = 1,
+    padding: Ints = 0,
+    *,
+    groups: int = 1,
+    use_bias: bool = False,
+    in_channels: int = 0,
+    epsilon: float = 1e-5,
+) -> list[Block]:
+    convolution = Conv2D(channels, size, stride, padding, groups=groups, use_bias=use_bias, in_channels=in_channels)
+    return [convolution, BatchNorm(epsilon=epsilon)]
+
+
+def preset(owner: str, what: str, key: Key, table: Mapping[Key, Value]) -> Value:
+    if key not in table:
+        raise ValueError(f"{owner}: {what} must be one of {', '.join(map(repr, table))}, not {key!r}")
+    return table[key]

@@ -1,0 +1,67 @@
+"""SqueezeNet: Iandola et al., arXiv:1602.07360."""
+
+from typing import Any
+
+from glueball.blocks.block import Block
+from glueball.blocks.layers.basic import Dropout, Flatten
+from glueball.blocks.layers.convolution import Conv2D
+from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
+from glueball.blocks.parameter import Devices
+from glueball.models.vision.parts import Classifier, branches, chain, preset, relu_layer
+from glueball.models.vision.pretrained import Folder, finished
+from glueball.pyx.array import ndarray
+
+# The stem's channels and kernel, and after each pooling the channels that its fire modules squeeze to.
+_VERSIONS: dict[str, tuple[int, int, list[list[int]]]] = {
+    "1.0": (96, 7, [[16, 16, 32], [32, 48, 48, 64], [64]]),
+    "1.1": (64, 3, [[16, 16], [32, 32], [48, 48, 64, 64]]),
+}
+
+
+def _rectified(channels: int, size: int) -> Block:
+    return chain(Conv2D(channels, size, padding=size // 2), relu_layer())
+
+
+def _fire(squeezed: int) -> Block:
+    return chain(_rectified(squeezed, 1), branches(_rectified(4 * squeezed, 1), _rectified(4 * squeezed, 3)))
+
+
+class SqueezeNet(Classifier):
+    """SqueezeNet of `version` '1.0' or '1.1', for images of 224x224."""
+
+    def __init__(self, version: str, classes: int = 1000) -> None:
+        channels, size, stages = preset("SqueezeNet", "version", version, _VERSIONS)
+        features = chain(Conv2D(channels, size, 2), relu_layer())
+        for stage in stages:
+            features.add(MaxPool2D(3, 2, ceil_mode=True), *map(_fire, stage))
+        features.add(Dropout(0.5))
+        super().__init__(features, chain(Conv2D(classes, 1), relu_layer(), AvgPool2D(13), Flatten()))
+
+    def forward(self, x: ndarray) -> ndarray:
+        features = self.features(x)
+        if max(features.shape[2:]) >= 2 * 13:  # several windows would fit, and each would add a set of scores
+            raise ValueError(f"SqueezeNet: images of {x.shape[2:]} are too large; resize them to 224x224")
+        scores: ndarray = self.output(features)
+        return scores
+
+
+def _squeezenet(
+    version: str,
+    pretrained: bool = False,
+    device: Devices = None,
+    root: Folder = None,
+    *,
+    ctx: Devices = None,
+    **kwargs: Any,
+) -> SqueezeNet:
+    return finished(SqueezeNet(version, **kwargs), f"squeezenet{version}", pretrained, device, root, ctx)
+
+
+def squeezenet1_0(**kwargs: Any) -> SqueezeNet:
+    """SqueezeNet 1.0; `get_model` describes the options."""
+    return _squeezenet("1.0", **kwargs)
+
+
+def squeezenet1_1(**kwargs: Any) -> SqueezeNet:
+    """SqueezeNet 1.1; `get_model` describes the options."""
+    return _squeezenet("1.1", **kwargs)

@@ -1,0 +1,90 @@
+"""VGG: Simonyan and Zisserman, arXiv:1409.1556."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from glueball.blocks.initializer import Xavier
+from glueball.blocks.layers.basic import Dense, Dropout
+from glueball.blocks.layers.convolution import Conv2D
+from glueball.blocks.layers.normalization import BatchNorm
+from glueball.blocks.layers.pooling import MaxPool2D
+from glueball.blocks.parameter import Devices
+from glueball.models.vision.parts import Classifier, chain, preset, relu_layer
+from glueball.models.vision.pretrained import Folder, finished
+
+_STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
+
+
+class VGG(Classifier):
+    """Stages of `layers[i]` 3x3 convolutions with `filters[i]` channels and a pooling, then three Dense layers."""
+
+    def __init__(
+        self, layers: Sequence[int], filters: Sequence[int], classes: int = 1000, batch_norm: bool = False
+    ) -> None:
+        if len(layers) != len(filters):
+            raise ValueError(f"VGG: layers and filters must have one entry a stage, but are {layers} and {filters}")
+        features = chain()
+        for count, channels in zip(layers, filters, strict=True):
+            for _ in range(count):
+                features.add(Conv2D(channels, 3, padding=1, weight_initializer=Xavier("gaussian", "out", 2)))
+                if batch_norm:
+                    features.add(BatchNorm())
+                features.add(relu_layer())
+            features.add(MaxPool2D())
+        for _ in range(2):
+            features.add(Dense(4096, "relu", weight_initializer="normal"), Dropout(0.5))
+        super().__init__(features, Dense(classes, weight_initializer="normal"))
+
+
+def get_vgg(
+    num_layers: int,
+    pretrained: bool = False,
+    device: Devices = None,
+    root: Folder = None,
+    *,
+    ctx: Devices = None,
+    **kwargs: Any,
+) -> VGG:
+    """VGG with 11, 13, 16 or 19 layers; `get_model` describes the options."""
+    net = VGG(preset("get_vgg", "num_layers", num_layers, _STAGES), (64, 128, 256, 512, 512), **kwargs)
+    return finished(net, f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}", pretrained, device, root, ctx)
+
+
+def vgg11(**kwargs: Any) -> VGG:
+    """VGG-11; `get_model` describes the options."""
+    return get_vgg(11, **kwargs)
+
+
+def vgg13(**kwargs: Any) -> VGG:
+    """VGG-13; `get_model` describes the options."""
+    return get_vgg(13, **kwargs)
+
+
+def vgg16(**kwargs: Any) -> VGG:
+    """VGG-16; `get_model` describes the options."""
+    return get_vgg(16, **kwargs)
+
+
+def vgg19(**kwargs: Any) -> VGG:
+    """VGG-19; `get_model` describes the options."""
+    return get_vgg(19, **kwargs)
+
+
+def vgg11_bn(**kwargs: Any) -> VGG:
+    """VGG-11 with BatchNorm; `get_model` describes the options."""
+    return get_vgg(11, batch_norm=True, **kwargs)
+
+
+def vgg13_bn(**kwargs: Any) -> VGG:
+    """VGG-13 with BatchNorm; `get_model` describes the options."""
+    return get_vgg(13, batch_norm=True, **kwargs)
+
+
+def vgg16_bn(**kwargs: Any) -> VGG:
+    """VGG-16 with BatchNorm; `get_model` describes the options."""
+    return get_vgg(16, batch_norm=True, **kwargs)
+
+
+def vgg19_bn(**kwargs: Any) -> VGG:
+    """VGG-19 with BatchNorm; `get_model` describes the options."""
+    return get_vgg(19, batch_norm=True, **kwargs)

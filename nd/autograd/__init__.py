@@ -1,0 +1,1 @@
+"""The backward pass over the tape, and the public ways to ask for gradients."""

@@ -1,0 +1,240 @@
+"""The backward pass over the tape."""
+
+import functools
+import heapq
+import operator
+from collections.abc import Collection, Container, Sequence
+from typing import NamedTuple, TypeAlias
+
+from glueball.nd.autograd.row_sparse import RowSparse, add_rows, coalesced, nonzero_rows, summed
+from glueball.nd.core.tape import Edge, Flow, Leaf, Node, Owned, Patch, Rows, is_differentiable
+from glueball.nd.core.views import IDENTITY
+from glueball.nd.core.writes import assign, change_through, write
+from glueball.nd.ops.nn.embedding_operators import expanded
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx.array import ndarray
+from glueball.pyx.state import current_state
+
+# Each view that patches pass through costs a step for every one of them.
+_MOST_STEPS = 6
+
+
+class Parts(NamedTuple):
+    """A gradient whose terms of rows have not been expanded. However it is finished, they are added up first."""
+
+    dense: ndarray | None = None
+    rows: Sequence[Rows] = ()
+    is_owned: bool = False  # nothing else refers to `dense`
+
+    def whole(self, may_change_dense: bool = False) -> ndarray | None:
+        if not self.rows:
+            return self.dense
+        if self.dense is None and len(self.rows) == 1:
+            return expanded(self.rows[0])
+        state = current_state()
+        if state.recording or state.tracer is not None:
+            total: ndarray = functools.reduce(operator.add, map(expanded, self.rows))
+            return total if self.dense is None else self.dense + total
+        rows = summed(list(map(coalesced, self.rows)))
+        if self.dense is None:
+            return rows.todense()
+        total = self.dense if may_change_dense else self.dense.copy()
+        add_rows(total, rows, "backward")
+        return total
+
+    def row_sparse(self) -> RowSparse | None:
+        """It holds the rows that were looked up, and those in which the dense part is not zero."""
+        parts = [] if self.dense is None else [nonzero_rows(self.dense)]
+        parts += [summed(list(map(coalesced, self.rows)))] if self.rows else []
+        return summed(parts) if parts else None
+
+
+class _Sum:
+    """A gradient with patches among its terms. They go into one buffer of its own, at a cost of their size alone."""
+
+    __slots__ = ("is_owned", "patches", "rows", "total", "waiting_size")
+
+    def __init__(self, total: ndarray | None) -> None:
+        self.total, self.is_owned = total, False
+        self.patches: list[Patch] = []
+        self.rows: list[Rows] = []
+        self.waiting_size = 0
+
+    def add(self, term: ndarray | Patch | Rows | Owned) -> None:
+        if isinstance(term, Rows):
+            self.rows.append(term)
+        elif isinstance(term, Patch):
+            # Patches wait, since a buffer to put them in may yet arrive, or they may pass through a view as they are.
+            self.patches.append(term)
+            self.waiting_size += term.values.size
+            if self.waiting_size > term.layout.size:
+                self._add_patches()
+        elif self.total is None:
+            self.total, self.is_owned = (term.array, True) if isinstance(term, Owned) else (term, False)
+        else:
+            self.total, self.is_owned = self.total + (term.array if isinstance(term, Owned) else term), True
+
+    def parts(self) -> Parts:
+        dense = self._add_patches() if self.patches else self.total
+        return Parts(dense, self.rows, self.is_owned)
+
+    def finish(self, owned: bool = False) -> ndarray | None:
+        return self.parts().whole(self.is_owned) if self.rows else self._add_patches(owned)
+
+    def _add_patches(self, owned: bool = False) -> ndarray:
+        is_zero = self.total is None
+        if self.total is None:
+            layout, device = self.patches[0].layout, self.patches[0].values.device
+            self.total, self.is_owned = zeros(layout.shape, layout.dtype, device=device), True
+        if not self.is_owned and (owned or self.patches):
+            self.total, self.is_owned = self.total.copy(), True
+        for patch in self.patches:
+            _add_patch(self.total, patch, is_zero)
+            is_zero = False
+        self.patches, self.waiting_size = [], 0
+        return self.total
+
+
+def _add_patch(total: ndarray, patch: Patch, is_zero: bool) -> None:
+    def add(view: ndarray) -> None:
+        if patch.selection is not None:
+            write(view, patch.values, "backward", patch.selection)
+        elif is_zero:
+            assign(view, patch.values)
+        else:
+            view += patch.values
+
+    change_through(total, patch.steps, add)
+
+
+_Gradient: TypeAlias = ndarray | _Sum | None
+
+
+def _add(total: _Gradient, term: ndarray | Patch | Rows | Owned | None) -> _Gradient:
+    if term is None:
+        return total
+    if isinstance(term, ndarray) and not isinstance(total, _Sum):
+        return term if total is None else total + term
+    total = total if isinstance(total, _Sum) else _Sum(total)
+    total.add(term)
+    return total
+
+
+def _whole(gradient: _Gradient, owned: bool = False) -> ndarray | None:
+    if isinstance(gradient, _Sum):
+        return gradient.finish(owned)
+    return gradient.copy() if owned and gradient is not None else gradient
+
+
+def _pass_through(node: Node, gradients: dict[int, _Gradient], wanted: Collection[Edge] | None) -> Flow:
+    first = gradients.get(0)
+    if isinstance(first, _Sum) and (step := node.view_step()) and (source := node.sources[0]):
+        op, attrs, layout = step
+        if first.rows and op is IDENTITY:  # an argument's stand-in, in a trace that gave up
+            dense, rows, _ = first.parts()
+            return [(source, dense), *((source, term) for term in rows)]
+        if first.total is None and not first.rows and all(len(patch.steps) < _MOST_STEPS for patch in first.patches):
+            return [(source, x._replace(layout=layout, steps=((op, attrs), *x.steps))) for x in first.patches]
+    arrays = {output: _whole(gradient, node.changes_gradient) for output, gradient in gradients.items()}
+    inspector = current_state().inspector
+    if inspector is not None:
+        flow: Flow = inspector.backward(node, arrays)
+        return flow
+    return node.backward(arrays) if wanted is None else node.backward_to(arrays, wanted)
+
+
+def propagate(
+    start: Flow, release: bool, boundary: Container[Edge] = (), wanted: Collection[Edge] | None = None
+) -> dict[Edge, ndarray | None]:
+    """Carry gradients back to the variables and to the edges in `boundary`, and return what reaches them.
+
+    If edges are `wanted`, it goes only the ways that lead to them, and returns what passes them.
+    """
+    return {edge: parts.whole() for edge, parts in propagate_parts(start, release, boundary, wanted).items()}
+
+
+def propagate_parts(
+    start: Flow, release: bool, boundary: Container[Edge] = (), wanted: Collection[Edge] | None = None
+) -> dict[Edge, Parts]:
+    """`propagate`, for callers that can do better with terms of rows than to expand them."""
+    start, tracer = list(start), current_state().tracer
+    leading = None if wanted is None else _leading_to(wanted, [edge for edge, _ in start])
+    reached: dict[Edge, _Gradient] = {}
+    waiting: dict[Node, dict[int, _Gradient]] = {}
+    # A node is younger than its sources, so taking the youngest first sees each node once, with all its gradients.
+    queue: list[tuple[int, Node]] = []
+
+    def send(flow: Flow) -> None:
+        for edge, gradient in flow:
+            node, output = edge
+            if gradient is not None and not is_differentiable(edge):
+                gradient = None
+            goes_on = edge not in boundary and (not isinstance(node, Leaf) if leading is None else edge in leading)
+            if not goes_on if wanted is None else edge in wanted:
+                if goes_on and isinstance(gradient, Owned):  # it now has two owners
+                    gradient = gradient.array
+                reached[edge] = _add(reached.get(edge), gradient)
+            if not goes_on:
+                continue
+            if not node.has_released(output):
+                if node not in waiting:
+                    waiting[node] = {}
+                    heapq.heappush(queue, (-node.sequence, node))
+                waiting[node][output] = _add(waiting[node].get(output), gradient)
+            elif gradient is not None:
+                raise released_error()
+
+    send(start)
+    while queue:
+        node = heapq.heappop(queue)[1]
+        gradients = waiting.pop(node)
+        if tracer is not None:
+            tracer.go_back_through(node.origin)
+        sources = None
+        if wanted is not None and leading is not None:
+            sources = {edge for edge in node.sources if edge and (edge in wanted or edge in leading)}
+        send(_pass_through(node, gradients, sources))
+        # A node that only a zero went through may still be needed by another head.
+        used = [output for output, gradient in gradients.items() if gradient is not None]
+        if release and (used or not node.differentiable_outputs):
+            node.release(used)
+    results = {edge: g.parts() if isinstance(g, _Sum) else Parts(g) for edge, g in reached.items()}
+    if tracer is not None:
+        tracer.go_back_through(None)
+    return results
+
+
+def gradients_at(edges: Collection[Edge], start: Flow, release: bool) -> dict[Edge, Parts]:
+    """What reaches each edge, by the tape or from inside the hybridized call that made it."""
+    inner = {edge: uses for edge in edges if (uses := edge[0].inner_uses(edge[1]))}
+    others = [other for uses in inner.values() for other in uses.edges]
+    reached = propagate_parts(start, release, wanted={*edges, *others})
+    heads = {other: reached.get(other, Parts()).whole() for other in others}
+    for edge, uses in inner.items():
+        if (term := uses.gradient([heads[other] for other in uses.edges])) is not None:
+            outer = reached.get(edge, Parts())
+            reached[edge] = Parts(term if outer.dense is None else outer.dense + term, outer.rows)
+    return reached
+
+
+def _leading_to(wanted: Collection[Edge], heads: list[Edge]) -> set[Edge]:
+    """The edges behind the heads that have a wanted edge behind them, or that may have had before they were freed."""
+    oldest = min((edge[0].sequence for edge in wanted), default=0)
+    sources: dict[Edge, list[Edge]] = {}
+    while heads:
+        node, output = edge = heads.pop()
+        if node.sequence > oldest and edge not in sources:
+            sources[edge] = list(filter(None, node.sources_of(output)))
+            heads += sources[edge]
+    leading: set[Edge] = set()
+    for edge in sorted(sources, key=lambda edge: edge[0].sequence):
+        if edge[0].released or any(source in wanted or source in leading for source in sources[edge]):
+            leading.add(edge)
+    return leading
+
+
+def released_error() -> RuntimeError:
+    return RuntimeError(
+        "backward: part of this computation was freed by an earlier backward; pass retain_graph=True to that call, "
+        "or detach() the values that are carried from one step to the next"
+    )

@@ -1,0 +1,158 @@
+"""Functions whose gradient the user writes."""
+
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from glueball.backends.dtypes import is_inexact
+from glueball.nd.core.asarray import as_array
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.modes import is_recording, unrecorded, using_tape
+from glueball.nd.core.tape import Edge, Flat, Flow, Node, Opaque, gradient_in, is_differentiable, linked
+from glueball.nd.core.versions import save
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx import nesting
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import edge_of
+
+
+class Function:
+    """A function with a gradient of its own. A subclass defines `forward` and `backward`; call the instance.
+
+    `forward` is not recorded, and returns an array or a tuple or list of them. `backward` takes a gradient for each of
+    those, and returns one, or None, for each array that `forward` was given. What `forward` leaves in
+    `save_for_backward` or in attributes is kept for that call alone, so an instance can be called many times.
+    """
+
+    saved_tensors: tuple[Any, ...] = ()
+    __glueball_reads__ = ("forward", "backward", "saved_tensors")
+
+    # Typed loosely, so that a subclass may take whatever arguments it needs.
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+
+    def forward(self, *inputs: Any) -> Any:  # type: ignore[no-redef]
+        """Compute the results."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def backward(self, *output_grads: ndarray) -> Any:  # type: ignore[no-redef]
+        """From the results' gradients, compute those of the arrays among the arguments."""
+        raise NotImplementedError(f"{type(self).__name__} must define backward")
+
+    def save_for_backward(self, *args: Any) -> None:
+        """Keep values, which `backward` finds in `saved_tensors`."""
+        self.saved_tensors = args
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_recording():
+            return self.forward(*args, **kwargs)
+        with using_tape("it calls an autograd.Function"):
+            return self.__recorded(args, kwargs)
+
+    def __recorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        inputs = _each_array((args, kwargs))
+        sources = list(map(edge_of, inputs))
+        settings = _flatten(vars(self))[0]
+        with unrecorded():
+            returned = self.forward(*args, **kwargs)
+            if not any(sources):
+                return returned
+            results = list(returned) if isinstance(returned, tuple | list) else [returned]
+            if not all(isinstance(result, ndarray) for result in results):
+                kinds = ", ".join(type(result).__name__ for result in results)
+                raise TypeError(f"{type(self).__name__}.forward must return arrays, not {kinds}")
+            outputs = [result.copy() for result in results]  # a result may be an input, which keeps its own history
+        node = _FunctionNode(self, sources, inputs, results, settings)
+        for index, output in enumerate(outputs):
+            output._edge = (node, index)
+        if isinstance(returned, ndarray):
+            return outputs[0]
+        return type(returned)(*outputs) if hasattr(returned, "_fields") else type(returned)(outputs)
+
+
+def _flatten(tree: Any) -> tuple[list[ndarray], Hashable]:
+    return nesting.flatten(tree, lambda leaf: (None, None, leaf))
+
+
+def _each_array(tree: Any) -> list[ndarray]:
+    """With an array that is passed twice listed twice."""
+    if not nesting.is_nest(tree):
+        return [tree] if isinstance(tree, ndarray) else []
+    return [array for item in (tree.values() if isinstance(tree, dict) else tree) for array in _each_array(item)]
+
+
+class _FunctionNode(Node):
+    __slots__ = ("description", "function", "input_specs", "intermediates", "output_specs", "places")
+
+    def __init__(
+        self,
+        function: Function,
+        sources: Sequence[Edge | None],
+        inputs: Sequence[ndarray],
+        results: Sequence[ndarray],
+        settings: Sequence[ndarray],
+    ) -> None:
+        super().__init__(sources, len(results) if any(map(is_differentiable, sources)) else 0)
+        self.input_specs, self.output_specs = ([(x.shape, x.dtype, x.device) for x in xs] for xs in (inputs, results))
+        arrays, self.description = _flatten(vars(function))
+        self.function = copy.copy(function)
+        vars(self.function).clear()
+        known = {id(x): ~index for index, x in enumerate(results)} | {id(x): index for index, x in enumerate(inputs)}
+        self.places = [known.get(id(x), len(inputs) + index) for index, x in enumerate(arrays)]
+        self.saved = {place: save(x) for place, x in zip(self.places, arrays, strict=True)}
+        known |= dict.fromkeys(map(id, settings), 0)
+        self.intermediates = {i for i, x in enumerate(arrays) if id(x) not in known and is_inexact(x.dtype)}
+
+    @property
+    def name(self) -> str:
+        return type(self.function).__name__
+
+    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
+        if all(gradient is None for gradient in gradients.values()):
+            return [(edge, None) for edge in self.sources if edge is not None]
+        heads = [
+            zeros(shape, dtype, device=device) if (given := gradients.get(index)) is None else conjugated(given).copy()
+            for index, (shape, dtype, device) in enumerate(self.output_specs)
+        ]
+        if is_recording():  # then any result that is computed from a head is on the tape
+            for head in heads:
+                head._edge = edge_of(head) or (Flat(), 0)
+        returned = self._restored().backward(*heads)
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(results) != len(self.sources):
+            raise ValueError(
+                f"{self.name}.backward must return a gradient for each of forward's {len(self.sources)} arrays, "
+                f"but it returned {len(results)}"
+            )
+        return [
+            (edge, None if results[index] is None else self._checked(index, edge, results[index], heads))
+            for index, edge in enumerate(self.sources)
+            if edge is not None
+        ]
+
+    def _restored(self) -> Function:
+        arrays = [self.saved_value(place, f"a value that {self.name} kept") for place in self.places]
+        for index in self.intermediates if is_recording() else ():
+            arrays[index] = linked(arrays[index], self._opaque("keeps a value that is neither an input nor a result"))
+        function = copy.copy(self.function)
+        vars(function).update(nesting.rebuild(self.description, arrays))
+        return function
+
+    def _checked(self, index: int, edge: Edge, result: Any, heads: Sequence[ndarray]) -> ndarray | None:
+        shape, dtype, device = self.input_specs[index]
+        gradient = as_array(result, dtype if is_inexact(dtype) else None, device)
+        if gradient.shape != shape or gradient.device is not device:
+            raise ValueError(
+                f"{self.name}.backward: array {index} has shape {shape} on {device}, but the gradient for it has shape "
+                f"{gradient.shape} on {gradient.device}"
+            )
+        if is_recording() and edge_of(gradient) is None:
+            gradient = linked(gradient, self._opaque("computes a gradient off the tape", heads))
+        return gradient_in(dtype, conjugated(gradient), edge) if is_differentiable(edge) else None
+
+    def _opaque(self, fault: str, heads: Sequence[ndarray] = ()) -> Edge:
+        reason = (
+            f"{self.name} has no second derivative, because it {fault}; compute its backward with Glueball's "
+            "functions from the gradients, inputs and results alone"
+        )
+        return Opaque([*self.sources, *map(edge_of, heads)], reason), 0

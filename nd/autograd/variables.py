@@ -1,0 +1,315 @@
+"""Variables, and the ways to ask for their gradients."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, overload
+
+from glueball.backends.shapes import as_ints
+from glueball.nd.autograd.backward import Parts, gradients_at, propagate_parts, released_error
+from glueball.nd.autograd.row_sparse import RowSparse, add_rows, no_rows, store_expanded, summed
+from glueball.nd.core.asarray import as_array, number_like
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.interrupts import atomically, count_update
+from glueball.nd.core.modes import is_recording, stop_tracing, using_tape
+from glueball.nd.core.operator import OPERATORS
+from glueball.nd.core.tape import Edge, Flat, Leaf, Rows, exact_integers, is_differentiable
+from glueball.nd.core.views import broadcast_to, original_of
+from glueball.nd.core.writes import compute_into, may_overlap, require_writable, store
+from glueball.nd.ops.primitives.filling import zeros, zeros_like
+from glueball.pyx.array import ndarray, replace_unshared
+from glueball.pyx.dispatch import edge_of
+from glueball.pyx.state import Scope
+
+GRAD_REQS = ("write", "add", "null")
+STYPES = ("default", "row_sparse")
+
+_of_thread = threading.local()
+
+
+def attach_grad(array: ndarray, grad_req: str = "write", stype: str | None = None) -> None:
+    """Make this array a variable, cut off from its history, whose `grad` each `backward` fills.
+
+    With `grad_req` 'write' the gradient is overwritten, with 'add' it accumulates, and 'null' removes it.
+    With `stype` 'row_sparse' it is a `RowSparse`.
+    """
+    if stype is not None and stype not in STYPES:
+        raise ValueError(f"attach_grad: stype must be 'default' or 'row_sparse', not {stype!r}")
+    if grad_req == "null":
+        stop_tracing("it calls attach_grad")
+        _attach(array, None)
+    elif stype != "row_sparse":
+        mark_variables(array, zeros(array.shape, array.dtype, device=array.device), grad_req)
+    elif array.ndim and array.dtype.kind == "f":
+        mark_variables(array, no_rows(array.shape, array.dtype, array.device), grad_req)
+    else:
+        raise TypeError(
+            f"attach_grad: a row-sparse gradient needs floats with an axis, not {array.dtype} of shape {array.shape}"
+        )
+
+
+def mark_variables(
+    variables: ndarray | Sequence[ndarray],
+    gradients: ndarray | RowSparse | Sequence[ndarray | RowSparse],
+    grad_reqs: str | Sequence[str] = "write",
+) -> None:
+    """`attach_grad` for each variable, with arrays of the caller's to hold the gradients."""
+    stop_tracing("it calls attach_grad")
+    variables = _listed("mark_variables", "variable", variables)
+    gradients = _listed("mark_variables", "gradient", gradients, RowSparse)
+    grad_reqs = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) or grad_reqs is None else grad_reqs
+    if not len(variables) == len(gradients) == len(grad_reqs):
+        raise ValueError(
+            f"mark_variables: got {len(variables)} variables, {len(gradients)} gradients and {len(grad_reqs)} grad_reqs"
+        )
+    for array, gradient, grad_req in zip(variables, gradients, grad_reqs, strict=True):
+        if grad_req not in GRAD_REQS:
+            raise ValueError(f"attach_grad: grad_req must be 'write', 'add' or 'null', not {grad_req!r}")
+        require_writable(gradient.values if isinstance(gradient, RowSparse) else gradient)
+        if (gradient.shape, gradient.dtype, gradient.device) != (array.shape, array.dtype, array.device):
+            raise ValueError(
+                f"mark_variables: a variable of {array.dtype} with shape {array.shape} on {array.device} needs the "
+                f"same of its gradient, not {gradient.dtype} with shape {gradient.shape} on {gradient.device}"
+            )
+    for array, gradient, grad_req in zip(variables, gradients, grad_reqs, strict=True):
+        _attach(array, None if grad_req == "null" else Leaf(gradient, accumulates=grad_req == "add"))
+
+
+def _attach(array: ndarray, leaf: Leaf | None) -> None:
+    variable = original_of(array)
+    variable._leaf = leaf
+    variable._edge = array._edge = None if leaf is None else (leaf, 0)
+
+
+def _listed(name: str, role: str, arrays: Any, also: type = ndarray) -> list[Any]:
+    items = list(arrays) if isinstance(arrays, Iterable) and not isinstance(arrays, ndarray) else [arrays]
+    for item in items:
+        if not isinstance(item, (ndarray, also)):
+            raise TypeError(f"{name}: a {role} must be an array, not {type(item).__name__}")
+    return items
+
+
+def gradient_of(array: ndarray) -> ndarray | RowSparse | None:
+    """The gradient that `backward` fills, or None before `attach_grad`."""
+    stop_tracing("it reads a gradient")  # which array that is can change without any guard seeing it
+    leaf = original_of(array)._leaf
+    return None if leaf is None else leaf.gradient
+
+
+def backward(
+    heads: ndarray | Sequence[ndarray],
+    head_grads: Any = None,
+    retain_graph: bool = False,
+    train_mode: bool = True,
+) -> None:
+    """Compute the gradient of `heads` for every variable that they depend on.
+
+    A head without an entry in `head_grads` starts from ones. What was recorded is freed unless `retain_graph`.
+    """
+    stop_tracing("it calls backward")
+    with Scope(False, train_mode):
+        reached = propagate_parts(_starts("backward", heads, head_grads), release=not retain_graph)
+        gradients = {node: gradient for (node, _), gradient in reached.items() if isinstance(node, Leaf)}
+        if any(leaf.accumulates for leaf in gradients):
+            with atomically():
+                _deliver(gradients)
+                count_update()
+        else:
+            _deliver(gradients)
+    if not retain_graph:
+        for array in vars(_of_thread).pop("states", {}).values():
+            if array._leaf is None:
+                array._edge = None
+
+
+def forget_history_after_backward(array: ndarray) -> None:
+    """For state that is written while recording and lives on, so that one step's tape does not lead to the last's."""
+    vars(_of_thread).setdefault("states", weakref.WeakValueDictionary())[id(array)] = array
+
+
+def _deliver(gradients: dict[Leaf, Parts]) -> None:
+    # A head gradient may be some variable's `grad`, and must be read before that is overwritten.
+    targets = {id(leaf.gradient._storage) for leaf in gradients if isinstance(leaf.gradient, ndarray)}
+
+    def prepared(leaf: Leaf, parts: Parts) -> ndarray | RowSparse | Rows | None:
+        target = leaf.gradient
+        if isinstance(target, RowSparse) or (leaf.accumulates and parts.dense is None):
+            return parts.row_sparse()
+        if parts.dense is None and len(parts.rows) == 1:
+            (term,) = parts.rows
+            arrays = (x.copy() if id(x._storage) in targets or may_overlap(x, target) else x for x in term.arrays)
+            return term._replace(arrays=tuple(arrays))
+        whole = parts.whole()
+        return whole if whole is None else conjugated(whole.copy() if id(whole._storage) in targets else whole)
+
+    for leaf, value in [(leaf, prepared(leaf, parts)) for leaf, parts in gradients.items()]:
+        parts = gradients[leaf]
+        is_spare = parts.is_owned and value is parts.dense and not leaf.accumulates
+        # If nobody holds the old gradient, nobody can tell that it was replaced and not overwritten.
+        if not (is_spare and replace_unshared(leaf, "gradient", value)):
+            _receive(leaf.gradient, value, leaf.accumulates)
+        leaf.fresh = True
+
+
+def _receive(target: ndarray | RowSparse, value: ndarray | RowSparse | Rows | None, accumulates: bool) -> None:
+    if isinstance(target, RowSparse):
+        if isinstance(value, RowSparse):
+            target._take_over(summed([target, value]) if accumulates else value)
+        elif not accumulates:
+            target._clear()
+    elif isinstance(value, RowSparse):
+        add_rows(target, value, "backward")
+    elif isinstance(value, Rows):
+        store_expanded(target, value, "backward")
+    elif not accumulates:
+        store(target, number_like(0, target) if value is None else value, "backward")
+    elif value is not None:
+        compute_into(target, OPERATORS["add"], target, value, what="backward")
+
+
+@overload
+def grad(
+    heads: ndarray | Sequence[ndarray],
+    variables: ndarray,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> ndarray: ...
+@overload
+def grad(
+    heads: ndarray | Sequence[ndarray],
+    variables: Sequence[ndarray],
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> list[ndarray]: ...
+def grad(
+    heads: ndarray | Sequence[ndarray],
+    variables: ndarray | Sequence[ndarray],
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> ndarray | list[ndarray]:
+    """The gradients of `heads` for `variables`, which may be any recorded arrays. No `.grad` is changed.
+
+    With `create_graph` the gradients are recorded, so that they can be differentiated in turn, and by default nothing
+    is freed. A variable that the heads do not depend on gets zeros. A row-sparse one gets a `RowSparse`, except with
+    `create_graph`.
+    """
+    stop_tracing("it calls autograd.grad, where grad_fn could stay in the graph")
+    arrays = _listed("grad", "variable", variables)
+    for position, array in enumerate(arrays):
+        if edge_of(array) is None:
+            raise RuntimeError(
+                f"grad: variable {position}, of shape {array.shape}, is not on the tape; call attach_grad() on it "
+                "before recording"
+            )
+    with Scope(create_graph, train_mode):
+        release = not (create_graph if retain_graph is None else retain_graph)
+        edges: list[Any] = [edge_of(x) for x in arrays]
+        reached = gradients_at(edges, _starts("grad", heads, head_grads), release)
+        gradients: list[Any] = [
+            (_dense_gradient if create_graph or not _is_row_sparse(x) else _sparse_gradient)(x, edge, reached)
+            for x, edge in zip(arrays, edges, strict=True)
+        ]
+    return gradients[0] if isinstance(variables, ndarray) else gradients
+
+
+def _is_row_sparse(array: ndarray) -> bool:
+    return isinstance(gradient_of(array), RowSparse)
+
+
+def _sparse_gradient(variable: ndarray, edge: Edge, reached: dict[Edge, Parts]) -> RowSparse:
+    return reached.get(edge, Parts()).row_sparse() or no_rows(variable.shape, variable.dtype, variable.device)
+
+
+def _dense_gradient(variable: ndarray, edge: Any, reached: dict[Edge, Parts]) -> ndarray:
+    gradient = reached.get(edge, Parts()).whole()
+    result = zeros_like(variable) if gradient is None else conjugated(gradient).copy()
+    if is_recording() and not is_differentiable(edge_of(result)):
+        result._edge = (Flat([edge]), 0)  # so that the derivative of a constant is zero and not an error
+    return result
+
+
+def grad_fn(f: Callable[..., Any], argnums: int | Sequence[int] | None = 0) -> Callable[..., Any]:
+    """A function of `f`'s arguments and `sens`, by default ones, that gives the vector-Jacobian product.
+
+    The result is the gradient for argument `argnums`, a tuple of them for a tuple, and for None a tuple over all the
+    positional arrays. `sens` is a sequence if `f` returns one. The result is recorded if the call is.
+    """
+
+    def product(*args: Any, sens: Any = None, **kwargs: Any) -> Any:
+        with using_tape("it calls a grad_fn"):
+            return differentiated(args, sens, kwargs)
+
+    def differentiated(args: Sequence[Any], sens: Any, kwargs: dict[str, Any]) -> Any:
+        is_recorded, positions = is_recording(), _positions(argnums, args)
+        variables = {position: args[position].copy() for position in positions}
+        for variable in variables.values():
+            if not is_differentiable(edge_of(variable)):
+                variable._edge = (Flat(), 0)
+        edges: list[Any] = [edge_of(variables[position]) for position in positions]
+        with Scope(True, None):
+            results = f(*(variables.get(position, given) for position, given in enumerate(args)), **kwargs)
+        with Scope(is_recorded, None):
+            starts = _starts("grad_fn", results, sens, may_be_constant=True)
+            reached = propagate_parts(starts, not is_recorded, wanted=set(edges))
+            gradients = [_dense_gradient(args[at], edge, reached) for at, edge in zip(positions, edges, strict=True)]
+        return gradients[0] if isinstance(argnums, int) else tuple(gradients)
+
+    return product
+
+
+def _positions(argnums: int | Sequence[int] | None, args: Sequence[Any]) -> list[int]:
+    if argnums is None:
+        return [position for position, given in enumerate(args) if isinstance(given, ndarray)]
+    positions = as_ints("grad_fn", "argnums", argnums)
+    for position in positions:
+        if not -len(args) <= position < len(args):
+            raise IndexError(f"grad_fn: argnums names argument {position}, but only {len(args)} are given by position")
+        if not isinstance(args[position], ndarray):
+            raise TypeError(f"grad_fn: argument {position} must be an array, not {type(args[position]).__name__}")
+    return [position % len(args) for position in positions]
+
+
+def _starts(name: str, heads: Any, head_grads: Any, may_be_constant: bool = False) -> list[tuple[Edge, ndarray]]:
+    arrays = _listed(name, "head", heads)
+    if head_grads is None:
+        head_grads = [None] * len(arrays)
+    elif isinstance(head_grads, ndarray) or (isinstance(heads, ndarray) and not _holds_one_gradient(head_grads)):
+        head_grads = [head_grads]
+    if len(head_grads) != len(arrays):
+        raise ValueError(f"{name}: got {len(arrays)} heads but {len(head_grads)} head gradients")
+    pairs = zip(arrays, head_grads, strict=True)
+    return [_start(name, head, given) for head, given in pairs if not may_be_constant or edge_of(head) is not None]
+
+
+def _holds_one_gradient(given: Any) -> bool:
+    """As opposed to being one, written as a list of numbers."""
+    return isinstance(given, list | tuple) and any(item is None or hasattr(item, "shape") for item in given[:1])
+
+
+def _start(name: str, head: ndarray, gradient: Any) -> tuple[Edge, ndarray]:
+    edge = edge_of(head)
+    if edge is None:
+        raise RuntimeError(
+            f"{name}: this array of shape {head.shape} was not computed from any variable while recording; "
+            "call attach_grad() on the inputs, and compute it inside `with autograd.record():`"
+        )
+    if edge[0].has_released(edge[1]):
+        raise released_error()
+    if gradient is None:
+        return edge, broadcast_to(number_like(1, head), head.shape)
+    is_integer = head.dtype.kind in "iu"
+    gradient = as_array(gradient, None if is_integer else head.dtype, head.device)
+    if gradient.shape != head.shape or gradient.device is not head.device:
+        raise ValueError(
+            f"{name}: the head has shape {head.shape} on {head.device}, but its gradient has shape "
+            f"{gradient.shape} on {gradient.device}; they must be the same"
+        )
+    if is_integer and gradient.dtype.kind in "fc" and is_differentiable(edge):
+        return edge, exact_integers(gradient, head.dtype)
+    return edge, conjugated(gradient.astype(head.dtype, copy=False))

@@ -1,0 +1,1 @@
+"""What every operator needs: its record, the modes, the tape, views and writes."""

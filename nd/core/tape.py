@@ -1,0 +1,319 @@
+"""The tape: what recording leaves behind for `backward`."""
+
+import copy
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+from glueball.backends.dtypes import DType
+from glueball.backends.shapes import Shape
+from glueball.nd.core.conversion import CAST
+from glueball.nd.core.modes import stop_tracing
+from glueball.nd.core.operator import Constant, Kind, Operator, Update, View
+from glueball.nd.core.versions import Saved, save
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.state import current_state
+
+if TYPE_CHECKING:
+    from glueball.nd.autograd.row_sparse import RowSparse
+
+Edge: TypeAlias = tuple["Node", int]
+Steps: TypeAlias = tuple[tuple[View, Any], ...]  # the view operators, with their attributes, that lead to a view
+
+
+class Selection(NamedTuple):
+    """The elements that index arrays or a mask pick, and how a write changes them."""
+
+    update: Update
+    attrs: Any
+    indices: Sequence[ndarray]
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero but for `values`, in the view that `steps` give or in a selection from that.
+
+    Patches are added into one buffer, which keeps the backward pass of a loop over rows linear.
+    """
+
+    layout: ndarray
+    steps: Steps
+    values: ndarray
+    selection: Selection | None = None
+
+
+class Rows(NamedTuple):
+    """A table's gradient that `SPREAD(*arrays, attrs=table)` would give, where `table` is its shape and dtype.
+
+    It travels like this, so that a row-sparse variable never sees the dense form and a dense one needs no temporary.
+    """
+
+    table: tuple[Shape, DType]
+    arrays: tuple[ndarray, ...]
+
+
+class Owned(NamedTuple):
+    """A gradient that nothing else refers to, so that it may be changed in place."""
+
+    array: ndarray
+
+
+# None is a gradient known to be zero. It still travels, so that the variables it reaches are set to zero.
+Flow: TypeAlias = Iterable[tuple[Edge, ndarray | Patch | Rows | Owned | None]]
+
+
+class InnerUses(NamedTuple):
+    """A value is also read inside a node that stands for many: `gradient` gives what comes to it that way, from the
+    gradients of some other `edges`."""
+
+    edges: Sequence[Edge]
+    gradient: Callable[[Sequence[ndarray | None]], ndarray | None]
+
+
+_sequence = itertools.count()
+
+
+class Node:
+    """Something recorded. An edge (node, i) is its output i; only the first `differentiable_outputs` can vary.
+
+    `saved` holds the values that backward reads: input i under i, output i under ~i, and others beyond the inputs.
+    """
+
+    __slots__ = ("differentiable_outputs", "origin", "released", "saved", "sequence", "sources", "twin")
+
+    changes_gradient = False  # in place, so that it needs one of its own
+
+    def __init__(self, sources: Sequence[Edge | None], differentiable_outputs: int) -> None:
+        self.sequence = next(_sequence)
+        self.sources = sources
+        self.differentiable_outputs = differentiable_outputs
+        self.saved: Mapping[int, Any] = {}
+        self.released = False
+        # If this repeats a view or a write that a hybridized call made, finds the uses of the original.
+        self.twin: Callable[[], InnerUses | None] | None = None
+        state = current_state()
+        self.origin = state.tracer.origin if state.tracer else state.inspector and state.inspector.origin()
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
+        """From the gradients of the outputs that were reached, those of the sources that they depend on."""
+        raise NotImplementedError
+
+    def backward_to(self, gradients: dict[int, ndarray | None], wanted: Collection[Edge] | None) -> Flow:
+        """As `backward`, where only these sources matter. A node that stands for many can then skip some of them."""
+        return self.backward(gradients)
+
+    def sources_of(self, output: int) -> Sequence[Edge | None]:
+        return self.sources
+
+    def view_step(self) -> tuple[View, Any, ndarray] | None:
+        """If the output is a writable view of the one source: its operator, attributes and the source's layout."""
+        return None
+
+    def inner_uses(self, output: int) -> InnerUses | None:
+        return self.twin() if self.twin else None
+
+    def release(self, outputs: Collection[int]) -> None:
+        """Free what is no longer needed, now that backward has come through these outputs."""
+        self.released = True
+        self.sources = ()
+        self.saved = {}
+
+    def has_released(self, output: int) -> bool:
+        return self.released
+
+    def clone(self, sources: Sequence[Edge | None], saved: Mapping[int, Any]) -> Self:
+        node = copy.copy(self)
+        node.sequence, node.sources, node.saved = next(_sequence), sources, saved
+        return node
+
+    def saved_value(self, place: int, role: str) -> ndarray:
+        """While backward is itself recorded, an input or output comes back with its place on the tape."""
+        saved: Saved = self.saved[place]
+        value = saved.check(role)
+        if not current_state().recording or place >= len(self.sources):
+            return value
+        return linked(value, self.sources[place] if place >= 0 else (self, ~place))
+
+
+def linked(array: ndarray, edge: Edge | None) -> ndarray:
+    """The same memory at this place on the tape."""
+    alias = array._alias()
+    alias._edge = edge
+    tracer = current_state().tracer
+    if tracer is not None:
+        tracer.alias(alias, array)
+    return alias
+
+
+def is_differentiable(edge: Edge | None) -> bool:
+    return edge is not None and edge[1] < edge[0].differentiable_outputs
+
+
+class Leaf(Node):
+    """A variable: where gradients end up. `fresh` says that backward has reached it since it was last cleared."""
+
+    __slots__ = ("accumulates", "epoch", "fresh", "gradient", "holds_all_ranks")
+
+    def __init__(self, gradient: "ndarray | RowSparse", accumulates: bool) -> None:
+        super().__init__((), 1)
+        self.gradient, self.accumulates, self.fresh = gradient, accumulates, False
+        self.epoch = 0  # of its storage, when it last became a plain variable again
+        self.holds_all_ranks = False  # so that summing over ranks again would count it once for each
+
+
+class Flat(Node):
+    """A value that is on the tape although its derivative is zero: it passes no gradient to its sources."""
+
+    __slots__ = ()
+
+    def __init__(self, sources: Sequence[Edge | None] = ()) -> None:
+        super().__init__(sources, 1)
+
+    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
+        return [(edge, None) for edge in self.sources if edge is not None]
+
+    def release(self, outputs: Collection[int]) -> None:
+        """It holds no values, so it can serve any number of backward passes."""
+
+
+class Opaque(Node):
+    """A value that depends on its sources in a way that was not recorded."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, sources: Sequence[Edge | None], reason: str) -> None:
+        super().__init__(sources, 1)
+        self.reason = reason
+
+    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
+        if gradients[0] is not None:
+            raise NotImplementedError(self.reason)
+        return [(edge, None) for edge in self.sources if edge is not None]
+
+
+class OperatorNode(Node):
+    __slots__ = ("call", "needs")
+
+    def __init__(self, call: Call, sources: Sequence[Edge | None]) -> None:
+        op: Operator = call.op
+        rules = op.gradient if isinstance(op.gradient, tuple) else itertools.repeat(op.gradient)
+        self.call = call
+        self.needs = [
+            rule is not Constant.ZERO and is_differentiable(x) for x, rule in zip(sources, rules, strict=False)
+        ]
+        super().__init__(sources, op.differentiable if any(self.needs) else 0)
+
+    @property
+    def name(self) -> str:
+        return str(self.call.op.name)
+
+    def view_step(self) -> tuple[View, Any, ndarray] | None:
+        op = self.call.op
+        return (op, self.call.attrs, self.call.inputs[0]) if op.kind is Kind.VIEW and op.inverse else None
+
+    def save_values(self, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+        op: Operator = self.call.op
+        saved: dict[int, Saved] = {}
+        for rule in itertools.compress(op.rules, self.needs if isinstance(op.gradient, tuple) else [True]):
+            for name in rule.reads if rule else ():
+                found = op.places.get(name, len(inputs))
+                for place in range(len(inputs))[found] if isinstance(found, slice) else (found,):
+                    if place < len(inputs) and place not in saved:
+                        saved[place] = save(inputs[place] if place >= 0 else outputs[~place])
+        self.saved = saved
+
+    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
+        op: Operator = self.call.op
+        given = [gradients.get(output) for output in range(op.differentiable)]
+        if all(gradient is None for gradient in given):
+            return [(edge, None) for edge in self.sources if edge is not None]
+        if op.gradient is None:
+            raise NotImplementedError(f"{op.name} has no gradient; use it on detached arrays or under autograd.pause()")
+        has_rule_for_each = isinstance(op.gradient, tuple)
+        results: list[Any] = [
+            rule.function(given if len(given) > 1 else given[0], *map(self._known, rule.reads))
+            if rule and want
+            else None
+            for rule, want in zip(op.rules, self.needs if has_rule_for_each else [True], strict=False)
+        ]
+        each = zip(
+            self.sources, results if has_rule_for_each else results[0], self.call.inputs, self.needs, strict=True
+        )
+        return [
+            (edge, _fit(result, edge, layout, op.kind is Kind.ELEMENTWISE) if need and result is not None else None)
+            for edge, result, layout, need in each
+            if edge is not None
+        ]
+
+    def _known(self, name: str) -> Any:
+        if name in ("call", "needs"):
+            return getattr(self, name)
+        place, role = self.call.op.places[name], f"'{name}' of {self.name}"
+        if isinstance(place, slice):
+            return [self.saved_value(each, role) for each in range(len(self.sources))[place]]
+        return self.saved_value(place, role) if place in self.saved else None
+
+
+def _fit(
+    gradient: ndarray | Patch | Rows, edge: Edge, layout: ndarray, was_broadcast: bool
+) -> ndarray | Patch | Rows | None:
+    if isinstance(gradient, Patch | Rows):
+        return gradient
+    if was_broadcast:
+        gradient = sum_to(gradient, layout.shape)
+    return gradient if gradient.dtype == layout.dtype else gradient_in(layout.dtype, gradient, edge)
+
+
+def gradient_in(dtype: DType, gradient: ndarray, edge: Edge) -> ndarray | None:
+    """The gradient for the value at `edge`, in that value's dtype."""
+    if dtype.kind not in "iu" or gradient.dtype.kind not in "fc":
+        return gradient.astype(dtype, copy=False)
+    stop_tracing("it differentiates floats with respect to integers")  # what lies behind an argument may differ
+    return exact_integers(gradient, dtype) if _comes_from_integer_variable(edge) else None
+
+
+def exact_integers(gradient: ndarray, dtype: DType) -> ndarray:
+    integers = CAST(gradient, attrs=dtype)
+    if (is_changed := integers != gradient).any():
+        raise TypeError(
+            f"backward: a gradient of {gradient[is_changed][0]} does not fit an array of {dtype}; convert the variable "
+            "with astype('float32') before attach_grad()"
+        )
+    return integers
+
+
+def _comes_from_integer_variable(edge: Edge) -> bool:
+    """As opposed to from floats that were assigned to integers, where the derivative is zero."""
+    pending, seen = [edge[0]], set()
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, OperatorNode) and node.call.op is CAST and node.call.inputs[0].dtype.kind in "fc":
+            continue
+        if not node.sources:
+            return True
+        pending += (source[0] for source in node.sources if source and is_differentiable(source))
+    return False
+
+
+def sum_to(gradient: ndarray, shape: tuple[int, ...]) -> ndarray:
+    """Undoes broadcasting from `shape`."""
+    if gradient.shape == shape:
+        return gradient
+    padded = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, length in enumerate(padded) if length != gradient.shape[axis])
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)
+
+
+def record(call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+    node = OperatorNode(call, [edge_of(x) for x in inputs])
+    if node.differentiable_outputs:
+        node.save_values(inputs, outputs)
+    for index, output in enumerate(outputs):
+        output._edge = (node, index)

@@ -1,0 +1,78 @@
+"""Checks on arrays' values that a graph repeats on every call."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.typing import NDArray
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cuda.launch import Launch
+from glueball.backends.dtypes import BOOL, DType, is_inexact, promote
+from glueball.backends.lowering import elementwise
+from glueball.nd.core.asarray import as_arrays
+from glueball.nd.core.numpy_operators import host_operator, run_checked
+from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.core.whole_numbers import holds_all
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+
+
+class _Complaint(NamedTuple):
+    error: type[Exception]
+    message: str
+
+
+def _pass_on(complaint: _Complaint, x: NDArray[Any], is_bad: NDArray[Any]) -> NDArray[Any]:
+    if is_bad.any():
+        raise complaint.error(complaint.message.format(x.flat[numpy.argmax(is_bad)]))
+    return x
+
+
+def _pass_on_gpu(builder: Builder, call: Call, x: Buffer, is_bad: Buffer) -> Buffer:
+    kernel = Launch("checks.cuh", "refuse_flagged", is_bad.size, is_bad.size)
+    reads = [elementwise.dense(builder, x), elementwise.dense(builder, is_bad, dtype=BOOL)]
+    run_checked(builder, kernel, reads, [], functools.partial(_pass_on, call.attrs))
+    return elementwise.copy(builder, builder.new(x.shape, x.dtype), x)
+
+
+_CHECKED = host_operator(
+    "checked",
+    _pass_on,
+    gpu=_pass_on_gpu,
+    inputs="x is_bad",
+    infer=lambda complaint, x, is_bad: Spec(x.shape, x.dtype),
+    gradient=(lambda g: g, Constant.ZERO),
+)
+
+
+def checked(x: ndarray, is_bad: ndarray, message: str, error: type[Exception] = ValueError) -> ndarray:
+    """A copy of `x`, unless `is_bad`, of the same shape, is true anywhere. `{}` in the message shows that element.
+
+    Carry on with the copy, so that in a graph the check comes before what relies on it.
+    """
+    return _CHECKED(x, is_bad, attrs=_Complaint(error, message))
+
+
+def not_held(name: str, dtype: DType) -> str:
+    return f"{name}: {dtype} cannot hold {{}}; give the operands one dtype first, as with astype(dtype='float64')"
+
+
+def exact_in(name: str, x: ndarray, dtype: DType) -> ndarray:
+    """`x`, which is about to become `dtype`, unless it has integers that such a float would round."""
+    if x.dtype.kind not in "iu" or not is_inexact(dtype) or holds_all(dtype, x.dtype):
+        return x
+    rounded = x.astype(dtype)
+    # Going back finds what a comparison in float64 would not, and that comparison finds what cannot go back.
+    return checked(x, (rounded.astype(x.dtype) != x) | (rounded != x), not_held(name, dtype))
+
+
+def as_factors(name: str, *values: Any) -> list[ndarray]:
+    """`as_arrays` for a sum of products, which computes in their common dtype. Integers must survive that."""
+    arrays = as_arrays(*values)
+    for x in arrays:
+        if x.dtype.kind in "iu":
+            dtype = promote(each.dtype for each in arrays)
+            return [exact_in(name, each, dtype) for each in arrays]
+    return arrays

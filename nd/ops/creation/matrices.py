@@ -1,0 +1,205 @@
+"""Diagonals, triangles and other special matrices."""
+
+import numpy
+from numpy.typing import DTypeLike
+
+from glueball.backends.device import Device, chosen_device
+from glueball.backends.dtypes import INT32, INT64, UINT64, as_dtype, is_inexact
+from glueball.backends.shapes import Shape, distinct_axes
+from glueball.nd.core.asarray import ArrayLike, as_array, from_host
+from glueball.nd.core.operator import Geometry, View
+from glueball.nd.core.views import moveaxis, ravel, require_c_order
+from glueball.nd.ops.primitives.arguments import also_spelled, as_int
+from glueball.nd.ops.primitives.elementwise import POWER, WHERE
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
+
+
+def _diagonal_span(rows: int, columns: int, k: int) -> tuple[int, int, int]:
+    """The first row, the first column and the length of diagonal `k`."""
+    row, column = max(-k, 0), max(k, 0)
+    length = min(rows - row, columns - column)
+    return (row, column, length) if length > 0 else (0, 0, 0)
+
+
+def _diagonal_geometry(k: int, shape: Shape, strides: Shape) -> Geometry:
+    row, column, length = _diagonal_span(shape[-2], shape[-1], k)
+    down, across = strides[-2:]
+    return Geometry((*shape[:-2], length), (*strides[:-2], down + across), row * down + column * across, True)
+
+
+def on_diagonal(values: ndarray, shape: Shape, k: int = 0) -> ndarray:
+    """Matrices of zeros, of this shape in all, with `values` along diagonal `k`."""
+    *batch, rows, columns = shape
+    row, column, length = _diagonal_span(rows, columns, k)
+    flat, start = zeros((*batch, rows * columns), values.dtype, device=values.device), row * columns + column
+    flat[..., start : start + length * (columns + 1) : columns + 1] = values
+    return flat.reshape(shape)
+
+
+# A diagonal of the last two axes.
+DIAGONAL = View(
+    "diagonal",
+    _diagonal_geometry,
+    inverse=None,
+    gradient=lambda g, call: on_diagonal(g, call.inputs[0].shape, call.attrs),
+)
+
+
+@operation
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
+    """A read-only view of a diagonal of two axes, which becomes the last axis. Offsets above zero lie higher."""
+    a = as_array(a)
+    if a.ndim < 2:
+        raise ValueError(f"diagonal: needs at least two axes, but the shape is {a.shape}")
+    matrices = moveaxis(a, distinct_axes("diagonal", (axis1, axis2), a.ndim), (-2, -1))
+    return DIAGONAL(matrices, attrs=as_int("diagonal", "the offset", offset))
+
+
+@operation
+@also_spelled(array="v")
+def diag(v: ArrayLike, k: int = 0) -> ndarray:
+    """The matrix that has a vector as diagonal `k`, or a read-only view of that diagonal of a matrix."""
+    v, k = as_array(v), as_int("diag", "k", k)
+    if v.ndim not in (1, 2):
+        raise ValueError(f"diag: takes a vector or a matrix, not shape {v.shape}; see diagonal and diagflat")
+    return diagonal(v, k) if v.ndim == 2 else on_diagonal(v, (v.size + abs(k),) * 2, k)
+
+
+@operation
+def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
+    """The matrix that has all the elements of `v` as diagonal `k`."""
+    return diag(ravel(v), k)
+
+
+def _matrix_shape(name: str, rows: int, columns: int | None) -> tuple[int, int]:
+    rows = as_int(name, "the number of rows", rows, 0)
+    return rows, rows if columns is None else as_int(name, "the number of columns", columns, 0)
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    *,
+    order: str = "C",
+    ctx: Device | None = None,
+) -> ndarray:
+    """An N by M matrix with ones on diagonal `k` and zeros elsewhere, float32 by default."""
+    require_c_order("eye", order)
+    one = from_host(numpy.ones(()), as_dtype(dtype), chosen_device(device, ctx))
+    return on_diagonal(one, _matrix_shape("eye", N, M), as_int("eye", "k", k))
+
+
+def _lower_mask(rows: int, columns: int, k: int, device: Device) -> ndarray:
+    """True on and below diagonal `k`."""
+    k, dtype = min(max(k, -rows), columns), INT32 if rows + columns < 2**31 else INT64
+    last = from_host(numpy.arange(k, rows + k)[:, None], dtype, device)
+    return from_host(numpy.arange(columns), dtype, device) <= last
+
+
+def tri(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An N by M matrix with ones on and below diagonal `k`, float32 by default."""
+    mask = _lower_mask(*_matrix_shape("tri", N, M), as_int("tri", "k", k), chosen_device(device, ctx))
+    return mask.astype(as_dtype(dtype), copy=False)
+
+
+def _mask_for(name: str, m: ndarray, k: int) -> ndarray:
+    if m.ndim == 0:
+        raise ValueError(f"{name}: needs at least one axis, but the array is 0-d")
+    return _lower_mask(m.shape[-min(m.ndim, 2)], m.shape[-1], k, m.device)
+
+
+@operation
+def tril(m: ArrayLike, k: int = 0) -> ndarray:
+    """A copy with zeros above diagonal `k` of the last two axes."""
+    m = as_array(m)
+    return WHERE(_mask_for("tril", m, as_int("tril", "k", k)), m, False)
+
+
+@operation
+def triu(m: ArrayLike, k: int = 0) -> ndarray:
+    """A copy with zeros below diagonal `k` of the last two axes."""
+    m = as_array(m)
+    return WHERE(_mask_for("triu", m, as_int("triu", "k", k) - 1), False, m)
+
+
+@operation
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndarray:
+    """The matrix whose columns are the first N powers of a vector, by default the highest first."""
+    x = as_array(x)
+    if x.ndim != 1:
+        raise ValueError(f"vander: takes a vector, not shape {x.shape}")
+    powers = numpy.arange(x.size if N is None else as_int("vander", "N", N, 0))
+    dtype = x.dtype if is_inexact(x.dtype) or x.dtype == UINT64 else INT64
+    return POWER(x[:, None], from_host(powers if increasing else powers[::-1], dtype, x.device))
+
+
+def _triangle_indices(name: str, n: int, k: int, m: int | None, device: Device) -> tuple[ndarray, ...]:
+    rows, columns = _matrix_shape(name, n, m)
+    positions = getattr(numpy, name)(rows, as_int(name, "k", k), columns)
+    return tuple(from_host(part, INT64, device) for part in positions)
+
+
+def tril_indices(
+    n: int, k: int = 0, m: int | None = None, device: Device | None = None, *, ctx: Device | None = None
+) -> tuple[ndarray, ...]:
+    """The rows and the columns of the elements on and below diagonal `k` of an n by m matrix."""
+    return _triangle_indices("tril_indices", n, k, m, chosen_device(device, ctx))
+
+
+def triu_indices(
+    n: int, k: int = 0, m: int | None = None, device: Device | None = None, *, ctx: Device | None = None
+) -> tuple[ndarray, ...]:
+    """The rows and the columns of the elements on and above diagonal `k` of an n by m matrix."""
+    return _triangle_indices("triu_indices", n, k, m, chosen_device(device, ctx))
+
+
+def _as_matrix(name: str, arr: ArrayLike) -> ndarray:
+    arr = as_array(arr)
+    if arr.ndim != 2:
+        raise ValueError(f"{name}: takes a matrix, not shape {arr.shape}")
+    return arr
+
+
+@operation
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
+    """`tril_indices` for the shape of a matrix."""
+    arr = _as_matrix("tril_indices_from", arr)
+    return tril_indices(arr.shape[0], k, arr.shape[1], arr.device)
+
+
+@operation
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
+    """`triu_indices` for the shape of a matrix."""
+    arr = _as_matrix("triu_indices_from", arr)
+    return triu_indices(arr.shape[0], k, arr.shape[1], arr.device)
+
+
+def diag_indices(
+    n: int, ndim: int = 2, device: Device | None = None, *, ctx: Device | None = None
+) -> tuple[ndarray, ...]:
+    """The index of the main diagonal of an array with `ndim` axes of length n."""
+    positions = numpy.arange(as_int("diag_indices", "n", n, 0))
+    count = as_int("diag_indices", "ndim", ndim, 0)
+    return tuple(from_host(positions, INT64, chosen_device(device, ctx)) for _ in range(count))
+
+
+@operation
+def diag_indices_from(arr: ArrayLike) -> tuple[ndarray, ...]:
+    """`diag_indices` for the shape of an array."""
+    arr = as_array(arr)
+    if arr.ndim < 2 or len(set(arr.shape)) > 1:
+        raise ValueError(f"diag_indices_from: needs two or more axes of one length, but the shape is {arr.shape}")
+    return diag_indices(arr.shape[0], arr.ndim, arr.device)

@@ -1,0 +1,97 @@
+"""NumPy's functions for dtypes and shapes, which take arrays and host data alike."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy
+from numpy.typing import DTypeLike
+
+from glueball.backends.device import Device
+from glueball.backends.dtypes import DType, DTypeOrWeak, as_dtype, kind_of, promote
+from glueball.backends.shapes import Ints, Shape, distinct_axes
+from glueball.nd.core.asarray import ArrayLike, array, as_array, asarray, holds_arrays
+from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
+
+
+def _dtype_of(value: Any) -> DType:
+    return as_dtype(value.dtype if isinstance(value, ndarray | numpy.ndarray | numpy.generic) else value)
+
+
+def _kind(value: Any) -> DTypeOrWeak:
+    return kind_of(value) if isinstance(value, numbers.Number | numpy.bool_) else _dtype_of(value)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype of arithmetic on these arrays, dtypes and numbers. Integers and numbers never widen a float."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type: needs at least one array or dtype")
+    dtype = promote(map(_kind, arrays_and_dtypes))
+    typed = promote(x.dtype if isinstance(x, numpy.integer) else _kind(x) for x in arrays_and_dtypes)
+    return typed if typed.kind in "iu" and dtype.itemsize < 8 else dtype  # among integers, NumPy's keep their dtype
+
+
+def promote_types(type1: DTypeLike, type2: DTypeLike) -> DType:
+    """The dtype of arithmetic on two dtypes. Integers never widen a float."""
+    return promote([_dtype_of(type1), _dtype_of(type2)])
+
+
+def can_cast(from_: Any, to: DTypeLike, casting: str = "safe") -> bool:
+    """Whether `astype` with this `casting` takes a dtype, or an array's, to another."""
+    return numpy.can_cast(_dtype_of(from_), _dtype_of(to), casting)  # type: ignore[arg-type]
+
+
+def finfo(dtype: Any) -> "numpy.finfo[Any]":
+    """The limits of a float or complex dtype, or of an array's."""
+    return numpy.finfo(_dtype_of(dtype))
+
+
+def iinfo(dtype: Any) -> "numpy.iinfo[Any]":
+    """The limits of an integer dtype, or of an array's."""
+    return numpy.iinfo(_dtype_of(dtype))
+
+
+def min_scalar_type(a: ArrayLike) -> DType:
+    """The smallest dtype whose range holds a number or a 0-d array; the dtype of any other array."""
+    if isinstance(a, ndarray | list | tuple):
+        a = as_array(a)
+        return a.dtype if a.ndim else numpy.min_scalar_type(a.asnumpy())
+    return numpy.min_scalar_type(a)
+
+
+def shape(a: ArrayLike) -> Shape:
+    """The length of each axis."""
+    return as_array(a).shape if holds_arrays(a) else numpy.asarray(a).shape
+
+
+def ndim(a: ArrayLike) -> int:
+    """The number of axes."""
+    return a.ndim if isinstance(a, ndarray) else len(shape(a))
+
+
+def size(a: ArrayLike, axis: Ints | None = None) -> int:
+    """The number of elements along some axes, by default all."""
+    lengths = shape(a)
+    return math.prod(lengths if axis is None else (lengths[each] for each in distinct_axes("size", axis, len(lengths))))
+
+
+@operation
+def astype(
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None, ctx: Device | None = None
+) -> ndarray:
+    """The values in another dtype. With `copy=False`, an array that needs no change is returned itself."""
+    if isinstance(x, ndarray) and not copy:
+        return asarray(x, as_dtype(dtype), device, ctx=ctx)
+    return array(x, as_dtype(dtype), device, ctx=ctx)
+
+
+def errstate(**settings: Any) -> numpy.errstate:
+    """`numpy.errstate`, for the setting 'ignore' alone. Glueball's kernels neither warn of nor raise such errors."""
+    for kind, setting in settings.items():
+        if setting not in (None, "ignore"):
+            raise NotImplementedError(
+                f"errstate: {kind}={setting!r} is not supported, since Glueball's kernels report no floating-point "
+                "errors; use autograd.detect_anomaly() to find a NaN, or test the result with np.isfinite"
+            )
+    return numpy.errstate(**settings)

@@ -1,0 +1,249 @@
+"""Discrete Fourier transforms, computed by NumPy or cuFFT one axis at a time."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy
+from numpy.typing import DTypeLike, NDArray
+
+from glueball.backends.cuda import fft as on_gpu
+from glueball.backends.device import Device, chosen_device
+from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floating, is_inexact, real_dtype
+from glueball.backends.shapes import Ints, Shape, as_ints, one_axis
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Operator, Spec
+from glueball.nd.core.views import along
+from glueball.nd.core.writes import into
+from glueball.nd.ops.manipulation.joining import concatenate
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+from glueball.pyx.operation import operation
+
+# The `norm` with which the opposite transform has the same scale.
+_OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+class Transform(NamedTuple):
+    kind: str  # fft, ifft, rfft or irfft
+    points: int
+    axis: int
+    norm: str
+
+
+def _with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _infer(attrs: Transform, x: ndarray) -> Spec:
+    shape = _with_length(x.shape, attrs.axis, attrs.points // 2 + 1 if attrs.kind == "rfft" else attrs.points)
+    return Spec(shape, real_dtype(floating(x.dtype)) if attrs.kind == "irfft" else complex_dtype(x.dtype))
+
+
+def _compute(attrs: Transform, x: NDArray[Any]) -> Any:
+    if x.size == 0:
+        return 0
+    x = x.astype(computing(x.dtype) if is_inexact(x.dtype) else FLOAT64, copy=False)
+    return getattr(numpy.fft, attrs.kind)(x, attrs.points, attrs.axis, attrs.norm)
+
+
+def _gradient(g: ndarray, call: Call) -> ndarray:
+    """The transform's matrix is symmetric, so it is applied again; then cropping and padding change places."""
+    kind, points, axis, norm = call.attrs
+    if kind == "irfft":
+        half = conjugated(FOURIER(g.astype(computing(g.dtype)), attrs=Transform("rfft", points, axis, _OPPOSITE[norm])))
+        end = (points + 1) // 2  # the terms from 1 up to here stand for their mirror images too
+        first, mirrored, last = (half[along(axis, slice(*ends))] for ends in ((0, 1), (1, end), (end, None)))
+        result = concatenate([first, 2 * mirrored, last], axis)
+    else:
+        result = FOURIER(g, attrs=Transform("fft" if kind == "rfft" else kind, points, axis, norm))
+    length = call.inputs[0].shape[axis]
+    if length <= result.shape[axis]:
+        return result[along(axis, slice(length))]
+    padding = _with_length(result.shape, axis, length - result.shape[axis])
+    return concatenate([result, zeros(padding, result.dtype, device=result.device)], axis)
+
+
+FOURIER: Operator = host_operator("fft", _compute, infer=_infer, gradient=(_gradient,), gpu=on_gpu.transform)
+
+
+def _checked_norm(name: str, norm: str | None) -> str:
+    if norm is not None and norm not in _OPPOSITE:
+        raise ValueError(f"{name}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+    return norm or "backward"
+
+
+def _point_count(name: str, n: int) -> int:
+    try:
+        points = operator.index(n)
+    except TypeError:
+        raise TypeError(f"{name}: the number of points must be an integer, not {n!r}") from None
+    if points < 1:
+        raise ValueError(f"{name}: the number of points must be at least 1, not {points}")
+    return points
+
+
+def _transform(name: str, kind: str, a: ndarray, n: int | None, axis: int, norm: str) -> ndarray:
+    axis = one_axis(name, axis, a.ndim)
+    if kind == "rfft" and a.dtype.kind == "c":
+        raise TypeError(
+            f"{name}: the input must be real, not {a.dtype}; take its real part, or use a complex transform"
+        )
+    if n is None:
+        n = 2 * (a.shape[axis] - 1) if kind == "irfft" else a.shape[axis]
+    return FOURIER(a, attrs=Transform(kind, _point_count(name, n), axis, norm))
+
+
+def _transform_axes(name: str, kind: str, a: ndarray, s: Ints | None, axes: Ints | None, norm: str) -> ndarray:
+    sizes = None if s is None else as_ints(name, "s", s)
+    if axes is None:
+        axes = range(-(a.ndim if sizes is None else len(sizes)), 0)
+    axes = [one_axis(name, axis, a.ndim) for axis in as_ints(name, "axes", axes)]
+    if sizes is not None and len(sizes) != len(axes):
+        raise ValueError(f"{name}: s={s} must have one length for each of the axes {tuple(axes)}")
+    if not axes:
+        if kind in ("rfft", "irfft"):
+            raise ValueError(f"{name}: needs at least one axis to transform")
+        return a.astype(complex_dtype(a.dtype))
+    points: list[int | None] = [
+        a.shape[axis] if n == -1 else n for n, axis in zip(sizes or [-1] * len(axes), axes, strict=True)
+    ]
+    if sizes is None and kind == "irfft":
+        points[-1] = None
+    kinds = [kind.replace("r", "")] * (len(axes) - 1) + [kind]
+    steps = list(zip(kinds, points, axes, strict=True))
+    dtype = real_dtype(floating(a.dtype))
+    for step, n, axis in steps if kind == "irfft" else reversed(steps):
+        a = _transform(name, step, a, n, axis, norm)
+    return a.astype(dtype, copy=False) if kind == "irfft" else a
+
+
+class OneAxisFunction(Protocol):
+    def __call__(
+        self, a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
+    ) -> ndarray: ...
+
+
+class ManyAxesFunction(Protocol):
+    def __call__(
+        self,
+        a: ArrayLike,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = ...,
+        norm: str | None = None,
+        out: ndarray | None = None,
+    ) -> ndarray: ...
+
+
+def _over_one_axis(name: str, doc: str) -> OneAxisFunction:
+    def function(
+        a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
+    ) -> ndarray:
+        return into(out, _transform(name, name, as_array(a), n, axis, _checked_norm(name, norm)))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return operation(function)
+
+
+def _over_axes(name: str, doc: str) -> ManyAxesFunction:
+    def function(
+        a: ArrayLike,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = (-2, -1) if name.endswith("2") else None,
+        norm: str | None = None,
+        out: ndarray | None = None,
+    ) -> ndarray:
+        return into(out, _transform_axes(name, name[:-1], as_array(a), s, axes, _checked_norm(name, norm)))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return operation(function)
+
+
+fft = _over_one_axis("fft", "The discrete Fourier transform along an axis, which is first cropped or padded to `n`.")
+ifft = _over_one_axis("ifft", "The inverse of `fft`.")
+rfft = _over_one_axis("rfft", "The `n // 2 + 1` terms of a real array's `fft` that determine the rest.")
+irfft = _over_one_axis("irfft", "The inverse of `rfft`: `n` real points, by default an even number.")
+fft2 = _over_axes("fft2", "`fftn`, by default over the last two axes.")
+ifft2 = _over_axes("ifft2", "The inverse of `fft2`.")
+rfft2 = _over_axes("rfft2", "`rfftn`, by default over the last two axes.")
+irfft2 = _over_axes("irfft2", "The inverse of `rfft2`.")
+fftn = _over_axes("fftn", "`fft` over several axes, by default all, which are first cropped or padded to `s`.")
+ifftn = _over_axes("ifftn", "The inverse of `fftn`.")
+rfftn = _over_axes("rfftn", "`rfft` over the last of the axes, and `fft` over the others.")
+irfftn = _over_axes("irfftn", "The inverse of `rfftn`; `s` gives the lengths of the result.")
+
+
+@operation
+def hfft(
+    a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
+) -> ndarray:
+    """The real spectrum, of `n` points, of a signal with Hermitian symmetry whose first half is `a`."""
+    scaling = _OPPOSITE[_checked_norm("hfft", norm)]
+    return into(out, _transform("hfft", "irfft", conjugated(as_array(a)), n, axis, scaling))
+
+
+@operation
+def ihfft(
+    a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
+) -> ndarray:
+    """The inverse of `hfft`."""
+    scaling = _OPPOSITE[_checked_norm("ihfft", norm)]
+    return into(out, conjugated(_transform("ihfft", "rfft", as_array(a), n, axis, scaling)))
+
+
+def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike | None, device: Device) -> ndarray:
+    wanted, spacing = as_dtype(dtype), as_array(d, FLOAT64, device)
+    if wanted.kind != "f":
+        raise TypeError(f"{name}: dtype must be a real floating type, not {wanted}")
+    if isinstance(d, int | float) and d == 0:
+        raise ZeroDivisionError(f"{name}: the spacing d must not be zero")
+    return (as_array(getattr(numpy.fft, name)(_point_count(name, n)), FLOAT64, device) / spacing).astype(wanted)
+
+
+def fftfreq(
+    n: int,
+    d: ArrayLike = 1.0,
+    device: Device | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    ctx: Device | None = None,
+) -> ndarray:
+    """The frequency of each term of `fft`, for `n` samples that are `d` apart; float32 by default."""
+    return _frequencies("fftfreq", n, d, dtype, chosen_device(device, ctx))
+
+
+def rfftfreq(
+    n: int,
+    d: ArrayLike = 1.0,
+    device: Device | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    ctx: Device | None = None,
+) -> ndarray:
+    """The frequency of each term of `rfft`, for `n` samples that are `d` apart; float32 by default."""
+    return _frequencies("rfftfreq", n, d, dtype, chosen_device(device, ctx))
+
+
+def _shift(name: str, x: ndarray, axes: Ints | None, direction: int) -> ndarray:
+    chosen = [one_axis(name, axis, x.ndim) for axis in (range(x.ndim) if axes is None else as_ints(name, "axes", axes))]
+    for axis in chosen:
+        cut = -direction * (x.shape[axis] // 2)
+        x = concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
+    return x if chosen else x.copy()
+
+
+@operation
+def fftshift(x: ArrayLike, axes: Ints | None = None) -> ndarray:
+    """Moves the term of frequency zero to the middle of some axes, by default all."""
+    return _shift("fftshift", as_array(x), axes, 1)
+
+
+@operation
+def ifftshift(x: ArrayLike, axes: Ints | None = None) -> ndarray:
+    """The inverse of `fftshift`."""
+    return _shift("ifftshift", as_array(x), axes, -1)

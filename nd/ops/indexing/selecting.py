@@ -1,0 +1,228 @@
+"""Picking elements by position or by condition."""
+
+import math
+from collections.abc import Sequence
+from typing import overload
+
+import numpy
+
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64
+from glueball.backends.lowering.indexing import Picked
+from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes, one_axis
+from glueball.nd.core.asarray import ArrayLike, as_array, from_host
+from glueball.nd.core.modes import sized_by_values
+from glueball.nd.core.value_checks import checked
+from glueball.nd.core.views import ravel
+from glueball.nd.core.writes import into
+from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
+from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.primitives.arguments import in_common_dtype
+from glueball.nd.ops.primitives.elementwise import WHERE, as_unrounded_array, clip, floor
+from glueball.nd.ops.primitives.gather import GATHER, true_positions
+from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
+
+
+def as_indices(name: str, indices: ArrayLike, like: ndarray) -> ndarray:
+    """An index array on the device of `like`. Bools count as 0 and 1."""
+    indices = as_unrounded_array(indices, like.device).to_device(like.device)
+    if indices.dtype.kind == "c":
+        raise TypeError(f"{name}: the indices must be whole numbers, not {indices.dtype}")
+    return indices.astype(INT64) if indices.dtype == BOOL else indices
+
+
+def by_mode(name: str, indices: ndarray, length: int, mode: str) -> ndarray:
+    """The indices wrapped or clipped to `range(length)`. With 'raise', it is their use that checks them."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"{name}: the mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode == "raise" or length == 0:
+        return indices
+    wide = indices.astype({"f": FLOAT64, "u": UINT64}.get(indices.dtype.kind, INT64), copy=False)
+    return wide % length if mode == "wrap" else clip(wide, 0, length - 1)
+
+
+def with_axis(name: str, a: ArrayLike, axis: int | None) -> tuple[ndarray, int]:
+    """The array and a checked axis. None stands for the axis of the flattened array, and 0-d counts as a vector."""
+    a = as_array(a)
+    if axis is None or a.ndim == 0:
+        a = ravel(a)
+    return a, 0 if axis is None else one_axis(name, axis, a.ndim)
+
+
+@operation
+def take(
+    a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise", out: ndarray | None = None
+) -> ndarray:
+    """The elements at these positions along an axis, by default of the flattened array.
+
+    A position out of range raises IndexError, or with the modes 'wrap' and 'clip' is brought into range.
+    """
+    if not isinstance(mode, str) and not isinstance(out, ndarray):  # NumPy has these two the other way round
+        mode, out = "raise" if out is None else out, mode
+    a, axis = with_axis("take", a, axis)
+    positions = by_mode("take", as_indices("take", indices, a), a.shape[axis], mode)
+    return into(out, GATHER(a, positions, attrs=Picked((axis,), axis, (axis,))))
+
+
+def key_along_axis(name: str, arr: ndarray, indices: ArrayLike, axis: int) -> tuple[ndarray, ...]:
+    """The index arrays that pick `indices` along one axis, and each element's own position along the others."""
+    if as_array(indices).dtype == BOOL:
+        raise IndexError(f"{name}: the indices must be whole numbers, not bools")
+    indices = as_indices(name, indices, arr)
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"{name}: indices of shape {indices.shape} must have as many axes as shape {arr.shape}")
+    return tuple(
+        indices
+        if position == axis
+        else from_host(numpy.arange(length).reshape(length, *[1] * (arr.ndim - position - 1)), INT64, arr.device)
+        for position, length in enumerate(arr.shape)
+    )
+
+
+@operation
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> ndarray:
+    """From each line along an axis, the elements that the matching line of `indices` names, as from `argsort`."""
+    arr, axis = with_axis("take_along_axis", arr, axis)
+    axes = tuple(range(arr.ndim))
+    return GATHER(arr, *key_along_axis("take_along_axis", arr, indices, axis), attrs=Picked(axes, 0, axes))
+
+
+def as_mask(a: ArrayLike) -> ndarray:
+    a = as_array(a)
+    return a if a.dtype == BOOL else a != 0
+
+
+@operation
+def nonzero(a: ArrayLike) -> tuple[ndarray, ...]:
+    """The positions of the non-zero elements, as an int64 array for each axis."""
+    mask = as_mask(a)
+    if mask.ndim == 0:
+        raise ValueError("nonzero: a 0-d array has no positions; use atleast_1d first")
+    return tuple(sized_by_values(true_positions, mask))
+
+
+@operation
+def flatnonzero(a: ArrayLike) -> ndarray:
+    """The positions of the non-zero elements in the flattened array."""
+    return nonzero(ravel(as_mask(a)))[0]
+
+
+@operation
+def argwhere(a: ArrayLike) -> ndarray:
+    """The position of each non-zero element, as a row."""
+    a = as_array(a)
+    return stack(nonzero(a), 1) if a.ndim else flatnonzero(a)[:, None][:, :0]
+
+
+@overload
+def where(condition: ArrayLike) -> tuple[ndarray, ...]: ...
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> ndarray: ...
+@operation
+def where(
+    condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None
+) -> ndarray | tuple[ndarray, ...]:
+    """Elements of `x` where `condition` is non-zero, and of `y` elsewhere. Without those two it is `nonzero`."""
+    if (x is None) != (y is None):
+        raise ValueError("where: pass both x and y, or neither")
+    return nonzero(condition) if x is None else WHERE(condition, x, y)
+
+
+@operation
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: ndarray | None = None) -> ndarray:
+    """The slices along an axis, by default of the flattened array, for which a vector is non-zero."""
+    a, axis = with_axis("compress", a, axis)
+    condition = as_array(condition, None, a.device)
+    if condition.ndim != 1:
+        raise ValueError(f"compress: the condition must be a vector, not of shape {condition.shape}")
+    return take(a, flatnonzero(condition), axis, out=out)
+
+
+@operation
+def extract(condition: ArrayLike, arr: ArrayLike) -> ndarray:
+    """The elements for which the condition is non-zero, after flattening both."""
+    arr = as_array(arr)
+    return compress(ravel(as_array(condition, None, arr.device)), arr)
+
+
+@operation
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> ndarray:
+    """At each place, the choice that belongs to the first true condition, or else the default."""
+    if not len(condlist) == len(choicelist) > 0:
+        raise ValueError(
+            f"select: needs one or more conditions and as many choices, not {len(condlist)} and {len(choicelist)}"
+        )
+    *choices, result = in_common_dtype([*choicelist, default])
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        mask = as_array(condition, None, result.device)
+        if mask.dtype != BOOL:
+            raise TypeError(f"select: the conditions must be bool, not {mask.dtype}; compare them with 0")
+        result = WHERE(mask, choice, result)
+    return result
+
+
+def _within(name: str, indices: ndarray, length: int, mode: str) -> ndarray:
+    """int64 positions in `range(length)`. Unlike in an index, a negative one does not count from the end."""
+    indices = by_mode(name, indices, length, mode)
+    if indices.dtype.kind == "f" or mode == "raise" or length == 0:
+        wide = indices.astype(FLOAT64 if indices.dtype.kind == "f" else INT64, copy=False)
+        is_bad = (wide < 0) | (wide >= length) | (floor(wide) != wide)
+        message = f"{name}: index {{}} is not a whole number from 0 up to but not including {length}"
+        indices = checked(indices, is_bad, message)
+    return indices.astype(INT64, copy=False)
+
+
+@operation
+def choose(
+    a: ArrayLike, choices: Sequence[ArrayLike] | ndarray, out: ndarray | None = None, mode: str = "raise"
+) -> ndarray:
+    """At each place, the element of the choice that `a` names. The modes are those of `take`."""
+    if not len(choices):
+        raise ValueError("choose: needs at least one choice")
+    stacked = choices if isinstance(choices, ndarray) else stack(broadcast_arrays(*in_common_dtype(choices)))
+    chosen = _within("choose", as_indices("choose", a, stacked), len(stacked), mode)
+    ndim = len(broadcast_shapes("choose", chosen.shape, stacked.shape[1:])) + 1
+    stacked = stacked[(slice(None), *[None] * (ndim - stacked.ndim))]
+    axes = tuple(range(ndim))
+    first, *others = key_along_axis("choose", stacked, with_rank(chosen, ndim), 0)
+    return into(out, GATHER(stacked, first[0, ...], *others, attrs=Picked(axes, 0, axes)))
+
+
+def _lengths_and_axes(name: str, shape: Ints, order: str) -> tuple[Shape, range]:
+    """The shape, and its axes from the slowest to the fastest."""
+    lengths = as_ints(name, "the shape", shape)
+    if min(lengths, default=0) < 0 or math.prod(lengths) >= 2**63:
+        raise ValueError(f"{name}: {lengths} is not the shape of an array")
+    if order not in ("C", "F"):
+        raise ValueError(f"{name}: the order must be 'C' or 'F', not {order!r}")
+    return lengths, range(len(lengths))[:: 1 if order == "C" else -1]
+
+
+@operation
+def unravel_index(indices: ArrayLike, shape: Ints, order: str = "C") -> tuple[ndarray, ...]:
+    """Positions in a flattened array, as an index array for each axis of this shape."""
+    flat, (lengths, axes) = as_array(indices), _lengths_and_axes("unravel_index", shape, order)
+    flat = _within("unravel_index", as_indices("unravel_index", flat, flat), math.prod(lengths), "raise")
+    positions = {}
+    for axis in reversed(axes):
+        flat, positions[axis] = divmod(flat, max(lengths[axis], 1))
+    return tuple(positions[axis] for axis in sorted(axes))
+
+
+@operation
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike] | ndarray, dims: Ints, mode: str | Sequence[str] = "raise", order: str = "C"
+) -> ndarray:
+    """An index array for each axis of shape `dims`, as positions in the flattened array. Each axis may have a mode."""
+    lengths, axes = _lengths_and_axes("ravel_multi_index", dims, order)
+    parts, modes = list(multi_index), [mode] * len(lengths) if isinstance(mode, str) else mode
+    if not len(parts) == len(modes) == len(lengths):
+        raise ValueError(
+            f"ravel_multi_index: shape {lengths} needs {len(lengths)} index arrays and modes, "
+            f"not {len(parts)} and {len(modes)}"
+        )
+    flat = as_array(0, INT64, next((part.device for part in parts if isinstance(part, ndarray)), None))
+    for axis in axes:
+        part = as_indices("ravel_multi_index", parts[axis], flat)
+        flat = flat * lengths[axis] + _within("ravel_multi_index", part, lengths[axis], modes[axis])
+    return flat

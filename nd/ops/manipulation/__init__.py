@@ -1,0 +1,1 @@
+"""Array manipulation: rearranging axes, joining, splitting and tiling."""

@@ -1,0 +1,172 @@
+"""Copies with elements repeated, shifted, added or left out."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy
+
+from glueball.backends.dtypes import INT64
+from glueball.backends.shapes import Ints, as_ints, one_axis
+from glueball.nd.core.asarray import ArrayLike, as_array, from_host, holds_arrays
+from glueball.nd.core.conversion import COPY
+from glueball.nd.core.views import along, broadcast_to, moveaxis, ravel
+from glueball.nd.core.writes import fitted, into, value_for
+from glueball.nd.ops.indexing.selecting import as_indices, by_mode, take, with_axis
+from glueball.nd.ops.manipulation.axes import with_rank
+from glueball.nd.ops.manipulation.joining import concatenate
+from glueball.nd.ops.primitives.arguments import reading, whole_numbers
+from glueball.nd.ops.primitives.filling import empty_like, zeros_like
+from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
+
+
+@operation
+def copy(a: ArrayLike, out: ndarray | str | None = None, subok: bool = False, *, order: str = "K") -> ndarray:
+    """A C-ordered copy. The second argument may be `out` or, as in NumPy, the order."""
+    if isinstance(out, str):
+        return copy(a, order=out)
+    if order not in ("C", "K"):
+        raise NotImplementedError(f"copy: only order='C' or 'K' is supported, not {order!r}")
+    return into(out, COPY(as_array(a)))
+
+
+def _lengths(name: str, what: str, value: Ints) -> tuple[int, ...]:
+    lengths = as_ints(name, what, value)
+    if min(lengths, default=0) < 0:
+        raise ValueError(f"{name}: {what} cannot be negative, but is {value}")
+    return lengths
+
+
+@operation
+def tile(A: ArrayLike, reps: Ints) -> ndarray:
+    """The whole array repeated along each axis. Whichever of its shape and `reps` is shorter gets leading ones."""
+    counts = _lengths("tile", "reps", reps)
+    a = with_rank(A, len(counts))
+    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
+    source: list[int] = []
+    spread: list[int] = []
+    for count, length in pairs:
+        source += [length] if count == 1 else [1, length]
+        spread += [length] if count == 1 else [count, length]
+    return COPY(broadcast_to(a.reshape(source), spread)).reshape([count * length for count, length in pairs])
+
+
+@operation
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> ndarray:
+    """Each element along an axis, by default of the flattened array, repeated by one count or by one of its own."""
+    return reading(repeats, _repeat, *with_axis("repeat", a, axis))
+
+
+def _repeat(repeats: Any, a: ndarray, axis: int) -> ndarray:
+    counts, length = whole_numbers("repeat", "the counts", repeats).astype(INT64), a.shape[axis]
+    if counts.shape not in ((), (1,), (length,)):
+        raise ValueError(f"repeat: needs one count or {length} of them, not shape {counts.shape}")
+    if counts.min(initial=0) < 0:
+        raise ValueError(f"repeat: a count cannot be negative, but one is {counts.min()}")
+    if counts.sum(dtype=float) >= 2**62:  # NumPy's own total would wrap around, and it would write out of bounds
+        raise ValueError(f"repeat: the counts add up to {counts.sum(dtype=float):.3g}, which is too many for an array")
+    if counts.size != 1:
+        return take(a, numpy.arange(length).repeat(counts), axis)
+    before, after, count = a.shape[:axis], a.shape[axis + 1 :], counts.item()
+    spread = broadcast_to(a.reshape(*before, length, 1, *after), (*before, length, count, *after))
+    return COPY(spread).reshape((*before, length * count, *after))
+
+
+@operation
+def resize(a: ArrayLike, new_shape: Ints) -> ndarray:
+    """The flattened elements, cut short or repeated to fill a shape; zeros if there are none."""
+    flat, shape = ravel(a), _lengths("resize", "the shape", new_shape)
+    size = math.prod(shape)
+    if flat.size == 0:
+        return zeros_like(flat, shape=shape)
+    return tile(flat[:size], -(-size // flat.size))[:size].reshape(shape)
+
+
+@operation
+def roll(a: ArrayLike, shift: Ints | ndarray, axis: Ints | None = None) -> ndarray:
+    """A copy shifted along some axes, by default of the flattened array. What leaves at one end enters at the other."""
+    a = as_array(a)
+    if axis is None:
+        return roll(ravel(a), shift, 0).reshape(a.shape)
+    axes = [one_axis("roll", position, a.ndim) for position in as_ints("roll", "axis", axis)]
+    given = with_rank(shift, 1) if holds_arrays(shift) else whole_numbers("roll", "the shifts", shift)
+    shifts: list[Any] = list(given) if given.ndim else [given]
+    if given.ndim > 1 or (len(shifts) != len(axes) and 1 not in (len(shifts), len(axes))):
+        raise ValueError(f"roll: shifts of shape {given.shape} do not match the axes {axis}")
+    moves = list(zip(shifts * len(axes), axes * len(shifts), strict=True))[: max(len(shifts), len(axes))]
+    if isinstance(given, ndarray) and moves:
+        for distance, position in moves:
+            a = _rolled_by_array(a, distance, position)
+        return a
+    cuts = []
+    for position, length in enumerate(a.shape):
+        cut = sum(int(distance) for distance, moved in moves if moved == position) % max(length, 1)
+        halves = [(slice(cut), slice(-cut, None)), (slice(cut, None), slice(-cut))]
+        cuts.append(halves if cut else [(slice(None), slice(None))])
+    result = empty_like(a)
+    for corner in itertools.product(*cuts):
+        result[tuple(target for target, _ in corner)] = a[(*(source for _, source in corner), ...)]
+    return result
+
+
+def _rolled_by_array(a: ndarray, shift: ndarray, axis: int) -> ndarray:
+    """The shift is not read, so a graph can take it as an input."""
+    length = a.shape[axis]
+    distance = by_mode("roll", as_indices("roll", shift, a), length, "wrap")
+    return take(a, from_host(numpy.arange(length), INT64, a.device) - distance, axis)
+
+
+def _positions(name: str, obj: Any, length: int, end: int) -> Any:
+    """What a slice, a mask or indices below `end` name along an axis, as non-negative host integers."""
+    if isinstance(obj, slice):
+        return numpy.arange(*obj.indices(length))
+    positions = whole_numbers(name, "the indices", obj)
+    if positions.dtype.kind == "b":
+        if positions.ndim != 1 or (name == "delete" and positions.size != length):
+            raise ValueError(f"{name}: a mask of shape {positions.shape} does not fit an axis of length {length}")
+        positions = numpy.flatnonzero(positions)
+    outside = positions[(positions < -length) | (positions >= end)]
+    if outside.size:
+        raise IndexError(f"{name}: index {outside[0]} is out of range for an axis of length {length}")
+    return numpy.where(positions < 0, positions + length, positions)
+
+
+@operation
+def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> ndarray:
+    """A copy without what indices, a slice or a mask name along an axis, by default of the flattened array."""
+    return reading(obj, _delete, *with_axis("delete", arr, axis))
+
+
+def _delete(obj: Any, arr: ndarray, axis: int) -> ndarray:
+    length = arr.shape[axis]
+    positions = _positions("delete", obj, length, length)
+    if positions.size == 1:
+        position = positions.item()
+        return concatenate([arr[along(axis, slice(position))], arr[along(axis, slice(position + 1, None))]], axis)
+    return take(arr, numpy.delete(numpy.arange(length), positions), axis)
+
+
+@operation
+def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None) -> ndarray:
+    """A copy with values put before the given positions along an axis, by default of the flattened array."""
+    arr, axis = with_axis("insert", arr, axis)
+    return reading(obj, _insert, arr, as_array(values, arr.dtype, arr.device), axis)
+
+
+def _insert(obj: Any, arr: ndarray, values: ndarray, axis: int) -> ndarray:
+    length = arr.shape[axis]
+    positions, values = _positions("insert", obj, length, length + 1), with_rank(values, arr.ndim)
+    if positions.ndim > 1:
+        raise ValueError(f"insert: the positions must be one number or a vector, not of shape {positions.shape}")
+    if positions.ndim == 0:
+        values = moveaxis(values, 0, axis)
+    count = values.shape[axis] if positions.size == 1 else positions.size
+    shape = (*arr.shape[:axis], count, *arr.shape[axis + 1 :])
+    like = zeros_like(arr, shape=())
+    added = fitted(value_for(like, values, shape), like, shape)
+    if positions.size == 1:
+        cut = positions.item()
+        return concatenate([arr[along(axis, slice(cut))], added, arr[along(axis, slice(cut, None))]], axis)
+    order = numpy.insert(numpy.arange(length), positions, numpy.arange(length, length + count))
+    return take(concatenate([arr, added], axis), order, axis)

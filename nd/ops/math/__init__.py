@@ -1,0 +1,1 @@
+"""Mathematical functions of single elements, beyond those in `primitives/elementwise.py`."""

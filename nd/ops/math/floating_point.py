@@ -1,0 +1,154 @@
+"""Functions of how numbers are stored: a float's sign, exponent and neighbours, and an integer's bits and factors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+from glueball.backends.cuda import scalar_functions
+from glueball.backends.dtypes import INT32, INT64, UINT64, DType, DTypeOrWeak, floating, is_inexact, kind_of, promote
+from glueball.nd.core.asarray import ArrayLike, as_array, as_operands, asarray
+from glueball.nd.core.conversion import COPY
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Elementwise, Spec
+from glueball.nd.core.writes import compute_into, into
+from glueball.nd.ops.math.complex_numbers import from_parts, imag, real
+from glueball.nd.ops.math.exponents import LOG_2, exp2
+from glueball.nd.ops.math.rounding import OutPair, into_pair, trunc
+from glueball.nd.ops.primitives.elementwise import (
+    WHERE,
+    ZERO,
+    as_floating,
+    as_numeric,
+    as_promoted,
+    as_tested,
+    binary,
+    clip,
+    isnan,
+    require_real,
+    sign,
+    unary,
+    widened,
+)
+from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
+
+# Scaling by this power of two takes any float64 to zero or infinity.
+_LARGEST_SHIFT = 4096
+
+fabs = unary(
+    "fabs",
+    as_floating,
+    lambda g, x: g * sign(widened(x, g)),
+    "The magnitude of each real element, as a float.",
+    loop="absolute",
+)
+signbit = unary("signbit", as_tested, ZERO, "Whether each element has a minus sign, as -0.0 does.")
+copysign = binary(
+    "copysign",
+    as_floating,
+    (lambda g, a, out: g * (sign(widened(a, g)) * sign(out)), ZERO),
+    "The magnitude of `x1` with the sign of `x2`.",
+)
+nextafter = binary("nextafter", as_floating, (lambda g: g, ZERO), "The float next to `x1` in the direction of `x2`.")
+spacing = unary("spacing", as_floating, ZERO, "The step from each element to the next float away from zero.")
+
+gcd = binary("gcd", as_promoted, ZERO, "The greatest common divisor of each pair of integers.")
+lcm = binary("lcm", as_promoted, ZERO, "The least common multiple of each pair of integers.")
+bitwise_count = unary(
+    "bitwise_count",
+    lambda kinds, attrs: (as_numeric(kinds, attrs)[0], numpy.dtype("uint8")),
+    ZERO,
+    "The number of one bits in the magnitude of each integer, as uint8.",
+)
+
+
+def _as_scaled(kinds: Sequence[DTypeOrWeak], attrs: None) -> tuple[list[DType], DType]:
+    dtype = floating(promote(kinds[:1]))
+    return [dtype, INT64], dtype
+
+
+LDEXP: Elementwise = Elementwise(
+    "ldexp", "ldexp", _as_scaled, "a b", (lambda g, b: LDEXP(g, b), lambda g, out: g * (out * LOG_2))
+)
+
+
+def _scale(x1: Any, x2: Any) -> ndarray:
+    x1, x2 = as_operands("ldexp", (x1, x2))
+    exponent_dtype = promote([kind_of(x2)])
+    if not is_inexact(exponent_dtype):
+        is_too_wide = isinstance(x2, ndarray) and x2.dtype == UINT64
+        return LDEXP(x1, clip(x2, None, _LARGEST_SHIFT) if is_too_wide else x2)
+    dtype, device = promote(map(kind_of, (x1, x2))), next((x.device for x in (x1, x2) if isinstance(x, ndarray)), None)
+    x1, x2 = (
+        require_real("ldexp", x.astype(dtype, copy=False) if isinstance(x, ndarray) else as_array(x, dtype, device))
+        for x in (x1, x2)
+    )
+    exponent = clip(x2, -_LARGEST_SHIFT, _LARGEST_SHIFT)
+    whole = trunc(exponent)
+    return LDEXP(x1, whole) * exp2(exponent - whole)
+
+
+@operation
+def ldexp(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
+    """`x1 * 2**x2`, which is exact for a whole `x2` and overflows only if the result does."""
+    return compute_into(out, _scale, x1, x2)
+
+
+def _frexp(attrs: None, x: NDArray[Any]) -> Any:
+    with numpy.errstate(all="ignore"):
+        return numpy.frexp(x.astype(floating(x.dtype), copy=False))
+
+
+FREXP = host_operator(
+    "frexp",
+    _frexp,
+    gpu=scalar_functions.frexp,
+    infer=lambda attrs, x: [Spec(x.shape, floating(x.dtype)), Spec(x.shape, INT32)],
+    gradient=(lambda g, exponent: LDEXP(g, -exponent),),
+    outputs="mantissa exponent",
+)
+
+
+@operation
+def frexp(
+    x: ArrayLike, out1: ndarray | None = None, out2: ndarray | None = None, *, out: OutPair | None = None
+) -> tuple[ndarray, ndarray]:
+    """A mantissa of magnitude in [0.5, 1) and an int32 exponent, such that `x == mantissa * 2**exponent`."""
+    return into_pair("frexp", (out1, out2), out, *FREXP.all_outputs(require_real("frexp", as_array(x))))
+
+
+@operation
+def nan_to_num(
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
+) -> ndarray:
+    """The values with NaN and the infinities replaced, these by default with the dtype's extremes.
+
+    With `copy=False` the array is changed in place.
+    """
+
+    def finite(part: ndarray) -> ndarray:
+        info, result = numpy.finfo(part.dtype), part
+        for is_chosen, value in (
+            (isnan(part), nan),
+            (part == numpy.inf, info.max if posinf is None else posinf),
+            (part == -numpy.inf, info.min if neginf is None else neginf),
+        ):
+            result = WHERE(is_chosen, asarray(value, part.dtype, part.device), result)
+        if result.shape != part.shape:
+            raise ValueError(f"nan_to_num: the replacements must broadcast to the array's shape {part.shape}")
+        return result
+
+    x = as_array(x)
+    if not is_inexact(x.dtype):
+        return COPY(x) if copy else x
+    return into(
+        None if copy else x,
+        from_parts(finite(real(x)), finite(imag(x))) if x.dtype.kind == "c" else finite(x),
+        "nan_to_num",
+    )

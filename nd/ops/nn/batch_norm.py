@@ -1,0 +1,244 @@
+"""Batch normalisation."""
+
+import math
+from typing import NamedTuple
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
+from glueball.backends.lowering import elementwise
+from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
+from glueball.backends.shapes import Shape, moved_last, one_axis
+from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.modes import is_recording, is_training, unrecorded
+from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.views import expand_dims
+from glueball.nd.core.writes import assign
+from glueball.nd.ops.primitives.checks import common_float
+from glueball.nd.ops.primitives.elementwise import isfinite, where
+from glueball.nd.ops.primitives.filling import zeros_like
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+from glueball.pyx.operation import operation
+
+_CHUNK_ELEMENTS = 1 << 15
+_MOST_CHUNKS = 64
+
+
+class BatchNorm(NamedTuple):
+    axis: int
+    epsilon: float
+    momentum: float
+    training: bool
+
+
+def _infer(spec: BatchNorm, x: ndarray, gamma: ndarray, beta: ndarray, mean: ndarray, variance: ndarray) -> list[Spec]:
+    vectors = {"gamma": gamma, "beta": beta, "running_mean": mean, "running_var": variance}
+    dtype = common_float("batch_norm", **vectors)
+    if (x.dtype, dtype) != (FLOAT16, FLOAT32):  # statistics may be kept in more precision than half
+        common_float("batch_norm", input=x, gamma=gamma)
+    channels = (x.shape[spec.axis],)
+    for role, vector in vectors.items():
+        if vector.shape != channels:
+            raise ValueError(
+                f"batch_norm: an input of shape {x.shape} has {channels[0]} channels (axis {spec.axis}), "
+                f"but {role} has shape {vector.shape}"
+            )
+    return [
+        Spec(x.shape, x.dtype),
+        Spec(channels, FLOAT64),
+        Spec(channels, computing(dtype)),
+        *[Spec(channels, dtype)] * 2,
+    ]
+
+
+def _image_order(x: Buffer, axis: int) -> Shape:
+    """The layout that x has, unless rows would be too short for the vector loops."""
+    inner = math.prod(x.shape[later] for later in x.order[x.order.index(axis) + 1 :])
+    return moved_last(axis, x.ndim) if 1 < inner < 16 else x.order
+
+
+def _channel_scale(builder: Builder, call: Call, gamma: Buffer, variance: Buffer) -> Buffer:
+    """On the running statistics. A graph keeps it for as long as the two vectors stay the same."""
+    return builder.derived_jointly((gamma, variance), _scale, call.attrs.epsilon)
+
+
+def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) -> Buffer:
+    writer = elementwise.TileWriter(builder, gamma.shape)
+
+    def wide(vector: Buffer) -> elementwise.Register:
+        return writer.cast(writer.load(vector), FLOAT64)
+
+    def apply(loop: str, *operands: elementwise.Register) -> elementwise.Register:
+        return writer.apply(loop, operands, FLOAT64)
+
+    deviation = apply("sqrt", apply("add", wide(variance), writer.number(epsilon, FLOAT64)))
+    return writer.finish([writer.cast(apply("divide", wide(gamma), deviation), FLOAT32)])[0]
+
+
+def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:
+    spec: BatchNorm = call.attrs
+    backward = call.op is BATCH_NORM_GRADIENT
+    images, vectors = inputs[: 1 + backward], inputs[1 + backward :]
+    x, dtype = images[-1], computing(images[-1].dtype)
+    order = _image_order(x, spec.axis)
+    position = order.index(spec.axis)
+    outer, inner = (math.prod(x.shape[axis] for axis in part) for part in (order[:position], order[position + 1 :]))
+    channels = x.shape[spec.axis]
+    if spec.training and outer * inner == 1:  # not sooner, since an export traces training for batches of any size
+        raise ValueError(
+            f"batch_norm: training needs more than one value for each channel, but the input has shape {x.shape}; use "
+            "larger batches (last_batch='discard' drops a short one), use_global_stats=True or prediction mode"
+        )
+    outer, inner = (outer, inner) if x.size else (0, 1)
+    chunks = max(1, min(outer * inner, x.size // _CHUNK_ELEMENTS, _MOST_CHUNKS))
+    outputs = [builder.new(x.shape, dtype, order)]
+    outputs += [builder.new((channels,), computing(out.dtype)) for out in call.outputs[1:]]
+    reads = [
+        *(elementwise.widen(builder, image, order) for image in images),
+        *(elementwise.widen(builder, v) for v in vectors),
+    ]
+    builder.run(
+        builder.kernels.BatchNorm(
+            dtype,
+            backward,
+            spec.training,
+            (outer, channels, inner),
+            chunks,
+            spec.epsilon,
+            spec.momentum,
+            epilogue.description,
+        ),
+        [*reads, *(elementwise.dense(builder, residual, order) for residual in epilogue.operands)],
+        [*outputs, builder.new((2 * chunks + 4, channels), FLOAT64)],
+        in_place=[(reads[0], outputs[0])],
+    )
+    return [elementwise.cast(builder, output, out.dtype) for output, out in zip(outputs, call.outputs, strict=True)]
+
+
+BATCH_NORM_GRADIENT = Operator(
+    "batch_norm_gradient",
+    Kind.OPAQUE,
+    inputs="y x gamma mean scale",
+    outputs="x_gradient gamma_gradient beta_gradient",
+    infer=lambda spec, y, x, gamma, mean, scale: [Spec(x.shape, x.dtype), *[Spec(gamma.shape, gamma.dtype)] * 2],
+    lowering=_lower,
+    gradient=None,
+)
+
+
+def _gradient(
+    heads: list[ndarray | None],
+    x: ndarray,
+    gamma: ndarray,
+    mean: ndarray,
+    scale: ndarray,
+    call: Call,
+    needs: list[bool],
+) -> list[ndarray | None]:
+    g = heads[0]
+    if g is None or heads[1] is not None or heads[2] is not None or is_recording():
+        return _composed_gradient(heads, x, gamma, mean, scale, call.attrs)
+    gradients = BATCH_NORM_GRADIENT.all_outputs(g, x, gamma, mean, scale, attrs=call.attrs)
+    if call.attrs.training or not any(needs[3:]):
+        return [*gradients, None, None]
+    return [*gradients, -gamma * scale * gradients[2], -0.5 * gamma * scale * scale * gradients[1]]
+
+
+def _composed_gradient(
+    heads: list[ndarray | None], x: ndarray, gamma: ndarray, mean: ndarray, scale: ndarray, spec: BatchNorm
+) -> list[ndarray | None]:
+    """The kernel's result in operators that can be differentiated again, which also sends `mean` and `scale` some."""
+    g, mean_gradient, scale_gradient = (0 if head is None else head for head in heads)
+    others = [axis for axis in range(x.ndim) if axis != spec.axis]
+
+    def spread(vector: ndarray) -> ndarray:
+        return expand_dims(vector, others)
+
+    centred = x - spread(mean)
+    head = g + zeros_like(centred)
+    total, moment = head.sum(others), (head * centred).sum(others)
+    for_mean = mean_gradient - gamma * scale * total
+    for_variance = -0.5 * scale * scale * scale * (scale_gradient + gamma * moment)
+    for_x = head * spread(gamma * scale)
+    if not spec.training:
+        return [for_x, moment * scale, total, for_mean, for_variance]
+    count = math.prod(x.shape[axis] for axis in others)
+    return [for_x + (spread(for_mean) + 2 * centred * spread(for_variance)) / count, moment * scale, total, None, None]
+
+
+BATCH_NORM = Operator(
+    "batch_norm",
+    Kind.OPAQUE,
+    inputs="x gamma beta running_mean running_var",
+    outputs="out mean scale new_running_mean new_running_var",
+    infer=_infer,
+    lowering=_lower,
+    gradient=_gradient,
+    differentiable=3,
+    takes_epilogue=True,
+    channel_axis=lambda call: None if call.attrs.training else call.attrs.axis,
+    channel_scale=_channel_scale,
+)
+
+
+@operation
+def batch_norm(
+    x: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    running_mean: ndarray,
+    running_var: ndarray,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = False,
+    use_global_stats: bool = False,
+    *,
+    axis: int = 1,
+    cudnn_off: bool = False,
+) -> ndarray:
+    """`(x - mean) / sqrt(variance + eps) * gamma + beta` for each channel along `axis`.
+
+    In training mode, unless `use_global_stats`, the mean and the biased variance are the batch's, and the running
+    ones move toward them, keeping the share `momentum` of their old value. Otherwise the running ones are used.
+    `fix_gamma` takes gamma to be 1. `cudnn_off` changes nothing.
+    """
+    x, gamma, beta = as_arrays(x, gamma, beta)
+    if not (eps >= 0 and 0 <= momentum <= 1):
+        raise ValueError(f"batch_norm: eps must be at least 0 and momentum from 0 to 1, not {eps} and {momentum}")
+    training = is_training() and not use_global_stats
+    spec = BatchNorm(one_axis("batch_norm", axis, x.ndim), float(eps), float(momentum), training)
+    if fix_gamma:
+        gamma = where(False, gamma, 1)  # keeps gamma on the tape, with a gradient of zero
+    out, _, _, new_mean, new_variance = BATCH_NORM.all_outputs(x, gamma, beta, running_mean, running_var, attrs=spec)
+    if training:
+        update_statistics(x, running_mean, running_var, new_mean, new_variance)
+    return out
+
+
+def update_statistics(x: ndarray, mean: ndarray, variance: ndarray, new_mean: ndarray, new_variance: ndarray) -> None:
+    with unrecorded():
+        if x.dtype == FLOAT16:  # which overflows now and then, and must not spoil them for good
+            is_sound = isfinite(new_variance)
+            new_mean, new_variance = where(is_sound, new_mean, mean), where(is_sound, new_variance, variance)
+        assign(mean, new_mean, "batch_norm's update of its running mean")
+        assign(variance, new_variance, "batch_norm's update of its running variance")
+
+
+@operation
+def batch_norm_fixing_gamma(
+    x: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    running_mean: ndarray,
+    running_var: ndarray,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    *,
+    axis: int = 1,
+    cudnn_off: bool = False,
+) -> ndarray:
+    """`batch_norm` with `fix_gamma` on by default, as MXNet and stored graphs have it."""
+    return batch_norm(x, gamma, beta, running_mean, running_var, eps, momentum, fix_gamma, use_global_stats, axis=axis)

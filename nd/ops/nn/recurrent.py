@@ -1,0 +1,310 @@
+"""Stacked recurrent nets over whole sequences, whose weights lie in one flat vector."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cpu import recurrence
+from glueball.backends.cpu.recurrence import CELLS, Sweep
+from glueball.backends.dtypes import FLOAT32
+from glueball.backends.lowering import elementwise
+from glueball.backends.lowering.expressions import Term
+from glueball.backends.lowering.matmul import matmul
+from glueball.backends.shapes import Shape
+from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.modes import is_recording
+from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.ops.linalg.matmul import LINEAR, MATMUL
+from glueball.nd.ops.manipulation.joining import concatenate, stack
+from glueball.nd.ops.nn.activations import dropout
+from glueball.nd.ops.nn.cells import gru_step, lstm_step
+from glueball.nd.ops.nn.fused import composed_gradients, takes_cpu_shortcuts
+from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before, within_steps
+from glueball.nd.ops.nn.unrolling import RepeatedLinear, cut
+from glueball.nd.ops.primitives.arguments import as_int
+from glueball.nd.ops.primitives.checks import common_float
+from glueball.nd.ops.primitives.elementwise import clip, isnan, relu, tanh, where
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+from glueball.pyx.operation import operation
+
+_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
+_WEIGHTS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A net's settings. `name` is the function or layer that errors speak of."""
+
+    __glueball_unguarded__ = True  # it never changes
+
+    name: str
+    mode: str
+    hidden_size: int
+    num_layers: int
+    bidirectional: bool
+    dropout: float
+    projection_size: int | None = None
+    clip_min: float | None = None
+    clip_max: float | None = None
+    clip_nan: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mode not in _GATES:
+            raise ValueError(f"{self.name}: the mode must be one of {', '.join(map(repr, _GATES))}, not {self.mode!r}")
+        as_int(self.name, "the hidden size", self.hidden_size, 1)
+        as_int(self.name, "num_layers", self.num_layers, 1)
+        if self.projection_size is not None:
+            as_int(self.name, "projection_size", self.projection_size, 1)
+        if not 0 <= self.dropout <= 1:
+            raise ValueError(f"{self.name}: the dropout rate must be from 0 to 1, not {self.dropout!r}")
+        low, high = self.clip_min, self.clip_max
+        if (low is None) != (high is None) or (low is not None and high is not None and not low <= high):
+            raise ValueError(f"{self.name}: clipping needs a minimum and a maximum in order, not {low} and {high}")
+        if self.mode != "lstm" and (self.projection_size is not None or low is not None):
+            raise ValueError(f"{self.name}: only an LSTM has a projection or a clipped state, not {self.mode!r}")
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
+    @property
+    def output_size(self) -> int:
+        """Of one direction."""
+        return self.projection_size or self.hidden_size
+
+    def state_shapes(self, batch: int) -> list[Shape]:
+        widths = [self.output_size, self.hidden_size] if self.mode == "lstm" else [self.hidden_size]
+        return [(self.num_layers * self.directions, batch, width) for width in widths]
+
+    def parts(self, inputs: int) -> Iterator[tuple[int, str, Shape]]:
+        """What the flat vector holds, in order: the cell, counted by layer and then direction, a name and a shape."""
+        rows, cells = _GATES[self.mode] * self.hidden_size, range(self.num_layers * self.directions)
+        for cell in cells:
+            yield cell, "i2h_weight", (rows, inputs if cell < self.directions else self.directions * self.output_size)
+            yield cell, "h2h_weight", (rows, self.output_size)
+            if self.projection_size:
+                yield cell, "h2r_weight", (self.projection_size, self.hidden_size)
+        yield from ((cell, name, (rows,)) for cell in cells for name in ("i2h_bias", "h2h_bias"))
+
+    def parameter_count(self, inputs: int) -> int:
+        return sum(math.prod(shape) for _, _, shape in self.parts(inputs))
+
+    def inputs_for(self, parameter_count: int) -> int:
+        fixed = self.parameter_count(0)
+        return (parameter_count - fixed) // (self.parameter_count(1) - fixed)
+
+    def clipped(self, memory: ndarray) -> ndarray:
+        if self.clip_min is None:
+            return memory
+        return clip(
+            where(isnan(memory), self.clip_min, memory) if self.clip_nan else memory, self.clip_min, self.clip_max
+        )
+
+
+def _check(net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence[ndarray]) -> None:
+    if data.ndim != 3:
+        raise ValueError(f"{net.name}: the input must have axes for steps, batch and features, not shape {data.shape}")
+    common_float(net.name, input=data, weight=parameters, **dict(zip(("state", "memory"), states, strict=False)))
+    if parameters.shape != (count := net.parameter_count(data.shape[2]),):
+        inputs = net.inputs_for(parameters.size)
+        fits = inputs >= 0 and parameters.shape == (net.parameter_count(inputs),)
+        raise ValueError(
+            f"{net.name}: an input with {data.shape[2]} features needs parameters of shape ({count},), but they have "
+            f"shape {parameters.shape}" + f", which takes {inputs} features" * fits
+        )
+    if (given := [state.shape for state in states]) != (wanted := net.state_shapes(data.shape[1])):
+        raise ValueError(f"{net.name}: a batch of {data.shape[1]} needs states of the shapes {wanted}, not {given}")
+
+
+def _weights_by_cell(net: Recurrence, parameters: ndarray, inputs: int) -> list[dict[str, ndarray]]:
+    parts = list(net.parts(inputs))
+    cells: list[dict[str, ndarray]] = [{} for _ in range(net.num_layers * net.directions)]
+    flat = cut(parameters, 0, [math.prod(shape) for _, _, shape in parts])
+    for (cell, name, shape), values in zip(parts, flat, strict=True):
+        cells[cell][name] = values.reshape(shape)
+    return cells
+
+
+def _unrolled(
+    net: Recurrence,
+    x: ndarray,
+    weights: Mapping[str, ndarray],
+    states: Sequence[ndarray],
+    is_valid: ndarray | None,
+    backwards: bool,
+) -> tuple[ndarray, Sequence[ndarray]]:
+    steps, batch, _ = x.shape
+    if not steps:
+        # Results that come from the operands stay on the tape, and give each of those a gradient of zeros.
+        nothing = LINEAR(x, weights["i2h_weight"]).sum(2, keepdims=True)
+        nothing = sum((state.sum(1, keepdims=True) for state in states), nothing)
+        return nothing + states[0], [state + nothing.sum(0) for state in states]
+    # Only a GRU needs the two biases apart.
+    is_gru = net.mode == "gru"
+    bias = weights["i2h_bias"] if is_gru else weights["i2h_bias"] + weights["h2h_bias"]
+    from_inputs = cut(LINEAR(x, weights["i2h_weight"], bias).reshape(steps * batch, len(bias)), 0, [batch] * steps)
+    recur = RepeatedLinear(steps, weights["h2h_weight"], weights["h2h_bias"] if is_gru else None)
+    project = RepeatedLinear(steps, weights["h2r_weight"]) if net.projection_size else None
+    outputs = {}
+    for step in reversed(range(steps)) if backwards else range(steps):
+        from_input, from_state = from_inputs[step], recur(step, states[0])
+        if net.mode == "lstm":
+            hidden, memory = lstm_step(from_input, from_state, states[1], limit=net.clipped)
+            new = [hidden if project is None else project(step, hidden), memory]
+        elif is_gru:
+            new = [gru_step(from_input, from_state, states[0])]
+        else:
+            new = [(relu if net.mode == "rnn_relu" else tanh)(from_input + from_state)]
+        states = new if is_valid is None else [where(is_valid[step], *pair) for pair in zip(new, states, strict=True)]
+        outputs[step] = states[0]
+    return concatenate([outputs[step] for step in range(steps)]).reshape(steps, batch, net.output_size), states
+
+
+def _composed(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -> list[ndarray]:
+    net = Recurrence("rnn", sweep.mode, states.shape[2], 1, False, 0)
+    outputs, finals = _unrolled(net, x, dict(zip(_WEIGHTS, weights, strict=True)), list(states), None, sweep.backwards)
+    return [outputs, stack(finals)]
+
+
+def _infer_sweep(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -> list[Spec]:
+    steps, state = len(x), states.shape[1:]
+    shapes = ((steps, *state), states.shape, (CELLS[sweep.mode].slots, steps + 1, *state))
+    return [Spec(shape, x.dtype) for shape in shapes]
+
+
+def _lower_sweep(builder: Builder, call: Call, x: Buffer, states: Buffer, *weights: Buffer) -> list[Buffer]:
+    (i2h_weight, h2h_weight, bias, h2h_bias), is_gru = weights, call.attrs.mode == "gru"
+    if not is_gru:
+        writer = elementwise.TileWriter(builder, bias.shape)
+        (bias,) = writer.finish([(Term.of(writer, bias) + Term.of(writer, h2h_bias)).register])
+    from_inputs = matmul(builder, (*x.shape[:2], bias.size), x.dtype, x, i2h_weight.transposed((1, 0)), bias)
+    return recurrence.forward(builder, call.attrs, from_inputs, states, h2h_weight, h2h_bias if is_gru else None)
+
+
+def _sweep_gradient(
+    heads: Sequence[ndarray | None],
+    x: ndarray,
+    states: ndarray,
+    weights: Sequence[ndarray],
+    record: ndarray,
+    call: Call,
+    needs: Sequence[bool],
+) -> Sequence[ndarray | None]:
+    sweep: Sweep = call.attrs
+    if is_recording():
+        return composed_gradients(functools.partial(_composed, sweep), [x, states, *weights], heads)
+    given = [
+        zeros(out.shape, out.dtype, device=call.device) if head is None else head
+        for head, out in zip(heads, call.outputs, strict=False)
+    ]
+    of_states, *of_gates = SWEEP_GRADIENT.all_outputs(*given, weights[1], record, attrs=sweep)
+    rows = [each.reshape(-1, each.shape[2]) for each in of_gates]
+    factors = (x, record[0, 1:] if sweep.backwards else record[0, :-1])
+    of_weights = [
+        MATMUL(g.T, factor.reshape(len(g), factor.shape[2])) if is_needed else None
+        for g, factor, is_needed in zip((rows[0], rows[-1]), factors, needs[2:], strict=False)
+    ]
+    of_biases = [each.sum(0) for each in rows]
+    return [MATMUL(of_gates[0], weights[0]) if needs[0] else None, of_states, *of_weights, of_biases[0], of_biases[-1]]
+
+
+def _infer_sweep_gradient(sweep: Sweep, g: ndarray, of_finals: ndarray, weight: ndarray, record: ndarray) -> list[Spec]:
+    of_gates = Spec((*g.shape[:2], len(weight)), g.dtype)
+    return [Spec(of_finals.shape, g.dtype), *[of_gates] * (1 + (sweep.mode == "gru"))]
+
+
+# One layer in one direction.
+SWEEP = Operator(
+    "recurrence",
+    Kind.OPAQUE,
+    inputs="x states *weights",
+    outputs="out finals record",
+    differentiable=2,
+    infer=_infer_sweep,
+    lowering=_lower_sweep,
+    gradient=_sweep_gradient,
+)
+SWEEP_GRADIENT = Operator(
+    "recurrence_gradient",
+    Kind.OPAQUE,
+    infer=_infer_sweep_gradient,
+    lowering=lambda builder, call, *operands: recurrence.backward(builder, call.attrs, *operands),
+    gradient=None,
+)
+
+
+def _one_direction(
+    net: Recurrence,
+    x: ndarray,
+    weights: Mapping[str, ndarray],
+    states: Sequence[ndarray],
+    is_valid: ndarray | None,
+    backwards: bool,
+) -> tuple[ndarray, Sequence[ndarray]]:
+    is_plain = is_valid is None and net.projection_size is None and net.clip_min is None
+    if not (is_plain and len(x) and x.dtype == FLOAT32 and takes_cpu_shortcuts(x)):
+        return _unrolled(net, x, weights, states, is_valid, backwards)
+    outputs, finals, _ = SWEEP.all_outputs(
+        x, stack(states), *map(weights.get, _WEIGHTS), attrs=Sweep(net.mode, backwards)
+    )
+    return outputs, list(finals)
+
+
+def run_recurrence(
+    net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence[ndarray], lengths: ArrayLike | None
+) -> list[ndarray]:
+    """The last layer's outputs, followed by the final states. The steps are the first axis."""
+    _check(net, data, parameters, states)
+    (steps, batch, inputs), is_valid = data.shape, None
+    if lengths is not None:
+        lengths = within_steps(net.name, as_lengths(net.name, lengths, (batch,), data), 0, steps)
+        is_valid = is_before(lengths.reshape(1, batch, 1), steps, 0)
+        data = where(is_valid, data, 0)  # a NaN in the padding would reach the weights' gradients
+    outputs, finals = [], []
+    for cell, weights in enumerate(_weights_by_cell(net, parameters, inputs)):
+        layer, direction = divmod(cell, net.directions)
+        if layer and not direction and net.dropout:
+            data = dropout(data, net.dropout)
+        output, final = _one_direction(net, data, weights, [x[cell] for x in states], is_valid, direction == 1)
+        outputs.append(output)
+        finals.append(final)
+        if len(outputs) == net.directions:
+            data, outputs = concatenate(outputs, 2) if net.bidirectional else output, []
+    return [data if is_valid is None else where(is_valid, data, 0), *map(stack, zip(*finals, strict=True))]
+
+
+@operation
+def rnn(
+    data: ArrayLike,
+    parameters: ArrayLike,
+    state: ArrayLike,
+    state_cell: ArrayLike | None = None,
+    sequence_length: ArrayLike | None = None,
+    mode: str = "",
+    state_size: int = 0,
+    num_layers: int = 0,
+    bidirectional: bool = False,
+    state_outputs: bool = False,
+    p: float = 0.0,
+    use_sequence_length: bool = False,
+    projection_size: int | None = None,
+    lstm_state_clip_min: float | None = None,
+    lstm_state_clip_max: float | None = None,
+    lstm_state_clip_nan: bool | None = None,
+) -> ndarray | list[ndarray]:
+    """Run an 'lstm', 'gru', 'rnn_tanh' or 'rnn_relu' over (steps, batch, features), as the layers of `gluon.rnn` do.
+
+    `mode`, `state_size` and `num_layers` are required, and `state_cell` is for an LSTM. `parameters` is a layer's
+    `rnn_param`, and `p` its dropout. With `state_outputs` the result is a list: the outputs, then the final states.
+    """
+    clipping = (lstm_state_clip_min, lstm_state_clip_max, bool(lstm_state_clip_nan))
+    net = Recurrence("rnn", mode, state_size, num_layers, bidirectional, p, projection_size, *clipping)
+    data, parameters, *states = as_arrays(data, parameters, state, *([] if state_cell is None else [state_cell]))
+    lengths = given_lengths("rnn", sequence_length, "use_sequence_length", use_sequence_length)
+    results = run_recurrence(net, data, parameters, states, lengths)
+    return results if state_outputs else results[0]

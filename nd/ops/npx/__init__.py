@@ -1,0 +1,1 @@
+"""The functions of `npx` that are neither NumPy's nor layers."""

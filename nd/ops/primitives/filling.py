@@ -1,0 +1,196 @@
+"""New arrays that are filled with a pattern."""
+
+import numbers
+
+import numpy
+from numpy.typing import DTypeLike
+
+from glueball.backends.device import Device, chosen_device
+from glueball.backends.dtypes import BOOL, COMPLEX64, FLOAT32, as_dtype
+from glueball.backends.shapes import Ints, as_ints, broadcasts_to
+from glueball.nd.core.asarray import (
+    ArrayLike,
+    array,
+    as_array,
+    from_host,
+    require_known_order,
+    require_room_for_imaginary_parts,
+)
+from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.tape import sum_to
+from glueball.nd.core.tape_exits import require_no_gradient
+from glueball.nd.core.value_checks import exact_in
+from glueball.nd.core.whole_numbers import require_kept
+from glueball.pyx.array import allocate, ndarray
+from glueball.pyx.operation import operation
+from glueball.pyx.state import current_state
+
+# A writable array that repeats its input. Inside a graph it takes no memory.
+FILL = Operator(
+    "fill",
+    Kind.OPAQUE,
+    infer=lambda shape, x: Spec(shape, x.dtype),
+    lowering=lambda builder, call, x: x.broadcast(call.attrs),
+    gradient=(lambda g, call: sum_to(g, call.inputs[0].shape),),
+)
+FILL.repeats = True
+
+
+@operation
+def full(
+    shape: Ints,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An array filled with a value, which may be an array that broadcasts. Numbers give float32 by default."""
+    if order != "C":
+        raise NotImplementedError(f"only order='C' is supported, not {order!r}")
+    lengths, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device, ctx=ctx)
+    if not broadcasts_to(value.shape, lengths):
+        raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {lengths}")
+    return FILL(value, attrs=lengths)
+
+
+def zeros(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An array of zeros, float32 by default."""
+    return full(shape, 0, as_dtype(dtype), order, device, ctx=ctx)
+
+
+def ones(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An array of ones, float32 by default."""
+    return full(shape, 1, as_dtype(dtype), order, device, ctx=ctx)
+
+
+def empty(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An array of unspecified values, float32 by default."""
+    if order != "C" or current_state().tracer is not None:
+        return zeros(shape, dtype, order, device, ctx=ctx)
+    return allocate(as_ints("empty", "the shape", shape), as_dtype(dtype), chosen_device(device, ctx))
+
+
+@operation
+def full_like(
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    shape: Ints | None = None,
+    ctx: Device | None = None,
+) -> ndarray:
+    """`full` with, by default, the shape, dtype and device of `a`."""
+    a = as_array(a)
+    require_known_order("full_like", order)
+    lengths = a.shape if shape is None else shape
+    wanted, place = as_dtype(dtype, a.dtype), chosen_device(device, ctx, a.device)
+    if dtype is None and not (type(fill_value) is int and fill_value in (0, 1)):  # those fit every dtype
+        fill_value = exact_in("full_like", as_array(fill_value, wanted, place), wanted)
+    return full(lengths, fill_value, wanted, "C", place)
+
+
+@operation
+def zeros_like(
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    shape: Ints | None = None,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Zeros with, by default, the shape, dtype and device of `a`."""
+    return full_like(a, 0, dtype, order, device, shape=shape, ctx=ctx)
+
+
+@operation
+def ones_like(
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    shape: Ints | None = None,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Ones with, by default, the shape, dtype and device of `a`."""
+    return full_like(a, 1, dtype, order, device, shape=shape, ctx=ctx)
+
+
+@operation
+def empty_like(
+    prototype: ArrayLike,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    order: str = "C",
+    subok: bool = False,
+    shape: Ints | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Unspecified values with, by default, the shape, dtype and device of `prototype`."""
+    a = as_array(prototype)
+    require_known_order("empty_like", order)
+    return empty(
+        a.shape if shape is None else shape, as_dtype(dtype, a.dtype), "C", chosen_device(device, ctx, a.device)
+    )
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Values from `start` up to but not including `stop`, float32 or complex64 by default. One argument is the stop."""
+    if step == 0:
+        raise ValueError("arange: the step cannot be zero")
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    for bound in bounds:
+        if isinstance(bound, ndarray):
+            require_no_gradient(bound, "arange", "item()")
+    plain = [x.item() if isinstance(x, ndarray | numpy.complexfloating) else x for x in bounds]
+    default = COMPLEX64 if any(map(numpy.iscomplexobj, plain)) else FLOAT32
+    wanted = as_dtype(dtype, default)
+    require_room_for_imaginary_parts(default, wanted)
+    # Left to itself, NumPy counts in float64 from 2**63 on.
+    is_whole = wanted.kind in "iu" and all(isinstance(x, numbers.Integral) for x in plain)
+    values = numpy.arange(*plain, dtype=wanted if is_whole else None)
+    if dtype is None:
+        require_kept("arange", values, wanted)
+    return from_host(values, wanted, chosen_device(device, ctx))
+
+
+def identity(
+    n: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
+) -> ndarray:
+    """The n by n identity matrix, float32 by default."""
+    return array(numpy.identity(n, BOOL), as_dtype(dtype), device, ctx=ctx)

@@ -1,0 +1,283 @@
+"""Counts, choices and orders. Counts and indices are int64 by default, and their gradient is zero."""
+
+import functools
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.typing import DTypeLike, NDArray
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cuda import random
+from glueball.backends.device import Device, chosen_device
+from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype
+from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Constant, Kind, Spec
+from glueball.nd.core.seed import generator_for, next_key
+from glueball.nd.core.writes import assign, into
+from glueball.nd.ops.random.draws import (
+    COUNT,
+    DRAW,
+    MEAN_COUNT,
+    POSITIVE,
+    PROBABILITY,
+    SOME_CHANCE,
+    CountRequest,
+    Draw,
+    fitted_on_gpu,
+    fitting,
+    wanted_shape,
+)
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+from glueball.pyx.operation import operation
+
+
+@operation
+def randint(
+    low: ArrayLike,
+    high: ArrayLike | None = None,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Integers from `low` up to but not including `high`, int64 by default. One bound is the upper one."""
+    bounds, wanted = (0, low) if high is None else (low, high), as_dtype(dtype, INT64)
+    if wanted.kind not in "iu":
+        raise TypeError(f"randint: dtype must be an integer type, not {wanted}")
+    draw = CountRequest("randint", size, wanted, device, ctx, out, *bounds)
+    if not all(isinstance(bound, int | numpy.integer) for bound in bounds):
+        arrays = [as_array(bound, None, draw.device).to_device(draw.device) for bound in bounds]
+        if wrong := [x.dtype for x in arrays if x.dtype.kind not in "biu"]:
+            raise TypeError(f"randint: the bounds must be integers, not {wrong[0]}")
+        return draw.finish(draw.sample("integers", *arrays))
+    first, end = as_ints("randint", "a bound", bounds)
+    if not numpy.iinfo(wanted).min <= first < end <= numpy.iinfo(wanted).max + 1:
+        raise ValueError(f"randint: {first} to {end} is not a range of {wanted} values")
+    return draw.finish(DRAW(next_key(draw.device), attrs=Draw("integers", draw.shape, wanted, (first, end))))
+
+
+@operation
+def binomial(
+    n: ArrayLike,
+    p: ArrayLike,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """The number of successes in `n` trials that each have chance `p`."""
+    draw = CountRequest("binomial", size, dtype, device, ctx, out, n, p)
+    return draw.finish(draw.sample("binomial", draw.exact(n, "n", COUNT), draw.exact(p, "p", PROBABILITY)))
+
+
+@operation
+def negative_binomial(
+    n: ArrayLike,
+    p: ArrayLike,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """The number of failures before `n` successes, in trials that each have chance `p`."""
+    draw = CountRequest("negative_binomial", size, dtype, device, ctx, out, n, p)
+    return draw.finish(draw.sample("negative_binomial", draw.exact(n, "n", POSITIVE), draw.exact(p, "p", SOME_CHANCE)))
+
+
+@operation
+def geometric(
+    p: ArrayLike,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """The number of trials up to and including the first success."""
+    draw = CountRequest("geometric", size, dtype, device, ctx, out, p)
+    return draw.finish(draw.sample("geometric", draw.exact(p, "p", SOME_CHANCE)))
+
+
+@operation
+def poisson(
+    lam: ArrayLike = 1.0,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Counts of independent events, with mean `lam`."""
+    draw = CountRequest("poisson", size, dtype, device, ctx, out, lam)
+    return draw.finish(draw.sample("poisson", draw.exact(lam, "lam", MEAN_COUNT)))
+
+
+def _rounding_of(dtype: DType) -> float:
+    """How far from 1 the sum of chances may be. Values in float64 have often been float32 before."""
+    return 1e-2 if dtype == "float16" else 1e-4
+
+
+def _multinomial_chances(slack: float, pvals: NDArray[Any]) -> Any:
+    chances = pvals.astype(FLOAT64)
+    leading = chances[..., :-1].sum(-1, keepdims=True)
+    if (leading > 1 + slack).any():
+        raise ValueError(f"multinomial: pvals add up to {chances.sum(-1).max()}, which is more than 1; normalise them")
+    # What rounding leaves over must not become a chance for the last outcome.
+    total = leading + chances[..., -1:]
+    return chances / numpy.where(abs(total - 1) <= slack, total, numpy.maximum(leading, 1))
+
+
+def _multinomial(draw: Draw, n: NDArray[Any], pvals: NDArray[Any], key: NDArray[Any]) -> NDArray[Any]:
+    chances = _multinomial_chances(_rounding_of(pvals.dtype), pvals)
+    return fitting(draw, generator_for(key).multinomial(n.astype(INT64), chances, draw.shape[:-1]))
+
+
+def _multinomial_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    draw, slack = call.attrs, _rounding_of(inputs[1].dtype)
+    counts = random.multinomial(builder, draw.shape, inputs, slack, functools.partial(_multinomial_chances, slack))
+    return fitted_on_gpu(builder, draw, counts)
+
+
+MULTINOMIAL = host_operator(
+    "multinomial",
+    _multinomial,
+    gpu=_multinomial_on_gpu,
+    inputs="n pvals key",
+    infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype),
+    gradient=Constant.ZERO,
+    kind=Kind.RANDOM,
+)
+
+
+@operation
+def multinomial(
+    n: ArrayLike,
+    pvals: ArrayLike,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """How often each of k outcomes comes up in `n` trials, in shape `size + (k,)`.
+
+    The last axis of `pvals` has their chances, and the last outcome gets what the others leave of 1.
+    """
+    draw = CountRequest("multinomial", (), dtype, device, ctx, out, like=[n, pvals])
+    n, pvals = draw.exact(n, "n", COUNT), draw.exact(pvals, "pvals", PROBABILITY)
+    if pvals.ndim == 0:
+        raise ValueError("multinomial: pvals must have an axis of outcomes, but it is one number")
+    batch = broadcast_shapes("multinomial", n.shape, pvals.shape[:-1])
+    shape = (*wanted_shape("multinomial", size, out, batch, own_axes=1), pvals.shape[-1])
+    return into(out, MULTINOMIAL(n, pvals, next_key(draw.device), attrs=Draw("multinomial", shape, draw.dtype)))
+
+
+class Choice(NamedTuple):
+    population: int
+    shape: Shape
+    replace: bool
+
+
+def _choice_chances(choice: Choice, slack: float, p: NDArray[Any]) -> Any:
+    chances = p.astype(FLOAT64)
+    if not abs(chances.sum() - 1) <= slack:
+        raise ValueError(f"choice: p adds up to {chances.sum()}, not 1; normalise it")
+    if not choice.replace and numpy.count_nonzero(chances) < math.prod(choice.shape):
+        raise ValueError(f"choice: too few of p are above 0 for size {choice.shape} without replacement")
+    return chances / chances.sum()
+
+
+def _choose(choice: Choice, *inputs: NDArray[Any]) -> Any:
+    chances = _choice_chances(choice, _rounding_of(inputs[0].dtype), inputs[0]) if len(inputs) > 1 else None
+    return generator_for(inputs[-1]).choice(choice.population, choice.shape, choice.replace, chances)
+
+
+def _choose_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    choice, slack = call.attrs, _rounding_of(inputs[0].dtype)
+    if len(inputs) == 1:
+        return random.even_choice(builder, choice.population, choice.shape, choice.replace, inputs[0])
+    check = functools.partial(_choice_chances, choice, slack)
+    return random.weighted_choice(builder, choice.shape, choice.replace, inputs, slack, check)
+
+
+CHOICE = host_operator(
+    "choice",
+    _choose,
+    gpu=_choose_on_gpu,
+    inputs="*inputs",
+    infer=lambda choice, *inputs: Spec(choice.shape, INT64),
+    gradient=Constant.ZERO,
+    kind=Kind.RANDOM,
+)
+
+
+def _population(name: str, a: ArrayLike, device: Device | None) -> tuple[ndarray | None, int]:
+    """The rows to pick from, or None for the integers below a number, and how many there are."""
+    if isinstance(a, list | tuple | range) or getattr(a, "ndim", 0) > 0:
+        rows = as_array(a, None, device)
+        return rows, len(rows)
+    try:
+        count = operator.index(a)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name}: expected an integer or an array with at least one axis, not {a!r}") from None
+    if count < 0:
+        raise ValueError(f"{name}: the number of items cannot be negative, got {count}")
+    if count >= 2**63:
+        raise ValueError(f"{name}: the number of items has to fit int64, got {count}")
+    return None, count
+
+
+@operation
+def choice(
+    a: ArrayLike,
+    size: Ints | None = None,
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Random rows of `a`, or integers below it, with equal chances or those in `p`. The rows keep their gradient."""
+    draw = CountRequest("choice", (), None, device, ctx, None, like=[a, p, out])
+    rows, count = _population("choice", a, draw.device)
+    shape = wanted_shape("choice", size, out, own_axes=0 if rows is None else rows.ndim - 1)
+    if math.prod(shape) > count and not (replace and count):
+        raise ValueError(f"choice: cannot take size {shape} from {count} items" + " without replacement" * (count > 0))
+    chances = [] if p is None else [draw.exact(p, "p", PROBABILITY)]
+    if chances and chances[0].shape != (count,):
+        raise ValueError(f"choice: p must have shape {(count,)}, one chance for each item, not {chances[0].shape}")
+    picks = CHOICE(*chances, next_key(draw.device), attrs=Choice(count, shape, bool(replace)))
+    return into(out, picks if rows is None else rows.to_device(draw.device)[picks])
+
+
+@operation
+def permutation(x: ArrayLike, *, device: Device | None = None, ctx: Device | None = None) -> ndarray:
+    """The rows of `x`, or the integers below it, in a random order."""
+    place = chosen_device(device, ctx, x.device if isinstance(x, ndarray) else None)
+    rows, count = _population("permutation", x, place)
+    order = CHOICE(next_key(place), attrs=Choice(count, (count,), False))
+    return order if rows is None else rows.to_device(place)[order]
+
+
+@operation
+def shuffle(x: ndarray) -> None:
+    """Put the rows of `x` in a random order, in place."""
+    if not isinstance(x, ndarray) or x.ndim == 0:
+        raise TypeError(f"shuffle: expected a Glueball array with at least one axis, not {x!r:.60}")
+    assign(x, permutation(x), "shuffle")

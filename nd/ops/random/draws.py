@@ -1,0 +1,211 @@
+"""What all distributions share: their keywords, checks on their parameters, and the operators that draw."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.typing import DTypeLike, NDArray
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cuda import random
+from glueball.backends.device import Device, chosen_device
+from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype, computing
+from glueball.backends.lowering import elementwise
+from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes, broadcasts_to
+from glueball.nd.core.asarray import ArrayLike, asarray, holds_arrays
+from glueball.nd.core.numpy_operators import host_operator
+from glueball.nd.core.operator import Constant, Kind, Operator, Spec
+from glueball.nd.core.seed import generator_for, next_key
+from glueball.nd.core.writes import into
+from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
+
+_TAKE_DTYPE = {"integers", "random", "standard_exponential", "standard_normal"}
+
+
+class Draw(NamedTuple):
+    method: str  # of numpy.random.Generator
+    shape: Shape
+    dtype: DType
+    arguments: tuple[int, ...] = ()
+
+
+def fitting(draw: Draw, values: NDArray[Any]) -> NDArray[Any]:
+    if draw.dtype.kind in "iu" and (largest := values.max(initial=0)) > numpy.iinfo(draw.dtype).max:
+        raise OverflowError(f"{draw.method}: drew {largest}, which does not fit {draw.dtype}; use a wider dtype")
+    return values
+
+
+def _draw(draw: Draw, *inputs: NDArray[Any]) -> Any:
+    *parameters, key = inputs
+    method = getattr(generator_for(key), draw.method)
+    try:
+        if draw.method in _TAKE_DTYPE:
+            return method(*parameters, *draw.arguments, size=draw.shape, dtype=draw.dtype)
+        dtypes = (INT64 if draw.method == "binomial" else FLOAT64, FLOAT64)
+        return fitting(draw, method(*map(numpy.asarray, parameters, dtypes), size=draw.shape))
+    except ValueError as error:
+        raise ValueError(f"{'randint' if draw.method == 'integers' else draw.method}: {error}") from None
+
+
+def fitted_on_gpu(builder: Builder, draw: Draw, values: Buffer) -> Buffer:
+    if draw.dtype.kind in "iu" and draw.dtype.itemsize < values.dtype.itemsize:
+        limits = (0, numpy.iinfo(draw.dtype).max, False, False)
+        random.require(builder, values, limits, functools.partial(fitting, draw))
+    return elementwise.cast(builder, values, draw.dtype)
+
+
+def _draw_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    draw, check = call.attrs, functools.partial(_draw, call.attrs)
+    if draw.arguments:
+        first, end = draw.arguments
+        return random.integers(builder, draw.shape, draw.dtype, first, end, inputs[0])
+    if draw.method == "integers":
+        return random.integers_between(builder, draw.shape, draw.dtype, inputs, check)
+    return fitted_on_gpu(builder, draw, random.draws(builder, draw.method, draw.shape, draw.dtype, inputs, check))
+
+
+def _drawing(name: str, gradient: Constant | None) -> Operator:
+    return host_operator(
+        name,
+        _draw,
+        gpu=_draw_on_gpu,
+        inputs="*inputs",
+        infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype),
+        gradient=gradient,
+        kind=Kind.RANDOM,
+    )
+
+
+# Standard draws and counts, which stay as they are when a parameter moves a little.
+DRAW = _drawing("draw", Constant.ZERO)
+REJECTION_DRAW = _drawing("random.beta/chisquare/f/gamma/standard_t", None)
+
+
+class Domain(NamedTuple):
+    demand: str
+    least: float
+    most: float
+    allows_nan: bool = False
+    is_whole: bool = False
+
+    def excludes(self, x: NDArray[Any]) -> Any:
+        wrong = (x < numpy.float64(self.least)) | (x > numpy.float64(self.most))
+        if not self.allows_nan:
+            wrong |= x != x
+        return wrong | (x != numpy.floor(x)) if self.is_whole else wrong
+
+
+# As in NumPy, NaN passes the first two and gives NaN.
+POSITIVE = Domain("must be positive", math.ulp(0), math.inf, allows_nan=True)
+NOT_NEGATIVE = Domain("cannot be negative", 0, math.inf, allows_nan=True)
+PROBABILITY = Domain("must lie from 0 to 1", 0, 1)
+SOME_CHANCE = Domain("must be above 0 and at most 1", math.ulp(0), 1)
+COUNT = Domain("must be a whole number from 0 up", 0, math.nextafter(2**63, 0), is_whole=True)
+MEAN_COUNT = Domain("cannot be negative, NaN or too large for int64", 0, 2**63 - 10 * 2**31.5)
+
+
+@functools.cache
+def finite_in(dtype: DType) -> Domain:
+    largest = float(numpy.finfo(dtype).max)
+    return Domain(f"must be finite in {dtype}", -largest, largest, allows_nan=True)
+
+
+def _require(check: tuple[str, Domain], values: NDArray[Any]) -> NDArray[Any]:
+    what, domain = check
+    if (wrong := domain.excludes(values)).any():
+        raise ValueError(f"{what} {domain.demand}, got {values[wrong][0]}")
+    return values
+
+
+def _require_on_gpu(builder: Builder, call: Call, x: Buffer) -> Buffer:
+    return random.require(builder, x, call.attrs[1][1:], functools.partial(_require, call.attrs))
+
+
+REQUIRE = host_operator(
+    "require",
+    _require,
+    gpu=_require_on_gpu,
+    infer=lambda check, x: Spec(x.shape, x.dtype),
+    gradient=(lambda g: g,),
+    checks_values=True,
+)
+
+
+def wanted_shape(name: str, size: Ints | None, out: ndarray | None, batch: Shape = (), own_axes: int = 0) -> Shape:
+    """The shape of the draws, without the `own_axes` that each has. `batch` is that of the parameters."""
+    if size is not None:
+        shape = as_ints(name, "size", size)
+    else:  # `out` counts, or one draw would be repeated all over it
+        shape = out.shape[: out.ndim - own_axes] if isinstance(out, ndarray) else batch
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{name}: size {shape} has a negative length")
+    if not broadcasts_to(batch, shape):
+        raise ValueError(f"{name}: parameters of shape {batch} do not broadcast to size {shape}")
+    return shape
+
+
+def _shape_of(value: ArrayLike) -> Shape:
+    if isinstance(value, list | tuple) and holds_arrays(value):
+        return (len(value), *_shape_of(value[0]))
+    return value.shape if isinstance(value, ndarray) else numpy.shape(value)
+
+
+class Request:
+    """One call for real numbers. The device defaults to that of the parameters, or of the arrays in `like`."""
+
+    _default_dtype, _kinds, _kinds_in_words, _sampler = FLOAT32, "f", "floating point", REJECTION_DRAW
+
+    def __init__(
+        self,
+        name: str,
+        size: Ints | None,
+        dtype: DTypeLike | None,
+        device: Device | None,
+        ctx: Device | None,
+        out: ndarray | None,
+        *parameters: ArrayLike,
+        like: Sequence[object] = (),
+    ) -> None:
+        self.name, self.out, self.dtype = name, out, as_dtype(dtype, self._default_dtype)
+        if self.dtype.kind not in self._kinds:
+            raise TypeError(f"{name}: dtype must be {self._kinds_in_words}, not {self.dtype}")
+        devices = (x.device for x in (*parameters, *like, out) if isinstance(x, ndarray))
+        self.device = chosen_device(device, ctx, next(devices, None))
+        self.shape = wanted_shape(name, size, out, broadcast_shapes(name, (), *map(_shape_of, parameters)))
+
+    def exact(self, value: ArrayLike, name: str = "", domain: Domain | None = None, dtype: DType = FLOAT64) -> ndarray:
+        """A checked parameter. An array keeps its dtype."""
+        check = None if domain is None else (f"{self.name}: {name}", domain)
+        if isinstance(value, ndarray | numpy.ndarray):
+            dtype = as_dtype(value.dtype)
+        if dtype.kind == "c":
+            raise TypeError(f"{self.name}: the parameters must be real, not {dtype}")
+        array = asarray(value, dtype, self.device)
+        if check is not None and holds_arrays(value):
+            return REQUIRE(array, attrs=check)
+        if check is not None:
+            _require(check, numpy.asarray(value, FLOAT64))
+        return array
+
+    def parameter(self, value: ArrayLike, name: str = "", domain: Domain | None = None) -> ndarray:
+        """A checked parameter, in the dtype of `standard`."""
+        return self.exact(value, name, domain, computing(self.dtype)).astype(computing(self.dtype), copy=False)
+
+    def standard(self, method: str) -> ndarray:
+        return DRAW(next_key(self.device), attrs=Draw(method, self.shape, computing(self.dtype)))
+
+    def sample(self, method: str, *parameters: ndarray) -> ndarray:
+        return self._sampler(*parameters, next_key(self.device), attrs=Draw(method, self.shape, computing(self.dtype)))
+
+    def finish(self, draws: ndarray) -> ndarray:
+        return into(self.out, draws.astype(self.dtype, copy=False))
+
+
+class CountRequest(Request):
+    """One call for whole numbers."""
+
+    _default_dtype, _kinds, _kinds_in_words, _sampler = INT64, "iuf", "an integer or floating-point type", DRAW

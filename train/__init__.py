@@ -1,0 +1,1 @@
+"""Implementation: data, optimizers, metrics, the fit loop, checkpoints and MPI."""

@@ -1,0 +1,138 @@
+"""Ways to make a batch from a list of samples, for a DataLoader's `batchify_fn`."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+from numpy.typing import DTypeLike
+
+from glueball.backends.dtypes import FLOAT32, INT64, DType, as_dtype, promote
+from glueball.nd.core.asarray import array
+from glueball.nd.core.views import expand_dims
+from glueball.nd.core.whole_numbers import is_safe, require_kept
+from glueball.nd.ops.primitives.filling import full
+from glueball.pyx.array import ndarray
+from glueball.train.data.batching import stack_samples
+from glueball.train.data.narrowing import REMEDY, all_narrowed, require_integers_kept
+from glueball.train.data.sampler import as_count
+
+
+def _as_values(owner: str, sample: Any) -> Any:
+    """Unlike in `array`, a list of whole numbers stays whole."""
+    if isinstance(sample, ndarray):
+        return sample
+    values = numpy.asarray(sample)
+    if values.dtype.kind not in "biufc":
+        raise TypeError(f"{owner}: a sample must hold numbers, not {values.dtype}; AsList passes anything on")
+    return values
+
+
+def _checked_values(owner: str, sample: Any) -> Any:
+    values = _as_values(owner, sample)
+    if isinstance(sample, list | tuple) and values.dtype.kind == "f" and not is_safe(values, FLOAT32):
+        require_kept(owner, numpy.array(sample, object), FLOAT32, REMEDY)  # which sees the integers among the floats
+    return values
+
+
+def _as_arrays(owner: str, samples: Sequence[Any], dtype: DType | None = None) -> list[ndarray]:
+    if dtype is not None:
+        return [array(_as_values(owner, sample), dtype, copy=None) for sample in samples]
+    return all_narrowed(owner, [_checked_values(owner, sample) for sample in samples])
+
+
+def _lists_as_arrays(sample: Any) -> Any:
+    if isinstance(sample, list) and not any(isinstance(item, ndarray | numpy.ndarray) for item in sample):
+        return _checked_values("Stack", sample)
+    return tuple(map(_lists_as_arrays, sample)) if isinstance(sample, tuple) else sample
+
+
+class Stack:
+    """Stacks samples of one shape along a new first axis. Tuples give a list with a batch for each field.
+
+    Unlike in a DataLoader's default, a list of numbers is one sample. `use_shared_mem` changes nothing.
+    """
+
+    def __init__(self, use_shared_mem: bool = False) -> None:
+        pass
+
+    def __call__(self, data: Sequence[Any]) -> Any:
+        return stack_samples([_lists_as_arrays(sample) for sample in data])
+
+
+class Pad:
+    """Stacks arrays or lists, after padding the end of every axis with `val` to the greatest length in the batch.
+
+    `round_to` rounds those lengths up to its multiples. Without `val` it pads with 0 and warns, since 0 may be a token.
+    `use_shared_mem` changes nothing.
+    """
+
+    def __init__(
+        self,
+        val: float | None = None,
+        dtype: DTypeLike | None = None,
+        round_to: int | None = None,
+        use_shared_mem: bool = False,
+    ) -> None:
+        if val is None:
+            warnings.warn("Pad: padding with 0; pass val, such as the vocabulary's padding index", stacklevel=2)
+        self.__value, self.__dtype = val or 0, None if dtype is None else as_dtype(dtype)
+        self.__multiple = 1 if round_to is None else as_count("Pad", "round_to", round_to, 1)
+
+    def __call__(self, data: Sequence[Any]) -> ndarray:
+        samples = _as_arrays("Pad", data, self.__dtype)
+        if len({x.ndim for x in samples}) != 1:
+            raise ValueError(f"Pad: a batch needs samples with equally many axes, not {[x.shape for x in samples]}")
+        # An empty list has no dtype of its own, and must not turn token ids into floats.
+        dtypes = [x.dtype for x, given in zip(samples, data, strict=True) if x.size or hasattr(given, "dtype")]
+        dtype = self.__dtype or (promote(dtypes) if dtypes else INT64 if self.__value % 1 == 0 else samples[0].dtype)
+        if dtype.kind in "biu":
+            least, most = (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
+            if not (least <= self.__value <= most and self.__value % 1 == 0):
+                raise ValueError(f"Pad: samples of {dtype} cannot hold val={self.__value}; pass a dtype that can")
+        require_integers_kept("Pad", [*samples, numpy.asarray(self.__value)], dtype)
+        longest = map(max, zip(*(x.shape for x in samples), strict=True))
+        shape = [length + -length % self.__multiple for length in longest]
+        batch = full((len(samples), *shape), self.__value, dtype, device=samples[0].device)
+        for row, x in enumerate(samples):
+            batch[(row, *map(slice, x.shape))] = x
+        return batch
+
+
+class Append:
+    """A list of the samples as arrays, of any shapes. With `expand` each gets an axis of length 1 at `batch_axis`.
+
+    `use_shared_mem` changes nothing.
+    """
+
+    def __init__(self, expand: bool = True, batch_axis: int = 0, use_shared_mem: bool = False) -> None:
+        self.__expand, self.__batch_axis = expand, batch_axis
+
+    def __call__(self, data: Sequence[Any]) -> list[ndarray]:
+        samples = [x.copy() for x in _as_arrays("Append", data)]
+        return [expand_dims(x, self.__batch_axis) for x in samples] if self.__expand else samples
+
+
+class Group:
+    """Gives each field of the samples to its own function, as in `Group(Pad(0), Stack())`, and returns a tuple."""
+
+    def __init__(self, fn: Callable[..., Any] | Sequence[Callable[..., Any]], *args: Callable[..., Any]) -> None:
+        self.__functions = [*fn] if isinstance(fn, Sequence) and not args else [fn, *args]
+        for function in self.__functions:
+            if not callable(function) or (isinstance(function, type) and function.__module__ == __name__):
+                raise TypeError(f"Group takes functions such as Stack(), or one list of them, not {function!r}")
+
+    def __call__(self, data: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        for sample in data:
+            if (count := len(sample) if isinstance(sample, tuple | list) else 1) != len(self.__functions):
+                raise ValueError(f"Group has {len(self.__functions)} function(s), but a sample has {count} field(s)")
+        rows = [sample if isinstance(sample, tuple | list) else (sample,) for sample in data]
+        functions: list[Any] = self.__functions
+        return tuple(function([row[field] for row in rows]) for field, function in enumerate(functions))
+
+
+class AsList:
+    """The samples as they are, in a list. It suits text, within a `Group`."""
+
+    def __call__(self, data: Sequence[Any]) -> list[Any]:
+        return list(data)

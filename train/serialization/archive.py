@@ -1,0 +1,62 @@
+"""The file of a checkpoint: an npz in which one array holds the bytes of a JSON document about the others."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy
+
+from glueball.backends.dtypes import UINT8
+from glueball.nd import files
+from glueball.nd.core.modes import stop_tracing, unrecorded
+from glueball.nd.files import Entry, File
+from glueball.nd.files.limits import require_within
+from glueball.nd.files.streams import naming_errors
+from glueball.train.serialization.packing import Packer
+
+FORMAT, VERSION = "glueball checkpoint", 2
+DOCUMENT = "checkpoint.json"
+
+
+def write(file: File, sections: Mapping[str, Any], packer: Packer) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **sections}, separators=(",", ":")).encode()
+    try:
+        files.parse_json(text)
+    except ValueError as error:
+        raise ValueError(f"cannot save {files.name_of(file)}, since it could not be loaded: {error}") from None
+    files.write_npz(file, {DOCUMENT: numpy.frombuffer(text, UINT8), **packer.arrays})
+
+
+class Saved(NamedTuple):
+    name: str
+    document: dict[str, Any]
+    entries: Mapping[str, Entry]
+
+
+@contextlib.contextmanager
+def opened(file: File) -> Iterator[Saved]:
+    """In the `with` block, a failure to find what the format promises is put down to the file."""
+    stop_tracing("it loads a checkpoint")
+    name = files.name_of(file)
+    with files.opened(file) as contents, unrecorded():
+        entry = contents.entries.get(DOCUMENT)
+        with naming_errors(file):
+            if entry is None or entry.dtype != UINT8 or len(entry.shape) != 1:
+                raise ValueError("neither save_states nor save_checkpoint wrote it; for weights use load_parameters")
+            require_within("header_bytes", entry.shape[0])
+        text = entry.read().tobytes()
+        with naming_errors(file):
+            files.check_format(document := files.parse_json(text), FORMAT, VERSION)
+        try:
+            yield Saved(name, document, contents.entries)
+        except (LookupError, TypeError, AttributeError, OverflowError, ValueError) as error:
+            if isinstance(error, ValueError) and name in str(error):
+                raise
+            raise ValueError(f"cannot read {name}: its {DOCUMENT} is damaged ({error!r})") from error
+
+
+def count(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < 2**64:
+        raise ValueError(f"{value!r:.80} is not a count")
+    return value
