@@ -86,11 +86,9 @@ def current_device() -> Device:
     return _entered.get()[-1]
 
 
-def chosen_device(device: Device | None, ctx: Device | None = None, default: Device | None = None) -> Device:
-    """The device that a `device=` argument or its older spelling `ctx=` names."""
-    if device is not None and ctx is not None and device is not ctx:
-        raise TypeError(f"got both device={device} and ctx={ctx}; pass only device")
-    chosen = next((given for given in (device, ctx, default) if given is not None), current_device())
+def chosen_device(device: Device | None, default: Device | None = None) -> Device:
+    """The device that a `device=` argument names, which must be available."""
+    chosen = device if device is not None else default or current_device()
     if not isinstance(chosen, Device):
         raise TypeError(f"expected a device such as glueball.cpu(), not {chosen!r}")
     _require_available(chosen)

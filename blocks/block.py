@@ -29,6 +29,7 @@ from glueball.graph.runtime.cache import GraphCache
 from glueball.graph.runtime.options import Options
 from glueball.graph.trace.base import current_notetaker
 from glueball.graph.trace.tracer import lengths_unwatched
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.interrupts import atomically, saving
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.files import File, write
@@ -214,21 +215,20 @@ class Block:
         rollback.models[id(self)] = self
         return Tree(self).parameters()
 
+    @accepts_ctx
     def initialize(
         self,
         init: Initializer | str | None = None,
         device: Devices = None,
         verbose: bool = False,
         force_reinit: bool = False,
-        *,
-        ctx: Devices = None,
     ) -> None:
         """Give all parameters values. `init`, by default `Uniform()`, serves those without their own initializer.
 
         With a list of devices, each gets a copy of the same values. `verbose` logs each parameter's path to the
         logger 'glueball'.
         """
-        devices = None if device is None and ctx is None else chosen_devices(device, ctx)
+        devices = None if device is None else chosen_devices(device)
         for parameter, path in self.__glueball_first_paths__().items():
             if verbose:
                 logging.getLogger("glueball").info("initializing %s with %r", path, parameter.init or init or "uniform")
@@ -241,9 +241,10 @@ class Block:
             paths.setdefault(parameter, path)
         return paths
 
-    def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
+    @accepts_ctx
+    def reset_device(self, device: Devices = None) -> None:
         """Move all parameters to this device, or copy them to each of a list."""
-        devices, paths = chosen_devices(device, ctx), self.__glueball_first_paths__()
+        devices, paths = chosen_devices(device), self.__glueball_first_paths__()
         if missing := [f"'{path}'" for parameter, path in paths.items() if not parameter.__glueball_devices__]:
             raise RuntimeError(
                 f"{type(self).__name__}.reset_device: {', '.join(missing)} must be initialized first; call "
@@ -408,6 +409,7 @@ class Block:
 
         return export(self, path, epoch, inputs, batch_axis)
 
+    @accepts_ctx
     def load_parameters(
         self,
         filename: File,
@@ -416,17 +418,16 @@ class Block:
         ignore_extra: bool = False,
         cast_dtype: bool = False,
         dtype_source: str = "current",
-        *,
-        ctx: Devices = None,
     ) -> parameter_files.Unmatched:
         """Read an npz, a safetensors file or one of MXNet's. If a name, shape or dtype does not fit, nothing changes.
 
         With `cast_dtype`, differing dtypes become those of the 'current' parameters or the 'saved' ones. It returns the
         `missing` and `extra` names that `allow_missing` and `ignore_extra` have let pass.
         """
-        options = parameter_files.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        options = parameter_files.LoadOptions(device, allow_missing, ignore_extra, cast_dtype, dtype_source)
         return parameter_files.load_file(self.__glueball_by_path__(), filename, options)
 
+    @accepts_ctx
     def load_dict(
         self,
         param_dict: Mapping[str, Any],
@@ -435,11 +436,9 @@ class Block:
         ignore_extra: bool = False,
         cast_dtype: bool = False,
         dtype_source: str = "current",
-        *,
-        ctx: Devices = None,
     ) -> parameter_files.Unmatched:
         """`load_parameters` from arrays by path."""
-        options = parameter_files.LoadOptions(device, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        options = parameter_files.LoadOptions(device, allow_missing, ignore_extra, cast_dtype, dtype_source)
         return parameter_files.load(self.__glueball_by_path__(), param_dict, "the dict", options)
 
 

@@ -21,6 +21,7 @@ from glueball.blocks.replicas import chosen_devices, device_of_call, merged, ove
 from glueball.graph.trace.base import current_notetaker
 from glueball.nd.autograd.variables import GRAD_REQS, STYPES, forget_history_after_backward
 from glueball.nd.core.asarray import ArrayLike, array, as_array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing, unrecorded, untraced
 from glueball.nd.core.tape_exits import carries_gradient
 from glueball.nd.core.writes import assign
@@ -170,14 +171,13 @@ class Parameter:
             for copy in self.__glueball_copies__:
                 copy.attach_grad(grad_req, self.__glueball_grad_stype__)
 
+    @accepts_ctx
     def initialize(
         self,
         init: Initializer | str | None = None,
         device: Devices = None,
         default_init: Initializer | str | None = None,
         force_reinit: bool = False,
-        *,
-        ctx: Devices = None,
     ) -> None:
         """Give the parameter values from `init`, or else its own initializer, `default_init` or `Uniform()`.
 
@@ -188,7 +188,7 @@ class Parameter:
             warnings.warn(message, stacklevel=2)
             return
         chosen = next(given for given in (init, self.init, default_init, "uniform") if given is not None)
-        devices = chosen_devices(device, ctx, self.__glueball_default_devices__)
+        devices = chosen_devices(device, self.__glueball_default_devices__)
         pending = _Pending(initializer.create(chosen), devices)
         if not self.__glueball_shape_is_known__ and not self.__allow_deferred_init:
             raise ValueError(
@@ -255,15 +255,16 @@ class Parameter:
             tracer.note_use(self, self.__glueball_name__, self.__glueball_copies__)
         return self.__glueball_copies__
 
-    def data(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
+    @accepts_ctx
+    def data(self, device: Device | None = None) -> ndarray:
         """The parameter's own array on this device; writing to it changes the parameter there.
 
         If there are several and none is named, it is that of the running block's input, or else the current device.
         """
         copies = self.__initialized_copies()
-        if device is None and ctx is None and len(copies) == 1:
+        if device is None and len(copies) == 1:
             return copies[0]
-        wanted = device or ctx or device_of_call()
+        wanted = device or device_of_call()
         for copy in copies:
             if copy.device is wanted:
                 return copy
@@ -277,9 +278,10 @@ class Parameter:
         with unrecorded():
             return merged(self.__initialized_copies())
 
-    def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray | Any:
+    @accepts_ctx
+    def grad(self, device: Device | None = None) -> ndarray | Any:
         """The array or `RowSparse` that `backward` writes the gradient into."""
-        gradient = self.data(device, ctx=ctx).grad
+        gradient = self.data(device).grad
         if gradient is None:
             raise RuntimeError(f"Parameter '{self.name}' has no gradient, because its grad_req is 'null'")
         return gradient
@@ -298,10 +300,11 @@ class Parameter:
 
     list_ctx = list_device
 
-    def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
+    @accepts_ctx
+    def reset_device(self, device: Devices = None) -> None:
         """Move the parameter to this device, or copy it to each of a list. Its gradient starts again at zero."""
         stop_tracing("it moves a parameter")
-        devices = chosen_devices(device, ctx)
+        devices = chosen_devices(device)
         if self.__glueball_pending__ is not None:
             self.__glueball_pending__ = self.__glueball_pending__._replace(devices=devices)
         elif devices != self.__glueball_devices__:

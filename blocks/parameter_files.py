@@ -63,7 +63,6 @@ class Unmatched(NamedTuple):
 
 class LoadOptions(NamedTuple):
     device: Devices = None
-    ctx: Devices = None
     allow_missing: bool = False
     ignore_extra: bool = False
     cast_dtype: bool = False
@@ -217,7 +216,7 @@ def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], op
         for parameter, path in _first_paths(parameters, entries).items():
             dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
             usual = parameter.__glueball_devices__ or parameter.__glueball_default_devices__
-            devices = chosen_devices(options.device, options.ctx, usual)
+            devices = chosen_devices(options.device, usual)
             values = _on_host(path, entries[path], dtype)
             # New arrays are made now, since a GPU may lack the memory.
             is_new = not parameter.__glueball_is_held_as__(dtype, devices)

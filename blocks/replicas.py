@@ -36,12 +36,11 @@ def _listed(devices: Devices) -> list[Device]:
     return [chosen_device(device) for device in given]
 
 
-def chosen_devices(device: Devices, ctx: Devices, default: Sequence[Device] = ()) -> tuple[Device, ...]:
-    """The distinct devices that `device=` or `ctx=` names; Gluon takes a list wherever it takes one."""
-    named = [tuple(dict.fromkeys(_listed(given))) for given in (device, ctx) if given is not None]
-    if len(set(named)) > 1:
-        raise TypeError(f"got both device={device} and ctx={ctx}; pass only device")
-    return named[0] if named else tuple(default) or (current_device(),)
+def chosen_devices(device: Devices, default: Sequence[Device] = ()) -> tuple[Device, ...]:
+    """The distinct devices that `device=` names; Gluon takes a list wherever it takes one."""
+    if device is None:
+        return tuple(default) or (current_device(),)
+    return tuple(dict.fromkeys(_listed(device)))
 
 
 def merged(copies: Sequence[ndarray]) -> ndarray:

@@ -17,6 +17,7 @@ from glueball.formats.graph.replay import Replay
 from glueball.graph.inspect import display
 from glueball.nd import files
 from glueball.nd.core.asarray import array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.files import Entry, File
 from glueball.pyx.array import ndarray
 
@@ -46,6 +47,7 @@ class SymbolBlock(HybridBlock):
             self.__glueball_parameters__.update(dict.fromkeys(paths, Parameter(**settings)))
 
     @staticmethod
+    @accepts_ctx
     def imports(
         symbol_file: File,
         input_names: Names = None,
@@ -53,8 +55,6 @@ class SymbolBlock(HybridBlock):
         device: Devices = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
-        *,
-        ctx: Devices = None,
     ) -> "SymbolBlock":
         """The block in the two files that `export` wrote. Without `param_file` its parameters have no values yet.
 
@@ -65,7 +65,7 @@ class SymbolBlock(HybridBlock):
         if param_file is None:
             return graph.block(input_names, None)
         with files.opened(param_file) as contents:
-            block, options = graph.block(input_names, contents.entries), (device, ctx, allow_missing, ignore_extra)
+            block, options = graph.block(input_names, contents.entries), (device, allow_missing, ignore_extra)
             parameter_files.load_entries(
                 block.__glueball_by_path__(), contents.entries, param_file, parameter_files.LoadOptions(*options)
             )

@@ -12,6 +12,7 @@ from glueball.backends.shapes import Ints, one_axis
 from glueball.nd.autograd import variables
 from glueball.nd.core import asarray, conversion, cuda_interface, tape, tape_exits, views, writes
 from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import OPERATORS
 from glueball.nd.interop import dlpack, numpy_attributes, numpy_protocols, printing
 from glueball.nd.interop.array_api.versions import array_namespace
@@ -70,15 +71,14 @@ def copyto(self: ndarray, other: ndarray | Device) -> ndarray:
     return other
 
 
-def to_device(
-    self: ndarray, device: Device | None = None, *, stream: None = None, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def to_device(self: ndarray, device: Device | None = None, *, stream: None = None) -> ndarray:
     """A copy on `device`, or the array itself if it is there already."""
     if stream is not None:
         raise ValueError(
             f"to_device: stream must be None, since a GPU's work goes to CuPy's current stream, not {stream!r}"
         )
-    return conversion.to_device(self, device, ctx=ctx)
+    return conversion.to_device(self, device)
 
 
 def reshape(self: ndarray, *shape: Any, order: str = "C", copy: bool | None = None) -> ndarray:

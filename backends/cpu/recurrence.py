@@ -11,7 +11,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cpu.loop_kernel import Repetition
 from glueball.backends.dtypes import FLOAT32
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import Epilogue
 from glueball.backends.lowering.expressions import LOOPS, Term
 from glueball.backends.lowering.matmul import contract
@@ -150,15 +150,15 @@ def forward(
     cell, (steps, batch, width), units = CELLS[sweep.mode], from_inputs.shape, weight.shape[1]
     record = builder.new((cell.slots, steps + 1, batch, units), FLOAT32)
     start, end = (steps, 0) if sweep.backwards else (0, steps)
-    elementwise.copy(builder, _states_at(record, cell.states, start), states)
-    elementwise.fill(builder, record.sliced(0, cell.states, cell.slots - cell.states).sliced(1, start, 1), 0)
+    pointwise.copy(builder, _states_at(record, cell.states, start), states)
+    pointwise.fill(builder, record.sliced(0, cell.states, cell.slots - cell.states).sliced(1, start, 1), 0)
     before, after = sweep.halves(record)
 
     loop = _Loop(builder, steps, batch, sweep.backwards)
     old, from_state = list(map(loop.at_step, _each(before, cell.states))), loop.new((loop.rows, width), FLOAT32)
-    epilogue = Epilogue(bias and loop.fixed(elementwise.dense(builder, bias)))
+    epilogue = Epilogue(bias and loop.fixed(pointwise.dense(builder, bias)))
     contract(loop, from_state, old[0], loop.fixed(weight.transposed((1, 0))), epilogue)
-    writer = elementwise.TileWriter(loop, (loop.rows, units))
+    writer = pointwise.PointwiseWriter(loop, (loop.rows, units))
     operands = (_gates(loop.at_step(from_inputs), units), _gates(from_state, units), old)
     slots = cell.forward(*([Term.of(writer, x) for x in each] for each in operands))
     writer.finish([slot.register for slot in slots], list(map(loop.at_step, _each(after, cell.slots))))
@@ -171,14 +171,14 @@ def backward(
 ) -> list[Buffer]:
     """The gradients of the first states and of the input's gates and, for a GRU, that of the state's gates."""
     cell, (steps, batch, units) = CELLS[sweep.mode], of_outputs.shape
-    of_states = elementwise.copy(builder, builder.new(of_finals.shape, FLOAT32), of_finals)
+    of_states = pointwise.copy(builder, builder.new(of_finals.shape, FLOAT32), of_finals)
     of_gates = [builder.new((steps, batch, cell.gates * units), FLOAT32) for _ in range(1 + (sweep.mode == "gru"))]
-    before, after = sweep.halves(elementwise.dense(builder, record))
+    before, after = sweep.halves(pointwise.dense(builder, record))
 
     loop = _Loop(builder, steps, batch, not sweep.backwards)
     carried, writer = (
         list(map(loop.carried, _each(of_states, cell.states))),
-        elementwise.TileWriter(loop, (loop.rows, units)),
+        pointwise.PointwiseWriter(loop, (loop.rows, units)),
     )
 
     def terms(sequences: Sequence[Buffer]) -> list[Term]:

@@ -16,7 +16,7 @@ from glueball.backends.builder import Builder
 from glueball.backends.device import cpu
 from glueball.backends.dtypes import FLOAT32
 from glueball.backends.lowering import convolution as direct
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import Shape
@@ -61,7 +61,7 @@ def _direct_weight_gradient(spec: Convolution, shape: Shape, operands: Sequence[
     def program() -> Program:
         builder = Builder(cpu(), "convolution")
         x, gradient = (builder.input(describe(layout.shape, FLOAT32)) for layout in layouts[:2])
-        return builder.finish([elementwise.claim(builder, direct.weight_gradient(builder, spec, shape, gradient, x))])
+        return builder.finish([pointwise.claim(builder, direct.weight_gradient(builder, spec, shape, gradient, x))])
 
     def run(x: NDArray[Any], gradient: NDArray[Any], result: NDArray[Any], *workspace: NDArray[Any]) -> None:
         copies = [allocate(array.shape, FLOAT32, cpu()) for array in (x, gradient)]
@@ -100,7 +100,7 @@ def _convolve(
 ) -> Buffer:
     count, most = _tile_count(shape), _FEW_TILES_IF_KEPT if weight.block in builder.steady else _FEW_TILES
     survey = builder.derived(weight, _surveyed, kernels.panel_width())
-    reads = [elementwise.dense(builder, x), weight, survey, *epilogue.operands]
+    reads = [pointwise.dense(builder, x), weight, survey, *epilogue.operands]
     writes = [builder.new(shape, FLOAT32), _mending_workspace(builder, shape)]
     if count <= min(most, shape[-1]):
         mode = "few_tiles"
@@ -135,7 +135,7 @@ def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient:
     blocks = -(-shape[0] * shape[-1] // _WEIGHTS_PER_TASK)
     most = max(1, min(_tile_count(gradient.shape) // _TILES_PER_CHUNK, _ENOUGH_TASKS // blocks))
     chunks = 1 << most.bit_length() - 1
-    reads = [elementwise.dense(builder, x), elementwise.dense(builder, gradient)]
+    reads = [pointwise.dense(builder, x), pointwise.dense(builder, gradient)]
     writes = [
         builder.new(shape, FLOAT32, (1, 2, 3, 0)),
         builder.new((chunks - 1, *shape), FLOAT32),

@@ -8,7 +8,7 @@ from glueball.backends.builder import Builder
 from glueball.backends.cuda import scans, sorting
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import FLOAT64, INT64, promote
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.nd.core.numpy_operators import run_checked
 from glueball.pyx.dispatch import Call
 
@@ -35,9 +35,7 @@ def find_bins(check: Callable[..., object], builder: Builder, call: Call, x: Buf
 def even_edges(check: Callable[..., object], builder: Builder, call: Call, limits: Buffer) -> Buffer:
     edges = builder.new(call.outputs[0].shape, call.outputs[0].dtype)
     kernel = Launch(_HEADERS, f"even_edges<{c_type(edges.dtype)}>", edges.size, edges.size - 1)
-    run_checked(
-        builder, kernel, [elementwise.dense(builder, limits, dtype=FLOAT64)], [edges], partial(check, call.attrs)
-    )
+    run_checked(builder, kernel, [pointwise.dense(builder, limits, dtype=FLOAT64)], [edges], partial(check, call.attrs))
     return edges
 
 
@@ -56,29 +54,29 @@ def tally(builder: Builder, call: Call, index: Buffer, weights: Buffer | None = 
     if weights is None:
         return _counts(builder, index, bins)
     index, positions = sorting.sorted_with_positions(builder, index, 0)
-    weights = elementwise.cast(builder, weights, dtype if dtype == INT64 else promote([dtype, FLOAT64]))
+    weights = pointwise.cast(builder, weights, dtype if dtype == INT64 else promote([dtype, FLOAT64]))
     weights = sorting.taken(builder, scans.widened(builder, weights), 0, positions)
     totals = builder.new((bins,), weights.dtype)
     kernel = Launch(_HEADERS, f"sum_in_bins<{c_type(weights.dtype)}>", bins, bins, index.size)
     builder.run(kernel, [index, weights], [totals])
-    return elementwise.cast(builder, totals, dtype)
+    return pointwise.cast(builder, totals, dtype)
 
 
 def locate_weighted(
     check: Callable[..., object], builder: Builder, call: Call, weights: Buffer, q: Buffer, is_empty: Buffer
 ) -> Buffer:
     """The weights add up in the CPU's order, since the last bit can decide which value is picked."""
-    weights, out = elementwise.dense(builder, weights, dtype=FLOAT64), builder.new(call.outputs[0].shape, INT64)
+    weights, out = pointwise.dense(builder, weights, dtype=FLOAT64), builder.new(call.outputs[0].shape, INT64)
     sums = scans.in_order(builder, weights, 1)
     function = f"locate_weighted<{c_type(q.dtype)}>"
     kernel = Launch(_HEADERS, function, max(weights.size, out.size), *weights.shape, q.size)
-    reads = [weights, elementwise.dense(builder, q), elementwise.dense(builder, is_empty), sums]
+    reads = [weights, pointwise.dense(builder, q), pointwise.dense(builder, is_empty), sums]
     run_checked(builder, kernel, reads, [out], lambda *copies: check(call.attrs, *copies[:-1]))
     return out
 
 
 def interp(builder: Builder, call: Call, x: Buffer, knots: Buffer, values: Buffer) -> Buffer:
-    reads = [elementwise.dense(builder, each, dtype=promote([each.dtype, FLOAT64])) for each in (x, knots, values)]
+    reads = [pointwise.dense(builder, each, dtype=promote([each.dtype, FLOAT64])) for each in (x, knots, values)]
     out, parts = builder.new(x.shape, reads[-1].dtype), 2 if values.dtype.kind == "c" else 1
     builder.run(Launch(_HEADERS, "interpolate", x.size * parts, x.size, knots.size, parts), reads, [out])
-    return elementwise.cast(builder, out, call.outputs[0].dtype)
+    return pointwise.cast(builder, out, call.outputs[0].dtype)

@@ -12,7 +12,7 @@ from glueball.backends.builder import Builder
 from glueball.backends.cuda import runtime
 from glueball.backends.cuda.launch import Kernel
 from glueball.backends.dtypes import FLOAT32, DType
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import merged_axes
 
 MOST_COPIED_BYTES = 256 << 20
@@ -83,9 +83,9 @@ def contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer |
     layout = _as_matrices(out, batch, split)
     sums = out if layout and not layout.is_transposed else builder.new(out.shape, out.dtype)
     if bias is not None:
-        elementwise.copy(builder, sums, bias.reshaped((*out.shape[:batch], *[1] * (split - batch), out.shape[-1])))
+        pointwise.copy(builder, sums, bias.reshaped((*out.shape[:batch], *[1] * (split - batch), out.shape[-1])))
     if not _as_matrices(b, batch, b.ndim - 1):
-        b = elementwise.dense(builder, b)
+        b = pointwise.dense(builder, b)
     for part, left, right, adds in _pieces(sums, a, b, batch):
         if not _as_matrices(left, batch, split):
             left = _stacked(builder, left, batch, split)
@@ -103,7 +103,7 @@ def contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer |
         kernel = _Product(a.dtype, out.dtype, sizes, list(filter(None, layouts)), adds or bias is not None)
         builder.run(kernel, [left, right], [part])
     if sums is not out:
-        elementwise.copy(builder, out, sums)
+        pointwise.copy(builder, out, sums)
 
 
 def _stacked(builder: Builder, a: Buffer, batch: int, split: int) -> Buffer:
@@ -111,7 +111,7 @@ def _stacked(builder: Builder, a: Buffer, batch: int, split: int) -> Buffer:
     order = list(range(a.ndim))
     if split > batch and abs(a.strides[split - 1]) == 1:
         order = [*order[:batch], *order[split:], *order[batch:split]]
-    return elementwise.copy(builder, builder.new(a.shape, a.dtype, order), a)
+    return pointwise.copy(builder, builder.new(a.shape, a.dtype, order), a)
 
 
 def _pieces(out: Buffer, a: Buffer, b: Buffer, batch: int) -> Iterator[tuple[Buffer, Buffer, Buffer, bool]]:

@@ -6,7 +6,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import runtime
 from glueball.backends.dtypes import FLOAT64, complex_dtype, computing, is_inexact, real_dtype
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import inverse_order
 from glueball.pyx.dispatch import Call
 
@@ -19,12 +19,12 @@ def transform(builder: Builder, call: Call, x: Buffer) -> Buffer:
     length = points // 2 + 1 if kind == "irfft" else points
     fitted = builder.new((*rows.shape[:-1], length), dtype if kind == "rfft" else complex_dtype(dtype))
     count = min(length, rows.shape[-1])
-    elementwise.copy(builder, fitted.sliced(-1, 0, count), rows.sliced(-1, 0, count))
-    elementwise.fill(builder, fitted.sliced(-1, count, length - count), 0)
+    pointwise.copy(builder, fitted.sliced(-1, 0, count), rows.sliced(-1, 0, count))
+    pointwise.fill(builder, fitted.sliced(-1, count, length - count), 0)
     if kind == "irfft":  # NumPy ignores the imaginary parts of the terms without a mirror image; cuFFT need not
         for place in [0] if points % 2 else [0, length - 1]:
             term = fitted.sliced(-1, place, 1)
-            elementwise.copy(builder, term, elementwise.copy(builder, builder.new(term.shape, real_dtype(dtype)), term))
+            pointwise.copy(builder, term, pointwise.copy(builder, builder.new(term.shape, real_dtype(dtype)), term))
 
     def fill(values: Any, out: Any) -> None:
         out[...] = getattr(runtime.cupy().fft, kind)(values, points, -1, norm)

@@ -9,7 +9,7 @@ import numpy
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT64, DType, promote, real_dtype
-from glueball.backends.lowering import elementwise, matmul
+from glueball.backends.lowering import matmul, pointwise
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, broadcast_shapes
 from glueball.nd.core.operator import Elementwise, operator_named
@@ -30,7 +30,7 @@ class Term:
         builder: Builder,
         shape: Shape,
         dtype: DType,
-        emit: Callable[[elementwise.TileWriter], elementwise.Register],
+        emit: Callable[[pointwise.PointwiseWriter], pointwise.Register],
     ) -> None:
         self.builder, self.shape, self.dtype, self._emit = builder, shape, dtype, emit
         self._buffer: Buffer | None = None
@@ -41,17 +41,17 @@ class Term:
         term._buffer = buffer
         return term
 
-    def register(self, writer: elementwise.TileWriter) -> elementwise.Register:
+    def register(self, writer: pointwise.PointwiseWriter) -> pointwise.Register:
         return self._emit(writer) if self._buffer is None else writer.load(self._buffer)
 
     def stored(self) -> Buffer:
         if self._buffer is None:
-            writer = elementwise.TileWriter(self.builder, self.shape, tuple(range(len(self.shape))))
+            writer = pointwise.PointwiseWriter(self.builder, self.shape, tuple(range(len(self.shape))))
             (self._buffer,) = writer.finish([self._emit(writer)])
         return self._buffer
 
     def dense(self) -> Buffer:
-        return elementwise.dense(self.builder, self.stored())
+        return pointwise.dense(self.builder, self.stored())
 
     def beside(self, buffer: Buffer) -> "Term":
         """Another buffer of the same program."""

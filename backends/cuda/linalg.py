@@ -12,7 +12,7 @@ from glueball.backends.cuda import solvers
 from glueball.backends.cuda.formulas import Term, apply, lowering, refuse, with_cupy
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import FLOAT64, INT64, real_dtype
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.pyx.dispatch import Call
 
 NOT_FINITE = "the matrix must not hold inf or NaN"
@@ -107,7 +107,7 @@ def _cofactors_by_svd(a: Term, directions: Sequence[Term], only_if: Term | None 
     turned, total = a.builder.new((max(len(directions), 1), *a.shape), u.dtype), a.new(a.shape, u.dtype)
     for position, direction in enumerate(directions):
         product = u.adjoint() @ direction @ vh.adjoint()
-        elementwise.copy(a.builder, turned.sliced(0, position, 1).reshaped(a.shape), product.stored())
+        pointwise.copy(a.builder, turned.sliced(0, position, 1).reshaped(a.shape), product.stored())
     size, function = math.prod(a.shape), f"diagonal_cofactors<{c_type(u.dtype)}, {len(directions)}>"
     kernel = Launch("complex.cuh cofactors.cuh", function, size, size, a.shape[-1])
     a.builder.run(kernel, [s.stored(), turned], [total.stored()])

@@ -16,7 +16,7 @@ from glueball.backends.cuda.indexing import Sorter
 from glueball.backends.cuda.launch import BLOCK, Generated, Kernel, Launch, Number, bits_type, c_type
 from glueball.backends.cuda.softmax import Softmax
 from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, merged_axes
 from glueball.nd.core.numpy_operators import run_checked
 
@@ -71,7 +71,7 @@ def integers(builder: Builder, shape: Shape, dtype: DType, first: int, end: int,
 
 
 def integers_between(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
-    wide = [elementwise.dense(builder, x, dtype=UINT64 if x.dtype == UINT64 else INT64) for x in inputs]
+    wide = [pointwise.dense(builder, x, dtype=UINT64 if x.dtype == UINT64 else INT64) for x in inputs]
     limits = [numpy.iinfo(dtype).min, _signed(numpy.iinfo(dtype).max)]
     element = "integer_between(random, a, b, n3, n4, fault, at)"
     return _fill(builder, builder.new(shape, dtype), element, wide, limits, check)
@@ -83,7 +83,7 @@ def draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Seq
     if not given:
         return _fill(builder, builder.new(shape, dtype), f"random.{method}<{c_type(dtype)}>()", [key])
     dtypes = (INT64 if method == "binomial" else FLOAT64, FLOAT64)
-    wide = [*(elementwise.dense(builder, x, dtype=wanted) for x, wanted in zip(given, dtypes, strict=False)), key]
+    wide = [*(pointwise.dense(builder, x, dtype=wanted) for x, wanted in zip(given, dtypes, strict=False)), key]
     out = builder.new(shape, INT64 if method in _COUNTS else FLOAT64)
     if method == "negative_binomial":  # whose two parameters have a joint limit
         return _fill(builder, out, "checked_negative_binomial(random, a, b, fault, at)", wide, check=check)
@@ -92,23 +92,23 @@ def draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Seq
 
 def require(builder: Builder, x: Buffer, limits: tuple[float, float, bool, bool], check: Check) -> Buffer:
     """The limits are the least and the most, whether NaN is allowed, and whether only whole numbers are."""
-    x, (least, most, *flags) = elementwise.dense(builder, x), limits
+    x, (least, most, *flags) = pointwise.dense(builder, x), limits
     kernel = Launch(_DRAWS, f"require<{c_type(x.dtype)}>", x.size, x.size, float(least), float(most), *flags)
     run_checked(builder, kernel, [x], [], check)
     return x
 
 
 def dirichlet(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer]) -> Buffer:
-    wide, shares = [elementwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1]], builder.new(shape, FLOAT64)
+    wide, shares = [pointwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1]], builder.new(shape, FLOAT64)
     if shares.size:
         logs = _fill(builder, builder.new(shape, FLOAT64), "random.log_gamma(a)", wide)
         builder.run(Softmax("softmax", FLOAT64, shares.size // shape[-1], shape[-1]), [logs], [shares])
-    return elementwise.cast(builder, shares, dtype)
+    return pointwise.cast(builder, shares, dtype)
 
 
 def multinomial(builder: Builder, shape: Shape, inputs: Sequence[Buffer], slack: float, check: Check) -> Buffer:
     n, pvals, key = (
-        elementwise.dense(builder, x, dtype=dtype) for x, dtype in zip(inputs, (INT64, FLOAT64, UINT64), strict=True)
+        pointwise.dense(builder, x, dtype=dtype) for x, dtype in zip(inputs, (INT64, FLOAT64, UINT64), strict=True)
     )
     out, rows = builder.new(shape, INT64), pvals.view(pvals.shape[:-1], pvals.strides[:-1])
     numbers: list[Number] = [*_geometry(shape[:-1], [n, rows]), shape[-1], slack]
@@ -149,7 +149,7 @@ def even_choice(builder: Builder, population: int, shape: Shape, replace: bool, 
 def weighted_choice(
     builder: Builder, shape: Shape, replace: bool, inputs: Sequence[Buffer], slack: float, check: Check
 ) -> Buffer:
-    chances, key, count = elementwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1], math.prod(shape)
+    chances, key, count = pointwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1], math.prod(shape)
     sums = builder.new(chances.shape, FLOAT64)
     running = Launch(_CHOICES, "running_chances", BLOCK, chances.size, 0 if replace else count, slack)
     run_checked(builder, running, [chances], [sums], check)

@@ -6,7 +6,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import BLOCK, Launch, c_type, power_of_two
 from glueball.backends.dtypes import FLOAT64, UINT64, is_inexact, promote
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.pyx.dispatch import Call
 
 _HEADERS = "reduction.cuh running.cuh"
@@ -16,7 +16,7 @@ _LINES_THAT_FILL_A_GPU = 1 << 15
 
 def widened(builder: Builder, x: Buffer) -> Buffer:
     """Dense, and in the dtype that the accumulations of reduction.cuh have for it."""
-    return elementwise.dense(builder, x, dtype=promote([x.dtype, FLOAT64]) if is_inexact(x.dtype) else UINT64)
+    return pointwise.dense(builder, x, dtype=promote([x.dtype, FLOAT64]) if is_inexact(x.dtype) else UINT64)
 
 
 def _lines(x: Buffer, axis: int) -> tuple[int, int, int]:
@@ -41,26 +41,26 @@ def cumsum(builder: Builder, call: Call, x: Buffer) -> Buffer:
         for function, threads in (("carry_to_ends", lines), ("carry_to_rest", x.size)):
             kernel = Launch(_HEADERS, f"{function}<{c_type(sums.dtype)}>", threads, lines, length, inner, chunk)
             builder.run(kernel, [], [sums])
-    return elementwise.cast(builder, sums, call.attrs.dtype)
+    return pointwise.cast(builder, sums, call.attrs.dtype)
 
 
 def cumprod(builder: Builder, call: Call, x: Buffer) -> Buffer:
     """Not in chunks, whose own products could overflow where the running one does not."""
-    return elementwise.cast(builder, in_order(builder, x, call.attrs.axis, multiplies=True), call.attrs.dtype)
+    return pointwise.cast(builder, in_order(builder, x, call.attrs.axis, multiplies=True), call.attrs.dtype)
 
 
 def recurrence(builder: Builder, call: Call, a: Buffer, b: Buffer) -> Buffer:
     b = widened(builder, b)
     out, lines = builder.new(b.shape, b.dtype), _lines(b, call.attrs)
     kernel = Launch(_HEADERS, f"recur<{c_type(b.dtype)}>", lines[0], *lines)
-    builder.run(kernel, [elementwise.dense(builder, a, dtype=b.dtype), b], [out])
-    return elementwise.cast(builder, out, call.outputs[0].dtype)
+    builder.run(kernel, [pointwise.dense(builder, a, dtype=b.dtype), b], [out])
+    return pointwise.cast(builder, out, call.outputs[0].dtype)
 
 
 def convolve(builder: Builder, call: Call, a: Buffer, v: Buffer) -> Buffer:
     (result,), first = call.outputs, 0 if call.attrs == "full" else v.size - 1
-    a, v = (widened(builder, elementwise.cast(builder, x, result.dtype)) for x in (a, v))
+    a, v = (widened(builder, pointwise.cast(builder, x, result.dtype)) for x in (a, v))
     out, team = builder.new(result.shape, a.dtype), power_of_two(min(a.size, v.size) // _SHORTEST_CHUNK, BLOCK)
     numbers = (out.size, first, a.size, v.size, team)
     builder.run(Launch(_HEADERS, f"convolve<{c_type(a.dtype)}>", out.size * team, *numbers, block=BLOCK), [a, v], [out])
-    return elementwise.cast(builder, out, result.dtype)
+    return pointwise.cast(builder, out, result.dtype)

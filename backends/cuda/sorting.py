@@ -6,7 +6,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import Launch, bits_type, c_type
 from glueball.backends.dtypes import BOOL, INT64, DType
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.pyx.dispatch import Call
 
 HEADERS = "sorting.cuh ordering.cuh"
@@ -14,7 +14,7 @@ _FIRST_FAN, _FAN = 16, 4
 
 
 def _in_rows(builder: Builder, x: Buffer, axis: int) -> Buffer:
-    return elementwise.dense(builder, x, [*range(axis), *range(axis + 1, x.ndim), axis])
+    return pointwise.dense(builder, x, [*range(axis), *range(axis + 1, x.ndim), axis])
 
 
 def _like(builder: Builder, rows: Buffer, dtype: DType) -> Buffer:
@@ -70,7 +70,7 @@ def lexsort(builder: Builder, call: Call, first: Buffer, *others: Buffer) -> Buf
 def comparable(builder: Builder, *operands: Buffer) -> list[Buffer]:
     """Dense, and in the dtype in which NumPy compares them, which is wide enough for all."""
     dtype = numpy.result_type(*(x.dtype for x in operands))
-    return [elementwise.dense(builder, x, dtype=dtype) for x in operands]
+    return [pointwise.dense(builder, x, dtype=dtype) for x in operands]
 
 
 def searchsorted(builder: Builder, call: Call, a: Buffer, v: Buffer) -> Buffer:
@@ -83,7 +83,7 @@ def searchsorted(builder: Builder, call: Call, a: Buffer, v: Buffer) -> Buffer:
 def isin(builder: Builder, call: Call, x: Buffer, members: Buffer) -> Buffer:
     mixes_signs = {x.dtype.kind, members.dtype.kind} == {"i", "u"}  # float64 would round them
     if mixes_signs:
-        x, members = (elementwise.cast(builder, each, INT64) for each in (x, members))
+        x, members = (pointwise.cast(builder, each, INT64) for each in (x, members))
     (x, members), out = comparable(builder, x, members), builder.new(x.shape, BOOL)
     members, _ = sorted_with_positions(builder, members.view((members.size,), (1,)), 0)
     numbers = (x.size, members.size, call.attrs.invert, mixes_signs)

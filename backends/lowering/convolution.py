@@ -14,7 +14,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cpu.padding import placed
 from glueball.backends.dtypes import FLOAT32, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.lowering.matmul import FEW_ROWS, contract, factor_dtype, packs
 from glueball.backends.shapes import Shape, moved_last
@@ -65,7 +65,7 @@ def _depthwise(
 
 def _channels_last(builder: Builder, weight: Buffer) -> Buffer:
     taps = weight.transposed(moved_last(0, weight.ndim))
-    return elementwise.copy(builder, builder.new(taps.shape, FLOAT32), taps)
+    return pointwise.copy(builder, builder.new(taps.shape, FLOAT32), taps)
 
 
 def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Buffer:
@@ -120,7 +120,7 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
             source = source.sliced(axis, phase.first_output + before[axis - 1], phase.inputs)
             taps = taps.sliced(axis, phase.taps.start, len(phase.taps), phase.taps.step)
         if taps.size == 0:
-            elementwise.fill(builder, part, 0)
+            pointwise.fill(builder, part, 0)
             continue
         steps = [phase.output_step for phase in phases]
         windows = _windows(source, spec.groups, part.shape[1:-1], [1] * len(phases), taps.shape[1:-1], steps)
@@ -133,7 +133,7 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
 
 
 def _factor(builder: Builder, x: Buffer) -> Buffer:
-    return elementwise.dense(builder, x, None, factor_dtype(builder, x.dtype))
+    return pointwise.dense(builder, x, None, factor_dtype(builder, x.dtype))
 
 
 def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[int]) -> Buffer:
@@ -146,10 +146,10 @@ def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[
         return padded
     padded = inside = builder.new(shape, dtype)
     for axis, (low, high) in enumerate(zip(before, after, strict=True), 1):
-        elementwise.fill(builder, inside.sliced(axis, 0, low), 0)
-        elementwise.fill(builder, inside.sliced(axis, low + x.shape[axis], high), 0)
+        pointwise.fill(builder, inside.sliced(axis, 0, low), 0)
+        pointwise.fill(builder, inside.sliced(axis, low + x.shape[axis], high), 0)
         inside = inside.sliced(axis, low, x.shape[axis])
-    elementwise.copy(builder, inside, x)
+    pointwise.copy(builder, inside, x)
     return padded
 
 

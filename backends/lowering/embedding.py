@@ -11,7 +11,7 @@ from glueball.backends.builder import Builder, Kernel, kernels_for, run_now
 from glueball.backends.cuda import transfers
 from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape
 from glueball.pyx import kernels
 from glueball.pyx.array import allocate, ndarray
@@ -40,7 +40,7 @@ def check_ids(builder: Builder, name: str, rows: int, idx: Buffer) -> Buffer:
     dtype = FLOAT64 if idx.dtype.kind == "f" else UINT64 if idx.dtype == UINT64 else INT64
     ids = builder.new(idx.shape, INT64)
     builder.run(
-        builder.kernels.CheckIds(name, dtype, idx.shape, rows), [elementwise.dense(builder, idx, None, dtype)], [ids]
+        builder.kernels.CheckIds(name, dtype, idx.shape, rows), [pointwise.dense(builder, idx, None, dtype)], [ids]
     )
     return ids
 
@@ -50,11 +50,11 @@ def read_rows(
 ) -> Buffer:
     """Runs a kernel that reads a table, and whose result is laid out like `out`."""
     if table.shape[1] > 1 and table.strides[1] != 1:
-        table = elementwise.dense(builder, table)
+        table = pointwise.dense(builder, table)
     reads = [
-        *_all_three([elementwise.dense(builder, x) for x in entries]),
+        *_all_three([pointwise.dense(builder, x) for x in entries]),
         table,
-        *(elementwise.widen(builder, x) for x in more),
+        *(pointwise.widen(builder, x) for x in more),
     ]
     result = builder.new(out.shape, out.dtype)
     builder.run(_kernel(builder.device, mode, table.dtype, entries, table.shape, table.strides[0]), reads, [result])
@@ -62,11 +62,11 @@ def read_rows(
 
 
 def spread(builder: Builder, out: ndarray, heads: Buffer, *entries: Buffer) -> Buffer:
-    reads = [*_all_three([elementwise.dense(builder, x) for x in entries]), elementwise.widen(builder, heads)]
+    reads = [*_all_three([pointwise.dense(builder, x) for x in entries]), pointwise.widen(builder, heads)]
     table = builder.new(out.shape, computing(out.dtype))
     scratch = builder.new((entries[0].size, _ENTRY_WORDS), INT64)
     builder.run(_kernel(builder.device, "spread", table.dtype, entries, out.shape, 0), reads, [table, scratch])
-    return elementwise.cast(builder, table, out.dtype)
+    return pointwise.cast(builder, table, out.dtype)
 
 
 def contiguous(x: ndarray, dtype: DType | None = None) -> ndarray:

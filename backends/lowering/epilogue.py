@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 
 
 class Epilogue(NamedTuple):
@@ -44,13 +44,13 @@ class Epilogue(NamedTuple):
             return self
         if self.centre is None:
             return self._replace(bias=bias)
-        writer = elementwise.TileWriter(builder, bias.shape)
+        writer = pointwise.PointwiseWriter(builder, bias.shape)
         centre = writer.apply("subtract", [writer.load(self.centre), writer.load(bias)], bias.dtype)
         return self._replace(centre=writer.finish([centre])[0])
 
     def finish_apart(self, builder: Builder, out: Buffer, sums: Buffer) -> None:
         """In a kernel of its own. The operands have to broadcast."""
-        writer = elementwise.TileWriter(builder, out.shape)
+        writer = pointwise.PointwiseWriter(builder, out.shape)
         value = writer.cast(writer.load(sums), out.dtype)
         steps = [("subtract", self.centre), ("multiply", self.scale), ("add", self.bias), ("add", self.residual)]
         for loop, operand in steps:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from glueball.backends.buffer import Buffer
-from glueball.backends.lowering.elementwise import Register, TileWriter
+from glueball.backends.lowering.pointwise import PointwiseWriter, Register
 
 _Operand: TypeAlias = "Term | float"
 
@@ -16,11 +16,11 @@ def _operator(loop: str, is_reflected: bool = False) -> Callable[["Term", _Opera
 class Term:
     """A register. All the terms of a formula have one floating dtype, which Python's numbers take too."""
 
-    def __init__(self, writer: TileWriter, register: Register) -> None:
+    def __init__(self, writer: PointwiseWriter, register: Register) -> None:
         self._writer, self.register = writer, register
 
     @classmethod
-    def of(cls, writer: TileWriter, buffer: Buffer) -> "Term":
+    def of(cls, writer: PointwiseWriter, buffer: Buffer) -> "Term":
         return cls(writer, writer.load(buffer))
 
     def applied(self, loop: str, *operands: _Operand) -> "Term":

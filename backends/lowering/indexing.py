@@ -7,7 +7,7 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
 
 
@@ -29,7 +29,7 @@ def _offsets(builder: Builder, picked: Picked, shape: Shape, strides: Shape, ind
         dtype = FLOAT64 if index.dtype.kind == "f" else UINT64 if index.dtype == UINT64 else INT64
         if offsets.size:
             kernel = builder.kernels.Locate(dtype, done > 0, offsets.size, shown, shape[axis], strides[axis])
-            builder.run(kernel, [elementwise.dense(builder, index.broadcast(offsets.shape), None, dtype)], [offsets])
+            builder.run(kernel, [pointwise.dense(builder, index.broadcast(offsets.shape), None, dtype)], [offsets])
     return offsets
 
 
@@ -38,7 +38,7 @@ def _move(builder: Builder, mode: str, picked: Picked, x: Buffer, values: Buffer
         return
     start, stop = picked.position, picked.position + offsets.ndim
     if len(merged_axes(offsets.shape, values.strides[start:stop])) > 1:
-        values = elementwise.dense(builder, values)
+        values = pointwise.dense(builder, values)
     ((_, step),) = merged_axes(offsets.shape, values.strides[start:stop]) or [(1, 0)]
     strides = [stride for axis, stride in enumerate(x.strides) if axis not in picked.axes]
     reaches = [(x.shape[axis] - 1) * x.strides[axis] for axis in picked.axes]
@@ -69,11 +69,11 @@ def scatter(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *indice
 
 def scatter_add(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *indices: Buffer) -> None:
     dtype = INT64 if x.dtype == BOOL else computing(x.dtype)
-    sums = x if dtype == x.dtype else elementwise.copy(builder, builder.new(x.shape, dtype), x)
+    sums = x if dtype == x.dtype else pointwise.copy(builder, builder.new(x.shape, dtype), x)
     offsets = _offsets(builder, picked, sums.shape, sums.strides, indices)
-    _move(builder, "scatter_add", picked, sums, elementwise.cast(builder, values, dtype), offsets)
+    _move(builder, "scatter_add", picked, sums, pointwise.cast(builder, values, dtype), offsets)
     if sums is not x:
-        elementwise.copy(builder, x, sums)
+        pointwise.copy(builder, x, sums)
 
 
 def last_writes(builder: Builder, lengths: Shape, *indices: Buffer) -> Buffer:
@@ -82,17 +82,17 @@ def last_writes(builder: Builder, lengths: Shape, *indices: Buffer) -> Buffer:
     picked, places = Picked(axes, 0, axes), builder.new(lengths, INT64)
     offsets = _offsets(builder, picked, lengths, dense_strides(lengths), indices)
     numbers, found = builder.new(offsets.shape, INT64), builder.new(offsets.shape, INT64)
-    positions(builder, elementwise.fill(builder, builder.new(offsets.shape, BOOL), True), numbers)
+    positions(builder, pointwise.fill(builder, builder.new(offsets.shape, BOOL), True), numbers)
     _move(builder, "scatter", picked, places, numbers, offsets)
     _move(builder, "gather", picked, places, found, offsets)
-    writer = elementwise.TileWriter(builder, offsets.shape)
+    writer = pointwise.PointwiseWriter(builder, offsets.shape)
     return writer.finish([writer.apply("equal", [writer.load(numbers), writer.load(found)], BOOL)])[0]
 
 
 def positions(builder: Builder, mask: Buffer, out: Buffer) -> Buffer:
     builder.run(
         builder.kernels.Masked("positions", INT64.itemsize, mask.size, out.size),
-        [elementwise.dense(builder, mask)],
+        [pointwise.dense(builder, mask)],
         [out],
     )
     return out
@@ -100,18 +100,18 @@ def positions(builder: Builder, mask: Buffer, out: Buffer) -> Buffer:
 
 def mask_select(builder: Builder, count: int, x: Buffer, mask: Buffer) -> Buffer:
     out, kernel = builder.new((count,), x.dtype), builder.kernels.Masked("select", x.dtype.itemsize, x.size, count)
-    builder.run(kernel, [elementwise.dense(builder, mask), elementwise.dense(builder, x)], [out])
+    builder.run(kernel, [pointwise.dense(builder, mask), pointwise.dense(builder, x)], [out])
     return out
 
 
 def mask_assign(builder: Builder, count: int, x: Buffer, values: Buffer, mask: Buffer) -> None:
-    dense = x if x.is_dense() else elementwise.copy(builder, builder.new(x.shape, x.dtype), x)
+    dense = x if x.is_dense() else pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
     kernel = builder.kernels.Masked("assign", x.dtype.itemsize, math.prod(x.shape), count)
-    builder.run(kernel, [elementwise.dense(builder, mask), elementwise.dense(builder, values)], [dense])
+    builder.run(kernel, [pointwise.dense(builder, mask), pointwise.dense(builder, values)], [dense])
     if dense is not x:
-        elementwise.copy(builder, x, dense)
+        pointwise.copy(builder, x, dense)
 
 
 def mask_fill(builder: Builder, attrs: None, x: Buffer, values: Buffer, mask: Buffer) -> None:
-    writer = elementwise.TileWriter(builder, x.shape)
+    writer = pointwise.PointwiseWriter(builder, x.shape)
     writer.finish([writer.apply("where", [writer.load(operand) for operand in (mask, values, x)], x.dtype)], [x])

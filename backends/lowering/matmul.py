@@ -10,7 +10,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import blas
 from glueball.backends.dtypes import FLOAT32, DType, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, merged_axes
@@ -71,10 +71,10 @@ def _packed(builder: Builder, b: Buffer, batch: int, width: int) -> Buffer:
     out = builder.new((*b.shape[:batch], whole + bool(rest), *b.shape[batch:-1], width), b.dtype)
     strides = (*b.strides[:batch], width * b.strides[-1], *b.strides[batch:])
     panels = b.view(out.shape, strides)
-    elementwise.copy(builder, out.sliced(batch, 0, whole), panels.sliced(batch, 0, whole))
+    pointwise.copy(builder, out.sliced(batch, 0, whole), panels.sliced(batch, 0, whole))
     if rest:
-        last = elementwise.fill(builder, out.sliced(batch, whole, 1), 0)
-        elementwise.copy(builder, last.sliced(-1, 0, rest), panels.sliced(batch, whole, 1).sliced(-1, 0, rest))
+        last = pointwise.fill(builder, out.sliced(batch, whole, 1), 0)
+        pointwise.copy(builder, last.sliced(-1, 0, rest), panels.sliced(batch, whole, 1).sliced(-1, 0, rest))
     return out
 
 
@@ -113,10 +113,8 @@ def matmul(
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> Buffer:
     """`a @ b + bias` for stacks of matrices, where the result has this shape and dtype."""
-    a, b = (
-        elementwise.cast(builder, elementwise.cast(builder, x, dtype), factor_dtype(builder, dtype)) for x in (a, b)
-    )
-    epilogue = epilogue.after(builder, bias).mapped(lambda x: elementwise.widen(builder, x))
+    a, b = (pointwise.cast(builder, pointwise.cast(builder, x, dtype), factor_dtype(builder, dtype)) for x in (a, b))
+    epilogue = epilogue.after(builder, bias).mapped(lambda x: pointwise.widen(builder, x))
     out = builder.new(shape, computing(dtype))
     if out.dtype != FLOAT32 and not builder.on_gpu:
         builder.run_on_host(_numpy_matmul, [a, b, *epilogue.operands], [out])
@@ -127,7 +125,7 @@ def matmul(
         contract(
             builder, out, a.broadcast(stack + a.shape[-2:]), b.broadcast(stack + b.shape[-2:]), epilogue, len(stack)
         )
-    return elementwise.cast(builder, out, dtype)
+    return pointwise.cast(builder, out, dtype)
 
 
 def _numpy_matmul(a: NDArray[Any], b: NDArray[Any], *rest: NDArray[Any]) -> None:

@@ -12,7 +12,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.reduction import chunks_for as gpu_chunks
 from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, UINT64, DType, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import inverse_order
 from glueball.pyx import kernels
 
@@ -26,13 +26,13 @@ def reduce(builder: Builder, reducer: str, x: Buffer, axes: Collection[int]) -> 
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     if x.size == 0:
         result = builder.new(tuple(x.shape[axis] for axis in kept), _result_dtype(reducer, x.dtype))
-        return elementwise.fill(builder, result, reducer == "prod")
+        return pointwise.fill(builder, result, reducer == "prod")
     # Following the layout saves a copy, but a flat position has to count in C order.
     order = tuple(range(x.ndim)) if reducer.startswith("arg") and len(axes) > 1 else x.order
     if reducer.startswith("arg") or (x.is_dense(order) and x.dtype == computing(x.dtype)):
-        values = elementwise.widen(builder, x, order)
+        values = pointwise.widen(builder, x, order)
     else:  # the copy is made a piece at a time, and stays in the cache
-        values = builder.streamed = elementwise.copy(builder, builder.new(x.shape, computing(x.dtype), order), x)
+        values = builder.streamed = pointwise.copy(builder, builder.new(x.shape, computing(x.dtype), order), x)
     runs = [
         (reduced, math.prod(x.shape[axis] for axis in run))
         for reduced, run in itertools.groupby((a for a in order if x.shape[a] > 1), lambda axis: axis in axes)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT64, INT32, INT64, DType
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, dense_strides
 
 # Longer sums are taken in float64, since float32 would drift.
@@ -42,7 +42,7 @@ class _Images(NamedTuple):
         return tuple(shape[axis] for axis in self.spatial_axes)
 
     def finish(self, builder: Builder, values: Buffer, shape: Shape, dtype: DType) -> Buffer:
-        return elementwise.cast(builder, values.view(shape, dense_strides(shape, self.order)), dtype)
+        return pointwise.cast(builder, values.view(shape, dense_strides(shape, self.order)), dtype)
 
 
 def _images(x: Buffer, channels_last: bool) -> _Images:
@@ -135,7 +135,7 @@ def weighted(builder: Builder, x: Buffer, shape: Shape, channels_last: bool, tap
     stretched = [
         axis for axis, each in enumerate(taps) if old[axis] == new[axis] and (each.sources != each.targets).any()
     ]
-    values = elementwise.widen(builder, x, images.order)
+    values = pointwise.widen(builder, x, images.order)
     for each in _passes(images, old, new, _cheapest_order(old, new) + stretched):
         values = each.weigh(builder, values, taps[each.axis])
     return images.finish(builder, values, shape, x.dtype)
@@ -144,7 +144,7 @@ def weighted(builder: Builder, x: Buffer, shape: Shape, channels_last: bool, tap
 def bin_means(builder: Builder, x: Buffer, shape: Shape, channels_last: bool) -> Buffer:
     images = _images(x, channels_last)
     old, new = _merged(images.space(x.shape), images.space(shape))
-    values = elementwise.widen(builder, x, images.order)
+    values = pointwise.widen(builder, x, images.order)
     for each in _passes(images, old, new, _cheapest_order(old, new)):
         (values,) = each.run(builder, "mean", [_bins(each.inputs, each.outputs)], values)
     return images.finish(builder, values, shape, x.dtype)
@@ -154,7 +154,7 @@ def spread_over_bins(builder: Builder, y: Buffer, shape: Shape, channels_last: b
     """The transpose of `bin_means`."""
     images = _images(y, channels_last)
     new, old = _merged(images.space(shape), images.space(y.shape))
-    values = elementwise.widen(builder, y, images.order)
+    values = pointwise.widen(builder, y, images.order)
     for each in _passes(images, old, new, _cheapest_order(old, new)):
         values = each.weigh(builder, values, _mean_taps(each.outputs, each.inputs).transposed())
     return images.finish(builder, values, shape, y.dtype)
@@ -166,7 +166,7 @@ def bin_maxima(builder: Builder, x: Buffer, shape: Shape, channels_last: bool) -
     old, new = _merged(images.space(x.shape), images.space(shape))
     # An axis that keeps its length needs its pass too, to add its part to the positions.
     axes = [axis for axis in reversed(range(len(old))) if max(old[axis], new[axis]) > 1]
-    operands = [elementwise.widen(builder, x, images.order)]
+    operands = [pointwise.widen(builder, x, images.order)]
     for each in _passes(images, old, new, axes):
         mode, step = "max_again" if operands[1:] else "max", math.prod(old[each.axis + 1 :])
         operands = each.run(builder, mode, [_bins(each.inputs, each.outputs)], *operands, step=step)
@@ -176,7 +176,7 @@ def bin_maxima(builder: Builder, x: Buffer, shape: Shape, channels_last: bool) -
 
 def spread_to_winners(builder: Builder, y: Buffer, winners: Buffer, shape: Shape, channels_last: bool) -> Buffer:
     images = _images(winners, channels_last)
-    operands = [elementwise.widen(builder, buffer, images.order) for buffer in (y, winners)]
+    operands = [pointwise.widen(builder, buffer, images.order) for buffer in (y, winners)]
     values = builder.new(shape, operands[0].dtype, images.order)
     inputs, outputs = math.prod(images.space(y.shape)), math.prod(images.space(shape))
     builder.run(
@@ -184,4 +184,4 @@ def spread_to_winners(builder: Builder, y: Buffer, winners: Buffer, shape: Shape
         operands,
         [values],
     )
-    return elementwise.cast(builder, values, y.dtype)
+    return pointwise.cast(builder, values, y.dtype)

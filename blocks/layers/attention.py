@@ -10,6 +10,7 @@ from glueball.blocks.layers.basic import Dense, checked_count
 from glueball.blocks.layers.normalization import changed_settings
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.nn.attention import KeyValueCache, attend, cleaned, extended, split_heads, spoiled
 from glueball.nd.ops.primitives.filling import full, zeros
 from glueball.pyx.array import ndarray
@@ -59,14 +60,13 @@ class MultiHeadAttention(Configured, HybridBlock):
             for inputs in (0, 0, 0, units)
         )
 
-    def begin_cache(
-        self, batch_size: int, capacity: int, device: Device | None = None, *, ctx: Device | None = None
-    ) -> KeyValueCache:
+    @accepts_ctx
+    def begin_cache(self, batch_size: int, capacity: int, device: Device | None = None) -> KeyValueCache:
         """An empty cache with room for `capacity` tokens, in the parameters' dtype and on one of their devices."""
         batch, room = checked_count(self, "batch_size", batch_size), checked_count(self, "capacity", capacity)
         shape, like = (
             (batch, self.__heads, room, self.__units // self.__heads),
-            self.output.weight.data(device, ctx=ctx),
+            self.output.weight.data(device),
         )
         keys, values = (zeros(shape, like.dtype, device=like.device) for _ in range(2))
         return KeyValueCache(keys, values, zeros((), INT64, device=like.device))

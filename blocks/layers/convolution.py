@@ -8,6 +8,7 @@ from glueball.blocks.layers.basic import Affine, checked_count, count_or_unknown
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.settings import checking_positional
 from glueball.nd.core.asarray import as_array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.nn.convolution import checked_output_padding, convolution, deconvolution
 from glueball.nd.ops.primitives.checks import is_channels_last, require_image
 from glueball.pyx.array import ndarray
@@ -49,17 +50,16 @@ class _CheckedGeometry(NamedTuple):
 class _ChannelsLastWeight(Parameter):
     """Its initializer could not tell the window from the channels by the shape alone."""
 
+    @accepts_ctx
     def initialize(
         self,
         init: Initializer | str | None = None,
         device: Devices = None,
         default_init: Initializer | str | None = None,
         force_reinit: bool = False,
-        *,
-        ctx: Devices = None,
     ) -> None:
         chosen = Described(init or self.init or default_init or "uniform", channels="last")
-        super().initialize(chosen, device, None, force_reinit, ctx=ctx)
+        super().initialize(chosen, device, None, force_reinit)
 
 
 class _Convolution(Affine):

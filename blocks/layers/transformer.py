@@ -11,6 +11,7 @@ from glueball.blocks.layers.basic import Activation, Dense, Dropout, checked_cou
 from glueball.blocks.layers.normalization import LayerNorm
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.nn.attention import KeyValueCache, cleaned, spoiled
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -58,11 +59,10 @@ class _Layer(Configured, HybridBlock):
         self.feed_forward_norm = LayerNorm(epsilon=epsilon, in_channels=units)
         self.dropout = Dropout(dropout)
 
-    def begin_cache(
-        self, batch_size: int, capacity: int, device: Device | None = None, *, ctx: Device | None = None
-    ) -> KeyValueCache:
+    @accepts_ctx
+    def begin_cache(self, batch_size: int, capacity: int, device: Device | None = None) -> KeyValueCache:
         """An empty cache for the self-attention, with room for `capacity` tokens."""
-        return self.attention.begin_cache(batch_size, capacity, device, ctx=ctx)
+        return self.attention.begin_cache(batch_size, capacity, device)
 
     def __glueball_settings__(self) -> str:
         return "pre_norm" * self.pre_norm

@@ -12,6 +12,7 @@ from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.rnn.states import Init, Stateful, StateInfo, listed
 from glueball.blocks.settings import checking_positional
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.nn.recurrent import Recurrence, run_recurrence
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
@@ -35,19 +36,14 @@ class _FlatParameter(Parameter):
         super().__init__("rnn_param", shape=(size,), dtype=dtype, allow_deferred_init=True)
         self.__glueball_net__, self.__initializers = net, initializers
 
+    @accepts_ctx
     def initialize(
-        self,
-        init: Init = None,
-        device: Devices = None,
-        default_init: Init = None,
-        force_reinit: bool = False,
-        *,
-        ctx: Devices = None,
+        self, init: Init = None, device: Devices = None, default_init: Init = None, force_reinit: bool = False
     ) -> None:
         net = self.__glueball_net__
         parts = {f"{name}_initializer": own or default_init for name, own in self.__initializers.items()}
         by_part = RNNFused(net.mode, net.num_layers, net.hidden_size, net.bidirectional, net.projection_size, **parts)
-        super().initialize(init, device, by_part, force_reinit, ctx=ctx)
+        super().initialize(init, device, by_part, force_reinit)
 
 
 @operation

@@ -56,7 +56,7 @@ class Parameter(core.Parameter):
         return legacy(arrays) if self._is_legacy and serves_legacy.get() is None else arrays
 
     def data(self, device: Any = None, *, ctx: Any = None) -> Any:
-        return self._shown(super().data(device, ctx=ctx))
+        return self._shown(super().data(device or ctx))
 
     def list_data(self) -> Any:
         return self._shown(super().list_data())

@@ -11,7 +11,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cpu.loop_kernel import Repetition
 from glueball.backends.dtypes import INT64
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Term
 from glueball.backends.shapes import Shape
 from glueball.graph.ir.graph import Graph, Node, Value
@@ -43,17 +43,17 @@ class Attention(Node):
         results = {x: builder.new(x.shape, x.dtype, self._order(buffers, axes[x])) for x in self.outputs}
         summed = [value for value in self.outputs if axes[value] is None and rows < queries]
         for value in summed:
-            elementwise.fill(builder, results[value], 0)
+            pointwise.fill(builder, results[value], 0)
         whole, rest = divmod(queries, rows)
         for start, count, size in [(0, whole, rows), *[(whole * rows, 1, rest)] * bool(rest)]:
             blocks = _Blocks(builder, self.region, range(start, start + count * size, size), in_order=bool(summed))
             for value, part in zip(self.outputs, blocks.computed(buffers, self.outputs, emit), strict=True):
                 target = blocks.part(results[value], axes[value])
                 if value in summed:
-                    writer = elementwise.TileWriter(blocks, target.shape)
+                    writer = pointwise.PointwiseWriter(blocks, target.shape)
                     writer.finish([(Term.of(writer, target) + Term.of(writer, part)).register], [target])
                 else:
-                    elementwise.copy(blocks, target, part)
+                    pointwise.copy(blocks, target, part)
             blocks.emit()
         return list(results.values())
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder, Label
 from glueball.backends.device import Device, cpu
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.graph.ir.graph import Fused, Graph, Node, Value
 from glueball.graph.passes import simplify
 from glueball.graph.passes.blocked_attention import Attention, with_attention_in_blocks
@@ -102,8 +102,8 @@ def _lower(
     _emit(builder, graph, steps, buffers)
     builder.label = Label("copy")
     ends = (buffers[value] for value in graph.outputs)
-    outputs = [elementwise.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
-    elementwise.write_back(builder, [(buffers[graph.inputs[index]], next(ends)) for index in updated])
+    outputs = [pointwise.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
+    pointwise.write_back(builder, [(buffers[graph.inputs[index]], next(ends)) for index in updated])
     devices = tuple(value.device for value in graph.outputs[:output_count])
     return Plan(builder.finish(outputs), devices, builder.derivations)
 
@@ -122,9 +122,9 @@ def _emit(builder: Builder, graph: Graph, steps: Sequence[Node | Fused], buffers
         else:
             results = step.call.op.lower(builder, step.call, [buffers[value] for value in step.inputs])
         if builder.is_exact and not (isinstance(step, Node) and step.kind is Kind.VIEW):
-            results = [elementwise.dense(builder, result) for result in results]
+            results = [pointwise.dense(builder, result) for result in results]
         elif step.outputs[0] in parts:
-            results = [elementwise.copy(builder, builder.new(x.shape, x.dtype, x.order), x) for x in results]
+            results = [pointwise.copy(builder, builder.new(x.shape, x.dtype, x.order), x) for x in results]
         if builder.is_exact:  # an array has its own stride for an axis of length 1, and kernels may choose by it
             results = [x.view(x.shape, x.layout()._strides) if 1 in x.shape else x for x in results]
         buffers.update(zip(step.outputs, results, strict=True))
@@ -138,7 +138,7 @@ def _emit_block(builder: Builder, graph: Graph, inputs: Sequence[Buffer]) -> lis
 
 def _lower_group(builder: Builder, group: Fused, buffers: Mapping[Value, Buffer], exact: bool) -> list[Buffer]:
     shape = group.results[0].shape
-    writer = elementwise.TileWriter(builder, shape, tuple(range(len(shape))) if exact else None)
+    writer = pointwise.PointwiseWriter(builder, shape, tuple(range(len(shape))) if exact else None)
     registers = {value: writer.load(buffers[value]) for value in group.inputs}
     for node in group.nodes:
         operands, op = [registers[value] for value in node.inputs], node.call.op

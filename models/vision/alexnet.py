@@ -8,6 +8,7 @@ from glueball.blocks.layers.pooling import MaxPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, chain
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 
 
 class AlexNet(Classifier):
@@ -23,8 +24,7 @@ class AlexNet(Classifier):
         super().__init__(features, Dense(classes))
 
 
-def alexnet(
-    pretrained: bool = False, device: Devices = None, root: Folder = None, *, ctx: Devices = None, **kwargs: Any
-) -> AlexNet:
+@accepts_ctx
+def alexnet(pretrained: bool = False, device: Devices = None, root: Folder = None, **kwargs: Any) -> AlexNet:
     """AlexNet; `get_model` describes the options."""
-    return finished(AlexNet(**kwargs), "alexnet", pretrained, device, root, ctx)
+    return finished(AlexNet(**kwargs), "alexnet", pretrained, device, root)

@@ -11,6 +11,7 @@ from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 
 _DEPTHS = {
     121: (64, 32, (6, 12, 24, 16)),
@@ -58,16 +59,15 @@ class DenseNet(Classifier):
         super().__init__(features, Dense(classes))
 
 
+@accepts_ctx
 def _densenet(
     depth: int,
     pretrained: bool = False,
     device: Devices = None,
     root: Folder = None,
-    *,
-    ctx: Devices = None,
     **kwargs: Any,
 ) -> DenseNet:
-    return finished(DenseNet(*_DEPTHS[depth], **kwargs), f"densenet{depth}", pretrained, device, root, ctx)
+    return finished(DenseNet(*_DEPTHS[depth], **kwargs), f"densenet{depth}", pretrained, device, root)
 
 
 def densenet121(**kwargs: Any) -> DenseNet:

@@ -8,6 +8,7 @@ from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 
 
 def _valid(channels: int, size: int, stride: int = 1) -> Block:
@@ -76,8 +77,7 @@ class Inception3(Classifier):
         super().__init__(features, Dense(classes))
 
 
-def inception_v3(
-    pretrained: bool = False, device: Devices = None, root: Folder = None, *, ctx: Devices = None, **kwargs: Any
-) -> Inception3:
+@accepts_ctx
+def inception_v3(pretrained: bool = False, device: Devices = None, root: Folder = None, **kwargs: Any) -> Inception3:
     """Inception v3; `get_model` describes the options."""
-    return finished(Inception3(**kwargs), "inceptionv3", pretrained, device, root, ctx)
+    return finished(Inception3(**kwargs), "inceptionv3", pretrained, device, root)

@@ -9,6 +9,7 @@ from glueball.blocks.layers.pooling import GlobalAvgPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, chain, normalized_convolution, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import clip
 from glueball.pyx.array import ndarray
 
@@ -64,30 +65,28 @@ class MobileNetV2(Classifier):
         super().__init__(features, chain(Conv2D(classes, 1, use_bias=False), Flatten()))
 
 
+@accepts_ctx
 def get_mobilenet(
     multiplier: float,
     pretrained: bool = False,
     device: Devices = None,
     root: Folder = None,
-    *,
-    ctx: Devices = None,
     **kwargs: Any,
 ) -> MobileNet:
     """MobileNet of any width; `get_model` describes the options."""
-    return finished(MobileNet(multiplier, **kwargs), f"mobilenet{multiplier}", pretrained, device, root, ctx)
+    return finished(MobileNet(multiplier, **kwargs), f"mobilenet{multiplier}", pretrained, device, root)
 
 
+@accepts_ctx
 def get_mobilenet_v2(
     multiplier: float,
     pretrained: bool = False,
     device: Devices = None,
     root: Folder = None,
-    *,
-    ctx: Devices = None,
     **kwargs: Any,
 ) -> MobileNetV2:
     """MobileNet v2 of any width; `get_model` describes the options."""
-    return finished(MobileNetV2(multiplier, **kwargs), f"mobilenetv2_{multiplier}", pretrained, device, root, ctx)
+    return finished(MobileNetV2(multiplier, **kwargs), f"mobilenetv2_{multiplier}", pretrained, device, root)
 
 
 def mobilenet1_0(**kwargs: Any) -> MobileNet:

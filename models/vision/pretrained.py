@@ -18,12 +18,12 @@ REPOSITORIES = {"resnet18_v1": "timm/resnet18.a1_in1k", "resnet50_v1b": "timm/re
 _FILE = "model.safetensors"
 
 
-def finished(net: Model, name: str, pretrained: bool, device: Devices, root: Folder, ctx: Devices) -> Model:
+def finished(net: Model, name: str, pretrained: bool, device: Devices, root: Folder) -> Model:
     """The model with its published weights if they are wanted, and otherwise still to be initialized on `device`."""
     if not pretrained:
-        if device is not None or ctx is not None:
+        if device is not None:
             for parameter in net.__glueball_by_path__().values():
-                parameter.__glueball_default_devices__ = chosen_devices(device, ctx)
+                parameter.__glueball_default_devices__ = chosen_devices(device)
         return net
     if name not in REPOSITORIES:
         raise ValueError(
@@ -38,7 +38,7 @@ def finished(net: Model, name: str, pretrained: bool, device: Devices, root: Fol
             f"{name}: the pretrained weights are for {head.size} classes, so leave out classes=; to fine-tune, replace "
             "net.output with a new Dense layer and initialize that"
         )
-    options = parameter_files.LoadOptions(device, ctx, False, False, cast_dtype=True, dtype_source="current")
+    options = parameter_files.LoadOptions(device, False, False, cast_dtype=True, dtype_source="current")
     parameter_files.load(net.__glueball_by_path__(), arrays, f"{path}, read as {REPOSITORIES[name]},", options)
     return net
 

@@ -11,6 +11,7 @@ from glueball.blocks.layers.pooling import GlobalAvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, chain, normalized_convolution, preset, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import relu
 from glueball.pyx.array import ndarray
 
@@ -160,30 +161,26 @@ _VERSIONS: dict[int, tuple[Callable[..., Classifier], BlockType, BlockType]] = {
 }
 
 
+@accepts_ctx
 def get_resnet(
     version: int,
     num_layers: int,
     pretrained: bool = False,
     device: Devices = None,
     root: Folder = None,
-    *,
-    ctx: Devices = None,
     **kwargs: Any,
 ) -> Classifier:
     """ResNet of version 1 or 2 with 18, 34, 50, 101 or 152 layers; `get_model` describes the options."""
     model, basic, bottleneck = preset("get_resnet", "version", version, _VERSIONS)
     stages = preset("get_resnet", "num_layers", num_layers, _STAGES)
     net = model(basic, stages, _NARROW, **kwargs) if num_layers < 50 else model(bottleneck, stages, _WIDE, **kwargs)
-    return finished(net, f"resnet{num_layers}_v{version}", pretrained, device, root, ctx)
+    return finished(net, f"resnet{num_layers}_v{version}", pretrained, device, root)
 
 
-def resnet50_v1b(
-    pretrained: bool = False, device: Devices = None, root: Folder = None, *, ctx: Devices = None, **kwargs: Any
-) -> Classifier:
+@accepts_ctx
+def resnet50_v1b(pretrained: bool = False, device: Devices = None, root: Folder = None, **kwargs: Any) -> Classifier:
     """ResNet-50 that strides in its 3x3 convolutions, as PyTorch's does; `get_model` describes the options."""
-    return finished(
-        ResNetV1(BottleneckV1b, _STAGES[50], _WIDE, **kwargs), "resnet50_v1b", pretrained, device, root, ctx
-    )
+    return finished(ResNetV1(BottleneckV1b, _STAGES[50], _WIDE, **kwargs), "resnet50_v1b", pretrained, device, root)
 
 
 def resnet18_v1(**kwargs: Any) -> Classifier:

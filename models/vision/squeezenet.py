@@ -9,6 +9,7 @@ from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, branches, chain, preset, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.pyx.array import ndarray
 
 # The stem's channels and kernel, and after each pooling the channels that its fire modules squeeze to.
@@ -45,16 +46,15 @@ class SqueezeNet(Classifier):
         return scores
 
 
+@accepts_ctx
 def _squeezenet(
     version: str,
     pretrained: bool = False,
     device: Devices = None,
     root: Folder = None,
-    *,
-    ctx: Devices = None,
     **kwargs: Any,
 ) -> SqueezeNet:
-    return finished(SqueezeNet(version, **kwargs), f"squeezenet{version}", pretrained, device, root, ctx)
+    return finished(SqueezeNet(version, **kwargs), f"squeezenet{version}", pretrained, device, root)
 
 
 def squeezenet1_0(**kwargs: Any) -> SqueezeNet:

@@ -11,6 +11,7 @@ from glueball.blocks.layers.pooling import MaxPool2D
 from glueball.blocks.parameter import Devices
 from glueball.models.vision.parts import Classifier, chain, preset, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
+from glueball.nd.core.ctx import accepts_ctx
 
 _STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 
@@ -36,18 +37,17 @@ class VGG(Classifier):
         super().__init__(features, Dense(classes, weight_initializer="normal"))
 
 
+@accepts_ctx
 def get_vgg(
     num_layers: int,
     pretrained: bool = False,
     device: Devices = None,
     root: Folder = None,
-    *,
-    ctx: Devices = None,
     **kwargs: Any,
 ) -> VGG:
     """VGG with 11, 13, 16 or 19 layers; `get_model` describes the options."""
     net = VGG(preset("get_vgg", "num_layers", num_layers, _STAGES), (64, 128, 256, 512, 512), **kwargs)
-    return finished(net, f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}", pretrained, device, root, ctx)
+    return finished(net, f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}", pretrained, device, root)
 
 
 def vgg11(**kwargs: Any) -> VGG:

@@ -22,6 +22,7 @@ from glueball.backends.dtypes import (
 from glueball.backends.shapes import Shape
 from glueball.nd.core import cuda_interface, foreign_memory
 from glueball.nd.core.conversion import to_device
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator, Spec
 from glueball.nd.core.whole_numbers import CHOOSE_DTYPE, CONVERT_FIRST, holds_all, is_safe, require_kept
 from glueball.pyx.array import allocate, ndarray
@@ -145,6 +146,7 @@ def _converted(data: Any, values: NDArray[Any], dtype: DType, device: Device, ch
 
 
 @operation
+@accepts_ctx
 def array(
     object: Any,
     dtype: DTypeLike | None = None,
@@ -153,7 +155,6 @@ def array(
     copy: bool | None = True,
     order: str | None = "K",
     ndmin: int = 0,
-    ctx: Device | None = None,
 ) -> ndarray:
     """A new array with these values, and with leading axes of length 1 if it needs them to have `ndmin`.
 
@@ -165,13 +166,13 @@ def array(
     """
     require_known_order("array", order)
     if isinstance(object, ndarray):
-        result = _from_array("array", object, dtype, chosen_device(device, ctx, object.device), copy, order)
+        result = _from_array("array", object, dtype, chosen_device(device, object.device), copy, order)
     else:
         _require_copy_allowed("array", copy, f"a {type(object).__name__}")
         if cuda_interface.is_foreign_gpu_array(object):
-            result = _from_foreign_gpu(object, dtype, device, ctx, _single_precision)
+            result = _from_foreign_gpu(object, dtype, device, _single_precision)
         else:
-            result = _from_data(object, dtype, chosen_device(device, ctx, _gpu_in(object)))
+            result = _from_data(object, dtype, chosen_device(device, _gpu_in(object)))
     return result if result.ndim >= ndmin else result[(None,) * (ndmin - result.ndim)]
 
 
@@ -200,7 +201,6 @@ def _from_foreign_gpu(
     source: Any,
     dtype: DTypeLike | None,
     device: Device | None,
-    ctx: Device | None = None,
     default_dtype: Callable[[DType], DType] = as_dtype,
 ) -> ndarray:
     """A copy of another library's array, by default on its GPU."""
@@ -208,7 +208,7 @@ def _from_foreign_gpu(
     wanted = as_dtype(dtype, default_dtype(x.dtype))
     if dtype is None and wanted != x.dtype and x.size:
         require_kept("array", x._fetch(), wanted)
-    return _from_array("array", x, wanted, chosen_device(device, ctx, x.device), None, None)
+    return _from_array("array", x, wanted, chosen_device(device, x.device), None, None)
 
 
 def _from_data(object: Any, dtype: DTypeLike | None, device: Device) -> ndarray:
@@ -237,6 +237,7 @@ def _kept(name: str, remedy: str, data: Any, values: NDArray[Any], dtype: DType,
 
 
 @operation
+@accepts_ctx
 def asarray(
     obj: Any,
     dtype: DTypeLike | None = None,
@@ -244,7 +245,6 @@ def asarray(
     copy: bool | None = None,
     *,
     order: str | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """`obj` itself if it is a fitting array already, or else a copy.
 
@@ -253,11 +253,11 @@ def asarray(
     """
     require_known_order("asarray", order)
     if isinstance(obj, ndarray):
-        return _from_array("asarray", obj, dtype, chosen_device(device, ctx, obj.device), copy, order)
+        return _from_array("asarray", obj, dtype, chosen_device(device, obj.device), copy, order)
     _require_copy_allowed("asarray", copy, f"a {type(obj).__name__}")
     if cuda_interface.is_foreign_gpu_array(obj):
-        return _from_foreign_gpu(obj, dtype, device, ctx)
-    place = chosen_device(device, ctx, _gpu_in(obj))
+        return _from_foreign_gpu(obj, dtype, device)
+    place = chosen_device(device, _gpu_in(obj))
     return _as_it_is("asarray", CHOOSE_DTYPE, obj, place) if dtype is None else _from_data(obj, dtype, place)
 
 

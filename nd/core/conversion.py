@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.cuda.transfers import Transfer
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import BOOL, as_dtype, complex_dtype, promote, real_dtype
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator, Spec
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -80,9 +81,10 @@ MOVE: Operator = _Mover(
 
 
 @operation
-def to_device(array: ndarray, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
+@accepts_ctx
+def to_device(array: ndarray, device: Device | None = None) -> ndarray:
     """A copy on `device`, or the array itself if it is there already."""
-    if device is None and ctx is None:
+    if device is None:
         raise TypeError("to_device: needs a device, such as glueball.cpu()")
-    device = chosen_device(device, ctx)
+    device = chosen_device(device)
     return array if device is array.device else MOVE(array, attrs=Move(device, array.device))

@@ -12,7 +12,7 @@ from glueball.backends.cuda import transfers
 from glueball.backends.cuda.launch import Checked, Kernel
 from glueball.backends.device import current_device
 from glueball.backends.dtypes import as_dtype, is_inexact
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.nd.core.asarray import from_host
 from glueball.nd.core.modes import is_recording, sized_by_values
 from glueball.nd.core.operator import Gradient, Kind, Operator, Spec
@@ -61,7 +61,7 @@ def with_arrays(function: Callable[..., Any]) -> Lowering:
 
         outputs = [builder.new(output.shape, output.dtype) for output in call.outputs]
         run = builder.run_with_cupy if builder.on_gpu else builder.run_on_host
-        run(fill, [elementwise.dense(builder, x) for x in inputs], outputs)
+        run(fill, [pointwise.dense(builder, x) for x in inputs], outputs)
         return outputs
 
     return lower

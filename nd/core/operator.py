@@ -10,7 +10,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.device import Device, current_device
 from glueball.backends.dtypes import FLOAT16, FLOAT32, DType, DTypeOrWeak, real_dtype
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
 from glueball.nd.core.on_demand import namespaces
 from glueball.nd.core.whole_numbers import gapless_range, holds_all
@@ -157,7 +157,7 @@ class Operator(Dispatcher):
     def compile(self, call: Call) -> Program:
         builder = Builder(call.device, self.name)
         inputs = [builder.input(layout) for layout in call.inputs]
-        return builder.finish([elementwise.claim(builder, result) for result in self.lower(builder, call, inputs)])
+        return builder.finish([pointwise.claim(builder, result) for result in self.lower(builder, call, inputs)])
 
 
 class Elementwise(Operator):
@@ -174,10 +174,10 @@ class Elementwise(Operator):
 
     def resolve(self, kinds: Sequence[DTypeOrWeak], attrs: Any) -> tuple[Sequence[DType], DType, int | None]:
         inputs, output = self.dtypes(kinds, attrs)
-        if not elementwise.can_compute(self.loop, inputs, output):
+        if not pointwise.can_compute(self.loop, inputs, output):
             shown = " and ".join(f"a Python {k.__name__}" if isinstance(k, type) else str(k) for k in kinds)
             raise TypeError(f"{self.name}: not defined for {shown}; cast with astype")
-        return inputs, output, elementwise.find_loop(self.loop, tuple(inputs), output)
+        return inputs, output, pointwise.find_loop(self.loop, tuple(inputs), output)
 
     def rounding(self, kinds: Sequence[DTypeOrWeak], inputs: Sequence[DType]) -> tuple[bool, float]:
         """Whether `inputs` would round an array's integers to the result's harm, and up to where a number is safe."""
@@ -195,8 +195,8 @@ class Elementwise(Operator):
         return self.loop == "cast" and call.inputs[0].dtype == call.outputs[0].dtype
 
     def emit(
-        self, writer: elementwise.TileWriter, attrs: Any, operands: Sequence[elementwise.Register]
-    ) -> elementwise.Register:
+        self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[pointwise.Register]
+    ) -> pointwise.Register:
         inputs, output = self.dtypes([operand.dtype for operand in operands], attrs)
         return writer.apply(self.loop, list(map(writer.cast, operands, inputs)), output)
 
@@ -205,7 +205,7 @@ class Elementwise(Operator):
         return Spec(shape, self.resolve([x.dtype for x in inputs], attrs)[1])
 
     def _lowering(self, builder: Builder, call: Call, *inputs: Buffer) -> list[Buffer]:
-        writer = elementwise.TileWriter(builder, call.outputs[0].shape)
+        writer = pointwise.PointwiseWriter(builder, call.outputs[0].shape)
         return writer.finish([self.emit(writer, call.attrs, [writer.load(x) for x in inputs])])
 
 
@@ -229,8 +229,8 @@ class Update(Operator):
 
     def _lowering(self, builder: Builder, call: Call, x: Buffer, *rest: Buffer) -> Buffer:
         # The copy takes x's place and costs nothing if x is dead by now, so nothing after it may read x.
-        apart = [elementwise.copy(builder, builder.new(y.shape, y.dtype), y) if y.block is x.block else y for y in rest]
-        out = elementwise.copy(builder, builder.new(x.shape, x.dtype, None if x.is_broadcast else x.order), x)
+        apart = [pointwise.copy(builder, builder.new(y.shape, y.dtype), y) if y.block is x.block else y for y in rest]
+        out = pointwise.copy(builder, builder.new(x.shape, x.dtype, None if x.is_broadcast else x.order), x)
         self.change(builder, call.attrs, out, *apart)
         return out
 
@@ -284,7 +284,7 @@ class View(Operator):
 
     def _lowering(self, builder: Builder, call: Call, x: Buffer) -> Buffer:
         if self.geometry(call.attrs, x.shape, x.strides) is None:  # a graph may have chosen another layout for x
-            x = elementwise.dense(builder, x)
+            x = pointwise.dense(builder, x)
         view = self._view(call.attrs, x.shape, x.strides)
         return x.view(view.shape, view.strides, view.offset)
 

@@ -10,7 +10,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import Launch
 from glueball.backends.dtypes import BOOL, DType, is_inexact, promote
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.nd.core.asarray import as_arrays
 from glueball.nd.core.numpy_operators import host_operator, run_checked
 from glueball.nd.core.operator import Constant, Spec
@@ -32,9 +32,9 @@ def _pass_on(complaint: _Complaint, x: NDArray[Any], is_bad: NDArray[Any]) -> ND
 
 def _pass_on_gpu(builder: Builder, call: Call, x: Buffer, is_bad: Buffer) -> Buffer:
     kernel = Launch("checks.cuh", "refuse_flagged", is_bad.size, is_bad.size)
-    reads = [elementwise.dense(builder, x), elementwise.dense(builder, is_bad, dtype=BOOL)]
+    reads = [pointwise.dense(builder, x), pointwise.dense(builder, is_bad, dtype=BOOL)]
     run_checked(builder, kernel, reads, [], functools.partial(_pass_on, call.attrs))
-    return elementwise.copy(builder, builder.new(x.shape, x.dtype), x)
+    return pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
 
 
 _CHECKED = host_operator(

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cpu.padding import placed
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import (
     Ints,
     Shape,
@@ -49,7 +49,7 @@ def _index_geometry(index: Index, shape: Shape, strides: Shape) -> Geometry:
 
 def _set_part(builder: Builder, index: Index, x: Buffer, value: Buffer) -> None:
     part = _index_geometry(index, x.shape, x.strides)
-    elementwise.copy(builder, x.view(part.shape, part.strides, part.offset), value)
+    pointwise.copy(builder, x.view(part.shape, part.strides, part.offset), value)
 
 
 class _PartSetter(Update):

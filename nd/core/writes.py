@@ -5,7 +5,7 @@ from typing import Any
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, broadcasts_to
 from glueball.nd.core import views
 from glueball.nd.core.asarray import as_array, number_like
@@ -27,9 +27,9 @@ _WORTH_NO_TEMPORARY = 1 << 14
 
 def _lower_store(builder: Builder, call: Call, target: Buffer, *operands: Buffer) -> list[Buffer]:
     if call.attrs is None:
-        elementwise.copy(builder, target, *operands)
+        pointwise.copy(builder, target, *operands)
     elif isinstance(call.attrs, Elementwise):
-        writer = elementwise.TileWriter(builder, target.shape)
+        writer = pointwise.PointwiseWriter(builder, target.shape)
         result = call.attrs.emit(writer, None, [writer.load(x) for x in operands])
         writer.finish([writer.cast(result, target.dtype)], [target])
     else:

@@ -13,6 +13,7 @@ from glueball.backends.device import Device, chosen_device, cpu
 from glueball.backends.dtypes import FLOAT64
 from glueball.nd import files
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.whole_numbers import is_safe
 from glueball.nd.files import Entry, File
@@ -64,7 +65,8 @@ def save_safetensors(file: File, arrays: Mapping[str, ArrayLike]) -> None:
     files.write_safetensors(file, _named("save_safetensors", (), dict(arrays)))
 
 
-def load(file: File, *, allow_pickle: bool = False, device: Device | None = None, ctx: Device | None = None) -> Any:
+@accepts_ctx
+def load(file: File, *, allow_pickle: bool = False, device: Device | None = None) -> Any:
     """The array in an npy file, or a dict of those in an npz or safetensors file. Nothing is ever unpickled.
 
     The content decides the format. An index of shards gives a dict too, as does MXNet's binary list unless it has no
@@ -74,7 +76,7 @@ def load(file: File, *, allow_pickle: bool = False, device: Device | None = None
     if allow_pickle:
         raise ValueError("load: arrays cannot hold objects, so allow_pickle must be False; use numpy.load")
     stop_tracing("it reads a file")
-    place = chosen_device(device, ctx)
+    place = chosen_device(device)
     with files.opened(file, allow_single=True) as contents:
         arrays = {name: array_from(entry, place) for name, entry in contents.numbers().items()}
     return arrays.popitem()[1] if contents.is_single else list(arrays.values()) if contents.is_list else arrays
@@ -98,11 +100,10 @@ class Archive(dict[str, ndarray]):
         self.close()
 
 
-def load_as_archive(
-    file: File, *, allow_pickle: bool = False, device: Device | None = None, ctx: Device | None = None
-) -> Any:
+@accepts_ctx
+def load_as_archive(file: File, *, allow_pickle: bool = False, device: Device | None = None) -> Any:
     """`npx.load`, except that the dict from a .npz file has `files` and works in a `with` statement, as in NumPy."""
-    loaded = load(file, allow_pickle=allow_pickle, device=device, ctx=ctx)
+    loaded = load(file, allow_pickle=allow_pickle, device=device)
     return Archive(loaded) if isinstance(loaded, dict) else loaded
 
 

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import COMPLEX64, FLOAT32, FLOAT64, DType, as_dtype
 from glueball.nd.core.asarray import array, as_array, from_host
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.whole_numbers import is_safe, require_kept
 from glueball.pyx.array import ndarray
@@ -83,12 +84,12 @@ def _require_read(table: _Table, values: NDArray[Any]) -> None:
             )
 
 
+@accepts_ctx
 def loadtxt(
     fname: Any,
     dtype: DTypeLike | None = None,
     *args: Any,
     device: Device | None = None,
-    ctx: Device | None = None,
     **options: Any,
 ) -> ndarray:
     """A table of numbers from text, by default UTF-8, with the options of `numpy.loadtxt`.
@@ -96,18 +97,18 @@ def loadtxt(
     Without `dtype` it is float32, and a whole number that this cannot hold is a ValueError.
     """
     stop_tracing("it reads a file")
-    table, place = _Table(numpy.loadtxt, fname, args, options), chosen_device(device, ctx)
+    table, place = _Table(numpy.loadtxt, fname, args, options), chosen_device(device)
     if dtype is None:
         return _in_single_precision(table, table.values(FLOAT64), place)
     return from_host(table.values(as_dtype(dtype)), as_dtype(dtype), place)
 
 
+@accepts_ctx
 def genfromtxt(
     fname: Any,
     dtype: DTypeLike | EllipsisType | None = ...,
     *args: Any,
     device: Device | None = None,
-    ctx: Device | None = None,
     **options: Any,
 ) -> ndarray:
     """`loadtxt` for text that may have gaps, with the options of `numpy.genfromtxt`.
@@ -116,7 +117,7 @@ def genfromtxt(
     but digits that cannot be read, as in '1;2', are a ValueError unless `loose=True`.
     """
     stop_tracing("it reads a file")
-    table, place = _Table(numpy.genfromtxt, fname, args, options), chosen_device(device, ctx)
+    table, place = _Table(numpy.genfromtxt, fname, args, options), chosen_device(device)
     values = table.values(None if dtype is None else FLOAT64 if dtype is ... else as_dtype(dtype))
     if "loose" not in options:
         _require_read(table, values)
@@ -125,17 +126,13 @@ def genfromtxt(
     return from_host(values, values.dtype, place)
 
 
+@accepts_ctx
 def fromiter(
-    iter: Iterable[Any],
-    dtype: DTypeLike | None = None,
-    count: int = -1,
-    *,
-    device: Device | None = None,
-    ctx: Device | None = None,
+    iter: Iterable[Any], dtype: DTypeLike | None = None, count: int = -1, *, device: Device | None = None
 ) -> ndarray:
     """A vector of the numbers that an iterable gives, or of the first `count`; float32 by default."""
     stop_tracing("it takes numbers from an iterator")
-    items, place = numpy.fromiter(iter, object, count).tolist(), chosen_device(device, ctx)
+    items, place = numpy.fromiter(iter, object, count).tolist(), chosen_device(device)
     if any(getattr(item, "ndim", 0) or isinstance(item, list | tuple) for item in items):
         raise ValueError("fromiter: each item must be one number; join arrays with np.stack")
     # 0-d arrays among the items stay on the tape.

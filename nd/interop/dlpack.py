@@ -15,6 +15,7 @@ from glueball.backends.dtypes import as_dtype
 from glueball.nd.core import foreign_memory
 from glueball.nd.core.asarray import from_host
 from glueball.nd.core.conversion import COPY, to_device
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.foreign_memory import SHARES, Memory, PartlySharedError, UnshareableError, share
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.tape_exits import require_no_gradient
@@ -187,7 +188,7 @@ def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = 
     """
     stop_tracing(SHARES)
     memory = _opened(x)
-    target = chosen_device(device, None, memory.device)
+    target = chosen_device(device, memory.device)
     if copy:
         return _copied(memory, target)
     try:
@@ -225,18 +226,13 @@ def from_numpy(ndarray: NDArray[Any], zero_copy: bool = True) -> "ndarray":
     return array
 
 
+@accepts_ctx
 def frombuffer(
-    buffer: Any,
-    dtype: DTypeLike | None = None,
-    count: int = -1,
-    offset: int = 0,
-    *,
-    device: Device | None = None,
-    ctx: Device | None = None,
+    buffer: Any, dtype: DTypeLike | None = None, count: int = -1, offset: int = 0, *, device: Device | None = None
 ) -> ndarray:
     """The bytes of a buffer as a vector, float32 by default. It shares their memory where it can."""
     values = numpy.frombuffer(buffer, "float32" if dtype is None else dtype, count, offset)
-    return from_dlpack(values, device=chosen_device(device, ctx))
+    return from_dlpack(values, device=chosen_device(device))
 
 
 def _memory_of(x: Any) -> Any:

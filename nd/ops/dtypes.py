@@ -11,6 +11,7 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import DType, DTypeOrWeak, as_dtype, kind_of, promote
 from glueball.backends.shapes import Ints, Shape, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, array, as_array, asarray, holds_arrays
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -77,13 +78,12 @@ def size(a: ArrayLike, axis: Ints | None = None) -> int:
 
 
 @operation
-def astype(
-    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None) -> ndarray:
     """The values in another dtype. With `copy=False`, an array that needs no change is returned itself."""
     if isinstance(x, ndarray) and not copy:
-        return asarray(x, as_dtype(dtype), device, ctx=ctx)
-    return array(x, as_dtype(dtype), device, ctx=ctx)
+        return asarray(x, as_dtype(dtype), device)
+    return array(x, as_dtype(dtype), device)
 
 
 def errstate(**settings: Any) -> numpy.errstate:

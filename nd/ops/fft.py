@@ -13,6 +13,7 @@ from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing
 from glueball.backends.shapes import Ints, Shape, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.numpy_operators import host_operator
 from glueball.nd.core.operator import Operator, Spec
 from glueball.nd.core.views import along
@@ -205,28 +206,16 @@ def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike | None, devic
     return (as_array(getattr(numpy.fft, name)(_point_count(name, n)), FLOAT64, device) / spacing).astype(wanted)
 
 
-def fftfreq(
-    n: int,
-    d: ArrayLike = 1.0,
-    device: Device | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
-) -> ndarray:
+@accepts_ctx
+def fftfreq(n: int, d: ArrayLike = 1.0, device: Device | None = None, *, dtype: DTypeLike | None = None) -> ndarray:
     """The frequency of each term of `fft`, for `n` samples that are `d` apart; float32 by default."""
-    return _frequencies("fftfreq", n, d, dtype, chosen_device(device, ctx))
+    return _frequencies("fftfreq", n, d, dtype, chosen_device(device))
 
 
-def rfftfreq(
-    n: int,
-    d: ArrayLike = 1.0,
-    device: Device | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
-) -> ndarray:
+@accepts_ctx
+def rfftfreq(n: int, d: ArrayLike = 1.0, device: Device | None = None, *, dtype: DTypeLike | None = None) -> ndarray:
     """The frequency of each term of `rfft`, for `n` samples that are `d` apart; float32 by default."""
-    return _frequencies("rfftfreq", n, d, dtype, chosen_device(device, ctx))
+    return _frequencies("rfftfreq", n, d, dtype, chosen_device(device))
 
 
 def _shift(name: str, x: ndarray, axes: Ints | None, direction: int) -> ndarray:

@@ -1,4 +1,9 @@
+"""The order of the source's folders and sub-packages, and the rules that keep each easy to survey."""
+
 import ast
+import functools
+import graphlib
+import itertools
 import re
 import subprocess
 import sys
@@ -9,37 +14,126 @@ import pytest
 import glueball
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ["pyx", "nd", "graph", "blocks", "compat", "api"]
+FOLDERS = ["pyx", "backends", "nd", "graph", "formats", "blocks", "train", "models", "compat", "api"]
+# A sub-package imports only from those before it in its line.
+ORDERS = {
+    "backends": "lowering cpu cuda",
+    "nd": "core ops autograd interop files",
+    "nd.ops": "primitives manipulation indexing math reductions creation statistics linalg random nn npx",
+    "graph": "ir trace guards passes runtime inspect",
+    "formats": "graph onnx",
+    "blocks": "layers rnn loss",
+    "train": "optimizer metric serialization distributed data checkpoints estimator",
+    "compat": "conventions files operators legacy symbols gluon alias",
+}
+MOST_MODULES = 25
 
 
-def imported_folders(source):
-    """Reads Cython too, so it matches text. Any name under `glueball` that is no folder belongs to api/."""
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+SOURCES = {
+    module_name(path): path
+    for folder in FOLDERS
+    for suffix in ("py", "pyx")
+    for path in (ROOT / folder).rglob(f"*.{suffix}")
+}
+
+
+def imports_in(source):
+    """The modules that are named, be it in a function or only for type checkers. It matches text, to read Cython."""
     assert not re.search(r"^\s*from\s+\.", source, re.MULTILINE), "a relative import would hide its folder"
-    names = re.findall(r"^\s*(?:from|c?import)\s+glueball\b\.?(\w*)", source, re.MULTILINE)
-    return {name if name in FOLDERS else "api" for name in names}
+    named = re.findall(r"^\s*c?import\s+(glueball\b[\w.]*)", source, re.MULTILINE)
+    for module, names in re.findall(r"^\s*from\s+(glueball\b\S*)\s+c?import\s+(\([^)]*|.*)", source, re.MULTILINE):
+        named += [f"{module}.{name}" for name in re.findall(r"(?:^|[(,])\s*(\w+|\*)", names)]
+    found = set()
+    for name in named:
+        parts = name.split(".")[1:]
+        parts = parts if parts and parts[0] in FOLDERS else ["api", *parts]
+        found.add(
+            next(prefix for prefix in (".".join(parts[:n]) for n in range(len(parts), 0, -1)) if prefix in SOURCES)
+        )
+    return found
+
+
+@functools.cache
+def imports():
+    return {name: imports_in(path.read_text()) - {name} for name, path in SOURCES.items()}
+
+
+def imports_among_children(package):
+    """For each module and sub-package directly in the package, which of the others it imports from, and where."""
+    depth, prefix = package.count(".") + bool(package), f"{package}." if package else ""
+    edges = {}
+    for module, imported in imports().items():
+        for other in imported:
+            if module.startswith(prefix) and other.startswith(prefix):
+                child, target = module.split(".")[depth], other.split(".")[depth]
+                if child != target:
+                    edges.setdefault(child, {})[target] = f"{module} imports {other}"
+    return edges
 
 
 def test_the_scan_sees_each_form_of_import():
-    source = (
-        "import glueball.graph.passes.fusion\nfrom glueball.pyx cimport native\ndef f():\n    from glueball import np"
-    )
-    assert imported_folders(source) == {"graph", "pyx", "api"}
+    source = """
+import glueball.graph.passes.fusion
+from glueball.pyx cimport array
+from glueball.nd.core import (
+    tape,
+    writes as other,
+)
+if TYPE_CHECKING:
+    from glueball.blocks.block import Block
+def f():
+    from glueball import np
+"""
+    expected = {"graph.passes.fusion", "pyx.array", "nd.core.tape", "nd.core.writes", "blocks.block", "api.np"}
+    assert imports_in(source) == expected
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
-def test_a_folder_imports_only_from_those_before_it(folder):
-    sources = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
-    allowed = set(FOLDERS[: FOLDERS.index(folder) + 1])
-    assert sources
-    assert {str(path): extra for path in sources if (extra := imported_folders(path.read_text()) - allowed)} == {}
+@pytest.mark.parametrize(("package", "order"), [("", FOLDERS), *((name, x.split()) for name, x in ORDERS.items())])
+def test_a_package_imports_only_from_those_before_it(package, order):
+    edges = imports_among_children(package)
+    assert edges
+    assert [edges[a][b] for a, b in itertools.combinations(order, 2) if b in edges.get(a, {})] == []
+
+
+def test_every_sub_package_has_its_place_in_an_order():
+    packages = [name for name, path in SOURCES.items() if path.stem == "__init__" and not name.startswith("api")]
+    for parent, children in itertools.groupby(sorted(name.rpartition(".")[::2] for name in packages), lambda x: x[0]):
+        names = {name for _, name in children}
+        assert len(names) == 1 or names == set(ORDERS[parent].split() if parent else FOLDERS[:-1]), parent
+
+
+@pytest.mark.parametrize("package", sorted(name for name in SOURCES if SOURCES[name].stem == "__init__"))
+def test_no_imports_form_a_circle(package):
+    """Each sub-package counts as one module here, so a circle cannot hide by passing through two of its files."""
+    edges = imports_among_children(package)
+    try:
+        graphlib.TopologicalSorter(edges).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail("; ".join(edges[b][a] for a, b in itertools.pairwise(error.args[1])))
+
+
+def test_no_circle_passes_through_a_package_s_own_file():
+    graphlib.TopologicalSorter(
+        {name: found for name, found in imports().items() if not name.startswith("api")}
+    ).prepare()
+
+
+def test_no_folder_is_crowded():
+    paths = [*SOURCES.values(), *(ROOT / "tests").rglob("*.py")]
+    folders = [str(path.parent.relative_to(ROOT)) for path in paths if path.stem != "__init__"]
+    assert {folder for folder in folders if folders.count(folder) > MOST_MODULES} == set()
 
 
 def test_every_cython_module_has_a_stub():
     assert {path.stem for path in (ROOT / "pyx").glob("*.pyx")} == {path.stem for path in (ROOT / "pyx").glob("*.pyi")}
 
 
-def test_api_has_no_logic():
-    for path in (ROOT / "api").rglob("*.py"):
+def test_api_has_no_logic_but_the_command_line():
+    for path in set((ROOT / "api").rglob("*.py")) - {ROOT / "api/_command.py"}:
         statements = ast.parse(path.read_text()).body
         for choice in [x for x in statements if isinstance(x, ast.If) and ast.unparse(x.test) == "TYPE_CHECKING"]:
             statements = [x for x in statements if x is not choice] + choice.body + choice.orelse

@@ -11,6 +11,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.loss.classification import SoftmaxCrossEntropyLoss
 from glueball.blocks.replicas import Devices, chosen_devices
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.train.data.loader import DataLoader
 from glueball.train.data.position import Batches
 from glueball.train.distributed.functions import allreduce
@@ -47,6 +48,7 @@ class Estimator:
     list of devices, each batch is split between them. Without a `trainer`, it warns and uses SGD at a rate of 0.001.
     """
 
+    @accepts_ctx
     def __init__(
         self,
         net: Block,
@@ -59,8 +61,6 @@ class Estimator:
         val_net: Block | None = None,
         val_loss: Callable[..., Any] | None = None,
         batch_processor: BatchProcessor | None = None,
-        *,
-        ctx: Devices = None,
     ) -> None:
         if not isinstance(net, Block) or not isinstance(trainer, Trainer | None):
             raise TypeError(
@@ -72,7 +72,7 @@ class Estimator:
         self.loss, self.val_loss = loss, loss if val_loss is None else val_loss
         self.batch_processor = batch_processor or BatchProcessor()
         self.__choose_metrics(train_metrics, val_metrics)
-        self.__place_parameters(initializer, device, ctx)
+        self.__place_parameters(initializer, device)
         if trainer is None:
             warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=2)
         self.trainer = trainer or Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
@@ -92,16 +92,16 @@ class Estimator:
         self.__train_metrics = _named("training", training, self.loss)
         self.__val_metrics = _named("validation", validation, self.val_loss)
 
-    def __place_parameters(self, initializer: Initializer | str | None, device: Devices, ctx: Devices) -> None:
+    def __place_parameters(self, initializer: Initializer | str | None, device: Devices) -> None:
         parameters = dict.fromkeys(p for net in (self.net, self.val_net) for p in net.collect_params().values())
         places = (x.__glueball_devices__ or x.__glueball_default_devices__ for x in parameters)
-        self.device = list(chosen_devices(device, ctx, next(filter(None, places), ())))
+        self.device = list(chosen_devices(device, next(filter(None, places), ())))
         if initializer is not None and all(x.__glueball_devices__ for x in parameters):
             warnings.warn("Estimator: the net is initialized already, so the initializer is not used", stacklevel=3)
         for parameter in parameters:
             if not parameter.__glueball_devices__:
                 parameter.initialize(None, self.device, initializer)
-            elif (device is not None or ctx is not None) and list(parameter.__glueball_devices__) != self.device:
+            elif device is not None and list(parameter.__glueball_devices__) != self.device:
                 parameter.reset_device(self.device)
 
     @property

@@ -32,7 +32,7 @@ def _memory_of(obj: Any) -> foreign_memory.Memory | None:
 
 
 def _fits(memory: foreign_memory.Memory, dtype: DTypeLike | None, device: Device | None) -> bool:
-    wanted = chosen_device(device, None, memory.device if memory.on_gpu else None)
+    wanted = chosen_device(device, memory.device if memory.on_gpu else None)
     return as_dtype(dtype, memory.values.dtype) == memory.values.dtype and wanted is memory.device
 
 

@@ -10,6 +10,7 @@ from glueball.backends.device import Device, chosen_device, current_device
 from glueball.backends.dtypes import BOOL, FLOAT32, INT64, as_dtype
 from glueball.backends.shapes import Ints, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, from_host
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.views import expand_dims, moveaxis, ravel
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.nd.ops.indexing.selecting import flatnonzero
@@ -39,13 +40,9 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
     return tuple(grid.copy() for grid in grids) if copy else grids
 
 
+@accepts_ctx
 def indices(
-    dimensions: Ints,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    *,
-    sparse: bool = False,
-    ctx: Device | None = None,
+    dimensions: Ints, dtype: DTypeLike | None = None, device: Device | None = None, *, sparse: bool = False
 ) -> Any:
     """Each element's position along each axis of a shape, int64 by default: stacked, or a tuple if `sparse`."""
     if isinstance(device, bool):  # NumPy's third argument
@@ -53,7 +50,7 @@ def indices(
     shape, wanted, device = (
         as_ints("indices", "the shape", dimensions),
         as_dtype(dtype, INT64),
-        chosen_device(device, ctx),
+        chosen_device(device),
     )
     if min(shape, default=0) < 0:
         raise ValueError(f"indices: lengths cannot be negative, but the shape is {shape}")
@@ -63,20 +60,20 @@ def indices(
     return stack(broadcast_arrays(*lines)) if shape else empty(0, wanted, device=device)
 
 
+@accepts_ctx
 def fromfunction(
     function: Callable[..., Any],
     shape: Ints,
     *,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
-    ctx: Device | None = None,
     **kwargs: Any,
 ) -> Any:
     """What a function gives for the arrays of `indices(shape)`, which are float32 by default."""
     if dtype is None:
         for length in as_ints("fromfunction", "the shape", shape):
             require_kept("fromfunction", numpy.array([length - 2, length - 1]), FLOAT32)
-    return function(*indices(shape, as_dtype(dtype), device, ctx=ctx), **kwargs)
+    return function(*indices(shape, as_dtype(dtype), device), **kwargs)
 
 
 @operation

@@ -7,6 +7,7 @@ from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import INT32, INT64, UINT64, as_dtype, is_inexact
 from glueball.backends.shapes import Shape, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Geometry, View
 from glueball.nd.core.views import moveaxis, ravel, require_c_order
 from glueball.nd.ops.primitives.arguments import also_spelled, as_int
@@ -78,6 +79,7 @@ def _matrix_shape(name: str, rows: int, columns: int | None) -> tuple[int, int]:
     return rows, rows if columns is None else as_int(name, "the number of columns", columns, 0)
 
 
+@accepts_ctx
 def eye(
     N: int,
     M: int | None = None,
@@ -86,11 +88,10 @@ def eye(
     device: Device | None = None,
     *,
     order: str = "C",
-    ctx: Device | None = None,
 ) -> ndarray:
     """An N by M matrix with ones on diagonal `k` and zeros elsewhere, float32 by default."""
     require_c_order("eye", order)
-    one = from_host(numpy.ones(()), as_dtype(dtype), chosen_device(device, ctx))
+    one = from_host(numpy.ones(()), as_dtype(dtype), chosen_device(device))
     return on_diagonal(one, _matrix_shape("eye", N, M), as_int("eye", "k", k))
 
 
@@ -101,17 +102,12 @@ def _lower_mask(rows: int, columns: int, k: int, device: Device) -> ndarray:
     return from_host(numpy.arange(columns), dtype, device) <= last
 
 
+@accepts_ctx
 def tri(
-    N: int,
-    M: int | None = None,
-    k: int = 0,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
+    N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> ndarray:
     """An N by M matrix with ones on and below diagonal `k`, float32 by default."""
-    mask = _lower_mask(*_matrix_shape("tri", N, M), as_int("tri", "k", k), chosen_device(device, ctx))
+    mask = _lower_mask(*_matrix_shape("tri", N, M), as_int("tri", "k", k), chosen_device(device))
     return mask.astype(as_dtype(dtype), copy=False)
 
 
@@ -152,18 +148,16 @@ def _triangle_indices(name: str, n: int, k: int, m: int | None, device: Device) 
     return tuple(from_host(part, INT64, device) for part in positions)
 
 
-def tril_indices(
-    n: int, k: int = 0, m: int | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> tuple[ndarray, ...]:
+@accepts_ctx
+def tril_indices(n: int, k: int = 0, m: int | None = None, device: Device | None = None) -> tuple[ndarray, ...]:
     """The rows and the columns of the elements on and below diagonal `k` of an n by m matrix."""
-    return _triangle_indices("tril_indices", n, k, m, chosen_device(device, ctx))
+    return _triangle_indices("tril_indices", n, k, m, chosen_device(device))
 
 
-def triu_indices(
-    n: int, k: int = 0, m: int | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> tuple[ndarray, ...]:
+@accepts_ctx
+def triu_indices(n: int, k: int = 0, m: int | None = None, device: Device | None = None) -> tuple[ndarray, ...]:
     """The rows and the columns of the elements on and above diagonal `k` of an n by m matrix."""
-    return _triangle_indices("triu_indices", n, k, m, chosen_device(device, ctx))
+    return _triangle_indices("triu_indices", n, k, m, chosen_device(device))
 
 
 def _as_matrix(name: str, arr: ArrayLike) -> ndarray:
@@ -187,13 +181,12 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
     return triu_indices(arr.shape[0], k, arr.shape[1], arr.device)
 
 
-def diag_indices(
-    n: int, ndim: int = 2, device: Device | None = None, *, ctx: Device | None = None
-) -> tuple[ndarray, ...]:
+@accepts_ctx
+def diag_indices(n: int, ndim: int = 2, device: Device | None = None) -> tuple[ndarray, ...]:
     """The index of the main diagonal of an array with `ndim` axes of length n."""
     positions = numpy.arange(as_int("diag_indices", "n", n, 0))
     count = as_int("diag_indices", "ndim", ndim, 0)
-    return tuple(from_host(positions, INT64, chosen_device(device, ctx)) for _ in range(count))
+    return tuple(from_host(positions, INT64, chosen_device(device)) for _ in range(count))
 
 
 @operation

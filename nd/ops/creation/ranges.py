@@ -9,6 +9,7 @@ from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import COMPLEX128, FLOAT64, DType, as_dtype, floating, promote
 from glueball.backends.shapes import one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, asarray, from_host, holds_arrays
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import moveaxis
 from glueball.nd.core.whole_numbers import is_safe, require_kept
@@ -20,12 +21,10 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-def _widened(
-    bounds: list[Any], dtype: DTypeLike | None, device: Device | None, ctx: Device | None
-) -> tuple[tuple[ndarray, ...], DType]:
+def _widened(bounds: list[Any], dtype: DTypeLike | None, device: Device | None) -> tuple[tuple[ndarray, ...], DType]:
     """The bounds in double precision and in one shape, and the dtype of the result."""
     given = list(map(as_unrounded_array, bounds))
-    device = chosen_device(device, ctx, next((x.device for x in bounds if isinstance(x, ndarray)), None))
+    device = chosen_device(device, next((x.device for x in bounds if isinstance(x, ndarray)), None))
     is_complex = any(x.dtype.kind == "c" for x in given)
     typed = [as_array(x).dtype for x in bounds if holds_arrays(x) or isinstance(x, numpy.ndarray)]
     wanted = as_dtype(dtype, floating(promote([*typed, complex if is_complex else float])))
@@ -64,6 +63,7 @@ def _require_room(start: NDArray[Any], stop: NDArray[Any], num: int, endpoint: b
 
 
 @operation
+@accepts_ctx
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -73,14 +73,12 @@ def linspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
     device: Device | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` also the step.
 
     Bounds that are arrays broadcast, and give the result their precision; it is float32 otherwise.
     """
-    (first, last), wanted = _widened([start, stop], dtype, device, ctx)
+    (first, last), wanted = _widened([start, stop], dtype, device)
     num = as_int("linspace", "num", num, 0)
     if dtype is None and not holds_arrays([start, stop]):
         _require_room(numpy.asarray(start), numpy.asarray(stop), num, endpoint, wanted)
@@ -90,6 +88,7 @@ def linspace(
 
 
 @operation
+@accepts_ctx
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -99,16 +98,15 @@ def logspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
     device: Device | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """`base` to the power of each value of `linspace`."""
-    (first, last, bases), wanted = _widened([start, stop, base], dtype, device, ctx)
+    (first, last, bases), wanted = _widened([start, stop, base], dtype, device)
     exponents, _ = evenly_spaced(first, last, as_int("logspace", "num", num, 0), endpoint)
     return _finished("logspace", POWER(bases, exponents), axis, wanted)
 
 
 @operation
+@accepts_ctx
 def geomspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -117,11 +115,9 @@ def geomspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
     device: Device | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """`num` values from `start` to `stop`, each a constant multiple of the one before."""
-    bounds, wanted = _widened([start, stop], dtype, device, ctx)
+    bounds, wanted = _widened([start, stop], dtype, device)
     first, last = (checked(x, x == 0, "geomspace: a bound cannot be {}") for x in bounds)
     num, direction = as_int("geomspace", "num", num, 0), sign(first)
     exponents, _ = evenly_spaced(log10(first / direction), log10(last / direction), num, endpoint)
@@ -138,38 +134,33 @@ def _window(name: str, length: int, dtype: DTypeLike | None, device: Device, *sh
     return from_host(getattr(numpy, name)(as_int(name, "M", length), *shape_parameters), wanted, device)
 
 
-def bartlett(
-    M: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def bartlett(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The triangular window of M points, float32 by default."""
-    return _window("bartlett", M, dtype, chosen_device(device, ctx))
+    return _window("bartlett", M, dtype, chosen_device(device))
 
 
-def blackman(
-    M: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def blackman(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The Blackman window of M points, float32 by default."""
-    return _window("blackman", M, dtype, chosen_device(device, ctx))
+    return _window("blackman", M, dtype, chosen_device(device))
 
 
-def hamming(
-    M: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def hamming(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The Hamming window of M points, float32 by default."""
-    return _window("hamming", M, dtype, chosen_device(device, ctx))
+    return _window("hamming", M, dtype, chosen_device(device))
 
 
-def hanning(
-    M: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def hanning(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The Hann window of M points, float32 by default."""
-    return _window("hanning", M, dtype, chosen_device(device, ctx))
+    return _window("hanning", M, dtype, chosen_device(device))
 
 
-def kaiser(
-    M: int, beta: float, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def kaiser(M: int, beta: float, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The Kaiser window of M points, float32 by default. A larger `beta`, which is a number, narrows it."""
     if isinstance(beta, ndarray):
         raise TypeError("kaiser: beta must be a number, and takes no gradient; pass float(beta)")
-    return _window("kaiser", M, dtype, chosen_device(device, ctx), beta)
+    return _window("kaiser", M, dtype, chosen_device(device), beta)

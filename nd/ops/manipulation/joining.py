@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import as_dtype, promote
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.operator import Kind, Operator, Spec
@@ -43,7 +43,7 @@ def _lower(builder: Builder, call: Call, *parts: Buffer) -> Buffer:
     largest = max(parts, key=lambda part: part.size)
     out = builder.new(call.outputs[0].shape, call.outputs[0].dtype, largest.order if largest.ndim > 3 else None)
     for part, (start, stop) in zip(parts, _bounds(call), strict=True):
-        elementwise.copy(builder, out.sliced(call.attrs, start, stop - start), part)
+        pointwise.copy(builder, out.sliced(call.attrs, start, stop - start), part)
     return out
 
 

@@ -8,7 +8,7 @@ import numpy
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import BOOL, computing, floating, promote
-from glueball.backends.lowering import elementwise as tiles
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.modes import is_training
@@ -106,7 +106,9 @@ def _lower_mask(builder: Builder, call: Call, *operands: Buffer) -> Buffer:
 
 
 class _Masking(Elementwise):
-    def emit(self, writer: tiles.TileWriter, attrs: float, operands: Sequence[tiles.Register]) -> tiles.Register:
+    def emit(
+        self, writer: pointwise.PointwiseWriter, attrs: float, operands: Sequence[pointwise.Register]
+    ) -> pointwise.Register:
         (mask, x), dtype = operands, computing(operands[1].dtype)
         gain = writer.number(1 / (1 - attrs) if attrs < 1 else 0, dtype)
         scaled = writer.apply("multiply", [writer.cast(x, dtype), gain], dtype)

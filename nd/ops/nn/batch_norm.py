@@ -6,7 +6,7 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import Shape, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
@@ -64,12 +64,12 @@ def _channel_scale(builder: Builder, call: Call, gamma: Buffer, variance: Buffer
 
 
 def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) -> Buffer:
-    writer = elementwise.TileWriter(builder, gamma.shape)
+    writer = pointwise.PointwiseWriter(builder, gamma.shape)
 
-    def wide(vector: Buffer) -> elementwise.Register:
+    def wide(vector: Buffer) -> pointwise.Register:
         return writer.cast(writer.load(vector), FLOAT64)
 
-    def apply(loop: str, *operands: elementwise.Register) -> elementwise.Register:
+    def apply(loop: str, *operands: pointwise.Register) -> pointwise.Register:
         return writer.apply(loop, operands, FLOAT64)
 
     deviation = apply("sqrt", apply("add", wide(variance), writer.number(epsilon, FLOAT64)))
@@ -95,8 +95,8 @@ def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = N
     outputs = [builder.new(x.shape, dtype, order)]
     outputs += [builder.new((channels,), computing(out.dtype)) for out in call.outputs[1:]]
     reads = [
-        *(elementwise.widen(builder, image, order) for image in images),
-        *(elementwise.widen(builder, v) for v in vectors),
+        *(pointwise.widen(builder, image, order) for image in images),
+        *(pointwise.widen(builder, v) for v in vectors),
     ]
     builder.run(
         builder.kernels.BatchNorm(
@@ -109,11 +109,11 @@ def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = N
             spec.momentum,
             epilogue.description,
         ),
-        [*reads, *(elementwise.dense(builder, residual, order) for residual in epilogue.operands)],
+        [*reads, *(pointwise.dense(builder, residual, order) for residual in epilogue.operands)],
         [*outputs, builder.new((2 * chunks + 4, channels), FLOAT64)],
         in_place=[(reads[0], outputs[0])],
     )
-    return [elementwise.cast(builder, output, out.dtype) for output, out in zip(outputs, call.outputs, strict=True)]
+    return [pointwise.cast(builder, output, out.dtype) for output, out in zip(outputs, call.outputs, strict=True)]
 
 
 BATCH_NORM_GRADIENT = Operator(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cpu import winograd
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import Ints, Shape, as_ints, inverse_order, per_axis
@@ -61,10 +61,10 @@ def _with_channels_last(lowering: Callable[..., Buffer]) -> Callable[..., Buffer
         axes = image_axes(out.ndim, spec.channels_last)
         shape = tuple(out.shape[axis] for axis in axes)
         epilogue = epilogue.after(builder, *bias or [None])
-        epilogue = epilogue.mapped(lambda x: elementwise.widen(builder, x if x.ndim == 1 else x.transposed(axes)))
+        epilogue = epilogue.mapped(lambda x: pointwise.widen(builder, x if x.ndim == 1 else x.transposed(axes)))
         more = [epilogue] if epilogue != NO_EPILOGUE else []
         result = lowering(builder, spec, shape, first.transposed(axes), second.transposed(axes), *more)
-        return elementwise.cast(builder, result, out.dtype).transposed(inverse_order(axes))
+        return pointwise.cast(builder, result, out.dtype).transposed(inverse_order(axes))
 
     return lower
 

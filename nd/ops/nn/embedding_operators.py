@@ -14,8 +14,8 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import INT64, computing
-from glueball.backends.lowering import elementwise
 from glueball.backends.lowering import embedding as lowerings
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.indexing import Picked, gather
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.numpy_operators import host_operator, run_checked
@@ -88,7 +88,7 @@ def _bounds(limit: Limit, segments: NDArray[Any], groups: NDArray[Any] | None = 
 
 
 def _lower_bounds(builder: Builder, call: Call, *ends: Buffer) -> Buffer:
-    limit, given = call.attrs, [elementwise.dense(builder, x) for x in (ends[0], ends[-1])]
+    limit, given = call.attrs, [pointwise.dense(builder, x) for x in (ends[0], ends[-1])]
     bounds, types = builder.new(call.outputs[0].shape, INT64), ", ".join(c_type(x.dtype) for x in given)
     kernel = Launch("bounds.cuh", f"bounds<{types}>", bounds.size, *(x.size for x in given), limit.length)
     count = len(ends)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from glueball.backends.dtypes import DType, DTypeOrWeak
-from glueball.backends.lowering import elementwise as tiles
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import LOOPS, Term
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core.modes import is_recording
@@ -50,7 +50,9 @@ class _FormulaOperator(Elementwise):
     def resolve(self, kinds: Sequence[DTypeOrWeak], attrs: Any) -> tuple[Sequence[DType], DType, int | None]:
         return *self.dtypes(kinds, attrs), None
 
-    def emit(self, writer: tiles.TileWriter, attrs: Any, operands: Sequence[tiles.Register]) -> tiles.Register:
+    def emit(
+        self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[pointwise.Register]
+    ) -> pointwise.Register:
         dtype = self.dtypes([operand.dtype for operand in operands], attrs)[1]
         result: Term = self._formula(LOOPS, *(Term(writer, writer.cast(operand, dtype)) for operand in operands))
         return result.register

@@ -11,7 +11,7 @@ from typing import Literal, overload
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
@@ -82,15 +82,15 @@ def _row_kernel(x: Buffer, eps: float, backward: bool) -> kernels.LayerNorm:
 
 def _lower_rows(builder: Builder, call: Call, *operands: Buffer) -> list[Buffer]:
     results = [builder.new(out.shape, out.dtype) for out in call.outputs]
-    builder.run(_row_kernel(operands[0], call.attrs, False), [elementwise.dense(builder, x) for x in operands], results)
+    builder.run(_row_kernel(operands[0], call.attrs, False), [pointwise.dense(builder, x) for x in operands], results)
     return results
 
 
 def _lower_rows_gradient(builder: Builder, call: Call, g: Buffer, *operands: Buffer) -> list[Buffer]:
     length, out = g.shape[-1], builder.new(g.shape, g.dtype)
     terms = builder.new((-(-g.size // length // kernels.LAYER_NORM_ROWS), 2, length), g.dtype)
-    builder.run(_row_kernel(g, call.attrs, True), [elementwise.dense(builder, x) for x in (g, *operands)], [out, terms])
-    sums = elementwise.cast(builder, reduce(builder, "sum", terms, [0]), g.dtype)
+    builder.run(_row_kernel(g, call.attrs, True), [pointwise.dense(builder, x) for x in (g, *operands)], [out, terms])
+    sums = pointwise.cast(builder, reduce(builder, "sum", terms, [0]), g.dtype)
     return [out, *(sums.sliced(0, row, 1).reshaped((length,)) for row in range(2))]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT64, INT32, INT64, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, inverse_order, per_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.operator import Kind, Operator, Spec
@@ -52,8 +52,8 @@ def _lower(builder: Builder, call: Call, *inputs: Buffer) -> list[Buffer]:
     kernel = builder.kernels.Pooling(
         spec.mode, computing(x.dtype), call.op is POOL_GRADIENT, x.shape[0], x.shape[order[-1]], axes
     )
-    builder.run(kernel, [elementwise.widen(builder, buffer, order) for buffer in inputs], outputs)
-    return [elementwise.cast(builder, outputs[0], x.dtype), *outputs[1:]]
+    builder.run(kernel, [pointwise.widen(builder, buffer, order) for buffer in inputs], outputs)
+    return [pointwise.cast(builder, outputs[0], x.dtype), *outputs[1:]]
 
 
 def at_winners(x: ndarray, winners: ndarray, channels_last: bool) -> ndarray:

@@ -10,7 +10,7 @@ from glueball.backends.builder import Builder
 from glueball.backends.cpu import recurrence
 from glueball.backends.cpu.recurrence import CELLS, Sweep
 from glueball.backends.dtypes import FLOAT32
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Term
 from glueball.backends.lowering.matmul import matmul
 from glueball.backends.shapes import Shape
@@ -180,7 +180,7 @@ def _infer_sweep(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -
 def _lower_sweep(builder: Builder, call: Call, x: Buffer, states: Buffer, *weights: Buffer) -> list[Buffer]:
     (i2h_weight, h2h_weight, bias, h2h_bias), is_gru = weights, call.attrs.mode == "gru"
     if not is_gru:
-        writer = elementwise.TileWriter(builder, bias.shape)
+        writer = pointwise.PointwiseWriter(builder, bias.shape)
         (bias,) = writer.finish([(Term.of(writer, bias) + Term.of(writer, h2h_bias)).register])
     from_inputs = matmul(builder, (*x.shape[:2], bias.size), x.dtype, x, i2h_weight.transposed((1, 0)), bias)
     return recurrence.forward(builder, call.attrs, from_inputs, states, h2h_weight, h2h_bias if is_gru else None)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, as_dtype, computing, promote
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import broadcasts_to, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, number_like
 from glueball.nd.core.operator import Constant, Kind, Operator, Rule, Spec
@@ -37,12 +37,12 @@ def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Cons
     def lower(builder: Builder, call: Call, x: Buffer, *per_row: Buffer) -> Buffer:
         dtype, classes, order = computing(x.dtype), x.shape[call.attrs], moved_last(call.attrs, x.ndim)
         extras = [
-            elementwise.dense(builder, v, None, wanted) for v, wanted in zip(per_row, (FLOAT64, dtype), strict=False)
+            pointwise.dense(builder, v, None, wanted) for v, wanted in zip(per_row, (FLOAT64, dtype), strict=False)
         ]
         out = builder.new(call.outputs[0].shape, dtype, None if mode == "cross_entropy" else order)
         kernel = builder.kernels.Softmax(mode, dtype, x.size // classes, classes)
-        builder.run(kernel, [elementwise.widen(builder, x, order), *extras], [out])
-        return elementwise.cast(builder, out, x.dtype)
+        builder.run(kernel, [pointwise.widen(builder, x, order), *extras], [out])
+        return pointwise.cast(builder, out, x.dtype)
 
     op = Operator(name, Kind.OPAQUE, inputs=inputs, infer=infer, lowering=lower, gradient=gradient)
     op.may_fail = mode == "cross_entropy"
@@ -204,7 +204,7 @@ def _lower_label_mask(builder: Builder, call: Call, labels: Buffer) -> Buffer:
     mask = builder.new(call.outputs[0].shape, BOOL)
     if builder.on_gpu:
         kernel = builder.kernels.LabelMask(labels.size, call.attrs)
-        builder.run(kernel, [elementwise.dense(builder, labels, None, FLOAT64)], [mask])
+        builder.run(kernel, [pointwise.dense(builder, labels, None, FLOAT64)], [mask])
     else:
         builder.run_on_host(_label_mask, [labels], [mask])
     return mask

@@ -16,6 +16,7 @@ from glueball.nd.core.asarray import (
     require_known_order,
     require_room_for_imaginary_parts,
 )
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Kind, Operator, Spec
 from glueball.nd.core.tape import sum_to
 from glueball.nd.core.tape_exits import require_no_gradient
@@ -37,63 +38,41 @@ FILL.repeats = True
 
 
 @operation
+@accepts_ctx
 def full(
-    shape: Ints,
-    fill_value: ArrayLike,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
+    shape: Ints, fill_value: ArrayLike, dtype: DTypeLike | None = None, order: str = "C", device: Device | None = None
 ) -> ndarray:
     """An array filled with a value, which may be an array that broadcasts. Numbers give float32 by default."""
     if order != "C":
         raise NotImplementedError(f"only order='C' is supported, not {order!r}")
-    lengths, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device, ctx=ctx)
+    lengths, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device)
     if not broadcasts_to(value.shape, lengths):
         raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {lengths}")
     return FILL(value, attrs=lengths)
 
 
-def zeros(
-    shape: Ints,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
+@accepts_ctx
+def zeros(shape: Ints, dtype: DTypeLike | None = None, order: str = "C", device: Device | None = None) -> ndarray:
     """An array of zeros, float32 by default."""
-    return full(shape, 0, as_dtype(dtype), order, device, ctx=ctx)
+    return full(shape, 0, as_dtype(dtype), order, device)
 
 
-def ones(
-    shape: Ints,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
+@accepts_ctx
+def ones(shape: Ints, dtype: DTypeLike | None = None, order: str = "C", device: Device | None = None) -> ndarray:
     """An array of ones, float32 by default."""
-    return full(shape, 1, as_dtype(dtype), order, device, ctx=ctx)
+    return full(shape, 1, as_dtype(dtype), order, device)
 
 
-def empty(
-    shape: Ints,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    ctx: Device | None = None,
-) -> ndarray:
+@accepts_ctx
+def empty(shape: Ints, dtype: DTypeLike | None = None, order: str = "C", device: Device | None = None) -> ndarray:
     """An array of unspecified values, float32 by default."""
     if order != "C" or current_state().tracer is not None:
-        return zeros(shape, dtype, order, device, ctx=ctx)
-    return allocate(as_ints("empty", "the shape", shape), as_dtype(dtype), chosen_device(device, ctx))
+        return zeros(shape, dtype, order, device)
+    return allocate(as_ints("empty", "the shape", shape), as_dtype(dtype), chosen_device(device))
 
 
 @operation
+@accepts_ctx
 def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,
@@ -102,19 +81,19 @@ def full_like(
     device: Device | None = None,
     *,
     shape: Ints | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """`full` with, by default, the shape, dtype and device of `a`."""
     a = as_array(a)
     require_known_order("full_like", order)
     lengths = a.shape if shape is None else shape
-    wanted, place = as_dtype(dtype, a.dtype), chosen_device(device, ctx, a.device)
+    wanted, place = as_dtype(dtype, a.dtype), chosen_device(device, a.device)
     if dtype is None and not (type(fill_value) is int and fill_value in (0, 1)):  # those fit every dtype
         fill_value = exact_in("full_like", as_array(fill_value, wanted, place), wanted)
     return full(lengths, fill_value, wanted, "C", place)
 
 
 @operation
+@accepts_ctx
 def zeros_like(
     a: ArrayLike,
     dtype: DTypeLike | None = None,
@@ -122,13 +101,13 @@ def zeros_like(
     device: Device | None = None,
     *,
     shape: Ints | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Zeros with, by default, the shape, dtype and device of `a`."""
-    return full_like(a, 0, dtype, order, device, shape=shape, ctx=ctx)
+    return full_like(a, 0, dtype, order, device, shape=shape)
 
 
 @operation
+@accepts_ctx
 def ones_like(
     a: ArrayLike,
     dtype: DTypeLike | None = None,
@@ -136,13 +115,13 @@ def ones_like(
     device: Device | None = None,
     *,
     shape: Ints | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Ones with, by default, the shape, dtype and device of `a`."""
-    return full_like(a, 1, dtype, order, device, shape=shape, ctx=ctx)
+    return full_like(a, 1, dtype, order, device, shape=shape)
 
 
 @operation
+@accepts_ctx
 def empty_like(
     prototype: ArrayLike,
     dtype: DTypeLike | None = None,
@@ -150,25 +129,20 @@ def empty_like(
     order: str = "C",
     subok: bool = False,
     shape: Ints | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Unspecified values with, by default, the shape, dtype and device of `prototype`."""
     a = as_array(prototype)
     require_known_order("empty_like", order)
-    return empty(
-        a.shape if shape is None else shape, as_dtype(dtype, a.dtype), "C", chosen_device(device, ctx, a.device)
-    )
+    return empty(a.shape if shape is None else shape, as_dtype(dtype, a.dtype), "C", chosen_device(device, a.device))
 
 
+@accepts_ctx
 def arange(
     start: float,
     stop: float | None = None,
     step: float = 1,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Values from `start` up to but not including `stop`, float32 or complex64 by default. One argument is the stop."""
     if step == 0:
@@ -186,11 +160,10 @@ def arange(
     values = numpy.arange(*plain, dtype=wanted if is_whole else None)
     if dtype is None:
         require_kept("arange", values, wanted)
-    return from_host(values, wanted, chosen_device(device, ctx))
+    return from_host(values, wanted, chosen_device(device))
 
 
-def identity(
-    n: int, dtype: DTypeLike | None = None, device: Device | None = None, *, ctx: Device | None = None
-) -> ndarray:
+@accepts_ctx
+def identity(n: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The n by n identity matrix, float32 by default."""
-    return array(numpy.identity(n, BOOL), as_dtype(dtype), device, ctx=ctx)
+    return array(numpy.identity(n, BOOL), as_dtype(dtype), device)

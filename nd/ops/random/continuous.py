@@ -10,6 +10,7 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import computing
 from glueball.backends.shapes import Ints
 from glueball.nd.core.asarray import ArrayLike, holds_arrays
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import exp, expm1, sqrt, where
 from glueball.nd.ops.random.draws import NOT_NEGATIVE, POSITIVE, Request, finite_in
 from glueball.pyx.array import ndarray
@@ -28,6 +29,7 @@ def _width(draw: Request, low: ArrayLike, high: ArrayLike) -> ndarray:
 
 
 @operation
+@accepts_ctx
 def uniform(
     low: ArrayLike = 0.0,
     high: ArrayLike = 1.0,
@@ -35,11 +37,9 @@ def uniform(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws spread evenly from `low` up to but not including `high`."""
-    draw = Request("uniform", size, dtype, device, ctx, out, low, high)
+    draw = Request("uniform", size, dtype, device, out, low, high)
     width, bounds = _width(draw, low, high), finite_in(draw.dtype)
     low, high = draw.parameter(low, "low", bounds), draw.parameter(high, "high", bounds)
     draws, low, high = (x.astype(draw.dtype, copy=False) for x in (low + width * draw.standard("random"), low, high))
@@ -51,6 +51,7 @@ def _shifted(draw: Request, method: str, loc: ArrayLike, scale: ArrayLike, scale
 
 
 @operation
+@accepts_ctx
 def normal(
     loc: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
@@ -58,15 +59,14 @@ def normal(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Gaussian draws with mean `loc` and standard deviation `scale`."""
-    draw = Request("normal", size, dtype, device, ctx, out, loc, scale)
+    draw = Request("normal", size, dtype, device, out, loc, scale)
     return draw.finish(_shifted(draw, "standard_normal", loc, scale))
 
 
 @operation
+@accepts_ctx
 def laplace(
     loc: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
@@ -74,15 +74,14 @@ def laplace(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws whose density falls as `exp(-abs(x - loc) / scale)`."""
-    draw = Request("laplace", size, dtype, device, ctx, out, loc, scale)
+    draw = Request("laplace", size, dtype, device, out, loc, scale)
     return draw.finish(_shifted(draw, "laplace", loc, scale))
 
 
 @operation
+@accepts_ctx
 def logistic(
     loc: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
@@ -91,14 +90,14 @@ def logistic(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws whose distribution function is `sigmoid((x - loc) / scale)`."""
-    draw = Request("logistic", size, dtype, device, ctx, out, loc, scale)
+    draw = Request("logistic", size, dtype, device, out, loc, scale)
     return draw.finish(_shifted(draw, "logistic", loc, scale))
 
 
 @operation
+@accepts_ctx
 def gumbel(
     loc: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
@@ -107,14 +106,14 @@ def gumbel(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws whose distribution function is `exp(-exp((loc - x) / scale))`."""
-    draw = Request("gumbel", size, dtype, device, ctx, out, loc, scale)
+    draw = Request("gumbel", size, dtype, device, out, loc, scale)
     return draw.finish(_shifted(draw, "gumbel", loc, scale))
 
 
 @operation
+@accepts_ctx
 def lognormal(
     mean: ArrayLike = 0.0,
     sigma: ArrayLike = 1.0,
@@ -122,15 +121,14 @@ def lognormal(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws whose logarithm is Gaussian with this mean and standard deviation."""
-    draw = Request("lognormal", size, dtype, device, ctx, out, mean, sigma)
+    draw = Request("lognormal", size, dtype, device, out, mean, sigma)
     return draw.finish(exp(_shifted(draw, "standard_normal", mean, sigma, "sigma")))
 
 
 @operation
+@accepts_ctx
 def exponential(
     scale: ArrayLike = 1.0,
     size: Ints | None = None,
@@ -138,14 +136,14 @@ def exponential(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Waiting times with mean `scale`."""
-    draw = Request("exponential", size, dtype, device, ctx, out, scale)
+    draw = Request("exponential", size, dtype, device, out, scale)
     return draw.finish(draw.parameter(scale, "scale", NOT_NEGATIVE) * draw.standard("standard_exponential"))
 
 
 @operation
+@accepts_ctx
 def rayleigh(
     scale: ArrayLike = 1.0,
     size: Ints | None = None,
@@ -153,14 +151,14 @@ def rayleigh(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Lengths of plane vectors whose coordinates are Gaussian with standard deviation `scale`."""
-    draw = Request("rayleigh", size, dtype, device, ctx, out, scale)
+    draw = Request("rayleigh", size, dtype, device, out, scale)
     return draw.finish(draw.parameter(scale, "scale", NOT_NEGATIVE) * sqrt(2 * draw.standard("standard_exponential")))
 
 
 @operation
+@accepts_ctx
 def weibull(
     a: ArrayLike,
     size: Ints | None = None,
@@ -168,14 +166,14 @@ def weibull(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws whose distribution function is `1 - exp(-x**a)`."""
-    draw = Request("weibull", size, dtype, device, ctx, out, a)
+    draw = Request("weibull", size, dtype, device, out, a)
     return draw.finish(draw.standard("standard_exponential") ** (1 / draw.parameter(a, "a", POSITIVE)))
 
 
 @operation
+@accepts_ctx
 def pareto(
     a: ArrayLike,
     size: Ints | None = None,
@@ -183,14 +181,14 @@ def pareto(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws from 0 up whose distribution function is `1 - (1 + x)**-a` (Lomax)."""
-    draw = Request("pareto", size, dtype, device, ctx, out, a)
+    draw = Request("pareto", size, dtype, device, out, a)
     return draw.finish(expm1(draw.standard("standard_exponential") / draw.parameter(a, "a", POSITIVE)))
 
 
 @operation
+@accepts_ctx
 def power(
     a: ArrayLike,
     size: Ints | None = None,
@@ -198,14 +196,14 @@ def power(
     out: ndarray | None = None,
     *,
     dtype: DTypeLike | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Draws from 0 to 1 whose distribution function is `x**a`."""
-    draw = Request("power", size, dtype, device, ctx, out, a)
+    draw = Request("power", size, dtype, device, out, a)
     return draw.finish(exp(-draw.standard("standard_exponential") / draw.parameter(a, "a", POSITIVE)))
 
 
 @operation
+@accepts_ctx
 def gamma(
     shape: ArrayLike,
     scale: ArrayLike = 1.0,
@@ -213,16 +211,15 @@ def gamma(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Gamma draws with mean `shape * scale`. Only `scale` has a gradient."""
-    draw = Request("gamma", size, dtype, device, ctx, out, shape, scale)
+    draw = Request("gamma", size, dtype, device, out, shape, scale)
     scale = draw.parameter(scale, "scale", NOT_NEGATIVE)
     return draw.finish(scale * draw.sample("standard_gamma", draw.exact(shape, "shape", NOT_NEGATIVE)))
 
 
 @operation
+@accepts_ctx
 def beta(
     a: ArrayLike,
     b: ArrayLike,
@@ -231,14 +228,14 @@ def beta(
     device: Device | None = None,
     *,
     out: ndarray | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Beta draws, with mean `a / (a + b)`. No gradient."""
-    draw = Request("beta", size, dtype, device, ctx, out, a, b)
+    draw = Request("beta", size, dtype, device, out, a, b)
     return draw.finish(draw.sample("beta", draw.exact(a, "a", POSITIVE), draw.exact(b, "b", POSITIVE)))
 
 
 @operation
+@accepts_ctx
 def chisquare(
     df: ArrayLike,
     size: Ints | None = None,
@@ -246,14 +243,14 @@ def chisquare(
     device: Device | None = None,
     *,
     out: ndarray | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Sums of the squares of `df` standard Gaussians. No gradient."""
-    draw = Request("chisquare", size, dtype, device, ctx, out, df)
+    draw = Request("chisquare", size, dtype, device, out, df)
     return draw.finish(draw.sample("chisquare", draw.exact(df, "df", POSITIVE)))
 
 
 @operation
+@accepts_ctx
 def f(
     dfnum: ArrayLike,
     dfden: ArrayLike,
@@ -262,73 +259,57 @@ def f(
     *,
     dtype: DTypeLike | None = None,
     out: ndarray | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Ratios of two chi-square draws, each divided by its degrees of freedom. No gradient."""
-    draw = Request("f", size, dtype, device, ctx, out, dfnum, dfden)
+    draw = Request("f", size, dtype, device, out, dfnum, dfden)
     return draw.finish(draw.sample("f", draw.exact(dfnum, "dfnum", POSITIVE), draw.exact(dfden, "dfden", POSITIVE)))
 
 
 @operation
+@accepts_ctx
 def standard_t(
     df: ArrayLike,
     size: Ints | None = None,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Student's t with `df` degrees of freedom. No gradient."""
-    draw = Request("standard_t", size, dtype, device, ctx, out, df)
+    draw = Request("standard_t", size, dtype, device, out, df)
     return draw.finish(draw.sample("standard_t", draw.exact(df, "df", POSITIVE)))
 
 
+@accepts_ctx
 def random(
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
+    size: Ints | None = None, dtype: DTypeLike | None = None, device: Device | None = None, out: ndarray | None = None
 ) -> ndarray:
     """Draws spread evenly from 0 up to but not including 1."""
-    return uniform(0.0, 1.0, size, dtype, device, out, ctx=ctx)
+    return uniform(0.0, 1.0, size, dtype, device, out)
 
 
 random_sample = random
 
 
+@accepts_ctx
 def standard_normal(
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
+    size: Ints | None = None, dtype: DTypeLike | None = None, device: Device | None = None, out: ndarray | None = None
 ) -> ndarray:
     """Gaussian draws with mean 0 and standard deviation 1."""
-    draw = Request("standard_normal", size, dtype, device, ctx, out)
+    draw = Request("standard_normal", size, dtype, device, out)
     return draw.finish(draw.standard("standard_normal"))
 
 
+@accepts_ctx
 def rand(
-    *size: int,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    ctx: Device | None = None,
+    *size: int, dtype: DTypeLike | None = None, device: Device | None = None, out: ndarray | None = None
 ) -> ndarray:
     """`random` with the lengths as separate arguments."""
-    return random(size or None, dtype, device, out, ctx=ctx)
+    return random(size or None, dtype, device, out)
 
 
+@accepts_ctx
 def randn(
-    *size: int,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    ctx: Device | None = None,
+    *size: int, dtype: DTypeLike | None = None, device: Device | None = None, out: ndarray | None = None
 ) -> ndarray:
     """`standard_normal` with the lengths as separate arguments."""
-    return standard_normal(size or None, dtype, device, out, ctx=ctx)
+    return standard_normal(size or None, dtype, device, out)

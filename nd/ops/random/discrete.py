@@ -15,6 +15,7 @@ from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype
 from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.numpy_operators import host_operator
 from glueball.nd.core.operator import Constant, Kind, Spec
 from glueball.nd.core.seed import generator_for, next_key
@@ -38,6 +39,7 @@ from glueball.pyx.operation import operation
 
 
 @operation
+@accepts_ctx
 def randint(
     low: ArrayLike,
     high: ArrayLike | None = None,
@@ -45,14 +47,12 @@ def randint(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Integers from `low` up to but not including `high`, int64 by default. One bound is the upper one."""
     bounds, wanted = (0, low) if high is None else (low, high), as_dtype(dtype, INT64)
     if wanted.kind not in "iu":
         raise TypeError(f"randint: dtype must be an integer type, not {wanted}")
-    draw = CountRequest("randint", size, wanted, device, ctx, out, *bounds)
+    draw = CountRequest("randint", size, wanted, device, out, *bounds)
     if not all(isinstance(bound, int | numpy.integer) for bound in bounds):
         arrays = [as_array(bound, None, draw.device).to_device(draw.device) for bound in bounds]
         if wrong := [x.dtype for x in arrays if x.dtype.kind not in "biu"]:
@@ -65,6 +65,7 @@ def randint(
 
 
 @operation
+@accepts_ctx
 def binomial(
     n: ArrayLike,
     p: ArrayLike,
@@ -72,15 +73,14 @@ def binomial(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """The number of successes in `n` trials that each have chance `p`."""
-    draw = CountRequest("binomial", size, dtype, device, ctx, out, n, p)
+    draw = CountRequest("binomial", size, dtype, device, out, n, p)
     return draw.finish(draw.sample("binomial", draw.exact(n, "n", COUNT), draw.exact(p, "p", PROBABILITY)))
 
 
 @operation
+@accepts_ctx
 def negative_binomial(
     n: ArrayLike,
     p: ArrayLike,
@@ -88,41 +88,37 @@ def negative_binomial(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """The number of failures before `n` successes, in trials that each have chance `p`."""
-    draw = CountRequest("negative_binomial", size, dtype, device, ctx, out, n, p)
+    draw = CountRequest("negative_binomial", size, dtype, device, out, n, p)
     return draw.finish(draw.sample("negative_binomial", draw.exact(n, "n", POSITIVE), draw.exact(p, "p", SOME_CHANCE)))
 
 
 @operation
+@accepts_ctx
 def geometric(
     p: ArrayLike,
     size: Ints | None = None,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """The number of trials up to and including the first success."""
-    draw = CountRequest("geometric", size, dtype, device, ctx, out, p)
+    draw = CountRequest("geometric", size, dtype, device, out, p)
     return draw.finish(draw.sample("geometric", draw.exact(p, "p", SOME_CHANCE)))
 
 
 @operation
+@accepts_ctx
 def poisson(
     lam: ArrayLike = 1.0,
     size: Ints | None = None,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Counts of independent events, with mean `lam`."""
-    draw = CountRequest("poisson", size, dtype, device, ctx, out, lam)
+    draw = CountRequest("poisson", size, dtype, device, out, lam)
     return draw.finish(draw.sample("poisson", draw.exact(lam, "lam", MEAN_COUNT)))
 
 
@@ -164,6 +160,7 @@ MULTINOMIAL = host_operator(
 
 
 @operation
+@accepts_ctx
 def multinomial(
     n: ArrayLike,
     pvals: ArrayLike,
@@ -171,14 +168,12 @@ def multinomial(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """How often each of k outcomes comes up in `n` trials, in shape `size + (k,)`.
 
     The last axis of `pvals` has their chances, and the last outcome gets what the others leave of 1.
     """
-    draw = CountRequest("multinomial", (), dtype, device, ctx, out, like=[n, pvals])
+    draw = CountRequest("multinomial", (), dtype, device, out, like=[n, pvals])
     n, pvals = draw.exact(n, "n", COUNT), draw.exact(pvals, "pvals", PROBABILITY)
     if pvals.ndim == 0:
         raise ValueError("multinomial: pvals must have an axis of outcomes, but it is one number")
@@ -243,6 +238,7 @@ def _population(name: str, a: ArrayLike, device: Device | None) -> tuple[ndarray
 
 
 @operation
+@accepts_ctx
 def choice(
     a: ArrayLike,
     size: Ints | None = None,
@@ -250,11 +246,9 @@ def choice(
     p: ArrayLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Random rows of `a`, or integers below it, with equal chances or those in `p`. The rows keep their gradient."""
-    draw = CountRequest("choice", (), None, device, ctx, None, like=[a, p, out])
+    draw = CountRequest("choice", (), None, device, None, like=[a, p, out])
     rows, count = _population("choice", a, draw.device)
     shape = wanted_shape("choice", size, out, own_axes=0 if rows is None else rows.ndim - 1)
     if math.prod(shape) > count and not (replace and count):
@@ -267,9 +261,10 @@ def choice(
 
 
 @operation
-def permutation(x: ArrayLike, *, device: Device | None = None, ctx: Device | None = None) -> ndarray:
+@accepts_ctx
+def permutation(x: ArrayLike, *, device: Device | None = None) -> ndarray:
     """The rows of `x`, or the integers below it, in a random order."""
-    place = chosen_device(device, ctx, x.device if isinstance(x, ndarray) else None)
+    place = chosen_device(device, x.device if isinstance(x, ndarray) else None)
     rows, count = _population("permutation", x, place)
     order = CHOICE(next_key(place), attrs=Choice(count, (count,), False))
     return order if rows is None else rows.to_device(place)[order]

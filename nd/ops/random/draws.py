@@ -13,7 +13,7 @@ from glueball.backends.builder import Builder
 from glueball.backends.cuda import random
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype, computing
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, asarray, holds_arrays
 from glueball.nd.core.numpy_operators import host_operator
@@ -55,7 +55,7 @@ def fitted_on_gpu(builder: Builder, draw: Draw, values: Buffer) -> Buffer:
     if draw.dtype.kind in "iu" and draw.dtype.itemsize < values.dtype.itemsize:
         limits = (0, numpy.iinfo(draw.dtype).max, False, False)
         random.require(builder, values, limits, functools.partial(fitting, draw))
-    return elementwise.cast(builder, values, draw.dtype)
+    return pointwise.cast(builder, values, draw.dtype)
 
 
 def _draw_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
@@ -165,7 +165,6 @@ class Request:
         size: Ints | None,
         dtype: DTypeLike | None,
         device: Device | None,
-        ctx: Device | None,
         out: ndarray | None,
         *parameters: ArrayLike,
         like: Sequence[object] = (),
@@ -174,7 +173,7 @@ class Request:
         if self.dtype.kind not in self._kinds:
             raise TypeError(f"{name}: dtype must be {self._kinds_in_words}, not {self.dtype}")
         devices = (x.device for x in (*parameters, *like, out) if isinstance(x, ndarray))
-        self.device = chosen_device(device, ctx, next(devices, None))
+        self.device = chosen_device(device, next(devices, None))
         self.shape = wanted_shape(name, size, out, broadcast_shapes(name, (), *map(_shape_of, parameters)))
 
     def exact(self, value: ArrayLike, name: str = "", domain: Domain | None = None, dtype: DType = FLOAT64) -> ndarray:

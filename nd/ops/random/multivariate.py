@@ -12,6 +12,7 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT32, FLOAT64, computing
 from glueball.backends.shapes import Ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.numpy_operators import host_operator
 from glueball.nd.core.operator import Kind, Operator, Spec
 from glueball.nd.core.seed import generator_for, next_key
@@ -41,20 +42,19 @@ DIRICHLET = host_operator(
 
 
 @operation
+@accepts_ctx
 def dirichlet(
     alpha: ArrayLike,
     size: Ints | None = None,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
     out: ndarray | None = None,
-    *,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Shares that add up to 1, with means in proportion to the last axis of `alpha`, in shape `size + (k,)`.
 
     No gradient.
     """
-    draw = Request("dirichlet", (), dtype, device, ctx, out, like=[alpha])
+    draw = Request("dirichlet", (), dtype, device, out, like=[alpha])
     alpha = draw.exact(alpha, "alpha", POSITIVE)
     if alpha.ndim == 0:
         raise ValueError("dirichlet: alpha must have an axis of shares, but it is one number")
@@ -121,6 +121,7 @@ COVARIANCE_ROOT = host_operator(
 
 
 @operation
+@accepts_ctx
 def multivariate_normal(
     mean: ArrayLike,
     cov: ArrayLike,
@@ -130,7 +131,6 @@ def multivariate_normal(
     *,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
-    ctx: Device | None = None,
 ) -> ndarray:
     """Gaussian vectors in shape `size + batch + (n,)`, where the leading axes of `mean` and `cov` give the batch.
 
@@ -140,7 +140,7 @@ def multivariate_normal(
     name = "multivariate_normal"
     if check_valid not in (None, "raise", "warn", "ignore"):
         raise ValueError(f"{name}: check_valid must be 'raise', 'warn' or 'ignore', not {check_valid!r}")
-    draw = Request(name, size, dtype, device, ctx, None, like=[mean, cov])
+    draw = Request(name, size, dtype, device, None, like=[mean, cov])
     mean, cov = draw.parameter(mean), draw.exact(cov)
     if mean.ndim == 0 or cov.shape[-2:] != mean.shape[-1:] * 2:
         raise ValueError(

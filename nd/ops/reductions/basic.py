@@ -21,7 +21,7 @@ from glueball.backends.dtypes import (
     promote,
     real_dtype,
 )
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Ints, Shape, broadcasts_to, distinct_axes, inverse_order, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
@@ -67,7 +67,7 @@ def _reduction(name: str, gradient: Rule | Constant, cpu: Callable[..., Buffer] 
 
     def lower(builder: Builder, call: Call, x: Buffer) -> Buffer:
         result = reduce(builder, name, x, call.attrs.axes) if cpu is None else cpu(builder, call, x)
-        return elementwise.cast(builder, result, call.attrs.dtype).reshaped(call.outputs[0].shape)
+        return pointwise.cast(builder, result, call.attrs.dtype).reshaped(call.outputs[0].shape)
 
     return Operator(name, Kind.REDUCTION, infer=infer, lowering=lower, gradient=(gradient,))
 
@@ -75,8 +75,8 @@ def _reduction(name: str, gradient: Rule | Constant, cpu: Callable[..., Buffer] 
 def _lower_mean(builder: Builder, call: Call, x: Buffer) -> Buffer:
     """Divides before rounding, so that a sum too large for the dtype does no harm."""
     wide = promote([x.dtype, FLOAT64])
-    total = reduce(builder, "sum", x if x.dtype.itemsize < 8 else elementwise.cast(builder, x, wide), call.attrs.axes)
-    writer = elementwise.TileWriter(builder, total.shape)
+    total = reduce(builder, "sum", x if x.dtype.itemsize < 8 else pointwise.cast(builder, x, wide), call.attrs.axes)
+    writer = pointwise.PointwiseWriter(builder, total.shape)
     operands = [writer.cast(writer.load(total), wide), writer.number(call.attrs.reduced_size(x.shape), wide)]
     return writer.finish([writer.cast(writer.apply("divide", operands, wide), call.attrs.dtype)])[0]
 

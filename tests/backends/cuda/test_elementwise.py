@@ -9,7 +9,7 @@ import pytest
 import glueball as mx
 from glueball import np
 from glueball.backends.builder import Builder
-from glueball.backends.lowering import elementwise
+from glueball.backends.lowering import pointwise
 from glueball.nd.core.operator import OPERATORS, Elementwise
 
 pytestmark = pytest.mark.gpu
@@ -85,11 +85,11 @@ def operands_for(first, second):
 def results_on(device, loops, operands):
     arrays = [np.array(x, x.dtype, device=device) for x in operands]
     builder = Builder(device)
-    writer = elementwise.TileWriter(builder, operands[0].shape)
+    writer = pointwise.PointwiseWriter(builder, operands[0].shape)
     condition, a, b = (writer.load(builder.input(x)) for x in arrays)
     taken = {1: [a], 2: [a, b], 3: [condition, a, b]}
     buffers = writer.finish([op.emit(writer, attrs, taken[len(dtypes)]) for op, attrs, dtypes in loops])
-    program = builder.finish([elementwise.claim(builder, buffer) for buffer in buffers])
+    program = builder.finish([pointwise.claim(builder, buffer) for buffer in buffers])
     return [result.asnumpy() for result in program(arrays, (device,) * len(loops))]
 
 

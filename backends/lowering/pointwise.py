@@ -36,7 +36,7 @@ def can_compute(loop: str, inputs: Sequence[DType], output: DType) -> bool:
     return widened is not None or find_loop(loop, tuple(inputs), output) is not None
 
 
-class TileWriter:
+class PointwiseWriter:
     """Builds one kernel from elementwise steps over a common shape."""
 
     def __init__(self, builder: Builder, shape: Shape, order: Shape | None = None) -> None:
@@ -167,7 +167,7 @@ def copy(builder: Builder, target: Buffer, source: Buffer) -> Buffer:
     if alike and (kernel := _transposition(builder, source, target.strides)):
         builder.run(kernel, [source], [target])
     else:
-        writer = TileWriter(builder, target.shape)
+        writer = PointwiseWriter(builder, target.shape)
         writer.finish([writer.cast(writer.load(source), target.dtype)], [target])
     return target
 
