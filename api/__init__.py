@@ -8,7 +8,7 @@ from glueball.backends.device import Device as Context
 from glueball.backends.device import current_device as current_context
 from glueball.compat import hooks as _hooks
 from glueball.nd.core import on_demand as _on_demand
-from glueball.nd.memory import empty_cache
+from glueball.nd.devices import empty_cache
 
 if TYPE_CHECKING:
     from glueball import (

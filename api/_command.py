@@ -13,13 +13,14 @@ from typing import Any
 import numpy
 
 from glueball.backends.cuda.runtime import open_device
-from glueball.backends.device import gpu, gpu_memory_info, num_gpus
+from glueball.backends.device import gpu
 from glueball.blocks import parameter_files as checkpoint
 from glueball.blocks.export import export_onnx
 from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
 from glueball.formats.graph import document
 from glueball.formats.onnx.conversion import write_onnx
 from glueball.nd import files
+from glueball.nd.devices import gpu_memory_info, num_gpus
 from glueball.nd.files.safetensors import recognises as is_safetensors
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx import kernels

@@ -2,30 +2,20 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.buffer import Block, Buffer
 from glueball.backends.buffer_planning import Lifetime, plan_scratch
-from glueball.backends.cpu.merged_updates import Placed, with_updates_merged
-from glueball.backends.cuda import kernels as gpu_kernels
-from glueball.backends.cuda import launch
-from glueball.backends.cuda.program import CupyKernel, GpuProgram
 from glueball.backends.device import Device
 from glueball.backends.dtypes import UINT8, DType
+from glueball.backends.interface import Kernel, PlacedKernel, ProgramParts, backend_of
 from glueball.backends.shapes import Shape, dense_strides
-from glueball.pyx import kernels as cpu_kernels
 from glueball.pyx.array import allocate, ndarray
-from glueball.pyx.derived import Derivation
-from glueball.pyx.program import HostKernel, Program
+from glueball.pyx.packed import Packing
+from glueball.pyx.program import Program
 from glueball.pyx.writing import WritingProgram
-
-Kernel: TypeAlias = cpu_kernels.Kernel | launch.Kernel
-
-# Taking the GIL back can mean waiting for another thread, which a short program should not risk.
-_ELEMENTS_WORTH_RELEASING_GIL = 1 << 16
 
 
 class Label(NamedTuple):
@@ -35,7 +25,7 @@ class Label(NamedTuple):
     site: Any = None
 
 
-class Step(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Kernel
     label: Label
     reads: Sequence[Buffer]
@@ -47,13 +37,13 @@ class Step(NamedTuple):
 class Builder:
     """The one way to a Program, for a single operator and for a whole graph alike.
 
-    `kernels` is the device's module of them. Both have the same names, so most lowerings serve both.
+    Lowerings take their kernels from `kernels`, which is the back end's, so most of them serve every device.
     """
 
     def __init__(self, device: Device, name: str = "") -> None:
-        self.device, self.kernels = device._processor, kernels_for(device)
-        self.on_gpu = device.device_type == "gpu"
-        self.steps: list[Step] = []
+        self.device, self.backend = device._processor, backend_of(device)
+        self.kernels = self.backend.kernels
+        self.steps: list[KernelCall] = []
         self.label = Label(name)
         # The last output of the last step, if nothing but a reduction is going to read it.
         self.streamed: Buffer | None = None
@@ -63,8 +53,8 @@ class Builder:
         self.is_exact = True
         self.splits_sums = True  # of a product, into chunks for the threads
         # Inputs that are likely to hold the same values at the next call, and the further inputs that come from them.
-        self.steady: Collection[Block] = ()
-        self.derivations: list[Derivation] = []
+        self.frozen: Collection[Block] = ()
+        self.packings: list[Packing] = []
         self.factors: set[Buffer] = set()  # that products have had on their right
         self._inputs: list[Block] = []
         self._constants: dict[tuple[DType, Shape, bytes], tuple[Buffer, ndarray]] = {}
@@ -84,25 +74,25 @@ class Builder:
             self._constants[key] = buffer, array
         return self._constants[key][0]
 
-    def derived(self, source: Buffer, recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
+    def packed(self, source: Buffer, recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
         """`recipe(builder, source, *settings)`, which gives a new buffer, done once.
 
-        If the source is steady, the result outlives the call.
+        If the source is frozen, the result outlives the call.
         """
         known = self.conversions.setdefault(source.block, {})
         key = (recipe, settings, *source[1:])
         if key not in known:
-            known[key] = self.derived_jointly([source], recipe, *settings)
+            known[key] = self.packed_jointly([source], recipe, *settings)
         return known[key]
 
-    def derived_jointly(self, sources: Sequence[Buffer], recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
-        """`recipe(builder, *sources, *settings)`, which outlives the call if all the sources are steady."""
-        if not all(source.block in self.steady for source in sources):
+    def packed_jointly(self, sources: Sequence[Buffer], recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
+        """`recipe(builder, *sources, *settings)`, which outlives the call if all the sources are frozen."""
+        if not all(source.block in self.frozen for source in sources):
             return recipe(self, *sources, *settings)
         apart = Builder(self.device, self.label.name)
         result = recipe(apart, *[x._replace(block=apart.input(x.layout()).block) for x in sources], *settings)
         key = (recipe, settings, *(source[1:] for source in sources))
-        self.derivations.append(Derivation([self._inputs.index(x.block) for x in sources], key, apart.finish([result])))
+        self.packings.append(Packing([self._inputs.index(x.block) for x in sources], key, apart.finish([result])))
         return self.input(result.layout())
 
     def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Buffer:
@@ -117,13 +107,13 @@ class Builder:
         in_place: Collection[tuple[Buffer, Buffer]] = (),
         is_idle_in_place: bool = False,
     ) -> None:
-        if isinstance(kernel, launch.Kernel) and kernel.workspace:
-            writes = [*writes, self.new((kernel.workspace,), UINT8)]
+        if workspace := getattr(kernel, "workspace", 0):
+            writes = [*writes, self.new((workspace,), UINT8)]
         for block in {buffer.block for buffer in (*reads, *writes)}:
             self._uses.setdefault(block, []).append(len(self.steps))
         for buffer in writes:  # an update changes a buffer that may already have been converted
             self.conversions.pop(buffer.block, None)
-        self.steps.append(Step(kernel, self.label, reads, writes, in_place, is_idle_in_place))
+        self.steps.append(KernelCall(kernel, self.label, reads, writes, in_place, is_idle_in_place))
         self.streamed = None
 
     def run_reduction(self, kernel: Kernel, values: Buffer, result: Buffer) -> None:
@@ -137,15 +127,9 @@ class Builder:
         self._uses[result.block] = self._uses.pop(streamed.block)
         self.streamed = None
 
-    def run_on_host(self, function: Callable[..., object], reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
-        """Leave a step to NumPy: `function` gets the operands as NumPy arrays and fills the last of them."""
-        assert not self.on_gpu, f"{self.label.name} has no lowering for a GPU"
-        quiet = numpy.errstate(all="ignore")(function)  # as the other kernels are
-        self.run(HostKernel(quiet, [buffer.layout() for buffer in (*reads, *writes)]), reads, writes)
-
-    def run_with_cupy(self, function: Callable[..., object], reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
-        """`run_on_host` for a GPU, with CuPy's arrays."""
-        self.run(CupyKernel(function, [buffer.layout() for buffer in (*reads, *writes)]), reads, writes)
+    def run_function(self, function: Callable[..., object], reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
+        """Leave a step to Python: `function` gets the operands as NumPy's or CuPy's arrays, and fills the last."""
+        self.run(self.backend.array_kernel(function, [buffer.layout() for buffer in (*reads, *writes)]), reads, writes)
 
     def redirect(self, value: Buffer, target: Buffer) -> bool:
         """Have `value` computed straight into the input `target`, if no kernel would notice."""
@@ -167,38 +151,40 @@ class Builder:
         return True
 
     def _reuse_in_place(self) -> dict[Block, Block]:
-        """Puts a temporary where the result that it dies into will be, and returns those results by temporary."""
-        heirs: dict[Block, Block] = {}
+        """Buffer donation: puts a temporary where the result that it dies into will be. Gives that result for each."""
+        donated_to: dict[Block, Block] = {}
         for index, step in reversed(list(enumerate(self.steps))):
             for read, written in step.in_place:
-                heir = heirs.get(written.block, written.block)
+                receiver = donated_to.get(written.block, written.block)
                 if (
-                    self._uses[read.block][-1] == index == self._uses[heir][0]
-                    and read.block not in heirs
-                    and heir not in self._redirected  # an input, which has to keep its old values until now
+                    self._uses[read.block][-1] == index == self._uses[receiver][0]
+                    and read.block not in donated_to
+                    and receiver not in self._redirected  # an input, which has to keep its old values until now
                     and read.fills_scratch()
                     and written.size * written.dtype.itemsize == written.block.nbytes == read.block.nbytes
                     and all(other == read for other in step.reads if other.block is read.block)
                 ):
-                    heirs[read.block] = heir
-                    self._uses[heir] = [self._uses[read.block][0], self._uses[heir][-1]]
-        return heirs
+                    donated_to[read.block] = receiver
+                    self._uses[receiver] = [self._uses[read.block][0], self._uses[receiver][-1]]
+        return donated_to
 
-    def _place(self, fixed: Sequence[Block]) -> tuple[list[Placed], int]:
+    def _place(self, fixed: Sequence[Block]) -> tuple[list[PlacedKernel], int]:
         """The steps with their addresses, and the size of the scratch space, which is the base after `fixed`."""
         addresses = {block: (base, 0) for base, block in enumerate(fixed)}
         addresses |= {block: addresses[target] for block, target in self._redirected.items()}
-        heirs = self._reuse_in_place()
-        scratch = {block: uses for block, uses in self._uses.items() if block not in addresses and block not in heirs}
+        donated_to = self._reuse_in_place()
+        scratch = {
+            block: uses for block, uses in self._uses.items() if block not in addresses and block not in donated_to
+        }
         offsets, scratch_bytes = plan_scratch([Lifetime(b.nbytes, uses[0], uses[-1]) for b, uses in scratch.items()])
         addresses |= {block: (len(fixed), offset) for block, offset in zip(scratch, offsets, strict=True)}
 
         def address(buffer: Buffer) -> tuple[int, int]:
-            base, offset = addresses[heirs.get(buffer.block, buffer.block)]
+            base, offset = addresses[donated_to.get(buffer.block, buffer.block)]
             return base, offset + buffer.offset * buffer.dtype.itemsize
 
         steps = [
-            Placed(step.kernel, list(map(address, step.reads)), list(map(address, step.writes)), step.label)
+            PlacedKernel(step.kernel, list(map(address, step.reads)), list(map(address, step.writes)), step.label)
             for step in self.steps
             if not (step.is_idle_in_place and address(step.reads[0]) == address(step.writes[0]))
         ]
@@ -210,22 +196,17 @@ class Builder:
         fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
         steps, scratch_bytes = self._place(fixed)
         written = {base for step in steps for base, _ in step.writes if base < len(self._inputs)}
-        if self._redirected and not (outputs or self.on_gpu):
-            steps = with_updates_merged(steps)
-        placed: Any = [(step.kernel, [*step.reads, *step.writes], step.label) for step in steps]
-        layouts, arrays = [output.layout() for output in outputs], [array for _, array in constants]
-        program: Program
-        if self.on_gpu:
-            program = GpuProgram(self.device, placed, layouts, arrays, scratch_bytes)
-        else:
-            elements = sum(buffer.size for step in self.steps for buffer in (*step.reads, *step.writes))
-            releases_gil = elements >= _ELEMENTS_WORTH_RELEASING_GIL
-            program = Program(placed, len(self._inputs), layouts, arrays, scratch_bytes, releases_gil)
+        parts = ProgramParts(
+            steps,
+            input_count=len(self._inputs),
+            outputs=[output.layout() for output in outputs],
+            constants=[array for _, array in constants],
+            scratch_bytes=scratch_bytes,
+            elements=sum(buffer.size for step in self.steps for buffer in (*step.reads, *step.writes)),
+            only_updates=bool(self._redirected) and not outputs,
+        )
+        program = self.backend.program(self.device, parts)
         return WritingProgram(program, written) if written else program
-
-
-def kernels_for(device: Device) -> Any:
-    return gpu_kernels if device.device_type == "gpu" else cpu_kernels
 
 
 def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Sequence[int] = ()) -> None:
@@ -233,12 +214,8 @@ def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Seq
 
     `written` are the positions of the operands that it changes, apart from new arrays.
     """
-    places = [(base, 0) for base in range(len(operands))]
-    program: Program
-    if isinstance(kernel, launch.Kernel):
-        places += [(len(operands), 0)] * bool(kernel.workspace)
-        program = GpuProgram(operands[0].device, [(kernel, places, Label(name))], (), (), kernel.workspace)
-    else:
-        releases_gil = sum(x.size for x in operands) >= _ELEMENTS_WORTH_RELEASING_GIL
-        program = Program([(kernel, places, Label(name))], len(operands), (), (), 0, releases_gil)
+    device, workspace = operands[0].device, getattr(kernel, "workspace", 0)
+    step = PlacedKernel(kernel, [(base, 0) for base in range(len(operands) + bool(workspace))], (), Label(name))
+    parts = ProgramParts([step], len(operands), (), (), workspace, sum(x.size for x in operands))
+    program = backend_of(device).program(device, parts)
     (WritingProgram(program, written) if written else program)(operands, ())

@@ -1,13 +1,15 @@
 """Where arrays live."""
 
 import operator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
-from glueball.backends.cuda import runtime
 from glueball.pyx.state import Stacked
 
 _DEVICE_TYPES = ("cpu", "cpu_pinned", "gpu")
+# By device type, what makes a device ready for arrays or says why it cannot be. `backends/__init__.py` fills it.
+OPENERS: dict[str, Callable[["Device"], None]] = {}
 
 
 class Device(Stacked):
@@ -59,7 +61,8 @@ class Device(Stacked):
         return (self._type, self._id), {}
 
     def _prepare(self) -> None:
-        _require_available(self)
+        if self._type in OPENERS:
+            OPENERS[self._type](self)
 
 
 def cpu(device_id: int = 0) -> Device:
@@ -91,20 +94,5 @@ def chosen_device(device: Device | None, default: Device | None = None) -> Devic
     chosen = device if device is not None else default or current_device()
     if not isinstance(chosen, Device):
         raise TypeError(f"expected a device such as glueball.cpu(), not {chosen!r}")
-    _require_available(chosen)
+    chosen._prepare()
     return chosen
-
-
-def _require_available(device: Device) -> None:
-    if device._type != "cpu":
-        runtime.open_device(device)
-
-
-def num_gpus() -> int:
-    """How many GPUs can be used: 0 without CuPy or a driver."""
-    return runtime.device_count()
-
-
-def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
-    """A GPU's free and total bytes. What CuPy's pool keeps for reuse does not count as free."""
-    return runtime.memory_info(chosen_device(gpu(device_id)))

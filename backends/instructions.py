@@ -1,9 +1,13 @@
 """The steps of an elementwise program, which the CPU interprets and the GPU compiles."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glueball.backends.dtypes import DType
+import numpy
+
+from glueball.backends.dtypes import DType, computing
+from glueball.pyx import kernels
 
 
 class Register(NamedTuple):
@@ -15,3 +19,21 @@ class Instruction(NamedTuple):
     loop: str
     result: Register
     operands: Sequence[Register]
+
+
+_OWN_LOOPS = {loop: index for index, loop in enumerate(kernels.list_loops())}
+
+
+@functools.cache
+def find_loop(name: str, inputs: tuple[DType, ...], output: DType) -> int | None:
+    """The loop for just these dtypes: an own one, or else the inner loop of NumPy's ufunc with this name."""
+    if (name, inputs, output) in _OWN_LOOPS:
+        return _OWN_LOOPS[name, inputs, output]
+    if (name, tuple(map(computing, inputs)), computing(output)) in _OWN_LOOPS:
+        return None  # float16 is faster by way of float32
+    return kernels.borrow_loop(getattr(numpy, name, None), inputs, output)
+
+
+def can_compute(loop: str, inputs: Sequence[DType], output: DType) -> bool:
+    widened = find_loop(loop, tuple(map(computing, inputs)), computing(output))
+    return widened is not None or find_loop(loop, tuple(inputs), output) is not None

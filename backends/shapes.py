@@ -3,9 +3,11 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.exceptions import AxisError
+
+from glueball.backends.dtypes import DType
 
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = int | Sequence[int]
@@ -116,3 +118,8 @@ def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | Non
         result.append(stride)
         left, stride = left // length, stride * length
     return tuple(reversed(result))
+
+
+class Spec(NamedTuple):
+    shape: Shape
+    dtype: DType

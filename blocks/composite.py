@@ -5,7 +5,7 @@ from types import MethodType
 from typing import Any
 
 from glueball.blocks.block import Block, HybridBlock
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.sites import Unit
 from glueball.graph.passes.fusion import obstacle_to_one_kernel
 from glueball.graph.passes.lowering import simplified
@@ -41,7 +41,7 @@ class Composite(_AlwaysHybridized):
         with tracer.at(tracer.place._replace(unit=Unit(name, tracer.new_mark()))):
             result = super().__glueball_run__(*args, **kwargs)
         if isinstance(tracer, Tracer) and tracer.active:
-            body = tracer.graph_since(start, pytree.arrays_in(result))
+            body = tracer.graph_since(start, descriptions.arrays_in(result))
             obstacle = (
                 "a length or a branch depends on values" if body is None else obstacle_to_one_kernel(simplified(body))
             )

@@ -19,7 +19,7 @@ from glueball.formats.graph.functions import EQUIVALENTS
 from glueball.formats.graph.model import MODES, Exported, Weight
 from glueball.formats.graph.recorder import without_values
 from glueball.formats.onnx.conversion import write_onnx
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.nd.core.asarray import array
 from glueball.nd.core.interrupts import training_state
 from glueball.nd.core.modes import stop_tracing
@@ -27,7 +27,7 @@ from glueball.nd.files import replacing_all
 from glueball.nd.ops.nn.recurrent import Recurrence, rnn
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.filling import zeros
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dtypes import DTYPES
 
@@ -78,7 +78,7 @@ def _arguments_of_latest_graph(block: Block, device: Device) -> Any:
             "and call it once"
         )
     description, layouts, *_ = block.__glueball_graphs__.latest
-    return nesting.rebuild(description, list(_arrays_like(layouts, device)))
+    return pytree.unflatten(description, list(_arrays_like(layouts, device)))
 
 
 def _weight(parameter: Parameter, paths: Sequence[str]) -> Weight:
@@ -107,7 +107,7 @@ def graph_of(
         arguments = tuple(array(x, device=device) if host else x for x, host in zip(inputs, is_host, strict=True)), {}
     weights = [(_weight(parameter, names), parameter.__glueball_copies__) for parameter, names in paths.items()]
     is_recurrent = any(isinstance(child, Stateful) for _, child in block.__glueball_walk__())
-    with next((x.device for x in pytree.arrays_in(arguments)), device):
+    with next((x.device for x in descriptions.arrays_in(arguments)), device):
         subject = Subject(type(block).__name__, block.__glueball_call_for_export__, arguments, weights, is_recurrent)
         return build(subject, batch_axis, modes)
 

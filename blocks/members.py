@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy
 
 from glueball.blocks.parameter import Parameter
+from glueball.nd.core.tape import is_variable
 from glueball.pyx.array import ndarray
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def _is_block(value: Any) -> bool:
 
 def _is_member(value: Any) -> bool:
     if isinstance(value, ndarray):
-        return value._leaf is not None
+        return is_variable(value)
     return isinstance(value, Parameter) or _is_block(value)
 
 

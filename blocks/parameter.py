@@ -65,6 +65,7 @@ class Parameter:
     __glueball_reads__ = (*__glueball_settles__, "__glueball_name__", "__glueball_grad_req__")
     __glueball_initializations__ = 0  # tells a trainer new values from moved ones
     __glueball_grad_stype__ = "default"
+    __glueball_summed__: int | None = None  # the number of its leaf on the tape, while that holds a sum over ranks
     __glueball_default_devices__: tuple[Device, ...] = ()  # where it gets values if no device is named
 
     def __init__(
@@ -368,7 +369,7 @@ class Parameter:
             for copy in self.__glueball_copies__:
                 if copy.grad is not None:
                     overwrite(copy.grad, None, "zero_grad")
-                    copy._leaf.holds_all_ranks = False
+        self.__glueball_summed__ = None
 
 
 class Constant(Parameter):

@@ -9,7 +9,7 @@ from typing import Any
 from glueball.backends.device import Device, chosen_device, current_device
 from glueball.backends.dtypes import computing
 from glueball.backends.shapes import one_axis
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.nd.autograd.row_sparse import RowSparse, summed
 from glueball.nd.core.asarray import ArrayLike, array
 from glueball.nd.core.modes import pause
@@ -25,7 +25,7 @@ block_arguments: ContextVar[Any] = ContextVar("glueball_block_arguments", defaul
 
 def device_of_call() -> Device:
     """That of the running block's first array argument, or else the current one."""
-    arrays = pytree.arrays_in(block_arguments.get())
+    arrays = descriptions.arrays_in(block_arguments.get())
     return arrays[0].device if arrays else current_device()
 
 

@@ -24,6 +24,7 @@ from glueball.nd.ops.manipulation import axes as rearranging
 from glueball.nd.ops.manipulation import tiling
 from glueball.nd.ops.math import rounding
 from glueball.nd.ops.primitives import elementwise, mixed_dtypes
+from glueball.nd.ops.primitives.take import take
 from glueball.nd.ops.reductions import basic, cumulative
 from glueball.pyx.array import add_methods, ndarray, set_hooks
 from glueball.pyx.operation import operation
@@ -219,7 +220,7 @@ def install() -> None:
         *(dlpack.to_dlpack_for_read, dlpack.to_dlpack_for_write),
         *(tobytes, fill, sort, partition, compress, drop_grad, elementwise.conjugate, rounding.round),
         *(sorting.argsort, sorting.argpartition, sorting.searchsorted, cumulative.cumsum, cumulative.cumprod),
-        *(selecting.take, selecting.nonzero, selecting.choose, put, tiling.repeat, tiling.tile),
+        *(take, selecting.nonzero, selecting.choose, put, tiling.repeat, tiling.tile),
         *(matrices.diagonal, vector_products.trace),
         *(views.broadcast_to, views.detach, views.swapaxes, views.squeeze, views.ravel),
         *(

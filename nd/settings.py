@@ -2,8 +2,6 @@
 
 from typing import TypeVar
 
-from glueball.backends.cuda import runtime
-
 Decorated = TypeVar("Decorated")
 
 
@@ -30,17 +28,3 @@ def is_np_shape() -> bool:
 def use_np(func: Decorated) -> Decorated:
     """A decorator that returns its function or class as it is."""
     return func
-
-
-def waitall() -> None:
-    """Return once all computations have finished, which on the CPU they always have."""
-    runtime.wait_for_all()
-
-
-def set_tf32(enabled: bool) -> bool:
-    """Let a GPU round the operands of float32 products and convolutions to 10 bits, which is faster; it starts off.
-
-    Returns the previous setting.
-    """
-    previous, runtime.allows_tf32 = runtime.allows_tf32, bool(enabled)
-    return previous

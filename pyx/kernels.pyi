@@ -161,7 +161,16 @@ class CheckIds(Kernel):
 
 class Bags(Kernel):
     def __init__(
-        self, mode: str, dtype: _DType, bounded: bool, weighted: bool, bags: int, rows: int, width: int, stride: int
+        self,
+        mode: str,
+        dtype: _DType,
+        bounded: bool,
+        weighted: bool,
+        bags: int,
+        rows: int,
+        width: int,
+        stride: int,
+        count: int,
     ) -> None: ...
 
 class RowUpdate(Kernel):

@@ -14,7 +14,7 @@ from glueball.pyx.state cimport State, TracerBase, current_state
 import weakref
 
 from glueball.pyx.dispatch import edge_of, layout_key
-from glueball.pyx.nesting import flatten, rebuild
+from glueball.pyx.pytree import flatten, unflatten
 
 
 cdef extern from "Python.h":
@@ -115,7 +115,7 @@ cdef class LazyTracer(TracerBase):
         if proof is not None:
             guard, subgraph, result = proof
             if guard.snapshot.holds(block, arrays) or guard.holds(block, arrays):
-                return rebuild(result, self.add_subgraph(subgraph, arrays))
+                return unflatten(result, self.add_subgraph(subgraph, arrays))
         return self.run_unproved(child, key, arrays, forward, args, kwargs)
 
     cdef cut_if_repeated(self):

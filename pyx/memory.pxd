@@ -20,7 +20,7 @@ cdef class Storage:
     cdef readonly bint on_gpu  # then `data` is an address that only the GPU can follow
     cdef readonly object holder  # of memory from a registered allocator
     cdef public object pending  # an event after which a GPU's copy from or to this host memory is over
-    cdef public object derived  # what graphs have made from the present contents, such as packed weights
+    cdef public object packed  # what graphs have made from the present contents, such as packed weights
     cdef int64_t serial  # 0, or a number that no other storage ever has, nor this one after a write has ended
     cdef object __weakref__
 

@@ -15,7 +15,7 @@ class Storage:
     write_map: Any
     exposed: bool
     pending: Any
-    derived: dict[Any, Any] | None
+    packed: dict[Any, Any] | None
     @property
     def on_gpu(self) -> bool: ...
     @property

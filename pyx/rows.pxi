@@ -35,7 +35,8 @@ cdef class CheckIds(Locate):
 cdef class Bags(Kernel):
     cdef native.Bags spec
 
-    def __init__(self, str mode, dtype, bint bounded, bint weighted, bags, rows, width, stride):
+    def __init__(self, str mode, dtype, bint bounded, bint weighted, bags, rows, width, stride, count):
+        # The `count` of entries is for a GPU. This kernel reads it from the bounds.
         code = {
             "pool": native.BAGS_POOL, "dot": native.BAGS_DOT, "winners": native.BAGS_WINNERS,
             "spread": native.BAGS_SPREAD, "transpose": native.BAGS_TRANSPOSE,

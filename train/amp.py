@@ -13,6 +13,7 @@ from glueball.blocks.parameter import Parameter
 from glueball.blocks.rollback import Rollback, models
 from glueball.nd.autograd.row_sparse import RowSparse
 from glueball.nd.core.modes import pause, stop_tracing
+from glueball.nd.core.tape import leaf_of
 from glueball.nd.core.writes import assign
 from glueball.nd.ops.primitives.elementwise import isfinite
 from glueball.pyx.array import ndarray
@@ -185,7 +186,7 @@ def _gradients_beyond(trainer: "Trainer", other: "Trainer") -> list[Written]:
     own, found = set(trainer.__glueball_by_index__.values()), []
     for _, parameter, name in other.__glueball_parameters__:
         if parameter not in own and parameter.grad_req != "null":
-            gradients = [copy._leaf.gradient for copy in parameter.__glueball_copies__]
+            gradients = [leaf_of(copy).gradient for copy in parameter.__glueball_copies__]
             for gradient, values in zip(gradients, _stored(gradients), strict=True):
                 found.append(Written(name, gradient, values, values._storage.version))
     return found

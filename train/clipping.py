@@ -10,9 +10,10 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.builder import kernels_for, run_now
+from glueball.backends.builder import run_now
 from glueball.backends.device import current_device
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering.embedding import contiguous
 from glueball.nd.autograd.row_sparse import RowSparse
 from glueball.nd.core.asarray import from_host
@@ -65,7 +66,7 @@ def clipped(
             for target, array in zip(targets, values, strict=True):
                 announce_write(array, _NAME)
                 for factor in _factors(max_norm, norm, unit):
-                    scaling = kernels_for(array.device).Scaling(array.dtype, False, array.size, factor)
+                    scaling = backend_of(array.device).kernels.Scaling(array.dtype, False, array.size, factor)
                     run_now(_NAME, scaling, [array], written=[0])
                 if array is not target:
                     store(target, array, _NAME)
@@ -116,5 +117,5 @@ def _repeats(views: dict[int, NDArray[Any]]) -> set[int]:
 def _norm(arrays: Sequence[ndarray], unit: float) -> float:
     sums = [allocate((), FLOAT64, array.device) for array in arrays]
     for array, squares in zip(arrays, sums, strict=True):
-        run_now(_NAME, kernels_for(array.device).Scaling(array.dtype, True, array.size, unit), [array, squares])
+        run_now(_NAME, backend_of(array.device).kernels.Scaling(array.dtype, True, array.size, unit), [array, squares])
     return math.sqrt(sum(map(float, sums)))

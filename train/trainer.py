@@ -11,6 +11,7 @@ from glueball.blocks.parameter import Parameter
 from glueball.nd.autograd.row_sparse import RowSparse
 from glueball.nd.core.interrupts import atomically, count_update, saving
 from glueball.nd.core.modes import pause, stop_tracing
+from glueball.nd.core.tape import leaf_of
 from glueball.nd.files import File
 from glueball.pyx.array import ndarray
 from glueball.train import amp
@@ -138,7 +139,7 @@ class Trainer:
         indices, weights, replicated = self.__due(ignore_stale_grad)
         for parameter in replicated:
             self.__sum(parameter)
-        grads = [weight._leaf.gradient for weight in weights]
+        grads = [leaf_of(weight).gradient for weight in weights]
         scaled = self.__glueball_scaled__
         loss_scale = 1.0 if scaled is None else scaled.finish_step(grads, self.__optimizer.multi_precision)
         if loss_scale is not None:
@@ -151,7 +152,7 @@ class Trainer:
                     parameter.zero_grad()
         self.__glueball_sums__.clear()
         for weight in weights:
-            weight._leaf.fresh = False
+            leaf_of(weight).fresh = False
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The rest of `step` after `allreduce_grads`. It takes each sum from its parameter's first device."""
@@ -187,7 +188,7 @@ class Trainer:
         trainers.load(self, fname)
 
     def __sum(self, parameter: Parameter) -> None:
-        leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
+        leaves, adds = [leaf_of(copy) for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
         if not any(leaf.fresh for leaf in leaves):
             return
         with pause():
@@ -196,18 +197,19 @@ class Trainer:
 
     def __sum_over_ranks(self, agreement: Agreement) -> None:
         for parameter, total in agreement.totals().items():
-            leaf = parameter.__glueball_copies__[0]._leaf
-            if parameter.grad_req == "add" and parameter in self.__glueball_sums__ and leaf.holds_all_ranks:
+            leaf = leaf_of(parameter.__glueball_copies__[0])
+            is_summed = parameter in self.__glueball_sums__ and parameter.__glueball_summed__ == leaf.sequence
+            if parameter.grad_req == "add" and is_summed:
                 raise RuntimeError(
                     f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
                     "it over ranks; call allreduce_grads only once, just before update, or call zero_grad after it"
                 )
             with pause():
                 self.__hold_sum(parameter, total, self.__reached(parameter) or set(parameter.__glueball_devices__))
-            leaf.holds_all_ranks = True
+            parameter.__glueball_summed__ = leaf.sequence
 
     def __hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
-        leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
+        leaves, adds = [leaf_of(copy) for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
         self.__glueball_sums__[parameter] = _Sum(leaves[0].gradient, devices)
         for leaf in leaves:
             replicas.overwrite(leaf.gradient, None if adds and leaf is not leaves[0] else total, _SUMMER)
@@ -215,7 +217,7 @@ class Trainer:
 
     def __reached(self, parameter: Parameter) -> set[Device]:
         """The devices with a gradient that no update has used yet."""
-        devices = {copy.device for copy in parameter.__glueball_copies__ if copy._leaf.fresh}
+        devices = {copy.device for copy in parameter.__glueball_copies__ if leaf_of(copy).fresh}
         earlier = self.__glueball_sums__.get(parameter)
         if earlier is None or earlier.gradient is not parameter.__glueball_copies__[0].grad:
             return devices
@@ -228,7 +230,7 @@ class Trainer:
             if parameter.__glueball_grad_req__ == "null":
                 continue
             copies = parameter.__glueball_copies__
-            if len(copies) != 1 or not copies[0]._leaf.fresh:
+            if len(copies) != 1 or not leaf_of(copies[0]).fresh:
                 if not copies or not (reached := self.__reached(parameter)):
                     stale.append(f"'{name}'" if copies else f"'{name}' (which has no values yet)")
                     continue
@@ -248,7 +250,7 @@ class Trainer:
         """Those that the next step would use, on all their devices."""
         _, weights, replicated = self.__due(ignore_stale_grad=True)
         others = [copy for parameter in replicated for copy in parameter.__glueball_copies__[1:]]
-        return [copy._leaf.gradient for copy in weights + others]
+        return [leaf_of(copy).gradient for copy in weights + others]
 
     def __apply(self, indices: list[Hashable], weights: list[ndarray], grads: list[Any], divisor: float) -> None:
         optimizer, states = self.__optimizer, self.__states_of(indices, weights)

@@ -22,11 +22,11 @@ from glueball.nd.ops.indexing.selecting import (
     nonzero,
     ravel_multi_index,
     select,
-    take,
     take_along_axis,
     unravel_index,
     where,
 )
+from glueball.nd.ops.primitives.take import take
 
 __all__ = [
     "argwhere",

@@ -18,7 +18,7 @@ class _Outer(NamedTuple):
     steps: Sequence[int]  # in elements, for each axis of the grid
 
 
-class Repetition(Builder):
+class LoopKernelBuilder(Builder):
     """Builds the kernels for one point. Those along the grid's last axis run in order, and the others in any.
 
     It is for the CPU, and for kernels that cannot fail.
@@ -38,20 +38,20 @@ class Repetition(Builder):
         return first._replace(block=block, offset=0)
 
     def fixed(self, buffer: Buffer) -> Buffer:
-        """An outer buffer that every point reads. What is derived from it is derived once."""
+        """An outer buffer that every point reads. What is packed from it is packed once."""
         if buffer not in self._fixed:
             self._fixed[buffer] = self.moving(buffer, [0] * len(self._grid))
-            self.steady = {*self.steady, self._fixed[buffer].block}
+            self.frozen = {*self.frozen, self._fixed[buffer].block}
         return self._fixed[buffer]
 
     def constant(self, values: NDArray[Any]) -> Buffer:
         return self.fixed(self._outer.constant(values))
 
-    def derived(self, source: Buffer, recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
-        if source.block not in self.steady:
-            return super().derived(source, recipe, *settings)
+    def packed(self, source: Buffer, recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
+        if source.block not in self.frozen:
+            return super().packed(source, recipe, *settings)
         outside = self._parts[source.block].first.view(source.shape, source.strides, source.offset)
-        return self.fixed(self._outer.derived(outside, recipe, *settings))
+        return self.fixed(self._outer.packed(outside, recipe, *settings))
 
     def emit(self) -> None:
         """Ends it. Each thread takes whole lines of the grid if those share out well, or else a part of each kernel."""

@@ -1,23 +1,14 @@
 """Makes one kernel of the elementwise updates of many arrays, such as an optimizer's."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
+from glueball.backends.interface import PlacedKernel
 from glueball.pyx import kernels
 
 
-class Placed(NamedTuple):
-    """A step whose operands have addresses: a base and an offset in bytes."""
-
-    kernel: Any
-    reads: Sequence[tuple[int, int]]
-    writes: Sequence[tuple[int, int]]
-    label: Any
-
-
-def with_updates_merged(steps: Sequence[Placed]) -> list[Placed]:
+def with_updates_merged(steps: Sequence[PlacedKernel]) -> list[PlacedKernel]:
     """Neighbours merge as long as none writes to a base that another uses. Small arrays then share the threads."""
-    runs: list[list[Placed]] = []
+    runs: list[list[PlacedKernel]] = []
     read: set[int] = set()
     written: set[int] = set()
     for step in steps:
@@ -32,6 +23,6 @@ def with_updates_merged(steps: Sequence[Placed]) -> list[Placed]:
     return [run[0] if len(run) == 1 else _merged(run) for run in runs]
 
 
-def _merged(run: Sequence[Placed]) -> Placed:
+def _merged(run: Sequence[PlacedKernel]) -> PlacedKernel:
     operands = [address for step in run for address in (*step.reads, *step.writes)]
-    return Placed(kernels.ManyTiles([step.kernel for step in run]), (), operands, run[0].label)
+    return PlacedKernel(kernels.ManyTiles([step.kernel for step in run]), (), operands, run[0].label)

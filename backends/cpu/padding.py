@@ -11,8 +11,8 @@ _SHORTEST_ROW = 16
 
 
 def placed(builder: Builder, shape: Shape, places: Sequence[range], part: Buffer, rest: Buffer) -> Buffer | None:
-    """`part` at these places along each axis and the scalar `rest` elsewhere, or None where two passes are faster."""
-    if builder.on_gpu or part.size == 0 or part.dtype != rest.dtype:
+    """None where two passes are faster."""
+    if part.size == 0 or part.dtype != rest.dtype:
         return None
     axes: list[Shape] = []
     for axis, (length, place) in enumerate(zip(shape, places, strict=True)):

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu.loop_kernel import Repetition
+from glueball.backends.cpu.loop_kernel import LoopKernelBuilder
 from glueball.backends.dtypes import FLOAT32
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import Epilogue
-from glueball.backends.lowering.expressions import LOOPS, Term
+from glueball.backends.lowering.expressions import FUNCTIONS, Expression, store
 from glueball.backends.lowering.matmul import contract
 from glueball.pyx import kernels
 
-_Terms = Sequence[Term]
+_Terms = Sequence[Expression]
 # A thread's share of the batch stays above the few rows that have a kernel with other rounding.
 _FEWEST_ROWS = 8
 
@@ -44,34 +44,34 @@ class Cell(NamedTuple):
 
 
 def _lstm(x: _Terms, h: _Terms, old: _Terms) -> _Terms:
-    admit, keep, show = (LOOPS.sigmoid(x[gate] + h[gate]) for gate in (0, 1, 3))
-    candidate = LOOPS.tanh(x[2] + h[2])
+    admit, keep, show = (FUNCTIONS.sigmoid(x[gate] + h[gate]) for gate in (0, 1, 3))
+    candidate = FUNCTIONS.tanh(x[2] + h[2])
     memory = keep * old[1] + admit * candidate
-    return LOOPS.tanh(memory) * show, memory, admit, keep, candidate, show
+    return FUNCTIONS.tanh(memory) * show, memory, admit, keep, candidate, show
 
 
 def _lstm_slopes(heads: _Terms, slots: _Terms, old: _Terms) -> _Slopes:
     _, memory, admit, keep, candidate, show = slots
-    shown = LOOPS.tanh(memory)
-    g = (1 - LOOPS.square(shown)) * show * heads[0] + heads[1]
+    shown = FUNCTIONS.tanh(memory)
+    g = (1 - FUNCTIONS.square(shown)) * show * heads[0] + heads[1]
     gates = (
         (1 - admit) * admit * candidate * g,
         (1 - keep) * keep * old[1] * g,
-        (1 - LOOPS.square(candidate)) * admit * g,
+        (1 - FUNCTIONS.square(candidate)) * admit * g,
         (1 - show) * show * shown * heads[0],
     )
     return _Slopes(gates, [g * keep])
 
 
 def _gru(x: _Terms, h: _Terms, old: _Terms) -> _Terms:
-    reset, update = (LOOPS.sigmoid(x[gate] + h[gate]) for gate in (0, 1))
-    candidate = LOOPS.tanh(reset * h[2] + x[2])
+    reset, update = (FUNCTIONS.sigmoid(x[gate] + h[gate]) for gate in (0, 1))
+    candidate = FUNCTIONS.tanh(reset * h[2] + x[2])
     return (1 - update) * candidate + update * old[0], reset, update, candidate, h[2]
 
 
 def _gru_slopes(heads: _Terms, slots: _Terms, old: _Terms) -> _Slopes:
     (g,), (_, reset, update, candidate, from_state) = heads, slots
-    new = (1 - LOOPS.square(candidate)) * (1 - update) * g
+    new = (1 - FUNCTIONS.square(candidate)) * (1 - update) * g
     shared = ((1 - reset) * reset * from_state * new, (1 - update) * update * (old[0] - candidate) * g)
     return _Slopes((*shared, new), (), [g * update], (*shared, new * reset))
 
@@ -83,15 +83,15 @@ CELLS = {
         1,
         1,
         1,
-        lambda x, h, old: [LOOPS.tanh(x[0] + h[0])],
-        lambda heads, slots, old: _Slopes([(1 - LOOPS.square(slots[0])) * heads[0]]),
+        lambda x, h, old: [FUNCTIONS.tanh(x[0] + h[0])],
+        lambda heads, slots, old: _Slopes([(1 - FUNCTIONS.square(slots[0])) * heads[0]]),
     ),
     "rnn_relu": Cell(
         1,
         1,
         1,
-        lambda x, h, old: [LOOPS.relu(x[0] + h[0])],
-        lambda heads, slots, old: _Slopes([LOOPS.where_positive(heads[0], slots[0])]),
+        lambda x, h, old: [FUNCTIONS.relu(x[0] + h[0])],
+        lambda heads, slots, old: _Slopes([FUNCTIONS.where_positive(heads[0], slots[0])]),
     ),
 }
 
@@ -106,7 +106,7 @@ class Sweep(NamedTuple):
         return (later, earlier) if self.backwards else (earlier, later)
 
 
-class _Loop(Repetition):
+class _Loop(LoopKernelBuilder):
     """Goes through the steps, for each thread's share of the batch if that divides well."""
 
     def __init__(self, outer: Builder, steps: int, batch: int, descends: bool) -> None:
@@ -158,10 +158,9 @@ def forward(
     old, from_state = list(map(loop.at_step, _each(before, cell.states))), loop.new((loop.rows, width), FLOAT32)
     epilogue = Epilogue(bias and loop.fixed(pointwise.dense(builder, bias)))
     contract(loop, from_state, old[0], loop.fixed(weight.transposed((1, 0))), epilogue)
-    writer = pointwise.PointwiseWriter(loop, (loop.rows, units))
     operands = (_gates(loop.at_step(from_inputs), units), _gates(from_state, units), old)
-    slots = cell.forward(*([Term.of(writer, x) for x in each] for each in operands))
-    writer.finish([slot.register for slot in slots], list(map(loop.at_step, _each(after, cell.slots))))
+    slots = cell.forward(*([Expression.of(loop, x) for x in each] for each in operands))
+    store(slots, list(map(loop.at_step, _each(after, cell.slots))))
     loop.emit()
     return [_first(after), _states_at(record, cell.states, end), record]
 
@@ -176,20 +175,17 @@ def backward(
     before, after = sweep.halves(pointwise.dense(builder, record))
 
     loop = _Loop(builder, steps, batch, not sweep.backwards)
-    carried, writer = (
-        list(map(loop.carried, _each(of_states, cell.states))),
-        pointwise.PointwiseWriter(loop, (loop.rows, units)),
-    )
+    carried = list(map(loop.carried, _each(of_states, cell.states)))
 
-    def terms(sequences: Sequence[Buffer]) -> list[Term]:
-        return [Term.of(writer, loop.at_step(x)) for x in sequences]
+    def terms(sequences: Sequence[Buffer]) -> list[Expression]:
+        return [Expression.of(loop, loop.at_step(x)) for x in sequences]
 
-    of_hidden, *of_memory = (Term.of(writer, x) for x in carried)
+    of_hidden, *of_memory = (Expression.of(loop, x) for x in carried)
     heads = [of_hidden + terms([of_outputs])[0], *of_memory]
     slopes = cell.backward(heads, terms(_each(after, cell.slots)), terms(_each(before, cell.states)))
     direct, rows = [loop.new(carried[0].shape, FLOAT32) for _ in slopes.of_hidden], list(map(loop.at_step, of_gates))
     targets = [*_gates(rows[0], units), *carried[1:], *direct, *(_gates(rows[1], units) if direct else ())]
-    writer.finish([term.register for group in slopes for term in group], targets)
+    store([term for group in slopes for term in group], targets)
     contract(loop, carried[0], rows[-1], loop.fixed(weight), Epilogue(residual=direct[0] if direct else None))
     loop.emit()
     return [of_states, *of_gates]

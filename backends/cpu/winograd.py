@@ -1,4 +1,4 @@
-"""Chooses between Winograd's 3x3 convolution and the direct one, with the channels last.
+"""Winograd's 3x3 convolution with the channels last, where it beats the direct one.
 
 Winograd's rounds differently, so only graphs that are not exact use it. Its error spreads over a tile, so the kernels
 give the direct sum to each result whose own terms are too small for that (`pyx/cpu/winograd_mending.hpp`).
@@ -41,7 +41,7 @@ def _tile_count(shape: Shape) -> int:
 
 def _pays(builder: Builder, spec: Convolution, out: Shape, weight: Shape, image: Buffer) -> bool:
     """`out` is the shape of the side that is cut into tiles of 4 by 4."""
-    if builder.is_exact or builder.on_gpu or image.dtype != FLOAT32 or image.size == 0 or weight[1:-1] != (3, 3):
+    if builder.is_exact or image.dtype != FLOAT32 or image.size == 0 or weight[1:-1] != (3, 3):
         return False
     channels = (weight[0], weight[-1])
     if max(spec.groups, *spec.stride, *spec.dilate) > 1 or max(spec.pad) > 2:
@@ -59,7 +59,7 @@ def _direct_weight_gradient(spec: Convolution, shape: Shape, operands: Sequence[
 
     @functools.cache
     def program() -> Program:
-        builder = Builder(cpu(), "convolution")
+        builder = Builder(cpu(), "convolution")  # exact, and so direct
         x, gradient = (builder.input(describe(layout.shape, FLOAT32)) for layout in layouts[:2])
         return builder.finish([pointwise.claim(builder, direct.weight_gradient(builder, spec, shape, gradient, x))])
 
@@ -98,8 +98,8 @@ def _mending_workspace(builder: Builder, out: Shape) -> Buffer:
 def _convolve(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue
 ) -> Buffer:
-    count, most = _tile_count(shape), _FEW_TILES_IF_KEPT if weight.block in builder.steady else _FEW_TILES
-    survey = builder.derived(weight, _surveyed, kernels.panel_width())
+    count, most = _tile_count(shape), _FEW_TILES_IF_KEPT if weight.block in builder.frozen else _FEW_TILES
+    survey = builder.packed(weight, _surveyed, kernels.panel_width())
     reads = [pointwise.dense(builder, x), weight, survey, *epilogue.operands]
     writes = [builder.new(shape, FLOAT32), _mending_workspace(builder, shape)]
     if count <= min(most, shape[-1]):
@@ -107,7 +107,7 @@ def _convolve(
         writes.append(builder.new((-(-x.shape[-1] // _FEW_TILES_DEPTH), 36, count + 1, _FEW_TILES_DEPTH), FLOAT32))
     else:
         mode = "convolve"
-        reads.insert(0, builder.derived(weight, _transformed, kernels.panel_width()))
+        reads.insert(0, builder.packed(weight, _transformed, kernels.panel_width()))
     kernel = kernels.Winograd(mode, x.shape, shape[-1], weight.strides, spec.pad, epilogue.description)
     builder.run(kernel, reads, writes)
     return writes[0]
@@ -115,23 +115,24 @@ def _convolve(
 
 def forward(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue = NO_EPILOGUE
-) -> Buffer:
-    lower = _convolve if _pays(builder, spec, shape, weight.shape, x) else direct.forward
-    return lower(builder, spec, shape, x, weight, epilogue)
+) -> Any:
+    if not _pays(builder, spec, shape, weight.shape, x):
+        return NotImplemented
+    return _convolve(builder, spec, shape, x, weight, epilogue)
 
 
-def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, weight: Buffer) -> Buffer:
+def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, weight: Buffer) -> Any:
     if not _pays(builder, spec, shape, weight.shape, gradient):
-        return direct.input_gradient(builder, spec, shape, gradient, weight)
+        return NotImplemented
     mirrored = weight.sliced(1, 2, 3, -1).sliced(2, 2, 3, -1).transposed((3, 1, 2, 0))
     return _convolve(
         builder, spec._replace(pad=tuple(2 - pad for pad in spec.pad)), shape, gradient, mirrored, NO_EPILOGUE
     )
 
 
-def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Buffer:
+def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Any:
     if not _pays(builder, spec, gradient.shape, shape, x):
-        return direct.weight_gradient(builder, spec, shape, gradient, x)
+        return NotImplemented
     blocks = -(-shape[0] * shape[-1] // _WEIGHTS_PER_TASK)
     most = max(1, min(_tile_count(gradient.shape) // _TILES_PER_CHUNK, _ENOUGH_TASKS // blocks))
     chunks = 1 << most.bit_length() - 1

@@ -1,41 +1,36 @@
-"""Lowerings that place values among edges. Those that can refuse their input take the CPU's function as `check`."""
-
-from collections.abc import Callable
-from functools import partial
+"""Lowerings that place values among edges."""
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import scans, sorting
+from glueball.backends.cuda.checks import on_host, run_checked
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import FLOAT64, INT64, promote
 from glueball.backends.lowering import pointwise
-from glueball.nd.core.numpy_operators import run_checked
 from glueball.pyx.dispatch import Call
 
 _HEADERS = f"{sorting.HEADERS} reduction.cuh binning.cuh"
 
 
-def _placed(
-    function: str, check: Callable[..., object], builder: Builder, call: Call, x: Buffer, edges: Buffer, *options: int
-) -> Buffer:
+def _placed(function: str, builder: Builder, call: Call, x: Buffer, edges: Buffer, *options: int) -> Buffer:
     given, (x, edges), out = edges.dtype, sorting.comparable(builder, x, edges), builder.new(x.shape, INT64)
     kernel = Launch(_HEADERS, f"{function}<{c_type(x.dtype)}>", max(x.size, edges.size), x.size, edges.size, *options)
-    run_checked(builder, kernel, [x, edges], [out], lambda x, edges: check(call.attrs, x, edges.real.astype(given)))
+    run_checked(builder, kernel, [x, edges], [out], lambda x, edges: on_host(call)(x, edges.real.astype(given)))
     return out
 
 
-def digitize(check: Callable[..., object], builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
-    return _placed("digitize", check, builder, call, x, edges, call.attrs)
+def digitize(builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
+    return _placed("digitize", builder, call, x, edges, call.attrs)
 
 
-def find_bins(check: Callable[..., object], builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
-    return _placed("find_bins", check, builder, call, x, edges)
+def find_bins(builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
+    return _placed("find_bins", builder, call, x, edges)
 
 
-def even_edges(check: Callable[..., object], builder: Builder, call: Call, limits: Buffer) -> Buffer:
+def even_edges(builder: Builder, call: Call, limits: Buffer) -> Buffer:
     edges = builder.new(call.outputs[0].shape, call.outputs[0].dtype)
     kernel = Launch(_HEADERS, f"even_edges<{c_type(edges.dtype)}>", edges.size, edges.size - 1)
-    run_checked(builder, kernel, [pointwise.dense(builder, limits, dtype=FLOAT64)], [edges], partial(check, call.attrs))
+    run_checked(builder, kernel, [pointwise.dense(builder, limits, dtype=FLOAT64)], [edges], on_host(call))
     return edges
 
 
@@ -45,8 +40,8 @@ def _counts(builder: Builder, index: Buffer, bins: int) -> Buffer:
     return counts
 
 
-def count_between(check: Callable[..., object], builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
-    return _counts(builder, find_bins(check, builder, call, x, edges), edges.size).sliced(0, 1, edges.size - 1)
+def count_between(builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
+    return _counts(builder, find_bins(builder, call, x, edges), edges.size).sliced(0, 1, edges.size - 1)
 
 
 def tally(builder: Builder, call: Call, index: Buffer, weights: Buffer | None = None) -> Buffer:
@@ -62,16 +57,14 @@ def tally(builder: Builder, call: Call, index: Buffer, weights: Buffer | None = 
     return pointwise.cast(builder, totals, dtype)
 
 
-def locate_weighted(
-    check: Callable[..., object], builder: Builder, call: Call, weights: Buffer, q: Buffer, is_empty: Buffer
-) -> Buffer:
+def locate_weighted(builder: Builder, call: Call, weights: Buffer, q: Buffer, is_empty: Buffer) -> Buffer:
     """The weights add up in the CPU's order, since the last bit can decide which value is picked."""
     weights, out = pointwise.dense(builder, weights, dtype=FLOAT64), builder.new(call.outputs[0].shape, INT64)
     sums = scans.in_order(builder, weights, 1)
     function = f"locate_weighted<{c_type(q.dtype)}>"
     kernel = Launch(_HEADERS, function, max(weights.size, out.size), *weights.shape, q.size)
     reads = [weights, pointwise.dense(builder, q), pointwise.dense(builder, is_empty), sums]
-    run_checked(builder, kernel, reads, [out], lambda *copies: check(call.attrs, *copies[:-1]))
+    run_checked(builder, kernel, reads, [out], lambda *copies: on_host(call)(*copies[:-1]))
     return out
 
 

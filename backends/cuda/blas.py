@@ -3,7 +3,7 @@ one a piece at a time."""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -13,6 +13,7 @@ from glueball.backends.cuda import runtime
 from glueball.backends.cuda.launch import Kernel
 from glueball.backends.dtypes import FLOAT32, DType
 from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import merged_axes
 
 MOST_COPIED_BYTES = 256 << 20
@@ -77,8 +78,17 @@ class _Product(Kernel):
         )
 
 
-def contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer | None, batch: int) -> None:
-    """See `products.contract`."""
+def contract(
+    builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue = NO_EPILOGUE, batch: int = 0
+) -> Any:
+    """`matmul.contract`, where cuBLAS suits it."""
+    depth = math.prod(a.shape[out.ndim - 1 :])
+    if not (out.size and depth and suits(out, depth, batch)):
+        return NotImplemented
+    return _contract(builder, out, a, b, epilogue.bias, batch)
+
+
+def _contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer | None, batch: int) -> None:
     split = out.ndim - 1
     layout = _as_matrices(out, batch, split)
     sums = out if layout and not layout.is_transposed else builder.new(out.shape, out.dtype)

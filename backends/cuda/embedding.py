@@ -14,8 +14,6 @@ _MOST_SUMMING_BLOCKS = 1024
 
 
 class Bags(Kernel):
-    """It has to be told the `count` of entries, which the CPU's kernel reads from the bounds."""
-
     def __init__(
         self,
         mode: str,

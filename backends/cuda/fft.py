@@ -30,5 +30,5 @@ def transform(builder: Builder, call: Call, x: Buffer) -> Buffer:
         out[...] = getattr(runtime.cupy().fft, kind)(values, points, -1, norm)
 
     result = builder.new(tuple(output.shape[each] for each in order), output.dtype)
-    builder.run_with_cupy(fill, [fitted], [result])
+    builder.run_function(fill, [fitted], [result])
     return result.transposed(inverse_order(order))

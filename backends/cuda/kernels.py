@@ -1,4 +1,4 @@
-"""The GPU's kernels, under the names and with the arguments of `pyx.kernels`, but for `Tiles` and `Bags`."""
+"""The GPU's kernels, under the names and with the arguments of `pyx.kernels`."""
 
 from glueball.backends.cuda.contraction import Contraction
 from glueball.backends.cuda.elementwise import Tiles, Transposition
@@ -6,7 +6,7 @@ from glueball.backends.cuda.embedding import Bags, RowUpdate, Scaling
 from glueball.backends.cuda.indexing import CheckIds, Indexed, Locate, Masked
 from glueball.backends.cuda.layers import BatchNorm, Bernoulli, Pooling, Resampling
 from glueball.backends.cuda.reduction import Reduction, TilesReduction
-from glueball.backends.cuda.softmax import LabelMask, Softmax
+from glueball.backends.cuda.softmax import Softmax
 
 __all__ = [
     "Bags",
@@ -15,7 +15,6 @@ __all__ = [
     "CheckIds",
     "Contraction",
     "Indexed",
-    "LabelMask",
     "Locate",
     "Masked",
     "Pooling",

@@ -9,33 +9,42 @@ from numpy.linalg import LinAlgError
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.cuda import solvers
-from glueball.backends.cuda.formulas import Term, apply, lowering, refuse, with_cupy
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import FLOAT64, INT64, real_dtype
 from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.expressions import Expression, apply, lowering
 from glueball.pyx.dispatch import Call
 
-NOT_FINITE = "the matrix must not hold inf or NaN"
+
+def refuse(is_bad: Expression, error: Callable[[], Exception]) -> None:
+    """The program waits here for one flag."""
+
+    def check(flag: Any) -> None:
+        if flag:
+            raise error()
+
+    if 0 not in is_bad.shape:
+        solvers.with_cupy(check, [is_bad.reduced("max")])
 
 
-def _finite(call: Call, a: Term, reason: str = NOT_FINITE) -> Term:
+def _finite(call: Call, a: Expression, reason: str = "the matrix must not hold inf or NaN") -> Expression:
     refuse(~apply("isfinite", a), lambda: LinAlgError(f"{call.op.name}: {reason}"))
     return a
 
 
 @lowering
-def defined_unless(call: Call, gradient: Term, is_undefined: Term) -> Term:
+def defined_unless(call: Call, gradient: Expression, is_undefined: Expression) -> Expression:
     refuse(is_undefined, lambda: NotImplementedError(call.attrs))
-    return apply("copy", gradient)
+    return gradient
 
 
 @lowering
-def solve(call: Call, a: Term, b: Term | None = None) -> Term:
+def solve(call: Call, a: Expression, b: Expression | None = None) -> Expression:
     return solvers.solve(a, b, f"{call.attrs}: Singular matrix")
 
 
 @lowering
-def cholesky(call: Call, a: Term) -> Term:
+def cholesky(call: Call, a: Expression) -> Expression:
     return solvers.cholesky(a, "cholesky: Matrix is not positive definite")
 
 
@@ -45,27 +54,29 @@ def qr(mode: str | None = None) -> Callable[..., list[Buffer]]:
 
 
 @lowering
-def eigh(call: Call, a: Term) -> list[Term]:
+def eigh(call: Call, a: Expression) -> list[Expression]:
     return solvers.eigh(call.op.name, a if call.attrs == "L" else a.adjoint(), with_vectors=len(call.outputs) > 1)
 
 
 @lowering
-def eig(call: Call, a: Term) -> list[Term]:
+def eig(call: Call, a: Expression) -> list[Expression]:
     a = _finite(call, a, "Array must not contain infs or NaNs")
     return solvers.eig(call.op.name, a, with_vectors=len(call.outputs) > 1)
 
 
 @lowering
-def svd(call: Call, a: Term) -> list[Term]:
+def svd(call: Call, a: Expression) -> list[Expression]:
     return solvers.svd("svd", _finite(call, a), call.attrs)
 
 
 @lowering
-def svdvals(call: Call, a: Term) -> Term:
+def svdvals(call: Call, a: Expression) -> Expression:
     return solvers.svdvals("svdvals", _finite(call, a))
 
 
-def _inverse_factors(call: Call, a: Term, cutoff: Term) -> tuple[Term, Term, Term, Term]:
+def _inverse_factors(
+    call: Call, a: Expression, cutoff: Expression
+) -> tuple[Expression, Expression, Expression, Expression]:
     """Two matrices whose product is the pseudo-inverse, the singular values, and which of them count."""
     u, s, vh = solvers.svd(call.op.name, _finite(call, a))
     kept = s > apply("maximum", cutoff.expanded(-1) * s.first(), 0)
@@ -73,13 +84,13 @@ def _inverse_factors(call: Call, a: Term, cutoff: Term) -> tuple[Term, Term, Ter
 
 
 @lowering
-def pinv(call: Call, a: Term, cutoff: Term) -> list[Term]:
+def pinv(call: Call, a: Expression, cutoff: Expression) -> list[Expression]:
     left, right, _, kept = _inverse_factors(call, a, cutoff)
     return [left @ right, kept]
 
 
 @lowering
-def lstsq(call: Call, a: Term, b: Term, cutoff: Term) -> list[Term]:
+def lstsq(call: Call, a: Expression, b: Expression, cutoff: Expression) -> list[Expression]:
     left, right, s, kept = _inverse_factors(call, a, cutoff)
     x, rank, (rows, columns) = left @ (right @ b), kept.astype(INT64).reduced("sum"), a.shape
     residuals = (b - a @ x).squared_magnitude().reduced("sum", [0])
@@ -87,21 +98,21 @@ def lstsq(call: Call, a: Term, b: Term, cutoff: Term) -> list[Term]:
 
 
 @lowering
-def slogdet(call: Call, a: Term) -> list[Term]:
+def slogdet(call: Call, a: Expression) -> list[Expression]:
     return solvers.slogdet(a)
 
 
-def _determinant(a: Term) -> Term:
+def _determinant(a: Expression) -> Expression:
     sign, logarithm = solvers.slogdet(a)
     return sign * apply("exp", logarithm)
 
 
 @lowering
-def det(call: Call, a: Term) -> Term:
+def det(call: Call, a: Expression) -> Expression:
     return _determinant(a)
 
 
-def _cofactors_by_svd(a: Term, directions: Sequence[Term], only_if: Term | None = None) -> Term:
+def _cofactors_by_svd(a: Expression, directions: Sequence[Expression], only_if: Expression | None = None) -> Expression:
     is_broken = (~apply("isfinite", a)).reduced("max", (-2, -1)).expanded(-2, -1)
     u, s, vh = solvers.svd("cofactors", apply("where", is_broken, 0, a), only_if=only_if)
     turned, total = a.builder.new((max(len(directions), 1), *a.shape), u.dtype), a.new(a.shape, u.dtype)
@@ -116,7 +127,7 @@ def _cofactors_by_svd(a: Term, directions: Sequence[Term], only_if: Term | None 
 
 
 @lowering
-def cofactors(call: Call, a: Term, *directions: Term) -> Term:
+def cofactors(call: Call, a: Expression, *directions: Expression) -> Expression:
     if directions:
         return _cofactors_by_svd(a, directions)
     determinant = _determinant(a).expanded(-2, -1)
@@ -127,7 +138,7 @@ def cofactors(call: Call, a: Term, *directions: Term) -> Term:
 
 
 @lowering
-def euclidean(call: Call, x: Term) -> Term:
+def euclidean(call: Call, x: Expression) -> Expression:
     if real_dtype(x.dtype) != FLOAT64:
         return apply("sqrt", x.in_double().squared_magnitude().reduced("sum", call.attrs))
     # A power of two near the largest element keeps the squares in range, and rounds nothing.
@@ -139,29 +150,25 @@ def euclidean(call: Call, x: Term) -> Term:
 
 
 @lowering
-def sylvester(call: Call, s: Term, c: Term) -> Term:
+def sylvester(call: Call, s: Expression, c: Expression) -> Expression:
     values, vectors = solvers.eigh("sylvester", s)
     back = vectors.transposed()
     return vectors @ (back @ c @ vectors / (values.expanded(-1) + values.expanded(-2))) @ back
 
 
-def covariance_root(slack: float, complain: Callable[[str, float], None]) -> Callable[..., list[Buffer]]:
-    """`slack` is relative to the largest eigenvalue. `complain` gets the action and the least eigenvalue."""
+@lowering
+def covariance_root(call: Call, cov: Expression) -> Expression:
+    settings = call.attrs
 
-    def root(call: Call, cov: Term) -> Term:
-        action, tolerance = call.attrs
+    def check(is_invalid: Any, least: Any) -> None:
+        if is_invalid:
+            settings.complain(float(least))
 
-        def check(is_invalid: Any, least: Any) -> None:
-            if is_invalid:
-                complain(action, float(least))
-
-        refuse(~apply("isfinite", cov), lambda: ValueError("multivariate_normal: cov must be finite"))
-        cov = cov.in_double()
-        values, vectors = solvers.eigh("multivariate_normal", (cov + cov.transposed()) / 2)
-        if action != "ignore":
-            allowed = abs(values).reduced("max", [-1]).expanded(-1) * slack + tolerance
-            faults = apply("maximum", values * -1, abs(cov - cov.transposed()).reduced("max", [-1]))
-            with_cupy(check, [(faults > allowed).reduced("max"), values.reduced("min")])
-        return vectors * apply("sqrt", apply("maximum", values, 0)).expanded(-2) @ vectors.transposed()
-
-    return lowering(root)
+    refuse(~apply("isfinite", cov), lambda: ValueError("multivariate_normal: cov must be finite"))
+    cov = cov.in_double()
+    values, vectors = solvers.eigh("multivariate_normal", (cov + cov.transposed()) / 2)
+    if settings.action != "ignore":
+        allowed = abs(values).reduced("max", [-1]).expanded(-1) * settings.slack + settings.tolerance
+        faults = apply("maximum", values * -1, abs(cov - cov.transposed()).reduced("max", [-1]))
+        solvers.with_cupy(check, [(faults > allowed).reduced("max"), values.reduced("min")])
+    return vectors * apply("sqrt", apply("maximum", values, 0)).expanded(-2) @ vectors.transposed()

@@ -8,6 +8,7 @@ from typing import Any
 from glueball.backends.cuda import runtime
 from glueball.backends.cuda.launch import Kernel
 from glueball.backends.device import Device
+from glueball.backends.interface import ProgramParts
 from glueball.pyx.array import ndarray
 from glueball.pyx.program import PythonProgram
 from glueball.pyx.state import current_state
@@ -17,18 +18,13 @@ class GpuProgram(PythonProgram):
     """Queues kernels as `Program` runs them. Its scratch space is one block from CuPy's pool, given back at once:
     whatever takes it next is behind these kernels in the stream."""
 
-    def __init__(
-        self,
-        device: Device,
-        steps: Sequence[tuple[Kernel, Sequence[tuple[int, int]], Any]],
-        outputs: Sequence[ndarray],
-        constants: Sequence[ndarray],
-        scratch_bytes: int,
-    ) -> None:
-        super().__init__(outputs, [kernel for kernel, _, _ in steps], scratch_bytes)
-        self._device, self._constants = device, constants
-        stages = (list(stage) for _, stage in itertools.groupby(steps, lambda step: id(step[2])))
-        self._stages = [(stage[0][2], [step[:2] for step in stage]) for stage in stages]
+    def __init__(self, device: Device, parts: ProgramParts) -> None:
+        super().__init__(parts.outputs, [step.kernel for step in parts.steps], parts.scratch_bytes)
+        self._device, self._constants = device, parts.constants
+        self._stages = []  # the kernels of each operator, with its label
+        for _, group in itertools.groupby(parts.steps, lambda step: id(step.label)):
+            steps = list(group)
+            self._stages.append((steps[0].label, [(step.kernel, [*step.reads, *step.writes]) for step in steps]))
 
     def run(self, inputs: tuple[ndarray, ...], outputs: tuple[ndarray, ...]) -> None:
         inspector = current_state().inspector

@@ -11,6 +11,7 @@ import numpy
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
+from glueball.backends.cuda.checks import on_host, run_checked
 from glueball.backends.cuda.elementwise import columns_of
 from glueball.backends.cuda.indexing import Sorter
 from glueball.backends.cuda.launch import BLOCK, Generated, Kernel, Launch, Number, bits_type, c_type
@@ -18,7 +19,7 @@ from glueball.backends.cuda.softmax import Softmax
 from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, merged_axes
-from glueball.nd.core.numpy_operators import run_checked
+from glueball.pyx.dispatch import Call
 
 Check: TypeAlias = Callable[..., object]
 
@@ -65,19 +66,19 @@ def _fill(
     return out
 
 
-def integers(builder: Builder, shape: Shape, dtype: DType, first: int, end: int, key: Buffer) -> Buffer:
+def _integers(builder: Builder, shape: Shape, dtype: DType, first: int, end: int, key: Buffer) -> Buffer:
     numbers = [_signed(first), _signed(end - 1 - first)]
     return _fill(builder, builder.new(shape, dtype), "n3 + random.up_to(n4)", [key], numbers)
 
 
-def integers_between(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
+def _integers_between(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
     wide = [pointwise.dense(builder, x, dtype=UINT64 if x.dtype == UINT64 else INT64) for x in inputs]
     limits = [numpy.iinfo(dtype).min, _signed(numpy.iinfo(dtype).max)]
     element = "integer_between(random, a, b, n3, n4, fault, at)"
     return _fill(builder, builder.new(shape, dtype), element, wide, limits, check)
 
 
-def draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
+def _draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
     """By a method of `Random`. With parameters the result is float64 or int64, whatever the dtype."""
     *given, key = inputs
     if not given:
@@ -90,7 +91,7 @@ def draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Seq
     return _fill(builder, out, f"random.{method}({', '.join('ab'[: len(given)])})", wide)
 
 
-def require(builder: Builder, x: Buffer, limits: tuple[float, float, bool, bool], check: Check) -> Buffer:
+def _require(builder: Builder, x: Buffer, limits: tuple[float, float, bool, bool], check: Check) -> Buffer:
     """The limits are the least and the most, whether NaN is allowed, and whether only whole numbers are."""
     x, (least, most, *flags) = pointwise.dense(builder, x), limits
     kernel = Launch(_DRAWS, f"require<{c_type(x.dtype)}>", x.size, x.size, float(least), float(most), *flags)
@@ -98,7 +99,31 @@ def require(builder: Builder, x: Buffer, limits: tuple[float, float, bool, bool]
     return x
 
 
-def dirichlet(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer]) -> Buffer:
+def require(builder: Builder, call: Call, x: Buffer) -> Buffer:
+    _, domain = call.attrs
+    return _require(builder, x, (domain.least, domain.most, domain.allows_nan, domain.is_whole), on_host(call))
+
+
+def _fitted(builder: Builder, call: Call, values: Buffer) -> Buffer:
+    """In the dtype that was asked for, which must hold every count."""
+    dtype = call.attrs.dtype
+    if dtype.kind in "iu" and dtype.itemsize < values.dtype.itemsize:
+        _require(builder, values, (0, numpy.iinfo(dtype).max, False, False), call.attrs.fitting)
+    return pointwise.cast(builder, values, dtype)
+
+
+def draw(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    method, shape, dtype = call.attrs.method, call.attrs.shape, call.attrs.dtype
+    if call.attrs.arguments:
+        first, end = call.attrs.arguments
+        return _integers(builder, shape, dtype, first, end, inputs[0])
+    if method == "integers":
+        return _integers_between(builder, shape, dtype, inputs, on_host(call))
+    return _fitted(builder, call, _draws(builder, method, shape, dtype, inputs, on_host(call)))
+
+
+def dirichlet(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    shape, dtype = call.attrs.shape, call.attrs.dtype
     wide, shares = [pointwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1]], builder.new(shape, FLOAT64)
     if shares.size:
         logs = _fill(builder, builder.new(shape, FLOAT64), "random.log_gamma(a)", wide)
@@ -106,15 +131,16 @@ def dirichlet(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buf
     return pointwise.cast(builder, shares, dtype)
 
 
-def multinomial(builder: Builder, shape: Shape, inputs: Sequence[Buffer], slack: float, check: Check) -> Buffer:
+def multinomial(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    shape, slack = call.attrs.shape, call.attrs.slack
     n, pvals, key = (
         pointwise.dense(builder, x, dtype=dtype) for x, dtype in zip(inputs, (INT64, FLOAT64, UINT64), strict=True)
     )
     out, rows = builder.new(shape, INT64), pvals.view(pvals.shape[:-1], pvals.strides[:-1])
     numbers: list[Number] = [*_geometry(shape[:-1], [n, rows]), shape[-1], slack]
     kernel = Launch(_CHOICES, "multinomial", math.prod(shape[:-1]) if out.size else 0, *numbers)
-    run_checked(builder, kernel, [n, pvals, key], [out], lambda n, pvals, key: check(pvals))
-    return out
+    run_checked(builder, kernel, [n, pvals, key], [out], on_host(call))
+    return _fitted(builder, call, out)
 
 
 class _EarliestArrivals(Kernel):
@@ -136,9 +162,9 @@ def _without_replacement(builder: Builder, population: int, shape: Shape, inputs
     return out
 
 
-def even_choice(builder: Builder, population: int, shape: Shape, replace: bool, key: Buffer) -> Buffer:
+def _even_choice(builder: Builder, population: int, shape: Shape, replace: bool, key: Buffer) -> Buffer:
     if replace:
-        return integers(builder, shape, INT64, 0, population, key)
+        return _integers(builder, shape, INT64, 0, population, key)
     if population <= max(_ALWAYS_SORTED, 2 * math.prod(shape)):
         return _without_replacement(builder, population, shape, [key])
     out, half = builder.new(shape, INT64), ((population - 1).bit_length() + 1) // 2
@@ -146,7 +172,7 @@ def even_choice(builder: Builder, population: int, shape: Shape, replace: bool, 
     return out
 
 
-def weighted_choice(
+def _weighted_choice(
     builder: Builder, shape: Shape, replace: bool, inputs: Sequence[Buffer], slack: float, check: Check
 ) -> Buffer:
     chances, key, count = pointwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1], math.prod(shape)
@@ -158,3 +184,10 @@ def weighted_choice(
     out = builder.new(shape, INT64)
     builder.run(Launch(_CHOICES, "weighted_picks", count, count, chances.size), [sums, key], [out])
     return out
+
+
+def choice(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
+    population, shape, replace, slack = call.attrs
+    if len(inputs) == 1:
+        return _even_choice(builder, population, shape, replace, inputs[0])
+    return _weighted_choice(builder, shape, replace, inputs, slack, lambda chances: on_host(call)(chances, None))

@@ -16,9 +16,9 @@ def _lanes_and_team(length: int, inner: int) -> tuple[int, int]:
     return lanes, power_of_two(length // _ELEMENTS_PER_THREAD, BLOCK // lanes)
 
 
-def chunks_for(outer: int, length: int, inner: int) -> int:
-    team = _lanes_and_team(length, inner)[1]
-    return max(1, min(length // (team * _ELEMENTS_PER_THREAD), _ENOUGH_THREADS // (outer * inner * team)))
+def chunks_for(outer: int, size: int, inner: int) -> int:
+    team = _lanes_and_team(size, inner)[1]
+    return max(1, min(size // (team * _ELEMENTS_PER_THREAD), _ENOUGH_THREADS // (outer * inner * team)))
 
 
 class Reduction(Generated):

@@ -4,21 +4,19 @@ import functools
 import importlib
 import os
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 
+from glueball.backends.device import Device
 from glueball.pyx.memory import register_allocator
-
-if TYPE_CHECKING:
-    from glueball.backends.device import Device
 
 _FORKED = "this process was forked from one that had used CUDA; keep its arrays on the CPU, or start it with 'spawn'"
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _STREAM_FOR_EACH_THREAD = "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM"
 
 allows_tf32 = False
-_open: set["Device"] = set()
+_open: set[Device] = set()
 _process = 0  # that first used the driver, which a forked child cannot
 
 
@@ -72,7 +70,7 @@ def device_count() -> int:
         return 0
 
 
-def open_device(device: "Device") -> None:
+def open_device(device: Device) -> None:
     """Make sure that arrays can be made there."""
     if device in _open and not (device.device_type == "gpu" and _is_forked()):
         return
@@ -89,7 +87,7 @@ def open_device(device: "Device") -> None:
     _open.add(device)
 
 
-def current(device: "Device") -> Any:
+def current(device: Device) -> Any:
     """A context in which CUDA uses this GPU, for calls into other libraries."""
     if _is_forked():
         raise RuntimeError(f"cannot use {device}: {_FORKED}")
@@ -102,7 +100,7 @@ class WorkingOn:
     That one stream is all that orders kernels, and keeps freed memory from being reused too early.
     """
 
-    def __init__(self, device: "Device") -> None:
+    def __init__(self, device: Device) -> None:
         self._device = current(device)
 
     def __enter__(self) -> None:
@@ -121,7 +119,7 @@ def _no_room(nbytes: int, place: object) -> MemoryError:
     return MemoryError(f"cannot allocate {nbytes:,} bytes on {place}; use smaller arrays or a smaller batch")
 
 
-def allocate_here(device: "Device", nbytes: int) -> Any:
+def allocate_here(device: Device, nbytes: int) -> Any:
     """While working on `device`."""
     try:
         return cupy().cuda.alloc(nbytes)
@@ -129,7 +127,7 @@ def allocate_here(device: "Device", nbytes: int) -> Any:
         raise _no_room(nbytes, device) from None
 
 
-def _allocate(device: "Device", nbytes: int) -> Any:
+def _allocate(device: Device, nbytes: int) -> Any:
     with WorkingOn(device):
         return allocate_here(device, nbytes)
 
@@ -151,13 +149,13 @@ def stream() -> Any:
     return cupy().cuda.get_current_stream()
 
 
-def memory_info(device: "Device") -> tuple[int, int]:
+def memory_info(device: Device) -> tuple[int, int]:
     with current(device):
         free, total = cupy().cuda.runtime.memGetInfo()
     return free, total
 
 
-def wait_for(device: "Device") -> None:
+def wait_for(device: Device) -> None:
     """A forked child has queued nothing."""
     if not _is_forked():
         with WorkingOn(device):

@@ -9,24 +9,24 @@ from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import BOOL, FLOAT64, INT32, UINT8, computing
 from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.expressions import Expression, apply, lowering
 from glueball.pyx.dispatch import Call
 
-
-def sinc(builder: Builder, call: Call, x: Buffer) -> Buffer:
-    dtype, writer = computing(call.outputs[0].dtype), pointwise.PointwiseWriter(builder, x.shape)
-    angle = writer.apply("multiply", [writer.cast(writer.load(x), dtype), writer.number(math.pi, dtype)], dtype)
-    tiny = writer.number(float(numpy.finfo(dtype).eps), dtype)
-    angle = writer.apply("where", [writer.cast(angle, BOOL), angle, tiny], dtype)
-    ratio = writer.apply("divide", [writer.apply("sin", [angle], dtype), angle], dtype)
-    return writer.finish([writer.cast(ratio, call.outputs[0].dtype)])[0]
+# Where the power series ends and the asymptotic one starts, and the number of terms in each, as on the CPU.
+_BESSEL_SERIES = (25, 40, 20)
 
 
-def bessel(expansions: tuple[float, int, int], builder: Builder, call: Call, x: Buffer) -> Buffer:
-    """`expansions` are where the two meet, and the number of terms in each."""
-    out, kernel = (
-        builder.new(x.shape, FLOAT64),
-        Launch("scalar_functions.cuh", "bessel", x.size, x.size, call.attrs, *expansions),
-    )
+@lowering
+def sinc(call: Call, x: Expression) -> Expression:
+    dtype = computing(call.outputs[0].dtype)
+    angle = x.astype(dtype) * math.pi
+    angle = apply("where", angle.astype(BOOL), angle, float(numpy.finfo(dtype).eps))
+    return apply("sin", angle) / angle
+
+
+def bessel(builder: Builder, call: Call, x: Buffer) -> Buffer:
+    out = builder.new(x.shape, FLOAT64)
+    kernel = Launch("scalar_functions.cuh", "bessel", x.size, x.size, call.attrs, *_BESSEL_SERIES)
     builder.run(kernel, [pointwise.dense(builder, x, dtype=FLOAT64)], [out])
     return pointwise.cast(builder, out, call.outputs[0].dtype)
 

@@ -9,10 +9,11 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from glueball.backends.cuda import runtime
-from glueball.backends.cuda.formulas import Term, apply, with_cupy
 from glueball.backends.cuda.launch import Launch
 from glueball.backends.dtypes import BOOL, COMPLEX128, FLOAT64
-from glueball.nd.core.operator import Spec
+from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.expressions import Expression, apply
+from glueball.backends.shapes import Spec
 
 # cuSOLVER's eigensolver for stacks is meant for matrices up to this size.
 _LARGEST_STACKED = 32
@@ -22,13 +23,19 @@ def cupyx() -> Any:
     return importlib.import_module("cupyx")
 
 
+def with_cupy(function: Callable[..., object], reads: Sequence[Expression], writes: Sequence[Expression] = ()) -> None:
+    """`function` gets them all as CuPy's C-ordered arrays."""
+    builder = reads[0].builder
+    builder.run_function(function, [pointwise.dense(builder, x.stored()) for x in reads], [x.stored() for x in writes])
+
+
 def _solver(
     function: Callable[..., Any],
-    inputs: Sequence[Term],
+    inputs: Sequence[Expression],
     specs: Sequence[Spec],
     failure: str | None,
     one_by_one: bool = False,
-) -> list[Term]:
+) -> list[Expression]:
     """Runs `function(cupy.linalg, *inputs)`. CuPy ignores failures unless asked, and then it waits for their flags."""
     stack = inputs[0].shape[:-2]
 
@@ -49,7 +56,7 @@ def _solver(
     return outputs
 
 
-def lower_triangle(like: Term, diagonal_only: bool = False) -> Term:
+def lower_triangle(like: Expression, diagonal_only: bool = False) -> Expression:
     """A mask as large as one of the square matrices."""
     size = like.shape[-1]
     mask = like.new((size, size), BOOL)
@@ -57,7 +64,7 @@ def lower_triangle(like: Term, diagonal_only: bool = False) -> Term:
     return mask
 
 
-def solve(a: Term, b: Term | None, failure: str | None) -> Term:
+def solve(a: Expression, b: Expression | None, failure: str | None) -> Expression:
     """The inverse if there is no `b`; CuPy's own factors the transpose, and so finds other matrices singular."""
     a = a.in_double()
     b = lower_triangle(a, diagonal_only=True).astype(a.dtype) if b is None else b.in_double()
@@ -67,23 +74,23 @@ def solve(a: Term, b: Term | None, failure: str | None) -> Term:
     return _solver(lambda linalg, a, b: linalg.solve(a, b), [a, b], [spec], failure)[0]
 
 
-def slogdet(a: Term) -> list[Term]:
+def slogdet(a: Expression) -> list[Expression]:
     a = a.transposed().in_double()  # CuPy factors the transpose of what it gets
     specs = [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], FLOAT64)]
     return _solver(lambda linalg, a: linalg.slogdet(a), [a], specs, None)
 
 
-def cholesky(a: Term, failure: str) -> Term:
+def cholesky(a: Expression, failure: str) -> Expression:
     a = a.in_double()
     return _solver(lambda linalg, a: linalg.cholesky(a), [a], [Spec(a.shape, a.dtype)], failure)[0]
 
 
-def qr(a: Term, mode: str, shapes: Sequence[tuple[int, ...]]) -> list[Term]:
+def qr(a: Expression, mode: str, shapes: Sequence[tuple[int, ...]]) -> list[Expression]:
     a = a.in_double()
     return _solver(lambda linalg, a: linalg.qr(a, mode), [a], [Spec(shape, a.dtype) for shape in shapes], None)
 
 
-def eigh(name: str, a: Term, with_vectors: bool = True) -> list[Term]:
+def eigh(name: str, a: Expression, with_vectors: bool = True) -> list[Expression]:
     """Of the lower triangles, and all NaN where one is not finite."""
     a = apply("where", lower_triangle(a), a, a.adjoint()).in_double()
     is_broken = (~apply("isfinite", a)).reduced("max", (-2, -1)).expanded(-1)
@@ -99,7 +106,7 @@ def eigh(name: str, a: Term, with_vectors: bool = True) -> list[Term]:
     return [apply("where", mask, math.nan, x) for mask, x in zip(masks, results, strict=False)]
 
 
-def eig(name: str, a: Term, with_vectors: bool) -> list[Term]:
+def eig(name: str, a: Expression, with_vectors: bool) -> list[Expression]:
     return _solver(
         lambda linalg, a: linalg.eig(a) if with_vectors else linalg.eigvals(a),
         [a.in_double()],
@@ -109,7 +116,7 @@ def eig(name: str, a: Term, with_vectors: bool) -> list[Term]:
     )
 
 
-def _svd_specs(a: Term, is_full: bool) -> list[Spec]:
+def _svd_specs(a: Expression, is_full: bool) -> list[Spec]:
     *stack, rows, columns = a.shape
     count = min(rows, columns)
     return [
@@ -119,7 +126,7 @@ def _svd_specs(a: Term, is_full: bool) -> list[Spec]:
     ]
 
 
-def svd(name: str, a: Term, is_full: bool = False, only_if: Term | None = None) -> list[Term]:
+def svd(name: str, a: Expression, is_full: bool = False, only_if: Expression | None = None) -> list[Expression]:
     """Of finite matrices. If the flag `only_if` is false, it takes no time and gives zeros."""
 
     def decompose(linalg: Any, a: Any, is_wanted: Any = True) -> Any:
@@ -129,6 +136,6 @@ def svd(name: str, a: Term, is_full: bool = False, only_if: Term | None = None) 
     return _solver(decompose, inputs, _svd_specs(inputs[0], is_full), f"{name}: SVD did not converge")
 
 
-def svdvals(name: str, a: Term) -> Term:
+def svdvals(name: str, a: Expression) -> Expression:
     a, failure = a.in_double(), f"{name}: SVD did not converge"
     return _solver(lambda linalg, a: linalg.svd(a, False, False), [a], [_svd_specs(a, False)[1]], failure)[0]

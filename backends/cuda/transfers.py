@@ -9,13 +9,16 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from glueball.backends.builder import Builder
 from glueball.backends.cuda import runtime
 from glueball.backends.device import Device, chosen_device, cpu, cpu_pinned
 from glueball.backends.dtypes import DType
-from glueball.pyx.array import allocate, ndarray
+from glueball.backends.lowering import pointwise
+from glueball.backends.shapes import Shape
+from glueball.pyx.array import allocate, describe, ndarray
 from glueball.pyx.exchange import address_of
 from glueball.pyx.memory import Storage
-from glueball.pyx.program import PythonProgram
+from glueball.pyx.program import Program, PythonProgram
 
 _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3  # cudaMemcpyKind
 _MOST_STAGED_BYTES = 64 << 20
@@ -143,9 +146,13 @@ def _move(target: ndarray, source: ndarray) -> None:
 
 
 def _c_ordered(array: ndarray) -> ndarray:
-    from glueball.nd.core.conversion import COPY  # which imports this module
+    return _copier(array.device, array.shape, array._strides, array.dtype)([array], (array.device,))[0]
 
-    return COPY.execute(array)[0]
+
+@functools.lru_cache(256)
+def _copier(device: Device, shape: Shape, strides: Shape, dtype: DType) -> Program:
+    builder = Builder(device, "copy")
+    return builder.finish([pointwise.claim(builder, builder.input(describe(shape, dtype, strides)))])
 
 
 class Transfer(PythonProgram):

@@ -12,13 +12,12 @@ import numpy
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu.padding import placed
-from glueball.backends.dtypes import FLOAT32, computing
+from glueball.backends.dtypes import computing
+from glueball.backends.interface import overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
-from glueball.backends.lowering.matmul import FEW_ROWS, contract, factor_dtype, packs
+from glueball.backends.lowering.matmul import FEW_ROWS, contract, packs
 from glueball.backends.shapes import Shape, moved_last
-from glueball.pyx import kernels
 
 
 class Convolution(NamedTuple):
@@ -29,11 +28,10 @@ class Convolution(NamedTuple):
     channels_last: bool
 
 
+@overridable
 def forward(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue = NO_EPILOGUE
 ) -> Buffer:
-    if _is_depthwise(builder, spec, x, weight):
-        return _depthwise(builder, spec, shape, x, weight, epilogue)
     out, rows = builder.new(shape, computing(x.dtype)), math.prod(shape[:-1])
     padded = _padded(builder, x, spec.pad, spec.pad)
     windows = _windows(padded, spec.groups, shape[1:-1], spec.stride, weight.shape[1:-1], spec.dilate)
@@ -46,28 +44,7 @@ def forward(
     return out
 
 
-def _is_depthwise(builder: Builder, spec: Convolution, x: Buffer, weight: Buffer) -> bool:
-    if builder.on_gpu or computing(x.dtype) != FLOAT32 or x.ndim != 4 or x.size == 0:
-        return False
-    fits = math.prod(weight.shape[1:]) <= kernels.MOST_DEPTHWISE_TAPS and spec.groups <= kernels.MOST_DEPTHWISE_CHANNELS
-    return fits and 1 < spec.groups == x.shape[-1] == weight.shape[0]
-
-
-def _depthwise(
-    builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue
-) -> Buffer:
-    out = builder.new(shape, FLOAT32)
-    axes = list(zip(x.shape[1:-1], shape[1:-1], weight.shape[1:-1], spec.stride, spec.pad, spec.dilate, strict=True))
-    reads = [_factor(builder, x), builder.derived(weight, _channels_last), *epilogue.operands]
-    builder.run(kernels.Depthwise(shape[0], shape[-1], axes, epilogue.description), reads, [out])
-    return out
-
-
-def _channels_last(builder: Builder, weight: Buffer) -> Buffer:
-    taps = weight.transposed(moved_last(0, weight.ndim))
-    return pointwise.copy(builder, builder.new(taps.shape, FLOAT32), taps)
-
-
+@overridable
 def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Buffer:
     out = builder.new((*shape[1:], shape[0]), computing(x.dtype))
     padded = _padded(builder, x, spec.pad, spec.pad)
@@ -103,6 +80,7 @@ def _phases(length: int, window: int, stride: int, pad: int, dilate: int) -> lis
     return phases
 
 
+@overridable
 def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, weight: Buffer) -> Buffer:
     """One convolution of stride 1 for each phase of the stride, so that no work goes into zeros."""
     out = builder.new(shape, computing(gradient.dtype))
@@ -133,7 +111,7 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
 
 
 def _factor(builder: Builder, x: Buffer) -> Buffer:
-    return pointwise.dense(builder, x, None, factor_dtype(builder, x.dtype))
+    return pointwise.dense(builder, x, None, builder.backend.matmul_dtype(x.dtype))
 
 
 def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[int]) -> Buffer:
@@ -141,8 +119,8 @@ def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[
         return _factor(builder, x)
     shape = (x.shape[0], *map(sum, zip(before, x.shape[1:-1], after, strict=True)), x.shape[-1])
     places = [range(start, start + length) for start, length in zip((0, *before, 0), x.shape, strict=True)]
-    dtype = factor_dtype(builder, x.dtype)
-    if padded := placed(builder, shape, places, x, builder.constant(numpy.zeros((), dtype))):
+    dtype = builder.backend.matmul_dtype(x.dtype)
+    if padded := pointwise.placed(builder, shape, places, x, builder.constant(numpy.zeros((), dtype))):
         return padded
     padded = inside = builder.new(shape, dtype)
     for axis, (low, high) in enumerate(zip(before, after, strict=True), 1):

@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy
-
 from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder, Kernel, kernels_for, run_now
-from glueball.backends.cuda import transfers
+from glueball.backends.builder import Builder, run_now
 from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, computing
+from glueball.backends.interface import Kernel, backend_of
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape
 from glueball.pyx import kernels
@@ -25,10 +23,9 @@ def bag_count(entries: Sequence[Operand]) -> int:
 
 
 def _kernel(device: Device, mode: str, dtype: DType, entries: Sequence[Operand], table: Shape, step: int) -> Kernel:
-    description = (mode, dtype, len(entries) > 1, len(entries) > 2, bag_count(entries), *table, step)
-    count = [entries[0].size] if device.device_type == "gpu" else []
-    kernel: Kernel = kernels_for(device).Bags(*description, *count)
-    return kernel
+    is_bounded, is_weighted = len(entries) > 1, len(entries) > 2
+    bags = backend_of(device).kernels.Bags
+    return bags(mode, dtype, is_bounded, is_weighted, bag_count(entries), *table, step, entries[0].size)
 
 
 def _all_three(entries: Sequence[Operand]) -> list[Operand]:
@@ -107,8 +104,5 @@ def joined_now(parts: Sequence[ndarray]) -> ndarray:
     """The concatenation of C-ordered arrays that differ only in their first length."""
     first = parts[0]
     whole = allocate((sum(map(len, parts)), *first.shape[1:]), first.dtype, first.device)
-    if whole._storage.on_gpu:
-        transfers.join(whole, parts)
-    else:
-        numpy.concatenate([part._host() for part in parts], out=whole._host())
+    backend_of(whole.device).concatenate(whole, parts)
     return whole

@@ -1,43 +1,173 @@
-"""Lets a formula in Python's operators write an elementwise kernel."""
+"""Lets a lowering be written as a formula in Python's operators. Elementwise steps fuse until values are needed."""
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from glueball.backends.buffer import Buffer
-from glueball.backends.lowering.pointwise import PointwiseWriter, Register
+from glueball.backends.builder import Builder
+from glueball.backends.dtypes import BOOL, FLOAT64, DType, promote, real_dtype
+from glueball.backends.instructions import Register
+from glueball.backends.lowering import matmul, pointwise
+from glueball.backends.lowering.reduction import reduce
+from glueball.backends.shapes import Shape, broadcast_shapes
+from glueball.pyx.dispatch import Call
 
-_Operand: TypeAlias = "Term | float"
+Operand: TypeAlias = "Expression | float"
 
-
-def _operator(loop: str, is_reflected: bool = False) -> Callable[["Term", _Operand], "Term"]:
-    return lambda own, other: own.applied(loop, *((other, own) if is_reflected else (own, other)))
-
-
-class Term:
-    """A register. All the terms of a formula have one floating dtype, which Python's numbers take too."""
-
-    def __init__(self, writer: PointwiseWriter, register: Register) -> None:
-        self._writer, self.register = writer, register
-
-    @classmethod
-    def of(cls, writer: PointwiseWriter, buffer: Buffer) -> "Term":
-        return cls(writer, writer.load(buffer))
-
-    def applied(self, loop: str, *operands: _Operand) -> "Term":
-        writer, dtype = self._writer, self.register.dtype
-        registers = [x.register if isinstance(x, Term) else writer.number(x, dtype) for x in operands]
-        return Term(writer, writer.apply(loop, registers, dtype))
-
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+_GIVE_BOOLS = {"greater", "less", "isfinite"}
+_GIVE_REALS = {"absolute", "imag"}
+_sequence = itertools.count()
 
 
-class _Loops:
-    """Has a function for each loop, as `nd.ops.elementwise` has for arrays."""
-
-    def __getattr__(self, loop: str) -> Callable[..., Term]:
-        return lambda first, *others: first.applied(loop, first, *others)
+def _method(loop: str, is_reflected: bool = False) -> Callable[..., "Expression"]:
+    return lambda *operands: apply(loop, *(operands[::-1] if is_reflected else operands))
 
 
-LOOPS = _Loops()
+class Expression:
+    """An array in a program under construction: a buffer, or an elementwise `loop` that has yet to run."""
+
+    def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
+        self.builder, self.shape, self.dtype = builder, shape, dtype
+        self.sequence = next(_sequence)
+        self.buffer: Buffer | None = None
+        self.loop = ""
+        self.operands: Sequence[tuple[Operand, DType]] = ()  # with the dtypes that the loop takes them in
+
+    @staticmethod
+    def of(builder: Builder, buffer: Buffer) -> "Expression":
+        expression = Expression(builder, buffer.shape, buffer.dtype)
+        expression.buffer = buffer
+        return expression
+
+    def stored(self) -> Buffer:
+        if self.buffer is None:
+            writer = pointwise.PointwiseWriter(self.builder, self.shape, tuple(range(len(self.shape))))
+            (self.buffer,) = writer.finish(emit(writer, [self]))
+        return self.buffer
+
+    def new(self, shape: Shape, dtype: DType) -> "Expression":
+        """An uninitialised array in the same program."""
+        return Expression.of(self.builder, self.builder.new(shape, dtype))
+
+    def astype(self, dtype: DType) -> "Expression":
+        if dtype == self.dtype:
+            return self
+        result = Expression(self.builder, self.shape, dtype)
+        result.loop, result.operands = "cast", [(self, self.dtype)]
+        return result
+
+    def in_double(self) -> "Expression":
+        return self.astype(promote([self.dtype, FLOAT64]))
+
+    def real(self) -> "Expression":
+        return self.astype(real_dtype(self.dtype))
+
+    def conj(self) -> "Expression":
+        return apply("conjugate", self) if self.dtype.kind == "c" else self
+
+    def squared_magnitude(self) -> "Expression":
+        square = apply("square", self.real())
+        return square + apply("square", apply("imag", self)) if self.dtype.kind == "c" else square
+
+    def broadcast(self, shape: Shape) -> "Expression":
+        return Expression.of(self.builder, self.stored().broadcast(shape))
+
+    def expanded(self, *axes: int) -> "Expression":
+        """With new axes of size 1 at these places of the result."""
+        ndim = len(self.shape) + len(axes)
+        sizes, places = iter(self.shape), {axis % ndim for axis in axes}
+        shape = tuple(1 if axis in places else next(sizes) for axis in range(ndim))
+        return Expression.of(self.builder, self.stored().reshaped(shape))
+
+    def first(self) -> "Expression":
+        """`self[..., :1]`"""
+        return Expression.of(self.builder, self.stored().sliced(-1, 0, min(self.shape[-1], 1)))
+
+    def transposed(self) -> "Expression":
+        *stack, rows, columns = range(len(self.shape))
+        return Expression.of(self.builder, self.stored().transposed([*stack, columns, rows]))
+
+    def adjoint(self) -> "Expression":
+        return self.conj().transposed()
+
+    def reduced(self, reducer: str, axes: Collection[int] | None = None) -> "Expression":
+        """Over all axes by default. An extreme of nothing is zero."""
+        ndim = len(self.shape)
+        chosen = range(ndim) if axes is None else [axis % ndim for axis in axes]
+        return Expression.of(self.builder, reduce(self.builder, reducer, self.stored(), chosen))
+
+    def __matmul__(self, other: "Expression") -> "Expression":
+        shape = (*broadcast_shapes("matmul", self.shape[:-2], other.shape[:-2]), self.shape[-2], other.shape[-1])
+        dtype = promote([self.dtype, other.dtype])
+        return Expression.of(self.builder, matmul.matmul(self.builder, shape, dtype, self.stored(), other.stored()))
+
+    __add__, __radd__ = _method("add"), _method("add", True)
+    __sub__, __rsub__ = _method("subtract"), _method("subtract", True)
+    __mul__, __rmul__ = _method("multiply"), _method("multiply", True)
+    __truediv__, __gt__, __abs__ = _method("divide"), _method("greater"), _method("absolute")
+    __invert__, __or__ = _method("invert"), _method("bitwise_or")
+
+
+def apply(loop: str, *operands: Operand) -> Expression:
+    """The elementwise loop of this name, in the arrays' common dtype, which numbers take too."""
+    arrays = [x for x in operands if isinstance(x, Expression)]
+    has_condition = loop == "where"
+    common = promote(x.dtype for x in arrays[has_condition:])
+    dtype = BOOL if loop in _GIVE_BOOLS else common
+    shape = broadcast_shapes(loop, *(x.shape for x in arrays))
+    result = Expression(arrays[0].builder, shape, real_dtype(dtype) if loop in _GIVE_REALS else dtype)
+    result.loop = loop
+    result.operands = [(x, BOOL if has_condition and position == 0 else common) for position, x in enumerate(operands)]
+    return result
+
+
+class _Functions:
+    """Has a function for each loop, as `np` has for arrays, so that one formula can serve both."""
+
+    def __getattr__(self, loop: str) -> Callable[..., Expression]:
+        return functools.partial(apply, loop)
+
+
+FUNCTIONS = _Functions()
+
+
+def emit(
+    writer: pointwise.PointwiseWriter, results: Sequence[Expression], known: Mapping[Expression, Register] = {}
+) -> list[Register]:
+    """Adds the steps that the results need to a kernel, once each and in the order in which they were written."""
+    needed, pending = set(), list(results)
+    while pending:
+        if (expression := pending.pop()) not in needed and expression not in known:
+            needed.add(expression)
+            if expression.buffer is None:
+                pending += (x for x, _ in expression.operands if isinstance(x, Expression))
+    registers = dict(known)
+    for expression in sorted(needed, key=lambda expression: expression.sequence):
+        if expression.buffer is not None:
+            registers[expression] = writer.load(expression.buffer)
+            continue
+        operands = [
+            writer.cast(registers[x], dtype) if isinstance(x, Expression) else writer.number(x, dtype)
+            for x, dtype in expression.operands
+        ]
+        registers[expression] = writer.apply(expression.loop, operands, expression.dtype)
+    return [registers[result] for result in results]
+
+
+def store(results: Sequence[Expression], targets: Sequence[Buffer]) -> None:
+    """Computes the results into buffers of their common shape, in one kernel."""
+    writer = pointwise.PointwiseWriter(results[0].builder, targets[0].shape)
+    writer.finish(emit(writer, results), targets)
+
+
+def lowering(formula: Callable[..., Expression | Sequence[Expression]]) -> Callable[..., list[Buffer]]:
+    """From `formula(call, *inputs)`, whose results are cast to the dtypes of the call's outputs."""
+
+    def lower(builder: Builder, call: Call, *inputs: Buffer) -> list[Buffer]:
+        results = formula(call, *(Expression.of(builder, x) for x in inputs))
+        pairs = zip([results] if isinstance(results, Expression) else results, call.outputs, strict=True)
+        return [result.astype(output.dtype).stored() for result, output in pairs]
+
+    return lower

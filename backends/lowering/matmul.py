@@ -1,49 +1,37 @@
-"""Matrix products on the contraction kernel, or on cuBLAS."""
+"""Matrix multiplication, on the contraction kernel."""
 
 import math
-from typing import Any
 
 import numpy
-from numpy.typing import NDArray
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cuda import blas
 from glueball.backends.dtypes import FLOAT32, DType, computing
+from glueball.backends.interface import overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, merged_axes
-from glueball.pyx import kernels
 
 # A long sum with few results, such as a weight's gradient, is cut into chunks to give every thread work.
 _CHUNK_DEPTH = 1024
-_RESULTS_PER_TASK = 6144
-_ENOUGH_TASKS = 64
-_ENOUGH_GPU_THREADS = 1 << 18
 FEW_ROWS = 4  # which the kernel multiplies without packing
 _NARROWEST_PACKED = 8
 
 
-def factor_dtype(builder: Builder, dtype: DType) -> DType:
-    """What `contract` takes `a` and `b` in. A GPU multiplies float16 as it is, and adds in float32."""
-    return dtype if builder.on_gpu else computing(dtype)
-
-
+@overridable
 def contract(
     builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue = NO_EPILOGUE, batch: int = 0
 ) -> None:
     """out[*batch, *m, n] = the sum over k of a[*batch, *m, *k] * b[*batch, *k, n], finished by the epilogue.
 
     `batch` counts the leading axes. The epilogue's vectors are (*batch, n). Their last axis and that of `out` must
-    have stride 1. A GPU takes only a bias.
+    have stride 1. A back end that does not fuse epilogues gets only a bias.
     """
     depth, bias = math.prod(a.shape[out.ndim - 1 :]), epilogue.bias
     if out.size == 0:
         return
-    if builder.on_gpu and depth and blas.suits(out, depth, batch):
-        return blas.contract(builder, out, a, b, bias, batch)
-    wanted = _ENOUGH_GPU_THREADS // out.size if builder.on_gpu else _ENOUGH_TASKS // -(-out.size // _RESULTS_PER_TASK)
+    wanted = builder.backend.contraction_chunks(out.size)
     chunks = max(1, min(depth // _CHUNK_DEPTH, wanted)) if builder.splits_sums else 1
     if depth and chunks == 1:
         return _contract(builder, out.broadcast((1, *out.shape)), a, b, epilogue, batch)
@@ -60,8 +48,8 @@ def contract(
 
 def packs(builder: Builder, rows: int, b: Buffer) -> bool:
     """Whether `b` is worth packing beforehand, because later calls or later products are going to read it too."""
-    is_reused = b.block in builder.steady or b in builder.factors
-    can_pack = not builder.on_gpu and b.dtype == FLOAT32 and not b.is_broadcast
+    is_reused = b.block in builder.frozen or b in builder.factors
+    can_pack = builder.backend.panel_width() > 0 and b.dtype == FLOAT32 and not b.is_broadcast
     return is_reused and can_pack and rows > FEW_ROWS and b.shape[-1] >= _NARROWEST_PACKED
 
 
@@ -83,7 +71,7 @@ def _contract(builder: Builder, sums: Buffer, a: Buffer, b: Buffer, epilogue: Ep
     m, k = slice(batch, len(shape) - 1), slice(len(shape) - 1, None)
     settings, k_strides = {}, b.strides[batch:-1]
     if packs(builder, math.prod(shape[m]), b):
-        b = builder.derived(b, _packed, batch, kernels.panel_width())
+        b = builder.packed(b, _packed, batch, builder.backend.panel_width())
         settings, k_strides = {"is_packed": True}, (0,) * len(k_strides)
     elif not batch:
         builder.factors.add(b)
@@ -113,23 +101,18 @@ def matmul(
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> Buffer:
     """`a @ b + bias` for stacks of matrices, where the result has this shape and dtype."""
-    a, b = (pointwise.cast(builder, pointwise.cast(builder, x, dtype), factor_dtype(builder, dtype)) for x in (a, b))
+    a, b = (
+        pointwise.cast(builder, pointwise.cast(builder, x, dtype), builder.backend.matmul_dtype(dtype)) for x in (a, b)
+    )
     epilogue = epilogue.after(builder, bias).mapped(lambda x: pointwise.widen(builder, x))
     out = builder.new(shape, computing(dtype))
-    if out.dtype != FLOAT32 and not builder.on_gpu:
-        builder.run_on_host(_numpy_matmul, [a, b, *epilogue.operands], [out])
-    elif b.ndim == 2:  # one matrix for the whole stack, which is packed once
-        contract(builder, out, a, b, epilogue)
-    else:
-        stack = shape[:-2]
-        contract(
-            builder, out, a.broadcast(stack + a.shape[-2:]), b.broadcast(stack + b.shape[-2:]), epilogue, len(stack)
-        )
+    multiply_stacks(builder, out, a, b, epilogue)
     return pointwise.cast(builder, out, dtype)
 
 
-def _numpy_matmul(a: NDArray[Any], b: NDArray[Any], *rest: NDArray[Any]) -> None:
-    *bias, out = rest
-    numpy.matmul(a, b, out=out)
-    if bias:
-        out += bias[0]
+@overridable
+def multiply_stacks(builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue) -> None:
+    if b.ndim == 2:  # one matrix for the whole stack, which is packed once
+        return contract(builder, out, a, b, epilogue)
+    stack = out.shape[:-2]
+    contract(builder, out, a.broadcast(stack + a.shape[-2:]), b.broadcast(stack + b.shape[-2:]), epilogue, len(stack))

@@ -1,46 +1,26 @@
-"""Elementwise work and copies, as programs for the tile interpreter."""
+"""Elementwise work and copies, each as one kernel of instructions."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy
 
 from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder, Kernel
-from glueball.backends.cuda import kernels as gpu_kernels
+from glueball.backends.builder import Builder
 from glueball.backends.dtypes import DType, computing
-from glueball.backends.instructions import Instruction
-from glueball.backends.instructions import Register as Register
+from glueball.backends.instructions import Instruction, Register, find_loop
+from glueball.backends.interface import Kernel, overridable
 from glueball.backends.shapes import Shape, dense_strides, merged_axes
-from glueball.pyx import kernels
-
-_OWN_LOOPS = {loop: index for index, loop in enumerate(kernels.list_loops())}
 
 # A smaller operand stays in the cache, so reading it against its layout costs little.
 _WORTH_TRANSPOSING = 1024
-
-
-@functools.cache
-def find_loop(name: str, inputs: tuple[DType, ...], output: DType) -> int | None:
-    """The loop for just these dtypes: an own one, or else the inner loop of NumPy's ufunc with this name."""
-    if (name, inputs, output) in _OWN_LOOPS:
-        return _OWN_LOOPS[name, inputs, output]
-    if (name, tuple(map(computing, inputs)), computing(output)) in _OWN_LOOPS:
-        return None  # float16 is faster by way of float32
-    return kernels.borrow_loop(getattr(numpy, name, None), inputs, output)
-
-
-def can_compute(loop: str, inputs: Sequence[DType], output: DType) -> bool:
-    widened = find_loop(loop, tuple(map(computing, inputs)), computing(output))
-    return widened is not None or find_loop(loop, tuple(inputs), output) is not None
 
 
 class PointwiseWriter:
     """Builds one kernel from elementwise steps over a common shape."""
 
     def __init__(self, builder: Builder, shape: Shape, order: Shape | None = None) -> None:
-        self._builder, self._shape, self._order = builder, shape, order
+        self.builder, self.shape, self._order = builder, shape, order
         self._loads: dict[Buffer, Register] = {}
         self._instructions: list[Instruction] = []
         self._casts: dict[tuple[Register, DType], Register] = {}
@@ -51,7 +31,7 @@ class PointwiseWriter:
         return self._loads[buffer]
 
     def number(self, value: float, dtype: DType) -> Register:
-        return self.load(self._builder.constant(numpy.array(value, dtype)))
+        return self.load(self.builder.constant(numpy.array(value, dtype)))
 
     def cast(self, register: Register, dtype: DType) -> Register:
         if register.dtype == dtype:
@@ -71,8 +51,8 @@ class PointwiseWriter:
     def finish(self, results: Sequence[Register], into: Sequence[Buffer] | None = None) -> list[Buffer]:
         """Emit the kernel. Unless an order was given, new buffers take the layout that most operands have."""
         order = into[0].order if into else self._order or self._common_order()
-        outputs = list(into or [self._builder.new(self._shape, result.dtype, order) for result in results])
-        if 0 in self._shape:
+        outputs = list(into or [self.builder.new(self.shape, result.dtype, order) for result in results])
+        if 0 in self.shape:
             return outputs
         inputs = [self._readable(buffer, order) for buffer in self._loads]
         slots = {register: slot for slot, register in enumerate(self._loads.values())}
@@ -80,22 +60,14 @@ class PointwiseWriter:
             slots[self._emit("cast", [result], result.dtype) if result in slots else result] = slot
         in_place = self._in_place_pairs([*inputs, *outputs], slots, len(inputs))
 
-        operands = [buffer.broadcast(self._shape).transposed(order) for buffer in (*inputs, *outputs)]
+        operands = [buffer.broadcast(self.shape).transposed(order) for buffer in (*inputs, *outputs)]
         axes = merged_axes(operands[0].shape, *(operand.strides for operand in operands))
         shape, *strides = zip(*axes or [(1,) * (len(operands) + 1)], strict=True)
-        kernel = self._kernel(shape, dict(zip(slots, strides, strict=True)), len(inputs))
+        by_register = dict(zip(slots, strides, strict=True))
+        kernel = self.builder.backend.pointwise_kernel(shape, by_register, len(inputs), self._instructions)
         only_copies = len(inputs) == len(outputs) == 1 and list(self._loads.values()) == list(results)
-        self._builder.run(kernel, inputs, outputs, in_place, is_idle_in_place=only_copies and bool(in_place))
+        self.builder.run(kernel, inputs, outputs, in_place, is_idle_in_place=only_copies and bool(in_place))
         return outputs
-
-    def _kernel(self, shape: Shape, strides: dict[Register, Shape], input_count: int) -> Kernel:
-        """`strides` are those of the inputs, then of the outputs."""
-        if self._builder.on_gpu:
-            return gpu_kernels.Tiles(shape, strides, input_count, self._instructions)
-        slots = {register: slot for slot, register in enumerate(strides)}
-        descriptions = [(x.dtype.itemsize, slot >= input_count, strides[x]) for x, slot in slots.items()]
-        instructions, slot_count = self._assign_slots(slots)
-        return kernels.Tiles(shape, descriptions, instructions, slot_count, max(x.dtype.itemsize for x in slots))
 
     def _new_register(self, dtype: DType) -> Register:
         return Register(len(self._loads) + len(self._instructions), dtype)
@@ -106,13 +78,13 @@ class PointwiseWriter:
         return result
 
     def _common_order(self) -> Shape:
-        whole = [buffer for buffer in self._loads if buffer.shape == self._shape and not buffer.is_broadcast]
+        whole = [buffer for buffer in self._loads if buffer.shape == self.shape and not buffer.is_broadcast]
         votes = Counter(buffer.order for buffer in whole)
-        return votes.most_common(1)[0][0] if votes else tuple(range(len(self._shape)))
+        return votes.most_common(1)[0][0] if votes else tuple(range(len(self.shape)))
 
     def _readable(self, buffer: Buffer, order: Shape) -> Buffer:
-        if buffer.shape == self._shape and _transposition(self._builder, buffer, dense_strides(self._shape, order)):
-            return dense(self._builder, buffer, order)
+        if buffer.shape == self.shape and _transposition(self.builder, buffer, dense_strides(self.shape, order)):
+            return dense(self.builder, buffer, order)
         return buffer
 
     def _in_place_pairs(
@@ -128,22 +100,6 @@ class PointwiseWriter:
                 pairs += [(x, output) for x in alike if x not in read_later]
             read_later.update(operands[slots[register]] for register in instruction.operands if register in slots)
         return pairs
-
-    def _assign_slots(self, slots: dict[Register, int]) -> tuple[list[Shape], int]:
-        """Temporaries share slots, so that a long chain needs no more cache than a short one."""
-        operand_count = count = len(slots)
-        last_use = {x: index for index, instruction in enumerate(self._instructions) for x in instruction.operands}
-        free: list[int] = []
-        encoded = []
-        for index, (loop, result, operands) in enumerate(self._instructions):
-            if result not in slots:
-                slots[result] = free.pop() if free else count
-                count = max(count, slots[result] + 1)
-            number = find_loop(loop, tuple(x.dtype for x in operands), result.dtype)
-            assert number is not None, f"no loop for {loop} of {operands}"
-            encoded.append((number, slots[result], *(slots[x] for x in operands), 0, 0)[:5])
-            free += [slots[x] for x in set(operands) if last_use[x] == index and slots[x] >= operand_count]
-        return encoded, count
 
 
 def _transposition(builder: Builder, source: Buffer, target_strides: Shape) -> Kernel | None:
@@ -174,6 +130,12 @@ def copy(builder: Builder, target: Buffer, source: Buffer) -> Buffer:
 
 def fill(builder: Builder, target: Buffer, value: float) -> Buffer:
     return copy(builder, target, builder.constant(numpy.array(value, target.dtype)))
+
+
+@overridable
+def placed(builder: Builder, shape: Shape, places: Sequence[range], part: Buffer, rest: Buffer) -> Buffer | None:
+    """`part` at these places along each axis and the scalar `rest` elsewhere, if the back end has one kernel for it."""
+    return None
 
 
 def dense(builder: Builder, buffer: Buffer, order: Sequence[int] | None = None, dtype: DType | None = None) -> Buffer:

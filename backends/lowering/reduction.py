@@ -3,29 +3,20 @@
 import itertools
 import math
 from collections.abc import Collection
-from typing import Any
-
-import numpy
-from numpy.typing import NDArray
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cuda.reduction import chunks_for as gpu_chunks
 from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, UINT64, DType, computing
+from glueball.backends.interface import overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import inverse_order
-from glueball.pyx import kernels
-
-_CHUNK_ELEMENTS = 1 << 15
-_ENOUGH_TASKS = 64
-_COLUMNS_PER_TASK = 1024
 
 
 def reduce(builder: Builder, reducer: str, x: Buffer, axes: Collection[int]) -> Buffer:
     """Reduce `axes` away. Sums and products come back 64 bits wide; the other reducers need something to reduce."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     if x.size == 0:
-        result = builder.new(tuple(x.shape[axis] for axis in kept), _result_dtype(reducer, x.dtype))
+        result = builder.new(tuple(x.shape[axis] for axis in kept), result_dtype(reducer, x.dtype))
         return pointwise.fill(builder, result, reducer == "prod")
     # Following the layout saves a copy, but a flat position has to count in C order.
     order = tuple(range(x.ndim)) if reducer.startswith("arg") and len(axes) > 1 else x.order
@@ -43,39 +34,23 @@ def reduce(builder: Builder, reducer: str, x: Buffer, axes: Collection[int]) -> 
     for position in reversed(range(len(runs))):
         if runs[position][0]:
             outer, inner = math.prod(lengths[:position]), math.prod(lengths[position + 1 :])
-            values = _reduce_middle(builder, reducer, values, outer, lengths[position], inner)
+            values = reduce_middle(builder, reducer, values, outer, lengths[position], inner)
             lengths[position] = 1
     stored = [axis for axis in order if axis not in axes]
     return values.reshaped(tuple(x.shape[axis] for axis in stored)).transposed(inverse_order(stored))
 
 
-def _result_dtype(reducer: str, dtype: DType) -> DType:
+def result_dtype(reducer: str, dtype: DType) -> DType:
     if reducer in ("sum", "prod"):
         return {"c": COMPLEX128, "f": FLOAT64, "u": UINT64}.get(dtype.kind, INT64)
     return INT64 if reducer.startswith("arg") else dtype
 
 
-def _reduce_middle(builder: Builder, reducer: str, values: Buffer, outer: int, length: int, inner: int) -> Buffer:
-    if values.dtype.kind == "c" and not builder.on_gpu:
-
-        def with_numpy(x: NDArray[Any], out: NDArray[Any]) -> None:
-            widened = {"dtype": out.dtype} if reducer in ("sum", "prod") else {}
-            getattr(numpy, reducer)(x.reshape(outer, length, inner), 1, out=out, keepdims=True, **widened)
-
-        result = builder.new((outer, 1, inner), _result_dtype(reducer, values.dtype))
-        builder.run_on_host(with_numpy, [values.view((values.size,), (1,))], [result])
-        return result
-    chunks = 1 if reducer.startswith("arg") else (gpu_chunks if builder.on_gpu else _chunks)(outer, length, inner)
-    result = builder.new((outer, chunks, inner), _result_dtype(reducer, values.dtype))
+@overridable
+def reduce_middle(builder: Builder, reducer: str, values: Buffer, outer: int, length: int, inner: int) -> Buffer:
+    chunks = 1 if reducer.startswith("arg") else builder.backend.reduction_chunks(outer, length, inner)
+    result = builder.new((outer, chunks, inner), result_dtype(reducer, values.dtype))
     builder.run_reduction(
         builder.kernels.Reduction(reducer, values.dtype, outer, length, inner, chunks), values, result
     )
-    return result if chunks == 1 else _reduce_middle(builder, reducer, result, outer, chunks, inner)
-
-
-def _chunks(outer: int, length: int, inner: int) -> int:
-    """They depend on the shape alone, so the result is the same on any number of threads."""
-    tasks = outer * -(-inner // _COLUMNS_PER_TASK)
-    chunks = min(length // 16, length * inner // _CHUNK_ELEMENTS, -(-_ENOUGH_TASKS // tasks))
-    rows_that_fit = kernels.MOST_STREAMED // min(inner, _COLUMNS_PER_TASK)
-    return max(chunks, -(-length // rows_that_fit))
+    return result if chunks == 1 else reduce_middle(builder, reducer, result, outer, chunks, inner)

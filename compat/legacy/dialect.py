@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Setting
 
@@ -27,7 +27,7 @@ class Marked(NamedTuple):
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """A nest in which no leaf changes is returned itself."""
-    if type(tree) is Marked or not nesting.is_nest(tree):
+    if type(tree) is Marked or not pytree.is_container(tree):
         return function(tree)
     before = list(tree.values() if isinstance(tree, dict) else tree)
     after = [mapped(function, item) for item in before]

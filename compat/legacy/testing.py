@@ -8,10 +8,11 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.device import Device, num_gpus
+from glueball.backends.device import Device
 from glueball.backends.shapes import Shape
 from glueball.compat.legacy import functions
 from glueball.compat.legacy.dialect import Legacy, plain
+from glueball.nd.devices import num_gpus
 from glueball.pyx.array import ndarray
 
 _TOLERANCES = {"float16": (1e-2, 1e-1), "float32": (1e-4, 1e-3), "float64": (1e-5, 1e-20)}

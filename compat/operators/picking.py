@@ -7,6 +7,7 @@ from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.manipulation import joining
 from glueball.nd.ops.nn import sequences
 from glueball.nd.ops.npx import indexing
+from glueball.nd.ops.primitives import take as taking
 from glueball.pyx.array import ndarray
 
 
@@ -14,7 +15,7 @@ def _whole(positions: ndarray) -> ndarray:
     return positions.astype("int64", copy=False)
 
 
-operator("take")(lambda a, indices, axis=0, mode="clip": selecting.take(a, _whole(indices), axis, mode))
+operator("take")(lambda a, indices, axis=0, mode="clip": taking.take(a, _whole(indices), axis, mode))
 operator("batch_take choose_element_0index")(lambda a, indices: indexing.pick_clipped(a, _whole(indices), 1))
 operator("gather_nd")(lambda data, indices: with_an_axis(indexing.gather_nd(data, _whole(indices))))
 operator("scatter_nd")(lambda data, indices, shape: indexing.scatter_nd(data, _whole(indices), shape))

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from glueball.backends.device import cpu
 from glueball.backends.dtypes import as_dtype
-from glueball.backends.shapes import Shape
-from glueball.nd.core.numpy_operators import with_arrays
-from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator, Spec
+from glueball.backends.shapes import Shape, Spec
+from glueball.nd.core.host_operator import with_arrays
+from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator
 from glueball.pyx.array import ndarray
 
 

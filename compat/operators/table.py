@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from glueball.backends.shapes import Shape
 from glueball.blocks.parameter import Parameter
-from glueball.graph.ir.pytree import arrays_in
+from glueball.graph.ir.descriptions import arrays_in
 from glueball.pyx.array import ndarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -8,8 +8,8 @@ from glueball.formats.graph.batch_axes import BatchAxis, Lengths, argument, gues
 from glueball.formats.graph.fitting import UnfitError, are_same, fit
 from glueball.formats.graph.model import MODES, Body, Exported, ExportError, Input, Ref, Step, Weight
 from glueball.formats.graph.recorder import Trace, each_array, record, without_values
-from glueball.graph.ir import pytree
 from glueball.graph.trace.base import UnrepeatableError
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 # Even and odd, and one beyond the usual bounds in `min(n, 64)` or `if n > 256`. Nothing is computed, so size is free.

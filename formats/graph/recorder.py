@@ -13,7 +13,6 @@ from glueball.backends.dtypes import DType, as_dtype
 from glueball.backends.shapes import Shape
 from glueball.formats.graph.functions import EQUIVALENTS, stored_names
 from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Step, leaves, parts_of, with_parts
-from glueball.graph.ir import pytree
 from glueball.graph.runtime.abstract_evaluation import Rehearsal
 from glueball.graph.trace.base import Notetaker, UnrepeatableError
 from glueball.nd.core import writes
@@ -22,6 +21,7 @@ from glueball.nd.core.modes import is_recording, unrecorded
 from glueball.nd.core.operator import Operator
 from glueball.nd.core.tape import Selection
 from glueball.nd.ops.primitives.filling import zeros
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage

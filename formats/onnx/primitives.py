@@ -53,7 +53,7 @@ class Expanded(NamedTuple):
 
 
 class _Expander(Tracer):
-    takes_shortcuts = False
+    keeps_fused_operators = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -5,7 +5,7 @@ from typing import Any
 
 from glueball.graph.guards.reach import Reachable
 from glueball.graph.guards.watches import Change
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.pyx.array import ndarray
 from glueball.pyx.snapshot import Snapshot
 
@@ -21,9 +21,9 @@ class Guard(Reachable):
         """`description` is that of the arguments, and `arrays` are those among them."""
         guard = cls(owner)
         guard.watch(function)
-        for kind in pytree.classes_in(description):
+        for kind in descriptions.classes_in(description):
             guard.watch(kind, "an argument")
-        if any(map(guard.has_seen, arrays)) or (guard.compares_identity and pytree.holds_containers(description)):
+        if any(map(guard.has_seen, arrays)) or (guard.compares_identity and descriptions.holds_containers(description)):
             guard.obstruct("it could tell an argument from an equal one by `is`")
         return guard
 

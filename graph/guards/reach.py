@@ -34,7 +34,7 @@ from glueball.graph.guards.watches import (
     Slots,
     Watch,
 )
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.nd.autograd.function import Function
 from glueball.nd.core.operator import Operator
 from glueball.pyx.array import ndarray
@@ -127,7 +127,7 @@ class Reachable:
 
     def _visit(self, label: str, value: Any) -> None:
         kind = type(value)
-        if kind in pytree.CONSTANT_TYPES or value is ABSENT or id(value) in self._seen:
+        if kind in descriptions.CONSTANT_TYPES or value is ABSENT or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if kind is ndarray:
@@ -389,7 +389,7 @@ class Reachable:
 
     def _offer(self, label: str, mapping: dict[str, Any], every: bool = False) -> None:
         for name, value in mapping.items():
-            if type(value) not in pytree.CONSTANT_TYPES:
+            if type(value) not in descriptions.CONSTANT_TYPES:
                 (self._pending if every or name in self._names else self._unnamed[name]).append(
                     (f"{label}.{name}", value)
                 )

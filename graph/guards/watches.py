@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.pyx.snapshot import Snapshot, dict_of
 
 ABSENT: Any = object()
@@ -24,14 +24,14 @@ class Change(NamedTuple):
 
 
 def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if type(value) is tuple else type(value) in pytree.CONSTANT_TYPES
+    return all(map(_is_plain, value)) if type(value) is tuple else type(value) in descriptions.CONSTANT_TYPES
 
 
 def _change(what: str, old: Any, new: Any) -> Change | None:
     if old is new:
         return None
     is_plain = _is_plain(old) and _is_plain(new)
-    return None if is_plain and pytree.flatten(old)[1] == pytree.flatten(new)[1] else Change(what, is_plain)
+    return None if is_plain and descriptions.flatten(old)[1] == descriptions.flatten(new)[1] else Change(what, is_plain)
 
 
 def _changed_names(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -205,7 +205,7 @@ class Items(_Listed):
         return [*self.base.__iter__(self.container), *values]
 
     def undo(self) -> None:
-        pytree.refill(self.container, self.before)
+        descriptions.refill(self.container, self.before)
 
     def add_to(self, snapshot: Snapshot) -> None:
         if self.base is list:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from glueball.graph.guards.custom_gradients import CustomGradients, without_effects
 from glueball.graph.inspect import display
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, Node, Value
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.fusion import fuse
@@ -43,9 +43,9 @@ def graph_of(
 ) -> display.Graph:
     """`names` gives those of captured arrays by their ids, once the trace has initialized them."""
     try:
-        tracer = _Onlooker(pytree.flatten((args, kwargs))[0], draws=False)
+        tracer = _Onlooker(descriptions.flatten((args, kwargs))[0], draws=False)
         tracer.guard.watch(function)
-        results = pytree.flatten(tracer.run(function, (args, kwargs)))[0]
+        results = descriptions.flatten(tracer.run(function, (args, kwargs)))[0]
         if tracer.active:
             tracer.admit(results)
         if not tracer.active:
@@ -55,7 +55,7 @@ def graph_of(
             tracer.forget_since(tracer.end_of_forward)
             tracer.give_up("")
         return shown
-    except pytree.OpaqueValueError as error:
+    except descriptions.OpaqueValueError as error:
         raise HybridizeError(f"{name} has no graph, because it takes or returns a {error}") from None
     except UnrepeatableError as error:
         raise HybridizeError(f"{name} has no graph, because {error}") from None

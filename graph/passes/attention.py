@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from glueball.backends.dtypes import FLOAT32
+from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Shape
 from glueball.graph.ir.graph import Graph, Node, Value
 from glueball.nd.core.operator import Kind
@@ -91,7 +92,7 @@ def regions(graph: Graph) -> Iterator[Region]:
 
 
 def _is_large(scores: Value) -> bool:
-    if scores.dtype != FLOAT32 or scores.device.device_type == "gpu" or len(scores.shape) < 2:
+    if scores.dtype != FLOAT32 or "attention" not in backend_of(scores.device).fused_operators or len(scores.shape) < 2:
         return False
     return scores.nbytes >= LEAST_SCORE_BYTES and scores.shape[-2] * scores.shape[-1] >= LEAST_HEAD_SCORES
 

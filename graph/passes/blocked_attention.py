@@ -9,10 +9,10 @@ import numpy
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu.loop_kernel import Repetition
+from glueball.backends.cpu.loop_kernel import LoopKernelBuilder
 from glueball.backends.dtypes import INT64
 from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.expressions import Term
+from glueball.backends.lowering.expressions import Expression, store
 from glueball.backends.shapes import Shape
 from glueball.graph.ir.graph import Graph, Node, Value
 from glueball.graph.passes.attention import COLUMNS, ROWS, Region, regions, with_region_replaced
@@ -50,8 +50,7 @@ class Attention(Node):
             for value, part in zip(self.outputs, blocks.computed(buffers, self.outputs, emit), strict=True):
                 target = blocks.part(results[value], axes[value])
                 if value in summed:
-                    writer = pointwise.PointwiseWriter(blocks, target.shape)
-                    writer.finish([(Term.of(writer, target) + Term.of(writer, part)).register], [target])
+                    store([Expression.of(blocks, target) + Expression.of(blocks, part)], [target])
                 else:
                     pointwise.copy(blocks, target, part)
             blocks.emit()
@@ -69,7 +68,7 @@ def _query_axes(region: Region, node: Node) -> tuple[list[int | None], int | Non
     return axes
 
 
-class _Blocks(Repetition):
+class _Blocks(LoopKernelBuilder):
     def __init__(self, outer: Builder, region: Region, starts: range, in_order: bool) -> None:
         self._region, self._starts, self._ending = region, starts, () if in_order else (0,)
         super().__init__(outer, (*region.shape[:-2], len(starts), *[1] * len(self._ending)))

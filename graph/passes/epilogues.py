@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT32
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering.epilogue import Epilogue
 from glueball.graph.ir.graph import Graph, Node, Value
 from glueball.nd.core.asarray import CONSTANT
@@ -104,11 +105,11 @@ def with_epilogues(graph: Graph) -> Graph:
         if node in absorbed:
             continue
         out = node.outputs[0]
-        is_on_cpu = out.dtype == FLOAT32 and out.device.device_type != "gpu" and out.nbytes
+        may_fuse = out.dtype == FLOAT32 and "epilogue" in backend_of(out.device).fused_operators and out.nbytes
         if (
             type(node) is Node
             and node.call.op.takes_epilogue
-            and is_on_cpu
+            and may_fuse
             and isinstance(node := chains.starting_at(node), Finished)
         ):
             absorbed.update(node.chain)

@@ -18,7 +18,7 @@ from glueball.graph.passes.epilogues import Finished, with_epilogues
 from glueball.graph.passes.fusion import fuse
 from glueball.nd.core.operator import Kind
 from glueball.pyx.array import ndarray
-from glueball.pyx.derived import Derivation, with_derived
+from glueball.pyx.packed import Packing, with_packed_weights
 from glueball.pyx.program import Program
 
 # Is shown a graph's steps after each pass, with the name of that pass.
@@ -28,11 +28,11 @@ Observer = Callable[[str, Graph, Sequence[Node | Fused]], None]
 class Plan(NamedTuple):
     program: Program
     devices: tuple[Device, ...]
-    derivations: Sequence[Derivation]
+    packings: Sequence[Packing]
 
     def run(self, inputs: Sequence[ndarray]) -> tuple[ndarray, ...]:
-        if self.derivations:
-            inputs = with_derived(inputs, self.derivations)
+        if self.packings:
+            inputs = with_packed_weights(inputs, self.packings)
         return self.program(inputs, self.devices)
 
 
@@ -65,12 +65,12 @@ def lower(
     updates: Mapping[int, Value] = {},
     exact: bool = False,
     observer: Observer | None = None,
-    steady: Collection[int] = (),
+    frozen: Collection[int] = (),
     keeps_checks: bool = False,
 ) -> Plan:
     """Outputs are C-ordered, unless their position is in `any_layout`. `updates` are stored into those inputs.
 
-    Packed forms of the `steady` inputs are kept from call to call. With `keeps_checks`, an operator that may raise
+    Packed forms of the `frozen` inputs are kept from call to call. With `keeps_checks`, an operator that may raise
     runs even if nothing uses its result.
     """
     whole = Graph(graph.inputs, graph.nodes, [*graph.outputs, *updates.values()])
@@ -82,7 +82,7 @@ def lower(
     steps = fuse(simple)
     if observer is not None:
         observer("fusion", simple, steps)
-    return _lower(simple, steps, inputs, len(graph.outputs), any_layout, updates, exact, steady)
+    return _lower(simple, steps, inputs, len(graph.outputs), any_layout, updates, exact, frozen)
 
 
 def _lower(
@@ -93,19 +93,19 @@ def _lower(
     any_layout: Collection[int] = (),
     updated: Collection[int] = (),
     exact: bool = False,
-    steady: Collection[int] = (),
+    frozen: Collection[int] = (),
 ) -> Plan:
     made = [value for step in steps for value in step.outputs]
     builder = Builder(next((value.device for value in (*made, *graph.outputs)), cpu()))
     buffers = dict(zip(graph.inputs, map(builder.input, inputs), strict=True))
-    builder.is_exact, builder.steady = exact, {buffers[graph.inputs[index]].block for index in steady}
+    builder.is_exact, builder.frozen = exact, {buffers[graph.inputs[index]].block for index in frozen}
     _emit(builder, graph, steps, buffers)
     builder.label = Label("copy")
     ends = (buffers[value] for value in graph.outputs)
     outputs = [pointwise.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
     pointwise.write_back(builder, [(buffers[graph.inputs[index]], next(ends)) for index in updated])
     devices = tuple(value.device for value in graph.outputs[:output_count])
-    return Plan(builder.finish(outputs), devices, builder.derivations)
+    return Plan(builder.finish(outputs), devices, builder.packings)
 
 
 def _emit(builder: Builder, graph: Graph, steps: Sequence[Node | Fused], buffers: dict[Value, Buffer]) -> None:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, NoReturn
 
 from glueball.graph.guards.guard import Guard
 from glueball.graph.guards.watches import Change
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.trace.base import Notetaker, Step, UnrepeatableError, current_notetaker
 from glueball.graph.trace.graph_breaks import captured_by
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.tape import Selection
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage
@@ -80,7 +80,7 @@ class Rehearsed(NamedTuple):
 
     @property
     def returned(self) -> Any:
-        return nesting.rebuild(self.description, self.results)
+        return pytree.unflatten(self.description, self.results)
 
 
 def guard_of(functions: Sequence[Callable[..., Any]], args: Sequence[Any]) -> Guard:
@@ -98,13 +98,13 @@ def rehearse(function: Callable[..., Any], args: Sequence[Any]) -> Rehearsed:
     guard = guard_of([function], ())
     try:
         set_state(State(state.recording, state.training, rehearsal))
-        arrays, description = pytree.flatten(tuple(args))
+        arrays, description = descriptions.flatten(tuple(args))
         rehearsal.require_fixed(arrays)
         stand_ins = [array._alias() for array in arrays]
-        guard.watch(copies := nesting.rebuild(description, stand_ins), _GIVEN)
-        results, returned = pytree.flatten(function(*copies))
+        guard.watch(copies := pytree.unflatten(description, stand_ins), _GIVEN)
+        results, returned = descriptions.flatten(function(*copies))
         rehearsal.require_fixed(results)
-    except pytree.OpaqueValueError as error:
+    except descriptions.OpaqueValueError as error:
         raise UnrepeatableError(f"it takes or returns a {error}") from None
     except Exception as error:
         raise UnrepeatableError(f"it would fail: {error}") from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from glueball.backends.device import _entered as entered_devices
 from glueball.graph.guards.guard import Guard
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff, RareCalls
 from glueball.graph.runtime.executable import Executable
 from glueball.graph.runtime.history import History, Miss, Record, Signature
@@ -17,7 +17,7 @@ from glueball.graph.runtime.retracing import Retraced, Retracer
 from glueball.graph.runtime.segments import Planner, Segment
 from glueball.graph.trace.graph_breaks import Script, ScriptedCall, captured_by
 from glueball.graph.trace.tracer import OVERLAP, Tracer
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
 from glueball.pyx.state import current_state
@@ -123,9 +123,9 @@ class GraphCache:
         # Every Python call from here to the plan counts against a small block, so each check is written out.
         opaque = ""
         try:
-            found, description = nesting.flatten((args, kwargs), pytree.describe_leaf)
-        except pytree.OpaqueValueError as error:
-            opaque, (found, description) = str(error), nesting.flatten((args, kwargs), pytree.describe_by_class)
+            found, description = pytree.flatten((args, kwargs), descriptions.describe_leaf)
+        except descriptions.OpaqueValueError as error:
+            opaque, (found, description) = str(error), pytree.flatten((args, kwargs), descriptions.describe_by_class)
         arrays, owner = tuple(found), getattr(function, "__self__", None)
         key = (description, layout_key(arrays, True), state.recording, state.training, entered_devices.get()[-1])
         for entry in self.entries.get(key, ()):
@@ -225,8 +225,8 @@ class GraphCache:
 
     def _finish(self, tracer: Tracer, result: Any) -> Executable | ScriptedCall | None:
         try:
-            results, description = pytree.flatten(result)
-        except pytree.OpaqueValueError as error:
+            results, description = descriptions.flatten(result)
+        except descriptions.OpaqueValueError as error:
             tracer.leave_to_retracing(f"it returns a {error}")
             return None
         if not tracer.intercepts:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 
 from glueball.backends.dtypes import is_inexact
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.runtime.executable import Executable
 from glueball.graph.runtime.options import HybridizeError
 from glueball.graph.trace.graph_breaks import ScriptedCall
@@ -14,7 +14,8 @@ from glueball.nd.autograd.backward import propagate
 from glueball.nd.core import seed
 from glueball.nd.core.asarray import from_host
 from glueball.nd.core.inspector import Inspector
-from glueball.nd.core.tape import Edge, Flat, is_differentiable
+from glueball.nd.core.tape import Edge, Flat, is_differentiable, set_edge
+from glueball.pyx import pytree
 from glueball.pyx.array import in_copied_memory, ndarray
 from glueball.pyx.dispatch import edge_of
 from glueball.pyx.state import Scope
@@ -37,8 +38,8 @@ def checked_call(
     edges = [edge_of(x) for x in distinct]
     clones = in_copied_memory(distinct) if compiled.may_write else [x._alias() for x in distinct]
     for clone, edge in zip(clones, edges, strict=True):
-        clone._edge = (Flat(), 0) if is_differentiable(edge) else edge
-    clone_edges = [clone._edge for clone in clones]
+        set_edge(clone, (Flat(), 0) if is_differentiable(edge) else edge)
+    clone_edges = list(map(edge_of, clones))
     clone_of = dict(zip(map(id, distinct), clones, strict=True))
 
     with seed.repeating(keys):
@@ -65,7 +66,7 @@ def checked_call(
         ) is not None:
             yield from zip((f"the gradient of {label}" for label in labels()), actual, expected, strict=True)
 
-    ours, theirs = pytree.arrays_in(found), pytree.arrays_in(result)
+    ours, theirs = descriptions.arrays_in(found), descriptions.arrays_in(result)
     outlines = [pytree.map_arrays(lambda x: f"{x.dtype}{list(x.shape)}", tree) for tree in (found, result)]
     if repr(outlines[0]) != repr(outlines[1]) or len(ours) != len(theirs):
         raise _error(name, f"the graph returns {outlines[0]}, but forward returns {outlines[1]}")

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.runtime.abstract_evaluation import Rehearsed, guard_of, rehearse
 from glueball.graph.runtime.retracing import Retracer
 from glueball.graph.trace.base import Notetaker, UnrepeatableError, current_notetaker
@@ -17,7 +17,7 @@ from glueball.nd.core.modes import unrecorded, untraced
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.primitives.filling import zeros, zeros_like
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 _Function: TypeAlias = Callable[..., Any]
@@ -30,11 +30,14 @@ def _layouts(tree: Any, with_lengths: bool = True) -> Any:
 
 def _are_interchangeable(first: Any, second: Any, with_lengths: bool = True) -> bool:
     """A script passes arrays on by position, so unlike `==` this minds the order of keys, and tells 1 from 1.0."""
-    return pytree.flatten(_layouts(first, with_lengths))[1] == pytree.flatten(_layouts(second, with_lengths))[1]
+    return (
+        descriptions.flatten(_layouts(first, with_lengths))[1]
+        == descriptions.flatten(_layouts(second, with_lengths))[1]
+    )
 
 
 def _arrays_in_order_of(example: Any, tree: Any) -> list[ndarray]:
-    if not nesting.is_nest(example):
+    if not pytree.is_container(example):
         return [tree] if isinstance(tree, ndarray) else []
     keys = example if isinstance(example, dict) else range(len(example))
     return [x for key in keys for x in _arrays_in_order_of(example[key], tree[key])]
@@ -108,7 +111,7 @@ def _note(
     result: Any,
     lengths_vary: bool,
 ) -> None:
-    given, description = pytree.flatten(tuple(operands))
+    given, description = descriptions.flatten(tuple(operands))
     inputs, functions = list(given), []
     for each in rehearsed:
         script = Script(each.steps, [*each.arguments, *each.captured], each.description, each.results, tracer.compiler)
@@ -116,7 +119,7 @@ def _note(
             example = pytree.map_arrays(lambda x: broadcast_to(number_like(0, x), x.shape), each.returned)
         functions.append(_Replayed(script, slice(len(inputs), len(inputs) + len(each.captured)), example))
         inputs += each.captured
-    outputs = pytree.arrays_in(result)
+    outputs = descriptions.arrays_in(result)
     tracer.note(functools.partial(_replay, run, description, functions), inputs, outputs, name, varies=True)
     if lengths_vary:
         tracer.mark_varying(outputs)
@@ -132,12 +135,12 @@ class _Replayed:
     inputs: Sequence[ndarray] = ()
 
     def __call__(self, *args: Any) -> Any:
-        return self.script(*pytree.arrays_in(args), *self.inputs[self.captured])
+        return self.script(*descriptions.arrays_in(args), *self.inputs[self.captured])
 
 
 def _replay(run: _Function, description: Any, functions: Sequence[_Replayed], *inputs: ndarray) -> list[ndarray]:
     bound = [dataclasses.replace(function, inputs=inputs) for function in functions]
-    return pytree.arrays_in(run(nesting.rebuild(description, inputs), *bound))
+    return descriptions.arrays_in(run(pytree.unflatten(description, inputs), *bound))
 
 
 def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = (), name: str | None = None) -> Any:
@@ -174,7 +177,7 @@ def while_loop(
     if limit is not None and limit < 0:
         raise ValueError(f"while_loop: max_iterations cannot be negative, got {limit}")
     is_single = not isinstance(loop_vars, tuple | list)
-    variables = [x if nesting.is_nest(x) else as_array(x) for x in ([loop_vars] if is_single else loop_vars)]
+    variables = [x if pytree.is_container(x) else as_array(x) for x in ([loop_vars] if is_single else loop_vars)]
     variables = _copied(variables)
 
     def step(*current: Any) -> tuple[Any, list[Any]]:
@@ -188,7 +191,7 @@ def while_loop(
         if not _are_interchangeable(returned[1], variables):
             raise TypeError("the loop variables change their nesting, order of keys, shapes or dtypes")
         outputs = _stacked("while_loop", [], returned[0], limit or 0)
-        return (outputs, _copied(variables)), limit is None and bool(pytree.arrays_in(outputs))
+        return (outputs, _copied(variables)), limit is None and bool(descriptions.arrays_in(outputs))
 
     outputs, last = _as_one_step("while_loop", functools.partial(_iterate, limit), [cond, step], variables, predict)
     return outputs, last[0] if is_single else last
@@ -209,9 +212,9 @@ def foreach(body: _Function, data: Any, init_states: Any, name: str | None = Non
     `data`, the outputs and the states are arrays or nestings of them. A graph holds the loop unrolled. `name` is
     accepted and ignored.
     """
-    lengths = {len(x) if x.ndim else None for x in pytree.arrays_in(data)}
+    lengths = {len(x) if x.ndim else None for x in descriptions.arrays_in(data)}
     if len(lengths) != 1 or None in lengths:
-        shapes = [x.shape for x in pytree.arrays_in(data)]
+        shapes = [x.shape for x in descriptions.arrays_in(data)]
         raise ValueError(f"foreach: data must be arrays whose first axes are equally long, not of shapes {shapes}")
     rows, states = [], init_states
     for index in range(lengths.pop() or 0):

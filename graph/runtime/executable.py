@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from typing import Any, NamedTuple
 
 from glueball.graph.guards.custom_gradients import CustomGradients, without_effects
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.lowering import Observer, lower
@@ -16,11 +16,12 @@ from glueball.graph.runtime.tape_node import BackwardPlan, GraphNode, keep
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import Tracer
 from glueball.graph.trace.written_arguments import count_uses
+from glueball.nd.autograd.inner_uses import repeated
 from glueball.nd.core import tape, views, writes
 from glueball.nd.core.operator import View
 from glueball.nd.core.seed import next_key
 from glueball.nd.core.versions import announce_write
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of, layout_key
 from glueball.pyx.state import Scope
@@ -145,14 +146,14 @@ class Executable:
         captured = range(len(tracer.arguments), len(tracer.arguments) + len(tracer.captured))
         # A weight that is being trained is different at the next call.
         weights = (*captured, *boundary.frozen_inputs)
-        steady = [at for at in weights if at not in self._written and not (self.reaches and inputs[at].edge)]
+        frozen = [at for at in weights if at not in self._written and not (self.reaches and inputs[at].edge)]
         layouts = [*boundary.layouts, *arrays[len(boundary.layouts) :]]
-        self.plan = lower(forward, layouts, any_layout, updates, exact, observe and observe("forward"), steady, True)
+        self.plan = lower(forward, layouts, any_layout, updates, exact, observe and observe("forward"), frozen, True)
         self._backward_plans: dict[Hashable, BackwardPlan] = {}
 
         self._returns_views = any(result.steps for result in self._results)
         if not self._returns_views:  # the results are then picked straight from the inputs and the plan's outputs
-            self._description = pytree.renumbered(description, [result.root for result in self._results])
+            self._description = descriptions.renumbered(description, [result.root for result in self._results])
         self._only_computes = not (self._key_devices or self._written or self.reaches or self._returns_views)
 
     def writes_reach_further(self, arguments: Sequence[ndarray]) -> bool:
@@ -168,7 +169,7 @@ class Executable:
     def run(self, inputs: tuple[ndarray, ...], keys: Sequence[ndarray] | None = None) -> Any:
         """`inputs` are the arguments and the captured arrays."""
         if self._only_computes:
-            return nesting.rebuild(self._description, inputs + self.plan.run(inputs))
+            return pytree.unflatten(self._description, inputs + self.plan.run(inputs))
         if self._key_devices:
             inputs += tuple(map(next_key, self._key_devices) if keys is None else keys)
         early = None
@@ -176,16 +177,13 @@ class Executable:
             early = {index: keep(inputs[index], *how) for index, *how in self._kept if index < len(inputs)}
             for index in self._updated:
                 announce_write(inputs[index], self._writer)
-        for index in self._unrecorded:
-            x = inputs[index]
-            if x._parent is not None or (x._edge is not None and x._edge[0] is not x._leaf):  # seldom, for an optimizer
-                writes.note_unrecorded_write(x, self._writer, self._unrecorded[index])
+        for index, is_partial in self._unrecorded.items():
+            writes.note_unrecorded_write(inputs[index], self._writer, is_partial)
         arrays = inputs + self.plan.run(inputs)
         if self.reaches:
             saved = [early[at] if early and at in early else keep(arrays[at], *how) for at, *how in self._kept]
             node = GraphNode(self, list(map(edge_of, inputs)), saved)
-            for output in range(len(self.reaches)):
-                arrays[len(inputs) + output]._edge = (node, output)
+            tape.set_outputs(node, arrays[len(inputs) : len(inputs) + len(self.reaches)])
         for target, source in self._recorded_writes:
             with Scope(True, None):
                 writes.assign(inputs[target], arrays[source], self._writer)
@@ -198,8 +196,8 @@ class Executable:
             if position >= len(self._results):
                 count_uses(inputs[self._recorded_writes[position - len(self._results)][0]], find)
             elif edge := edge_of(results[position]):
-                edge[0].twin = find
-        return nesting.rebuild(self._description, results)
+                repeated[edge[0]] = find
+        return pytree.unflatten(self._description, results)
 
     def backward_plan(self, heads: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
         """Planned on first use, for the outputs that have a gradient and for the layouts of what it reads."""

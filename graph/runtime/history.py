@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from glueball.backends.device import current_device
 from glueball.graph.inspect.display import type_of
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 from glueball.pyx.state import current_state
@@ -35,7 +35,7 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, description: Hashable, arrays: Sequence[ndarray]) -> "Signature":
-        args, kwargs = nesting.rebuild(description, arrays)
+        args, kwargs = pytree.unflatten(description, arrays)
         state, facts, shown = current_state(), {}, []
         for label, value in [*_leaves("argument", args), *_leaves("argument", kwargs)]:
             if isinstance(value, ndarray):
@@ -63,7 +63,7 @@ class Signature(NamedTuple):
 def _leaves(label: str, tree: Any) -> Iterator[tuple[str, Any]]:
     for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
         path = f"{label} {key!r}" if label == "argument" else f"{label}[{key!r}]"
-        yield from _leaves(path, item) if nesting.is_nest(item) else [(path, item)]
+        yield from _leaves(path, item) if pytree.is_container(item) else [(path, item)]
 
 
 @dataclass(slots=True)

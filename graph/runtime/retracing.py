@@ -10,7 +10,7 @@ from typing import Any
 
 from glueball.backends.device import _entered as entered_devices
 from glueball.graph.guards.guard import Guard
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.sites import Site
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff
 from glueball.graph.runtime.schedules import Draw, Schedules, Step, Subgraph, Write, inputs_of, view_roots
@@ -21,7 +21,7 @@ from glueball.nd.core import views
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import layout_of
 from glueball.nd.core.tape import Selection
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.lazy import Child, LazyTracer, configure
@@ -31,7 +31,12 @@ _NOWHERE = Site()
 _MOST_BLOCKS = 100_000  # that are remembered, since `forward` may make new ones on every call
 
 configure(
-    views.INDEX, views.IDENTITY, pytree.describe_leaf, pytree.OpaqueValueError, entered_devices, tuple(Step(None))
+    views.INDEX,
+    views.IDENTITY,
+    descriptions.describe_leaf,
+    descriptions.OpaqueValueError,
+    entered_devices,
+    tuple(Step(None)),
 )
 
 
@@ -137,12 +142,12 @@ class Retracer(LazyTracer, Notetaker):
         step_count, slot_count, flushes, marks = len(self.steps), len(self.arrays), self._flushes, self.marks
         arguments = list(map(self.slot_of, arrays))
         constants = self.subgraph_constants = list[ndarray]()
-        handover, self.proving = pytree.Handover(given, arrays), guard  # which copies nothing, and sees changes
+        handover, self.proving = descriptions.Handover(given, arrays), guard  # which copies nothing, and sees changes
         try:
             result = forward(*given)
         finally:
             self.subgraph_constants, self.marks, self.proving = None, marks, None
-        is_own = not any(guard.has_seen(x) or handover.has_given(x) for x in pytree.containers_in(result))
+        is_own = not any(guard.has_seen(x) or handover.has_given(x) for x in descriptions.containers_in(result))
         is_steady = not (guard.finish() or guard.obstacle or handover.changed()) and flushes == self._flushes
         proved = self._subgraph(step_count, arguments, constants, result) if is_own and is_steady else None
         if proved is None:
@@ -153,15 +158,15 @@ class Retracer(LazyTracer, Notetaker):
         if len(child.proofs) >= GRAPHS_KEPT:
             child.proofs.clear()
         child.proofs[key] = guard, subgraph, description
-        return nesting.rebuild(description, self.add_subgraph(subgraph, arrays))
+        return pytree.unflatten(description, self.add_subgraph(subgraph, arrays))
 
     def _subgraph(
         self, start: int, arguments: list[int], constants: Sequence[ndarray], result: Any
     ) -> tuple[Subgraph, Hashable] | None:
         """None if it writes into an argument, or returns views of one or of each other: one step would hide that."""
         try:
-            results, description = pytree.flatten(result)
-        except pytree.OpaqueValueError:
+            results, description = descriptions.flatten(result)
+        except descriptions.OpaqueValueError:
             return None
         steps = [Step(literal_of(x), (), (self.slot_of(x),), site=self.place) for x in constants]
         steps += (Step(*step) for step in self.steps[start:])
@@ -181,7 +186,7 @@ class Retracer(LazyTracer, Notetaker):
             len(steps),
             [self.arrays[slot]._storage for slot in written.intersection(captured)],
         )
-        return subgraph, pytree.renumbered(description, list(map([*arguments, *made].index, returned)))
+        return subgraph, descriptions.renumbered(description, list(map([*arguments, *made].index, returned)))
 
     def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> bool | None:
         """A write into a part of a real array is left to the caller, so that its position is in no plan."""
@@ -225,8 +230,8 @@ class Retracer(LazyTracer, Notetaker):
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.run_unseen(lambda: function(*args, **kwargs))
-        if all(map(self.is_constant, pytree.arrays_in((args, kwargs)))):
-            self.constants.update(x._storage for x in pytree.arrays_in(result))
+        if all(map(self.is_constant, descriptions.arrays_in((args, kwargs)))):
+            self.constants.update(x._storage for x in descriptions.arrays_in(result))
         return result
 
     def give_up(self, reason: str, with_line: bool = True) -> None:

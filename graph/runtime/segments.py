@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from glueball.graph.inspect import display
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Fused, Graph, Node
 from glueball.graph.runtime.checking import checked_call
 from glueball.graph.runtime.executable import Boundary, Executable, collector_paused
@@ -101,7 +101,7 @@ class Segment:
         recorded = self._as_recorded(arrays)
         tracer = Tracer(recorded)
         results = tracer.run(self._function, (tuple(recorded), {}))
-        distinct, description = pytree.flatten(results)
+        distinct, description = descriptions.flatten(results)
         boundary = self._boundary._replace(layouts=arrays)
         executable = self._planner.executable(tracer, description, distinct, boundary) if tracer.active else None
         tracer.active = False

@@ -11,6 +11,7 @@ from glueball.graph.passes import differentiation
 from glueball.graph.passes.lowering import Plan
 from glueball.graph.runtime.tape_copy import Place, is_overwritten
 from glueball.nd.autograd.backward import released_error
+from glueball.nd.autograd.inner_uses import CompoundNode, InnerUses
 from glueball.nd.core import tape
 from glueball.nd.core.conversion import COPY
 from glueball.nd.core.modes import is_recording
@@ -60,7 +61,7 @@ def _offered(gradient: ndarray) -> ndarray | tape.Owned:
     return tape.Owned(gradient) if gradient.size >= _WORTH_HANDING_OVER and gradient._contiguous else gradient
 
 
-class GraphNode(tape.Node):
+class GraphNode(CompoundNode):
     """A whole hybridized call on the tape."""
 
     __slots__ = ("copies", "executable", "kept", "spent", "versions")
@@ -113,10 +114,10 @@ class GraphNode(tape.Node):
     def sources_of(self, output: int) -> Sequence[tape.Edge | None]:
         return () if self.released else [self.sources[index] for index in self.executable.reaches[output].inputs]
 
-    def inner_uses(self, output: int) -> tape.InnerUses | None:
+    def inner_uses(self, output: int) -> InnerUses | None:
         return self.uses_of(self.executable.tape.ends[output])
 
-    def uses_of(self, place: Place) -> tape.InnerUses | None:
+    def uses_of(self, place: Place) -> InnerUses | None:
         copy, sources, kept = self.executable.tape, self.sources, self.kept  # which backward may release
         outputs = [output for output in copy.outputs_after(place) if output < self.differentiable_outputs]
         was_released = list(map(self.has_released, outputs))
@@ -132,7 +133,7 @@ class GraphNode(tape.Node):
             return functools.reduce(operator.add, terms) if terms else None
 
         edges = [*((self, output) for output in outputs), *copied]
-        return tape.InnerUses(edges, gradient) if edges else None
+        return InnerUses(edges, gradient) if edges else None
 
     def release(self, outputs: Collection[int]) -> None:
         """Outputs that were computed independently can each have a backward pass of their own."""

@@ -53,7 +53,7 @@ def literal_of(array: ndarray) -> Literal:
 
 
 class Notetaker(TracerBase):
-    takes_shortcuts = True  # or else it needs the operators that those are defined by
+    keeps_fused_operators = True  # or else it needs the operators that those are defined by
     proving: Guard | None = None  # of the child that is running, if one step is to stand for it
 
     def __init__(self, outer: "Notetaker | None" = None) -> None:

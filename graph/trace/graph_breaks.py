@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base import Compiler, Step, current_notetaker
 from glueball.nd.core.operator import Operator
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
 from glueball.pyx.state import Scope, Setting
@@ -28,11 +28,11 @@ class WholeCall:
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._function = function
-        self._description = nesting.flatten((args, kwargs), _describe_argument)[1]
+        self._description = pytree.flatten((args, kwargs), _describe_argument)[1]
 
     def __call__(self, *arrays: ndarray) -> list[ndarray]:
-        args, kwargs = nesting.rebuild(self._description, arrays)
-        return pytree.arrays_in(self._function(*args, **kwargs))
+        args, kwargs = pytree.unflatten(self._description, arrays)
+        return descriptions.arrays_in(self._function(*args, **kwargs))
 
 
 def _describe_argument(value: Any) -> object:
@@ -41,7 +41,7 @@ def _describe_argument(value: Any) -> object:
     # Any other function could hold on to arrays of the traced call.
     is_ours = str(getattr(value, "__module__", "")).partition(".")[0] in ("glueball", "numpy")
     is_fixed = callable(value) and is_ours and not getattr(value, "__closure__", None)
-    return (None, None, value) if is_fixed or isinstance(value, Operator) else pytree.describe_leaf(value)
+    return (None, None, value) if is_fixed or isinstance(value, Operator) else descriptions.describe_leaf(value)
 
 
 class Instruction(NamedTuple):
@@ -125,7 +125,7 @@ class Script:
         self._description = description
 
     def __call__(self, *inputs: ndarray) -> Any:
-        return nesting.rebuild(self._description, self._sequence(*inputs))
+        return pytree.unflatten(self._description, self._sequence(*inputs))
 
 
 class ScriptedCall:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
 from glueball.graph.guards.guard import Guard
-from glueball.graph.ir import pytree
+from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, Node, Value
 from glueball.graph.passes.lowering import evaluate
 from glueball.graph.trace.base import Compiler, Notetaker
@@ -24,7 +24,7 @@ from glueball.nd.core import views, writes
 from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import View
-from glueball.nd.core.tape import Edge, OperatorNode, Selection
+from glueball.nd.core.tape import Edge, OperatorNode, Selection, set_edge, set_outputs
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.memory import Storage
@@ -51,7 +51,7 @@ class _Binding(NamedTuple):
 class Tracer(Notetaker):
     """Unless it `draws`, random keys are left unset, for a trace that is not going to run."""
 
-    handover: pytree.Handover
+    handover: descriptions.Handover
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class Tracer(Notetaker):
 
     def run(self, function: Callable[..., Any], given: Any) -> Any:
         """Call the function on stand-ins for the arrays in `given`, which holds its arguments and keywords."""
-        self.handover = pytree.Handover(given, [argument.array for argument in self.arguments])
+        self.handover = descriptions.Handover(given, [argument.array for argument in self.arguments])
         args, kwargs = self.handover.copy
         try:
             with self.current():
@@ -105,7 +105,9 @@ class Tracer(Notetaker):
             self.handover.pass_on_changes()
 
     def _check_proof(self, result: Any) -> None:
-        is_own = not any(self.guard.has_seen(x) or self.handover.has_given(x) for x in pytree.containers_in(result))
+        is_own = not any(
+            self.guard.has_seen(x) or self.handover.has_given(x) for x in descriptions.containers_in(result)
+        )
         change = self.guard.finish()
         if not self.active:
             return
@@ -268,13 +270,13 @@ class Tracer(Notetaker):
             raise
 
     def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.varying.isdisjoint(map(id, pytree.arrays_in((args, kwargs)))):
+        if self.varying.isdisjoint(map(id, descriptions.arrays_in((args, kwargs)))):
             return NotImplemented
         return self.call_whole(function, args, kwargs)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run a function now, and note it as one step whose results may have other lengths next time."""
-        inputs = pytree.arrays_in((args, kwargs))
+        inputs = descriptions.arrays_in((args, kwargs))
         if not self._is_in_constant_call and all(map(self.is_constant, inputs)):
             self._is_in_constant_call = True
             try:
@@ -283,15 +285,15 @@ class Tracer(Notetaker):
                 self._is_in_constant_call = False
         try:
             whole = WholeCall(function, args, kwargs)
-        except pytree.OpaqueValueError as error:
+        except descriptions.OpaqueValueError as error:
             self.give_up(f"it passes a {error} along with a length that depends on an array's values")
         if not (self.active and self.start_script(_VARYING)):
             return function(*args, **kwargs)
         result = self.run_unseen(functools.partial(function, *args, **kwargs))
-        if not pytree.holds_only_arrays(result):
+        if not descriptions.holds_only_arrays(result):
             self.give_up("Python reads a value that depends on an array's values")
             return result
-        outputs = pytree.arrays_in(result)
+        outputs = descriptions.arrays_in(result)
         self.note(whole, inputs, outputs, getattr(function, "name", None) or function.__name__.strip("_"), varies=True)
         self.mark_varying([output for output in outputs if not any(output is given for given in inputs)])
         return result
@@ -321,7 +323,7 @@ class Tracer(Notetaker):
             stand_in._parent, stand_in._step = original, views.IDENTITY
             if edge is not None and edge is not argument.edge:
                 record_again(original, edge)
-            stand_in._edge, stand_in._epoch = edge_of(original), original._storage.tape_epoch
+            set_edge(stand_in, edge_of(original))
         while self._log:
             self._log.popleft()()
 
@@ -395,7 +397,7 @@ def _stand_in(argument: ndarray) -> ndarray:
     """The argument under another identity, so that passing a parameter once does not tie the graph to it."""
     stand_in, edge = argument._alias(), edge_of(argument)
     if edge is not None:
-        stand_in._edge = (OperatorNode(views.IDENTITY.prepare((argument,), None), [edge]), 0)
+        set_outputs(OperatorNode(views.IDENTITY.prepare((argument,), None), [edge]), [stand_in])
     return stand_in
 
 

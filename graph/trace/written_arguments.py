@@ -4,11 +4,12 @@ What was computed from the written stand-in has to count as a use of the argumen
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from glueball.nd.autograd.backward import propagate
+from glueball.nd.autograd.inner_uses import Finder, InnerUses, repeated
 from glueball.nd.core import views, writes
-from glueball.nd.core.tape import Edge, Flat, InnerUses, OperatorNode
+from glueball.nd.core.tape import Edge, Flat, OperatorNode
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 
@@ -21,16 +22,16 @@ def record_again(argument: ndarray, written: Edge) -> None:
     count_uses(argument, lambda: InnerUses([written], lambda heads: heads[0]))
 
 
-def count_uses(argument: ndarray, find: Callable[[], InnerUses | None]) -> None:
+def count_uses(argument: ndarray, find: Finder) -> None:
     """For an argument that has just been written, and for its base if it is a view."""
     base, chain = views.chain_to(argument, writes.is_tape_root)
     if edge := edge_of(argument):
-        edge[0].twin = find
+        repeated[edge[0]] = find
     if chain and (edge := edge_of(base)):
-        edge[0].twin = functools.partial(_through_views, list(map(views.call_of, chain)), find)
+        repeated[edge[0]] = functools.partial(_through_views, list(map(views.call_of, chain)), find)
 
 
-def _through_views(calls: Sequence[Call], find: Callable[[], InnerUses | None]) -> InnerUses | None:
+def _through_views(calls: Sequence[Call], find: Finder) -> InnerUses | None:
     uses = find()
     if uses is None:
         return None

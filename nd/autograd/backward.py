@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple, TypeAlias
 
+from glueball.nd.autograd.inner_uses import inner_uses_of
 from glueball.nd.autograd.row_sparse import RowSparse, add_rows, coalesced, nonzero_rows, summed
 from glueball.nd.core.tape import Edge, Flow, Leaf, Node, Owned, Patch, Rows, is_differentiable
 from glueball.nd.core.views import IDENTITY
@@ -205,8 +206,8 @@ def propagate_parts(
 
 
 def gradients_at(edges: Collection[Edge], start: Flow, release: bool) -> dict[Edge, Parts]:
-    """What reaches each edge, by the tape or from inside the hybridized call that made it."""
-    inner = {edge: uses for edge in edges if (uses := edge[0].inner_uses(edge[1]))}
+    """What reaches each edge, by the tape or from inside the compound node that made it."""
+    inner = {edge: uses for edge in edges if (uses := inner_uses_of(edge))}
     others = [other for uses in inner.values() for other in uses.edges]
     reached = propagate_parts(start, release, wanted={*edges, *others})
     heads = {other: reached.get(other, Parts()).whole() for other in others}

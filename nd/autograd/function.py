@@ -1,17 +1,17 @@
 """Functions whose gradient the user writes."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from glueball.backends.dtypes import is_inexact
 from glueball.nd.core.asarray import as_array
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import is_recording, unrecorded, using_tape
-from glueball.nd.core.tape import Edge, Flat, Flow, Node, Opaque, gradient_in, is_differentiable, linked
+from glueball.nd.core.tape import Edge, Flat, Flow, Node, Opaque, gradient_in, is_differentiable, linked, set_outputs
 from glueball.nd.core.versions import save
 from glueball.nd.ops.primitives.filling import zeros
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 
@@ -50,9 +50,9 @@ class Function:
             return self.__recorded(args, kwargs)
 
     def __recorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        inputs = _each_array((args, kwargs))
+        inputs = pytree.array_leaves((args, kwargs))
         sources = list(map(edge_of, inputs))
-        settings = _flatten(vars(self))[0]
+        settings = pytree.flatten(vars(self))[0]
         with unrecorded():
             returned = self.forward(*args, **kwargs)
             if not any(sources):
@@ -63,22 +63,10 @@ class Function:
                 raise TypeError(f"{type(self).__name__}.forward must return arrays, not {kinds}")
             outputs = [result.copy() for result in results]  # a result may be an input, which keeps its own history
         node = _FunctionNode(self, sources, inputs, results, settings)
-        for index, output in enumerate(outputs):
-            output._edge = (node, index)
+        set_outputs(node, outputs)
         if isinstance(returned, ndarray):
             return outputs[0]
         return type(returned)(*outputs) if hasattr(returned, "_fields") else type(returned)(outputs)
-
-
-def _flatten(tree: Any) -> tuple[list[ndarray], Hashable]:
-    return nesting.flatten(tree, lambda leaf: (None, None, leaf))
-
-
-def _each_array(tree: Any) -> list[ndarray]:
-    """With an array that is passed twice listed twice."""
-    if not nesting.is_nest(tree):
-        return [tree] if isinstance(tree, ndarray) else []
-    return [array for item in (tree.values() if isinstance(tree, dict) else tree) for array in _each_array(item)]
 
 
 class _FunctionNode(Node):
@@ -94,7 +82,7 @@ class _FunctionNode(Node):
     ) -> None:
         super().__init__(sources, len(results) if any(map(is_differentiable, sources)) else 0)
         self.input_specs, self.output_specs = ([(x.shape, x.dtype, x.device) for x in xs] for xs in (inputs, results))
-        arrays, self.description = _flatten(vars(function))
+        arrays, self.description = pytree.flatten(vars(function))
         self.function = copy.copy(function)
         vars(self.function).clear()
         known = {id(x): ~index for index, x in enumerate(results)} | {id(x): index for index, x in enumerate(inputs)}
@@ -135,7 +123,7 @@ class _FunctionNode(Node):
         for index in self.intermediates if is_recording() else ():
             arrays[index] = linked(arrays[index], self._opaque("keeps a value that is neither an input nor a result"))
         function = copy.copy(self.function)
-        vars(function).update(nesting.rebuild(self.description, arrays))
+        vars(function).update(pytree.unflatten(self.description, arrays))
         return function
 
     def _checked(self, index: int, edge: Edge, result: Any, heads: Sequence[ndarray]) -> ndarray | None:

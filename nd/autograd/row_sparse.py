@@ -9,9 +9,10 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.backends.builder import kernels_for, run_now
+from glueball.backends.builder import run_now
 from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType, computing
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering.embedding import coalesce_now, contiguous, joined_now, spread_now
 from glueball.backends.shapes import Ints, Shape, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
@@ -133,7 +134,7 @@ class RowSparse:
 
 def _within(indices: ndarray, rows: int) -> ndarray:
     """Kernels trust them, and another library could have written to them through DLPack."""
-    values = indices if indices._storage.on_gpu else indices._host()
+    values = indices._host() if backend_of(indices.device).is_host else indices
     if values.size and (values.min() < 0 or values.max() >= rows):
         raise rows_error()
     return indices
@@ -143,7 +144,7 @@ def _in_dtype(values: ndarray, dtype: DType) -> ndarray:
     """C-ordered. On the CPU, NumPy saves compiling a program for a size that will not come again."""
     if values.dtype == dtype and values._contiguous:
         return values
-    if values._storage.on_gpu:
+    if not backend_of(values.device).is_host:
         return CAST.execute(values, attrs=dtype)[0]
     return from_host(values._host(), dtype, values.device)
 
@@ -197,7 +198,7 @@ def update_rows(
     for array in arrays:
         announce_write(array, what)
     count = len(rows.indices)
-    kernel = kernels_for(weight.device).RowUpdate(
+    kernel = backend_of(weight.device).kernels.RowUpdate(
         rule, weight.dtype, count, len(weight), rows.values.size // count, decays, numbers
     )
     run_now("update_rows", kernel, [rows.indices, rows.values, *[*arrays, weight, weight][:3]], written=[2, 3, 4])

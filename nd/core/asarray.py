@@ -19,11 +19,12 @@ from glueball.backends.dtypes import (
     is_inexact,
     real_dtype,
 )
-from glueball.backends.shapes import Shape
+from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core import cuda_interface, foreign_memory
 from glueball.nd.core.conversion import to_device
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator, Spec
+from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator
+from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.whole_numbers import CHOOSE_DTYPE, CONVERT_FIRST, holds_all, is_safe, require_kept
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
@@ -135,8 +136,6 @@ def _converted(data: Any, values: NDArray[Any], dtype: DType, device: Device, ch
     """
     if isinstance(data, ndarray):
         if checker and data.dtype != dtype:
-            from glueball.nd.core.value_checks import exact_in  # whose module builds on this one
-
             data = exact_in(checker, data, dtype)
         return to_device(data.astype(dtype, copy=False), device)
     if not (holds_arrays(data) if _is_followed() else _gpu_in(data)):

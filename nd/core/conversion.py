@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike
 from glueball.backends.cuda.transfers import Transfer
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import BOOL, as_dtype, complex_dtype, promote, real_dtype
+from glueball.backends.shapes import Spec
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator, Spec
+from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation

@@ -10,8 +10,9 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.device import Device, current_device
 from glueball.backends.dtypes import FLOAT16, FLOAT32, DType, DTypeOrWeak, real_dtype
+from glueball.backends.instructions import Register, can_compute, find_loop
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
+from glueball.backends.shapes import Shape, Spec, broadcast_shapes, dense_strides, merged_axes
 from glueball.nd.core.on_demand import namespaces
 from glueball.nd.core.whole_numbers import gapless_range, holds_all
 from glueball.pyx.array import describe, ndarray
@@ -26,11 +27,6 @@ class Kind(enum.Enum):
     RANDOM = enum.auto()  # a pure function of a key, which is its last input
     UPDATE = enum.auto()
     OPAQUE = enum.auto()
-
-
-class Spec(NamedTuple):
-    shape: Shape
-    dtype: DType
 
 
 class Geometry(NamedTuple):
@@ -68,7 +64,8 @@ class Operator(Dispatcher):
     """One primitive. Call it with its inputs and `attrs=`, a hashable value that holds its settings.
 
     `infer(attrs, *inputs)` checks the inputs' shapes and dtypes and gives the `Spec` of each output.
-    `lowering(builder, call, *buffers)` emits kernels and gives a buffer for each output, in any layout.
+    `lowering(builder, call, *buffers)` emits kernels and gives a buffer for each output, in any layout. A back end
+    may override it by the operator's name.
 
     `gradient` is a rule for each input, or one rule that gives all their gradients. A rule takes the first output's
     gradient or, if more outputs are `differentiable`, a list with None for those that have none. Then it takes by name
@@ -82,9 +79,9 @@ class Operator(Dispatcher):
     do, runs even if nothing uses them. One that `repeats` only broadcasts its input, and one that `streams` is a
     reduction that can take its input from a fused group.
 
-    If it `takes_epilogue`, the lowering may be given one for its first output by that keyword, on the CPU and in
-    float32. That has a scale only if `channel_axis(call)` names an axis. An operator that just scales and shifts the
-    channels on that axis gives its factors as `channel_scale(builder, call, gamma, variance)`.
+    If it `takes_epilogue` and the back end fuses those, the lowering may be given one for its first float32 output by
+    that keyword. That has a scale only if `channel_axis(call)` names an axis. An operator that just scales and shifts
+    the channels on that axis gives its factors as `channel_scale(builder, call, gamma, variance)`.
     """
 
     repeats = streams = False
@@ -151,7 +148,7 @@ class Operator(Dispatcher):
     def lower(self, builder: Builder, call: Call, inputs: Sequence[Buffer]) -> list[Buffer]:
         if call.outputs and not self.checks_values and not any(output.size for output in call.outputs):
             return [builder.new(output.shape, output.dtype) for output in call.outputs]
-        results = self.lowering(builder, call, *inputs)
+        results = builder.backend.overrides.get(self.name, self.lowering)(builder, call, *inputs)
         return results if isinstance(results, list) else [results]
 
     def compile(self, call: Call) -> Program:
@@ -174,10 +171,10 @@ class Elementwise(Operator):
 
     def resolve(self, kinds: Sequence[DTypeOrWeak], attrs: Any) -> tuple[Sequence[DType], DType, int | None]:
         inputs, output = self.dtypes(kinds, attrs)
-        if not pointwise.can_compute(self.loop, inputs, output):
+        if not can_compute(self.loop, inputs, output):
             shown = " and ".join(f"a Python {k.__name__}" if isinstance(k, type) else str(k) for k in kinds)
             raise TypeError(f"{self.name}: not defined for {shown}; cast with astype")
-        return inputs, output, pointwise.find_loop(self.loop, tuple(inputs), output)
+        return inputs, output, find_loop(self.loop, tuple(inputs), output)
 
     def rounding(self, kinds: Sequence[DTypeOrWeak], inputs: Sequence[DType]) -> tuple[bool, float]:
         """Whether `inputs` would round an array's integers to the result's harm, and up to where a number is safe."""
@@ -194,9 +191,7 @@ class Elementwise(Operator):
     def changes_nothing(self, call: Call) -> bool:
         return self.loop == "cast" and call.inputs[0].dtype == call.outputs[0].dtype
 
-    def emit(
-        self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[pointwise.Register]
-    ) -> pointwise.Register:
+    def emit(self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[Register]) -> Register:
         inputs, output = self.dtypes([operand.dtype for operand in operands], attrs)
         return writer.apply(self.loop, list(map(writer.cast, operands, inputs)), output)
 

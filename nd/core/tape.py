@@ -1,9 +1,13 @@
-"""The tape: what recording leaves behind for `backward`."""
+"""The tape: what recording leaves behind for `backward`.
+
+Code outside `core/` and `autograd/` finds an array's place on it with `edge_of` and `leaf_of`, and puts an array there
+with `set_edge` or `set_outputs`. The array's own fields may lag behind writes through its views.
+"""
 
 import copy
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from glueball.backends.dtypes import DType
 from glueball.backends.shapes import Shape
@@ -14,9 +18,6 @@ from glueball.nd.core.versions import Saved, save
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.state import current_state
-
-if TYPE_CHECKING:
-    from glueball.nd.autograd.row_sparse import RowSparse
 
 Edge: TypeAlias = tuple["Node", int]
 Steps: TypeAlias = tuple[tuple[View, Any], ...]  # the view operators, with their attributes, that lead to a view
@@ -62,14 +63,6 @@ class Owned(NamedTuple):
 Flow: TypeAlias = Iterable[tuple[Edge, ndarray | Patch | Rows | Owned | None]]
 
 
-class InnerUses(NamedTuple):
-    """A value is also read inside a node that stands for many: `gradient` gives what comes to it that way, from the
-    gradients of some other `edges`."""
-
-    edges: Sequence[Edge]
-    gradient: Callable[[Sequence[ndarray | None]], ndarray | None]
-
-
 _sequence = itertools.count()
 
 
@@ -79,7 +72,7 @@ class Node:
     `saved` holds the values that backward reads: input i under i, output i under ~i, and others beyond the inputs.
     """
 
-    __slots__ = ("differentiable_outputs", "origin", "released", "saved", "sequence", "sources", "twin")
+    __slots__ = ("__weakref__", "differentiable_outputs", "origin", "released", "saved", "sequence", "sources")
 
     changes_gradient = False  # in place, so that it needs one of its own
 
@@ -89,9 +82,8 @@ class Node:
         self.differentiable_outputs = differentiable_outputs
         self.saved: Mapping[int, Any] = {}
         self.released = False
-        # If this repeats a view or a write that a hybridized call made, finds the uses of the original.
-        self.twin: Callable[[], InnerUses | None] | None = None
         state = current_state()
+        # Where it was recorded, if something is looking on that reports errors by line.
         self.origin = state.tracer.origin if state.tracer else state.inspector and state.inspector.origin()
 
     @property
@@ -112,9 +104,6 @@ class Node:
     def view_step(self) -> tuple[View, Any, ndarray] | None:
         """If the output is a writable view of the one source: its operator, attributes and the source's layout."""
         return None
-
-    def inner_uses(self, output: int) -> InnerUses | None:
-        return self.twin() if self.twin else None
 
     def release(self, outputs: Collection[int]) -> None:
         """Free what is no longer needed, now that backward has come through these outputs."""
@@ -139,6 +128,17 @@ class Node:
         return linked(value, self.sources[place] if place >= 0 else (self, ~place))
 
 
+def set_edge(array: ndarray, edge: Edge | None) -> None:
+    """Put the array at this place on the tape. Earlier writes to its memory no longer move it."""
+    array._edge, array._epoch = edge, array._storage.tape_epoch
+
+
+def set_outputs(node: Node, outputs: Iterable[ndarray]) -> None:
+    """Make new arrays the outputs of a node."""
+    for index, output in enumerate(outputs):
+        output._edge = (node, index)
+
+
 def linked(array: ndarray, edge: Edge | None) -> ndarray:
     """The same memory at this place on the tape."""
     alias = array._alias()
@@ -156,13 +156,22 @@ def is_differentiable(edge: Edge | None) -> bool:
 class Leaf(Node):
     """A variable: where gradients end up. `fresh` says that backward has reached it since it was last cleared."""
 
-    __slots__ = ("accumulates", "epoch", "fresh", "gradient", "holds_all_ranks")
+    __slots__ = ("accumulates", "epoch", "fresh", "gradient")
 
-    def __init__(self, gradient: "ndarray | RowSparse", accumulates: bool) -> None:
+    def __init__(self, gradient: Any, accumulates: bool) -> None:
+        """`gradient` is an array, or a `RowSparse`."""
         super().__init__((), 1)
         self.gradient, self.accumulates, self.fresh = gradient, accumulates, False
         self.epoch = 0  # of its storage, when it last became a plain variable again
-        self.holds_all_ranks = False  # so that summing over ranks again would count it once for each
+
+
+def is_variable(array: ndarray) -> bool:
+    return array._leaf is not None
+
+
+def leaf_of(variable: ndarray) -> Leaf:
+    leaf: Leaf = variable._leaf
+    return leaf
 
 
 class Flat(Node):

@@ -1,22 +1,16 @@
 """Checks on arrays' values that a graph repeats on every call."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder
-from glueball.backends.cuda.launch import Launch
-from glueball.backends.dtypes import BOOL, DType, is_inexact, promote
-from glueball.backends.lowering import pointwise
-from glueball.nd.core.asarray import as_arrays
-from glueball.nd.core.numpy_operators import host_operator, run_checked
-from glueball.nd.core.operator import Constant, Spec
+from glueball.backends.dtypes import DType, is_inexact
+from glueball.backends.shapes import Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant
 from glueball.nd.core.whole_numbers import holds_all
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 
 
 class _Complaint(NamedTuple):
@@ -30,17 +24,9 @@ def _pass_on(complaint: _Complaint, x: NDArray[Any], is_bad: NDArray[Any]) -> ND
     return x
 
 
-def _pass_on_gpu(builder: Builder, call: Call, x: Buffer, is_bad: Buffer) -> Buffer:
-    kernel = Launch("checks.cuh", "refuse_flagged", is_bad.size, is_bad.size)
-    reads = [pointwise.dense(builder, x), pointwise.dense(builder, is_bad, dtype=BOOL)]
-    run_checked(builder, kernel, reads, [], functools.partial(_pass_on, call.attrs))
-    return pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
-
-
-_CHECKED = host_operator(
+_CHECKED = HostOperator(
     "checked",
     _pass_on,
-    gpu=_pass_on_gpu,
     inputs="x is_bad",
     infer=lambda complaint, x, is_bad: Spec(x.shape, x.dtype),
     gradient=(lambda g: g, Constant.ZERO),
@@ -66,13 +52,3 @@ def exact_in(name: str, x: ndarray, dtype: DType) -> ndarray:
     rounded = x.astype(dtype)
     # Going back finds what a comparison in float64 would not, and that comparison finds what cannot go back.
     return checked(x, (rounded.astype(x.dtype) != x) | (rounded != x), not_held(name, dtype))
-
-
-def as_factors(name: str, *values: Any) -> list[ndarray]:
-    """`as_arrays` for a sum of products, which computes in their common dtype. Integers must survive that."""
-    arrays = as_arrays(*values)
-    for x in arrays:
-        if x.dtype.kind in "iu":
-            dtype = promote(each.dtype for each in arrays)
-            return [exact_in(name, each, dtype) for each in arrays]
-    return arrays

@@ -86,7 +86,7 @@ def announce_write(target: ndarray, what: str) -> None:
     if storage.saved:
         storage.last_write, storage.saved = f"{what} at {user_line()}", False
     storage.version += 1
-    storage.derived = None
+    storage.packed = None
 
 
 def _map_write(target: ndarray, what: str) -> None:

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu.padding import placed
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import (
     Ints,
@@ -59,7 +58,7 @@ class _PartSetter(Update):
         places = [range(start, start + count * step, step) for start, count, step in slices]
         shape = tuple(map(len, places))
         is_into_uniform = x.size and not any(x.strides) and rest[0].size == math.prod(shape)
-        out = placed(builder, x.shape, places, rest[0].reshaped(shape), x) if is_into_uniform else None
+        out = pointwise.placed(builder, x.shape, places, rest[0].reshaped(shape), x) if is_into_uniform else None
         return out or super()._lowering(builder, call, x, *rest)
 
 

@@ -267,6 +267,11 @@ def is_tape_root(array: ndarray) -> bool:
     return array._leaf is not None or array._step is views.DETACH
 
 
+def are_both_on_tape_or_off(first: ndarray, second: ndarray) -> bool:
+    """As they were made, whatever has been written to their memory since."""
+    return (first._edge is None) == (second._edge is None)
+
+
 def hides_tape(view: ndarray) -> bool:
     """Whether a recorded write through this view would reach the tape although the view is not on it."""
     return edge_of(view) is None and edge_of(views.chain_to(view, is_tape_root)[0]) is not None

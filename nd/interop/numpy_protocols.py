@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 import numpy
@@ -14,7 +14,7 @@ from glueball.nd.core.on_demand import NAMESPACES, imported
 from glueball.nd.core.tape_exits import carries_gradient
 from glueball.nd.core.writes import assign
 from glueball.nd.ops.indexing.getitem import add_at
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dtypes import DTYPES
 
@@ -54,16 +54,8 @@ def _signature(function: Function) -> inspect.Signature | None:
         return None
 
 
-def _leaves(tree: Any) -> Iterator[Any]:
-    if nesting.is_nest(tree):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _leaves(item)
-    else:
-        yield tree
-
-
 def _gpu_among(tree: Any) -> Device | None:
-    return next((x.device for x in _leaves(tree) if isinstance(x, ndarray) and x._storage.on_gpu), None)
+    return next((x.device for x in pytree.leaves(tree) if isinstance(x, ndarray) and x._storage.on_gpu), None)
 
 
 def _is_plain(value: Any) -> bool:
@@ -105,7 +97,7 @@ def _call_ours(function: Function | None, args: Args, kwargs: Keywords) -> Any:
     """NotImplemented if Glueball lacks the function or one of the options, or if the result goes to the host."""
     if function is None or not isinstance(kwargs.get("out"), ndarray | None):
         return NotImplemented
-    if not all(map(_is_plain, _leaves((args, kwargs)))):
+    if not all(map(_is_plain, pytree.leaves((args, kwargs)))):
         return NotImplemented
     try:
         if (signature := _signature(function)) is not None:
@@ -122,7 +114,8 @@ def _refuse_to_cut_tape(name: str, arrays: Collection[ndarray], results: Any) ->
     if not any(map(carries_gradient, arrays)):
         return
     if any(
-        isinstance(x, float | complex) or getattr(x, "dtype", numpy.dtype(int)).kind in "fc" for x in _leaves(results)
+        isinstance(x, float | complex) or getattr(x, "dtype", numpy.dtype(int)).kind in "fc"
+        for x in pytree.leaves(results)
     ):
         raise TypeError(
             f"numpy.{name} would compute this in NumPy, where no gradient can follow: {_WHY_IN_NUMPY}. "
@@ -132,17 +125,17 @@ def _refuse_to_cut_tape(name: str, arrays: Collection[ndarray], results: Any) ->
 
 def _call_numpy(name: str, function: Function, args: Args, kwargs: Keywords, targets: Any) -> Any:
     """NumPy sees read-only views, and copies of the `targets` that it writes to."""
-    arrays, description = nesting.flatten((args, kwargs), lambda leaf: (None, None, leaf))
+    arrays, description = pytree.flatten((args, kwargs))
     if name not in _TEXT_AND_FILES and (device := _gpu_among(arrays)):
         raise TypeError(
             f"numpy.{name} would compute this in NumPy, but an array is on {device}: {_WHY_IN_NUMPY}. "
             "Use glueball.np, or pass x.asnumpy()"
         )
     _refuse_to_cut_tape(name, arrays, targets)
-    copies = {id(x): x.asnumpy() for x in _leaves(targets) if isinstance(x, ndarray)}
+    copies = {id(x): x.asnumpy() for x in pytree.leaves(targets) if isinstance(x, ndarray)}
     with unrecorded():
         hosts = [copies[id(x)] if id(x) in copies else numpy.asarray(x) for x in arrays]
-    host_args, host_kwargs = nesting.rebuild(description, hosts)
+    host_args, host_kwargs = pytree.unflatten(description, hosts)
     result = function(*host_args, **host_kwargs)
     _refuse_to_cut_tape(name, arrays, result)
     written = {id(host): x for x, host in zip(arrays, hosts, strict=True) if id(x) in copies}

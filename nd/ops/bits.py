@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.backends.cuda import scalar_functions
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Spec
-from glueball.nd.ops.indexing.selecting import with_axis
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant
 from glueball.nd.ops.primitives.arguments import as_int
+from glueball.nd.ops.primitives.take import with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -26,18 +26,16 @@ def _infer(packing: Packing, x: ndarray) -> Spec:
     return Spec((*x.shape[: packing.axis], packing.length, *x.shape[packing.axis + 1 :]), UINT8)
 
 
-PACK = host_operator(
+PACK = HostOperator(
     "packbits",
     lambda packing, x: numpy.packbits(x, packing.axis, bitorder=packing.bitorder),
-    gpu=scalar_functions.packbits,
     infer=_infer,
     gradient=Constant.ZERO,
 )
-UNPACK = host_operator(
+UNPACK = HostOperator(
     "unpackbits",
     # Given no bytes, NumPy leaves its result unset.
     lambda packing, x: numpy.unpackbits(x, packing.axis, packing.length, packing.bitorder) if x.size else 0,
-    gpu=scalar_functions.unpackbits,
     infer=_infer,
     gradient=Constant.ZERO,
 )

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.backends.cuda import fft as on_gpu
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floating, is_inexact, real_dtype
-from glueball.backends.shapes import Ints, Shape, as_ints, one_axis
+from glueball.backends.shapes import Ints, Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Operator
 from glueball.nd.core.views import along
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.joining import concatenate
@@ -68,7 +67,7 @@ def _gradient(g: ndarray, call: Call) -> ndarray:
     return concatenate([result, zeros(padding, result.dtype, device=result.device)], axis)
 
 
-FOURIER: Operator = host_operator("fft", _compute, infer=_infer, gradient=(_gradient,), gpu=on_gpu.transform)
+FOURIER: Operator = HostOperator("fft", _compute, infer=_infer, gradient=(_gradient,))
 
 
 def _checked_norm(name: str, norm: str | None) -> str:

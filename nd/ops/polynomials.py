@@ -9,7 +9,7 @@ from glueball.backends.shapes import as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import sized_by_values, stop_tracing
-from glueball.nd.core.value_checks import as_factors, checked
+from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.ops.creation.matrices import vander
 from glueball.nd.ops.linalg.eigen_svd import eigvals
@@ -19,6 +19,7 @@ from glueball.nd.ops.linalg.vector_products import convolve
 from glueball.nd.ops.manipulation.axes import trim_zeros
 from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.math.complex_numbers import real
+from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.nd.ops.primitives.elementwise import absolute, sqrt, square, where
 from glueball.nd.ops.primitives.filling import arange, ones, zeros
 from glueball.nd.ops.primitives.gather import true_positions

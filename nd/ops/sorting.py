@@ -1,18 +1,16 @@
 """Sorting, partitioning and searching in sorted arrays."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import binning, sorting
 from glueball.backends.dtypes import INT64, is_inexact
-from glueball.backends.shapes import Ints, Shape, as_ints, one_axis
+from glueball.backends.shapes import Ints, Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant
 from glueball.nd.core.views import ravel
 from glueball.nd.ops.indexing.selecting import take_along_axis
 from glueball.nd.ops.manipulation.joining import stack
@@ -75,21 +73,19 @@ def _partition_gradient(g: ndarray, x: ndarray, out: ndarray, call: Call) -> nda
     return take_along_axis(g, take_along_axis(ARGSORT(out, attrs=how), _RANKS(x, attrs=how), how.axis), how.axis)
 
 
-SORT = host_operator("sort", _sort, gpu=sorting.sort, infer=_same, gradient=(_sort_gradient,))
-ARGSORT = host_operator("argsort", _argsort, gpu=sorting.argsort, infer=_positions, gradient=Constant.ZERO)
+SORT = HostOperator("sort", _sort, infer=_same, gradient=(_sort_gradient,))
+ARGSORT = HostOperator("argsort", _argsort, infer=_positions, gradient=Constant.ZERO)
 # Where each element stands once they are sorted.
-_RANKS = host_operator("ranks", _ranks, gpu=sorting.ranks, infer=_positions, gradient=Constant.ZERO)
-_PARTITION = host_operator(
+_RANKS = HostOperator("ranks", _ranks, infer=_positions, gradient=Constant.ZERO)
+_PARTITION = HostOperator(
     "partition",
     lambda how, x: numpy.partition(x, _kth(how), how.axis),
-    gpu=sorting.sort,
     infer=_same,
     gradient=(_partition_gradient,),
 )
-_ARGPARTITION = host_operator(
+_ARGPARTITION = HostOperator(
     "argpartition",
     lambda how, x: numpy.argpartition(x, _kth(how), how.axis),
-    gpu=sorting.argsort,
     infer=_positions,
     gradient=Constant.ZERO,
 )
@@ -179,10 +175,9 @@ def argpartition(
     return _ARGPARTITION(a, attrs=_partitioning("argpartition", a, axis, kth, kind))
 
 
-_LEXSORT = host_operator(
+_LEXSORT = HostOperator(
     "lexsort",
     lambda axis, *keys: numpy.lexsort(keys, axis),
-    gpu=sorting.lexsort,
     inputs="*keys",
     infer=lambda axis, *keys: Spec(keys[0].shape, INT64),
     gradient=Constant.ZERO,
@@ -210,10 +205,9 @@ def as_comparable(*values: ArrayLike) -> list[ndarray]:
     return [as_unrounded_array(value, device) for value in values]
 
 
-_SEARCHSORTED = host_operator(
+_SEARCHSORTED = HostOperator(
     "searchsorted",
     lambda side, a, v: numpy.searchsorted(a, v, side),
-    gpu=sorting.searchsorted,
     inputs="a v",
     infer=lambda side, a, v: Spec(v.shape, INT64),
     gradient=Constant.ZERO,
@@ -244,10 +238,9 @@ def _digitize(right: bool, x: NDArray[Any], bins: NDArray[Any]) -> NDArray[Any]:
     return numpy.digitize(x, bins, right)
 
 
-_DIGITIZE = host_operator(
+_DIGITIZE = HostOperator(
     "digitize",
     _digitize,
-    gpu=partial(binning.digitize, _digitize),
     inputs="x bins",
     infer=lambda right, x, bins: Spec(x.shape, INT64),
     gradient=Constant.ZERO,

@@ -7,6 +7,7 @@ from glueball.blocks import replicas
 from glueball.blocks.block import Block
 from glueball.blocks.parameter_files import Commit
 from glueball.nd.autograd.row_sparse import RowSparse, nonzero_rows
+from glueball.nd.core.tape import leaf_of
 from glueball.pyx.array import ndarray
 from glueball.train.distributed.world import World
 from glueball.train.trainer import Trainer
@@ -22,7 +23,7 @@ def gathered(nets: Sequence[Block], trainers: Sequence[Trainer]) -> Gathered:
         {
             path: [(x.indices, x.values, x.shape) if isinstance(x, RowSparse) else x for x in parameter.list_grad()]
             for parameter, path in Block.__glueball_first_paths__(net).items()
-            if parameter.grad_req == "add" and any(copy._leaf.fresh for copy in parameter.__glueball_copies__)
+            if parameter.grad_req == "add" and any(leaf_of(copy).fresh for copy in parameter.__glueball_copies__)
         }
         for net in nets
     ]
@@ -58,9 +59,11 @@ def staged(nets: Sequence[Block], saved: Gathered) -> Commit:
             if parts and len(parts) != len(parameter.__glueball_copies__):
                 parts = [replicas.total(parts, parameter.__glueball_devices__[0])]
             for copy, part in zip(parameter.__glueball_copies__, parts, strict=False):
-                replicas.overwrite(copy._leaf.gradient, _stored_like(copy._leaf.gradient, part), "loading a checkpoint")
+                replicas.overwrite(
+                    leaf_of(copy).gradient, _stored_like(leaf_of(copy).gradient, part), "loading a checkpoint"
+                )
             for copy in parameter.__glueball_copies__:
-                copy._leaf.fresh = bool(parts)
+                leaf_of(copy).fresh = bool(parts)
 
     return commit
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.parameter_files import Commit, commit_all, missing_lines, require_fit
-from glueball.graph.ir.pytree import arrays_in
+from glueball.graph.ir.descriptions import arrays_in
 from glueball.nd.core.modes import pause
 from glueball.nd.files import Entry, File
 from glueball.pyx.array import ndarray

@@ -8,9 +8,9 @@ from typing import Any
 
 from glueball.backends.device import cpu_pinned
 from glueball.blocks import stray_settings
-from glueball.graph.ir.pytree import map_arrays
 from glueball.nd.core.tape_exits import carries_gradient
 from glueball.pyx.array import ndarray
+from glueball.pyx.pytree import map_arrays
 from glueball.pyx.state import Setting, current_state
 from glueball.train.data.batching import stack_samples
 from glueball.train.data.dataset import ArrayDataset, Dataset, whole_batch

@@ -11,6 +11,7 @@ from glueball.blocks import replicas
 from glueball.blocks.parameter import Parameter, after_initialization
 from glueball.nd.autograd.row_sparse import RowSparse, no_rows
 from glueball.nd.core.modes import pause
+from glueball.nd.core.tape import leaf_of
 from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.train.distributed import sums, values
 from glueball.train.distributed.watch import named
@@ -32,7 +33,7 @@ def _take_from_first(world: World, name: str, parameter: Parameter) -> None:
 
 def _own_total(parameter: Parameter) -> Any:
     """Zero on a rank whose samples did not reach the parameter."""
-    leaves, adds = [copy._leaf for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
+    leaves, adds = [leaf_of(copy) for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
     parts, first = [leaf.gradient for leaf in leaves if leaf.fresh or adds], leaves[0].gradient
     if parts:
         return parts[0] if len(leaves) == 1 else replicas.total(parts, first.device)
@@ -86,7 +87,7 @@ class Agreement:
             parameter for parameter in self._names if parameter.grad_req != "null" and parameter.__glueball_copies__
         ]
         kinds = ", ".join(
-            f"'{self._names[p]}' {sums.described(p.__glueball_copies__[0]._leaf.gradient)}" for p in trained
+            f"'{self._names[p]}' {sums.described(leaf_of(p.__glueball_copies__[0]).gradient)}" for p in trained
         )
         self.world.agree("the sum of gradients", f"for {kinds}", _SAME_MODEL)
         return trained
@@ -95,7 +96,7 @@ class Agreement:
         """The gradients that a backward pass has reached on any rank, summed over all devices of all."""
         trained = self._agreed_on_trained()
         reached = numpy.array(
-            [any(x._leaf.fresh for x in parameter.__glueball_copies__) for parameter in trained], numpy.int32
+            [any(leaf_of(x).fresh for x in parameter.__glueball_copies__) for parameter in trained], numpy.int32
         )
         self.world.add_up([reached])
         due = [parameter for parameter, count in zip(trained, reached, strict=True) if count]

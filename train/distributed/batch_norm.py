@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from glueball.backends.device import cpu
 from glueball.backends.dtypes import FLOAT64, computing
-from glueball.backends.shapes import one_axis
+from glueball.backends.shapes import Spec, one_axis
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.nd.core.asarray import as_array
+from glueball.nd.core.host_operator import with_arrays
 from glueball.nd.core.modes import is_training, unrecorded
-from glueball.nd.core.numpy_operators import host_operator, with_arrays
-from glueball.nd.core.operator import OPERATORS, Spec
+from glueball.nd.core.operator import OPERATORS, Kind, Operator
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import expand_dims
 from glueball.nd.ops.manipulation.joining import concatenate
@@ -35,13 +35,14 @@ def _add_up(label: str, own: NDArray[Any]) -> NDArray[Any]:
 
 
 # Every rank's loss depends on the sum, so the gradient is a sum too.
-_SUM: Any = host_operator(
+_SUM: Any = Operator(
     "sum_over_ranks",
-    _add_up,
+    Kind.OPAQUE,
+    lowering=with_arrays(_add_up),
     infer=lambda label, x: Spec(x.shape, x.dtype),
     gradient=(lambda head, call: _SUM(head, attrs=f"{call.attrs}, backward"),),
-    gpu=with_arrays(_add_up),
 )
+_SUM.may_fail = True
 del OPERATORS[_SUM.name]  # no graph file may start MPI
 
 

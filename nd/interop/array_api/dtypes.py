@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.backends.device import Device, chosen_device, cpu, cpu_pinned, current_device, gpu, num_gpus
+from glueball.backends.device import Device, chosen_device, cpu, cpu_pinned, current_device, gpu
 from glueball.backends.dtypes import COMPLEX64, FLOAT32, INT64, DType, as_dtype
+from glueball.nd.devices import num_gpus
 from glueball.nd.ops import dtypes as inquiry
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation

@@ -8,6 +8,7 @@ from glueball.nd.ops import dtypes
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.manipulation import axes as rearranging
 from glueball.nd.ops.manipulation import joining, tiling
+from glueball.nd.ops.primitives import take as taking
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -107,7 +108,7 @@ def take(x: ndarray, indices: ndarray, /, *, axis: int | None = None) -> ndarray
     """The slices at these positions along an axis, which only a vector may leave out."""
     if axis is None and (ndim := dtypes.ndim(x)) > 1:
         raise ValueError(f"take: an array with {ndim} axes needs an axis; np.take flattens it")
-    return selecting.take(x, indices, axis)
+    return taking.take(x, indices, axis)
 
 
 @operation

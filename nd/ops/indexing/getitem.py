@@ -167,7 +167,7 @@ def setitem(array: ndarray, key: Any, value: Any) -> None:
         not is_no_op
         or array._read_only
         or writes.is_tape_root(value)
-        or (value._edge is None) != (target._edge is None)
+        or not writes.are_both_on_tape_or_off(value, target)
     ):
         writes.assign(target, value)
 

@@ -10,10 +10,11 @@ from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.views import ravel
 from glueball.nd.core.writes import assign, require_writable, value_for
-from glueball.nd.ops.indexing.selecting import as_indices, as_mask, by_mode, key_along_axis
+from glueball.nd.ops.indexing.selecting import as_mask, key_along_axis
 from glueball.nd.ops.manipulation.tiling import resize
 from glueball.nd.ops.primitives.elementwise import WHERE
 from glueball.nd.ops.primitives.gather import count_true
+from glueball.nd.ops.primitives.take import as_indices, by_mode
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

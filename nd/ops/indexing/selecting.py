@@ -6,9 +6,9 @@ from typing import overload
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64
 from glueball.backends.lowering.indexing import Picked
-from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes, one_axis
+from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.value_checks import checked
@@ -17,51 +17,11 @@ from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
 from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.primitives.arguments import in_common_dtype
-from glueball.nd.ops.primitives.elementwise import WHERE, as_unrounded_array, clip, floor
+from glueball.nd.ops.primitives.elementwise import WHERE, floor
 from glueball.nd.ops.primitives.gather import GATHER, true_positions
+from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-
-
-def as_indices(name: str, indices: ArrayLike, like: ndarray) -> ndarray:
-    """An index array on the device of `like`. Bools count as 0 and 1."""
-    indices = as_unrounded_array(indices, like.device).to_device(like.device)
-    if indices.dtype.kind == "c":
-        raise TypeError(f"{name}: the indices must be whole numbers, not {indices.dtype}")
-    return indices.astype(INT64) if indices.dtype == BOOL else indices
-
-
-def by_mode(name: str, indices: ndarray, length: int, mode: str) -> ndarray:
-    """The indices wrapped or clipped to `range(length)`. With 'raise', it is their use that checks them."""
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"{name}: the mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    if mode == "raise" or length == 0:
-        return indices
-    wide = indices.astype({"f": FLOAT64, "u": UINT64}.get(indices.dtype.kind, INT64), copy=False)
-    return wide % length if mode == "wrap" else clip(wide, 0, length - 1)
-
-
-def with_axis(name: str, a: ArrayLike, axis: int | None) -> tuple[ndarray, int]:
-    """The array and a checked axis. None stands for the axis of the flattened array, and 0-d counts as a vector."""
-    a = as_array(a)
-    if axis is None or a.ndim == 0:
-        a = ravel(a)
-    return a, 0 if axis is None else one_axis(name, axis, a.ndim)
-
-
-@operation
-def take(
-    a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise", out: ndarray | None = None
-) -> ndarray:
-    """The elements at these positions along an axis, by default of the flattened array.
-
-    A position out of range raises IndexError, or with the modes 'wrap' and 'clip' is brought into range.
-    """
-    if not isinstance(mode, str) and not isinstance(out, ndarray):  # NumPy has these two the other way round
-        mode, out = "raise" if out is None else out, mode
-    a, axis = with_axis("take", a, axis)
-    positions = by_mode("take", as_indices("take", indices, a), a.shape[axis], mode)
-    return into(out, GATHER(a, positions, attrs=Picked((axis,), axis, (axis,))))
 
 
 def key_along_axis(name: str, arr: ndarray, indices: ArrayLike, axis: int) -> tuple[ndarray, ...]:

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy
 
-from glueball.backends.cuda import linalg as on_gpu
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.conversion import conjugated
-from glueball.nd.core.operator import Spec
 from glueball.nd.ops.creation.matrices import tril
 from glueball.nd.ops.linalg.common import (
     adjoint,
@@ -44,7 +43,6 @@ CHOLESKY = lapack_operator(
     lambda attrs, a: numpy.linalg.cholesky(a),
     infer=lambda attrs, a: Spec(a.shape, a.dtype),
     gradient=(_cholesky_gradient,),
-    gpu=on_gpu.cholesky,
 )
 
 
@@ -85,14 +83,12 @@ QR = lapack_operator(
     differentiable=2,
     infer=_infer_qr,
     gradient=_qr_gradient,
-    gpu=on_gpu.qr(),
 )
 QR_TRIANGLE = lapack_operator(
     "qr_triangle",
     lambda attrs, a: numpy.linalg.qr(a, "r"),
     infer=lambda attrs, a: _infer_qr("reduced", a)[1],
     gradient=lambda g, x: _qr_gradient([None, g], *QR.all_outputs(x, attrs="reduced")),
-    gpu=on_gpu.qr("r"),
 )
 QR_REFLECTORS = lapack_operator(
     "qr_raw",
@@ -103,7 +99,6 @@ QR_REFLECTORS = lapack_operator(
         Spec((*a.shape[:-2], min(a.shape[-2:])), a.dtype),
     ],
     gradient=None,
-    gpu=on_gpu.qr("raw"),
 )
 
 

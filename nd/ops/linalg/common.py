@@ -6,12 +6,12 @@ from typing import Any
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
 from glueball.backends.dtypes import BOOL, FLOAT64, DType, complex_dtype, computing, floating, is_inexact, real_dtype
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Kind, Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.ops.creation.matrices import diagonal, tril
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.nd.ops.primitives.filling import identity
@@ -50,7 +50,7 @@ def lapack_operator(name: str, function: Callable[..., Any], **options: Any) -> 
         except LinAlgError as error:
             raise LinAlgError(f"{name}: {error}") from None
 
-    return host_operator(name, compute, **options)
+    return HostOperator(name, compute, **options)
 
 
 def transposed(a: ndarray) -> ndarray:
@@ -113,14 +113,13 @@ def _unless(reason: str, gradient: NDArray[Any], is_undefined: NDArray[Any]) -> 
 
 
 # Passes a gradient on, or raises the message in `attrs`. Whether a gradient exists can depend on its values.
-DEFINED_UNLESS = host_operator(
+DEFINED_UNLESS = HostOperator(
     "defined_unless",
     _unless,
     inputs="gradient is_undefined",
     infer=lambda reason, gradient, is_undefined: Spec(gradient.shape, gradient.dtype),
     gradient=(lambda g: g, Constant.ZERO),
     checks_values=True,
-    gpu=on_gpu.defined_unless,
 )
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
 from glueball.backends.dtypes import FLOAT64, promote, real_dtype
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.conversion import conjugated
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Operator
 from glueball.nd.ops.linalg.common import as_matrices, rounded, transposed
 from glueball.nd.ops.linalg.solving import INVERSE
 from glueball.pyx.array import ndarray
@@ -77,21 +77,19 @@ def _cofactors_gradient(g: ndarray, a: ndarray, directions: list[ndarray], needs
 
 
 # The gradient of the determinant, differentiated along each of the directions.
-COFACTORS: Operator = host_operator(
+COFACTORS: Operator = HostOperator(
     "cofactors",
     _cofactors,
     inputs="a *directions",
     infer=lambda attrs, a, *directions: Spec(a.shape, a.dtype),
     gradient=_cofactors_gradient,
-    gpu=on_gpu.cofactors,
 )
-DET = host_operator(
+DET = HostOperator(
     "det",
     lambda attrs, a: numpy.linalg.det(a),
     inputs="a",
     infer=lambda attrs, a: Spec(a.shape[:-2], a.dtype),
     gradient=(lambda g, a: g[..., None, None] * COFACTORS(a),),
-    gpu=on_gpu.det,
 )
 
 
@@ -105,7 +103,7 @@ def _slogdet_gradient(g: list[ndarray | None], a: ndarray, sign: ndarray) -> lis
     return [factor[..., None, None] * transposed(INVERSE(a, attrs="the gradient of slogdet"))]
 
 
-SLOGDET = host_operator(
+SLOGDET = HostOperator(
     "slogdet",
     lambda attrs, a: numpy.linalg.slogdet(a),
     inputs="a",
@@ -113,7 +111,6 @@ SLOGDET = host_operator(
     differentiable=2,
     infer=lambda attrs, a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))],
     gradient=_slogdet_gradient,
-    gpu=on_gpu.slogdet,
 )
 
 

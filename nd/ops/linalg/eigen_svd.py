@@ -9,12 +9,11 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
 from glueball.backends.dtypes import complex_dtype, real_dtype
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import is_recording, stop_tracing
-from glueball.nd.core.operator import Spec
 from glueball.nd.ops.linalg.common import (
     DEFINED_UNLESS,
     adjoint,
@@ -58,7 +57,7 @@ class SVDResult(NamedTuple):
 def finite(a: NDArray[Any]) -> NDArray[Any]:
     """LAPACK's singular value routines may never return from an infinity."""
     if not numpy.isfinite(a).all():
-        raise LinAlgError(on_gpu.NOT_FINITE)
+        raise LinAlgError("the matrix must not hold inf or NaN")
     return a
 
 
@@ -127,14 +126,12 @@ EIGH = lapack_operator(
     differentiable=2,
     infer=lambda triangle, a: [Spec(a.shape[:-1], real_dtype(a.dtype)), Spec(a.shape, a.dtype)],
     gradient=_eigh_gradient,
-    gpu=on_gpu.eigh,
 )
 EIGVALSH = lapack_operator(
     "eigvalsh",
     lambda triangle, a: _hermitian_spectra(triangle, a, with_vectors=False)[0],
     infer=lambda triangle, a: Spec(a.shape[:-1], real_dtype(a.dtype)),
     gradient=_eigvalsh_gradient,
-    gpu=on_gpu.eigh,
 )
 
 
@@ -182,14 +179,12 @@ EIG = lapack_operator(
     differentiable=2,
     infer=lambda attrs, a: [Spec(a.shape[:-1], complex_dtype(a.dtype)), Spec(a.shape, complex_dtype(a.dtype))],
     gradient=_eig_gradient,
-    gpu=on_gpu.eig,
 )
 EIGVALS = lapack_operator(
     "eigvals",
     lambda attrs, a: numpy.linalg.eigvals(a),
     infer=lambda attrs, a: Spec(a.shape[:-1], complex_dtype(a.dtype)),
     gradient=None,
-    gpu=on_gpu.eig,
 )
 
 
@@ -257,14 +252,12 @@ SVD = lapack_operator(
     differentiable=3,
     infer=_infer_svd,
     gradient=_svd_gradient,
-    gpu=on_gpu.svd,
 )
 SVDVALS = lapack_operator(
     "svdvals",
     lambda attrs, a: numpy.linalg.svdvals(finite(a)),
     infer=lambda attrs, a: _infer_svd(False, a)[1],
     gradient=lambda g, x: _svd_gradient([None, g, None], *SVD.all_outputs(x, attrs=False)),
-    gpu=on_gpu.svdvals,
 )
 
 

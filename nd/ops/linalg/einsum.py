@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 from glueball.backends.dtypes import DType, as_dtype, computing, promote
 from glueball.backends.shapes import Shape
 from glueball.nd.core.asarray import as_arrays
-from glueball.nd.core.value_checks import as_factors
 from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.creation.matrices import diagonal
 from glueball.nd.ops.linalg.matmul import MATMUL
+from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

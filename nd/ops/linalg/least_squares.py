@@ -8,13 +8,11 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
 from glueball.backends.dtypes import BOOL, FLOAT64, INT32, DType, floating, promote, real_dtype
-from glueball.backends.shapes import broadcasts_to
+from glueball.backends.shapes import Spec, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import sized_by_values
-from glueball.nd.core.operator import Spec
 from glueball.nd.ops.linalg.common import (
     adjoint,
     as_column,
@@ -90,7 +88,6 @@ PINV = lapack_operator(
         Spec((*a.shape[:-2], min(a.shape[-2:])), BOOL),
     ],
     gradient=lambda g, a, out, kept, call: [_inverse_gradient(g, a, out, kept, call.attrs), None],
-    gpu=on_gpu.pinv,
 )
 
 
@@ -173,7 +170,6 @@ LSTSQ = lapack_operator(
         Spec((), INT32),
     ],
     gradient=_lstsq_gradient,
-    gpu=on_gpu.lstsq,
 )
 
 

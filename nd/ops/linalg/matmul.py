@@ -10,12 +10,12 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import promote
 from glueball.backends.lowering import matmul as products
-from glueball.backends.shapes import Ints, broadcast_shapes, distinct_axes
+from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_arrays
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import sum_to
-from glueball.nd.core.value_checks import as_factors
 from glueball.nd.core.writes import into
+from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import multiply
 from glueball.pyx.array import ndarray

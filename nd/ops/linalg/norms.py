@@ -8,13 +8,11 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
 from glueball.backends.dtypes import FLOAT64, floating, real_dtype
-from glueball.backends.shapes import Ints, Shape, distinct_axes
+from glueball.backends.shapes import Ints, Shape, Spec, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Spec
+from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.views import expand_dims, moveaxis
 from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, working
 from glueball.nd.ops.linalg.determinants import SLOGDET
@@ -50,12 +48,11 @@ def _euclidean_gradient(g: ndarray, x: ndarray, out: ndarray, call: Call) -> nda
     return expand_dims(g, call.attrs) * (conjugated(x) / expand_dims(where(out == 0, math.inf, out), call.attrs))
 
 
-EUCLIDEAN = host_operator(
+EUCLIDEAN = HostOperator(
     "norm",
     _euclidean,
     infer=lambda axes, x: Spec(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), real_dtype(x.dtype)),
     gradient=(_euclidean_gradient,),
-    gpu=on_gpu.euclidean,
 )
 
 

@@ -9,12 +9,11 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
 from glueball.backends.dtypes import floating, promote
-from glueball.backends.shapes import Ints, broadcast_shapes, distinct_axes
+from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Operator
 from glueball.nd.core.tape import sum_to
 from glueball.nd.core.views import moveaxis
 from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, transposed, working
@@ -37,7 +36,7 @@ def _solve_gradient(g: ndarray, a: ndarray, out: ndarray, call: Call, needs: Seq
 
 
 # The attribute of these two says who asked, for the error on a singular matrix.
-SOLVE: Operator = host_operator(
+SOLVE: Operator = HostOperator(
     "solve",
     _solve,
     inputs="a b",
@@ -45,14 +44,12 @@ SOLVE: Operator = host_operator(
         broadcast_shapes(name, a.shape[:-2], b.shape[:-2]) + b.shape[-2:], promote([a.dtype, b.dtype])
     ),
     gradient=_solve_gradient,
-    gpu=on_gpu.solve,
 )
-INVERSE = host_operator(
+INVERSE = HostOperator(
     "inv",
     _solve,
     infer=lambda name, a: Spec(a.shape, a.dtype),
     gradient=(lambda g, out: -(transposed(out) @ g @ transposed(out)),),
-    gpu=on_gpu.solve,
 )
 
 

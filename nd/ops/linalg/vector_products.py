@@ -3,20 +3,19 @@
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.backends.cuda import scans
 from glueball.backends.dtypes import computing, promote
-from glueball.backends.shapes import broadcast_shapes, one_axis
+from glueball.backends.shapes import Spec, broadcast_shapes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Operator, Spec
-from glueball.nd.core.value_checks import as_factors
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Operator
 from glueball.nd.core.views import moveaxis
 from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.creation.matrices import diagonal
 from glueball.nd.ops.linalg.einsum import einsum
 from glueball.nd.ops.linalg.matmul import contract, matmul
 from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.nd.ops.primitives.elementwise import multiply
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -149,10 +148,9 @@ def _kernel_gradient(g: ndarray, a: ndarray, call: Call) -> ndarray:
 
 
 # In the mode 'valid', `a` must be the longer one.
-CONVOLVE: Operator = host_operator(
+CONVOLVE: Operator = HostOperator(
     "convolve",
     lambda mode, a, v: numpy.convolve(a, v, mode),
-    gpu=scans.convolve,
     inputs="a v",
     infer=_infer_convolution,
     gradient=(

@@ -10,9 +10,9 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import as_dtype, promote
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import one_axis
+from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.views import along, expand_dims, ravel
 from glueball.nd.core.writes import into

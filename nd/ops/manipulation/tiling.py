@@ -12,11 +12,11 @@ from glueball.nd.core.asarray import ArrayLike, as_array, from_host, holds_array
 from glueball.nd.core.conversion import COPY
 from glueball.nd.core.views import along, broadcast_to, moveaxis, ravel
 from glueball.nd.core.writes import fitted, into, value_for
-from glueball.nd.ops.indexing.selecting import as_indices, by_mode, take, with_axis
 from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.arguments import reading, whole_numbers
 from glueball.nd.ops.primitives.filling import empty_like, zeros_like
+from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

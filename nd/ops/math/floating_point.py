@@ -6,12 +6,12 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import scalar_functions
 from glueball.backends.dtypes import INT32, INT64, UINT64, DType, DTypeOrWeak, floating, is_inexact, kind_of, promote
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array, as_operands, asarray
 from glueball.nd.core.conversion import COPY
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Elementwise, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Elementwise
 from glueball.nd.core.writes import compute_into, into
 from glueball.nd.ops.math.complex_numbers import from_parts, imag, real
 from glueball.nd.ops.math.exponents import LOG_2, exp2
@@ -101,10 +101,9 @@ def _frexp(attrs: None, x: NDArray[Any]) -> Any:
         return numpy.frexp(x.astype(floating(x.dtype), copy=False))
 
 
-FREXP = host_operator(
+FREXP = HostOperator(
     "frexp",
     _frexp,
-    gpu=scalar_functions.frexp,
     infer=lambda attrs, x: [Spec(x.shape, floating(x.dtype)), Spec(x.shape, INT32)],
     gradient=(lambda g, exponent: LDEXP(g, -exponent),),
     outputs="mantissa exponent",

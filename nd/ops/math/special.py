@@ -9,11 +9,11 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import scalar_functions
 from glueball.backends.dtypes import FLOAT64, computing, floating
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Operator
 from glueball.nd.core.writes import into
 from glueball.nd.ops.primitives.elementwise import WHERE, cos, log, log1p, require_real, sin, square, widened
 from glueball.pyx.array import ndarray
@@ -44,10 +44,9 @@ def _sinc(attrs: None, x: NDArray[Any]) -> NDArray[Any]:
         return numpy.asarray(numpy.sinc(x.astype(computing(floating(x.dtype)), copy=False)))
 
 
-SINC = host_operator(
+SINC = HostOperator(
     "sinc",
     _sinc,
-    gpu=scalar_functions.sinc,
     infer=lambda attrs, x: Spec(x.shape, floating(x.dtype)),
     gradient=(_sinc_gradient,),
 )
@@ -91,10 +90,9 @@ def _bessel_gradient(g: ndarray, x: ndarray, call: Call) -> ndarray:
 
 
 # The modified Bessel function of the first kind. Its derivatives need the orders above zero.
-BESSEL: Operator = host_operator(
+BESSEL: Operator = HostOperator(
     "bessel_i",
     _bessel,
-    gpu=functools.partial(scalar_functions.bessel, (_ASYMPTOTIC_FROM, _POWER_TERMS, _ASYMPTOTIC_TERMS)),
     infer=lambda order, x: Spec(x.shape, floating(x.dtype)),
     gradient=(_bessel_gradient,),
 )

@@ -8,11 +8,12 @@ import numpy
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import BOOL, computing, floating, promote
+from glueball.backends.instructions import Register
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import Ints, Shape, distinct_axes
+from glueball.backends.shapes import Ints, Shape, Spec, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.modes import is_training
-from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator, Spec
+from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator
 from glueball.nd.core.seed import next_key
 from glueball.nd.core.writes import into
 from glueball.nd.ops.primitives import elementwise
@@ -106,9 +107,7 @@ def _lower_mask(builder: Builder, call: Call, *operands: Buffer) -> Buffer:
 
 
 class _Masking(Elementwise):
-    def emit(
-        self, writer: pointwise.PointwiseWriter, attrs: float, operands: Sequence[pointwise.Register]
-    ) -> pointwise.Register:
+    def emit(self, writer: pointwise.PointwiseWriter, attrs: float, operands: Sequence[Register]) -> Register:
         (mask, x), dtype = operands, computing(operands[1].dtype)
         gain = writer.number(1 / (1 - attrs) if attrs < 1 else 0, dtype)
         scaled = writer.apply("multiply", [writer.cast(x, dtype), gain], dtype)

@@ -6,9 +6,9 @@ Along an axis of n inputs and m outputs, bin i runs from floor(i * n / m) up to,
 from typing import NamedTuple
 
 from glueball.backends.lowering import resampling
-from glueball.backends.shapes import Shape
+from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.nn.image_sizes import Sizes, has_channels_last, new_space, read_sizes, space_of, with_space
 from glueball.nd.ops.nn.pooling import at_winners
 from glueball.nd.ops.primitives.arguments import also_spelled, reading

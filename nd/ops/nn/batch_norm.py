@@ -6,12 +6,13 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
+from glueball.backends.instructions import Register
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
-from glueball.backends.shapes import Shape, moved_last, one_axis
+from glueball.backends.shapes import Shape, Spec, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording, is_training, unrecorded
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.views import expand_dims
 from glueball.nd.core.writes import assign
 from glueball.nd.ops.primitives.checks import common_float
@@ -60,16 +61,16 @@ def _image_order(x: Buffer, axis: int) -> Shape:
 
 def _channel_scale(builder: Builder, call: Call, gamma: Buffer, variance: Buffer) -> Buffer:
     """On the running statistics. A graph keeps it for as long as the two vectors stay the same."""
-    return builder.derived_jointly((gamma, variance), _scale, call.attrs.epsilon)
+    return builder.packed_jointly((gamma, variance), _scale, call.attrs.epsilon)
 
 
 def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) -> Buffer:
     writer = pointwise.PointwiseWriter(builder, gamma.shape)
 
-    def wide(vector: Buffer) -> pointwise.Register:
+    def wide(vector: Buffer) -> Register:
         return writer.cast(writer.load(vector), FLOAT64)
 
-    def apply(loop: str, *operands: pointwise.Register) -> pointwise.Register:
+    def apply(loop: str, *operands: Register) -> Register:
         return writer.apply(loop, operands, FLOAT64)
 
     deviation = apply("sqrt", apply("add", wide(variance), writer.number(epsilon, FLOAT64)))

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu import winograd
+from glueball.backends.lowering import convolution as lowerings
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
-from glueball.backends.shapes import Ints, Shape, as_ints, inverse_order, per_axis
+from glueball.backends.shapes import Ints, Shape, Spec, as_ints, inverse_order, per_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.primitives.checks import common_float, image_axes, is_channels_last, require_image
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -89,7 +89,7 @@ CONVOLUTION = Operator(
     Kind.OPAQUE,
     inputs="x weight bias",
     infer=_infer,
-    lowering=_with_channels_last(winograd.forward),
+    lowering=_with_channels_last(lowerings.forward),
     takes_epilogue=True,
     channel_axis=lambda call: image_axes(call.outputs[0].ndim, call.attrs.channels_last)[-1],
     gradient=(
@@ -103,7 +103,7 @@ INPUT_GRADIENT = Operator(
     Kind.OPAQUE,
     inputs="y weight",
     infer=lambda attrs, y, weight: Spec(attrs.shape, y.dtype),
-    lowering=_with_channels_last(winograd.input_gradient),
+    lowering=_with_channels_last(lowerings.input_gradient),
     gradient=(
         lambda g, weight, call: CONVOLUTION(g, weight, attrs=call.attrs.spec),
         lambda g, y, call: _weight_gradient(y, g, call.attrs.spec, call.inputs[1]),
@@ -114,7 +114,7 @@ WEIGHT_GRADIENT = Operator(
     Kind.OPAQUE,
     inputs="y x",
     infer=lambda attrs, y, x: Spec(attrs.shape, y.dtype),
-    lowering=_with_channels_last(winograd.weight_gradient),
+    lowering=_with_channels_last(lowerings.weight_gradient),
     gradient=(
         lambda g, x, call: CONVOLUTION(x, g, attrs=call.attrs.spec),
         lambda g, y, call: _input_gradient(y, g, call.attrs.spec, call.inputs[1]),

@@ -7,11 +7,11 @@ from glueball.backends.dtypes import INT64, computing
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.shapes import Ints, Shape, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_arrays
-from glueball.nd.ops.indexing.selecting import take
 from glueball.nd.ops.nn.convolution import checked_spec, convolution
 from glueball.nd.ops.primitives.checks import common_float, require_image
 from glueball.nd.ops.primitives.elementwise import floor, where
 from glueball.nd.ops.primitives.filling import arange
+from glueball.nd.ops.primitives.take import take
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 

@@ -10,16 +10,13 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder
-from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.dtypes import INT64, computing
 from glueball.backends.lowering import embedding as lowerings
-from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.indexing import Picked, gather
+from glueball.backends.shapes import Spec
+from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.modes import is_recording
-from glueball.nd.core.numpy_operators import host_operator, run_checked
-from glueball.nd.core.operator import Constant, Kind, Operator, Spec
+from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.core.tape import Rows
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -87,20 +84,10 @@ def _bounds(limit: Limit, segments: NDArray[Any], groups: NDArray[Any] | None = 
     return bounds
 
 
-def _lower_bounds(builder: Builder, call: Call, *ends: Buffer) -> Buffer:
-    limit, given = call.attrs, [pointwise.dense(builder, x) for x in (ends[0], ends[-1])]
-    bounds, types = builder.new(call.outputs[0].shape, INT64), ", ".join(c_type(x.dtype) for x in given)
-    kernel = Launch("bounds.cuh", f"bounds<{types}>", bounds.size, *(x.size for x in given), limit.length)
-    count = len(ends)
-    run_checked(builder, kernel, given, [bounds], lambda *copies: _bounds(limit, *copies[:count]))
-    return bounds
-
-
 # Zero, and then the end of each bag.
-BAG_BOUNDS = host_operator(
+BAG_BOUNDS = HostOperator(
     "bag_bounds",
     _bounds,
-    gpu=_lower_bounds,
     inputs="segments groups",
     infer=lambda limit, *ends: Spec((ends[-1].size + 1,), INT64),
     gradient=Constant.ZERO,

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from glueball.backends.dtypes import DType, DTypeOrWeak
-from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.expressions import LOOPS, Term
+from glueball.backends.instructions import Register
+from glueball.backends.interface import backend_of
+from glueball.backends.lowering import expressions, pointwise
+from glueball.backends.lowering.expressions import FUNCTIONS, Expression
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Elementwise, Gradient
@@ -18,17 +20,18 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 from glueball.pyx.state import current_state
 
-# Takes a namespace of elementwise functions, then operands: either `elementwise` and arrays, or `LOOPS` and terms.
+# Takes a namespace of elementwise functions, then operands: `elementwise` and arrays, or `FUNCTIONS` and expressions.
 Formula: TypeAlias = Callable[..., Any]
 
 
-def takes_shortcuts() -> bool:
+def _keeps_fused_operators() -> bool:
     tracer = current_state().tracer
-    return tracer is None or tracer.takes_shortcuts
+    return tracer is None or tracer.keeps_fused_operators
 
 
-def takes_cpu_shortcuts(x: ndarray) -> bool:
-    return x.size > 0 and x.device.device_type != "gpu" and takes_shortcuts()
+def runs_fused(name: str, x: ndarray) -> bool:
+    """Whether to use the fused operator of this name on `x`, and not the operators that define it."""
+    return x.size > 0 and name in backend_of(x.device).fused_operators and _keeps_fused_operators()
 
 
 def composed_gradients(
@@ -50,12 +53,10 @@ class _FormulaOperator(Elementwise):
     def resolve(self, kinds: Sequence[DTypeOrWeak], attrs: Any) -> tuple[Sequence[DType], DType, int | None]:
         return *self.dtypes(kinds, attrs), None
 
-    def emit(
-        self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[pointwise.Register]
-    ) -> pointwise.Register:
+    def emit(self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[Register]) -> Register:
         dtype = self.dtypes([operand.dtype for operand in operands], attrs)[1]
-        result: Term = self._formula(LOOPS, *(Term(writer, writer.cast(operand, dtype)) for operand in operands))
-        return result.register
+        known = {Expression(writer.builder, writer.shape, dtype): writer.cast(operand, dtype) for operand in operands}
+        return expressions.emit(writer, [self._formula(FUNCTIONS, *known)], known)[0]
 
 
 def with_slope(name: str, formula: Formula, slope: Formula) -> Callable[[ndarray], ndarray]:
@@ -64,4 +65,4 @@ def with_slope(name: str, formula: Formula, slope: Formula) -> Callable[[ndarray
     forward = _FormulaOperator(
         name, formula, "x", (lambda g, x: slope(elementwise, x) * g if is_recording() else backward(g, x),)
     )
-    return lambda x: forward(x) if takes_shortcuts() else formula(elementwise, x)
+    return lambda x: forward(x) if _keeps_fused_operators() else formula(elementwise, x)

@@ -11,9 +11,9 @@ from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64
 from glueball.backends.lowering import resampling
 from glueball.backends.lowering.resampling import Taps
-from glueball.backends.shapes import Shape
+from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.nn.adaptive_pooling import ADAPTIVE_AVG_POOL, Bins
 from glueball.nd.ops.nn.image_sizes import (
     MOST_POSITIONS,

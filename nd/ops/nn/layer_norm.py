@@ -13,12 +13,12 @@ from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce
-from glueball.backends.shapes import Shape, as_ints, one_axis
+from glueball.backends.shapes import Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording, is_training
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import sum_to
-from glueball.nd.ops.nn.fused import composed_gradients, takes_cpu_shortcuts
+from glueball.nd.ops.nn.fused import composed_gradients, runs_fused
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import sqrt, square
 from glueball.nd.ops.reductions.basic import mean
@@ -145,7 +145,7 @@ def layer_norm(
     x, gamma, beta = as_arrays(data, gamma, beta)
     axis = one_axis("layer_norm", axis, x.ndim)
     _check("layer_norm", x, axis, eps, gamma=gamma, beta=beta)
-    if axis == x.ndim - 1 and not output_mean_var and takes_cpu_shortcuts(x):
+    if axis == x.ndim - 1 and not output_mean_var and runs_fused("layer_norm", x):
         return LAYER_NORM.all_outputs(*map(_widened, (x, gamma, beta)), attrs=float(eps))[0].astype(x.dtype, copy=False)
     results = _normalized(x, (axis,), eps, _along(gamma, axis, x.ndim), _along(beta, axis, x.ndim))
     return [result.astype(x.dtype, copy=False) for result in results] if output_mean_var else results[0]

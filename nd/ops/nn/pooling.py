@@ -7,9 +7,9 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT64, INT32, INT64, computing
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import Ints, Shape, inverse_order, per_axis
+from glueball.backends.shapes import Ints, Shape, Spec, inverse_order, per_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.primitives.checks import common_float, image_axes, is_channels_last, require_image
 from glueball.nd.ops.primitives.elementwise import sign, where
 from glueball.nd.ops.primitives.filling import arange

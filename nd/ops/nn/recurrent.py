@@ -10,18 +10,17 @@ from glueball.backends.builder import Builder
 from glueball.backends.cpu import recurrence
 from glueball.backends.cpu.recurrence import CELLS, Sweep
 from glueball.backends.dtypes import FLOAT32
-from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.expressions import Term
+from glueball.backends.lowering.expressions import Expression
 from glueball.backends.lowering.matmul import matmul
-from glueball.backends.shapes import Shape
+from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.linalg.matmul import LINEAR, MATMUL
 from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.nn.activations import dropout
 from glueball.nd.ops.nn.cells import gru_step, lstm_step
-from glueball.nd.ops.nn.fused import composed_gradients, takes_cpu_shortcuts
+from glueball.nd.ops.nn.fused import composed_gradients, runs_fused
 from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before, within_steps
 from glueball.nd.ops.nn.unrolling import RepeatedLinear, cut
 from glueball.nd.ops.primitives.arguments import as_int
@@ -180,8 +179,7 @@ def _infer_sweep(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -
 def _lower_sweep(builder: Builder, call: Call, x: Buffer, states: Buffer, *weights: Buffer) -> list[Buffer]:
     (i2h_weight, h2h_weight, bias, h2h_bias), is_gru = weights, call.attrs.mode == "gru"
     if not is_gru:
-        writer = pointwise.PointwiseWriter(builder, bias.shape)
-        (bias,) = writer.finish([(Term.of(writer, bias) + Term.of(writer, h2h_bias)).register])
+        bias = (Expression.of(builder, bias) + Expression.of(builder, h2h_bias)).stored()
     from_inputs = matmul(builder, (*x.shape[:2], bias.size), x.dtype, x, i2h_weight.transposed((1, 0)), bias)
     return recurrence.forward(builder, call.attrs, from_inputs, states, h2h_weight, h2h_bias if is_gru else None)
 
@@ -247,7 +245,7 @@ def _one_direction(
     backwards: bool,
 ) -> tuple[ndarray, Sequence[ndarray]]:
     is_plain = is_valid is None and net.projection_size is None and net.clip_min is None
-    if not (is_plain and len(x) and x.dtype == FLOAT32 and takes_cpu_shortcuts(x)):
+    if not (is_plain and len(x) and x.dtype == FLOAT32 and runs_fused("recurrence", x)):
         return _unrolled(net, x, weights, states, is_valid, backwards)
     outputs, finals, _ = SWEEP.all_outputs(
         x, stack(states), *map(weights.get, _WEIGHTS), attrs=Sweep(net.mode, backwards)

@@ -10,9 +10,9 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, as_dtype, computing, promote
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import broadcasts_to, moved_last, one_axis
+from glueball.backends.shapes import Spec, broadcasts_to, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, number_like
-from glueball.nd.core.operator import Constant, Kind, Operator, Rule, Spec
+from glueball.nd.core.operator import Constant, Kind, Operator, Rule
 from glueball.nd.core.views import expand_dims
 from glueball.nd.ops.indexing.selecting import as_mask
 from glueball.nd.ops.manipulation.axes import with_rank
@@ -202,11 +202,7 @@ def _label_mask(labels: NDArray[Any], mask: NDArray[Any]) -> None:
 
 def _lower_label_mask(builder: Builder, call: Call, labels: Buffer) -> Buffer:
     mask = builder.new(call.outputs[0].shape, BOOL)
-    if builder.on_gpu:
-        kernel = builder.kernels.LabelMask(labels.size, call.attrs)
-        builder.run(kernel, [pointwise.dense(builder, labels, None, FLOAT64)], [mask])
-    else:
-        builder.run_on_host(_label_mask, [labels], [mask])
+    builder.run_function(_label_mask, [labels], [mask])
     return mask
 
 

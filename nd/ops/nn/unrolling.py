@@ -7,7 +7,7 @@ and whatever repeats the operators without those nodes, as a script does, gets t
 import itertools
 from collections.abc import Sequence
 
-from glueball.nd.core.tape import Edge, Flow, Node, is_differentiable
+from glueball.nd.core.tape import Edge, Flow, Node, is_differentiable, set_outputs
 from glueball.nd.core.versions import save
 from glueball.nd.core.views import along
 from glueball.nd.ops.linalg.matmul import LINEAR, MATMUL
@@ -53,9 +53,7 @@ def cut(x: ndarray, axis: int, lengths: Sequence[int]) -> list[ndarray]:
         return [x]
     parts = [x[along(axis, slice(*ends))] for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
     if source := _varying_edge(x):
-        node = _Cut(source, axis, parts)
-        for index, part in enumerate(parts):
-            part._edge = (node, index)
+        set_outputs(_Cut(source, axis, parts), parts)
     return parts
 
 
@@ -111,5 +109,5 @@ class RepeatedLinear:
         if self._all is not None:
             node = _OneStep([edge_of(x), edge_of(weight), (self._all, 2 * step), (self._all, 2 * step + 1)], 1)
             node.saved = {0: save(x), 1: save(weight)}
-            out._edge = (node, 0)
+            set_outputs(node, [out])
         return out

@@ -12,12 +12,13 @@ from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import along, expand_dims
 from glueball.nd.core.whole_numbers import gapless_range
 from glueball.nd.core.writes import fitted, value_for, write
-from glueball.nd.ops.indexing.selecting import argwhere, as_indices, by_mode, take_along_axis, with_axis
+from glueball.nd.ops.indexing.selecting import argwhere, take_along_axis
 from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.elementwise import WHERE, as_unrounded_array, floor
 from glueball.nd.ops.primitives.filling import arange, full, zeros
 from glueball.nd.ops.primitives.gather import GATHER, SCATTER, SCATTER_ADD
+from glueball.nd.ops.primitives.take import as_indices, by_mode, with_axis
 from glueball.nd.ops.sorting import argsort
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation

@@ -74,3 +74,13 @@ def whole_numbers(name: str, what: str, value: Any) -> NDArray[Any]:
         if (whole == values).all():
             return whole
     raise TypeError(f"{name}: {what} must be whole numbers that fit int64, not {values}")
+
+
+def as_factors(name: str, *values: Any) -> list[ndarray]:
+    """`as_arrays` for a sum of products, which computes in their common dtype. Integers must survive that."""
+    arrays = as_arrays(*values)
+    for x in arrays:
+        if x.dtype.kind in "iu":
+            dtype = promote(each.dtype for each in arrays)
+            return [exact_in(name, each, dtype) for each in arrays]
+    return arrays

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import BOOL, COMPLEX64, FLOAT32, as_dtype
-from glueball.backends.shapes import Ints, as_ints, broadcasts_to
+from glueball.backends.shapes import Ints, Spec, as_ints, broadcasts_to
 from glueball.nd.core.asarray import (
     ArrayLike,
     array,
@@ -17,7 +17,7 @@ from glueball.nd.core.asarray import (
     require_room_for_imaginary_parts,
 )
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import sum_to
 from glueball.nd.core.tape_exits import require_no_gradient
 from glueball.nd.core.value_checks import exact_in

@@ -3,10 +3,11 @@
 import numpy
 
 from glueball.backends.dtypes import BOOL, INT64
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering import indexing as lowerings
 from glueball.backends.lowering.indexing import Picked
-from glueball.backends.shapes import Shape, broadcast_shapes
-from glueball.nd.core.operator import Constant, Kind, Operator, Spec, Update
+from glueball.backends.shapes import Shape, Spec, broadcast_shapes
+from glueball.nd.core.operator import Constant, Kind, Operator, Update
 from glueball.nd.core.tape import Patch, Selection
 from glueball.nd.core.writes import write
 from glueball.nd.ops.primitives.elementwise import WHERE
@@ -61,7 +62,7 @@ SCATTER_ADD = Update(
 
 
 def count_true(mask: ndarray) -> int:
-    return int(mask.sum() if mask._storage.on_gpu else numpy.count_nonzero(mask._read()))
+    return int(numpy.count_nonzero(mask._read()) if backend_of(mask.device).is_host else mask.sum())
 
 
 def _select_gradient(g: ndarray, mask: ndarray, call: Call) -> ndarray:

@@ -1,6 +1,5 @@
 """Counts, choices and orders. Counts and indices are int64 by default, and their gradient is zero."""
 
-import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -8,16 +7,13 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder
-from glueball.backends.cuda import random
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype
-from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes
+from glueball.backends.shapes import Ints, Shape, Spec, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Kind, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant, Kind
 from glueball.nd.core.seed import generator_for, next_key
 from glueball.nd.core.writes import assign, into
 from glueball.nd.ops.random.draws import (
@@ -29,12 +25,9 @@ from glueball.nd.ops.random.draws import (
     SOME_CHANCE,
     CountRequest,
     Draw,
-    fitted_on_gpu,
-    fitting,
     wanted_shape,
 )
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
@@ -138,20 +131,13 @@ def _multinomial_chances(slack: float, pvals: NDArray[Any]) -> Any:
 
 
 def _multinomial(draw: Draw, n: NDArray[Any], pvals: NDArray[Any], key: NDArray[Any]) -> NDArray[Any]:
-    chances = _multinomial_chances(_rounding_of(pvals.dtype), pvals)
-    return fitting(draw, generator_for(key).multinomial(n.astype(INT64), chances, draw.shape[:-1]))
+    chances = _multinomial_chances(draw.slack, pvals)
+    return draw.fitting(generator_for(key).multinomial(n.astype(INT64), chances, draw.shape[:-1]))
 
 
-def _multinomial_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
-    draw, slack = call.attrs, _rounding_of(inputs[1].dtype)
-    counts = random.multinomial(builder, draw.shape, inputs, slack, functools.partial(_multinomial_chances, slack))
-    return fitted_on_gpu(builder, draw, counts)
-
-
-MULTINOMIAL = host_operator(
+MULTINOMIAL = HostOperator(
     "multinomial",
     _multinomial,
-    gpu=_multinomial_on_gpu,
     inputs="n pvals key",
     infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype),
     gradient=Constant.ZERO,
@@ -179,18 +165,20 @@ def multinomial(
         raise ValueError("multinomial: pvals must have an axis of outcomes, but it is one number")
     batch = broadcast_shapes("multinomial", n.shape, pvals.shape[:-1])
     shape = (*wanted_shape("multinomial", size, out, batch, own_axes=1), pvals.shape[-1])
-    return into(out, MULTINOMIAL(n, pvals, next_key(draw.device), attrs=Draw("multinomial", shape, draw.dtype)))
+    attrs = Draw("multinomial", shape, draw.dtype, slack=_rounding_of(pvals.dtype))
+    return into(out, MULTINOMIAL(n, pvals, next_key(draw.device), attrs=attrs))
 
 
 class Choice(NamedTuple):
     population: int
     shape: Shape
     replace: bool
+    slack: float = 0  # how far from 1 the sum of the chances may be
 
 
-def _choice_chances(choice: Choice, slack: float, p: NDArray[Any]) -> Any:
+def _choice_chances(choice: Choice, p: NDArray[Any]) -> Any:
     chances = p.astype(FLOAT64)
-    if not abs(chances.sum() - 1) <= slack:
+    if not abs(chances.sum() - 1) <= choice.slack:
         raise ValueError(f"choice: p adds up to {chances.sum()}, not 1; normalise it")
     if not choice.replace and numpy.count_nonzero(chances) < math.prod(choice.shape):
         raise ValueError(f"choice: too few of p are above 0 for size {choice.shape} without replacement")
@@ -198,22 +186,13 @@ def _choice_chances(choice: Choice, slack: float, p: NDArray[Any]) -> Any:
 
 
 def _choose(choice: Choice, *inputs: NDArray[Any]) -> Any:
-    chances = _choice_chances(choice, _rounding_of(inputs[0].dtype), inputs[0]) if len(inputs) > 1 else None
+    chances = _choice_chances(choice, inputs[0]) if len(inputs) > 1 else None
     return generator_for(inputs[-1]).choice(choice.population, choice.shape, choice.replace, chances)
 
 
-def _choose_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
-    choice, slack = call.attrs, _rounding_of(inputs[0].dtype)
-    if len(inputs) == 1:
-        return random.even_choice(builder, choice.population, choice.shape, choice.replace, inputs[0])
-    check = functools.partial(_choice_chances, choice, slack)
-    return random.weighted_choice(builder, choice.shape, choice.replace, inputs, slack, check)
-
-
-CHOICE = host_operator(
+CHOICE = HostOperator(
     "choice",
     _choose,
-    gpu=_choose_on_gpu,
     inputs="*inputs",
     infer=lambda choice, *inputs: Spec(choice.shape, INT64),
     gradient=Constant.ZERO,
@@ -256,7 +235,8 @@ def choice(
     chances = [] if p is None else [draw.exact(p, "p", PROBABILITY)]
     if chances and chances[0].shape != (count,):
         raise ValueError(f"choice: p must have shape {(count,)}, one chance for each item, not {chances[0].shape}")
-    picks = CHOICE(*chances, next_key(draw.device), attrs=Choice(count, shape, bool(replace)))
+    slack = _rounding_of(chances[0].dtype) if chances else 0
+    picks = CHOICE(*chances, next_key(draw.device), attrs=Choice(count, shape, bool(replace), slack))
     return into(out, picks if rows is None else rows.to_device(draw.device)[picks])
 
 

@@ -8,20 +8,15 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder
-from glueball.backends.cuda import random
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype, computing
-from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes, broadcasts_to
+from glueball.backends.shapes import Ints, Shape, Spec, as_ints, broadcast_shapes, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, asarray, holds_arrays
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Kind, Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.core.seed import generator_for, next_key
 from glueball.nd.core.writes import into
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 
 _TAKE_DTYPE = {"integers", "random", "standard_exponential", "standard_normal"}
 
@@ -31,12 +26,12 @@ class Draw(NamedTuple):
     shape: Shape
     dtype: DType
     arguments: tuple[int, ...] = ()
+    slack: float = 0  # how far from 1 the sum of a multinomial's chances may be
 
-
-def fitting(draw: Draw, values: NDArray[Any]) -> NDArray[Any]:
-    if draw.dtype.kind in "iu" and (largest := values.max(initial=0)) > numpy.iinfo(draw.dtype).max:
-        raise OverflowError(f"{draw.method}: drew {largest}, which does not fit {draw.dtype}; use a wider dtype")
-    return values
+    def fitting(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.dtype.kind in "iu" and (largest := values.max(initial=0)) > numpy.iinfo(self.dtype).max:
+            raise OverflowError(f"{self.method}: drew {largest}, which does not fit {self.dtype}; use a wider dtype")
+        return values
 
 
 def _draw(draw: Draw, *inputs: NDArray[Any]) -> Any:
@@ -46,33 +41,15 @@ def _draw(draw: Draw, *inputs: NDArray[Any]) -> Any:
         if draw.method in _TAKE_DTYPE:
             return method(*parameters, *draw.arguments, size=draw.shape, dtype=draw.dtype)
         dtypes = (INT64 if draw.method == "binomial" else FLOAT64, FLOAT64)
-        return fitting(draw, method(*map(numpy.asarray, parameters, dtypes), size=draw.shape))
+        return draw.fitting(method(*map(numpy.asarray, parameters, dtypes), size=draw.shape))
     except ValueError as error:
         raise ValueError(f"{'randint' if draw.method == 'integers' else draw.method}: {error}") from None
 
 
-def fitted_on_gpu(builder: Builder, draw: Draw, values: Buffer) -> Buffer:
-    if draw.dtype.kind in "iu" and draw.dtype.itemsize < values.dtype.itemsize:
-        limits = (0, numpy.iinfo(draw.dtype).max, False, False)
-        random.require(builder, values, limits, functools.partial(fitting, draw))
-    return pointwise.cast(builder, values, draw.dtype)
-
-
-def _draw_on_gpu(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
-    draw, check = call.attrs, functools.partial(_draw, call.attrs)
-    if draw.arguments:
-        first, end = draw.arguments
-        return random.integers(builder, draw.shape, draw.dtype, first, end, inputs[0])
-    if draw.method == "integers":
-        return random.integers_between(builder, draw.shape, draw.dtype, inputs, check)
-    return fitted_on_gpu(builder, draw, random.draws(builder, draw.method, draw.shape, draw.dtype, inputs, check))
-
-
 def _drawing(name: str, gradient: Constant | None) -> Operator:
-    return host_operator(
+    return HostOperator(
         name,
         _draw,
-        gpu=_draw_on_gpu,
         inputs="*inputs",
         infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype),
         gradient=gradient,
@@ -121,14 +98,9 @@ def _require(check: tuple[str, Domain], values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-def _require_on_gpu(builder: Builder, call: Call, x: Buffer) -> Buffer:
-    return random.require(builder, x, call.attrs[1][1:], functools.partial(_require, call.attrs))
-
-
-REQUIRE = host_operator(
+REQUIRE = HostOperator(
     "require",
     _require,
-    gpu=_require_on_gpu,
     infer=lambda check, x: Spec(x.shape, x.dtype),
     gradient=(lambda g: g,),
     checks_values=True,

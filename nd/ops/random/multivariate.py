@@ -1,20 +1,18 @@
 """Continuous distributions of vectors, float32 by default."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.backends.cuda import linalg as on_gpu
-from glueball.backends.cuda import random
 from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT32, FLOAT64, computing
-from glueball.backends.shapes import Ints, broadcast_shapes
+from glueball.backends.shapes import Ints, Spec, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Kind, Operator, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.seed import generator_for, next_key
 from glueball.nd.ops.random.draws import POSITIVE, Draw, Request, wanted_shape
 from glueball.pyx.array import ndarray
@@ -30,10 +28,9 @@ def _dirichlet(draw: Draw, alpha: NDArray[Any], key: NDArray[Any]) -> Any:
     return shares / shares.sum(-1, keepdims=True)
 
 
-DIRICHLET = host_operator(
+DIRICHLET = HostOperator(
     "random.dirichlet",
     _dirichlet,
-    gpu=lambda builder, call, *inputs: random.dirichlet(builder, call.attrs.shape, call.attrs.dtype, inputs),
     inputs="alpha key",
     infer=lambda draw, alpha, key: Spec(draw.shape, draw.dtype),
     gradient=None,
@@ -73,36 +70,36 @@ def _sylvester_gradient(g: ndarray, s: ndarray, out: ndarray) -> list[ndarray]:
 
 
 # The x of `s @ x + x @ s = c`, for a symmetric s.
-SYLVESTER: Operator = host_operator(
+SYLVESTER: Operator = HostOperator(
     "sylvester",
     _solve_sylvester,
     inputs="s c",
     infer=lambda attrs, s, c: Spec(s.shape, s.dtype),
     gradient=_sylvester_gradient,
-    gpu=on_gpu.sylvester,
 )
 
 
-# Covariances in float64 have often been float32 before.
-_SLACK = 16 * float(numpy.finfo(FLOAT32).eps)
+class _CovarianceCheck(NamedTuple):
+    action: str
+    tolerance: float
+    # Relative to the largest eigenvalue. Covariances in float64 have often been float32 before.
+    slack: float = 16 * float(numpy.finfo(FLOAT32).eps)
+
+    def complain(self, least: float) -> None:
+        message = f"multivariate_normal: cov is not symmetric positive-semidefinite (least eigenvalue {least:g})"
+        if self.action == "raise":
+            raise ValueError(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _complain(action: str, least: float) -> None:
-    message = f"multivariate_normal: cov is not symmetric positive-semidefinite (least eigenvalue {least:g})"
-    if action == "raise":
-        raise ValueError(message)
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
-
-
-def _root(check: tuple[str, float], cov: NDArray[Any]) -> Any:
-    action, tolerance = check
+def _root(check: _CovarianceCheck, cov: NDArray[Any]) -> Any:
     if not numpy.isfinite(cov).all():
         raise ValueError("multivariate_normal: cov must be finite")
     cov = cov.astype(FLOAT64)
     values, vectors = numpy.linalg.eigh((cov + cov.mT) / 2)
-    slack = tolerance + _SLACK * abs(values).max(-1, keepdims=True)
-    if action != "ignore" and ((values < -slack).any() or (abs(cov - cov.mT).max(-1) > slack).any()):
-        _complain(action, values.min())
+    slack = check.tolerance + check.slack * abs(values).max(-1, keepdims=True)
+    if check.action != "ignore" and ((values < -slack).any() or (abs(cov - cov.mT).max(-1) > slack).any()):
+        check.complain(values.min())
     return vectors * numpy.sqrt(values.clip(0))[..., None, :] @ vectors.mT
 
 
@@ -111,12 +108,11 @@ def _root_gradient(g: ndarray, out: ndarray) -> ndarray:
 
 
 # The symmetric square root. Unlike Cholesky's factor, a singular covariance has one too.
-COVARIANCE_ROOT = host_operator(
+COVARIANCE_ROOT = HostOperator(
     "covariance_root",
     _root,
     infer=lambda check, cov: Spec(cov.shape, cov.dtype),
     gradient=(_root_gradient,),
-    gpu=on_gpu.covariance_root(_SLACK, _complain),
 )
 
 
@@ -147,6 +143,8 @@ def multivariate_normal(
             f"{name}: mean and cov must have shapes (..., n) and (..., n, n), not {mean.shape} and {cov.shape}"
         )
     draw.shape += broadcast_shapes(name, mean.shape, cov.shape[:-1])
-    root = COVARIANCE_ROOT(cov.astype(FLOAT64, copy=False), attrs=(check_valid or "raise", float(tol or 0)))
+    root = COVARIANCE_ROOT(
+        cov.astype(FLOAT64, copy=False), attrs=_CovarianceCheck(check_valid or "raise", float(tol or 0))
+    )
     root, unit = root.astype(computing(draw.dtype), copy=False), draw.standard("standard_normal")
     return draw.finish(mean + (unit[..., None, :] @ root)[..., 0, :])

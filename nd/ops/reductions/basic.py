@@ -23,9 +23,9 @@ from glueball.backends.dtypes import (
 )
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce
-from glueball.backends.shapes import Ints, Shape, broadcasts_to, distinct_axes, inverse_order, one_axis
+from glueball.backends.shapes import Ints, Shape, Spec, broadcasts_to, distinct_axes, inverse_order, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
-from glueball.nd.core.operator import Constant, Kind, Operator, Rule, Spec
+from glueball.nd.core.operator import Constant, Kind, Operator, Rule
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.joining import concatenate

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
-from glueball.backends.cuda import scans
 from glueball.backends.dtypes import FLOAT64, DType, as_dtype, is_inexact, promote
-from glueball.backends.shapes import one_axis
+from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.numpy_operators import Lowering, host_operator
-from glueball.nd.core.operator import Operator, Rule, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Operator, Rule
 from glueball.nd.core.views import along, ravel
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.joining import concatenate
@@ -70,10 +69,9 @@ def _recurrence_gradient(g: ndarray, a: ndarray, out: ndarray, call: Call) -> li
 
 
 # h[i] = a[i] * h[i - 1] + b[i]. Its gradient is of the same form and divides by nothing, so zeros do no harm.
-_RECURRENCE: Operator = host_operator(
+_RECURRENCE: Operator = HostOperator(
     "linear_recurrence",
     lambda axis, a, b: _solve_recurrence(a.swapaxes(0, axis), b.swapaxes(0, axis)).swapaxes(0, axis),
-    gpu=scans.recurrence,
     inputs="a b",
     infer=lambda axis, a, b: Spec(b.shape, b.dtype),
     gradient=_recurrence_gradient,
@@ -92,16 +90,16 @@ def _cumprod_gradient(g: ndarray, x: ndarray, call: Call) -> ndarray:
     return before * where((before == 0) & isinf(after), 0, after)
 
 
-def _scan(name: str, function: Callable[..., NDArray[Any]], gpu: Lowering, gradient: Rule) -> Operator:
+def _scan(name: str, function: Callable[..., NDArray[Any]], gradient: Rule) -> Operator:
     def compute(scan: _Scan, x: NDArray[Any]) -> NDArray[Any]:
         wide = x.astype(promote([scan.dtype, FLOAT64]) if is_inexact(scan.dtype) else scan.dtype)
         return function(wide, scan.axis, wide.dtype, out=wide)
 
-    return host_operator(name, compute, gpu=gpu, infer=lambda scan, x: Spec(x.shape, scan.dtype), gradient=(gradient,))
+    return HostOperator(name, compute, infer=lambda scan, x: Spec(x.shape, scan.dtype), gradient=(gradient,))
 
 
-_CUMSUM: Operator = _scan("cumsum", numpy.cumsum, scans.cumsum, _cumsum_gradient)
-_CUMPROD: Operator = _scan("cumprod", numpy.cumprod, scans.cumprod, _cumprod_gradient)
+_CUMSUM: Operator = _scan("cumsum", numpy.cumsum, _cumsum_gradient)
+_CUMPROD: Operator = _scan("cumprod", numpy.cumprod, _cumprod_gradient)
 
 
 def _running(

@@ -6,12 +6,10 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import binning
 from glueball.backends.dtypes import BOOL, FLOAT64, computing, floating, is_inexact, promote
-from glueball.backends.shapes import Ints, as_ints, broadcast_shapes, distinct_axes, one_axis
+from glueball.backends.shapes import Ints, Spec, as_ints, broadcast_shapes, distinct_axes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, holds_arrays
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Spec
+from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import along, broadcast_to, ravel
 from glueball.nd.ops.indexing.getitem import add_at
@@ -184,10 +182,9 @@ def _interp_gradient(g: ndarray, x: ndarray, xp: ndarray, fp: ndarray) -> list[n
     return [along_x, -to_knots(along_x), to_knots(g)]
 
 
-_INTERP = host_operator(
+_INTERP = HostOperator(
     "interp",
     _interpolate,
-    gpu=binning.interp,
     inputs="x xp fp",
     infer=lambda attrs, x, xp, fp: Spec(x.shape, floating(promote([x.dtype, xp.dtype, fp.dtype]))),
     gradient=_interp_gradient,

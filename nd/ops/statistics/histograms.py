@@ -4,18 +4,18 @@ import builtins
 import math
 import operator
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import binning
 from glueball.backends.dtypes import FLOAT64, INT64, DType, floating, promote
+from glueball.backends.interface import backend_of
+from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.modes import sized_by_values
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.core.operator import Constant
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import ravel
 from glueball.nd.ops.manipulation.joining import stack
@@ -43,10 +43,9 @@ def _tally(tally: _Tally, index: NDArray[Any], weights: NDArray[Any] | None = No
     return totals
 
 
-_TALLY = host_operator(
+_TALLY = HostOperator(
     "tally",
     _tally,
-    gpu=binning.tally,
     inputs="index weights",
     infer=lambda tally, *inputs: Spec((tally.length,), tally.dtype),
     gradient=(Constant.ZERO, lambda g, index: g[index]),
@@ -99,10 +98,9 @@ def _even_edges_gradient(g: ndarray) -> ndarray:
     return stack([(g * (1 - share)).sum(), (g * share).sum()])
 
 
-_EVEN_EDGES = host_operator(
+_EVEN_EDGES = HostOperator(
     "even_edges",
     _even_edges,
-    gpu=partial(binning.even_edges, _even_edges),
     infer=lambda bins, limits: Spec((bins.number + 1,), bins.dtype),
     gradient=(_even_edges_gradient,),
 )
@@ -125,18 +123,16 @@ def _find_bins(name: str, x: NDArray[Any], edges: NDArray[Any]) -> NDArray[Any]:
     return index
 
 
-_COUNT_BETWEEN = host_operator(
+_COUNT_BETWEEN = HostOperator(
     "count_between",
     _count_between,
-    gpu=partial(binning.count_between, _count_between),
     inputs="x edges",
     infer=lambda name, x, edges: Spec((edges.size - 1,), INT64),
     gradient=Constant.ZERO,
 )
-_FIND_BINS = host_operator(
+_FIND_BINS = HostOperator(
     "find_bins",
     _find_bins,
-    gpu=partial(binning.find_bins, _find_bins),
     inputs="x edges",
     infer=lambda name, x, edges: Spec(x.shape, INT64),
     gradient=Constant.ZERO,
@@ -150,7 +146,7 @@ def _estimated_edges(name: str, x: ndarray, estimator: str, limits: ndarray | No
         return _totals(name, [x], [_edges(name, x, bins, limits)], None)
 
     try:
-        if x._storage.on_gpu:
+        if not backend_of(x.device).is_host:
             number = estimated_bins(x, estimator, span, count)
         else:
             number = len(numpy.histogram_bin_edges(x._read(), estimator, span)) - 1

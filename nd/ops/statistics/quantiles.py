@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Protocol
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import binning
 from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, floating
-from glueball.backends.shapes import Ints
+from glueball.backends.shapes import Ints, Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.numpy_operators import host_operator
-from glueball.nd.core.operator import Constant, Spec
+from glueball.nd.core.host_operator import HostOperator
+from glueball.nd.core.operator import Constant
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.writes import into
 from glueball.nd.ops.indexing.selecting import take_along_axis
@@ -89,10 +87,9 @@ def _locate_weighted(name: str, weights: NDArray[Any], q: NDArray[Any], is_empty
     return numpy.minimum([numpy.searchsorted(row, q) for row in shares], weights.shape[1] - 1)
 
 
-_LOCATE_WEIGHTED = host_operator(
+_LOCATE_WEIGHTED = HostOperator(
     "locate_weighted",
     _locate_weighted,
-    gpu=partial(binning.locate_weighted, _locate_weighted),
     inputs="weights q is_empty",
     infer=lambda name, weights, q, is_empty: Spec((weights.shape[0], q.size), INT64),
     gradient=Constant.ZERO,

@@ -256,7 +256,7 @@ def test_kept_weights_follow_every_change(change, tmp_path):
     net.hybridize()
     for _ in range(2):
         before = net(x).asnumpy()
-        assert change == "DLPack" or all(w.data()._storage.derived for w in net.collect_params(".*weight").values())
+        assert change == "DLPack" or all(w.data()._storage.packed for w in net.collect_params(".*weight").values())
         CHANGES[change](net, tmp_path)
         expected = x
         for layer in net:
@@ -271,7 +271,7 @@ def test_a_folded_batch_norm_follows_each_of_its_vectors(name, change):
     net, x = small_net()
     net.hybridize()
     vector, before = getattr(net[1], name), net(x).asnumpy()
-    assert net[1].gamma.data()._storage.derived
+    assert net[1].gamma.data()._storage.packed
     target = numpy.from_dlpack(vector.data()) if change == "DLPack" else vector.data()
     for _ in range(2):
         if change == "set_data":
@@ -295,7 +295,7 @@ def test_batch_norms_that_share_gamma_are_kept_apart():
     functions = [with_mean(mean) for mean in (means[0], means[1], means[0] + 1, means[0] + 2)]
     for function, block in [(function, Counted(function)) for function in functions] * 2:
         assert_near([block(x).asnumpy()], [function(x).asnumpy()])
-    assert gamma._storage.derived
+    assert gamma._storage.packed
 
 
 def test_a_weight_written_through_dlpack_after_a_call():
@@ -312,7 +312,7 @@ def test_graphs_for_other_sizes_share_the_kept_weights():
     net.hybridize()
     for batch in (x, np.concatenate([x, x])):
         net(batch)
-    kept = [len(weight.data()._storage.derived) for weight in net.collect_params(".*weight").values()]
+    kept = [len(weight.data()._storage.packed) for weight in net.collect_params(".*weight").values()]
     assert kept == [2, 1, 1]  # Winograd's filters have a survey beside their transforms
 
 

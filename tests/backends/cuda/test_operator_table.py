@@ -38,7 +38,7 @@ def watched(monkeypatch):
         return call
 
     def watched_lower(op, builder, *arguments):
-        if builder.on_gpu:
+        if not builder.backend.is_host:
             _lowered.add(op.name)
         return lower(op, builder, *arguments)
 

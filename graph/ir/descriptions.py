@@ -3,13 +3,13 @@
 import enum
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy
 
 from glueball.backends.device import Device
-from glueball.pyx import nesting
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 _PLAIN = (
@@ -36,28 +36,16 @@ class OpaqueValueError(TypeError):
 
 
 def flatten(tree: Any) -> tuple[list[ndarray], Hashable]:
-    return nesting.flatten(tree, describe_leaf)
+    return pytree.flatten(tree, describe_leaf)
 
 
 def arrays_in(tree: Any) -> list[ndarray]:
-    return nesting.flatten(tree, type)[0]
-
-
-def map_arrays(function: Callable[[ndarray], Any], tree: Any) -> Any:
-    """An array that stands twice in the tree is passed twice."""
-    if isinstance(tree, ndarray):
-        return function(tree)
-    if not nesting.is_nest(tree):
-        return tree
-    if isinstance(tree, dict):
-        return {key: map_arrays(function, item) for key, item in tree.items()}
-    items = [map_arrays(function, item) for item in tree]
-    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return pytree.flatten(tree, type)[0]
 
 
 def holds_only_arrays(tree: Any) -> bool:
     leaves: list[object] = []
-    nesting.flatten(tree, leaves.append)
+    pytree.flatten(tree, leaves.append)
     return all(leaf is None for leaf in leaves)
 
 
@@ -106,7 +94,7 @@ def holds_containers(description: Any) -> bool:
 
 def containers_in(tree: Any) -> Iterator[Any]:
     """Its lists and dicts."""
-    if nesting.is_nest(tree):
+    if pytree.is_container(tree):
         if not isinstance(tree, tuple):
             yield tree
         for item in tree.values() if isinstance(tree, dict) else tree:
@@ -132,7 +120,7 @@ class Handover:
         self.copy = self._copy_of(given)
 
     def _copy_of(self, tree: Any) -> Any:
-        if id(tree) not in self._copies and (nesting.is_nest(tree) or type(tree) is slice):
+        if id(tree) not in self._copies and (pytree.is_container(tree) or type(tree) is slice):
             contents = [self._copy_of(item) for item in _contents(tree)]
             copy = tree if _are_same(contents, _contents(tree)) else _like(tree, contents)
             self._copies[id(tree)], self._originals[id(copy)] = copy, tree
@@ -155,7 +143,7 @@ class Handover:
         """The tree with the caller's own objects back in it."""
         if id(tree) in self._originals:
             return self._originals[id(tree)]
-        if not nesting.is_nest(tree):
+        if not pytree.is_container(tree):
             return tree
         before = _contents(tree)
         after = [self.restored(item) for item in before]

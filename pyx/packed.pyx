@@ -17,7 +17,7 @@ cdef class Kept:
 
 
 @cython.final
-cdef class Derivation:
+cdef class Packing:
     """`program` makes an array from the inputs at these positions. Plans that have the same `key` share it.
 
     It is kept on the storage of the first input, where a write drops it. A write to another shows in its version.
@@ -36,11 +36,11 @@ cdef class Derivation:
         cdef Storage storage = first._storage
         cdef vector[int64_t] origins
         if not self.origins_of(inputs, origins):
-            storage.derived = None
+            storage.packed = None
             return self.computed(inputs)
-        if storage.derived is None:
-            storage.derived = {}
-        cdef dict known = storage.derived
+        if storage.packed is None:
+            storage.packed = {}
+        cdef dict known = storage.packed
         key = (self.key, first.offset) if first.offset else self.key
         cdef Kept kept = known.get(key)
         if kept is None or kept.origins != origins:
@@ -71,10 +71,10 @@ cdef class Derivation:
         return self.program(sources, (sources[0].device,))[0]
 
 
-def with_derived(inputs, derivations):
-    """The inputs, and after them the result of each derivation."""
+def with_packed_weights(inputs, packings):
+    """The inputs, and after them the result of each packing."""
     cdef list arrays = list(inputs)
-    cdef Derivation derivation
-    for derivation in derivations:
-        arrays.append(derivation.result(arrays))
+    cdef Packing packing
+    for packing in packings:
+        arrays.append(packing.result(arrays))
     return arrays

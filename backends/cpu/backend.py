@@ -1,0 +1,63 @@
+"""The CPU's side of the back-end interface."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy
+
+from glueball.backends.cpu.merged_updates import with_updates_merged
+from glueball.backends.cpu.tiles import tiles_kernel
+from glueball.backends.device import Device
+from glueball.backends.dtypes import DType, computing
+from glueball.backends.interface import Backend, Kernel, Lowering, ProgramParts
+from glueball.pyx import kernels
+from glueball.pyx.array import ndarray
+from glueball.pyx.program import HostKernel, Program
+
+# Taking the GIL back can mean waiting for another thread, which a short program should not risk.
+_ELEMENTS_WORTH_RELEASING_GIL = 1 << 16
+_ENOUGH_TASKS = 64
+_RESULTS_PER_TASK = 6144
+_COLUMNS_PER_TASK = 1024
+_CHUNK_ELEMENTS = 1 << 15
+
+
+class CpuBackend(Backend):
+    kernels = kernels
+    is_host = True
+    fused_operators = ("attention", "epilogue", "layer_norm", "recurrence")
+
+    @functools.cached_property
+    def overrides(self) -> Mapping[str | Lowering, Lowering]:
+        from glueball.backends.cpu.overrides import OVERRIDES  # not needed until an operator is compiled
+
+        return OVERRIDES
+
+    pointwise_kernel = staticmethod(tiles_kernel)
+
+    def array_kernel(self, function: Callable[..., object], layouts: Sequence[ndarray]) -> Kernel:
+        return HostKernel(numpy.errstate(all="ignore")(function), layouts)  # as quiet as the other kernels
+
+    def program(self, device: Device, parts: ProgramParts) -> Program:
+        steps = with_updates_merged(parts.steps) if parts.only_updates else parts.steps
+        listed = [(step.kernel, [*step.reads, *step.writes], step.label) for step in steps]
+        releases_gil = parts.elements >= _ELEMENTS_WORTH_RELEASING_GIL
+        return Program(listed, parts.input_count, parts.outputs, parts.constants, parts.scratch_bytes, releases_gil)
+
+    def matmul_dtype(self, dtype: DType) -> DType:
+        return computing(dtype)
+
+    def contraction_chunks(self, results: int) -> int:
+        return _ENOUGH_TASKS // -(-results // _RESULTS_PER_TASK)
+
+    def reduction_chunks(self, outer: int, size: int, inner: int) -> int:
+        tasks = outer * -(-inner // _COLUMNS_PER_TASK)
+        chunks = min(size // 16, size * inner // _CHUNK_ELEMENTS, -(-_ENOUGH_TASKS // tasks))
+        rows_that_fit = kernels.MOST_STREAMED // min(inner, _COLUMNS_PER_TASK)
+        return max(chunks, -(-size // rows_that_fit))
+
+    def panel_width(self) -> int:
+        return kernels.panel_width()
+
+    def concatenate(self, whole: ndarray, parts: Sequence[ndarray]) -> None:
+        numpy.concatenate([part._host() for part in parts], out=whole._host())

@@ -1,0 +1,37 @@
+"""The GPU's side of the back-end interface."""
+
+import functools
+from collections.abc import Mapping
+
+from glueball.backends.cuda import kernels, reduction, transfers
+from glueball.backends.cuda.program import CupyKernel, GpuProgram
+from glueball.backends.dtypes import DType
+from glueball.backends.interface import Backend, Lowering
+
+_ENOUGH_THREADS = 1 << 18
+
+
+class CudaBackend(Backend):
+    kernels = kernels
+    is_host = False
+
+    @functools.cached_property
+    def overrides(self) -> Mapping[str | Lowering, Lowering]:
+        from glueball.backends.cuda.overrides import OVERRIDES  # which only a program with a GPU has to load
+
+        return OVERRIDES
+
+    pointwise_kernel = staticmethod(kernels.Tiles)
+    array_kernel = staticmethod(CupyKernel)
+    program = staticmethod(GpuProgram)
+    reduction_chunks = staticmethod(reduction.chunks_for)
+    concatenate = staticmethod(transfers.join)
+
+    def matmul_dtype(self, dtype: DType) -> DType:
+        return dtype  # float16 is multiplied as it is, and added in float32
+
+    def contraction_chunks(self, results: int) -> int:
+        return _ENOUGH_THREADS // results
+
+    def panel_width(self) -> int:
+        return 0

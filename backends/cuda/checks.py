@@ -1,0 +1,56 @@
+"""Lowerings that can refuse their input. The CPU's code then words the error, so that both devices say the same."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cuda import transfers
+from glueball.backends.cuda.launch import Checked, Kernel, Launch, c_type
+from glueball.backends.cuda.softmax import LabelMask
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64
+from glueball.backends.lowering import pointwise
+from glueball.pyx.dispatch import Call
+
+
+def on_host(call: Call) -> Callable[..., object]:
+    """What the CPU does for this call, as a function of NumPy's arrays."""
+    return functools.partial(call.op.function, call.attrs)
+
+
+def run_checked(
+    builder: Builder, kernel: Kernel, reads: Sequence[Buffer], writes: Sequence[Buffer], check: Callable[..., object]
+) -> None:
+    """Runs a kernel whose last operand is a `Fault`.
+
+    If it reports one, `check` gets NumPy's copies of the C-ordered `reads`, and has to raise.
+    """
+    specs = [(x.shape, x.dtype) for x in reads]
+
+    def error(position: int, *addresses: int) -> Exception:
+        check(*(transfers.read_all(address, *spec) for address, spec in zip(addresses, specs, strict=False)))
+        return RuntimeError(f"the GPU refused the value at position {position}, which the CPU accepts")
+
+    builder.run(Checked(kernel, error), reads, writes)
+
+
+def checked(builder: Builder, call: Call, x: Buffer, is_bad: Buffer) -> Buffer:
+    kernel = Launch("checks.cuh", "refuse_flagged", is_bad.size, is_bad.size)
+    reads = [pointwise.dense(builder, x), pointwise.dense(builder, is_bad, dtype=BOOL)]
+    run_checked(builder, kernel, reads, [], on_host(call))
+    return pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
+
+
+def bag_bounds(builder: Builder, call: Call, *ends: Buffer) -> Buffer:
+    given = [pointwise.dense(builder, x) for x in (ends[0], ends[-1])]
+    bounds, types = builder.new(call.outputs[0].shape, INT64), ", ".join(c_type(x.dtype) for x in given)
+    kernel = Launch("bounds.cuh", f"bounds<{types}>", bounds.size, *(x.size for x in given), call.attrs.length)
+    check, count = on_host(call), len(ends)
+    run_checked(builder, kernel, given, [bounds], lambda *copies: check(*copies[:count]))
+    return bounds
+
+
+def label_mask(builder: Builder, call: Call, labels: Buffer) -> Buffer:
+    mask = builder.new(call.outputs[0].shape, BOOL)
+    builder.run(LabelMask(labels.size, call.attrs), [pointwise.dense(builder, labels, None, FLOAT64)], [mask])
+    return mask
