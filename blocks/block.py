@@ -27,7 +27,7 @@ from glueball.graph.inspect.display import Graph
 from glueball.graph.inspect.tracing import graph_of
 from glueball.graph.runtime.cache import GraphCache
 from glueball.graph.runtime.options import Options
-from glueball.graph.trace.base import current_notetaker
+from glueball.graph.trace.base import current_tracer
 from glueball.graph.trace.tracer import lengths_unwatched
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.interrupts import atomically, saving
@@ -57,7 +57,7 @@ class Block:
 
     def __init__(self) -> None:
         vars(self).update(__glueball_children__={}, __glueball_parameters__={})
-        if (tracer := current_notetaker()) is not None:
+        if (tracer := current_tracer()) is not None:
             tracer.note_new(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -97,7 +97,7 @@ class Block:
         vars(self).pop("__glueball_checkpoint__", None)
 
     def __changed(self, name: str) -> None:
-        if (tracer := current_notetaker()) is not None:
+        if (tracer := current_tracer()) is not None:
             tracer.note_setting(self, name)
 
     @reprlib.recursive_repr()
@@ -115,8 +115,10 @@ class Block:
         try:
             if not self.__glueball_hooks__:
                 return self.__glueball_call__(args, kwargs)
-            if (tracer := current_notetaker()) is not None:
-                tracer.give_up(f"{tracer.paths.get(id(self), type(self).__name__)} has a forward hook", with_line=False)
+            if (tracer := current_tracer()) is not None:
+                tracer.fall_back(
+                    f"{tracer.paths.get(id(self), type(self).__name__)} has a forward hook", with_line=False
+                )
             return call_with_hooks(self, args, kwargs)
         except Exception as error:
             name_layer(error, self)
@@ -132,7 +134,7 @@ class Block:
         return self(*args, **kwargs)
 
     def __glueball_run__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (tracer := current_notetaker()) is None:
+        if (tracer := current_tracer()) is None:
             return self.__forward(args, kwargs)
         if id(self) not in tracer.paths:
             for path, block in self.__glueball_walk__(f"{type(self).__name__}."):

@@ -11,8 +11,8 @@ from glueball.graph.passes.fusion import obstacle_to_one_kernel
 from glueball.graph.passes.lowering import simplified
 from glueball.graph.runtime.cache import GraphCache
 from glueball.graph.runtime.options import Options, warn_caller
-from glueball.graph.trace.base import current_notetaker
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.base import current_tracer
+from glueball.graph.trace.tracer import GraphTracer
 
 
 class _AlwaysHybridized(HybridBlock):
@@ -34,13 +34,13 @@ class Composite(_AlwaysHybridized):
     """
 
     def __glueball_run__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tracer = current_notetaker()
+        tracer = current_tracer()
         if tracer is None or tracer.place.unit is not None:
             return super().__glueball_run__(*args, **kwargs)
-        name, start = type(self).__name__, len(tracer.nodes) if isinstance(tracer, Tracer) else 0
+        name, start = type(self).__name__, len(tracer.nodes) if isinstance(tracer, GraphTracer) else 0
         with tracer.at(tracer.place._replace(unit=Unit(name, tracer.new_mark()))):
             result = super().__glueball_run__(*args, **kwargs)
-        if isinstance(tracer, Tracer) and tracer.active:
+        if isinstance(tracer, GraphTracer) and tracer.active:
             body = tracer.graph_since(start, descriptions.arrays_in(result))
             obstacle = (
                 "a length or a branch depends on values" if body is None else obstacle_to_one_kernel(simplified(body))
@@ -51,7 +51,7 @@ class Composite(_AlwaysHybridized):
 
 
 def _recomputed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    tracer = current_notetaker()
+    tracer = current_tracer()
     if tracer is None or tracer.place.checkpoint is not None:
         return function(*args, **kwargs)
     with tracer.at(tracer.place._replace(checkpoint=tracer.new_mark())):
@@ -85,6 +85,6 @@ def checkpoint(block: Callable[..., Any]) -> Block:
     if not callable(block):
         raise TypeError(f"checkpoint: needs a block or a function, not {block!r}")
     wrapper = Checkpoint(block)
-    if isinstance(block, Block) and current_notetaker() is None:  # a forward that asks each time finds its graphs again
+    if isinstance(block, Block) and current_tracer() is None:  # a forward that asks each time finds its graphs again
         wrapper.__glueball_graphs__ = vars(block).setdefault("__glueball_checkpoint__", wrapper.__glueball_graphs__)
     return wrapper

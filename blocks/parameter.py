@@ -18,7 +18,7 @@ from glueball.blocks.casting import require_room
 from glueball.blocks.initializer import InitDesc, Initializer
 from glueball.blocks.replicas import Devices as Devices
 from glueball.blocks.replicas import chosen_devices, device_of_call, merged, overwrite
-from glueball.graph.trace.base import current_notetaker
+from glueball.graph.trace.base import current_tracer
 from glueball.nd.autograd.variables import GRAD_REQS, STYPES, forget_history_after_backward
 from glueball.nd.core.asarray import ArrayLike, array, as_array
 from glueball.nd.core.ctx import accepts_ctx
@@ -227,7 +227,7 @@ class Parameter:
 
     def __fill(self, pending: _Pending) -> None:
         assert self.__glueball_shape__ is not None
-        if (tracer := current_notetaker()) is not None:
+        if (tracer := current_tracer()) is not None:
             tracer.before_initialization()
         with untraced():
             values = zeros(self.__glueball_shape__, self.__glueball_dtype__, device=pending.devices[0])
@@ -252,7 +252,7 @@ class Parameter:
                 f"Parameter '{self.name}' of shape {self.shape} has not been initialized; call initialize() or "
                 "load_parameters() on the block first"
             )
-        if (tracer := current_notetaker()) is not None:
+        if (tracer := current_tracer()) is not None:
             tracer.note_use(self, self.__glueball_name__, self.__glueball_copies__)
         return self.__glueball_copies__
 

@@ -18,9 +18,9 @@ from glueball.nd.core.asarray import from_host
 from glueball.nd.core.interrupts import atomically
 from glueball.nd.core.modes import stop_tracing, unrecorded
 from glueball.nd.files import Entry, File
+from glueball.nd.files.npz import CHECKPOINT_DOCUMENT
 from glueball.nd.files.numpy_io import array_from
 from glueball.pyx.array import ndarray
-from glueball.train.serialization.archive import DOCUMENT
 
 # What is left of a load once everything has been checked and read. It cannot fail for anything in the file, and
 # doing it twice does no harm.
@@ -89,7 +89,7 @@ def load_file(parameters: Mapping[str, Parameter], file: File, options: LoadOpti
 def load_entries(
     parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], file: File, options: LoadOptions
 ) -> Unmatched:
-    if DOCUMENT in entries and DOCUMENT not in parameters:
+    if CHECKPOINT_DOCUMENT in entries and CHECKPOINT_DOCUMENT not in parameters:
         remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
         raise ValueError(f"{files.name_of(file)} holds a checkpoint or trainer states; {remedy}")
     return _load(parameters, entries, files.name_of(file), options)

@@ -34,7 +34,7 @@ class _Watch:
 
     def _await_write(self) -> None:
         storage = self.array._storage
-        storage.loans = [*(storage.loans or ()), weakref.ref(self)]
+        storage.copies_on_write = [*(storage.copies_on_write or ()), weakref.ref(self)]
 
     def take_copy(self) -> None:
         """Called before each write."""

@@ -10,6 +10,7 @@ from glueball.backends.cuda import transfers
 from glueball.backends.device import Device, current_device
 from glueball.backends.shapes import Ints, one_axis
 from glueball.nd.autograd import variables
+from glueball.nd.autograd.backward import propagate
 from glueball.nd.core import asarray, conversion, cuda_interface, tape, tape_exits, views, writes
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.ctx import accepts_ctx
@@ -190,6 +191,7 @@ def _reduce(self: ndarray) -> tuple[Any, Sequence[Any]]:
 def install() -> None:
     # Pickles name these two, and must keep opening when the private modules move.
     asarray.array.__module__, Device.__module__ = "glueball.np", "glueball"
+    tape.propagate = propagate
     arithmetic = "add subtract multiply divide floor_divide remainder negative absolute"
     logic = "equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor invert"
     set_hooks(

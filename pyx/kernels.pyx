@@ -380,6 +380,6 @@ cdef class Masked(Kernel):
         return 0
 
 
-include "nested.pxi"
+include "loop_kernels.pxi"
 include "products.pxi"
 include "rows.pxi"

@@ -12,7 +12,7 @@ cdef class Storage:
     cdef public int64_t tape_epoch  # counts recorded writes, after which views must be linked again
     cdef public bint saved  # the tape has kept this since the last write
     cdef public object last_write
-    cdef public object loans
+    cdef public object copies_on_write
     cdef public bint saved_in_part  # the tape has kept a part of this since it was last written whole
     cdef public object write_map  # then says which elements were written when
     cdef readonly object owner  # of the memory, if it is not from the pool

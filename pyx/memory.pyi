@@ -10,7 +10,7 @@ class Storage:
     tape_epoch: int
     saved: bool
     last_write: str | None
-    loans: list[Any] | None
+    copies_on_write: list[Any] | None
     saved_in_part: bool
     write_map: Any
     exposed: bool

@@ -8,7 +8,7 @@ from glueball.backends.dtypes import INT64
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.rnn.states import Stateful, listed
 from glueball.graph.runtime.options import Options
-from glueball.graph.trace.base import current_notetaker
+from glueball.graph.trace.base import current_tracer
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.views import along
@@ -34,7 +34,7 @@ _unrolling: ContextVar[_Unrolling | None] = ContextVar("unrolling", default=None
 
 
 def _new_sequence() -> Setting:
-    tracer = current_notetaker()
+    tracer = current_tracer()
     return Setting(_unrolling, _Unrolling(current_state().tracer, tracer and tracer.proving, {}))
 
 
@@ -111,7 +111,7 @@ def memory_of(cell: RecurrentCell) -> dict[str, ndarray] | None:
     unrolling = _unrolling.get()
     if unrolling is None or unrolling.tracer is not current_state().tracer:
         stop_tracing(f"{type(cell).__name__} keeps values from step to step; call its unroll instead")
-    elif (tracer := current_notetaker()) and tracer.proving and tracer.proving is not unrolling.proving:
+    elif (tracer := current_tracer()) and tracer.proving and tracer.proving is not unrolling.proving:
         tracer.proving.obstruct("it keeps values from step to step")
     return None if unrolling is None else unrolling.memories.setdefault(id(cell), {})
 

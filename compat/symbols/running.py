@@ -6,7 +6,7 @@ from typing import Any
 
 from glueball.blocks.parameter import Parameter
 from glueball.compat.symbols.document import Node, Output, nodes_behind
-from glueball.graph.trace.base import current_notetaker
+from glueball.graph.trace.base import current_tracer
 from glueball.pyx.array import ndarray
 
 _FILLING = ("_zeros", "_ones", "_full")
@@ -78,7 +78,7 @@ def _lacks_batch(node: Node) -> bool:
 
 def _computed(node: Node, inputs: Sequence[Any], batch: Callable[[], int]) -> Any:
     assert node.operator is not None
-    settings, tracer = node.settings, current_notetaker()
+    settings, tracer = node.settings, current_tracer()
     if _lacks_batch(node):
         settings = settings | {"shape": tuple(length or batch() for length in settings["shape"])}
     try:

@@ -13,8 +13,8 @@ from glueball.backends.dtypes import DType, as_dtype
 from glueball.backends.shapes import Shape
 from glueball.formats.graph.functions import EQUIVALENTS, stored_names
 from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Step, leaves, parts_of, with_parts
-from glueball.graph.runtime.abstract_evaluation import Rehearsal
-from glueball.graph.trace.base import Notetaker, UnrepeatableError
+from glueball.graph.runtime.abstract_evaluation import AbstractEvaluation
+from glueball.graph.trace.base import Tracer, UnrepeatableError
 from glueball.nd.core import writes
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.modes import is_recording, unrecorded
@@ -33,7 +33,7 @@ _VARYING = "it has a length or a branch that depends on an array's values"
 def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
     outer = current_state()
     try:
-        set_state(State(False, False, Rehearsal(None)))
+        set_state(State(False, False, AbstractEvaluation(None)))
         return zeros(shape, dtype, device=device)
     finally:
         set_state(outer)
@@ -52,7 +52,7 @@ class Trace(NamedTuple):
     shapes: tuple[Shape, ...]  # of the arrays, by number
 
 
-class _Recorder(Notetaker):
+class _Recorder(Tracer):
     """It `intercepts` between the calls, and not inside one."""
 
     def __init__(self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode) -> None:
@@ -76,10 +76,10 @@ class _Recorder(Notetaker):
         name, is_operator = stored_names().get(function), isinstance(function, Operator)
         if name is None:
             if isinstance(function, Operator):
-                self.give_up(f"it uses the internal operator '{function.name}'")
+                self.fall_back(f"it uses the internal operator '{function.name}'")
             return NotImplemented
         if is_recording() and not self._mode.recording:
-            self.give_up("it records for a backward pass of its own")
+            self.fall_back("it records for a backward pass of its own")
         args, kwargs = _listed((args, kwargs))
         stored_args, stored_kwargs = self.stored((args, {} if is_operator else kwargs), f"it gives {name}")
         state, self.intercepts = current_state(), False
@@ -104,7 +104,7 @@ class _Recorder(Notetaker):
         if isinstance(value, ndarray):
             return self._ref(value)
         if isinstance(value, dict) and not all(type(key) in (str, int) for key in value):
-            self.give_up(f"{role} a dict whose keys are not strings or integers")
+            self.fall_back(f"{role} a dict whose keys are not strings or integers")
         if (parts := parts_of(value)) is not None:
             plain = tuple(value) if isinstance(value, tuple) else list(value) if isinstance(value, list) else value
             return with_parts(plain, [self.stored(part, role) for part in parts])
@@ -121,12 +121,12 @@ class _Recorder(Notetaker):
             isinstance(value, type) and issubclass(value, numpy.generic | int | float | complex)
         ):
             return as_dtype(value)
-        self.give_up(f"{role} a {type(value).__name__}, which a file cannot hold")
+        self.fall_back(f"{role} a {type(value).__name__}, which a file cannot hold")
 
     def _ref(self, array: ndarray) -> Ref:
         if id(array) not in self._numbers:
             if array._storage in self._variable or not array._has_data:
-                self.give_up("it uses a view of a parameter or an input that was made elsewhere; make it in forward")
+                self.fall_back("it uses a view of a parameter or an input that was made elsewhere; make it in forward")
             if array._storage not in self._fresh:
                 self._captured.add(array._storage)
             self._add("np.array", (Host.of(array._fetch()), array.dtype), {}, [array], current_state())
@@ -146,9 +146,9 @@ class _Recorder(Notetaker):
 
     def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> None:
         if self.intercepts:
-            self.give_up(f"it makes an internal write ({what})")
+            self.fall_back(f"it makes an internal write ({what})")
         if target._storage in self._captured:
-            self.give_up("it writes into an array from outside; make that array a Parameter")
+            self.fall_back("it writes into an array from outside; make that array a Parameter")
         if all(map(self.is_constant, [target, value, *(selection.indices if selection else ())])):
             self._uncomputed.append(functools.partial(writes.perform, target, value, selection))
         else:
@@ -156,13 +156,13 @@ class _Recorder(Notetaker):
 
     def read(self, array: ndarray) -> None:
         if not self.is_constant(array):
-            self.give_up(_VARYING if self._reading else "Python reads an array's value")
+            self.fall_back(_VARYING if self._reading else "Python reads an array's value")
         while self._uncomputed:
             self._uncomputed.popleft()()
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in self._reading:
-            self.give_up(_VARYING)
+            self.fall_back(_VARYING)
         self._reading.append(function)
         try:
             return function(*args, **kwargs)
@@ -178,15 +178,15 @@ class _Recorder(Notetaker):
 
     def note(self, *step: Any, **more: Any) -> None:
         """Only `cond` and `while_loop` call this."""
-        self.give_up(_VARYING)
+        self.fall_back(_VARYING)
 
     def need_fixed_lengths(self, reason: str) -> None:
-        self.give_up(reason)
+        self.fall_back(reason)
 
     def before_initialization(self) -> None:
-        self.give_up("it uses a parameter that has no values yet")
+        self.fall_back("it uses a parameter that has no values yet")
 
-    def give_up(self, reason: str, with_line: bool = True) -> NoReturn:
+    def fall_back(self, reason: str, with_line: bool = True) -> NoReturn:
         self.refuse(f"{reason} (at {user_line()})" if with_line else reason)
 
 

@@ -9,7 +9,7 @@ from glueball.formats.graph.functions import stored_functions
 from glueball.formats.graph.model import MODES, Batch, Body, Exported, Input, Ref, leaves, resolved
 from glueball.formats.graph.recorder import each_array
 from glueball.graph.ir.sites import Site
-from glueball.graph.trace.base import current_notetaker
+from glueball.graph.trace.base import current_tracer
 from glueball.nd.core.modes import is_recording, is_training
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Scope
@@ -67,7 +67,7 @@ class Replay:
     def __call__(self, inputs: Sequence[ndarray], parameters: Sequence[ndarray]) -> Any:
         body, batch = self.graph.body_for(_MODE_NAMES[is_recording(), is_training()]), self._batch_size(inputs)
         arrays: list[ndarray | None] = [*inputs, *parameters]
-        tracer, functions = current_notetaker(), stored_functions()
+        tracer, functions = current_tracer(), stored_functions()
         with next((x.device for x in (*inputs, *parameters)), current_device()):
             for step, dying in zip(body.steps, self._dying[body.modes], strict=True):
                 site = Site(step.block, step.line)

@@ -21,7 +21,7 @@ from glueball.formats.onnx.writer import CONVERTERS, WHOLE, Type
 from glueball.graph.ir.graph import Value
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base import UnrepeatableError
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import Literal
 from glueball.nd.core.modes import pause
 
@@ -52,7 +52,7 @@ class Expanded(NamedTuple):
     types: list[Type]
 
 
-class _Expander(Tracer):
+class _Expander(GraphTracer):
     keeps_fused_operators = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -63,14 +63,14 @@ class _Expander(Tracer):
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """It may read constants, as the sizes of a pooling can be."""
         if self._reading is function:
-            self.give_up("it has a length that depends on an array's values")
+            self.fall_back("it has a length that depends on an array's values")
         outer, self._reading = self._reading, function
         try:
             return function(*args, **kwargs)
         finally:
             self._reading = outer
 
-    def give_up(self, reason: str, with_line: bool = True) -> NoReturn:
+    def fall_back(self, reason: str, with_line: bool = True) -> NoReturn:
         self.refuse(f"{reason} (at {self.place.line})")
 
     def as_one(self, name: str, *args: Any, **kwargs: Any) -> Any:

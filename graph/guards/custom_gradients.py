@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 
 from glueball.graph.guards.guard import Guard
 from glueball.graph.trace.base import UnprovedError, UnrepeatableError
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.autograd.function import _FunctionNode
 from glueball.nd.core.modes import is_training
 from glueball.nd.core.tape import Node
 
 
 class CustomGradients:
-    def __init__(self, tracer: Tracer, nodes: Iterable[_FunctionNode]) -> None:
+    def __init__(self, tracer: GraphTracer, nodes: Iterable[_FunctionNode]) -> None:
         self._guard = Guard(thorough=True)
         for node in nodes:
             self._guard.watch((node.function, node.description), node.name)
@@ -28,7 +28,7 @@ class CustomGradients:
         self._storages = [x._storage for x in self._guard.arrays]
 
     @classmethod
-    def among(cls, tracer: Tracer, nodes: Iterable[Node]) -> "CustomGradients | None":
+    def among(cls, tracer: GraphTracer, nodes: Iterable[Node]) -> "CustomGradients | None":
         found = [node for node in nodes if isinstance(node, _FunctionNode)]
         return cls(tracer, found) if found else None
 

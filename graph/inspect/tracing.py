@@ -15,7 +15,7 @@ from glueball.graph.runtime.options import HybridizeError
 from glueball.graph.runtime.tape_copy import nodes_behind
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.graph_breaks import captured_by
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import CONSTANT, Literal
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.tape import is_differentiable
@@ -24,12 +24,12 @@ from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.state import current_state
 
 
-class _Onlooker(Tracer):
+class _Onlooker(GraphTracer):
     """Shows the graph of this one call, proved or not."""
 
     def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
         if current_state().tracer is self:  # the call is not over, and cannot go on as one graph
-            self.give_up(doubt, with_line=False)
+            self.fall_back(doubt, with_line=False)
         self.stores, self.end_of_forward = stores, self.mark()
 
 
@@ -53,7 +53,7 @@ def graph_of(
         shown = (_of_script if tracer.intercepts else _of_graph)(name, tracer, results, names(), exact)
         if tracer.stores:  # the arrays that it has stored need their values
             tracer.forget_since(tracer.end_of_forward)
-            tracer.give_up("")
+            tracer.fall_back("")
         return shown
     except descriptions.OpaqueValueError as error:
         raise HybridizeError(f"{name} has no graph, because it takes or returns a {error}") from None
@@ -73,7 +73,7 @@ def _shown(name: str, graph: Graph, names: Mapping[Value, str], exact: bool) -> 
 
 
 def _of_graph(
-    name: str, tracer: Tracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
+    name: str, tracer: GraphTracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
 ) -> display.Graph:
     inputs = [*tracer.arguments, *tracer.captured, *tracer.keys]
     labels = _input_names([x.array for x in tracer.arguments], [x.array for x in tracer.captured], known)
@@ -107,7 +107,7 @@ class _Opaque(NamedTuple):
 
 
 def _of_script(
-    name: str, tracer: Tracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
+    name: str, tracer: GraphTracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
 ) -> display.Graph:
     def new_value(x: ndarray) -> Value:
         return Value((-1,) * x.ndim if id(x) in tracer.varying else x.shape, x.dtype, x.device)

@@ -11,7 +11,7 @@ from glueball.graph.passes.attention import regions
 from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.simplify import parts_of_updated, without_dead_code
 from glueball.graph.trace.base import UnrepeatableError
-from glueball.graph.trace.tracer import Input, Tracer
+from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate_parts
 from glueball.nd.core.asarray import CONSTANT, Literal
 from glueball.nd.core.operator import Kind
@@ -38,7 +38,7 @@ class Backward(NamedTuple):
     gradients: Mapping[Part, Value]
 
 
-def trace_backward(tracer: Tracer, inputs: Sequence[Input], outputs: Sequence[ndarray]) -> Backward:
+def trace_backward(tracer: GraphTracer, inputs: Sequence[Input], outputs: Sequence[ndarray]) -> Backward:
     """Run the imperative backward pass under the tracer, so that the two cannot disagree."""
     first_node = len(tracer.nodes)
     heads, start = [], []

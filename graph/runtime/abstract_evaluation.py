@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from glueball.graph.guards.guard import Guard
 from glueball.graph.guards.watches import Change
 from glueball.graph.ir import descriptions
-from glueball.graph.trace.base import Notetaker, Step, UnrepeatableError, current_notetaker
+from glueball.graph.trace.base import Step, Tracer, UnrepeatableError, current_tracer
 from glueball.graph.trace.graph_breaks import captured_by
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.tape import Selection
@@ -20,10 +20,10 @@ _VARYING = "it has a length that depends on an array's values"
 _GIVEN = "a list or dict that it was given"
 
 
-class Rehearsal(Notetaker):
+class AbstractEvaluation(Tracer):
     """No operator is computed, no write happens and no random number is drawn."""
 
-    def __init__(self, outer: Notetaker | None) -> None:
+    def __init__(self, outer: Tracer | None) -> None:
         super().__init__(outer)
         self._constants: set[Storage] = set()
 
@@ -37,7 +37,7 @@ class Rehearsal(Notetaker):
 
     def require_fixed(self, arrays: Sequence[ndarray]) -> None:
         if not self.varying.isdisjoint(map(id, arrays)):
-            self.give_up(_VARYING)
+            self.fall_back(_VARYING)
 
     def constant(self, array: ndarray) -> None:
         self.note_constant(array)
@@ -55,22 +55,22 @@ class Rehearsal(Notetaker):
 
     def read(self, array: ndarray) -> None:
         if not self.is_constant(array):
-            self.give_up("Python reads an array's value")
+            self.fall_back("Python reads an array's value")
 
     def need_fixed_lengths(self, reason: str) -> None:
-        self.give_up(reason)
+        self.fall_back(reason)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
-        self.give_up(_VARYING)
+        self.fall_back(_VARYING)
 
     def before_initialization(self) -> None:
-        self.give_up("it uses a parameter that has no values yet")
+        self.fall_back("it uses a parameter that has no values yet")
 
-    def give_up(self, reason: str, with_line: bool = True) -> NoReturn:
+    def fall_back(self, reason: str, with_line: bool = True) -> NoReturn:
         self.refuse(f"{reason} (at {user_line()})" if with_line else reason)
 
 
-class Rehearsed(NamedTuple):
+class AbstractResult(NamedTuple):
     steps: Sequence[Step]
     arguments: Sequence[ndarray]  # one for each distinct array that was given
     captured: Sequence[ndarray]
@@ -91,10 +91,10 @@ def guard_of(functions: Sequence[Callable[..., Any]], args: Sequence[Any]) -> Gu
     return guard
 
 
-def rehearse(function: Callable[..., Any], args: Sequence[Any]) -> Rehearsed:
+def abstract_eval(function: Callable[..., Any], args: Sequence[Any]) -> AbstractResult:
     """Raises UnrepeatableError if the function cannot be traced."""
-    state, outer = current_state(), current_notetaker()
-    rehearsal = Rehearsal(None if outer is None or outer.is_lazy else outer)
+    state, outer = current_state(), current_tracer()
+    rehearsal = AbstractEvaluation(None if outer is None or outer.is_lazy else outer)
     guard = guard_of([function], ())
     try:
         set_state(State(state.recording, state.training, rehearsal))
@@ -115,4 +115,4 @@ def rehearse(function: Callable[..., Any], args: Sequence[Any]) -> Rehearsed:
     if rehearsal.refusal:
         raise UnrepeatableError(rehearsal.refusal)
     captured = captured_by(rehearsal.steps, stand_ins, results)
-    return Rehearsed(rehearsal.steps, stand_ins, captured, returned, results, change)
+    return AbstractResult(rehearsal.steps, stand_ins, captured, returned, results, change)

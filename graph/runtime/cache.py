@@ -16,7 +16,7 @@ from glueball.graph.runtime.options import HybridizeError, Options, warn_caller
 from glueball.graph.runtime.retracing import Retraced, Retracer
 from glueball.graph.runtime.segments import Planner, Segment
 from glueball.graph.trace.graph_breaks import Script, ScriptedCall, captured_by
-from glueball.graph.trace.tracer import OVERLAP, Tracer
+from glueball.graph.trace.tracer import OVERLAP, GraphTracer
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
@@ -201,7 +201,7 @@ class GraphCache:
     def _first_call(self, call: _Call, guard: Guard, doubt: _Doubt) -> Any:
         signature, miss = Signature.of(call.key[0], call.arrays), self._drop_stale(call.key)
         segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
-        tracer = Tracer(call.arrays, guard, segment)
+        tracer = GraphTracer(call.arrays, guard, segment)
         result = tracer.run(call.function, (call.args, call.kwargs))
         executable = self._finish(tracer, result) if tracer.active else None
         tracer.active, self.latest = False, call.key
@@ -223,7 +223,7 @@ class GraphCache:
             return self._planner.checked(executable, call.arrays, call.imperatively, keys)
         return executable.run((*call.arrays, *executable.captured), keys)
 
-    def _finish(self, tracer: Tracer, result: Any) -> Executable | ScriptedCall | None:
+    def _finish(self, tracer: GraphTracer, result: Any) -> Executable | ScriptedCall | None:
         try:
             results, description = descriptions.flatten(result)
         except descriptions.OpaqueValueError as error:

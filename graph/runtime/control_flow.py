@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from glueball.graph.ir import descriptions
-from glueball.graph.runtime.abstract_evaluation import Rehearsed, guard_of, rehearse
+from glueball.graph.runtime.abstract_evaluation import AbstractResult, abstract_eval, guard_of
 from glueball.graph.runtime.retracing import Retracer
-from glueball.graph.trace.base import Notetaker, UnrepeatableError, current_notetaker
+from glueball.graph.trace.base import Tracer, UnrepeatableError, current_tracer
 from glueball.graph.trace.graph_breaks import Script
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import as_array, number_like
 from glueball.nd.core.modes import unrecorded, untraced
 from glueball.nd.core.views import broadcast_to
@@ -51,7 +51,7 @@ def _copied(tree: Any) -> Any:
 def _is_true(name: str, value: Any) -> bool:
     if getattr(value, "size", 1) != 1:
         raise ValueError(f"{name}: the condition must have one element, not shape {value.shape}; use any() or all()")
-    tracer = current_notetaker()
+    tracer = current_tracer()
     return bool(tracer.run_unseen(lambda: bool(value)) if isinstance(tracer, Retracer) else value)
 
 
@@ -66,11 +66,11 @@ def _as_one_step(
 
     From the functions' traced results, `predict` gives arrays like those of `run`, and whether their lengths can vary.
     """
-    tracer = current_notetaker()
+    tracer = current_tracer()
     if tracer is None or tracer.is_lazy:
         return run(operands, *functions)
     result = None
-    if isinstance(tracer, Tracer):  # as opposed to the rehearsal of an enclosing branch or loop
+    if isinstance(tracer, GraphTracer):  # as opposed to the rehearsal of an enclosing branch or loop
         if not tracer.start_script(f"it calls {name}"):
             return run(operands, *functions)
         guard = guard_of(functions, operands)
@@ -82,32 +82,34 @@ def _as_one_step(
         if not tracer.active:
             return result
     try:
-        rehearsed = [rehearse(function, operands) for function in functions]
+        rehearsed = [abstract_eval(function, operands) for function in functions]
         if change := next(filter(None, (each.change for each in rehearsed)), None):
-            if isinstance(tracer, Tracer):
+            if isinstance(tracer, GraphTracer):
                 tracer.leave_to_retracing(f"a function given to {name} changes {change.what}")
             if not tracer.active:
                 return result
             raise UnrepeatableError(f"it changes {change.what}")
         with unrecorded():
-            predicted, lengths_vary = rehearse(lambda: predict(*(each.returned for each in rehearsed)), ()).returned
+            predicted, lengths_vary = abstract_eval(
+                lambda: predict(*(each.returned for each in rehearsed)), ()
+            ).returned
     except UnrepeatableError as error:
-        tracer.give_up(f"in a function given to {name}, {error}", with_line=False)
+        tracer.fall_back(f"in a function given to {name}, {error}", with_line=False)
         return result
-    if not isinstance(tracer, Tracer):
+    if not isinstance(tracer, GraphTracer):
         if lengths_vary:
-            tracer.give_up(f"the results of an inner {name} have lengths that depend on values")
+            tracer.fall_back(f"the results of an inner {name} have lengths that depend on values")
         result = predicted
     _note(tracer, name, run, operands, rehearsed, result, lengths_vary)
     return result
 
 
 def _note(
-    tracer: Notetaker,
+    tracer: Tracer,
     name: str,
     run: _Function,
     operands: Sequence[Any],
-    rehearsed: Sequence[Rehearsed],
+    rehearsed: Sequence[AbstractResult],
     result: Any,
     lengths_vary: bool,
 ) -> None:
@@ -236,7 +238,7 @@ def _pair(name: str, role: str, returned: Any) -> tuple[Any, Any]:
 def _outputs_if_it_ran(function: _Function, args: Sequence[Any]) -> Any:
     """Arrays of the right shapes and dtypes, or no arrays if that cannot be known."""
     try:
-        outputs = (function.example if isinstance(function, _Replayed) else rehearse(function, args).returned)[0]
+        outputs = (function.example if isinstance(function, _Replayed) else abstract_eval(function, args).returned)[0]
     except UnrepeatableError:
         return []
     return [] if outputs is None else outputs

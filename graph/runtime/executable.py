@@ -14,7 +14,7 @@ from glueball.graph.passes.lowering import Observer, lower
 from glueball.graph.runtime.tape_copy import TapeCopy, nodes_behind, read_by_copies
 from glueball.graph.runtime.tape_node import BackwardPlan, GraphNode, keep
 from glueball.graph.trace.base import UnrepeatableError
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.graph.trace.written_arguments import count_uses
 from glueball.nd.autograd.inner_uses import repeated
 from glueball.nd.core import tape, views, writes
@@ -76,7 +76,7 @@ class Executable:
 
     def __init__(
         self,
-        tracer: Tracer,
+        tracer: GraphTracer,
         description: Hashable,
         results: Sequence[ndarray],
         writer: str,
@@ -226,7 +226,7 @@ class Executable:
 
 
 def _split_results(
-    tracer: Tracer, inputs: Sequence[ndarray], results: Sequence[ndarray], also: Iterable[ndarray]
+    tracer: GraphTracer, inputs: Sequence[ndarray], results: Sequence[ndarray], also: Iterable[ndarray]
 ) -> tuple[list[ndarray], list[_Result]]:
     """The arrays that the plan has to compute, and how each result is a view of one of them or of an input."""
     chains = [views.chain_to(x, lambda x: tracer.is_input(x) or _has_own_tape(x)) for x in results]

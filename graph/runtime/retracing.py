@@ -15,7 +15,7 @@ from glueball.graph.ir.sites import Site
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff
 from glueball.graph.runtime.schedules import Draw, Schedules, Step, Subgraph, Write, inputs_of, view_roots
 from glueball.graph.runtime.segments import Planner
-from glueball.graph.trace.base import Notetaker, literal_of
+from glueball.graph.trace.base import Tracer, literal_of
 from glueball.graph.trace.graph_breaks import Instructions
 from glueball.nd.core import views
 from glueball.nd.core.callsite import user_line
@@ -49,7 +49,7 @@ class Retraced:
         self.children: dict[int, Child] = {}
 
 
-class Retracer(LazyTracer, Notetaker):
+class Retracer(LazyTracer, Tracer):
     """With `cuts`, a new segment starts whenever a line of code comes to call a block with weights again, as in a loop.
 
     A model that skips layers at random then needs a plan for each layer, and not for each combination. Where the cuts
@@ -212,7 +212,7 @@ class Retracer(LazyTracer, Notetaker):
         if self.is_constant(array):
             self.flush()
         else:
-            self.give_up("Python reads an array's value")
+            self.fall_back("Python reads an array's value")
 
     def alias(self, copy: ndarray, original: ndarray) -> None:
         """Only the tape takes aliases, and only of real arrays."""
@@ -234,7 +234,7 @@ class Retracer(LazyTracer, Notetaker):
             self.constants.update(x._storage for x in descriptions.arrays_in(result))
         return result
 
-    def give_up(self, reason: str, with_line: bool = True) -> None:
+    def fall_back(self, reason: str, with_line: bool = True) -> None:
         self.active, self.reason = False, f"{reason} (at {user_line()})" if with_line else reason
         self.flush()
 

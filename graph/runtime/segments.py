@@ -11,7 +11,7 @@ from glueball.graph.runtime.checking import checked_call
 from glueball.graph.runtime.executable import Boundary, Executable, collector_paused
 from glueball.graph.runtime.options import Options
 from glueball.graph.trace.base import UnprovedError, UnrepeatableError
-from glueball.graph.trace.tracer import Tracer
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.files import replacing
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
@@ -29,7 +29,7 @@ class Planner(NamedTuple):
     options: Options
 
     def executable(
-        self, tracer: Tracer, description: Hashable, results: Sequence[ndarray], boundary: Boundary | None = None
+        self, tracer: GraphTracer, description: Hashable, results: Sequence[ndarray], boundary: Boundary | None = None
     ) -> Executable | None:
         """None if the tracer had to give up instead, which gives the results their values."""
         end_of_forward, saver = tracer.mark(), self._save_graph if self.options.save_graphs else None
@@ -43,7 +43,7 @@ class Planner(NamedTuple):
             if isinstance(error, UnprovedError):
                 tracer.leave_to_retracing(str(error))
             else:
-                tracer.give_up(str(error), with_line=False)
+                tracer.fall_back(str(error), with_line=False)
             return None
 
     def checked(self, executable: Any, arrays: Sequence[ndarray], imperative: Callable[[], Any], keys: Any = ()) -> Any:
@@ -99,7 +99,7 @@ class Segment:
 
     def _first_call(self, key: tuple[bytes, bool], arrays: tuple[ndarray, ...]) -> Any:
         recorded = self._as_recorded(arrays)
-        tracer = Tracer(recorded)
+        tracer = GraphTracer(recorded)
         results = tracer.run(self._function, (tuple(recorded), {}))
         distinct, description = descriptions.flatten(results)
         boundary = self._boundary._replace(layouts=arrays)

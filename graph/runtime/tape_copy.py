@@ -8,7 +8,7 @@ from glueball.backends.dtypes import is_inexact
 from glueball.graph.ir.graph import Graph, Value
 from glueball.graph.passes.differentiation import Residuals
 from glueball.graph.passes.lowering import lower
-from glueball.graph.trace.tracer import Input, Tracer
+from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind
@@ -48,7 +48,7 @@ def nodes_behind(inputs: Sequence[Input], outputs: Sequence[ndarray]) -> list[No
     return sorted(found, key=lambda node: node.sequence)
 
 
-def read_by_copies(tracer: Tracer, nodes: Sequence[Node], may_go_anywhere: bool) -> list[Value]:
+def read_by_copies(tracer: GraphTracer, nodes: Sequence[Node], may_go_anywhere: bool) -> list[Value]:
     """What a copy of the tape may read although the traced backward pass did not.
 
     A second derivative can reach an output that the first did not, whose rule then reads more of what was saved.
@@ -62,7 +62,7 @@ class TapeCopy:
 
     def __init__(
         self,
-        tracer: Tracer,
+        tracer: GraphTracer,
         inputs: Sequence[Input],
         outputs: Sequence[ndarray],
         residuals: Residuals,

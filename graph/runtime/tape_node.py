@@ -31,7 +31,7 @@ class BackwardPlan(NamedTuple):
     reads: Sequence[int]  # among the saved values
 
 
-class _Loan:
+class _CopyOnWrite:
     """Keeps an array's present values by copying them if someone is about to write."""
 
     __slots__ = ("__weakref__", "array", "guard")
@@ -39,9 +39,13 @@ class _Loan:
     def __init__(self, array: ndarray, guard: Saved | None) -> None:
         self.array, self.guard = array._alias(), guard
         storage = array._storage
-        if storage.loans is None or len(storage.loans).bit_count() == 1:  # pruning at powers of two keeps this linear
-            storage.loans = [reference for reference in storage.loans or () if reference() is not None]
-        storage.loans.append(weakref.ref(self))
+        if (
+            storage.copies_on_write is None or len(storage.copies_on_write).bit_count() == 1
+        ):  # pruning at powers of two keeps this linear
+            storage.copies_on_write = [
+                reference for reference in storage.copies_on_write or () if reference() is not None
+            ]
+        storage.copies_on_write.append(weakref.ref(self))
 
     def take_copy(self) -> None:
         (self.array,) = COPY.execute(self.array)
@@ -52,9 +56,9 @@ class _Loan:
         return self.array
 
 
-def keep(array: ndarray, lent: bool, guarded: bool) -> Saved | _Loan:
+def keep(array: ndarray, lent: bool, guarded: bool) -> Saved | _CopyOnWrite:
     """If it is `guarded`, a gradient that reads it after a write is an error, as on the imperative tape."""
-    return _Loan(array, save(array) if guarded else None) if lent else save(array)
+    return _CopyOnWrite(array, save(array) if guarded else None) if lent else save(array)
 
 
 def _offered(gradient: ndarray) -> ndarray | tape.Owned:
@@ -67,7 +71,7 @@ class GraphNode(CompoundNode):
     __slots__ = ("copies", "executable", "kept", "spent", "versions")
 
     def __init__(
-        self, executable: "Executable", sources: Sequence[tape.Edge | None], kept: Sequence[Saved | _Loan]
+        self, executable: "Executable", sources: Sequence[tape.Edge | None], kept: Sequence[Saved | _CopyOnWrite]
     ) -> None:
         super().__init__(sources, executable.differentiable_outputs)
         self.executable, self.kept = executable, kept

@@ -52,11 +52,11 @@ def literal_of(array: ndarray) -> Literal:
     return Literal(array.shape, array.dtype, array._fetch().tobytes(), array.device)
 
 
-class Notetaker(TracerBase):
+class Tracer(TracerBase):
     keeps_fused_operators = True  # or else it needs the operators that those are defined by
     proving: Guard | None = None  # of the child that is running, if one step is to stand for it
 
-    def __init__(self, outer: "Notetaker | None" = None) -> None:
+    def __init__(self, outer: "Tracer | None" = None) -> None:
         self.active = True
         self.refusal = ""
         self.steps: list[Step] = []
@@ -135,7 +135,7 @@ class Notetaker(TracerBase):
     def note_setting(self, block: object, name: str) -> None:
         """The traced function is about to change this attribute."""
         if not self.guard.ignores(block):
-            self.give_up(f"it sets {type(block).__name__}.{name}")
+            self.fall_back(f"it sets {type(block).__name__}.{name}")
 
     def mark_varying(self, arrays: Sequence[ndarray]) -> None:
         for array in arrays:
@@ -145,7 +145,7 @@ class Notetaker(TracerBase):
 
     def read_lengths(self, array: ndarray) -> None:
         if id(array) in self.varying:
-            self.give_up("Python reads a length that depends on an array's values")
+            self.fall_back("Python reads a length that depends on an array's values")
 
     def refuse(self, reason: str) -> NoReturn:
         """For code that cannot carry on imperatively. The refusal is kept, since a bare `except` would swallow it."""
@@ -156,6 +156,6 @@ class Notetaker(TracerBase):
         """A parameter is about to get its first values."""
 
 
-def current_notetaker() -> Notetaker | None:
+def current_tracer() -> Tracer | None:
     tracer = current_state().tracer
-    return tracer if isinstance(tracer, Notetaker) else None
+    return tracer if isinstance(tracer, Tracer) else None

@@ -12,7 +12,7 @@ import numpy
 
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.sites import Site
-from glueball.graph.trace.base import Compiler, Step, current_notetaker
+from glueball.graph.trace.base import Compiler, Step, current_tracer
 from glueball.nd.core.operator import Operator
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
@@ -68,7 +68,7 @@ class Instructions:
         self._instructions.reverse()
 
     def __call__(self, *given: ndarray) -> list[ndarray]:
-        arrays, tracer = dict(zip(self._inputs, given, strict=True)), current_notetaker()
+        arrays, tracer = dict(zip(self._inputs, given, strict=True)), current_tracer()
         for (function, inputs, outputs, modes, site), dying in self._instructions:
             if tracer is not None:
                 tracer.place = site

@@ -17,7 +17,7 @@ from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, Node, Value
 from glueball.graph.passes.lowering import evaluate
-from glueball.graph.trace.base import Compiler, Notetaker
+from glueball.graph.trace.base import Compiler, Tracer
 from glueball.graph.trace.graph_breaks import WholeCall
 from glueball.graph.trace.written_arguments import record_again
 from glueball.nd.core import views, writes
@@ -48,7 +48,7 @@ class _Binding(NamedTuple):
     version: int
 
 
-class Tracer(Notetaker):
+class GraphTracer(Tracer):
     """Unless it `draws`, random keys are left unset, for a trace that is not going to run."""
 
     handover: descriptions.Handover
@@ -96,7 +96,7 @@ class Tracer(Notetaker):
                 result = function(*args, **kwargs)
         except Exception:
             if self.active:
-                self.give_up("it raises")  # what it did up to the error still happens
+                self.fall_back("it raises")  # what it did up to the error still happens
             raise
         else:
             self._check_proof(result)
@@ -119,7 +119,7 @@ class Tracer(Notetaker):
     def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
         """This call ends imperatively, but later ones need not."""
         self.doubt, self.stores = doubt, stores
-        self.give_up(doubt, with_line=False)
+        self.fall_back(doubt, with_line=False)
 
     def note_setting(self, block: object, name: str) -> None:
         """The guard sees at the end whether that has left anything behind."""
@@ -146,7 +146,7 @@ class Tracer(Notetaker):
         # A write through a detached view leaves the history alone.
         is_unrecorded = not current_state().recording and not any(view._step is views.DETACH for view in chain)
         if reason := self._obstacle_to_write(root, value, is_unrecorded):
-            self.give_up(reason)
+            self.fall_back(reason)
             return False
         if selection is None:
             contents = self.value_of(value)
@@ -211,7 +211,7 @@ class Tracer(Notetaker):
 
     def random_key(self, array: ndarray) -> bool:
         if self.is_in_backward:
-            self.give_up("it draws random numbers")
+            self.fall_back("it draws random numbers")
         self.note_key(array)
         self.keys.append(self._add_input(array))
         return self._draws
@@ -232,7 +232,7 @@ class Tracer(Notetaker):
     def read(self, array: ndarray) -> Any:
         """The array's values, or None if it has them itself."""
         if not self.is_constant(array):
-            self.give_up("Python reads an array's value")
+            self.fall_back("Python reads an array's value")
         if not self.active or (array._storage in self._constants and not array._storage.version):
             return None
         wanted = self.value_of(array)
@@ -253,7 +253,7 @@ class Tracer(Notetaker):
     def start_script(self, reason: str) -> bool:
         """Compute everything from here on. False if it gave up instead."""
         if self.is_in_backward:
-            self.give_up(reason)
+            self.fall_back(reason)
         elif self._need_for_fixed_lengths:
             self.leave_to_retracing(f"{self._need_for_fixed_lengths} and {reason}")
         elif not self.intercepts:
@@ -266,7 +266,7 @@ class Tracer(Notetaker):
             with Scope(None, None, hides_tracer=True):
                 return function()
         except Exception:
-            self.give_up("it raises")  # which `forward` may catch, and which may not happen next time
+            self.fall_back("it raises")  # which `forward` may catch, and which may not happen next time
             raise
 
     def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -286,12 +286,12 @@ class Tracer(Notetaker):
         try:
             whole = WholeCall(function, args, kwargs)
         except descriptions.OpaqueValueError as error:
-            self.give_up(f"it passes a {error} along with a length that depends on an array's values")
+            self.fall_back(f"it passes a {error} along with a length that depends on an array's values")
         if not (self.active and self.start_script(_VARYING)):
             return function(*args, **kwargs)
         result = self.run_unseen(functools.partial(function, *args, **kwargs))
         if not descriptions.holds_only_arrays(result):
-            self.give_up("Python reads a value that depends on an array's values")
+            self.fall_back("Python reads a value that depends on an array's values")
             return result
         outputs = descriptions.arrays_in(result)
         self.note(whole, inputs, outputs, getattr(function, "name", None) or function.__name__.strip("_"), varies=True)
@@ -305,7 +305,7 @@ class Tracer(Notetaker):
         outputs = [self.value_of(result) for result in results if id(result) in self._bindings]
         return Graph((), self.nodes[start:], outputs)
 
-    def give_up(self, reason: str, with_line: bool = True) -> None:
+    def fall_back(self, reason: str, with_line: bool = True) -> None:
         reason = f"{reason} (at {user_line()})" if with_line else reason
         if self.is_in_backward:
             self.refuse(f"in its backward pass {reason}")
@@ -345,9 +345,9 @@ class Tracer(Notetaker):
             if id(array) in self._bindings:
                 continue
             if self.is_in_backward:
-                self.give_up("it uses an array that forward did not")
+                self.fall_back("it uses an array that forward did not")
             if array._storage in self.written:
-                self.give_up(OVERLAP)
+                self.fall_back(OVERLAP)
                 return False
             self.captured.append(self._add_input(array))
         return True
@@ -358,7 +358,7 @@ class Tracer(Notetaker):
     def _stays_on(self, device: Device) -> bool:
         self._processor = self._processor or device._processor
         if device._processor is not self._processor:
-            self.give_up(f"it computes on both {self._processor} and {device._processor}")
+            self.fall_back(f"it computes on both {self._processor} and {device._processor}")
         return self.active
 
     def is_input(self, array: ndarray) -> bool:

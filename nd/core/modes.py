@@ -65,7 +65,7 @@ def stop_tracing(reason: str) -> None:
     """Call before doing what a graph cannot repeat; a trace under way then carries on imperatively."""
     tracer = current_state().tracer
     if tracer is not None:
-        tracer.give_up(reason)
+        tracer.fall_back(reason)
 
 
 def sized_by_values(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:

@@ -6,7 +6,7 @@ with `set_edge` or `set_outputs`. The array's own fields may lag behind writes t
 
 import copy
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from glueball.backends.dtypes import DType
@@ -64,6 +64,8 @@ Flow: TypeAlias = Iterable[tuple[Edge, ndarray | Patch | Rows | Owned | None]]
 
 
 _sequence = itertools.count()
+# `autograd.backward.propagate`, for gradient rules that go back through a tape of their own. `nd/methods.py` sets it.
+propagate: Callable[..., dict[Edge, ndarray | None]]
 
 
 class Node:

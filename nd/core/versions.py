@@ -76,8 +76,8 @@ def save(array: ndarray) -> Saved:
 def announce_write(target: ndarray, what: str) -> None:
     """Call before the contents of an array change."""
     storage = target._storage
-    if storage.loans:
-        loans, storage.loans = storage.loans, None
+    if storage.copies_on_write:
+        loans, storage.copies_on_write = storage.copies_on_write, None
         for reference in loans:
             if (loan := reference()) is not None:
                 loan.take_copy()

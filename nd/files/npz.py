@@ -28,6 +28,8 @@ _END, _END_64, _LOCATOR_BYTES = struct.Struct("<10xHI6x"), struct.Struct("<32xQQ
 _MEMBER = struct.Struct("<26xHH")
 _LISTING, _MOST_LISTED_EXTRAS = struct.Struct("<28xHHH12x"), 28  # a member in the directory, with its three lengths
 _MOST_NPY_HEADER = 512
+# The array that makes an npz a training checkpoint: the bytes of a JSON document about the others.
+CHECKPOINT_DOCUMENT = "checkpoint.json"
 
 
 def _require_loadable(arrays: Arrays, compressed: bool) -> None:

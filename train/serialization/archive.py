@@ -12,11 +12,11 @@ from glueball.nd import files
 from glueball.nd.core.modes import stop_tracing, unrecorded
 from glueball.nd.files import Entry, File
 from glueball.nd.files.limits import require_within
+from glueball.nd.files.npz import CHECKPOINT_DOCUMENT
 from glueball.nd.files.streams import naming_errors
 from glueball.train.serialization.packing import Packer
 
 FORMAT, VERSION = "glueball checkpoint", 2
-DOCUMENT = "checkpoint.json"
 
 
 def write(file: File, sections: Mapping[str, Any], packer: Packer) -> None:
@@ -25,7 +25,7 @@ def write(file: File, sections: Mapping[str, Any], packer: Packer) -> None:
         files.parse_json(text)
     except ValueError as error:
         raise ValueError(f"cannot save {files.name_of(file)}, since it could not be loaded: {error}") from None
-    files.write_npz(file, {DOCUMENT: numpy.frombuffer(text, UINT8), **packer.arrays})
+    files.write_npz(file, {CHECKPOINT_DOCUMENT: numpy.frombuffer(text, UINT8), **packer.arrays})
 
 
 class Saved(NamedTuple):
@@ -40,7 +40,7 @@ def opened(file: File) -> Iterator[Saved]:
     stop_tracing("it loads a checkpoint")
     name = files.name_of(file)
     with files.opened(file) as contents, unrecorded():
-        entry = contents.entries.get(DOCUMENT)
+        entry = contents.entries.get(CHECKPOINT_DOCUMENT)
         with naming_errors(file):
             if entry is None or entry.dtype != UINT8 or len(entry.shape) != 1:
                 raise ValueError("neither save_states nor save_checkpoint wrote it; for weights use load_parameters")
@@ -53,7 +53,7 @@ def opened(file: File) -> Iterator[Saved]:
         except (LookupError, TypeError, AttributeError, OverflowError, ValueError) as error:
             if isinstance(error, ValueError) and name in str(error):
                 raise
-            raise ValueError(f"cannot read {name}: its {DOCUMENT} is damaged ({error!r})") from error
+            raise ValueError(f"cannot read {name}: its {CHECKPOINT_DOCUMENT} is damaged ({error!r})") from error
 
 
 def count(value: Any) -> int:

@@ -11,7 +11,7 @@ from glueball.backends.instructions import Register
 from glueball.backends.interface import backend_of
 from glueball.backends.lowering import expressions, pointwise
 from glueball.backends.lowering.expressions import FUNCTIONS, Expression
-from glueball.nd.autograd.backward import propagate
+from glueball.nd.core import tape
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Elementwise, Gradient
 from glueball.nd.core.views import IDENTITY
@@ -41,7 +41,7 @@ def composed_gradients(
     apart = [IDENTITY(x) for x in inputs]  # one input may depend on another
     edges = list(map(edge_of, apart))
     start = [(edge, head) for out, head in zip(composed(*apart), heads, strict=True) if (edge := edge_of(out))]
-    reached = propagate(start, release=False, boundary=set(filter(None, edges)))
+    reached = tape.propagate(start, release=False, boundary=set(filter(None, edges)))
     return [edge and reached.get(edge) for edge in edges]
 
 
