@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy
 
+from glueball.compat import module
 from glueball.compat.alias import first_version
 from glueball.compat.conventions import REPLACEMENTS
 from glueball.compat.gluon import extras, utils
-from glueball.compat.legacy import autograd, batches, custom, dialect, functions, image, module, testing
+from glueball.compat.legacy import autograd, batches, custom, dialect, functions, image, testing
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.bridge import bridged, legacy
 from glueball.compat.operators import OPERATORS

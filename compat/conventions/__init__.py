@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from glueball.compat.conventions import arrays, data, scoring, training
+from glueball.compat.conventions import arrays, data, losses_and_metrics, training
 
 # By the path of the module below `mxnet`.
-REPLACEMENTS: list[dict[str, dict[str, Any]]] = [arrays.MEMBERS, data.MEMBERS, scoring.MEMBERS, training.MEMBERS]
+REPLACEMENTS: list[dict[str, dict[str, Any]]] = [
+    arrays.MEMBERS,
+    data.MEMBERS,
+    losses_and_metrics.MEMBERS,
+    training.MEMBERS,
+]

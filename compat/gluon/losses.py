@@ -3,7 +3,7 @@
 from typing import Any
 
 from glueball.blocks.loss.base import other_axes
-from glueball.compat.conventions.scoring import LOSSES
+from glueball.compat.conventions.losses_and_metrics import LOSSES
 from glueball.compat.gluon.layers import adapted
 from glueball.pyx.array import ndarray
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from glueball.blocks.registry import Registry
-from glueball.compat.conventions import scoring
+from glueball.compat.conventions import losses_and_metrics
 from glueball.compat.legacy.dialect import Legacy, plain
 from glueball.train.metric import base, classification, confusion, inputs, regression
 
@@ -167,7 +167,7 @@ class Loss(EvalMetric, regression.Loss):
     """The mean of the predictions, which are losses."""
 
 
-class CustomMetric(EvalMetric, scoring.CustomMetric):
+class CustomMetric(EvalMetric, losses_and_metrics.CustomMetric):
     """The mean of `feval(label, pred)`, which gets NumPy's arrays."""
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.compat.operators.planning import planned
+from glueball.compat.operators.on_host import planned
 from glueball.compat.operators.table import operator
 from glueball.nd.core import asarray, views
 from glueball.nd.ops.indexing import selecting

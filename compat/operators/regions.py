@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.compat.operators.planning import planned
+from glueball.compat.operators.on_host import planned
 from glueball.compat.operators.table import operator
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.npx import indexing

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from glueball.compat.operators.filling import place
+from glueball.compat.operators.creation import place
 from glueball.compat.operators.table import listed, operator, with_an_axis
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.primitives import elementwise
