@@ -1,4 +1,4 @@
-"""Checkpoints of `mx.model`, and `mx.mod.Module` for prediction."""
+"""The graph and parameter files that `mx.model` calls a checkpoint, and `mx.mod.Module` for prediction."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from glueball.blocks import block as core_block
@@ -57,12 +58,9 @@ def _in_first_version(path: str, member: Any) -> Any:
     return data.adapted_dataset(member) if path.startswith("gluon.data.vision") else member
 
 
-def _classes_in(source: Any) -> dict[str, Any]:
-    classes = {name: x for name, x in vars(source).items() if inspect.isclass(x) and x.__module__ == source.__name__}
-    return {name: x for name, x in classes.items() if name[0] != "_"} | {
-        "create": source.create,
-        "register": source.register,
-    }
+def defined_in(source: ModuleType) -> dict[str, Any]:
+    members = vars(source).items()
+    return {name: x for name, x in members if name[0] != "_" and getattr(x, "__module__", None) == source.__name__}
 
 
 def changed(modules: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -96,6 +94,6 @@ def changed(modules: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     }
     for path, members in more.items():
         result.setdefault(path, {}).update(members)
-    result["optimizer"] = {name: x for name, x in _classes_in(optimizers).items() if name != "Trainer"}
-    result["metric"] = _classes_in(metrics) | {"check_label_shapes": metrics.check_label_shapes, "np": metrics.np}
+    result["optimizer"] = {name: x for name, x in defined_in(optimizers).items() if name != "Trainer"}
+    result["metric"] = defined_in(metrics)
     return result

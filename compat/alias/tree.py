@@ -11,7 +11,9 @@ import numpy
 
 from glueball.compat import module
 from glueball.compat.alias import first_version
-from glueball.compat.conventions import REPLACEMENTS
+from glueball.compat.alias.first_version import defined_in
+from glueball.compat.conventions import arrays as array_conventions
+from glueball.compat.conventions import data, losses_and_metrics, training
 from glueball.compat.gluon import extras, utils
 from glueball.compat.legacy import autograd, batches, custom, dialect, functions, image, testing
 from glueball.compat.legacy.array import NDArray
@@ -43,11 +45,6 @@ def _picked(source: ModuleType, names: str) -> Members:
     return {name: getattr(source, name) for name in names.split()}
 
 
-def _defined_in(source: ModuleType) -> Members:
-    members = vars(source).items()
-    return {name: x for name, x in members if name[0] != "_" and getattr(x, "__module__", None) == source.__name__}
-
-
 def _functions(prefix: str, convert: Callable[[Any], Any] = legacy) -> Members:
     return {name: functions.function_of(op, convert) for name, op in operators_after(prefix).items()}
 
@@ -61,13 +58,11 @@ def _public_modules() -> dict[str, Members]:
     found = {}
     for source in public_modules(sys.modules["glueball"]):
         members = {name: getattr(source, name) for name in source.__all__}
-        path = source.__name__.removeprefix("glueball").lstrip(".")
+        first, dot, rest = source.__name__.removeprefix("glueball").lstrip(".").partition(".")
+        path = SECOND_NAMES.get(first, first) + dot + rest
         found[path] = {name: x for name, x in members.items() if not isinstance(x, ModuleType)}
     del found["compat"]
-    head = {"np": "numpy", "npx": "numpy_extension"}
-    return {
-        ".".join([head.get(x, x) for x in path.split(".")[:1]] + path.split(".")[1:]): x for path, x in found.items()
-    }
+    return found
 
 
 def _numpy_array(version: str, own: Callable[..., ndarray]) -> Callable[..., ndarray]:
@@ -121,13 +116,13 @@ def _legacy_modules(public: dict[str, Members]) -> dict[str, Members]:
         "autograd": {name: bridged(public["autograd"][name]) for name in ("backward", "grad", "mark_variables")}
         | {"Function": autograd.Function},
         "operator": _picked(custom, "CustomOp CustomOpProp register"),
-        "io": _defined_in(batches),
+        "io": defined_in(batches),
         "model": _picked(module, "load_checkpoint load_params save_checkpoint"),
         "module": {"Module": module.Module},
         "symbol": _nodes("") | _picked(symbol, "Symbol Group load load_json var") | {"Variable": symbol.var},
         "symbol.contrib": _nodes("_contrib_"),
         "symbol.linalg": _nodes("linalg_"),
-        **{path: _defined_in(image) | _picked(image, "_get_interp_method") for path in ("image", "image.image")},
+        **{path: defined_in(image) | _picked(image, "_get_interp_method") for path in ("image", "image.image")},
     }
 
 
@@ -150,11 +145,11 @@ def _general_modules(public: dict[str, Members]) -> dict[str, Members]:
         "device": devices,
         "base": base,
         "util": semantics,
-        "test_utils": _defined_in(testing) | defaults,
+        "test_utils": defined_in(testing) | defaults,
         "contrib": {},
         "contrib.amp": public["amp"],
         "gluon": {"SymbolBlock": extras.SymbolBlock},
-        "gluon.utils": {name: bridged(x) for name, x in public["gluon.utils"].items()} | _defined_in(utils),
+        "gluon.utils": {name: bridged(x) for name, x in public["gluon.utils"].items()} | defined_in(utils),
         "gluon.block": {name: gluon[name] for name in ("Block", "HybridBlock")} | {"SymbolBlock": extras.SymbolBlock},
         "gluon.parameter": {name: gluon[name] for name in ("Parameter", "Constant", "DeferredInitializationError")},
         "gluon.trainer": {"Trainer": gluon["Trainer"]},
@@ -165,8 +160,8 @@ def _general_modules(public: dict[str, Members]) -> dict[str, Members]:
 def members_by_module(version: str) -> dict[str, Members]:
     """By their names below `mxnet`."""
     public = _public_modules()
-    for replaced in REPLACEMENTS:
-        for path, members in replaced.items():
+    for conventions in (array_conventions, data, losses_and_metrics, training):
+        for path, members in conventions.MEMBERS.items():
             public[path].update(members)
     modules = {path: dict(members) for path, members in public.items()}
     for more in (_general_modules(public), _legacy_modules(public), _numpy_modules(version, public)):

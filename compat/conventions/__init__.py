@@ -1,13 +1,4 @@
-"""Where Glueball has a safer default than MXNet, the variants that the alias shows in its place."""
+"""Where Glueball has a safer default than MXNet, the variants that the alias shows in its place.
 
-from typing import Any
-
-from glueball.compat.conventions import arrays, data, losses_and_metrics, training
-
-# By the path of the module below `mxnet`.
-REPLACEMENTS: list[dict[str, dict[str, Any]]] = [
-    arrays.MEMBERS,
-    data.MEMBERS,
-    losses_and_metrics.MEMBERS,
-    training.MEMBERS,
-]
+Each module lists them in `MEMBERS`, by the path of the module below `mxnet`.
+"""

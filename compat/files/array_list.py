@@ -109,13 +109,13 @@ class _Scanner:
 
     def _sparse(self, storage: int, shape: Shape, encoding: Encoding) -> Entry:
         specs = [(dtype_numbered(*self.numbers("i")), self._shape(self.numbers("i")[0])) for _ in range(storage)]
-        is_sound = shape and all(kind.dtype.kind in "iu" and len(lengths) == 1 for kind, lengths in specs)
+        is_sound = shape and all(kind.dtype.kind in "iu" and len(sizes) == 1 for kind, sizes in specs)
         if not is_sound or (storage == _COMPRESSED_ROWS and len(shape) != 2):
             raise ValueError(f"a sparse array of shape {shape} has damaged indices")
         self._expanded_bytes += encoding.nbytes("a sparse array", shape)
         require_within("decompressed_bytes", self._expanded_bytes)
         values = self._piece(specs[-1][1] + (shape[1:] if storage == _ROW_SPARSE else ()), encoding)
-        indices = [self._piece(lengths, kind) for kind, lengths in specs]
+        indices = [self._piece(sizes, kind) for kind, sizes in specs]
         stored_as = f"{'row-sparse' if storage == _ROW_SPARSE else 'CSR'} {encoding.name}"
         return Entry(shape, encoding.dtype, stored_as, functools.partial(_expand, self._stream, values, indices))
 

@@ -29,7 +29,8 @@ def translated(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]
     entries = without_sections(entries)
     if any(path.endswith(FLAT) for path in parameters):
         entries = with_layers_joined(entries, parameters)
-    require_parts_to_fit(parameters, entries := _with_paths_for_names(parameters, entries))
+    entries = _with_paths_for_names(parameters, entries)
+    require_parts_to_fit(parameters, entries)
     return entries
 
 
@@ -41,9 +42,9 @@ def _with_paths_for_names(parameters: Mapping[str, Parameter], entries: Mapping[
         paths.setdefault(parameter, path)
     names = {_MOVING.sub("running_", key): key for key in entries}
     found = _by_name(paths, names) or _by_order(paths, {name: entries[key] for name, key in names.items()})
-    return (
-        {found.get(name, key): entries[key] for name, key in names.items()} if len(names) == len(entries) else entries
-    )
+    if len(names) != len(entries):
+        return entries
+    return {found.get(name, key): entries[key] for name, key in names.items()}
 
 
 def _shortened(names: Collection[str]) -> Iterator[dict[str, str]]:

@@ -41,8 +41,6 @@ class ImageRecordDataset(RecordFileDataset):
         with naming_errors(f"sample {name}"):
             header, encoded = unpack(record)
         image = array(decoded_pixels(io.BytesIO(encoded), name, self.__flag), device=cpu())
-        return (
-            (image, header.label)
-            if self.__glueball_transform__ is None
-            else self.__glueball_transform__(image, header.label)
-        )
+        if self.__glueball_transform__ is None:
+            return image, header.label
+        return self.__glueball_transform__(image, header.label)

@@ -34,7 +34,8 @@ def _record_at(descriptor: int, position: int) -> tuple[bytes | None, int]:
     while position != size or parts:
         head = os.pread(descriptor, 8, position) if position < size else b""
         if not _MAGIC.startswith(head[:4]):
-            raise ValueError(f"no record starts at byte {position}" + f": {what_it_is(head)}" * (position == 0))
+            found = f": {what_it_is(head)}" if position == 0 else ""
+            raise ValueError(f"no record starts at byte {position}{found}")
         kind, length = divmod(int.from_bytes(head[4:], "little"), 1 << _LENGTH_BITS)
         start, position = position + 8, position + 8 + length + -length % 4
         if position > size:
@@ -54,12 +55,8 @@ def _framed(record: bytes) -> Iterator[bytes]:
     cuts = 4 * numpy.flatnonzero(numpy.frombuffer(record, "S4", len(record) // 4) == _MAGIC)
     kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if len(cuts) else [_WHOLE]
     for kind, start, end in zip(kinds, [0, *(cuts + 4)], [*cuts, len(record)], strict=True):
-        yield (
-            _MAGIC
-            + struct.pack("<I", kind << _LENGTH_BITS | end - start)
-            + record[start:end]
-            + bytes(-(end - start) % 4)
-        )
+        length = end - start
+        yield _MAGIC + struct.pack("<I", kind << _LENGTH_BITS | length) + record[start:end] + bytes(-length % 4)
 
 
 def _last_uncaught_error() -> int:

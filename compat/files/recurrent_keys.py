@@ -46,7 +46,9 @@ def _joined(key: str, parts: list[Entry]) -> Entry:
     def fill(out: NDArray[Any]) -> None:
         start = 0
         for part in parts:
-            part.fill(out[start : (start := start + math.prod(part.shape))].reshape(part.shape))
+            end = start + math.prod(part.shape)
+            part.fill(out[start:end].reshape(part.shape))
+            start = end
 
     joined = Joined((sum(math.prod(part.shape) for part in parts),), parts[0].dtype, parts[0].stored_as, fill)
     joined.parts = [part.shape for part in parts]

@@ -13,10 +13,11 @@ from glueball.blocks.parameter_files import Unmatched
 from glueball.compat.gluon.parameter import ParameterDict
 from glueball.compat.legacy.array import Unshaped
 from glueball.compat.legacy.bridge import back_from_core, marked, revived, serves_legacy, serving
-from glueball.compat.legacy.dialect import holds_legacy, is_np_array, leaves, plain
+from glueball.compat.legacy.dialect import holds_legacy, is_np_array, plain
 from glueball.compat.symbols.symbol import Symbol
 from glueball.graph.runtime.options import Options
 from glueball.nd.files import File
+from glueball.pyx import pytree
 from glueball.pyx.state import Setting, current_state
 
 _scope: ContextVar["Block | None"] = ContextVar("name_scope", default=None)
@@ -29,6 +30,9 @@ class Block(core.Block):
     """
 
     _params: ParameterDict
+    _prefix: str
+    _empty_prefix: bool
+    _counts: collections.Counter[str]
     __glueball_owns_containers__ = False  # old parameter files lack what MXNet left out
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
@@ -44,18 +48,12 @@ class Block(core.Block):
             counts[hint] += 1
         if params is not None:
             own = ParameterDict(params.prefix, params)
+        elif parent is None:
+            own = ParameterDict(prefix)
         else:
-            own = (
-                ParameterDict(prefix)
-                if parent is None
-                else ParameterDict(parent._params.prefix + prefix, parent._params._shared)
-            )
+            own = ParameterDict(parent._params.prefix + prefix, parent._params._shared)
         whole = prefix if parent is None else parent.prefix + prefix
         vars(self).update(_prefix=whole, _empty_prefix=not prefix, _params=own, _counts=collections.Counter())
-
-    _prefix: str
-    _empty_prefix: bool
-    _counts: collections.Counter[str]
 
     def _alias(self) -> str:
         return type(self).__name__.lower()
@@ -144,7 +142,7 @@ class HybridBlock(Block, core.HybridBlock):
     """A subclass defines `hybrid_forward(F, x, *args, **params)`. `F` is always `mx.nd`."""
 
     _active = False
-    # GluonTS saves these beside an exported graph, which here knows its own nesting.
+    # GluonTS saves these beside an exported graph, which here knows its own structure.
     _in_format = _out_format = None
 
     def __glueball_compile__(self, options: Options | None, warned: set[Any]) -> None:
@@ -156,7 +154,7 @@ class HybridBlock(Block, core.HybridBlock):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call `hybrid_forward` with the block's own parameters as keywords."""
-        device = next((x.device for x in leaves((args, kwargs)) if hasattr(x, "as_np_ndarray")), None)
+        device = next((x.device for x in pytree.leaves((args, kwargs)) if hasattr(x, "as_np_ndarray")), None)
         weights = {
             name: Unshaped(x) if x.__glueball_pending__ else x.data(device)
             for name, x in self.__glueball_parameters__.items()
@@ -169,9 +167,11 @@ class HybridBlock(Block, core.HybridBlock):
 
 
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
-    """The leaves of a nest, and the nest with 0 for each array and -1 for each None."""
+    """The leaves of a pytree, and its structure as lists with 0 for each array and -1 for each None."""
 
-    def nesting(tree: Any) -> Any:
-        return list(map(nesting, tree)) if isinstance(tree, list | tuple) else -(tree is None)
+    def structure(tree: Any) -> Any:
+        if isinstance(tree, list | tuple):
+            return list(map(structure, tree))
+        return -1 if tree is None else 0
 
-    return leaves(args), nesting(args)
+    return pytree.leaves(args), structure(args)

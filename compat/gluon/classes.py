@@ -1,6 +1,5 @@
 """Helps the modules that derive an old class from each of Glueball's."""
 
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,10 +10,6 @@ _OWN = tuple(
     f"glueball.{name}."
     for name in ("blocks", "train", "models", "compat.conventions", "compat.files", "compat.symbols")
 )
-
-
-def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return functools.cache(derive)
 
 
 def _descendants(kind: Any) -> Iterator[type]:

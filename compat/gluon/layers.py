@@ -1,5 +1,6 @@
-"""Gives any of Glueball's layers, losses, cells and transforms the manners of Gluon 1."""
+"""Gives any of Glueball's layers, losses, cells and transforms the behaviour of Gluon 1."""
 
+import functools
 import re
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -7,7 +8,7 @@ from glueball.blocks import block as core
 from glueball.blocks.layers import containers
 from glueball.blocks.parameter import UNKNOWN
 from glueball.compat.gluon.block import Block, HybridBlock
-from glueball.compat.gluon.classes import finder_of, once_for_each
+from glueball.compat.gluon.classes import finder_of
 from glueball.compat.gluon.parameter import ParameterDict, adapted_parameter
 from glueball.compat.legacy.bridge import in_dialect, serves_legacy, serving, through_core
 from glueball.compat.legacy.dialect import plain
@@ -77,13 +78,13 @@ class Layer(_Mixin):
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         """The layer's result with these arrays in place of its parameters, which follow its inputs."""
         names = [name for name in self.__glueball_parameters__ if name not in kwargs]
-        count = 1 + hasattr(self, "state_info") if names else len(args)
-        given = dict(zip(names, args[count:], strict=False)) | {
-            name: kwargs.pop(name) for name in self.__glueball_parameters__ if name in kwargs
-        }
-        stand_in = object.__new__(type(self))
-        vars(stand_in).update(vars(self), **{name: None if x is None else _Given(x) for name, x in given.items()})
-        return Layer._own_forward(stand_in, *args[:count], **kwargs)
+        inputs = 2 if hasattr(self, "state_info") else 1  # a cell also takes its states
+        count = inputs if names else len(args)
+        given = dict(zip(names, args[count:], strict=False))
+        given |= {name: kwargs.pop(name) for name in self.__glueball_parameters__ if name in kwargs}
+        with_given = object.__new__(type(self))
+        vars(with_given).update(vars(self), **{name: None if x is None else _Given(x) for name, x in given.items()})
+        return Layer._own_forward(with_given, *args[:count], **kwargs)
 
     def infer_shape(self, *args: Any) -> None:
         through_core(super().infer_shape, *args)
@@ -103,14 +104,15 @@ class _Recurrent:
         return through_core(getattr(super(), "unroll"), *args, **kwargs)  # noqa: B009
 
 
-@once_for_each
+@functools.cache
 def adapted(kind: Any) -> Any:
     """A subclass that also derives from the adapted classes of its bases, so that `isinstance` works."""
     if kind in (core.Block, core.HybridBlock):
         return HybridBlock if kind is core.HybridBlock else Block
     bases = [base for base in kind.__bases__ if issubclass(base, core.Block)]
     parents = [adapted(base) for base in bases if base not in (core.Block, core.HybridBlock)]
-    recurrent = [_Recurrent] * ("begin_state" in vars(kind) and not any(issubclass(x, _Recurrent) for x in parents))
+    becomes_recurrent = "begin_state" in vars(kind) and not any(issubclass(x, _Recurrent) for x in parents)
+    recurrent = [_Recurrent] if becomes_recurrent else []
     root = HybridBlock if issubclass(kind, core.HybridBlock) else Block
     members = {"__module__": __name__, "__doc__": kind.__doc__, "_core_class": kind}
     return type(kind.__name__, (*recurrent, *(parents or [Layer]), kind, root), members)

@@ -58,7 +58,8 @@ class _MeanOfBatches(EvalMetric):
         super().__init__(name or type(self).__name__.lower(), output_names, label_names)
 
     def __glueball_add__(self, label: Any, pred: Any) -> None:
-        (batch := self.__glueball_of_one_batch__(name=self.name)).__glueball_add__(label, pred)
+        batch = self.__glueball_of_one_batch__(name=self.name)
+        batch.__glueball_add__(label, pred)
         self.sum_metric, self.num_inst = self.sum_metric + batch.get()[1], self.num_inst + 1
 
 
@@ -132,7 +133,7 @@ class Accuracy(EvalMetric, classification.Accuracy):
 
 
 class TopKAccuracy(EvalMetric, classification.TopKAccuracy):
-    """The share of samples whose class is among the `top_k` highest scores."""
+    """The share of samples whose class is among the `top_k` highest logits."""
 
 
 class CrossEntropy(EvalMetric, classification.CrossEntropy):

@@ -1,5 +1,6 @@
 """Parameters with prefixed names, and the dicts that make and share them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.parameter import UNKNOWN
 from glueball.compat.files import array_list
 from glueball.compat.files.keys import without_sections
-from glueball.compat.gluon.classes import finder_of, once_for_each
+from glueball.compat.gluon.classes import finder_of
 from glueball.compat.legacy.bridge import legacy, serves_legacy
 from glueball.compat.legacy.dialect import is_np_array, is_np_shape, plain
 from glueball.nd.files import File, numpy_io
@@ -21,7 +22,7 @@ def _writes_zero_for_unknown() -> bool:
 
 
 class Parameter(core.Parameter):
-    """Its arrays are of the kind that was in use when it got its values. With legacy shapes, 0 is an unknown length."""
+    """Its arrays are of the kind that was in use when it got its values. With legacy shapes, 0 is an unknown size."""
 
     __glueball_settles__ = (*core.Parameter.__glueball_settles__, "_is_legacy")  # type: ignore[assignment]
     _is_legacy = False
@@ -36,16 +37,13 @@ class Parameter(core.Parameter):
 
     @property
     def shape(self) -> Shape | None:
-        return (
-            self.__glueball_shape__ and tuple(max(x, 0) for x in self.__glueball_shape__)
-            if _writes_zero_for_unknown()
-            else self.__glueball_shape__
-        )
+        shape = self.__glueball_shape__
+        return tuple(max(x, 0) for x in shape) if shape and _writes_zero_for_unknown() else shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        lengths = as_ints(f"Parameter '{self.__glueball_name__}'", "the shape", shape)
-        new = tuple(x or UNKNOWN for x in lengths) if _writes_zero_for_unknown() else lengths
+        sizes = as_ints(f"Parameter '{self.__glueball_name__}'", "the shape", shape)
+        new = tuple(x or UNKNOWN for x in sizes) if _writes_zero_for_unknown() else sizes
         vars(core.Parameter)["shape"].fset(self, new)
 
     def __glueball_adopt__(self, copies: Sequence[ndarray]) -> None:
@@ -84,7 +82,7 @@ class Constant(Parameter, core.Constant):
         self.__glueball_name__ = name
 
 
-@once_for_each
+@functools.cache
 def adapted_parameter(kind: Any) -> type[Parameter]:
     known = {core.Parameter: Parameter, core.Constant: Constant}
     if kind in known or issubclass(kind, Parameter):

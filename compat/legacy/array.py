@@ -32,8 +32,8 @@ def _binary(name: str, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: "NDArray", other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        pair = (self._array, plain(other))
-        return NDArray(combined(BINARY[name], *pair[:: -1 if is_reflected else 1]))
+        lhs, rhs = (plain(other), self._array) if is_reflected else (self._array, plain(other))
+        return NDArray(combined(BINARY[name], lhs, rhs))
 
     return method
 
@@ -51,7 +51,7 @@ def _in_place(name: str, update: Callable[[Any, Any], Any]) -> Callable[[Any, An
     return method
 
 
-def _is_one_stretch(key: Any) -> bool:
+def _is_contiguous_key(key: Any) -> bool:
     """Whether the part is contiguous whatever the shape: integers, one slice and then whole axes."""
     items = list(key) if isinstance(key, tuple) else [key]
     while items and (items[-1] is ... or (isinstance(items[-1], slice) and items[-1] == slice(None))):
@@ -152,7 +152,7 @@ class NDArray(Legacy, metaclass=_AlsoNumPy):
         self._array.wait_to_read()
 
     def reshape(self, *shape: Any, reverse: bool = False, **named: Any) -> "NDArray":
-        """A view. A length of 0 keeps an axis, -1 is inferred, -2 keeps the rest, -3 merges two, and -4 splits one."""
+        """A view. A size of 0 keeps an axis, -1 is inferred, -2 keeps the rest, -3 merges two, and -4 splits one."""
         named.pop("name", None)
         codes = named.pop("shape", shape[0] if len(shape) == 1 else shape)
         if named:
@@ -161,7 +161,7 @@ class NDArray(Legacy, metaclass=_AlsoNumPy):
 
     def __getitem__(self, key: Any) -> "NDArray":
         part = self._array[plain(key)]
-        stays = part._storage is not self._array._storage or _is_one_stretch(key) or part._contiguous
+        stays = part._storage is not self._array._storage or _is_contiguous_key(key) or part._contiguous
         return NDArray(part if stays else part.copy())
 
     def __setitem__(self, key: Any, value: Any) -> None:

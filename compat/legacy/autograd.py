@@ -21,11 +21,11 @@ class _Call(function.Function):
         self.kept = marked(vars(own))
         return plain(results)
 
-    def backward(self, *heads: Any) -> Any:
+    def backward(self, *cotangents: Any) -> Any:
         own = copy.copy(self.own)
         vars(own).update(revived(self.kept))
         with serving(None):
-            return plain(own.backward(*legacy(heads)))
+            return plain(own.backward(*legacy(cotangents)))
 
 
 class Function(function.Function):

@@ -71,12 +71,13 @@ class DataIter:
 
 
 def _by_name(given: Any, name: str) -> dict[str, ndarray]:
+    if given is None:
+        return {}
     if not isinstance(given, Mapping):
-        arrays = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+        arrays = given if isinstance(given, list | tuple) else [given]
         given = {name if len(arrays) == 1 else f"_{at}_{name}": x for at, x in enumerate(arrays)}
-    return {
-        key: x if isinstance(x := plain(given[key]), ndarray) else asarray.array(x, "float32") for key in sorted(given)
-    }
+    values = {key: plain(given[key]) for key in sorted(given)}
+    return {key: x if isinstance(x, ndarray) else asarray.array(x, "float32") for key, x in values.items()}
 
 
 class NDArrayIter(DataIter):
@@ -101,7 +102,7 @@ class NDArrayIter(DataIter):
                 f"lengths {sorted(lengths)}, {batch_size} and {last_batch_handle!r}. A DataLoader can roll over"
             )
         self.num_data = lengths.pop()
-        self._end = self.num_data - (self.num_data % batch_size) * (last_batch_handle == "discard")
+        self._end = self.num_data - self.num_data % batch_size if last_batch_handle == "discard" else self.num_data
         self.provide_data, self.provide_label = (
             [DataDesc(name, (batch_size, *x.shape[1:]), x.dtype.type) for name, x in arrays.items()]
             for arrays in (self._data, self._labels)

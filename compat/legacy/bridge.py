@@ -14,10 +14,14 @@ from glueball.pyx.state import Setting
 serves_legacy: ContextVar[bool | None] = ContextVar("serves_legacy", default=None)
 
 
+def _legacy_leaf(x: Any) -> Any:
+    if isinstance(x, ndarray):
+        return NDArray(x)
+    return NDArray(x.array) if type(x) is Marked else x
+
+
 def legacy(tree: Any) -> Any:
-    return mapped(
-        lambda x: NDArray(x) if isinstance(x, ndarray) else NDArray(x.array) if type(x) is Marked else x, tree
-    )
+    return mapped(_legacy_leaf, tree)
 
 
 def in_dialect(tree: Any) -> Any:
@@ -47,9 +51,10 @@ def through_core(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 def back_from_core(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call old code from Glueball's, with the kind of arrays that it expects."""
-    given = (legacy if serves_legacy.get() else revived)((args, kwargs))
+    convert = legacy if serves_legacy.get() else revived
+    args, kwargs = convert((args, kwargs))
     with serving(None):
-        return plain(function(*given[0], **given[1]))
+        return plain(function(*args, **kwargs))
 
 
 def bridged(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -79,18 +79,16 @@ class _Call(Function):
     def forward(self, *inputs: ndarray) -> list[ndarray]:
         shapes, dtypes, device = [list(x.shape) for x in inputs], [x.dtype.type for x in inputs], inputs[0].device
         specs = zip(self.description.infer_shape(shapes)[1], self.description.infer_type(dtypes)[1], strict=True)
-        self.inputs, self.outputs = (
-            list(inputs),
-            [filling.zeros(tuple(shape), dtype, device=device) for shape, dtype in specs],
-        )
+        self.inputs = list(inputs)
+        self.outputs = [filling.zeros(tuple(shape), dtype, device=device) for shape, dtype in specs]
         self.op, requests = self.description.create_operator(device, shapes, dtypes), ["write"] * len(self.outputs)
         self.op.forward(is_training(), requests, legacy(self.inputs), legacy(self.outputs), revived(self.states))
         return self.outputs
 
-    def backward(self, *heads: ndarray) -> list[ndarray]:
+    def backward(self, *cotangents: ndarray) -> list[ndarray]:
         gradients = [filling.zeros_like(x) for x in self.inputs]
         with pause(is_training()):
-            given, inputs, outputs, targets = legacy([list(heads), self.inputs, self.outputs, gradients])
+            given, inputs, outputs, targets = legacy([list(cotangents), self.inputs, self.outputs, gradients])
             self.op.backward(["write"] * len(gradients), given, inputs, outputs, targets, revived(self.states))
         return gradients
 

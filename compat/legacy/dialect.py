@@ -20,13 +20,16 @@ class Legacy:
 
 
 class Marked(NamedTuple):
-    """Stands for a legacy array where only nests of Glueball's own are understood, as in the cache of graphs."""
+    """Stands for a legacy array where only pytrees of Glueball's own are understood, as in the cache of graphs."""
 
     array: ndarray
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """A nest in which no leaf changes is returned itself."""
+    """Unlike in `pytree.map_leaves`, `Marked` is a leaf, and a container in which no leaf changes is not copied.
+
+    Old code may append to a list that it passes through Glueball's.
+    """
     if type(tree) is Marked or not pytree.is_container(tree):
         return function(tree)
     before = list(tree.values() if isinstance(tree, dict) else tree)
@@ -38,24 +41,28 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return type(tree)(*after) if hasattr(tree, "_fields") else type(tree)(after)
 
 
+def _plain_leaf(x: Any) -> Any:
+    if isinstance(x, Legacy):
+        return x._array
+    return x.array if type(x) is Marked else x
+
+
 def plain(tree: Any) -> Any:
     if isinstance(tree, Legacy):
         return tree._array
-    return mapped(lambda x: x._array if isinstance(x, Legacy) else x.array if type(x) is Marked else x, tree)
+    return mapped(_plain_leaf, tree)
 
 
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(lambda x: found.append(x) or x, tree)  # type: ignore[func-returns-value]
-    return found
+def _holds(tree: Any, kind: Any) -> bool:
+    return mapped(lambda x: None if isinstance(x, kind) else x, tree) is not tree
 
 
 def holds_legacy(tree: Any) -> bool:
-    return any(isinstance(x, Legacy | Marked) for x in leaves(tree))
+    return _holds(tree, Legacy | Marked)
 
 
 def require_one_kind(block: object, result: Any) -> None:
-    if not isinstance(result, ndarray | Legacy) and holds_legacy(result) and ndarray in map(type, leaves(result)):
+    if not isinstance(result, ndarray | Legacy) and holds_legacy(result) and _holds(result, ndarray):
         raise TypeError("it returns both legacy and NumPy arrays; convert with as_np_ndarray() or as_nd_ndarray()")
 
 
@@ -78,7 +85,7 @@ def is_np_array() -> bool:
 
 
 def is_np_shape() -> bool:
-    """Whether a shape may be empty, and -1 rather than 0 is an unknown length."""
+    """Whether a shape may be empty, and -1 rather than 0 is an unknown size."""
     return semantics().shape
 
 

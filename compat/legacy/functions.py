@@ -9,13 +9,14 @@ from glueball.backends.device import Device
 from glueball.compat.files import array_list
 from glueball.compat.legacy.array import NDArray, Unshaped
 from glueball.compat.legacy.bridge import back_from_core, legacy, serving
-from glueball.compat.legacy.dialect import leaves, mapped, plain
+from glueball.compat.legacy.dialect import mapped, plain
 from glueball.compat.operators import OPERATORS, LegacyOperator
 from glueball.compat.operators.table import METHODS
 from glueball.graph.runtime import control_flow
 from glueball.nd.core import asarray
 from glueball.nd.files import File, numpy_io
 from glueball.nd.interop import dlpack
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 _DRAWING = ("random", "uniform", "normal")  # which take their shape from `out`
@@ -37,8 +38,8 @@ def _results(op: LegacyOperator, args: Any, kwargs: Any) -> Any:
             results = op(*args, **kwargs)
     except ValueError as error:
         raise OperatorError(*error.args) from error
-    given = {x._storage for x in leaves((args, kwargs)) if isinstance(x, ndarray)}
-    results = mapped(lambda x: x.copy() if isinstance(x, ndarray) and x._storage in given else x, results)
+    given = {x._storage for x in pytree.array_leaves((args, kwargs))}
+    results = pytree.map_arrays(lambda x: x.copy() if x._storage in given else x, results)
     return list(results) if isinstance(results, tuple) else results
 
 
@@ -46,9 +47,11 @@ def function_of(op: LegacyOperator, convert: Callable[[Any], Any] = legacy) -> C
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if out is None:
             return convert(_results(op, args, kwargs))
-        if op.name.startswith(_DRAWING) and op.bound(args, kwargs).arguments.get("shape") == ():
-            kwargs |= {} if any(isinstance(x, NDArray) for x in (*args, *kwargs.values())) else {"shape": out.shape}
-        for target, result in zip(leaves(plain(out)), leaves(_results(op, args, kwargs)), strict=True):
+        lacks_shape = op.name.startswith(_DRAWING) and op.bound(args, kwargs).arguments.get("shape") == ()
+        if lacks_shape and not any(isinstance(x, NDArray) for x in (*args, *kwargs.values())):
+            kwargs["shape"] = out.shape
+        results = _results(op, args, kwargs)
+        for target, result in zip(pytree.leaves(plain(out)), pytree.leaves(results), strict=True):
             result.copyto(target)
         return out
 
@@ -70,9 +73,9 @@ def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
 
 def save(fname: File, data: Any) -> None:
     """Write an array, or a list or dict of them, as MXNet's binary list."""
-    arrays = plain(
-        dict(data) if isinstance(data, Mapping) else list(data) if isinstance(data, list | tuple) else [data]
-    )
+    if not isinstance(data, Mapping | list | tuple):
+        data = [data]
+    arrays = plain(dict(data) if isinstance(data, Mapping) else list(data))
     if not all(isinstance(x, ndarray) for x in (arrays.values() if isinstance(arrays, dict) else arrays)):
         raise TypeError("save takes an array, a list of arrays or a dict of arrays by name")
     array_list.write(fname, arrays)

@@ -51,10 +51,14 @@ def _get_interp_method(interp: int, sizes: tuple[int, ...] = ()) -> int:
     """OpenCV's number. 9 chooses by `sizes`, the old height and width and the new ones, and 10 at random."""
     if interp == _FITTING and sizes:
         changes = {numpy.sign(new - old) for old, new in zip(sizes[:2], sizes[2:], strict=True)}
-        return _BICUBIC if changes == {1} else _AREA if changes == {-1} else _BILINEAR
+        if changes == {1}:
+            return _BICUBIC
+        return _AREA if changes == {-1} else _BILINEAR
     if interp not in (*range(5), _FITTING, _RANDOM):
         raise ValueError(f"interp must be from 0 to 4, or 9 or 10, not {interp!r}")
-    return _below(5) if interp == _RANDOM else _BICUBIC if interp == _FITTING else interp
+    if interp == _RANDOM:
+        return _below(5)
+    return _BICUBIC if interp == _FITTING else interp
 
 
 @bridged
@@ -109,8 +113,8 @@ def random_size_crop(src: Any, size: Size, area: Any, ratio: tuple[float, float]
     least, most = area if isinstance(area, tuple | list) else (area, 1)
     for _ in range(_ATTEMPTS):
         pixels = _uniform(least, most) * src.shape[0] * src.shape[1]
-        wideness = math.exp(_uniform(*map(math.log, ratio)))
-        width, height = round((pixels * wideness) ** 0.5), round((pixels / wideness) ** 0.5)
+        aspect = math.exp(_uniform(*map(math.log, ratio)))
+        width, height = round((pixels * aspect) ** 0.5), round((pixels / aspect) ** 0.5)
         if 0 < width <= src.shape[1] and 0 < height <= src.shape[0]:
             return _cropped(src, _somewhere(src, width, height), size, interp)
     return center_crop(src, size, interp)

@@ -83,17 +83,17 @@ def assert_exception(f: Callable[..., Any], exception_type: type[BaseException],
 
 
 def rand_shape_nd(num_dim: int, dim: int = 10, allow_zero_size: bool = False) -> Shape:
-    """Random lengths up to `dim`, from NumPy's global generator."""
+    """Random sizes up to `dim`, from NumPy's global generator."""
     return tuple(numpy.random.randint(0 if allow_zero_size else 1, dim + 1, num_dim).tolist())
 
 
 def rand_shape_2d(dim0: int = 10, dim1: int = 10, allow_zero_size: bool = False) -> Shape:
-    """Two random lengths up to these."""
+    """Two random sizes up to these."""
     return sum((rand_shape_nd(1, most, allow_zero_size) for most in (dim0, dim1)), ())
 
 
 def rand_shape_3d(dim0: int = 10, dim1: int = 10, dim2: int = 10, allow_zero_size: bool = False) -> Shape:
-    """Three random lengths up to these."""
+    """Three random sizes up to these."""
     return rand_shape_2d(dim0, dim1, allow_zero_size) + rand_shape_nd(1, dim2, allow_zero_size)
 
 

@@ -26,8 +26,8 @@ def _prior(
     size, ratio = numpy.array([*((each, ratios[0]) for each in sizes), *((sizes[0], each) for each in ratios[1:])]).T
     halves = numpy.stack([size * height / width * ratio**0.5, size / ratio**0.5], -1) / 2
     down, across = (
-        (numpy.arange(length) + offset) * (step if step > 0 else 1 / length)
-        for length, offset, step in zip((height, width), offsets, steps, strict=True)
+        (numpy.arange(count) + offset) * (step if step > 0 else 1 / count)
+        for count, offset, step in zip((height, width), offsets, steps, strict=True)
     )
     centres = numpy.stack(numpy.meshgrid(across, down), -1)[:, :, None]
     corners = numpy.concatenate([centres - halves, centres + halves], -1).reshape(1, -1, 4)
@@ -51,8 +51,8 @@ def _detection(
     if background_id != 0:
         raise ValueError(f"MultiBoxDetection: the background must be class 0, not {background_id}")
     corners = boxes.decoded(loc_pred.reshape(len(loc_pred), -1, 4), anchor, *variances, format="corner")  # type: ignore[misc]
-    scores, kinds = cls_prob[:, 1:].max(1), cls_prob[:, 1:].argmax(1).astype(cls_prob.dtype)
-    columns = [kinds[..., None], selecting.where(scores >= threshold, scores, -1)[..., None]]
+    scores, classes = cls_prob[:, 1:].max(1), cls_prob[:, 1:].argmax(1).astype(cls_prob.dtype)
+    columns = [classes[..., None], selecting.where(scores >= threshold, scores, -1)[..., None]]
     rows = joining.concatenate([*columns, elementwise.clip(corners, 0, 1) if clip else corners], -1).detach()
     limit = nms_threshold if 0 < nms_threshold <= 1 else 1
     return boxes.suppressed(rows, limit, -0.5, nms_topk or -1, id_index=0, force_suppress=force_suppress)

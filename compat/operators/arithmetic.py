@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from glueball.compat.operators.table import operator
+from glueball.compat.operators.table import operator, public_functions
 from glueball.nd.autograd.function import Function
 from glueball.nd.ops.indexing import selecting
-from glueball.nd.ops.math import exponents, gamma, rounding, special, trigonometry
-from glueball.nd.ops.nn import activations, rectifiers
+from glueball.nd.ops.math import exponents, rounding
+from glueball.nd.ops.nn import rectifiers
 from glueball.nd.ops.npx import aliases
 from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
@@ -40,50 +40,19 @@ def _array_first(function: Binary) -> Binary:
 
 
 _UNARY: dict[str, Callable[[Any], ndarray]] = {
-    "abs": elementwise.absolute,
-    "arccos": trigonometry.arccos,
-    "arccosh": trigonometry.arccosh,
-    "arcsin": trigonometry.arcsin,
-    "arcsinh": trigonometry.arcsinh,
-    "arctan": trigonometry.arctan,
-    "arctanh": trigonometry.arctanh,
-    "cbrt": exponents.cbrt,
-    "ceil": elementwise.ceil,
-    "cos": elementwise.cos,
-    "cosh": trigonometry.cosh,
-    "degrees": trigonometry.rad2deg,
-    "erf": activations.erf,
-    "erfinv": special.erfinv,
-    "exp": elementwise.exp,
-    "expm1": elementwise.expm1,
+    **public_functions("np", "abs ceil floor logical_not negative sign cbrt sqrt square"),
+    **public_functions("np", "exp expm1 log log10 log1p log2"),
+    **public_functions("np", "sin cos tan arcsin arccos arctan degrees radians"),
+    **public_functions("np", "sinh cosh tanh arcsinh arccosh arctanh"),
+    **public_functions("npx", "erf erfinv gamma gammaln relu sigmoid softsign"),
     "fix trunc": rounding.trunc,
-    "floor": elementwise.floor,
-    "gamma": gamma.gamma,
-    "gammaln": gamma.gammaln,
     "identity _copy": lambda x: x,
-    "log": elementwise.log,
-    "log10": exponents.log10,
-    "log1p": elementwise.log1p,
-    "log2": exponents.log2,
-    "logical_not": elementwise.logical_not,
-    "negative": elementwise.negative,
-    "radians": trigonometry.deg2rad,
     "rcbrt": lambda x: 1 / exponents.cbrt(x),
     "reciprocal": lambda x: 1 / x,
-    "relu": activations.relu,
     "rint": _rint,
     "round": _round,
     "rsqrt": lambda x: 1 / elementwise.sqrt(x),
-    "sigmoid": activations.sigmoid,
-    "sign": elementwise.sign,
-    "sin": elementwise.sin,
-    "sinh": trigonometry.sinh,
-    "softsign": activations.softsign,
-    "sqrt": elementwise.sqrt,
-    "square": elementwise.square,
     "stop_gradient BlockGrad": aliases.stop_gradient,
-    "tan": trigonometry.tan,
-    "tanh": elementwise.tanh,
     "_contrib_div_sqrt_dim": lambda x: x / x.shape[-1] ** 0.5,
     "_contrib_isfinite": elementwise.isfinite,
     "_contrib_isinf": elementwise.isinf,
@@ -92,24 +61,16 @@ _UNARY: dict[str, Callable[[Any], ndarray]] = {
     "_contrib_sign_ste": aliases.sign_ste,
 }
 BINARY: dict[str, Binary] = {
+    **public_functions("np", "mod power hypot"),
+    **public_functions("np", "equal not_equal greater greater_equal logical_and logical_or logical_xor"),
     "plus": elementwise.add,
     "minus": elementwise.subtract,
     "mul": elementwise.multiply,
     "div": _divide,
-    "mod": elementwise.remainder,
-    "power": elementwise.power,
     "maximum": _array_first(elementwise.maximum),
     "minimum": _array_first(elementwise.minimum),
-    "hypot": trigonometry.hypot,
-    "equal": elementwise.equal,
-    "not_equal": elementwise.not_equal,
-    "greater": elementwise.greater,
-    "greater_equal": elementwise.greater_equal,
     "lesser": elementwise.less,
     "lesser_equal": elementwise.less_equal,
-    "logical_and": elementwise.logical_and,
-    "logical_or": elementwise.logical_or,
-    "logical_xor": elementwise.logical_xor,
 }
 _OTHER_NAMES = {
     "plus": "broadcast_add add elemwise_add _add _grad_add",
@@ -204,8 +165,8 @@ class _ScaledGradient(Function):
     def forward(self, x: ndarray) -> ndarray:
         return x
 
-    def backward(self, head: ndarray) -> ndarray:
-        return head * self.factor
+    def backward(self, cotangent: ndarray) -> ndarray:
+        return cotangent * self.factor
 
 
 operator("_contrib_gradientmultiplier")(lambda data, scalar=1.0: _ScaledGradient(scalar)(data))

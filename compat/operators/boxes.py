@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.compat.operators.on_host import planned
+from glueball.compat.operators.on_host import computed_on_host
 from glueball.compat.operators.table import operator
 from glueball.nd.core import asarray, views
 from glueball.nd.ops.indexing import selecting
@@ -38,15 +38,14 @@ def overlaps(lhs: ndarray, rhs: ndarray, format: str = "corner") -> ndarray:
         return activations.relu(sides[..., 0]) * activations.relu(sides[..., 1])
 
     shared = area(elementwise.minimum(a[..., 2:], b[..., 2:]) - elementwise.maximum(a[..., :2], b[..., :2]))
-    return selecting.where(
-        shared > 0, shared / (area(a[..., 2:] - a[..., :2]) + area(b[..., 2:] - b[..., :2]) - shared), 0
-    )
+    union = area(a[..., 2:] - a[..., :2]) + area(b[..., 2:] - b[..., :2]) - shared
+    return selecting.where(shared > 0, shared / union, 0)
 
 
 def _survivors(
-    corners: NDArray[Any], scores: NDArray[Any], kinds: NDArray[Any], is_valid: NDArray[Any], limit: float, most: int
+    corners: NDArray[Any], scores: NDArray[Any], classes: NDArray[Any], is_valid: NDArray[Any], limit: float, most: int
 ) -> NDArray[Any]:
-    """For each image the rows that stay, best first, and then -1. Only boxes of one kind suppress each other."""
+    """For each image the rows that stay, best first, and then -1. Only boxes of one class suppress each other."""
     result = numpy.full(scores.shape, -1)
     for image, boxes in enumerate(corners):
         valid, areas = numpy.flatnonzero(is_valid[image]), (boxes[:, 2:] - boxes[:, :2]).clip(0).prod(1)
@@ -54,13 +53,12 @@ def _survivors(
         while len(waiting):
             best, waiting = waiting[0], waiting[1:]
             result[image, kept], kept = best, kept + 1
-            sides = numpy.minimum(boxes[best, 2:], boxes[waiting, 2:]) - numpy.maximum(
-                boxes[best, :2], boxes[waiting, :2]
-            )
-            shared = sides.clip(0).prod(1)
+            starts = numpy.maximum(boxes[best, :2], boxes[waiting, :2])
+            ends = numpy.minimum(boxes[best, 2:], boxes[waiting, 2:])
+            shared = (ends - starts).clip(0).prod(1)
             with numpy.errstate(invalid="ignore", divide="ignore"):
                 is_close = shared / (areas[best] + areas[waiting] - shared) > limit
-            waiting = waiting[~(is_close & (kinds[image, waiting] == kinds[image, best]))]
+            waiting = waiting[~(is_close & (classes[image, waiting] == classes[image, best]))]
     return result
 
 
@@ -80,10 +78,11 @@ def suppressed(
 ) -> ndarray:
     rows, place = data.reshape(-1, *data.shape[-2:]), slice(coord_start, coord_start + 4)
     scores = rows[..., score_index]
-    kinds = rows[..., id_index].astype("int64") if id_index >= 0 else filling.zeros_like(scores, "int64")
-    is_valid = (scores > valid_thresh) & ((kinds != background_id) | (id_index < 0))
-    arrays = [converted(rows[..., place], in_format, "corner"), scores, kinds * (not force_suppress), is_valid]
-    order = planned(_survivors, arrays, (overlap_thresh, topk if topk >= 0 else rows.shape[1]), scores.shape, "int64")
+    classes = rows[..., id_index].astype("int64") if id_index >= 0 else filling.zeros_like(scores, "int64")
+    is_valid = (scores > valid_thresh) & ((classes != background_id) | (id_index < 0))
+    arrays = [converted(rows[..., place], in_format, "corner"), scores, classes * (not force_suppress), is_valid]
+    most = topk if topk >= 0 else rows.shape[1]
+    order = computed_on_host(_survivors, arrays, (overlap_thresh, most), scores.shape, "int64")
     if in_format != out_format:
         parts = [rows[..., : place.start], converted(rows[..., place], in_format, out_format), rows[..., place.stop :]]
         rows = joining.concatenate(parts, -1)
@@ -140,5 +139,5 @@ def _matches(scores: NDArray[Any], sign: int, threshold: float, most: int) -> ND
 def _bipartite_matching(data: ndarray, is_ascend: bool = False, threshold: float = 0, topk: int = -1) -> list[ndarray]:
     *stack, rows, columns = data.shape
     tables, settings = data.reshape(-1, rows, columns), (-1 if is_ascend else 1, threshold, topk)
-    both = planned(_matches, [tables], settings, (len(tables), rows + columns), data.dtype)
+    both = computed_on_host(_matches, [tables], settings, (len(tables), rows + columns), data.dtype)
     return [both[:, :rows].reshape(*stack, rows), both[:, rows:].reshape(*stack, columns)]

@@ -13,14 +13,14 @@ from glueball.nd.ops.primitives import filling
 from glueball.pyx.array import ndarray
 
 
-def place(ctx: Any) -> Device | None:
+def device_of(ctx: Any) -> Device | None:
     """A graph names the device that it was made on, but runs on that of its inputs."""
     return None if isinstance(ctx, str) else ctx
 
 
 @operator("full")
 def _full(shape: Any, val: float, ctx: Any = None, dtype: Any = None) -> ndarray:
-    return filling.full(listed(shape), val, dtype or "float32", device=place(ctx))
+    return filling.full(listed(shape), val, dtype or "float32", device=device_of(ctx))
 
 
 def _filled_with(value: float) -> Callable[..., ndarray]:
@@ -39,7 +39,7 @@ operator("zeros_like")(lambda data: filling.zeros_like(data))
 operator("ones_like")(lambda data: filling.ones_like(data))
 operator("_contrib_arange_like _npx_arange_like")(
     lambda data, start=0, step=1, repeat=1, ctx=None, axis=None: shapes.arange_like(
-        data, start, step, repeat, place(ctx), axis
+        data, start, step, repeat, device_of(ctx), axis
     )
 )
 
@@ -57,16 +57,16 @@ def _arange(
     if infer_range and stop is None:
         raise NotImplementedError("arange: infer_range is not supported; use contrib.arange_like")
     low, high = (0, start) if stop is None else (start, stop)
-    return asarray.array(numpy.arange(low, high, step, dtype=float).repeat(repeat), dtype or "float32", place(ctx))
+    return asarray.array(numpy.arange(low, high, step, dtype=float).repeat(repeat), dtype or "float32", device_of(ctx))
 
 
 @operator("linspace")
 def _linspace(
     start: float, stop: float, num: int, endpoint: bool = True, ctx: Any = None, dtype: Any = None
 ) -> ndarray:
-    return asarray.array(numpy.linspace(start, stop, num, bool(endpoint)), dtype or "float32", place(ctx))
+    return asarray.array(numpy.linspace(start, stop, num, bool(endpoint)), dtype or "float32", device_of(ctx))
 
 
 @operator("eye _eye")
 def _eye(N: int, M: int = 0, k: int = 0, ctx: Any = None, dtype: Any = None) -> ndarray:
-    return asarray.array(numpy.eye(N, M or N, k), dtype or "float32", place(ctx))
+    return asarray.array(numpy.eye(N, M or N, k), dtype or "float32", device_of(ctx))

@@ -13,10 +13,10 @@ from glueball.pyx.array import ndarray
 from glueball.train.data.transforms import geometry, values
 
 _ROUNDINGS: dict[str, Callable[[int], int]] = {
-    "to_even_down": lambda length: length - length % 2,
-    "to_even_up": lambda length: length + length % 2,
-    "to_odd_down": lambda length: length - 1 + length % 2,
-    "to_odd_up": lambda length: length + 1 - length % 2,
+    "to_even_down": lambda size: size - size % 2,
+    "to_even_up": lambda size: size + size % 2,
+    "to_odd_down": lambda size: size - 1 + size % 2,
+    "to_odd_up": lambda size: size + 1 - size % 2,
 }
 
 
@@ -37,7 +37,7 @@ def _bilinear_resize(
     mode: str = "size",
     align_corners: bool = True,
 ) -> ndarray:
-    def length(old: int, new: int, scale: float | None) -> int:
+    def side(old: int, new: int, scale: float | None) -> int:
         if mode in _ROUNDINGS:
             return _ROUNDINGS[mode](old)
         if scale is None:
@@ -46,7 +46,7 @@ def _bilinear_resize(
 
     if mode not in ("size", "odd_scale", *_ROUNDINGS) and (mode != "like" or like is None):
         raise ValueError(f"BilinearResize2D: mode {mode!r} is unknown, or lacks its `like`; use 'size'")
-    size = tuple(map(length, data.shape[2:], (height, width), (scale_height, scale_width)))
+    size = tuple(map(side, data.shape[2:], (height, width), (scale_height, scale_width)))
     size = like.shape[2:] if mode == "like" and like is not None else size
     return interpolation.interpolate(data, size, mode="bilinear", align_corners=bool(align_corners))
 
@@ -76,15 +76,11 @@ def _upsampling(
             f"UpSampling: needs 'nearest', or 'bilinear' with a weight, and 'concat' or 'sum'; got {sample_type!r} and "
             f"{multi_input_mode!r}"
         )
-    size = tuple(length * scale for length in data.shape[2:])
+    size = tuple(side * scale for side in data.shape[2:])
     grown = [interpolation.interpolate(x, size) for x in (data, weight, *others) if x is not None]
-    return (
-        grown[0]
-        if len(grown) == 1
-        else aliases.add_n(*grown)
-        if multi_input_mode == "sum"
-        else joining.concatenate(grown, 1)
-    )
+    if len(grown) == 1:
+        return grown[0]
+    return aliases.add_n(*grown) if multi_input_mode == "sum" else joining.concatenate(grown, 1)
 
 
 operator("_image_to_tensor")(lambda data: values.ToTensor()(data))

@@ -92,12 +92,12 @@ def _deconvolution(
     no_bias: bool = True,
     layout: str | None = None,
 ) -> ndarray:
-    target, bias = target_shape if any(listed(target_shape)) else (), None if no_bias else bias
-    settings: Any = (
-        *_per_axis(kernel, stride, dilate, *(((), ()) if target else (pad, adj)), target),
-        num_filter,
-        num_group,
-    )
+    if any(listed(target_shape)):
+        pad = adj = ()
+    else:
+        target_shape = ()
+    settings: Any = (*_per_axis(kernel, stride, dilate, pad, adj, target_shape), num_filter, num_group)
+    bias = None if no_bias else bias
     return convolution.deconvolution(data, weight, bias, *settings, no_bias=bias is None, layout=layout)
 
 
@@ -175,13 +175,7 @@ def _batch_norm(
     return batch_norm.batch_norm(data, *vectors, eps, momentum, bool(fix_gamma), bool(use_global_stats), axis=axis)
 
 
-@operator("LayerNorm _npx_layer_norm", _channel_shapes)
-def _layer_norm(
-    data: ndarray, gamma: ndarray, beta: ndarray, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
-) -> Any:
-    return layer_norm.layer_norm(data, gamma, beta, axis, eps, bool(output_mean_var))
-
-
+operator("LayerNorm _npx_layer_norm", _channel_shapes)(layer_norm.layer_norm)
 operator("InstanceNorm", _channel_shapes)(
     lambda data, gamma, beta, eps=1e-3: layer_norm.instance_norm(data, gamma, beta, eps)
 )
@@ -213,18 +207,7 @@ def _local_response_norm(
 
 
 operator("Activation _npx_activation")(lambda data, act_type: activations.activation(data, act_type))
-
-
-@operator("LeakyReLU _npx_leaky_relu", lambda given: {"gamma": given.data.shape[1:2]})
-def _leaky_relu(
-    data: ndarray,
-    gamma: ndarray | None = None,
-    act_type: str = "leaky",
-    slope: float = 0.25,
-    lower_bound: float = 0.125,
-    upper_bound: float = 0.334,
-) -> ndarray:
-    return rectifiers.leaky_relu(data, gamma, act_type, slope, lower_bound, upper_bound)
+operator("LeakyReLU _npx_leaky_relu", lambda given: {"gamma": given.data.shape[1:2]})(rectifiers.leaky_relu)
 
 
 @operator("Dropout _npx_dropout")

@@ -1,4 +1,4 @@
-"""Products, and the `linalg` family, which works on stacks of matrices."""
+"""`dot`, `batch_dot` and the `linalg` family, which works on stacks of matrices."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from glueball.nd.ops.primitives import elementwise, filling
 from glueball.pyx.array import ndarray
 
 
-def _turned(x: ndarray, transpose: bool) -> ndarray:
+def _transposed(x: ndarray, transpose: bool) -> ndarray:
     return x.mT if transpose else x
 
 
@@ -45,8 +45,9 @@ def _linalg(name: str) -> Callable[[Function], Function]:
 def _gemm2(
     A: ndarray, B: ndarray, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1, axis: int = -2
 ) -> ndarray:
-    product = _turned(views.moveaxis(A, axis, -2), transpose_a) @ _turned(views.moveaxis(B, axis, -2), transpose_b)
-    return _scaled(views.moveaxis(product, -2, axis), alpha)
+    left = _transposed(views.moveaxis(A, axis, -2), transpose_a)
+    right = _transposed(views.moveaxis(B, axis, -2), transpose_b)
+    return _scaled(views.moveaxis(left @ right, -2, axis), alpha)
 
 
 @_linalg("gemm")
@@ -67,7 +68,7 @@ def _gemm(
 def _trmm(
     A: ndarray, B: ndarray, transpose: bool = False, rightside: bool = False, lower: bool = True, alpha: float = 1
 ) -> ndarray:
-    factor = _turned(_triangle(A, lower), transpose)
+    factor = _transposed(_triangle(A, lower), transpose)
     return _scaled(B @ factor if rightside else factor @ B, alpha)
 
 
@@ -75,13 +76,13 @@ def _trmm(
 def _trsm(
     A: ndarray, B: ndarray, transpose: bool = False, rightside: bool = False, lower: bool = True, alpha: float = 1
 ) -> ndarray:
-    factor = _turned(_triangle(A, lower), bool(transpose) != bool(rightside))
-    return _scaled(_turned(solving.solve(factor, _turned(B, rightside)), rightside), alpha)
+    factor = _transposed(_triangle(A, lower), bool(transpose) != bool(rightside))
+    return _scaled(_transposed(solving.solve(factor, _transposed(B, rightside)), rightside), alpha)
 
 
 @_linalg("potri")
 def _potri(A: ndarray, lower: bool = True) -> ndarray:
-    inverse = solving.inv(_turned(_triangle(A, lower), not lower))
+    inverse = solving.inv(_transposed(_triangle(A, lower), not lower))
     return inverse.mT @ inverse
 
 
@@ -100,30 +101,30 @@ def _syevd(A: ndarray) -> list[ndarray]:
 
 @_linalg("makediag")
 def _makediag(A: ndarray, offset: int = 0) -> ndarray:
-    size, places = A.shape[-1] + abs(offset), numpy.arange(A.shape[-1])
-    return _placed(A, size, (places + max(-offset, 0), places + max(offset, 0)))
+    size, indices = A.shape[-1] + abs(offset), numpy.arange(A.shape[-1])
+    return _scattered(A, size, (indices + max(-offset, 0), indices + max(offset, 0)))
 
 
-def _placed(values: ndarray, size: int, places: tuple[Any, ...]) -> ndarray:
+def _scattered(values: ndarray, size: int, indices: tuple[Any, ...]) -> ndarray:
     result = filling.zeros((*values.shape[:-1], size, size), values.dtype, device=values.device)
-    result[(..., *places)] = values
+    result[(..., *indices)] = values
     return result
 
 
-def _triangle_places(size: int, offset: int, lower: bool) -> tuple[Any, ...]:
+def _triangle_indices(size: int, offset: int, lower: bool) -> tuple[Any, ...]:
     return (numpy.tril_indices if offset < 0 or (offset == 0 and lower) else numpy.triu_indices)(size, offset)
 
 
 @_linalg("maketrian")
 def _maketrian(A: ndarray, offset: int = 0, lower: bool = True) -> ndarray:
     size = int((2 * A.shape[-1]) ** 0.5) + abs(offset)
-    return _placed(A, size, _triangle_places(size, offset, lower))
+    return _scattered(A, size, _triangle_indices(size, offset, lower))
 
 
-_linalg("extracttrian")(lambda A, offset=0, lower=True: A[(..., *_triangle_places(A.shape[-1], offset, lower))])
+_linalg("extracttrian")(lambda A, offset=0, lower=True: A[(..., *_triangle_indices(A.shape[-1], offset, lower))])
 _linalg("extractdiag")(lambda A, offset=0: matrices.diagonal(A, offset, -2, -1))
 _linalg("sumlogdiag")(lambda A: with_an_axis(elementwise.log(matrices.diagonal(A, 0, -2, -1)).sum(-1)))
-_linalg("potrf")(lambda A, lower=True: _turned(cholesky_qr.cholesky(_turned(A, not lower)), not lower))
+_linalg("potrf")(lambda A, lower=True: _transposed(cholesky_qr.cholesky(_transposed(A, not lower)), not lower))
 _linalg("syrk")(lambda A, transpose=False, alpha=1: _gemm2(A, A, transpose, not transpose, alpha))
 _linalg("inverse")(lambda A: solving.inv(A))
 _linalg("det")(lambda A: with_an_axis(determinants.det(A)))

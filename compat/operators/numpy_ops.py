@@ -3,54 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from glueball.compat.operators.table import listed, operator
+from glueball.compat.operators.table import listed, operator, public_functions
 from glueball.nd.core import views
 from glueball.nd.ops.indexing import selecting
-from glueball.nd.ops.linalg import matmul
-from glueball.nd.ops.manipulation import joining, tiling
+from glueball.nd.ops.manipulation import joining
 from glueball.nd.ops.nn import activations
 from glueball.nd.ops.npx import shapes
-from glueball.nd.ops.primitives import elementwise
-from glueball.nd.ops.reductions import basic
 from glueball.pyx.array import ndarray
 
-_BINARY: dict[str, Callable[[Any, Any], ndarray]] = {
-    "add": elementwise.add,
-    "subtract": elementwise.subtract,
-    "multiply": elementwise.multiply,
-    "true_divide": elementwise.divide,
-    "floor_divide": elementwise.floor_divide,
-    "mod": elementwise.remainder,
-    "power": elementwise.power,
-    "maximum": elementwise.maximum,
-    "minimum": elementwise.minimum,
-    "equal": elementwise.equal,
-    "not_equal": elementwise.not_equal,
-    "greater": elementwise.greater,
-    "greater_equal": elementwise.greater_equal,
-    "less": elementwise.less,
-    "less_equal": elementwise.less_equal,
-    "matmul": matmul.matmul,
-    "dot": matmul.dot,
-}
-_UNARY: dict[str, Callable[[Any], ndarray]] = {
-    "absolute": elementwise.absolute,
-    "copy": tiling.copy,
-    "cos": elementwise.cos,
-    "exp": elementwise.exp,
-    "log": elementwise.log,
-    "negative": elementwise.negative,
-    "sin": elementwise.sin,
-    "sqrt": elementwise.sqrt,
-    "square": elementwise.square,
-    "tanh": elementwise.tanh,
-}
-_REDUCTIONS: dict[str, Any] = {
-    "sum": basic.sum,
-    "mean": basic.mean,
-    "max": basic.max,
-    "min": basic.min,
-}
+_ARITHMETIC = "add subtract multiply true_divide floor_divide mod power maximum minimum matmul dot"
+_COMPARISONS = "equal not_equal greater greater_equal less less_equal"
+_UNARY = "absolute copy cos exp log negative sin sqrt square tanh"
 
 
 def _register_binary(name: str, function: Callable[[Any, Any], ndarray]) -> None:
@@ -74,11 +37,11 @@ def _register_reduction(name: str, function: Callable[..., Any]) -> None:
         return function(a.astype(dtype or a.dtype, copy=False), axis, keepdims=bool(keepdims))
 
 
-for _name, _binary in _BINARY.items():
+for _name, _binary in public_functions("np", f"{_ARITHMETIC} {_COMPARISONS}").items():
     _register_binary(_name, _binary)
-for _name, _unary in _UNARY.items():
+for _name, _unary in public_functions("np", _UNARY).items():
     _register_unary(_name, _unary)
-for _name, _reduction in _REDUCTIONS.items():
+for _name, _reduction in public_functions("np", "sum mean max min").items():
     _register_reduction(_name, _reduction)
 operator("_npx_relu")(lambda data: activations.relu(data))
 operator("_npx_sigmoid")(lambda data: activations.sigmoid(data))

@@ -11,27 +11,27 @@ from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator
 from glueball.pyx.array import ndarray
 
 
-class _Plan(NamedTuple):
+class _HostCall(NamedTuple):
     function: Callable[..., Any]
     settings: tuple[Any, ...]
     result: Spec
 
 
-_PLANNING = Operator(
-    "legacy_planning",
+_ON_HOST = Operator(
+    "legacy_on_host",
     Kind.OPAQUE,
     inputs="*arrays",
-    infer=lambda plan, *arrays: plan.result,
-    lowering=with_arrays(lambda plan, *arrays: plan.function(*arrays, *plan.settings)),
+    infer=lambda call, *arrays: call.result,
+    lowering=with_arrays(lambda call, *arrays: call.function(*arrays, *call.settings)),
     gradient=Constant.ZERO,
 )
-del OPERATORS[_PLANNING.name]  # that table is of the operators that every device has
+del OPERATORS[_ON_HOST.name]  # that table is of the operators that every device has
 
 
-def planned(
+def computed_on_host(
     function: Callable[..., Any], arrays: list[ndarray], settings: tuple[Any, ...], shape: Shape, dtype: Any
 ) -> ndarray:
     """`function(*arrays, *settings)` on NumPy's arrays, which gives this shape. It has no gradient."""
     on_host = [x.detach().to_device(cpu()) for x in arrays]
-    result: ndarray = _PLANNING(*on_host, attrs=_Plan(function, settings, Spec(shape, as_dtype(dtype))))
+    result: ndarray = _ON_HOST(*on_host, attrs=_HostCall(function, settings, Spec(shape, as_dtype(dtype))))
     return result.to_device(arrays[0].device)

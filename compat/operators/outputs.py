@@ -22,7 +22,7 @@ class _WithGradient(Function):
         self.save_for_backward(gradient)
         return result
 
-    def backward(self, head: ndarray) -> tuple[ndarray, None, None]:
+    def backward(self, cotangent: ndarray) -> tuple[ndarray, None, None]:
         return self.saved_tensors[0], None, None
 
 
@@ -41,9 +41,9 @@ def _softmax_activation(data: ndarray, mode: str = "instance") -> ndarray:
 def _divisor(name: str, normalization: str, batch: int, valid: Callable[[], ndarray]) -> ndarray | int:
     if normalization not in ("null", "batch", "valid"):
         raise ValueError(f"{name}: normalization must be 'null', 'batch' or 'valid', not {normalization!r}")
-    return (
-        elementwise.maximum(valid().sum(), 1) if normalization == "valid" else batch if normalization == "batch" else 1
-    )
+    if normalization == "valid":
+        return elementwise.maximum(valid().sum(), 1)
+    return batch if normalization == "batch" else 1
 
 
 @operator("SoftmaxOutput Softmax")
@@ -60,34 +60,36 @@ def _softmax_output(
     smooth_alpha: float = 0,
 ) -> ndarray:
     """Without a label it is an ordinary softmax."""
-    scores = data if multi_output or preserve_shape else batches.batch_flatten(data)
-    axis = 1 if multi_output else scores.ndim - 1
-    chances = softmax.softmax(scores, axis=axis)
+    logits = data if multi_output or preserve_shape else batches.batch_flatten(data)
+    axis = 1 if multi_output else logits.ndim - 1
+    probs = softmax.softmax(logits, axis=axis)
     if label is None or not is_recording():
-        return chances.reshape(data.shape)
+        return probs.reshape(data.shape)
     if out_grad:
         raise NotImplementedError("SoftmaxOutput: out_grad is not supported; use gluon.loss.SoftmaxCrossEntropyLoss")
     if label.shape == data.shape:
-        gradient = (chances - label.reshape(chances.shape)) * grad_scale
+        gradient = (probs - label.reshape(probs.shape)) * grad_scale
     else:
-        classes, labels = scores.shape[axis], label.reshape(scores.shape[:axis] + scores.shape[axis + 1 :])
+        classes, labels = logits.shape[axis], label.reshape(logits.shape[:axis] + logits.shape[axis + 1 :])
         off_value = smooth_alpha / max(classes - 1, 1)
         targets = indexing.one_hot_or_off(labels, classes, 1 - smooth_alpha, off_value, data.dtype)
         counted = selecting.where((labels == ignore_label) & bool(use_ignore), 0, filling.ones_like(labels, data.dtype))
         places = math.prod(labels.shape[1:]) if multi_output and normalization != "valid" else 1
         divisor = _divisor("SoftmaxOutput", normalization, len(data) if multi_output else labels.size, lambda: counted)
-        errors = (chances - views.moveaxis(targets, -1, axis)) * views.expand_dims(counted, axis)
+        errors = (probs - views.moveaxis(targets, -1, axis)) * views.expand_dims(counted, axis)
         gradient = errors * (grad_scale / places) / divisor
-    return _with_gradient(data, chances.reshape(data.shape), gradient.reshape(data.shape))
+    return _with_gradient(data, probs.reshape(data.shape), gradient.reshape(data.shape))
 
 
-def _register_regression(name: str, predict: Callable[[ndarray], ndarray], slope: Callable[[ndarray], ndarray]) -> None:
+def _register_regression(
+    name: str, predict: Callable[[ndarray], ndarray], derivative: Callable[[ndarray], ndarray]
+) -> None:
     @operator(name)
     def regression(data: ndarray, label: ndarray | None = None, grad_scale: float = 1) -> ndarray:
         result = predict(data)
         if label is None or not is_recording():
             return result
-        gradient = slope(result - label.reshape(data.shape)) * (grad_scale / math.prod(data.shape[1:]))
+        gradient = derivative(result - label.reshape(data.shape)) * (grad_scale / math.prod(data.shape[1:]))
         return _with_gradient(data, result, gradient)
 
 

@@ -69,13 +69,4 @@ def _argsort(data: ndarray, axis: int | None = -1, is_ascend: bool = True, dtype
     return sorting.argsort(data, axis, not is_ascend, stable=True).astype(dtype)
 
 
-@operator("topk")
-def _topk(
-    data: ndarray,
-    axis: int | None = -1,
-    k: int = 1,
-    ret_typ: str = "indices",
-    is_ascend: bool = False,
-    dtype: Any = "float32",
-) -> Any:
-    return indexing.topk(data, axis, k, ret_typ, bool(is_ascend), dtype)
+operator("topk")(indexing.topk_as_floats)

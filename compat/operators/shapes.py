@@ -32,8 +32,8 @@ def _reshape(
 ) -> ndarray:
     if listed(shape) or listed(target_shape) in ((), (0, 0)):
         return data.reshape(legacy_shape(data.shape, listed(shape), bool(reverse)))
-    lengths = [length or -1 for length in listed(target_shape)]
-    return data.reshape(len(data) if keep_highest else lengths[0], *lengths[1:])
+    sizes = [size or -1 for size in listed(target_shape)]
+    return data.reshape(len(data) if keep_highest else sizes[0], *sizes[1:])
 
 
 operator("Flatten flatten _npx_batch_flatten")(lambda data: batches.batch_flatten(data))
@@ -69,8 +69,8 @@ def _dense(data: ndarray, stype: str) -> ndarray:
 @operator("slice_axis")
 def _slice_axis(data: ndarray, axis: int, begin: int | None, end: int | None) -> ndarray:
     axis = one_axis("slice_axis", axis, data.ndim)
-    length = data.shape[axis]
-    if not all(bound is None or -length <= bound <= length for bound in (begin, end)):
+    size = data.shape[axis]
+    if not all(bound is None or -size <= bound <= size for bound in (begin, end)):
         raise ValueError(f"slice_axis: {begin} to {end} is not within axis {axis} of shape {data.shape}")
     return data[(*[slice(None)] * axis, slice(begin, end))]
 
@@ -89,16 +89,16 @@ def _split_at(ary: ndarray, indices_or_sections: Any, axis: int = 0, squeeze_axi
 
 @operator("broadcast_to")
 def _broadcast_to(data: ndarray, shape: Any) -> ndarray:
-    lengths = listed(shape)
-    own = (1,) * (len(lengths) - data.ndim) + data.shape
-    return data.broadcast_to(tuple(new or old for new, old in zip(lengths, own, strict=False)))
+    sizes = listed(shape)
+    own = (1,) * (len(sizes) - data.ndim) + data.shape
+    return data.broadcast_to(tuple(new or old for new, old in zip(sizes, own, strict=False)))
 
 
 @operator("broadcast_axis broadcast_axes")
 def _broadcast_axis(data: ndarray, axis: Any = (), size: Any = ()) -> ndarray:
     axes = [one_axis("broadcast_axis", each, data.ndim) for each in listed(axis)]
     new = dict(zip(axes, listed(size), strict=True))
-    return data.broadcast_to(tuple(new.get(each, length) for each, length in enumerate(data.shape)))
+    return data.broadcast_to(tuple(new.get(each, old) for each, old in enumerate(data.shape)))
 
 
 @operator("diag")

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from glueball.backends.shapes import Shape
 from glueball.blocks.parameter import Parameter
-from glueball.graph.ir.descriptions import arrays_in
+from glueball.nd.core.on_demand import NAMESPACES, imported
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -67,7 +68,7 @@ class LegacyOperator(NamedTuple):
         for name, shape in (self.shapes(SimpleNamespace(**given)) if self.shapes else {}).items():
             if isinstance(given[name], Parameter):
                 given[name].shape = shape
-        device = next((x.device for x in arrays_in(given)), None)
+        device = next((x.device for x in pytree.array_leaves(given)), None)
 
         def value(x: Any) -> Any:
             return Parameter.data(x, device) if isinstance(x, Parameter) else x
@@ -94,6 +95,12 @@ def operator_named(name: str) -> LegacyOperator:
     return OPERATORS[name]
 
 
+def public_functions(namespace: str, names: str) -> dict[str, Callable[..., Any]]:
+    """Those of 'np' or 'npx' by their names, for operators that MXNet names in the same way."""
+    module = imported(NAMESPACES[namespace])
+    return {name: getattr(module, name) for name in names.split()}
+
+
 def with_an_axis(x: ndarray) -> ndarray:
     """A legacy scalar has the shape (1,)."""
     return x if x.ndim else x.reshape(1)
@@ -101,7 +108,9 @@ def with_an_axis(x: ndarray) -> ndarray:
 
 def listed(value: Any) -> tuple[Any, ...]:
     """A setting that may be one number, several or None."""
-    return tuple(value) if isinstance(value, tuple | list | range) else () if value is None else (value,)
+    if isinstance(value, tuple | list | range):
+        return tuple(value)
+    return () if value is None else (value,)
 
 
 def operators_after(prefix: str) -> dict[str, LegacyOperator]:

@@ -12,7 +12,7 @@ from glueball.blocks.symbol_block import Names, SymbolBlock
 from glueball.compat.files.array_list import dtype_numbered
 from glueball.compat.files.keys import without_sections
 from glueball.compat.symbols import document
-from glueball.compat.symbols.document import Node
+from glueball.compat.symbols.document import SymbolNode
 from glueball.compat.symbols.running import Runner
 from glueball.compat.symbols.symbol import Symbol, symbol_in
 from glueball.graph.inspect import display
@@ -22,15 +22,15 @@ from glueball.nd.files import Entry
 _STARTS = {"zeros": ("bias", "beta", "mean"), "ones": ("gamma", "var")}
 
 
-def _parameter(node: Node, saved: Entry | None, is_trained: bool) -> Parameter:
+def _parameter(node: SymbolNode, saved: Entry | None, is_trained: bool) -> Parameter:
     shape, factors = node.note("shape"), [node.note(name, 1.0) for name in ("lr_mult", "wd_mult")]
-    is_shape = isinstance(shape, tuple) and all(type(length) is int for length in shape)
+    is_shape = isinstance(shape, tuple) and all(type(size) is int for size in shape)
     if not all(type(factor) in (int, float) for factor in factors):
         raise ValueError(f"the lr_mult and wd_mult of '{node.name}' must be numbers, not {factors}")
     dtype = saved.dtype if saved else dtype_numbered(node.note("dtype", 0)).dtype
     return Parameter(
         node.name,
-        shape=tuple(length if length > 0 else UNKNOWN for length in shape) if is_shape and shape else None,
+        shape=tuple(size if size > 0 else UNKNOWN for size in shape) if is_shape and shape else None,
         dtype=dtype,
         lr_mult=factors[0],
         wd_mult=factors[1],
@@ -40,7 +40,7 @@ def _parameter(node: Node, saved: Entry | None, is_trained: bool) -> Parameter:
     )
 
 
-def _untrained(nodes: Sequence[Node]) -> set[Node]:
+def _untrained(nodes: Sequence[SymbolNode]) -> set[SymbolNode]:
     norms = [node.arguments() for node in nodes if node.operator and node.operator.states]
     return {*document.states_among(nodes), *(given["gamma"] for given in norms if given["fix_gamma"])}
 
@@ -60,7 +60,7 @@ class ImportedBlock(SymbolBlock):
         if unknown := [name for name in self._input_names if name not in variables]:
             others = [name for name in variables if name not in saved][:8]
             raise ValueError(f"SymbolBlock: the graph has no input {unknown[0]!r}; its variables include {others}")
-        self._symbol, self._runner = symbol, Runner(symbol._heads, self._input_names)
+        self._symbol, self._runner = symbol, Runner(symbol._outputs, self._input_names)
         self._unused_labels = tuple(labels.difference(self._input_names))
         for name, node in variables.items():
             if name not in self._input_names and name not in labels:
@@ -70,7 +70,7 @@ class ImportedBlock(SymbolBlock):
         return vars(self) | {"_runner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_runner": Runner(state["_symbol"]._heads, state["_input_names"])})
+        super().__setstate__(state | {"_runner": Runner(state["_symbol"]._outputs, state["_input_names"])})
 
     def forward(self, *args: Any) -> Any:
         given = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])]
@@ -97,7 +97,7 @@ class _Drawing(display.Graph):
             return tuple(Symbol(outputs).list_outputs())
 
         self.name, self.backward, self.types = symbol.name or "graph", None, collections.defaultdict(str)
-        self.inputs, self.outputs = tuple(symbol.list_inputs()), names(symbol._heads)
+        self.inputs, self.outputs = tuple(symbol.list_inputs()), names(symbol._outputs)
         self.nodes = [
             display.Node(node.op, (node.op,), names(node.inputs), tuple(node.output_names), node.name, "")
             for node in symbol._nodes
@@ -119,7 +119,8 @@ class _Foreign:
         lines = ["MXNet's graph:"]
         for node in self._symbol._nodes:
             if node.operator is None:
-                lines.append(f"  variable {node.name}" + f": {node.note('shape')}" * ("__shape__" in node.attrs))
+                shape = f": {node.note('shape')}" if "__shape__" in node.attrs else ""
+                lines.append(f"  variable {node.name}{shape}")
                 continue
             arguments = [*Symbol(node.inputs).list_outputs(), *(f"{key}={x}" for key, x in node.settings.items())]
             lines.append(f"  {', '.join(node.output_names)} = {node.op}({', '.join(arguments)})")

@@ -10,7 +10,7 @@ import numpy
 from glueball.compat.operators import OPERATORS, LegacyOperator
 from glueball.compat.operators.outputs import LABELLED
 from glueball.compat.operators.table import METHODS, TUNING
-from glueball.compat.symbols.document import Node
+from glueball.compat.symbols.document import SymbolNode
 from glueball.compat.symbols.symbol import Symbol, var
 
 _counts: collections.Counter[str] = collections.Counter()
@@ -53,15 +53,13 @@ def composed(op: LegacyOperator, /, *args: Any, name: str | None = None, attr: A
     for key in filter(given.__contains__, inspect.signature(op.function).parameters):
         values = given[key] if isinstance(given[key], tuple) else (given[key],)
         if values and all(isinstance(x, Symbol) for x in values):
-            inputs += [head for symbol in values for head in symbol._heads]
+            inputs += [output for symbol in values for output in symbol._outputs]
         elif hasattr(given[key], "asnumpy"):
             raise TypeError(f"sym.{op.name} takes symbols, not arrays; use nd.{op.name}, or F in hybrid_forward")
         else:
-            attrs |= {
-                each: _text(x)
-                for each, x in (given[key] if isinstance(given[key], dict) else {key: given[key]}).items()
-            }
-    node = Node(name, op, attrs, tuple(inputs))
+            settings = given[key] if isinstance(given[key], dict) else {key: given[key]}
+            attrs |= {each: _text(x) for each, x in settings.items()}
+    node = SymbolNode(name, op, attrs, tuple(inputs))
     node.arguments()
     return Symbol([(node, at) for at in range(len(node.output_names))])
 
@@ -78,8 +76,8 @@ def _arithmetic(name: str, is_reflected: bool) -> Callable[[Symbol, Any], Symbol
     def method(self: Symbol, other: Any) -> Symbol:
         if isinstance(other, Symbol):
             return composed(OPERATORS[f"_{name}"], self, other)
-        turns = is_reflected and name not in ("plus", "mul")
-        return composed(OPERATORS[f"_{'r' * turns}{name}_scalar"], self, scalar=float(other))
+        prefix = "_r" if is_reflected and name not in ("plus", "mul") else "_"
+        return composed(OPERATORS[f"{prefix}{name}_scalar"], self, scalar=float(other))
 
     return method
 

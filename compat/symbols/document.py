@@ -16,11 +16,11 @@ from glueball.nd.files.limits import require_within
 _NOTE = re.compile(r"__\w+__|(\w+_)?(lr_mult|wd_mult|ctx_group|force_mirroring|mirror_stage|profiler_scope)")
 _MOST_OUTPUTS = 1 << 16
 
-Output: TypeAlias = "tuple[Node, int]"
+Output: TypeAlias = "tuple[SymbolNode, int]"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class SymbolNode:
     """A variable has no operator. `attrs` are as the file has them."""
 
     name: str
@@ -52,14 +52,16 @@ class Node:
             return [self.name]
         if self.op in ("SliceChannel", "split") and (count := self.settings["num_outputs"]) != 1:
             return [f"{self.name}_output{index}" for index in range(min(count, _MOST_OUTPUTS))]
-        states = ["state", "state_cell"][: 1 + (self.settings.get("mode") == "lstm")]
-        return [f"{self.name}_{part}" for part in ["output", *states * bool(self.settings.get("state_outputs"))]]
+        parts = ["output"]
+        if self.settings.get("state_outputs"):
+            parts += ["state", "state_cell"] if self.settings.get("mode") == "lstm" else ["state"]
+        return [f"{self.name}_{part}" for part in parts]
 
 
-def nodes_behind(heads: Sequence[Output]) -> list[Node]:
+def nodes_behind(outputs: Sequence[Output]) -> list[SymbolNode]:
     """Each after its inputs, in the order in which MXNet lists them."""
-    done: dict[Node, None] = {}
-    stack = [(node, False) for node, _ in reversed(heads)]
+    done: dict[SymbolNode, None] = {}
+    stack = [(node, False) for node, _ in reversed(outputs)]
     while stack:
         node, is_ready = stack.pop()
         if is_ready:
@@ -69,19 +71,19 @@ def nodes_behind(heads: Sequence[Output]) -> list[Node]:
     return list(done)
 
 
-def states_among(nodes: Sequence[Node]) -> list[Node]:
+def states_among(nodes: Sequence[SymbolNode]) -> list[SymbolNode]:
     """The variables that operators update themselves."""
     found = (x.arguments()[name] for x in nodes if x.operator for name in x.operator.states)
-    return [node for node in dict.fromkeys(found) if isinstance(node, Node) and node.operator is None]
+    return [node for node in dict.fromkeys(found) if isinstance(node, SymbolNode) and node.operator is None]
 
 
-def labels_among(nodes: Sequence[Node]) -> set[Node]:
+def labels_among(nodes: Sequence[SymbolNode]) -> set[SymbolNode]:
     """The variables that prediction does not need."""
     uses = [(source, node.op in LABELLED and at == 1) for node in nodes for at, (source, _) in enumerate(node.inputs)]
     return {x for x, is_label in uses if is_label and x.operator is None} - {x for x, is_label in uses if not is_label}
 
 
-def _outputs(entries: Any, nodes: Sequence[Node]) -> Iterator[Output]:
+def _outputs(entries: Any, nodes: Sequence[SymbolNode]) -> Iterator[Output]:
     if not isinstance(entries, list):
         raise ValueError(f"{str(entries)[:80]} is not a list of outputs")
     for entry in entries:
@@ -91,7 +93,7 @@ def _outputs(entries: Any, nodes: Sequence[Node]) -> Iterator[Output]:
         yield nodes[entry[0]], entry[1]
 
 
-def _node(entry: Any, earlier: Sequence[Node]) -> Node:
+def _node(entry: Any, earlier: Sequence[SymbolNode]) -> SymbolNode:
     if not (isinstance(entry, dict) and isinstance(entry.get("op"), str) and isinstance(entry.get("name"), str)):
         raise ValueError("it must have an 'op' and a 'name'")
     attrs: dict[str, str] = {}
@@ -101,38 +103,38 @@ def _node(entry: Any, earlier: Sequence[Node]) -> Node:
         attrs |= table
     name, inputs = entry["name"], tuple(_outputs(entry.get("inputs"), earlier))
     if entry["op"] == "null":
-        return Node(name, None, attrs)
+        return SymbolNode(name, None, attrs)
     operator = operator_named(entry["op"])
     if operator.states and len(inputs) == 3:  # the oldest files leave the states out
-        inputs += tuple((Node(f"{name}_{state}", None, {}), 0) for state in operator.states)
-    node = Node(name, operator, attrs, inputs)
+        inputs += tuple((SymbolNode(f"{name}_{state}", None, {}), 0) for state in operator.states)
+    node = SymbolNode(name, operator, attrs, inputs)
     node.arguments()
     return node
 
 
-def heads_of(document: Mapping[str, Any]) -> tuple[Output, ...]:
+def outputs_of(document: Mapping[str, Any]) -> tuple[Output, ...]:
     entries = document["nodes"]
     if not isinstance(entries, list):
         raise ValueError("its 'nodes' must be a list")
     require_within("entries", len(entries))
-    nodes: list[Node] = []
+    nodes: list[SymbolNode] = []
     for number, entry in enumerate(entries):
         try:
             nodes.append(_node(entry, nodes))
         except (ValueError, TypeError) as error:
             name = entry.get("name") if isinstance(entry, dict) else None
             raise ValueError(f"in node {number} ({str(name)[:80]!r}), {error}") from None
-    if not (heads := tuple(_outputs(document["heads"], nodes))):
+    if not (outputs := tuple(_outputs(document["heads"], nodes))):
         raise ValueError("it has no outputs")
-    return heads
+    return outputs
 
 
-def as_document(heads: Sequence[Output], attrs: Any) -> dict[str, Any]:
-    places = {node: place for place, node in enumerate(nodes_behind(heads))}
+def as_document(outputs: Sequence[Output], attrs: Any) -> dict[str, Any]:
+    places = {node: place for place, node in enumerate(nodes_behind(outputs))}
 
-    def entries(outputs: Sequence[Output]) -> list[list[int]]:
-        return [[places[node], index, 0] for node, index in outputs]
+    def entries(given: Sequence[Output]) -> list[list[int]]:
+        return [[places[node], index, 0] for node, index in given]
 
     nodes = [{"op": x.op, "name": x.name, "attrs": dict(x.attrs), "inputs": entries(x.inputs)} for x in places]
     variables = [place for node, place in places.items() if node.operator is None]
-    return {"nodes": nodes, "arg_nodes": variables, "heads": entries(heads), "attrs": attrs}
+    return {"nodes": nodes, "arg_nodes": variables, "heads": entries(outputs), "attrs": attrs}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from glueball.blocks.parameter import Parameter
-from glueball.compat.symbols.document import Node, Output, nodes_behind
+from glueball.compat.symbols.document import Output, SymbolNode, nodes_behind
 from glueball.graph.trace.base import current_tracer
 from glueball.pyx.array import ndarray
 
@@ -19,10 +19,10 @@ class Runner:
 
     __glueball_unguarded__ = True  # it never changes
 
-    def __init__(self, heads: Sequence[Output], inputs: Collection[str]) -> None:
-        self.heads, self.nodes = tuple(heads), nodes_behind(heads)
-        self._fed: set[Node] = set()
-        self._waiting: set[Node] = set()
+    def __init__(self, outputs: Sequence[Output], inputs: Collection[str]) -> None:
+        self.outputs, self.nodes = tuple(outputs), nodes_behind(outputs)
+        self._fed: set[SymbolNode] = set()
+        self._waiting: set[SymbolNode] = set()
         last_uses = {}
         for node in self.nodes:
             sources = [source for source, _ in node.inputs]
@@ -31,13 +31,13 @@ class Runner:
             elif _lacks_batch(node) or not self._waiting.isdisjoint(sources):
                 self._waiting.add(node)
             last_uses.update(dict.fromkeys(sources, node))
-        self._dying: dict[Node, list[Node]] = {}
-        for source in self._fed.intersection(last_uses).difference(node for node, _ in heads):
+        self._dying: dict[SymbolNode, list[SymbolNode]] = {}
+        for source in self._fed.intersection(last_uses).difference(node for node, _ in outputs):
             self._dying.setdefault(last_uses[source], []).append(source)
 
     def __call__(self, variables: Mapping[str, ndarray | Parameter | None]) -> list[ndarray]:
         """A parameter whose shape is unknown is given as itself, and a label that is not needed as None."""
-        values: dict[Node, Any] = {}
+        values: dict[SymbolNode, Any] = {}
 
         def value_of(output: Output, batch: Callable[[], int]) -> Any:
             node, index = output
@@ -52,10 +52,11 @@ class Runner:
                 )
             return results[index]
 
-        def batch_beside(node: Node) -> Callable[[], int]:
-            fed = (x for x in node.inputs if x[0] in self._fed)
-            first = next(fed, None)
-            return lambda: int(value_of(first, batch_of_inputs).shape[node.op == "RNN"]) if first else batch_of_inputs()
+        def batch_beside(node: SymbolNode) -> Callable[[], int]:
+            first = next((x for x in node.inputs if x[0] in self._fed), None)
+            if first is None:
+                return batch_of_inputs
+            return lambda: int(value_of(first, batch_of_inputs).shape[1 if node.op == "RNN" else 0])
 
         def batch_of_inputs() -> int:
             return next((len(variables[x.name]) for x in self.nodes if x.operator is None and x in self._fed), 1)  # type: ignore[arg-type]
@@ -68,19 +69,19 @@ class Runner:
                 values[node] = _computed(node, [value_of(x, batch) for x in node.inputs], batch)
                 for source in self._dying.get(node, ()):
                     del values[source]
-        results = [value_of(head, batch_of_inputs) for head in self.heads]
+        results = [value_of(output, batch_of_inputs) for output in self.outputs]
         return [Parameter.data(x) if isinstance(x, Parameter) else x for x in results]
 
 
-def _lacks_batch(node: Node) -> bool:
+def _lacks_batch(node: SymbolNode) -> bool:
     return node.op in _FILLING and isinstance(shape := node.settings.get("shape"), tuple) and 0 in shape
 
 
-def _computed(node: Node, inputs: Sequence[Any], batch: Callable[[], int]) -> Any:
+def _computed(node: SymbolNode, inputs: Sequence[Any], batch: Callable[[], int]) -> Any:
     assert node.operator is not None
     settings, tracer = node.settings, current_tracer()
     if _lacks_batch(node):
-        settings = settings | {"shape": tuple(length or batch() for length in settings["shape"])}
+        settings = settings | {"shape": tuple(size or batch() for size in settings["shape"])}
     try:
         with tracer.at(tracer.place._replace(path=node.name)) if tracer else contextlib.nullcontext():
             return node.operator(*inputs, **settings)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from glueball.compat.symbols import document
-from glueball.compat.symbols.document import Node, Output
+from glueball.compat.symbols.document import Output, SymbolNode
 from glueball.formats.graph.document import read_json
 from glueball.nd.files import File, for_writing, name_of, parse_json
 from glueball.nd.files.limits import checking_before_saving
@@ -17,38 +17,38 @@ class Symbol:
 
     __glueball_unguarded__ = True  # it never changes
 
-    def __init__(self, heads: Sequence[Output], attrs: Any = None) -> None:
-        self._heads, self._attrs = tuple(heads), attrs or {}
+    def __init__(self, outputs: Sequence[Output], attrs: Any = None) -> None:
+        self._outputs, self._attrs = tuple(outputs), attrs or {}
 
     @property
-    def _nodes(self) -> list[Node]:
-        return document.nodes_behind(self._heads)
+    def _nodes(self) -> list[SymbolNode]:
+        return document.nodes_behind(self._outputs)
 
     @property
     def name(self) -> str | None:
         """That of the node, unless the outputs come from several."""
-        names = {node.name for node, _ in self._heads}
+        names = {node.name for node, _ in self._outputs}
         return names.pop() if len(names) == 1 else None
 
     def __repr__(self) -> str:
         return f"<Symbol {self.name or 'group'}>"
 
     def __len__(self) -> int:
-        return len(self._heads)
+        return len(self._outputs)
 
     def __iter__(self) -> Iterator["Symbol"]:
-        return (Symbol([head], self._attrs) for head in self._heads)
+        return (Symbol([output], self._attrs) for output in self._outputs)
 
     def __getitem__(self, index: int | str | slice) -> "Symbol":
         if isinstance(index, str):
             if (names := self.list_outputs()).count(index) != 1:
                 raise ValueError(f"{names.count(index)} outputs are named {index!r}; see list_outputs()")
             index = names.index(index)
-        return Symbol(self._heads[index] if isinstance(index, slice) else [self._heads[index]], self._attrs)
+        return Symbol(self._outputs[index] if isinstance(index, slice) else [self._outputs[index]], self._attrs)
 
     def list_outputs(self) -> list[str]:
         """The names of the outputs."""
-        return [(node.output_names[at : at + 1] or [f"{node.name}_output{at}"])[0] for node, at in self._heads]
+        return [(node.output_names[at : at + 1] or [f"{node.name}_output{at}"])[0] for node, at in self._outputs]
 
     def list_inputs(self) -> list[str]:
         """The names of all variables."""
@@ -69,7 +69,7 @@ class Symbol:
 
     def tojson(self) -> str:
         """The graph in MXNet's format."""
-        return json.dumps(document.as_document(self._heads, self._attrs), indent=1)
+        return json.dumps(document.as_document(self._outputs, self._attrs), indent=1)
 
     def save(self, fname: File) -> None:
         """Write `tojson()`."""
@@ -84,7 +84,7 @@ class Symbol:
 
 
 def symbol_in(content: Mapping[str, Any]) -> Symbol | None:
-    return Symbol(document.heads_of(content), content.get("attrs")) if {"nodes", "heads"} <= content.keys() else None
+    return Symbol(document.outputs_of(content), content.get("attrs")) if {"nodes", "heads"} <= content.keys() else None
 
 
 def _required(content: Mapping[str, Any]) -> Symbol:
@@ -110,9 +110,9 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
         raise TypeError(
             "Group takes symbols that were loaded; a block cannot be called on one. Return its arrays instead"
         )
-    return Symbol([head for symbol in given for head in symbol._heads], given[0]._attrs)
+    return Symbol([output for symbol in given for output in symbol._outputs], given[0]._attrs)
 
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Symbol:
     """Names an input for `SymbolBlock(outputs, inputs)`. The arrays that it gets decide its shape and dtype."""
-    return Symbol([(Node(name, None, {}), 0)])
+    return Symbol([(SymbolNode(name, None, {}), 0)])
