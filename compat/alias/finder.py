@@ -1,5 +1,6 @@
 """Makes `import mxnet` find the alias, in this process and in those that it starts."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Sequence
@@ -8,13 +9,14 @@ from types import ModuleType
 from typing import Any
 
 from glueball.blocks import block
-from glueball.compat.alias import missing, private_names, tree
+from glueball.compat.alias import idle_arguments, missing, private_names, tree
 from glueball.compat.legacy import dialect
 from glueball.compat.legacy.array import NDArray
 from glueball.pyx.array import add_methods
 
 _RELEASES = {"1.9": "1.9.1", "2.0": "2.0.0"}
 _installed: str | None = None
+_patches = contextlib.ExitStack()  # which undoes them
 
 
 def _is_aliased(name: str) -> bool:
@@ -77,6 +79,25 @@ def _modules(version: str) -> dict[str, ModuleType]:
     return modules
 
 
+def _patch(kind: type, name: str, value: Any) -> None:
+    """Changes one of Glueball's classes for as long as the alias is installed, which reaches all its subclasses."""
+    if name in vars(kind):
+        _patches.callback(setattr, kind, name, vars(kind)[name])
+    else:
+        _patches.callback(delattr, kind, name)
+    setattr(kind, name, value)
+
+
+def _accept_idle_arguments(modules: dict[str, ModuleType]) -> None:
+    for owner, name, variant in idle_arguments.variants():
+        if isinstance(owner, type):
+            _patch(owner, name, variant)
+            continue
+        for module in modules.values():
+            if vars(module).get(name) is getattr(owner, name):
+                setattr(module, name, variant)
+
+
 def install(version: str) -> None:
     global _installed
     if version not in _RELEASES:
@@ -88,11 +109,15 @@ def install(version: str) -> None:
         raise RuntimeError(
             f"install: mxnet is already imported {other}; call install({version!r}) before that, and once"
         )
-    sys.modules.update(_modules(version))
+    modules = _modules(version)
+    _accept_idle_arguments(modules)
+    sys.modules.update(modules)
     sys.meta_path.insert(0, _Refuser)
     sys.path[-1] = _Carrier(sys.path[-1])
     add_methods(as_nd_ndarray=lambda self: NDArray(self), as_np_ndarray=lambda self: self)
-    private_names.add()
+    for kind, attributes in private_names.ATTRIBUTES.items():
+        for name, attribute in attributes.items():
+            _patch(kind, name, attribute)
     block.OUTPUT_CHECKS.append(dialect.require_one_kind)
     dialect.set_np(version == "2.0", version == "2.0")
     _installed = version
@@ -105,6 +130,6 @@ def uninstall() -> None:
         del sys.modules[name]
     sys.meta_path.remove(_Refuser)
     sys.path[:] = ["".join(entry) for entry in sys.path]
-    private_names.remove()
+    _patches.close()
     block.OUTPUT_CHECKS.remove(dialect.require_one_kind)
     _installed = None

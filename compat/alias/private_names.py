@@ -28,7 +28,7 @@ class _Reading:
         return self if owner is None else self.read(owner)
 
 
-_NAMES: dict[type, dict[str, Any]] = {
+ATTRIBUTES: dict[type, dict[str, Any]] = {
     Activation: {"_act_type": _setting("activation")},
     BatchNorm: {f"_{name}": _setting(name) for name in ("use_global_stats", "momentum", "epsilon")},
     Block: {
@@ -49,15 +49,3 @@ _NAMES: dict[type, dict[str, Any]] = {
         "_params": _Reading(lambda trainer: list(trainer.__glueball_by_index__.values())),
     },
 }
-
-
-def add() -> None:
-    for kind, attributes in _NAMES.items():
-        for name, attribute in attributes.items():
-            setattr(kind, name, attribute)
-
-
-def remove() -> None:
-    for kind, attributes in _NAMES.items():
-        for name in attributes:
-            delattr(kind, name)
