@@ -12,6 +12,11 @@ _OWN = tuple(
 )
 
 
+def once_for_each(derive: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`functools.cache`, whose own types do not let a class count as hashable."""
+    return functools.cache(derive)
+
+
 def _descendants(kind: Any) -> Iterator[type]:
     """Subclasses first, since the alias's variant of a class has the same name."""
     for each in kind.__subclasses__():

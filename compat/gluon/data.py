@@ -1,13 +1,12 @@
 """Data sets and the loader of Gluon 1, which give the kind of array that is in use."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from glueball.backends.device import cpu
-from glueball.compat.gluon.classes import finder_of
+from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.legacy.bridge import in_dialect
 from glueball.compat.legacy.dialect import Legacy, plain
 from glueball.nd.core.asarray import array
@@ -54,7 +53,7 @@ class _InDialect:
         return sample if self.__own_transform is None else self.__own_transform(*sample)
 
 
-@functools.cache
+@once_for_each
 def adapted_dataset(kind: Any) -> type:
     return type(kind.__name__, (_InDialect, kind), {"__module__": __name__, "__doc__": kind.__doc__})
 

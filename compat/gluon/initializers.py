@@ -1,10 +1,9 @@
 """Initializers whose subclasses fill legacy arrays."""
 
-import functools
 from typing import Any
 
 from glueball.blocks import initializer as core
-from glueball.compat.gluon.classes import finder_of
+from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.legacy.bridge import in_dialect, serving, through_core
 from glueball.compat.legacy.dialect import Legacy
 
@@ -27,7 +26,7 @@ class Initializer(core.Initializer):
         through_core(super()._init_weight, name, arr)
 
 
-@functools.cache
+@once_for_each
 def adapted_initializer(kind: Any) -> type[Initializer]:
     if kind is core.Initializer:
         return Initializer

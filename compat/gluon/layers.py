@@ -1,6 +1,5 @@
 """Gives any of Glueball's layers, losses, cells and transforms the behaviour of Gluon 1."""
 
-import functools
 import re
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,7 +7,7 @@ from glueball.blocks import block as core
 from glueball.blocks.layers import containers
 from glueball.blocks.parameter import UNKNOWN
 from glueball.compat.gluon.block import Block, HybridBlock
-from glueball.compat.gluon.classes import finder_of
+from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.gluon.parameter import ParameterDict, adapted_parameter
 from glueball.compat.legacy.bridge import in_dialect, serves_legacy, serving, through_core
 from glueball.compat.legacy.dialect import plain
@@ -104,7 +103,7 @@ class _Recurrent:
         return through_core(getattr(super(), "unroll"), *args, **kwargs)  # noqa: B009
 
 
-@functools.cache
+@once_for_each
 def adapted(kind: Any) -> Any:
     """A subclass that also derives from the adapted classes of its bases, so that `isinstance` works."""
     if kind in (core.Block, core.HybridBlock):

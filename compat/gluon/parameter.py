@@ -1,6 +1,5 @@
 """Parameters with prefixed names, and the dicts that make and share them."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.parameter import UNKNOWN
 from glueball.compat.files import array_list
 from glueball.compat.files.keys import without_sections
-from glueball.compat.gluon.classes import finder_of
+from glueball.compat.gluon.classes import finder_of, once_for_each
 from glueball.compat.legacy.bridge import legacy, serves_legacy
 from glueball.compat.legacy.dialect import is_np_array, is_np_shape, plain
 from glueball.nd.files import File, numpy_io
@@ -82,7 +81,7 @@ class Constant(Parameter, core.Constant):
         self.__glueball_name__ = name
 
 
-@functools.cache
+@once_for_each
 def adapted_parameter(kind: Any) -> type[Parameter]:
     known = {core.Parameter: Parameter, core.Constant: Constant}
     if kind in known or issubclass(kind, Parameter):
