@@ -1,5 +1,6 @@
 """Helps the modules that derive an old class from each of Glueball's."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
