@@ -22,7 +22,7 @@ from glueball.nd.core.versions import announce_write
 from glueball.nd.core.writes import require_writable, store
 from glueball.pyx.array import allocate, ndarray
 from glueball.train.amp import refuse_scaled
-from glueball.train.unrounded import behind
+from glueball.train.loss_scaling import float32_gradient_of, stored_values
 
 _NAME = "clip_global_norm"
 # Takes any float64 whose square is too large or too small to where it is neither, and changes none of its digits.
@@ -47,11 +47,11 @@ def clipped(
     max_norm = float(max_norm)  # a NumPy scalar would take the arithmetic to its own precision
     if not max_norm >= 0:
         raise ValueError(f"{_NAME}: max_norm must not be negative, but is {max_norm}")
-    targets = _stored_values(arrays)
+    targets = _distinct_values(arrays)
     if not allows_loss_scale:
         refuse_scaled(_NAME, targets)
-    unrounded = {at: found for at, x in enumerate(targets) if x.dtype == FLOAT16 and (found := behind(x))}
-    for at, found in unrounded.items():
+    in_float32 = {at: found for at, x in enumerate(targets) if x.dtype == FLOAT16 and (found := float32_gradient_of(x))}
+    for at, found in in_float32.items():
         targets[at] = found.values
     with unrecorded():
         values = list(map(contiguous, targets))
@@ -70,7 +70,7 @@ def clipped(
                     run_now(_NAME, scaling, [array], written=[0])
                 if array is not target:
                     store(target, array, _NAME)
-            for found in unrounded.values():
+            for found in in_float32.values():
                 found.round(_NAME)
     if check_isfinite:
         return norm / unit
@@ -85,11 +85,11 @@ def _factors(max_norm: float, norm: float, unit: float) -> list[float]:
     return [math.sqrt(max_norm) / math.sqrt(norm) * math.sqrt(unit)] * 2
 
 
-def _stored_values(arrays: Iterable[ndarray | RowSparse]) -> list[ndarray]:
+def _distinct_values(arrays: Iterable[ndarray | RowSparse]) -> list[ndarray]:
     found: dict[int, ndarray] = {}
     by_storage: dict[int, list[int]] = {}
     for position, given in enumerate([arrays] if isinstance(arrays, ndarray | RowSparse) else arrays):
-        values = given.values if isinstance(given, RowSparse) else given
+        values = stored_values(given)
         if not isinstance(values, ndarray) or values.dtype.kind != "f":
             shown = f"an array of {values.dtype}" if isinstance(values, ndarray) else f"a {type(given).__name__}"
             raise TypeError(f"{_NAME}: item {position} is {shown}; pass float gradients, as in [p.grad() for p in ...]")

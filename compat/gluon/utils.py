@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from glueball.nd.files import replacing
-from glueball.train.data.download import pieces_of
+from glueball.train.data.download import stream_download
 
 
 def check_sha1(filename: str | os.PathLike[str], sha1_hash: str) -> bool:
@@ -22,9 +22,9 @@ def download(url: str, path: str | None = None, overwrite: bool = False, sha1_ha
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as file:
             digest = hashlib.sha1(usedforsecurity=False)
-            for piece in pieces_of(url):
-                digest.update(piece)
-                file.write(piece)
+            for chunk in stream_download(url):
+                digest.update(chunk)
+                file.write(chunk)
             if sha1_hash and digest.hexdigest() != sha1_hash:
                 raise OSError(f"{url} arrived without the SHA-1 {sha1_hash}; try again, or check the address")
     return str(target)

@@ -45,12 +45,12 @@ def test_it_is_the_usual_loop(chain, hybridize, capsys):
         totals = numpy.zeros(2)
         for x, y in BATCHES:
             with autograd.record():
-                losses = LOSS(scores := twin(x), y)
+                losses = LOSS(logits := twin(x), y)
             losses.backward()
             trainer.step(len(x))
-            totals += (scores.argmax(1) == y).sum().item(), losses.sum().item()
-        scores, y = twin(np.array(X[:7])), np.array(X[:7].argmax(1))
-        expected.append([*totals / 21, (scores.argmax(1) == y).mean().item(), LOSS(scores, y).mean().item()])
+            totals += (logits.argmax(1) == y).sum().item(), losses.sum().item()
+        logits, y = twin(np.array(X[:7])), np.array(X[:7].argmax(1))
+        expected.append([*totals / 21, (logits.argmax(1) == y).mean().item(), LOSS(logits, y).mean().item()])
     names = [f"{phase} {name}" for phase in ("training", "validation") for name in ("accuracy", type(LOSS).__name__)]
     assert (list(history), history.epochs) == (names, [0, 1, 2])
     assert_allclose(numpy.transpose(list(history.values())), expected, rtol=1e-5)

@@ -31,7 +31,7 @@ def train(net, trainer, steps=3):
         first = net[0].weight
         with autograd.record():
             losses = [net(np.full((2, 2), step + 1, first.dtype, device=at)) ** 2 for at in first.list_device()]
-        if trainer.__glueball_scaled__ is None:
+        if trainer.__glueball_state__.scaled is None:
             autograd.backward(losses)
         else:
             with amp.scale_loss(losses, trainer) as scaled:
@@ -69,7 +69,7 @@ def test_master_weights_schedule_and_loss_scale(device):
 
     first, second = run(1e-4, 4), run(0.5, 64)
     assert_goes_on(first, second)
-    assert second[1].__glueball_scaled__.scaler.loss_scale == 32
+    assert second[1].__glueball_state__.scaled.scaler.loss_scale == 32
 
 
 def test_rates_that_were_set_and_another_order_of_parameters():

@@ -17,7 +17,7 @@ Gathered: TypeAlias = list[dict[str, list[Any]]]
 
 
 def gathered(nets: Sequence[Block], trainers: Sequence[Trainer]) -> Gathered:
-    if any(parameter.grad_req == "add" for trainer in trainers for parameter in trainer.__glueball_sums__):
+    if any(parameter.grad_req == "add" for trainer in trainers for parameter in trainer.__glueball_state__.sums):
         raise RuntimeError("save_checkpoint: allreduce_grads has begun a step; call update first")
     return [
         {
@@ -59,9 +59,8 @@ def staged(nets: Sequence[Block], saved: Gathered) -> Commit:
             if parts and len(parts) != len(parameter.__glueball_copies__):
                 parts = [replicas.total(parts, parameter.__glueball_devices__[0])]
             for copy, part in zip(parameter.__glueball_copies__, parts, strict=False):
-                replicas.overwrite(
-                    leaf_of(copy).gradient, _stored_like(leaf_of(copy).gradient, part), "loading a checkpoint"
-                )
+                target = leaf_of(copy).gradient
+                replicas.overwrite(target, _stored_like(target, part), "loading a checkpoint")
             for copy in parameter.__glueball_copies__:
                 leaf_of(copy).fresh = bool(parts)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,12 +21,12 @@ from glueball.nd.core.interrupts import saving
 from glueball.nd.core.writes import assign
 from glueball.nd.files import Entry, File
 from glueball.nd.files.numpy_io import array_from
-from glueball.train.checkpoints import gradients, trainers
+from glueball.train.checkpoints import gradients
 from glueball.train.data.loader import DataLoader
 from glueball.train.data.position import Resumable
-from glueball.train.distributed.values import from_first, gathered
+from glueball.train.distributed.objects import from_first, gathered
 from glueball.train.distributed.world import World
-from glueball.train.serialization import archive
+from glueball.train.serialization import archive, trainers
 from glueball.train.serialization.packing import Packer, modelled_on, unpack
 from glueball.train.trainer import Trainer
 
@@ -41,7 +40,9 @@ _KEPT = object()
 def _listed(caller: str, net: Nets, trainer: Trainers, loader: Loaders) -> list[list[Any]]:
     lists = []
     for name, given, kind in (("net", net, Block), ("trainer", trainer, Trainer), ("loader", loader, Resumable)):
-        items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+        items = list(given) if isinstance(given, list | tuple) else [given]
+        if given is None:
+            items = []
         if wrong := [item for item in items if not isinstance(item, kind)]:
             expected = "DataLoader" if kind is Resumable else kind.__name__
             raise TypeError(f"{caller}: {name} must be a {expected} or a list of them, not {type(wrong[0]).__name__}")
@@ -49,8 +50,9 @@ def _listed(caller: str, net: Nets, trainer: Trainers, loader: Loaders) -> list[
     return lists
 
 
-def _prefixes(word: str) -> Iterator[str]:
-    return itertools.chain([word], (f"{word}{number}" for number in itertools.count(1)))
+def _prefixed(items: Sequence[Any], word: str) -> list[tuple[Any, str]]:
+    """Each with the start of its arrays' names: 'net', 'net1', 'net2' and so on."""
+    return [(item, f"{word}{number or ''}") for number, item in enumerate(items)]
 
 
 def _packed_net(net: Block, packer: Packer, prefix: str) -> dict[str, Any]:
@@ -77,17 +79,19 @@ def save_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
 
 
 def _save(file: File, nets: list[Block], all_trainers: list[Trainer], loaders: list[Resumable], extra: Any) -> None:
-    world, added = _world_of(all_trainers), gradients.gathered(nets, all_trainers)
+    world = _world_of(all_trainers)
+    added = gradients.gathered(nets, all_trainers)
     key = next(filter(None, (x.__glueball_key_before_unfinished_batch__() for x in loaders)), random.state())
-    own = [x.__glueball_position__() for x in loaders], key, random.foreign_states(), added
-    others = gathered(world, "save_checkpoint", (*own, extra))[1:] if world else []
+    own = [x.__glueball_position__() for x in loaders], key, random.foreign_states(), added, extra
+    others = gathered(world, "save_checkpoint", own)[1:] if world else []
 
     def write() -> None:
         packer = Packer()
+        states = [trainer.__glueball_state__ for trainer in all_trainers]
         sections = {
-            "nets": list(map(_packed_net, nets, itertools.repeat(packer), _prefixes("net"))),
-            "trainers": list(map(trainers.packed, all_trainers, itertools.repeat(packer), _prefixes("trainer"))),
-            **_packed_rank(packer, "", *own, extra),
+            "nets": [_packed_net(x, packer, prefix) for x, prefix in _prefixed(nets, "net")],
+            "trainers": [trainers.packed(x, packer, prefix) for x, prefix in _prefixed(states, "trainer")],
+            **_packed_rank(packer, "", *own),
             "ranks": [_packed_rank(packer, f"rank{rank}/", *theirs) for rank, theirs in enumerate(others, 1)],
         }
         archive.write(file, sections, packer)
@@ -104,7 +108,7 @@ def _packed_rank(
 ) -> dict[str, Any]:
     """The sections in which ranks differ."""
     return {
-        "loaders": list(map(packer.pack, positions, _prefixes(f"{prefix}loader"))),
+        "loaders": [packer.pack(x, name) for x, name in _prefixed(positions, f"{prefix}loader")],
         "random": packer.pack((key, foreign), f"{prefix}random"),
         "gradients": packer.pack(added, f"{prefix}gradients"),
         "extra": packer.pack(extra, f"{prefix}extra"),
@@ -160,22 +164,23 @@ def load_checkpoint(file: File, net: Nets, trainer: Trainers = None, loader: Loa
     With a trainer over MPI every rank calls this, and rank 0 reads the file.
     """
     nets, all_trainers, loaders = _listed("load_checkpoint", net, trainer, loader)
-    options, problems, loads, coming = LoadOptions(), list[str](), [], dict[Parameter, Entry]()
-    with _opened(file, _world_of(all_trainers)) as (name, document, entries):
+    world, options = _world_of(all_trainers), LoadOptions()
+    problems: list[str] = []
+    coming: dict[Parameter, Entry] = {}
+    loads = []
+    with _opened(file, world) as (name, document, entries):
         for block, saved in _sections(document, "nets", nets, problems):
-            parameters, own = (
-                block.__glueball_by_path__(),
-                {path: entries[key] for path, key in saved["parameters"].items()},
-            )
+            parameters = block.__glueball_by_path__()
+            own = {path: entries[key] for path, key in saved["parameters"].items()}
             problems += parameter_files.mismatches(parameters, own, options, hints=False)
             coming |= {parameter: own[path] for path, parameter in parameters.items() if path in own}
             loads.append((parameters, own, saved["copies"]))
-        states = _sections(document, "trainers", all_trainers, problems)
+        states = _sections(document, "trainers", [x.__glueball_state__ for x in all_trainers], problems)
         positions = [(x, unpack(saved, entries)) for x, saved in _sections(document, "loaders", loaders, problems)]
         problems += (line for each, saved in states for line in trainers.mismatches(each, saved, coming))
         problems += (line for each, saved in positions for line in each.__glueball_mismatches__(saved))
         added = unpack(document.get("gradients", []), entries) if all_trainers else []
-        problems += gradients.mismatches(nets, added, len(document.get("ranks", [])) + 1, _world_of(all_trainers))
+        problems += gradients.mismatches(nets, added, len(document.get("ranks", [])) + 1, world)
         require_fit(name, "run", problems)
 
         commits = []

@@ -13,9 +13,9 @@ from glueball.nd.core.views import expand_dims
 from glueball.nd.core.whole_numbers import is_safe, require_kept
 from glueball.nd.ops.primitives.filling import full
 from glueball.pyx.array import ndarray
+from glueball.train.checks import as_count
 from glueball.train.data.batching import stack_samples
 from glueball.train.data.narrowing import REMEDY, all_narrowed, require_integers_kept
-from glueball.train.data.sampler import as_count
 
 
 def _as_values(owner: str, sample: Any) -> Any:
@@ -61,9 +61,9 @@ class Stack:
 
 
 class Pad:
-    """Stacks arrays or lists, after padding the end of every axis with `val` to the greatest length in the batch.
+    """Stacks arrays or lists, after padding the end of every axis with `val` to the largest size in the batch.
 
-    `round_to` rounds those lengths up to its multiples. Without `val` it pads with 0 and warns, since 0 may be a token.
+    `round_to` rounds those sizes up to its multiples. Without `val` it pads with 0 and warns, since 0 may be a token.
     `use_shared_mem` changes nothing.
     """
 
@@ -85,14 +85,15 @@ class Pad:
             raise ValueError(f"Pad: a batch needs samples with equally many axes, not {[x.shape for x in samples]}")
         # An empty list has no dtype of its own, and must not turn token ids into floats.
         dtypes = [x.dtype for x, given in zip(samples, data, strict=True) if x.size or hasattr(given, "dtype")]
-        dtype = self.__dtype or (promote(dtypes) if dtypes else INT64 if self.__value % 1 == 0 else samples[0].dtype)
+        if_all_empty = INT64 if self.__value % 1 == 0 else samples[0].dtype
+        dtype = self.__dtype or (promote(dtypes) if dtypes else if_all_empty)
         if dtype.kind in "biu":
             least, most = (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
             if not (least <= self.__value <= most and self.__value % 1 == 0):
                 raise ValueError(f"Pad: samples of {dtype} cannot hold val={self.__value}; pass a dtype that can")
         require_integers_kept("Pad", [*samples, numpy.asarray(self.__value)], dtype)
-        longest = map(max, zip(*(x.shape for x in samples), strict=True))
-        shape = [length + -length % self.__multiple for length in longest]
+        largest = map(max, zip(*(x.shape for x in samples), strict=True))
+        shape = [size + -size % self.__multiple for size in largest]
         batch = full((len(samples), *shape), self.__value, dtype, device=samples[0].device)
         for row, x in enumerate(samples):
             batch[(row, *map(slice, x.shape))] = x
@@ -100,7 +101,7 @@ class Pad:
 
 
 class Append:
-    """A list of the samples as arrays, of any shapes. With `expand` each gets an axis of length 1 at `batch_axis`.
+    """A list of the samples as arrays, of any shapes. With `expand` each gets an axis of size 1 at `batch_axis`.
 
     `use_shared_mem` changes nothing.
     """
@@ -123,11 +124,11 @@ class Group:
                 raise TypeError(f"Group takes functions such as Stack(), or one list of them, not {function!r}")
 
     def __call__(self, data: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
-        for sample in data:
-            if (count := len(sample) if isinstance(sample, tuple | list) else 1) != len(self.__functions):
-                raise ValueError(f"Group has {len(self.__functions)} function(s), but a sample has {count} field(s)")
-        rows = [sample if isinstance(sample, tuple | list) else (sample,) for sample in data]
         functions: list[Any] = self.__functions
+        rows = [sample if isinstance(sample, tuple | list) else (sample,) for sample in data]
+        for row in rows:
+            if len(row) != len(functions):
+                raise ValueError(f"Group has {len(functions)} function(s), but a sample has {len(row)} field(s)")
         return tuple(function([row[field] for row in rows]) for field, function in enumerate(functions))
 
 

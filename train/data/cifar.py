@@ -14,8 +14,8 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.nd.files import what_it_is
-from glueball.train.data.download import cache_folder, download
-from glueball.train.data.labelled import LabelledImages
+from glueball.train.data.builtin_images import LabelledImages, dataset_folder
+from glueball.train.data.download import download
 
 _PIXELS = 3 * 32 * 32
 _MOST_BYTES = 256 << 20  # the archives have 162 MiB, and the largest file in them 147
@@ -92,9 +92,7 @@ class CIFAR100(CIFAR10):
 
 
 def _read_files(source: Source, root: str | os.PathLike[str] | None, names: Sequence[str]) -> list[tuple[str, bytes]]:
-    folder = cache_folder(source.name) if root is None else Path(root).expanduser()
-    if folder.is_file():
-        raise NotADirectoryError(f"root must be the folder that holds {source.name}'s files, but {folder} is a file")
+    folder = dataset_folder(source.name, root, f"{source.name}'s files")
     for place in (folder, folder / source.folder):
         if all((place / name).is_file() for name in names):
             return [(str(place / name), (place / name).read_bytes()) for name in names]

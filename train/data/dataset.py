@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
+from glueball.train.checks import as_count
 from glueball.train.data.batching import gather
-from glueball.train.data.sampler import FilterSampler, as_count
+from glueball.train.data.sampler import FilterSampler
 
 
 class Dataset:

@@ -1,6 +1,5 @@
-"""Fetches files over HTTP, and takes up a transfer where it broke off."""
+"""The one downloader. urllib3 retries requests; it cannot resume a body that broke off, so that is done here."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +12,6 @@ if TYPE_CHECKING:  # these are slow to import
 TIMEOUT_SECONDS = 30.0
 BACKOFF_SECONDS = 0.5
 _CHUNK = 1 << 16
-
-
-def cache_folder(name: str) -> Path:
-    """Where this user's copy of a data set is kept."""
-    home = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (home if home.is_absolute() else Path.home() / ".cache") / "glueball" / "datasets" / name
 
 
 def download(urls: Sequence[str], path: Path, most_bytes: int, check: Callable[[bytes], object]) -> None:
@@ -40,8 +33,8 @@ def download(urls: Sequence[str], path: Path, most_bytes: int, check: Callable[[
 
 def _fetch(url: str, most_bytes: int) -> bytes:
     content = bytearray()
-    for piece in pieces_of(url):
-        content += piece
+    for chunk in stream_download(url):
+        content += chunk
         if len(content) > most_bytes:
             raise ValueError(f"it is larger than the limit of {most_bytes} bytes")
     return bytes(content)
@@ -56,7 +49,7 @@ def retries() -> "Retry":
     return Retry(None, **attempts, status_forcelist=passing, backoff_factor=BACKOFF_SECONDS)
 
 
-def pieces_of(url: str) -> Iterator[bytes]:
+def stream_download(url: str) -> Iterator[bytes]:
     """The file's bytes. Every failure is an OSError."""
     from urllib.request import urlopen
 
@@ -91,10 +84,11 @@ def _connections(url: str) -> "PoolManager":
 
 
 def _resuming(pool: "PoolManager", url: str, bar: Any) -> Iterator[bytes]:
-    """urllib3 retries until an answer begins. This goes on from there, for as long as attempts bring new bytes."""
+    """Asks for the rest after each cut, for as long as attempts bring new bytes."""
     from urllib3.exceptions import ProtocolError, ReadTimeoutError, SSLError
 
-    received, version, cuts = 0, None, retries()
+    received, version = 0, None
+    cuts = retries()
     while True:
         headers = {"Range": f"bytes={received}-"} if received else {}
         options: dict[str, Any] = {"timeout": TIMEOUT_SECONDS, "preload_content": False, "decode_content": False}
@@ -104,7 +98,8 @@ def _resuming(pool: "PoolManager", url: str, bar: Any) -> Iterator[bytes]:
             offered = response.headers.get("ETag") or response.headers.get("Last-Modified")
             if received and offered != version:
                 raise OSError("the file changed on the server during the download")
-            version, position = offered, received if response.status == 206 else 0  # a server may ignore the range
+            version = offered
+            position = received if response.status == 206 else 0  # a server may ignore the range
             bar.total = bar.total or response.length_remaining
             try:
                 while chunk := response.read1(_CHUNK, decode_content=False):

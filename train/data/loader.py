@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 from glueball.backends.device import cpu_pinned
@@ -12,11 +12,12 @@ from glueball.nd.core.tape_exits import carries_gradient
 from glueball.pyx.array import ndarray
 from glueball.pyx.pytree import map_arrays
 from glueball.pyx.state import Setting, current_state
+from glueball.train.checks import as_count
 from glueball.train.data.batching import stack_samples
 from glueball.train.data.dataset import ArrayDataset, Dataset, whole_batch
 from glueball.train.data.narrowing import EarlierBatches, earlier_batches
 from glueball.train.data.position import Pass, Resumable
-from glueball.train.data.sampler import BatchSampler, RandomSampler, SequentialSampler, as_count
+from glueball.train.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 
 _STRAYS = dict.fromkeys(
     ("batch_size", "shuffle", "sampler", "batch_sampler", "last_batch", "drop_last", "batchify_fn", "num_workers"),
@@ -65,14 +66,7 @@ class DataLoader(Resumable):
         self.__timeout = None if timeout == math.inf else timeout
         self.__pinned = cpu_pinned(pin_device_id) if pin_memory else None
         if batch_sampler is None:
-            if batch_size is None:
-                raise ValueError("DataLoader: give a batch_size or a batch_sampler")
-            if sampler is None:
-                sampler = RandomSampler(len(dataset)) if shuffle else SequentialSampler(len(dataset))
-            elif shuffle:
-                raise ValueError("DataLoader: the sampler sets the order, so shuffle cannot be given with it")
-            size = as_count("DataLoader", "batch_size", batch_size, 1)
-            batch_sampler = BatchSampler(sampler, size, "keep" if last_batch is None else last_batch)
+            batch_sampler = _batch_sampler(dataset, batch_size, shuffle, sampler, last_batch)
         elif shuffle or any(given is not None for given in (batch_size, sampler, last_batch)):
             raise ValueError("DataLoader: batch_size, shuffle, sampler and last_batch cannot go with a batch_sampler")
         self.__glueball_dataset__, self.__glueball_batchify_fn__ = dataset, batchify_fn
@@ -86,7 +80,7 @@ class DataLoader(Resumable):
     def __iter__(self) -> Iterator[Any]:
         with self.__glueball_passing__() as current, contextlib.closing(self.__batches(current)) as batches:
             for batch in current.delivering(batches):
-                yield self.__placed(batch)
+                yield batch if self.__pinned is None else map_arrays(lambda x: x.to_device(self.__pinned), batch)
 
     def __batches(self, current: Pass) -> Generator[Any, None, None]:
         load = functools.partial(_load, self.__glueball_dataset__, self.__glueball_batchify_fn__, EarlierBatches())
@@ -95,15 +89,13 @@ class DataLoader(Resumable):
             for indices in all_indices:
                 yield load(indices)
             return
-        from glueball.train.data import prefetching, workers
+        from glueball.train.data import workers  # which imports multiprocessing
 
         if current_state().recording and isinstance(data := self.__glueball_dataset__, ArrayDataset):
             map_arrays(_require_constant, data.__glueball_columns__)
         pool = workers.Threads(load) if self.__thread_pool else workers.Processes(load, self.__timeout)
         try:
-            yield from prefetching.in_order(
-                pool, all_indices, current, self.__num_workers, self.__prefetch, self.__timeout
-            )
+            yield from workers.in_order(pool, all_indices, current, self.__num_workers, self.__prefetch, self.__timeout)
         finally:
             pool.close()
 
@@ -119,9 +111,18 @@ class DataLoader(Resumable):
     def __len__(self) -> int:
         return len(self.__glueball_batch_sampler__)
 
-    def __placed(self, batch: Any) -> Any:
-        device = self.__pinned
-        return batch if device is None else map_arrays(lambda x: x.to_device(device), batch)
+
+def _batch_sampler(
+    dataset: Sized, batch_size: int | None, shuffle: bool, sampler: Iterable[int] | None, last_batch: str | None
+) -> BatchSampler:
+    if batch_size is None:
+        raise ValueError("DataLoader: give a batch_size or a batch_sampler")
+    if sampler is None:
+        sampler = RandomSampler(len(dataset)) if shuffle else SequentialSampler(len(dataset))
+    elif shuffle:
+        raise ValueError("DataLoader: the sampler sets the order, so shuffle cannot be given with it")
+    size = as_count("DataLoader", "batch_size", batch_size, 1)
+    return BatchSampler(sampler, size, "keep" if last_batch is None else last_batch)
 
 
 def _load(

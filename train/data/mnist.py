@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glueball.train.data import idx
-from glueball.train.data.download import cache_folder, download
-from glueball.train.data.labelled import LabelledImages
+from glueball.train.data.builtin_images import LabelledImages, dataset_folder
+from glueball.train.data.download import download
 
 _IMAGE_SHAPE = (28, 28)
 _MOST_BYTES = 64 << 20  # the largest file is 45 MiB without compression
@@ -103,9 +103,7 @@ def _refuse_other_data_set(kind: type[MNIST], path: Path, name: str, content: by
 def _read_files(
     source: Source, root: str | os.PathLike[str] | None, names: Sequence[str]
 ) -> list[tuple[Path, bytearray]]:
-    folder = cache_folder(source.name) if root is None else Path(root).expanduser()
-    if folder.is_file():
-        raise NotADirectoryError(f"root must be the folder that holds {' and '.join(names)}, but {folder} is a file")
+    folder = dataset_folder(source.name, root, " and ".join(names))
     found = {name: _find(folder, name) for name in names}
     # A whole set that the user names may be data of their own. A part of one must match what completes it.
     is_own = root is not None and all(found.values())

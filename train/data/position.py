@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from glueball.nd.core import interrupts, seed
-from glueball.train.data import generators
+from glueball.train.data import random_generators
 from glueball.train.data.sampler import BatchSampler, ShardedSampler
 
 _END: Any = object()
@@ -63,12 +63,12 @@ class Pass:
 
     def items(self, source: Iterable[Any], are_indices: bool) -> Iterator[Any]:
         """Those that have not been delivered yet."""
-        iterator, held = None, generators.held_by(source)
+        iterator, held = None, random_generators.held_by(source)
         if self.drawn:
             iterator, waiting = self._replayed(source, are_indices, held)
             yield from waiting
         else:
-            self.own_states = generators.states_of(held)
+            self.own_states = random_generators.states_of(held)
         while True:
             with seed.noting(self.keys):
                 iterator = iter(source) if iterator is None else iterator
@@ -84,8 +84,8 @@ class Pass:
         self, source: Iterable[Any], are_indices: bool, held: dict[str, Any]
     ) -> tuple[Iterator[Any], list[Any]]:
         now, ahead = seed.foreign_states(), self.drawn - self.delivered
-        own_now = generators.states_of(held)
-        generators.set_states(held, self.own_states)
+        own_now = random_generators.states_of(held)
+        random_generators.set_states(held, self.own_states)
         seed.set_foreign_states(self.foreign_states)
         try:
             with seed.repeating(list(zip(self.keys[::2], self.keys[1::2], strict=True))):
@@ -93,7 +93,7 @@ class Pass:
                 earlier = itertools.islice(iterator, self.drawn)
                 latest = list(collections.deque(map(list, earlier) if are_indices else earlier, max(ahead, 1)))
         finally:
-            generators.set_states(held, own_now)
+            random_generators.set_states(held, own_now)
             seed.set_foreign_states(now)
         if are_indices and not (latest and _fingerprint(latest[-1]) == _fingerprint(self.last)):
             raise RuntimeError(
@@ -110,6 +110,30 @@ def _fingerprint(indices: Any) -> int:
     with contextlib.suppress(TypeError):
         indices = list(map(operator.index, indices))
     return zlib.crc32(repr([x for x in indices if isinstance(x, int | str)]).encode())
+
+
+def _saved_pass(current: Pass) -> dict[str, Any] | None:
+    """None before the first batch, when there is nothing to skip."""
+    delivered = (current.unfinished_request() or current).delivered
+    if not delivered:
+        return None
+    saved = {name: getattr(current, name) for name in ("foreign_states", "own_states", "worker_key", "drawn")}
+    keys = numpy.array(current.keys, "uint64")
+    return saved | {"delivered": delivered, "keys": keys, "last": _fingerprint(current.last or [])}
+
+
+def _loaded_pass(saved: Mapping[str, Any], left_over: list[Any], sharding: dict[str, int] | None) -> Pass:
+    loaded = Pass(left_over, sharding)
+    loaded.foreign_states, loaded.own_states = saved["foreign_states"], saved.get("own_states", {})
+    seed.check_foreign_states(loaded.foreign_states)
+    random_generators.check_states({}, loaded.own_states)
+    loaded.keys = array.array("Q", saved["keys"].tolist())
+    loaded.worker_key = saved["worker_key"] and tuple(array.array("Q", saved["worker_key"]))
+    loaded.drawn, loaded.delivered, loaded.last = (operator.index(saved[x]) for x in ("drawn", "delivered", "last"))
+    loaded.note_request()
+    if not 0 < loaded.delivered <= loaded.drawn or len(loaded.keys) % 2:
+        raise ValueError("the loader's position is impossible")
+    return loaded
 
 
 class Resumable:
@@ -154,15 +178,14 @@ class Resumable:
         self.__pass, self.__is_resuming = None, False
 
     def __glueball_position__(self) -> dict[str, Any]:
-        own = {"loader": self.__glueball_description__(), "generators": generators.states_of(generators.held_by(self))}
-        if (current := self.__pass) is None:
-            return {**own, "left_over": self.__left_over(), "sharding": self.__sharding(), "pass": None}
-        if not (delivered := (current.unfinished_request() or current).delivered):
-            return {**own, "left_over": current.left_over, "sharding": current.sharding, "pass": None}
-        names = "foreign_states", "own_states", "worker_key", "drawn"
-        under_way = {name: getattr(current, name) for name in names} | {"delivered": delivered}
-        under_way |= {"keys": numpy.array(current.keys, "uint64"), "last": _fingerprint(current.last or [])}
-        return {**own, "left_over": current.left_over, "sharding": current.sharding, "pass": under_way}
+        current = self.__pass
+        return {
+            "loader": self.__glueball_description__(),
+            "generators": random_generators.states_of(random_generators.held_by(self)),
+            "left_over": current.left_over if current else self.__left_over(),
+            "sharding": current.sharding if current else self.__sharding(),
+            "pass": _saved_pass(current) if current else None,
+        }
 
     def __glueball_key_before_unfinished_batch__(self) -> seed.Key | None:
         request = self.__pass and self.__pass.unfinished_request()
@@ -179,26 +202,15 @@ class Resumable:
                     yield f"the saved loader's {name} is {saved}, but this one's is {own}"
 
     def __glueball_staged__(self, position: Mapping[str, Any]) -> Callable[[], None]:
-        left_over, saved, resumed = list(position["left_over"]), position["pass"], None
-        if (sharding := position.get("sharding")) is not None and operator.index(sharding["passes"]) < 0:
+        left_over, sharding = list(position["left_over"]), position.get("sharding")
+        if sharding is not None and operator.index(sharding["passes"]) < 0:
             raise ValueError("the loader's number of passes is impossible")
-        held, states = generators.held_by(self), position.get("generators", {})
-        generators.check_states(held, states)
-        if saved is not None:
-            resumed = Pass(left_over, sharding)
-            seed.check_foreign_states(saved["foreign_states"])
-            resumed.foreign_states, resumed.keys = saved["foreign_states"], array.array("Q", saved["keys"].tolist())
-            resumed.own_states = saved.get("own_states", {})
-            generators.check_states({}, resumed.own_states)
-            resumed.worker_key = saved["worker_key"] and tuple(array.array("Q", saved["worker_key"]))
-            counts = (operator.index(saved[name]) for name in ("drawn", "delivered", "last"))
-            resumed.drawn, resumed.delivered, resumed.last = counts
-            resumed.note_request()
-            if not 0 < resumed.delivered <= resumed.drawn or len(resumed.keys) % 2:
-                raise ValueError("the loader's position is impossible")
+        held, states = random_generators.held_by(self), position.get("generators", {})
+        random_generators.check_states(held, states)
+        resumed = None if position["pass"] is None else _loaded_pass(position["pass"], left_over, sharding)
 
         def commit() -> None:
-            generators.set_states(held, states)
+            random_generators.set_states(held, states)
             self.__left_over(left_over)
             self.__sharding(sharding and sharding["passes"])
             self.__pass, self.__is_resuming = resumed, resumed is not None

@@ -1,23 +1,13 @@
 """Orders in which to visit a data set."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy
 
 from glueball.nd.core.seed import host_generator
+from glueball.train.checks import as_count
 from glueball.train.distributed.world import if_several
-
-
-def as_count(owner: str, name: str, value: int, least: int = 0) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{owner}: {name} must be an integer, not {value!r}") from None
-    if count < least:
-        raise ValueError(f"{owner}: {name} must be at least {least}, not {count}")
-    return count
 
 
 class Sampler:
@@ -131,10 +121,8 @@ class BatchSampler(Sampler):
         if last_batch not in ("keep", "discard", "rollover"):
             raise ValueError(f"last_batch must be 'keep', 'discard' or 'rollover', not {last_batch!r}")
         self.__glueball_sampler__: Any = sampler
-        self.__glueball_batch_size__, self.__last_batch = (
-            as_count("BatchSampler", "batch_size", batch_size, 1),
-            last_batch,
-        )
+        self.__glueball_batch_size__ = as_count("BatchSampler", "batch_size", batch_size, 1)
+        self.__last_batch = last_batch
         self.__glueball_left_over__: list[int] = []
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -150,7 +138,6 @@ class BatchSampler(Sampler):
             yield batch
 
     def __len__(self) -> int:
-        whole, rest = divmod(
-            len(self.__glueball_left_over__) + len(self.__glueball_sampler__), self.__glueball_batch_size__
-        )
-        return whole + (self.__last_batch == "keep" and rest > 0)
+        samples = len(self.__glueball_left_over__) + len(self.__glueball_sampler__)
+        whole, rest = divmod(samples, self.__glueball_batch_size__)
+        return whole + 1 if rest and self.__last_batch == "keep" else whole

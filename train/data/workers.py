@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -13,7 +14,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,8 +23,9 @@ import numpy
 from glueball.nd.core import seed as own_random
 from glueball.pyx import kernels
 from glueball.train.data import channel
-from glueball.train.data.generators import Reseeder, all_alive
-from glueball.train.stopwatch import POLL_SECONDS
+from glueball.train.data.position import Pass
+from glueball.train.data.random_generators import Reseeder, all_alive
+from glueball.train.stopwatch import POLL_SECONDS, Stopwatch
 
 Load: TypeAlias = Callable[[list[int]], Any]
 _GRACE_SECONDS = 1.0
@@ -73,9 +75,9 @@ class Threads:
     def submit(self, task: Task) -> None:
         self._tasks.put(task)
 
-    def poll(self, patient: bool) -> list[Outcome]:
+    def poll(self, blocks: bool) -> list[Outcome]:
         try:
-            return [self._outcomes.get(patient, POLL_SECONDS)]
+            return [self._outcomes.get(blocks, POLL_SECONDS)]
         except queue.Empty:
             return []
 
@@ -133,8 +135,9 @@ class Processes:
         with _watching(worker):
             channel.send(worker.end, channel.encode(task), self._timeout)
 
-    def poll(self, patient: bool) -> list[Outcome]:
-        ready, outcomes = wait([worker.end for worker in self._workers], POLL_SECONDS * patient), []
+    def poll(self, blocks: bool) -> list[Outcome]:
+        ready = wait([worker.end for worker in self._workers], POLL_SECONDS if blocks else 0)
+        outcomes = []
         for worker in self._workers:
             if worker.end in ready:
                 with _watching(worker):
@@ -187,14 +190,14 @@ def _death_of(worker: _Worker) -> RuntimeError:
     if code is not None and code < 0:
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
     task = next(iter(worker.tasks.values()), None)
-    doing = "" if task is None else f" before it had delivered {described(task)}"
+    doing = "" if task is None else f" before it had delivered {_described(task)}"
     hint = "it may have run out of memory" if code == -signal.SIGKILL else "num_workers=0 may show why"
     return RuntimeError(f"DataLoader: worker process {worker.process.pid} {how}{doing}; {hint}")
 
 
-def described(task: Task) -> str:
-    shown = ", ".join(map(str, task.indices[:8])) + ", ..." * (len(task.indices) > 8)
-    return f"batch {task.number} (samples {shown})"
+def _described(task: Task) -> str:
+    shown = ", ".join(map(str, task.indices[:8]))
+    return f"batch {task.number} (samples {shown}{', ...' if len(task.indices) > 8 else ''})"
 
 
 def _serve(load: Load, end: socket.socket, generators: list[Any] | None) -> None:
@@ -258,3 +261,52 @@ def _portable(error: Exception) -> Exception:
         copy = RuntimeError(f"{type(error).__name__}: {error}")
     copy.add_note(f"In the worker process:\n{''.join(traceback.format_exception(error)).rstrip()}")
     return copy
+
+
+def _tasks(all_indices: Iterable[list[int]], current: Pass) -> Iterator[Task]:
+    for number, indices in enumerate(all_indices, current.delivered):
+        if current.worker_key is None:
+            # The key that shuffled serves again, so that workers leave the program's later draws as they would be.
+            current.worker_key = tuple(current.keys[:2]) or own_random.host_key()
+        yield Task(number, indices, current.worker_key)
+
+
+def in_order(
+    pool: Threads | Processes,
+    all_indices: Iterable[list[int]],
+    current: Pass,
+    workers: int,
+    prefetch: int,
+    timeout: float | None,
+) -> Iterator[Any]:
+    """Keeps workers busy, and yields their batches in order. An error is raised as soon as it arrives."""
+    tasks, first = _tasks(all_indices, current), current.delivered
+    awaited: dict[int, Task] = {}
+    loaded: dict[int, Any] = {}
+
+    def request(count: int) -> None:
+        for task in itertools.islice(tasks, count - len(awaited)):
+            if task.number - first < min(workers, max(prefetch, 1)):
+                pool.add_worker()
+            awaited[task.number] = task
+            pool.submit(task)
+
+    for number in itertools.count(first):
+        request(max(prefetch, 1))
+        if not awaited:
+            return
+        stopwatch = Stopwatch()
+        while (outcomes := pool.poll(blocks=number not in loaded)) or number not in loaded:
+            for outcome in outcomes:
+                if outcome.error is not None:
+                    outcome.error.add_note(f"A DataLoader worker was loading {_described(awaited[outcome.number])}.")
+                    raise outcome.error
+                loaded[outcome.number] = outcome.batch
+            if timeout is not None and stopwatch.read() > timeout and not outcomes:
+                raise TimeoutError(
+                    f"DataLoader: {_described(awaited[number])} has not come in {timeout} s; "
+                    "if loading is that slow, raise timeout"
+                )
+        del awaited[number]
+        request(prefetch)
+        yield loaded.pop(number)

@@ -40,7 +40,7 @@ _SUM: Any = Operator(
     Kind.OPAQUE,
     lowering=with_arrays(_add_up),
     infer=lambda label, x: Spec(x.shape, x.dtype),
-    gradient=(lambda head, call: _SUM(head, attrs=f"{call.attrs}, backward"),),
+    gradient=(lambda cotangent, call: _SUM(cotangent, attrs=f"{call.attrs}, backward"),),
 )
 _SUM.may_fail = True
 del OPERATORS[_SUM.name]  # no graph file may start MPI
@@ -69,7 +69,8 @@ class SyncBatchNorm(BatchNorm):
         self.__number = next(_layers)
 
     def forward(self, x: ndarray) -> ndarray:
-        x, trains = as_array(x), is_training() and not self.use_global_stats
+        x = as_array(x)
+        trains = is_training() and not self.use_global_stats
         if trains and len(self.gamma.list_device()) > 1:
             raise NotImplementedError(
                 "SyncBatchNorm cannot join several devices of one process; start a rank for each with mpiexec"
@@ -82,7 +83,8 @@ class SyncBatchNorm(BatchNorm):
             raise ValueError(
                 f"SyncBatchNorm needs floats with {len(gamma)} channels on axis {axis}, not {x.dtype} of {x.shape}"
             )
-        others, wide = [other for other in range(x.ndim) if other != axis], x.astype(computing(x.dtype), copy=False)
+        others = [other for other in range(x.ndim) if other != axis]
+        wide = x.astype(computing(x.dtype), copy=False)
         mean = self.__mean(wide, others, "mean")
         centred = wide - expand_dims(mean, others)
         variance = self.__mean(centred * centred, others, "variance")

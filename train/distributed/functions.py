@@ -9,11 +9,10 @@ from glueball.backends.device import current_device
 from glueball.nd.core.asarray import as_array
 from glueball.nd.core.modes import pause, stop_tracing
 from glueball.nd.core.tape_exits import require_no_gradient
-from glueball.train.distributed import sums, values, watch
-from glueball.train.distributed.metrics import merge_over_ranks
-from glueball.train.distributed.world import if_several
-from glueball.train.metric.base import EvalMetric
-from glueball.train.serialization.packing import modelled_on
+from glueball.train.distributed import objects, sums, watchdog
+from glueball.train.distributed.world import World, if_several
+from glueball.train.metric.base import CompositeEvalMetric, EvalMetric
+from glueball.train.serialization.packing import attributes_of, modelled_on, set_attributes
 
 Metric = TypeVar("Metric", bound=EvalMetric)
 
@@ -37,7 +36,7 @@ def set_timeout(seconds: float) -> None:
     """Set how long a rank waits for the others before it ends the job. It starts at 600."""
     if not seconds > 0:
         raise ValueError(f"set_timeout: seconds must be positive, not {seconds}")
-    watch.timeout = float(seconds)
+    watchdog.timeout = float(seconds)
 
 
 def barrier() -> None:
@@ -76,7 +75,7 @@ def broadcast(value: Any, root: int = 0) -> Any:
         raise ValueError(f"mpi.broadcast: root is {root}, but the ranks are 0 to {size() - 1}")
     if (world := if_several()) is None:
         return value
-    received = values.shared(world, "mpi.broadcast", value, root)
+    received = objects.shared(world, "mpi.broadcast", value, root)
     return value if world.rank == root else modelled_on(value, received, current_device())
 
 
@@ -88,3 +87,22 @@ def reduced(metric: Metric) -> Metric:
     if world := if_several():
         merge_over_ranks(world, whole)
     return whole
+
+
+def merge_over_ranks(world: World, metric: EvalMetric) -> None:
+    """In place, and in one order, so that all ranks get the same value and decide alike."""
+    if isinstance(metric, CompositeEvalMetric):
+        for part in metric.metrics:
+            merge_over_ranks(world, part)
+        return
+    first, *others = states = objects.gathered(world, f"the sum of the metric {metric.name!r}", attributes_of(metric))
+    if type(metric).merge is EvalMetric.merge:
+        for key in sorted(set().union(*states) - {"num_inst", "sum_metric"}):
+            if any(repr(state.get(key)) != repr(first.get(key)) for state in others):
+                raise TypeError(
+                    f"{type(metric).__name__} keeps {key!r}, which differs between ranks; define its merge(other)"
+                )
+    parts = [set_attributes(copy.copy(metric), state) for state in others]
+    set_attributes(metric, first)
+    for part in parts:
+        metric.merge(part)

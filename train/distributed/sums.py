@@ -25,7 +25,7 @@ def described(value: ndarray | RowSparse) -> str:
 
 @functools.lru_cache(1024)  # every step asks again, and NumPy is slow to name a dtype
 def _described(is_sparse: bool, dtype: DType, shape: Shape, on_gpu: bool) -> str:
-    return f"{'row-sparse ' * is_sparse}{dtype}{list(shape)}{' on a GPU' * on_gpu}"
+    return f"{'row-sparse ' if is_sparse else ''}{dtype}{list(shape)}{' on a GPU' if on_gpu else ''}"
 
 
 def _buckets(values: Sequence[Any]) -> list[list[int]]:
@@ -46,7 +46,8 @@ def _buckets(values: Sequence[Any]) -> list[list[int]]:
 
 def over_ranks(world: World, values: Sequence[Any]) -> list[Any]:
     """The sums, in new memory and in their computing dtypes. The ranks must have agreed on what the values are."""
-    buckets, vectors, sums = _buckets(values), list[ndarray](), list(values)
+    buckets, sums = _buckets(values), list(values)
+    vectors: list[ndarray] = []
 
     def in_main_memory() -> Iterator[NDArray[Any]]:
         for bucket in buckets:

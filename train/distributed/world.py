@@ -13,7 +13,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.pyx import kernels
-from glueball.train.distributed import watch
+from glueball.train.distributed import watchdog
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _PLACE_VARIABLE = "GLUEBALL_PARENT_RANK"
@@ -28,7 +28,7 @@ def _launched_size() -> int:
 
 def _started_mpi() -> Any:
     # Starting waits for every rank, in C, where only this timer can end it.
-    faulthandler.dump_traceback_later(watch.timeout, exit=True, file=2)
+    faulthandler.dump_traceback_later(watchdog.timeout, exit=True, file=2)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -51,7 +51,8 @@ class World:
                 f"the launcher started {_launched_size()} processes, but MPI sees one, so each would train alone; use "
                 "the mpiexec of the MPI library that mpi4py loads"
             )
-        self._watch, self._activity = watch.Watch(self._mpi, self._communicator), "the start"
+        self._watchdog = watchdog.Watchdog(self._mpi, self._communicator)
+        self._activity = "the start"
         self.host: str = self._mpi.Get_processor_name()
         cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else [0])
         places = map(json.loads, self.gather(json.dumps([self.host, sorted(cores)]).encode()))
@@ -65,7 +66,7 @@ class World:
             kernels.set_thread_count(max(1, kernels.thread_count() // sharing))
 
     def wait_until(self, is_done: Callable[[], bool]) -> None:
-        self._watch.wait(is_done, self._activity)
+        self._watchdog.wait(is_done, self._activity)
 
     def _finish(self, requests: list[Any]) -> None:
         self.wait_until(lambda: self._mpi.Request.Testall(requests))
@@ -88,15 +89,15 @@ class World:
 
     def gather(self, own: bytes) -> list[bytes]:
         """Every rank's bytes, on every rank."""
-        lengths = self._gather_equal(numpy.array([len(own)])).ravel()
-        everyone = numpy.empty(lengths.sum(), numpy.uint8)
-        self._finish([self._communicator.Iallgatherv(numpy.frombuffer(own, numpy.uint8), [everyone, lengths])])
-        return [part.tobytes() for part in numpy.split(everyone, lengths.cumsum()[:-1])]
+        sizes = self._gather_equal(numpy.array([len(own)])).ravel()
+        everyone = numpy.empty(sizes.sum(), numpy.uint8)
+        self._finish([self._communicator.Iallgatherv(numpy.frombuffer(own, numpy.uint8), [everyone, sizes])])
+        return [part.tobytes() for part in numpy.split(everyone, sizes.cumsum()[:-1])]
 
     def broadcast(self, data: bytes, root: int = 0) -> bytes:
-        length = numpy.array([len(data)])
-        self._finish([self._communicator.Ibcast(length, root)])
-        buffer = numpy.frombuffer(data, numpy.uint8) if self.rank == root else numpy.empty(length[0], numpy.uint8)
+        size = numpy.array([len(data)])
+        self._finish([self._communicator.Ibcast(size, root)])
+        buffer = numpy.frombuffer(data, numpy.uint8) if self.rank == root else numpy.empty(size[0], numpy.uint8)
         self._finish([self._communicator.Ibcast(piece, root) for piece in _pieces(buffer, 1 << 30)])
         return data if self.rank == root else buffer.tobytes()
 
@@ -115,15 +116,15 @@ class _Inherited(World):
 
 
 def _pieces(vector: NDArray[Any], nbytes: int) -> list[NDArray[Any]]:
-    length = nbytes // vector.itemsize
-    return [vector[start : start + length] for start in range(0, len(vector), length)]
+    size = nbytes // vector.itemsize
+    return [vector[start : start + size] for start in range(0, len(vector), size)]
 
 
 def _differing(first: str, second: str) -> tuple[str, str]:
     """Long texts are cut down to where they part."""
     start = sum(itertools.takewhile(bool, map(operator.eq, first, second))) - 60
-    head = "" if start <= 0 else f"{first.partition(' ')[0]} ..."
-    return head + first[max(start, 0) :][:160], head + second[max(start, 0) :][:160]
+    opening = "" if start <= 0 else f"{first.partition(' ')[0]} ..."
+    return opening + first[max(start, 0) :][:160], opening + second[max(start, 0) :][:160]
 
 
 def joined() -> World:

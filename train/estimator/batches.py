@@ -1,8 +1,7 @@
 """What an estimator does with one batch."""
 
-import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from glueball.backends.device import Device
 from glueball.backends.shapes import one_axis
@@ -12,9 +11,7 @@ from glueball.nd.core.asarray import as_array
 from glueball.nd.core.modes import pause, record
 from glueball.pyx.array import ndarray
 from glueball.train.amp import scale_loss
-
-if TYPE_CHECKING:
-    from glueball.train.estimator.loop import Estimator
+from glueball.train.estimator.state import EstimatorLike
 
 Results: TypeAlias = tuple[list[ndarray], list[ndarray], list[Any], list[ndarray]]
 
@@ -25,21 +22,20 @@ class BatchProcessor:
     Both methods return four lists with an entry for each device: data, labels, predictions and losses.
     """
 
-    def fit_batch(self, estimator: "Estimator", train_batch: Any, batch_axis: int = 0) -> Results:
+    def fit_batch(self, estimator: EstimatorLike, train_batch: Any, batch_axis: int = 0) -> Results:
         """Run forward and backward. A `GradientUpdateHandler` then updates the parameters."""
         data, label = _split(train_batch, estimator.device, batch_axis)
         trainer = estimator.trainer
         with record():
             pred, loss = _forward(estimator.net, estimator.loss, data, label)
-            with (
-                contextlib.nullcontext(loss)
-                if trainer.__glueball_scaled__ is None
-                else scale_loss(loss, trainer) as scaled
-            ):
-                backward(scaled)
+            if trainer.__glueball_state__.scaled is None:
+                backward(loss)
+            else:
+                with scale_loss(loss, trainer) as scaled:
+                    backward(scaled)
         return data, label, pred, loss
 
-    def evaluate_batch(self, estimator: "Estimator", val_batch: Any, batch_axis: int = 0) -> Results:
+    def evaluate_batch(self, estimator: EstimatorLike, val_batch: Any, batch_axis: int = 0) -> Results:
         """Run `val_net` and `val_loss` in prediction mode."""
         data, label = _split(val_batch, estimator.device, batch_axis)
         with pause():

@@ -1,10 +1,7 @@
-"""The moments of a fit at which handlers are called."""
+"""The moments of a fit at which handlers are called. `estimator` is `Any`, so that overrides may name its class."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from glueball.train.estimator.loop import Estimator
+from typing import Any, TypeAlias
 
 
 class EventHandler:
@@ -22,44 +19,46 @@ class EventHandler:
 class TrainBegin(EventHandler):
     """A handler of the start of `fit`."""
 
-    def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
         """Called before the first epoch."""
 
 
 class TrainEnd(EventHandler):
     """A handler of the end of `fit`."""
 
-    def train_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
         """Called after the last epoch, unless there was an error."""
 
 
 class EpochBegin(EventHandler):
     """A handler of the start of each pass over the data."""
 
-    def epoch_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
         """Called before the first batch."""
 
 
 class EpochEnd(EventHandler):
     """A handler of the end of each pass over the data."""
 
-    def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
         """Called after the last batch. Return True to end the fit."""
 
 
 class BatchBegin(EventHandler):
     """A handler of the start of each batch."""
 
-    def batch_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def batch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
         """Called with the keyword `batch`."""
 
 
 class BatchEnd(EventHandler):
     """A handler of the end of each batch."""
 
-    def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> Any:
+    def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
         """Called with `batch`, and lists `pred`, `label` and `loss` with an array a device. True ends the fit."""
 
+
+GivenHandlers: TypeAlias = EventHandler | Iterable[EventHandler] | None
 
 _KINDS = {
     "train_begin": TrainBegin,
@@ -72,8 +71,10 @@ _KINDS = {
 
 
 class Handlers:
-    def __init__(self, given: EventHandler | Iterable[EventHandler] | None) -> None:
-        self._all: list[Any] = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    def __init__(self, given: GivenHandlers = None) -> None:
+        if not isinstance(given, Iterable):
+            given = [] if given is None else [given]
+        self._all: list[Any] = list(given)
         for handler in self._all:
             if not isinstance(handler, tuple(_KINDS.values())):
                 raise TypeError(f"an event handler must be an instance of a class such as EpochEnd, not {handler!r}")
@@ -93,7 +94,7 @@ class Handlers:
         if not self.of_kind(type(handler)):
             self.add(handler)
 
-    def fire(self, event: str, estimator: "Estimator", **details: Any) -> bool:
+    def fire(self, event: str, estimator: Any, **details: Any) -> bool:
         """Calls every handler, and tells whether any asks to stop."""
         answers = [getattr(handler, event)(estimator, **details) for handler in self.of_kind(_KINDS[event])]
         while self.afterwards:

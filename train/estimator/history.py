@@ -5,17 +5,11 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 
 from glueball.nd.files import replacing
-from glueball.train.estimator.events import EpochBegin, EpochEnd
-from glueball.train.estimator.reporting import values_of
-from glueball.train.estimator.state import state_of
-
-if TYPE_CHECKING:
-    from glueball.train.estimator.loop import Estimator
 
 _COLUMNS = 3
 
@@ -72,16 +66,13 @@ class History(Mapping[str, list[Any]]):
         if not titles:
             raise ValueError("there is nothing to plot, since no epoch has ended")
         columns, rows = min(len(titles), _COLUMNS), math.ceil(len(titles) / _COLUMNS)
+        epochs = list(zip(self.epochs, self.__glueball_rows__, strict=True))
         figure = new_figure(figsize=(4.5 * columns, 3.2 * rows), layout="constrained")
         for position, title in enumerate(titles, 1):
             axes = figure.add_subplot(rows, columns, position, title=title, xlabel="epoch")
             for phase, colour in (("training", "C0"), ("validation", "C1")):
                 name = f"{phase} {title}"
-                points = {
-                    epoch: row[name]
-                    for epoch, row in zip(self.epochs, self.__glueball_rows__, strict=True)
-                    if name in row
-                }
+                points = {epoch: row[name] for epoch, row in epochs if name in row}
                 if points:  # a metric may have a value, and so a line, for each class
                     values = [numpy.ravel(numpy.asarray(value, float)) for value in points.values()]
                     axes.plot(list(points), values, ".-", color=colour)[0].set_label(phase)
@@ -89,22 +80,3 @@ class History(Mapping[str, list[Any]]):
             axes.grid(alpha=0.3)
             axes.legend()
         return figure
-
-
-class Recorder(EpochBegin, EpochEnd):
-    def __init__(self, priority: float) -> None:
-        self.priority = priority
-
-    def epoch_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self.__evaluations = state_of(estimator).evaluations
-
-    def get_state(self) -> Any:
-        return self.__evaluations
-
-    def set_state(self, state: Any) -> None:
-        self.__evaluations = state
-
-    def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        validated = estimator.val_metrics if state_of(estimator).evaluations != self.__evaluations else []
-        estimator.history.epochs.append(state_of(estimator).epochs_done - 1)
-        estimator.history.__glueball_rows__.append(values_of([*estimator.train_metrics, *validated]))

@@ -5,38 +5,38 @@ import logging
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from glueball.blocks.block import Block
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.loss.classification import SoftmaxCrossEntropyLoss
 from glueball.blocks.replicas import Devices, chosen_devices
 from glueball.nd.core.ctx import accepts_ctx
+from glueball.train.checks import optional_count
 from glueball.train.data.loader import DataLoader
 from glueball.train.data.position import Batches
-from glueball.train.distributed.functions import allreduce
-from glueball.train.distributed.metrics import merge_over_ranks
+from glueball.train.distributed.functions import allreduce, merge_over_ranks
 from glueball.train.estimator.batches import BatchProcessor
-from glueball.train.estimator.events import EventHandler, Handlers
+from glueball.train.estimator.data_checks import classes_of, require_batches, require_same_classes, sharded_for
+from glueball.train.estimator.events import GivenHandlers, Handlers
 from glueball.train.estimator.handlers import (
     GradientUpdateHandler,
     MetricHandler,
+    Recorder,
     StoppingHandler,
     ValidationHandler,
-    optional_count,
+    measured_metrics,
     single_metrics,
+    values_of,
 )
-from glueball.train.estimator.history import History, Recorder
-from glueball.train.estimator.inputs import classes_of, require_batches, require_same_classes, sharded_for
+from glueball.train.estimator.history import History
 from glueball.train.estimator.monitoring import EarlyStoppingHandler
-from glueball.train.estimator.reporting import LoggingHandler, OwnLogger, progress_bar, values_of
+from glueball.train.estimator.reporting import LoggingHandler, OwnLogger, progress_bar
 from glueball.train.estimator.state import FitState, state_of
 from glueball.train.metric.base import EvalMetric
 from glueball.train.metric.classification import Accuracy
 from glueball.train.metric.regression import Loss
 from glueball.train.trainer import Trainer
-
-GivenHandlers: TypeAlias = EventHandler | Iterable[EventHandler] | None
 
 
 class Estimator:
@@ -76,7 +76,8 @@ class Estimator:
         if trainer is None:
             warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=2)
         self.trainer = trainer or Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
-        self.logger, self.history, self.batch_axis = OwnLogger(), History(), 0
+        self.history, self.batch_axis = History(), 0
+        self.logger: logging.Logger = OwnLogger()
         if self.trainer.__glueball_world__ is not None and self.trainer.__glueball_world__.rank:
             self.logger.setLevel(logging.ERROR)
         self.max_epoch: int | None = None
@@ -129,11 +130,10 @@ class Estimator:
         """
         if (epochs is None) == (batches is None):
             raise ValueError(f"Estimator.fit: give either epochs or batches, not epochs={epochs} and batches={batches}")
-        self.max_epoch, self.max_batch = (
-            optional_count(self, "epochs", epochs),
-            optional_count(self, "batches", batches),
-        )
-        self.history, self.batch_axis, state = History(), batch_axis, state_of(self)
+        self.max_epoch = optional_count(self, "epochs", epochs)
+        self.max_batch = optional_count(self, "batches", batches)
+        self.history, self.batch_axis = History(), batch_axis
+        state = state_of(self)
         state.epochs_done = state.batches_done = 0
         require_batches("train_data", train_data)
         state.classes = classes_of(train_data)
@@ -159,12 +159,12 @@ class Estimator:
             handlers.fire("train_end", self)
         finally:
             state.is_fitting, state.resume_epoch = False, None
-            state.train_data, state.handlers = None, Handlers(None)
+            state.train_data, state.handlers = None, Handlers()
         return self.history
 
     def __merge_metrics(self, handlers: Handlers) -> None:
         if self.trainer.__glueball_world__ is not None:
-            for metric in dict.fromkeys(metric for x in handlers.of_kind(MetricHandler) for metric in x.metrics):
+            for metric in dict.fromkeys(measured_metrics(handlers)):
                 merge_over_ranks(self.trainer.__glueball_world__, metric)
 
     def __is_over(self) -> bool:
@@ -212,21 +212,23 @@ class Estimator:
     def __run_batches(self, data: Iterable[Any], handlers: Handlers, batch_axis: int) -> bool:
         """One pass, which tells whether a handler has cut it short."""
         state = state_of(self)
-        trains, stops = not state.is_evaluating, False
-        is_empty = not (trains and state.resume_epoch)
-        name = "train_data" if trains else "val_data"
+        trains = not state.is_evaluating
+        if trains:
+            name, title, metrics = "train_data", f"Epoch {state.epochs_done}", self.train_metrics
+        else:
+            name, title, metrics = "val_data", "Validation", self.val_metrics
         require_batches(name, data)
         process = self.batch_processor.fit_batch if trains else self.batch_processor.evaluate_batch
-        title, metrics = (
-            (f"Epoch {state.epochs_done}", self.train_metrics) if trains else ("Validation", self.val_metrics)
-        )
+        is_empty = not (trains and state.resume_epoch)
+        stops = False
         most = self.max_batch - state.batches_done if trains and self.max_batch else math.inf
         with progress_bar(self.logger, title, data, most, metrics) as advance:
             for batch in data:
                 is_empty = False
                 handlers.fire("batch_begin", self, batch=batch)
                 _, label, pred, loss = process(self, batch, batch_axis)
-                state.batches_done += trains
+                if trains:
+                    state.batches_done += 1
                 if handlers.fire("batch_end", self, batch=batch, pred=pred, label=label, loss=loss):
                     stops = True
                     break
@@ -253,5 +255,5 @@ def _named(phase: str, metrics: list[EvalMetric], loss: object) -> list[EvalMetr
 
 def _measure(handlers: Handlers, metrics: list[EvalMetric]) -> None:
     """The estimator's metrics are always updated, but never twice."""
-    covered = [metric for handler in handlers.of_kind(MetricHandler) for metric in handler.metrics]
+    covered = measured_metrics(handlers)
     handlers.add(MetricHandler([metric for metric in metrics if metric not in covered]))

@@ -2,19 +2,16 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 
-from glueball.train.data.sampler import as_count
-from glueball.train.distributed.values import from_first
+from glueball.train.checks import as_count
+from glueball.train.distributed.objects import from_first
 from glueball.train.estimator.events import EpochEnd, TrainBegin, TrainEnd
-from glueball.train.estimator.state import state_of
+from glueball.train.estimator.state import EstimatorLike, state_of
 from glueball.train.metric.base import EvalMetric
 from glueball.train.metric.regression import Loss
-
-if TYPE_CHECKING:
-    from glueball.train.estimator.loop import Estimator
 
 
 def require_mode(owner: str, mode: str) -> str:
@@ -26,7 +23,9 @@ def require_mode(owner: str, mode: str) -> str:
 class Monitor:
     """The best value of a metric within one fit."""
 
-    def __init__(self, owner: str, estimator: "Estimator", given: object, mode: str, best: float | None = None) -> None:
+    def __init__(
+        self, owner: str, estimator: EstimatorLike, given: object, mode: str, best: float | None = None
+    ) -> None:
         self._owner, self.estimator, self.evaluations = owner, estimator, state_of(estimator).evaluations
         self.metric = given if isinstance(given, EvalMetric) else self._named(given)
         higher_is_better = self.metric.__glueball_higher_is_better__ if mode == "auto" else mode == "max"
@@ -85,11 +84,11 @@ class EarlyStoppingHandler(TrainBegin, EpochEnd, TrainEnd):
         self.patience = as_count("EarlyStoppingHandler", "patience", patience)
         self.__mode = require_mode("EarlyStoppingHandler", mode)
 
-    def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
+    def train_begin(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         self.__monitor = Monitor("EarlyStoppingHandler", estimator, self.monitor, self.__mode, self.baseline)
         self.__failures, self.__has_stopped = 0, False
 
-    def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> bool:
+    def epoch_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> bool:
         if (has_improved := self.__monitor.has_improved(self.min_delta)) is not None:
             self.__failures = 0 if has_improved else self.__failures + 1
         self.__has_stopped = self.__glueball_is_reached__(estimator)
@@ -102,10 +101,10 @@ class EarlyStoppingHandler(TrainBegin, EpochEnd, TrainEnd):
         self.__monitor.best, self.__monitor.evaluations, self.__failures = state
         self.__has_stopped = self.__glueball_is_reached__(self.__monitor.estimator)
 
-    def __glueball_is_reached__(self, estimator: "Estimator") -> bool:
+    def __glueball_is_reached__(self, estimator: EstimatorLike) -> bool:
         return self.__failures >= max(self.patience, 1)
 
-    def train_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
+    def train_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         if self.__has_stopped:
             estimator.logger.info(
                 "Stopped early: %s has not beaten %.4g", self.__monitor.metric.name, self.__monitor.best

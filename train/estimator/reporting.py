@@ -5,23 +5,16 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy
 
-from glueball.train.data.sampler import as_count
+from glueball.train.checks import as_count
 from glueball.train.estimator.events import BatchEnd, EpochBegin, EpochEnd, TrainBegin, TrainEnd
-from glueball.train.estimator.handlers import single_metrics
-from glueball.train.estimator.state import state_of
+from glueball.train.estimator.handlers import single_metrics, values_of
+from glueball.train.estimator.state import EstimatorLike, state_of
 from glueball.train.metric.base import EvalMetric
-
-if TYPE_CHECKING:
-    from glueball.train.estimator.loop import Estimator
-
-
-def values_of(metrics: Iterable[EvalMetric]) -> dict[str, Any]:
-    return dict(pair for metric in metrics for pair in metric.get_name_value())
 
 
 def shown(values: dict[str, Any]) -> str:
@@ -59,7 +52,8 @@ def progress_bar(
 
     with contextlib.suppress(TypeError):
         most = min(most, len(data))
-    total, disable = None if most == math.inf else most, None if logger.isEnabledFor(logging.INFO) else True
+    total = None if most == math.inf else most
+    disable = None if logger.isEnabledFor(logging.INFO) else True  # None leaves it to tqdm
     with tqdm(desc=title, total=total, unit="batch", leave=False, disable=disable) as bar:
 
         def advance() -> None:
@@ -82,35 +76,33 @@ class LoggingHandler(TrainBegin, TrainEnd, EpochBegin, EpochEnd, BatchEnd):
             raise ValueError(
                 f"LoggingHandler: log_interval must be 'epoch' or a number of batches, not {log_interval!r}"
             )
-        self.log_interval = (
-            log_interval
-            if isinstance(log_interval, str)
-            else as_count("LoggingHandler", "log_interval", log_interval, 1)
-        )
+        if not isinstance(log_interval, str):
+            log_interval = as_count("LoggingHandler", "log_interval", log_interval, 1)
+        self.log_interval = log_interval
         self.metrics, self.priority = single_metrics(metrics), priority
 
-    def train_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
+    def train_begin(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         self.__train_start = time.monotonic()
 
-    def epoch_begin(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
-        self.__epoch_start, self.__batches, self.__evaluations = time.monotonic(), 0, state_of(estimator).evaluations
-        self.__title = (
-            "[Validation]" if state_of(estimator).is_evaluating else f"[Epoch {state_of(estimator).epochs_done}]"
-        )
+    def epoch_begin(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
+        state = state_of(estimator)
+        self.__epoch_start = time.monotonic()
+        self.__batches, self.__evaluations = 0, state.evaluations
+        self.__title = "[Validation]" if state.is_evaluating else f"[Epoch {state.epochs_done}]"
 
-    def batch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
+    def batch_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         self.__batches += 1
         if isinstance(self.log_interval, int) and self.__batches % self.log_interval == 0:
             estimator.logger.info("%s[Batch %d] %s", self.__title, self.__batches - 1, self.__values(estimator, False))
 
-    def epoch_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
+    def epoch_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         values = self.__values(estimator, state_of(estimator).evaluations != self.__evaluations)
         estimator.logger.info("%s %.1f s, %s", self.__title, time.monotonic() - self.__epoch_start, values)
 
-    def train_end(self, estimator: "Estimator", *args: Any, **kwargs: Any) -> None:
+    def train_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         seconds = time.monotonic() - self.__train_start
         estimator.logger.info("Trained for %d epoch(s) in %.1f s", len(estimator.history.epochs), seconds)
 
-    def __values(self, estimator: "Estimator", with_validation: bool) -> str:
+    def __values(self, estimator: EstimatorLike, with_validation: bool) -> str:
         own = [*estimator.train_metrics, *(estimator.val_metrics if with_validation else ())]
         return shown(values_of(self.metrics or (estimator.val_metrics if state_of(estimator).is_evaluating else own)))

@@ -1,1 +1,1 @@
-"""Metrics: scores that are gathered batch by batch."""
+"""Metrics: measures that are gathered batch by batch."""

@@ -172,10 +172,10 @@ class CompositeEvalMetric(EvalMetric):
             metric.merge(theirs)
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
-        label, pred = (
-            given if names is None else {name: given[name] for name in names}
-            for given, names in ((label, self.label_names), (pred, self.output_names))
-        )
+        if self.label_names is not None:
+            label = {name: label[name] for name in self.label_names}
+        if self.output_names is not None:
+            pred = {name: pred[name] for name in self.output_names}
         for metric in self.metrics:
             metric.update_dict(label, pred)
 

@@ -87,7 +87,7 @@ class BinaryAccuracy(EvalMetric):
 class CrossEntropy(EvalMetric):
     """The mean of `-log(max(p, eps))` for each label's probability `p` along `axis`, leaving out `ignore_label`.
 
-    With `from_logits` the predictions are scores before the softmax.
+    With `from_logits` the predictions are logits.
     """
 
     __glueball_higher_is_better__ = False
@@ -112,11 +112,11 @@ class CrossEntropy(EvalMetric):
         column = _column(numpy.where(is_kept, label, 0), scores)
         if self.from_logits:
             wide = scores.astype(computing(floating(scores.dtype)), copy=False)
-            chances = numpy.exp(-on_host(cross_entropy(wide, column, -1))[is_kept])
+            probabilities = numpy.exp(-on_host(cross_entropy(wide, column, -1))[is_kept])
         else:
-            chances = on_host(take_along_axis(scores, column, -1))[..., 0][is_kept]
-            require_probabilities(chances, "for scores, pass from_logits=True")
-        self.__glueball_count__(-numpy.log(numpy.maximum(chances, self.eps)))
+            probabilities = on_host(take_along_axis(scores, column, -1))[..., 0][is_kept]
+            require_probabilities(probabilities, "for logits, pass from_logits=True")
+        self.__glueball_count__(-numpy.log(numpy.maximum(probabilities, self.eps)))
 
 
 @register

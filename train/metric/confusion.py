@@ -23,11 +23,11 @@ from glueball.train.metric.inputs import (
 
 def _binary(label: Host, pred: ndarray, threshold: Any) -> tuple[Host, Host]:
     if pred.shape[-1:] == (2,) and pred.size == 2 * label.size:
-        if threshold == 0.5:  # for probabilities this is the same test, and it suits scores before the softmax too
+        if threshold == 0.5:  # for probabilities this is the same test, and it suits logits too
             truth = as_classes(aligned(label, pred.shape[:-1], pred), 2)
             return truth.reshape(-1, 1), best_classes(pred).reshape(-1, 1)
         pred = pred[..., 1]
-        require_probabilities(pred.asnumpy(), "for a threshold on two scores, take their softmax first")
+        require_probabilities(pred.asnumpy(), "for a threshold on two logits, take their softmax first")
     elif pred.size > label.size:
         raise ValueError(
             f"predictions of shape {pred.shape} have more than two scores for each of {label.size} labels; "

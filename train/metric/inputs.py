@@ -38,9 +38,9 @@ def on_host(x: ndarray) -> Host:
 
 
 def aligned(label: Host, shape: tuple[int, ...], pred: ndarray, hint: str = "") -> Host:
-    """Labels in the shape that the predictions need. Either may be flat or have extra axes of length 1."""
-    lengths = [[n for n in each if n != 1] for each in (label.shape, shape)]
-    if label.size != numpy.prod(shape) or (lengths[0] != lengths[1] and min(map(len, lengths)) > 1):
+    """Labels in the shape that the predictions need. Either may be flat or have extra axes of size 1."""
+    sizes = [[n for n in each if n != 1] for each in (label.shape, shape)]
+    if label.size != numpy.prod(shape) or (sizes[0] != sizes[1] and min(map(len, sizes)) > 1):
         raise ValueError(f"predictions of shape {pred.shape} need labels of shape {shape}, not {label.shape}{hint}")
     return label.reshape(shape)
 
@@ -94,7 +94,7 @@ def yes_or_no(label: Host, pred: ndarray, threshold: Any) -> tuple[Host, Host]:
     if limits.ndim and limits.shape != scores.shape[-1:]:
         raise ValueError(f"thresholds of shape {limits.shape} do not fit predictions of shape {scores.shape}")
     if not limits.ndim and limits == 0.5:
-        require_probabilities(scores, "for scores before the sigmoid, pass threshold=0")
+        require_probabilities(scores, "for logits, pass threshold=0")
     # A score of 0.3 is not above a threshold of 0.3, however its dtype rounds that.
     limits = limits.astype(scores.dtype) if scores.dtype.kind == "f" else limits
     return as_classes(aligned(label, pred.shape, pred), 2), numpy.where(numpy.isnan(scores), NO_ANSWER, scores > limits)

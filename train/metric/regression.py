@@ -76,7 +76,7 @@ class MeanPairwiseDistance(_Comparing):
 
 @register
 class MeanCosineSimilarity(_Comparing):
-    """The mean cosine between vectors along the last axis. The product of their lengths counts as at least `eps`."""
+    """The mean cosine between vectors along the last axis. The product of their norms counts as at least `eps`."""
 
     __glueball_higher_is_better__ = True
 
@@ -87,8 +87,8 @@ class MeanCosineSimilarity(_Comparing):
         self.eps = eps
 
     def __glueball_compare__(self, label: Host, pred: Host) -> None:
-        lengths = numpy.linalg.norm(label, axis=-1) * numpy.linalg.norm(pred, axis=-1)
-        self.__glueball_count__((label * pred).sum(-1) / numpy.maximum(lengths, self.eps))
+        norms = numpy.linalg.norm(label, axis=-1) * numpy.linalg.norm(pred, axis=-1)
+        self.__glueball_count__((label * pred).sum(-1) / numpy.maximum(norms, self.eps))
 
 
 class PearsonCorrelation(_Comparing):

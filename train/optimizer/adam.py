@@ -7,9 +7,9 @@ from typing import Any
 
 from glueball.nd.ops.primitives.elementwise import maximum, sqrt, square
 from glueball.pyx.array import ndarray
+from glueball.train.checks import fraction, not_negative
 from glueball.train.optimizer.base import register
-from glueball.train.optimizer.checks import fraction, not_negative
-from glueball.train.optimizer.fused import FusedOptimizer
+from glueball.train.optimizer.fused_update import FusedOptimizer
 
 
 class MomentsOptimizer(FusedOptimizer):

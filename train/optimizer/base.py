@@ -1,6 +1,7 @@
 """What all optimizers share, and their names."""
 
 import copy
+import difflib
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,9 +15,8 @@ from glueball.graph.guards.purity import is_ours
 from glueball.nd.autograd.row_sparse import RowSparse
 from glueball.nd.core.modes import pause
 from glueball.pyx.array import ndarray
-from glueball.train.optimizer.checks import not_negative
-from glueball.train.optimizer.multipliers import checked_factors, multiplied
-from glueball.train.optimizer.precision import MasterWeights
+from glueball.train.checks import not_negative
+from glueball.train.optimizer.master_weights import MasterWeights
 
 OptimizerClass = TypeVar("OptimizerClass", bound="type[Optimizer]")
 
@@ -68,7 +68,9 @@ class Optimizer:
             raise TypeError(f"{name}: lr_scheduler must map a number of updates to a rate, but is {lr_scheduler!r}")
         if sym is not None:
             raise TypeError(f"{name}: there are no symbols, so sym must be None; set lr_mult and wd_mult on parameters")
-        self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, not_negative(self, "wd", wd), clip_gradient
+        self.rescale_grad = rescale_grad
+        self.wd = not_negative(self, "wd", wd)
+        self.clip_gradient = clip_gradient
         rate = self.__glueball_default_rate__ if learning_rate is None else learning_rate
         self.lr = not_negative(self, "the learning rate", rate)
         self.lr_scheduler: Any = None if lr_scheduler is None else _followed(self, lr_scheduler, learning_rate)
@@ -222,6 +224,43 @@ def _followed(optimizer: Optimizer, schedule: Any, rate: float | None) -> Any:
     return schedule
 
 
+def keys_of(optimizer: Optimizer, index: Hashable) -> list[Hashable]:
+    """What may stand for a parameter among the optimizer's factors. A shared one has several paths."""
+    return [index, optimizer.idx2name.get(index, index), *optimizer.__glueball_paths__.get(index, ())]
+
+
+def factor_of(optimizer: Optimizer, name: str, index: Hashable) -> float | None:
+    """The optimizer's own factor for a parameter, if any. Here and below, `name` is 'lr_mult' or 'wd_mult'."""
+    factors: Mapping[Hashable, float] = getattr(optimizer, name)
+    return next((factors[key] for key in keys_of(optimizer, index) if key in factors), None)
+
+
+def checked_factors(optimizer: Optimizer, name: str, factors: Mapping[Hashable, float]) -> dict[Hashable, float]:
+    kind = type(optimizer).__name__
+    if not isinstance(factors, Mapping):
+        raise TypeError(f"{kind}: {name} must be a dict of factors by parameter path, not {factors!r}")
+    if optimizer.__glueball_paths__:  # without a trainer, any index may yet come
+        known = {key for index in optimizer.param_dict for key in keys_of(optimizer, index)}
+        if strays := [key for key in factors if key not in known]:
+            nearest = difflib.get_close_matches(str(strays[0]), map(str, known), n=1, cutoff=0)
+            raise ValueError(
+                f"{kind}: {name} has a factor for {strays[0]!r}, which is no parameter of its trainers; use a whole "
+                f"path from collect_params(), such as {nearest[0]!r}"
+            )
+    return {key: not_negative(optimizer, f"the {name} of {key!r}", factor) for key, factor in factors.items()}
+
+
+def multiplied(optimizer: Optimizer, value: float, name: str, indices: Sequence[Hashable]) -> list[float]:
+    factors = [getattr(parameter, name, 1) for parameter in map(optimizer.param_dict.get, indices)]
+    if not getattr(optimizer, name) and factors.count(1) == len(factors):
+        return [value] * len(factors)
+    for at, index in enumerate(indices):
+        own = not_negative(optimizer, f"the {name} of {optimizer.idx2name.get(index, index)!r}", factors[at])
+        extra = factor_of(optimizer, name, index) if getattr(optimizer, name) else None
+        factors[at] = value * own * (1 if extra is None else extra)
+    return factors
+
+
 def has_master(optimizer: Optimizer, weight: ndarray) -> bool:
     return optimizer.multi_precision and weight.dtype == FLOAT16
 
@@ -251,7 +290,8 @@ def update_through_masters(
     with pause():
         for places, *arrays in groups:
             for at, grad in zip(places, masters.before_update(*arrays), strict=True):
-                grads[at], (weights[at], states[at]) = grad, states[at]
+                grads[at] = grad
+                weights[at], states[at] = states[at]  # the master, and the state of that
         update(indices, weights, grads, states)
         for _, *arrays in groups:
             masters.after_update(*arrays)

@@ -6,9 +6,9 @@ from typing import Any
 
 from glueball.nd.ops.primitives.elementwise import clip, sqrt, square, where
 from glueball.pyx.array import ndarray
+from glueball.train.checks import not_negative
 from glueball.train.optimizer.adam import MomentsOptimizer, shares_of, updated_moments
 from glueball.train.optimizer.base import register
-from glueball.train.optimizer.checks import not_negative
 from glueball.train.optimizer.rules import MomentumOptimizer
 
 
@@ -46,8 +46,9 @@ class LARS(MomentumOptimizer):
 
     def __glueball_adapted__(self, weight: ndarray, grad: ndarray, *coefficients: ndarray) -> Sequence[ndarray]:
         rate, momentum, eta, decay, epsilon = coefficients
-        size, slope = _norm(weight), _norm(grad)
-        return rate * where((size == 0) | (slope == 0), 1, eta * size / (slope + decay * size + epsilon)), momentum
+        weight_norm, grad_norm = _norm(weight), _norm(grad)
+        has_zero_norm = (weight_norm == 0) | (grad_norm == 0)
+        return rate * where(has_zero_norm, 1, eta * weight_norm / (grad_norm + decay * weight_norm + epsilon)), momentum
 
 
 @register
@@ -92,5 +93,5 @@ class LAMB(MomentsOptimizer):
         rate, decay, correction1, correction2, low, high, *shares, epsilon = coefficients
         mean, variance = updated_moments(grad, state, shares)
         direction = mean * correction1 / (sqrt(variance * correction2) + epsilon) + decay * weight
-        size, length = clip(_norm(weight), low, high), _norm(direction)
-        return weight - rate * where((size == 0) | (length == 0), 1, size / length) * direction
+        weight_norm, step_norm = clip(_norm(weight), low, high), _norm(direction)
+        return weight - rate * where((weight_norm == 0) | (step_norm == 0), 1, weight_norm / step_norm) * direction

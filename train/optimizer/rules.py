@@ -7,9 +7,9 @@ from typing import Any
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.ops.primitives.elementwise import clip, maximum, sign, sqrt, square, where
 from glueball.pyx.array import ndarray
+from glueball.train.checks import fraction, not_negative
 from glueball.train.optimizer.base import register
-from glueball.train.optimizer.checks import fraction, not_negative
-from glueball.train.optimizer.fused import FusedOptimizer
+from glueball.train.optimizer.fused_update import FusedOptimizer
 
 
 class MomentumOptimizer(FusedOptimizer):
@@ -207,7 +207,7 @@ class RMSProp(FusedOptimizer):
         negative_rate, rho, rest, momentum, epsilon, low, high = coefficients
         if self.centered:
             mean, variance = rho * state[0] + rest * grad, rho * state[1] + rest * square(grad)
-            spread = maximum(variance - square(mean), 0)  # rounding takes it below zero for a steady gradient
+            spread = maximum(variance - square(mean), 0)  # rounding takes it below zero for a constant gradient
             step = momentum * state[2] + negative_rate * grad / sqrt(spread + epsilon)
             state[0][...], state[1][...], state[2][...] = mean, variance, step
         elif isinstance(state, tuple):

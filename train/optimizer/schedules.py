@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from glueball.train.optimizer.checks import not_negative
+from glueball.train.checks import not_negative
 
 
 class LRScheduler:
@@ -42,11 +42,9 @@ class LRScheduler:
 
     def __call__(self, num_update: int) -> float:
         """The rate of this update; an optimizer's first is number 1."""
-        return (
-            self.get_warmup_lr(num_update)
-            if num_update < self.warmup_steps
-            else self.__glueball_after_warmup__(num_update)
-        )
+        if num_update < self.warmup_steps:
+            return self.get_warmup_lr(num_update)
+        return self.__glueball_after_warmup__(num_update)
 
     def __glueball_after_warmup__(self, num_update: int) -> float:
         raise NotImplementedError(f"{type(self).__name__} must override __call__(self, num_update)")

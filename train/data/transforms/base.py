@@ -16,7 +16,7 @@ from glueball.nd.ops.primitives.elementwise import clip, rint
 from glueball.nd.ops.random.continuous import uniform
 from glueball.pyx.array import ndarray
 
-Steps: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]]
+Transforms: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]]
 
 
 class Transform(Configured, HybridBlock):
@@ -84,12 +84,12 @@ class _Function(Block):
         return (result, *args) if args else result
 
 
-def _listed(transforms: Steps) -> list[Block]:
-    steps = [transforms] if callable(transforms) else list(transforms)
-    for step in steps:
-        if isinstance(step, type) and issubclass(step, Block):
-            raise TypeError(f"a transform must be an instance such as {step.__name__}(), not the class itself")
-    return [_Function(step) if callable(step) and not isinstance(step, Block) else step for step in steps]
+def _listed(transforms: Transforms) -> list[Block]:
+    blocks = [transforms] if callable(transforms) else list(transforms)
+    for block in blocks:
+        if isinstance(block, type) and issubclass(block, Block):
+            raise TypeError(f"a transform must be an instance such as {block.__name__}(), not the class itself")
+    return [_Function(block) if callable(block) and not isinstance(block, Block) else block for block in blocks]
 
 
 def _require_hybrid(owner: Block, remedy: str) -> None:
@@ -102,7 +102,7 @@ def _require_hybrid(owner: Block, remedy: str) -> None:
 class Compose(Sequential):
     """Applies blocks, or plain functions of an image, one after another."""
 
-    def __init__(self, transforms: Steps = ()) -> None:
+    def __init__(self, transforms: Transforms = ()) -> None:
         super().__init__()
         self.add(*_listed(transforms))
 
@@ -110,7 +110,7 @@ class Compose(Sequential):
 class HybridCompose(HybridSequential):
     """A `Compose` of HybridBlocks, which `hybridize()` makes one graph."""
 
-    def __init__(self, transforms: Steps = ()) -> None:
+    def __init__(self, transforms: Transforms = ()) -> None:
         super().__init__()
         self.add(*_listed(transforms))
         _require_hybrid(self, "Compose")
@@ -119,7 +119,7 @@ class HybridCompose(HybridSequential):
 class RandomApply(Sequential):
     """With probability `p`, applies a block, or a list of them in turn."""
 
-    def __init__(self, transforms: Steps, p: float = 0.5) -> None:
+    def __init__(self, transforms: Transforms, p: float = 0.5) -> None:
         super().__init__()
         self.add(*_listed(transforms))
         self.p = bounded(self, "p", p, 0, 1)
@@ -134,7 +134,7 @@ class RandomApply(Sequential):
 class HybridRandomApply(HybridSequential):
     """A `RandomApply` of HybridBlocks that keep the image's dtype, which a graph can hold. It gives them no label."""
 
-    def __init__(self, transforms: Steps, p: float = 0.5) -> None:
+    def __init__(self, transforms: Transforms, p: float = 0.5) -> None:
         super().__init__()
         self.add(*_listed(transforms))
         _require_hybrid(self, "RandomApply")

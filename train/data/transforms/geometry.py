@@ -14,7 +14,7 @@ from glueball.nd.ops.primitives.elementwise import clip, cos, floor, sin, where
 from glueball.nd.ops.primitives.filling import arange
 from glueball.nd.ops.random.continuous import uniform
 from glueball.pyx.array import ndarray
-from glueball.train.data.sampler import as_count
+from glueball.train.checks import as_count
 from glueball.train.data.transforms.base import (
     Transform,
     as_pixels,
@@ -46,10 +46,10 @@ class _Resizing(Transform):
     def __init__(self, size: Size, interpolation: int) -> None:
         super().__init__()
         name = type(self).__name__
-        lengths: Any = size if numpy.ndim(size) else (size, size)
-        if len(lengths) != 2:
+        sides: Any = size if numpy.ndim(size) else (size, size)
+        if len(sides) != 2:
             raise ValueError(f"{name}: size must be one number or (width, height), not {size!r}")
-        width, height = (as_count(name, "size", length, 1) for length in lengths)
+        width, height = (as_count(name, "size", side, 1) for side in sides)
         if interpolation not in range(len(METHODS)):
             choices = ", ".join(f"{number} ({method})" for number, method in enumerate(METHODS))
             raise ValueError(f"{name}: interpolation must be one of {choices}, not {interpolation!r}")
@@ -73,7 +73,7 @@ class Resize(_Resizing):
         require_channels_last(self, x)
         target = self.__glueball_target__
         if self.__keeps_ratio:
-            height, width = (length * target.width // min(x.shape[-3:-1]) for length in x.shape[-3:-1])
+            height, width = (side * target.width // min(x.shape[-3:-1]) for side in x.shape[-3:-1])
             target = target._replace(height=height, width=width)
         return target.filled_with(x)
 
@@ -183,9 +183,11 @@ class RandomResizedCrop(_Resizing):
 
 
 def _random_box(x: ndarray, draws: ndarray, ranges: tuple[Sequence[float], Sequence[float]], target: Target) -> ndarray:
-    (rows, columns), ((least, most), (narrowest, widest)) = x.shape[-3:-1], ranges
+    rows, columns = x.shape[-3:-1]
+    (least, most), (narrowest, widest) = ranges
     for share, slant, down, across in draws.tolist():
-        area, ratio = rows * columns * (least + (most - least) * share), narrowest * (widest / narrowest) ** slant
+        area = rows * columns * (least + (most - least) * share)
+        ratio = narrowest * (widest / narrowest) ** slant
         height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
         if 0 < height <= rows and 0 < width <= columns:
             return target.filled_with(_placed(x, height, width, down, across))
@@ -206,9 +208,8 @@ class RandomFlipLeftRight(Transform):
 
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         require_channels_last(self, x)
-        return where(
-            happens(self.p, x), x[(..., slice(None, None, -1), *[slice(None)] * self.__glueball_axes_after__)], x
-        )
+        reversing = (..., slice(None, None, -1), *[slice(None)] * self.__glueball_axes_after__)
+        return where(happens(self.p, x), x[reversing], x)
 
 
 class RandomFlipTopBottom(RandomFlipLeftRight):
@@ -233,7 +234,8 @@ class _Rotating(Transform):
                 f"{type(self).__name__} takes (channels, height, width), but shape {x.shape} seems to have its "
                 "channels last; put it after ToTensor"
             )
-        (height, width), real = x.shape[-2:], as_real(x)
+        height, width = x.shape[-2:]
+        real = as_real(x)
         cosine, sine = cos(degrees * (math.pi / 180)), sin(degrees * (math.pi / 180))
         if self.__zoom_in or self.__zoom_out:
             growth = abs(cosine) + abs(sine) * max(height / width, width / height)
@@ -246,11 +248,11 @@ class _Rotating(Transform):
         return as_pixels(sum(corners[1:], corners[0]), x.dtype)
 
 
-def _neighbours(positions: ndarray, length: int) -> list[tuple[ndarray, ndarray]]:
+def _neighbours(positions: ndarray, size: int) -> list[tuple[ndarray, ndarray]]:
     """The pixels on both sides of each position, and their weights, which are zero outside the image."""
     pairs = []
     for place in (floor(positions), floor(positions) + 1):
-        inside = clip(place, 0, length - 1)
+        inside = clip(place, 0, size - 1)
         pairs.append((inside.astype(INT64), (1 - abs(positions - place)) * (inside == place)))
     return pairs
 

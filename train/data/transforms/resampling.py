@@ -15,7 +15,7 @@ from glueball.train.data.transforms.base import as_pixels, as_real
 
 METHODS = ("nearest", "bilinear", "bicubic", "area", "lanczos")  # by OpenCV's numbers
 
-# From the old and the new length of an axis, a row for each output: the inputs that it blends, and their weights.
+# From the old and the new size of an axis, a row for each output: the inputs that it blends, and their weights.
 TapRule: TypeAlias = Callable[[int, int], tuple[NDArray[Any], NDArray[Any]]]
 
 
@@ -43,8 +43,8 @@ def _nearest(old: int, new: int) -> NDArray[Any]:
 
 def blended(images: ndarray, height: int, width: int, taps: TapRule) -> ndarray:
     """Beyond the border the edge repeats."""
-    for length in (height, width):
-        places, weights = taps(images.shape[1], length)
+    for size in (height, width):
+        places, weights = taps(images.shape[1], size)
         taken = images[:, array(places.clip(0, images.shape[1] - 1), INT64, images.device)]
         shares = array(weights / weights.sum(1, keepdims=True), images.dtype, images.device)
         images = (taken * shares[..., None, None]).sum(2).swapaxes(1, 2)
@@ -52,7 +52,7 @@ def blended(images: ndarray, height: int, width: int, taps: TapRule) -> ndarray:
 
 
 def _area_taps(old: int, new: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each input counts by how much of it the output covers. Lengths are in units of `1 / new` inputs."""
+    """Each input counts by how much of it the output covers. Positions are in units of `1 / new` inputs."""
     starts = numpy.arange(new)[:, None] * old
     places = starts // new + numpy.arange(math.ceil(old / new) + 1)
     return places, (numpy.minimum((places + 1) * new, starts + old) - numpy.maximum(places * new, starts)).clip(0)

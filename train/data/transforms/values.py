@@ -28,7 +28,9 @@ _DEVIATIONS = (55.46, 4.794, 1.148)
 
 
 def _white(x: ndarray) -> int:
-    return 65535 if x.dtype == numpy.uint16 else 1 if x.dtype.kind == "b" else 255
+    if x.dtype.kind == "b":
+        return 1
+    return 65535 if x.dtype == numpy.uint16 else 255
 
 
 class Cast(Transform):

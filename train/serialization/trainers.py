@@ -1,28 +1,25 @@
-"""What a Trainer remembers: each parameter's state by name, the optimizer's settings, its schedule, the loss scale."""
+"""A trainer in a file: each parameter's state by name, the optimizer's settings, its schedule, the loss scale."""
 
 import collections
 import itertools
 import numbers
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.parameter_files import Commit, commit_all, missing_lines, require_fit
-from glueball.graph.ir.descriptions import arrays_in
 from glueball.nd.core.modes import pause
 from glueball.nd.files import Entry, File
 from glueball.pyx.array import ndarray
-from glueball.train.amp import LossScaler, ScaledGradients
+from glueball.pyx.pytree import array_leaves
+from glueball.train.loss_scaling import LossScaler
 from glueball.train.optimizer.adam import AdamW
-from glueball.train.optimizer.base import Optimizer, has_master
-from glueball.train.optimizer.fused import FusedOptimizer
-from glueball.train.optimizer.multipliers import factor_of, keys_of
+from glueball.train.optimizer.base import Optimizer, factor_of, has_master, keys_of
+from glueball.train.optimizer.fused_update import FusedOptimizer
 from glueball.train.optimizer.rules import RMSProp
 from glueball.train.serialization import archive
 from glueball.train.serialization.packing import Packer, modelled_on, set_attributes, unpack_attributes
-
-if TYPE_CHECKING:
-    from glueball.train.trainer import Trainer
+from glueball.train.trainer_state import TrainerState
 
 # The optimizer's tables by index, which are saved with each parameter, since indices may differ in another run.
 _COUNTS = {"updates": "_index_update_count", "updates_before_state": "__glueball_count_at_creation__"}
@@ -32,10 +29,10 @@ _NOT_SETTINGS |= {"__glueball_masters__", "__glueball_graphs__", "__glueball_pat
 _GLUON_RULE = "__glueball_gluon_rule__"
 
 
-def _named(trainer: "Trainer") -> dict[str, tuple[Hashable, Parameter]]:
+def _named(trainer: TrainerState) -> dict[str, tuple[Hashable, Parameter]]:
     """Parameters that came in a list may have the same name, so later ones are numbered."""
     named, seen = {}, collections.Counter[str]()
-    for index, parameter, name in trainer.__glueball_parameters__:
+    for index, parameter, name in trainer.parameters:
         seen[name] += 1
         named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = index, parameter
     return named
@@ -45,17 +42,18 @@ def _class_of(value: Any) -> str | None:
     return None if value is None else type(value).__name__
 
 
-def _scaler_of(trainer: "Trainer") -> LossScaler | None:
-    return None if trainer.__glueball_scaled__ is None else trainer.__glueball_scaled__.scaler
+def _scaler_of(trainer: TrainerState) -> LossScaler | None:
+    return None if trainer.scaled is None else trainer.scaled.scaler
 
 
-def packed(trainer: "Trainer", packer: Packer, prefix: str) -> dict[str, Any]:
-    optimizer, scaler, records = trainer.optimizer, _scaler_of(trainer), {}
+def packed(trainer: TrainerState, packer: Packer, prefix: str) -> dict[str, Any]:
+    optimizer, scaler = trainer.optimizer, _scaler_of(trainer)
+    records = {}
     for name, (index, parameter) in _named(trainer).items():
         record: dict[str, Any] = {key: table[index] for key, table in _count_tables(trainer) if index in table}
         record |= {key: factor_of(optimizer, key, index) for key in _FACTORS}
         record = {key: packer.pack(value, key) for key, value in record.items() if value is not None}
-        if (state := trainer.__glueball_current_state__(index)) is not None:
+        if (state := trainer.current_state(index)) is not None:
             labels = ("master", "state") if has_master(optimizer, state.weight) else optimizer.__glueball_state_names__
             record |= {"shape": parameter.shape, "dtype": parameter.dtype.name}
             record["state"] = packer.pack(state.value, f"{prefix}/{name}", labels)
@@ -69,21 +67,21 @@ def packed(trainer: "Trainer", packer: Packer, prefix: str) -> dict[str, Any]:
         "scheduler": _class_of(optimizer.lr_scheduler),
         "schedule": packer.attributes(optimizer.lr_scheduler, f"{prefix}.scheduler"),
         "loss_scaler": None if scaler is None else packer.attributes(scaler, f"{prefix}.scaler"),
-        "state_kind": trainer.__glueball_state_settings__,
+        "state_kind": trainer.kind,
         "parameters": records,
     }
 
 
-def _count_tables(trainer: "Trainer") -> list[tuple[str, dict[Hashable, int]]]:
+def _count_tables(trainer: TrainerState) -> list[tuple[str, dict[Hashable, int]]]:
     return [(key, getattr(trainer.optimizer, attribute, {})) for key, attribute in _COUNTS.items()]
 
 
-def mismatches(trainer: "Trainer", saved: Mapping[str, Any], coming: Mapping[Parameter, Entry]) -> Iterator[str]:
+def mismatches(trainer: TrainerState, saved: Mapping[str, Any], coming: Mapping[Parameter, Entry]) -> Iterator[str]:
     """`coming` has the values that parameters are about to get."""
     for key, own in (("optimizer", trainer.optimizer), ("scheduler", trainer.optimizer.lr_scheduler)):
         if saved[key] != _class_of(own):
             yield f"the saved {key} is {saved[key]}, but the trainer's is {_class_of(own)}"
-    if saved["loss_scaler"] is not None and trainer.__glueball_scaled__ is None:
+    if saved["loss_scaler"] is not None and trainer.scaled is None:
         yield "it has a loss scale, but the trainer has none; call amp.init_trainer first"
     named, records = _named(trainer), saved["parameters"]
     extra = [name for name in records if name not in named]
@@ -117,7 +115,7 @@ def _of_first_version(optimizer: Optimizer, settings: Mapping[str, Any]) -> dict
     return {}
 
 
-def staged(trainer: "Trainer", saved: Mapping[str, Any], entries: Mapping[str, Entry]) -> Commit:
+def staged(trainer: TrainerState, saved: Mapping[str, Any], entries: Mapping[str, Entry]) -> Commit:
     """Reads a section that has no `mismatches`."""
     optimizer, scaler, named = trainer.optimizer, _scaler_of(trainer), _named(trainer)
     sections = [(optimizer, "settings"), (optimizer.lr_scheduler, "schedule"), (scaler, "loss_scaler")]
@@ -128,30 +126,30 @@ def staged(trainer: "Trainer", saved: Mapping[str, Any], entries: Mapping[str, E
     is_built_in = type(optimizer).create_state is FusedOptimizer.create_state
     for name, record in records.items():
         record |= {key: archive.count(int(record[key])) for key in _COUNTS if key in record}
-        shapes = {x.shape for x in arrays_in(record["state"])} if "state" in record else set()
+        shapes = {x.shape for x in array_leaves(record["state"])} if "state" in record else set()
         if is_built_in and shapes - {tuple(record.get("shape", ()))}:
             raise ValueError(f"the state of '{name}' has another shape than its parameter")
 
     def commit() -> None:
         for owner, values in settings:
             set_attributes(owner, values)
-        trainer.__glueball_start_again__(kind)
+        trainer.reset(kind)
         if scaler is not None:
-            trainer.__glueball_scaled__ = ScaledGradients(scaler, trainer)
+            trainer.start_scaling(scaler)
         for name, (index, parameter) in named.items():
             _restore(trainer, index, parameter, records[name])
 
     return commit
 
 
-def _restore(trainer: "Trainer", index: Hashable, parameter: Parameter, record: Mapping[str, Any]) -> None:
+def _restore(trainer: TrainerState, index: Hashable, parameter: Parameter, record: Mapping[str, Any]) -> None:
     optimizer = trainer.optimizer
     if "state" in record:
         # A new state shows the classes that the file cannot name, and lets the optimizer note what it always does.
         weight = parameter.__glueball_copies__[0]
         with pause():
             model = optimizer.create_state_multi_precision(index, weight)
-            trainer.__glueball_keep_state__(index, weight, modelled_on(model, record["state"], weight.device))
+            trainer.keep_state(index, weight, modelled_on(model, record["state"], weight.device))
     for name, key in itertools.product(_FACTORS, keys_of(optimizer, index)):
         getattr(optimizer, name).pop(key, None)
     for key, table in (*_count_tables(trainer), *((key, getattr(optimizer, key)) for key in _FACTORS)):
@@ -160,12 +158,12 @@ def _restore(trainer: "Trainer", index: Hashable, parameter: Parameter, record: 
             table[index] = record[key]
 
 
-def save(trainer: "Trainer", file: File) -> None:
+def save(trainer: TrainerState, file: File) -> None:
     packer = Packer()
     archive.write(file, {"trainers": [packed(trainer, packer, "trainer")]}, packer)
 
 
-def load(trainer: "Trainer", file: File) -> None:
+def load(trainer: TrainerState, file: File) -> None:
     with archive.opened(file) as (name, document, entries):
         if len(sections := document["trainers"]) != 1:
             raise ValueError(f"{name} holds {len(sections)} trainers, not one; use load_checkpoint")

@@ -25,7 +25,7 @@ def named(ranks: list[int]) -> str:
     return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {', '.join(map(str, ranks))}"
 
 
-class Watch:
+class Watchdog:
     """Waits for exchanges, and meanwhile listens to what the other ranks say about themselves."""
 
     def __init__(self, mpi: Any, communicator: Any) -> None:

@@ -1,6 +1,8 @@
-"""The base of data sets whose images are all in memory."""
+"""What MNIST and CIFAR share: a folder for their files, and images that are all in memory."""
 
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,6 +12,17 @@ from glueball.backends.dtypes import INT32
 from glueball.nd.core.asarray import array
 from glueball.train.data.batching import gather
 from glueball.train.data.dataset import Dataset
+
+
+def dataset_folder(name: str, root: str | os.PathLike[str] | None, contents: str) -> Path:
+    """`root`, or else the data set's folder in this user's cache."""
+    if root is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        root = (cache if cache.is_absolute() else Path.home() / ".cache") / "glueball" / "datasets" / name
+    folder = Path(root).expanduser()
+    if folder.is_file():
+        raise NotADirectoryError(f"root must be the folder that holds {contents}, but {folder} is a file")
+    return folder
 
 
 class LabelledImages(Dataset):

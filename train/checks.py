@@ -1,6 +1,7 @@
-"""Checks on the settings of optimizers and schedules."""
+"""Checks on numeric settings."""
 
 import math
+import operator
 
 
 def not_negative(owner: object, name: str, value: float) -> float:
@@ -16,3 +17,17 @@ def fraction(owner: object, name: str, value: float) -> float:
     if not_negative(owner, name, value) >= 1:
         raise ValueError(f"{type(owner).__name__}: {name} must be at least 0 and below 1, not {value}")
     return value
+
+
+def as_count(owner: str, name: str, value: int, least: int = 0) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{owner}: {name} must be an integer, not {value!r}") from None
+    if count < least:
+        raise ValueError(f"{owner}: {name} must be at least {least}, not {count}")
+    return count
+
+
+def optional_count(owner: object, name: str, value: int | None) -> int | None:
+    return None if value is None else as_count(type(owner).__name__, name, value, 1)

@@ -13,8 +13,8 @@ from glueball.nd.autograd.row_sparse import RowSparse, no_rows
 from glueball.nd.core.modes import pause
 from glueball.nd.core.tape import leaf_of
 from glueball.nd.ops.primitives.filling import zeros_like
-from glueball.train.distributed import sums, values
-from glueball.train.distributed.watch import named
+from glueball.train.distributed import objects, sums
+from glueball.train.distributed.watchdog import named
 from glueball.train.distributed.world import World
 
 _STEPS_BETWEEN_COMPARISONS = 200
@@ -40,13 +40,13 @@ def _own_total(parameter: Parameter) -> Any:
     return no_rows(first.shape, first.dtype, first.device) if isinstance(first, RowSparse) else zeros_like(first)
 
 
-class Agreement:
+class ParameterSync:
     def __init__(self, world: World, names: Mapping[Parameter, str]) -> None:
         self.world, self._names, self._steps = world, names, 0
         world.agree("Trainer's start", f"with the parameters {list(names.values())}", _SAME_MODEL)
         # Rank 0 may have loaded a file, while the others still wait to see their shapes.
         own = [(p.shape, p.dtype.name) if p.__glueball_copies__ else None for p in names]
-        for parameter, spec in zip(names, values.shared(world, "Trainer's start", own), strict=True):
+        for parameter, spec in zip(names, objects.shared(world, "Trainer's start", own), strict=True):
             if spec is not None and not parameter.__glueball_copies__:
                 parameter.shape = spec[0]
                 parameter.__glueball_load__(
@@ -76,16 +76,15 @@ class Agreement:
             first, *others = (numpy.frombuffer(data, own.dtype) for data in self.world.gather(own.tobytes()))
             # Processors of different kinds may round an update differently.
             slack = 1e-3 * numpy.abs(first[numpy.isfinite(first)]).max(initial=0)
-            if ranks := [r for r, x in enumerate(others, 1) if not numpy.allclose(x, first, 0, slack, equal_nan=True)]:
+            ranks = [r for r, x in enumerate(others, 1) if not numpy.allclose(x, first, 0, slack, equal_nan=True)]
+            if ranks:
                 raise RuntimeError(
                     f"Trainer.step: '{self._names[parameter]}' differs between rank 0 and {named(ranks)}; once the "
                     "trainer exists, load or set parameters, and change the learning rate, on all ranks alike"
                 )
 
     def _agreed_on_trained(self) -> list[Parameter]:
-        trained = [
-            parameter for parameter in self._names if parameter.grad_req != "null" and parameter.__glueball_copies__
-        ]
+        trained = [p for p in self._names if p.grad_req != "null" and p.__glueball_copies__]
         kinds = ", ".join(
             f"'{self._names[p]}' {sums.described(leaf_of(p.__glueball_copies__[0]).gradient)}" for p in trained
         )

@@ -1,4 +1,4 @@
-"""Optimizers whose rule is written with ordinary operators, and runs as one fused graph in place."""
+"""The base of the built-in optimizers. Their rule is written with ordinary operators, and runs as one graph."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ from glueball.nd.ops.primitives.elementwise import clip
 from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.pyx.array import ndarray
 from glueball.train.optimizer.base import Optimizer, as_taken, by_device
-from glueball.train.optimizer.precision import reconciled
+from glueball.train.optimizer.master_weights import reconciled
 
 _SETS_OF_WEIGHTS = 8
 _WRITER = "the optimizer's update"
@@ -61,10 +61,12 @@ class _Graphs:
 
 
 class FusedOptimizer(Optimizer):
-    """Numbers reach the graph as an array, so a changing learning rate never means tracing again.
+    """A subclass names its state in `__glueball_state_names__`, and defines its coefficients and its rule.
 
-    With `lazy_update`, a row-sparse gradient goes to the rule's twin in `pyx/cpu/updates.hpp` instead, which takes the
-    number of rows at run time.
+    The coefficients reach the graph as an array, so a changing learning rate never means tracing again.
+
+    With `lazy_update`, a row-sparse gradient goes to the rule's kernel in `pyx/cpu/updates.hpp` instead, which takes
+    the number of rows at run time.
     """
 
     lazy_update = False
@@ -80,7 +82,7 @@ class FusedOptimizer(Optimizer):
         """Zeros: None, one array or a tuple, as the rule needs. They are float32 for a float16 weight."""
         self.__glueball_count_at_creation__[index] = self._index_update_count.get(index, self.begin_num_update)
         arrays = tuple(zeros_like(weight, computing(weight.dtype)) for _ in self.__glueball_state_names__)
-        return arrays if len(arrays) > 1 else arrays[0] if arrays else None
+        return arrays[0] if len(arrays) == 1 else (arrays or None)
 
     def __glueball_coefficients__(self, rate: float, decay: float, age: int) -> Sequence[float]:
         """The numbers that the rule needs, for a weight whose state now gets its update number `age`."""
@@ -95,7 +97,7 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def __glueball_row_rule__(self, state: Any) -> tuple[str, Sequence[ndarray]]:
-        """The name of the rule's twin, and the state's arrays."""
+        """The name of the rule's kernel for rows, and the state's arrays."""
         raise NotImplementedError
 
     def __glueball_portions__(self, *arguments: Sequence[Any]) -> Iterator[Sequence[Sequence[Any]]]:
@@ -194,8 +196,9 @@ class FusedOptimizer(Optimizer):
             numbers = tables[weight.dtype]
             rescale, bound, decay, *coefficients = (numbers[row, column, ...] for column in range(table.shape[1]))
             wide_weight, grad = (x.astype(numbers.dtype, copy=False) for x in (weight, grad))
-            master, state = state if masters and weight.dtype == FLOAT16 else (None, state)
-            if master is not None:
+            master = None
+            if masters and weight.dtype == FLOAT16:
+                master, state = state
                 wide_weight = reconciled(weight, master)
             grad = grad * rescale
             adapted = self.__glueball_adapted__(wide_weight, grad, *coefficients)
