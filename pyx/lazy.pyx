@@ -1,4 +1,4 @@
-"""The quick half of the tracer that runs on every call; `graph.retracing` is the other.
+"""The quick half of the tracer that runs on every call; `graph.runtime.retracing` is the other.
 
 It only lists steps. Their results are promises: arrays that know their layout, and get values and a place on the tape
 when the list is flushed. Whatever needs either of those flushes first, from any thread.

@@ -49,8 +49,3 @@ class CustomGradients:
 
     def are_as_traced(self, versions_after_forward: list[int]) -> bool:
         return is_training() and self.versions() == versions_after_forward and self._guard.holds()
-
-
-def without_effects(custom: CustomGradients | None) -> contextlib.AbstractContextManager[None]:
-    """A scope for tracing a backward pass."""
-    return custom.tracing() if custom else contextlib.nullcontext()

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from glueball.graph.guards.reach import Reachable
-from glueball.graph.guards.watches import Change
 from glueball.graph.ir import descriptions
+from glueball.graph.trace.base_guard import Change
 from glueball.pyx.array import ndarray
 from glueball.pyx.snapshot import Snapshot
 
@@ -33,7 +33,6 @@ class Guard(Reachable):
         return next(filter(None, (watch.change() for watch in self._watches)), None)
 
     def undo(self) -> Change | None:
-        """Put back what has changed since it was watched, and tell the first such thing."""
         change = self.change()
         for watch in self._watches:
             if watch.change() is not None:
@@ -48,6 +47,15 @@ class Guard(Reachable):
         self._end_search()
         self.snapshot.add_arrays(self.arrays)
         return change
+
+    def finish_call(self, given: descriptions.TracedArguments, result: Any) -> tuple[str, bool]:
+        containers = (x for _, x in descriptions.subtrees(result) if type(x) in (list, dict))
+        is_own = not any(self.has_seen(x) or given.has_given(x) for x in containers)
+        if change := self.finish():
+            return f"it changes {change.what}", True
+        if given.changed():
+            return "it changes a list or dict that it was given", True
+        return self.obstacle or ("" if is_own else "it returns a list or dict that it did not make"), False
 
     def holds(self, owner: object = None, arguments: Sequence[ndarray] = ()) -> bool:
         """Not if an argument is an array that the function can also reach, since `is` could tell."""

@@ -35,6 +35,7 @@ from glueball.graph.guards.watches import (
     Watch,
 )
 from glueball.graph.ir import descriptions
+from glueball.graph.trace.base_guard import BaseGuard
 from glueball.nd.autograd.function import Function
 from glueball.nd.core.operator import Operator
 from glueball.pyx.array import ndarray
@@ -63,7 +64,7 @@ class _EveryName:
         return True
 
 
-class Reachable:
+class Reachable(BaseGuard):
     """What can be reached from the values given to `watch`, as a list of watches.
 
     `owner` is held weakly, since it holds the result. A search that is `thorough` goes on after an obstacle, within the
@@ -89,7 +90,6 @@ class Reachable:
         self._optional: set[str] = set()
         self._classes: list[type] = []
         self._settling: list[tuple[Attributes, Iterable[str]]] = []
-        self._ignored: set[int] = set()
         self._storing_harmlessly: set[int] = set()
         self._items = self._functions = 0
         self._sets_attributes = self._mutates = self._has_containers = self._constructs_any = False
@@ -100,12 +100,7 @@ class Reachable:
         return self._sets_attributes or (self._mutates and self._has_containers)
 
     def ignore(self, value: object) -> None:
-        """For an object that is new on each call, so that changing it leaves nothing behind."""
         self._seen[id(value)] = value
-        self._ignored.add(id(value))
-
-    def ignores(self, value: object) -> bool:
-        return id(value) in self._ignored
 
     def has_seen(self, value: object) -> bool:
         return id(value) in self._seen
@@ -172,7 +167,7 @@ class Reachable:
             self._add_names(["__init_subclass__"])
             self._construct_any()
         elif any(function is each for each in (str, repr, format, print, operator.mod)):
-            self._add_names((*_FORMATTING, *("write", "flush") * (function is print)))
+            self._add_names((*_FORMATTING, "write", "flush") if function is print else _FORMATTING)
 
     def _parts_of_wrapper(self, value: Any) -> Iterable[Any] | None:
         """The objects that one of Python's own wrappers holds for good, and passes work on to."""
@@ -191,19 +186,17 @@ class Reachable:
             return value.func, value.args, value.keywords
         if kind is slice:
             return value.start, value.stop, value.step
-        return (
-            () if kind is types.MemberDescriptorType and not purity.is_library(value.__objclass__.__module__) else None
-        )
+        if kind is types.MemberDescriptorType and not purity.is_library(value.__objclass__.__module__):
+            return ()
+        return None
 
     def _visit_object(self, label: str, value: Any) -> None:
         kind = type(value)
         if _of_class(kind, "__glueball_unguarded__"):
             return None
         if purity.is_ours(kind.__module__):
-            is_known = (
-                purity.is_layer_code(kind.__module__) or isinstance(value, tuple) or hasattr(kind, "__glueball_reads__")
-            )
-            if not is_known:
+            is_layer = purity.is_layer_code(kind.__module__)
+            if not (is_layer or isinstance(value, tuple) or hasattr(kind, "__glueball_reads__")):
                 return self._refuse(label, kind)
         if not self._visit_class(label, kind):
             return None
@@ -227,10 +220,13 @@ class Reachable:
 
     def _visit_items(self, label: str, container: Any) -> None:
         base = next(base for base in (*_CONTAINERS, tuple, frozenset) if issubclass(type(container), base))
-        values = dict.values(container) if base is dict else container if type(container) is base else None
-        count, first = base.__len__(container), next(iter(values or ()), None)
+        first = None
+        if base is dict or type(container) is base:  # so that no subclass's `__iter__` runs
+            first = next(iter(dict.values(container) if base is dict else container), None)
+        count = base.__len__(container)
         is_data = not _of_class(type(first), "__glueball_reads__")  # a model may have any number of layers
-        self._items += count if is_data and (base is not tuple or count > _MOST_ITEMS) else 0
+        if is_data and (base is not tuple or count > _MOST_ITEMS):
+            self._items += count
         if is_data and self._items > _MOST_ITEMS:
             return self.obstruct(f"{label} has too many items to compare on each call")
         watch = Items(label, container, base)
@@ -263,7 +259,8 @@ class Reachable:
             self._add_names(members.get("__glueball_reads__", ()))
             if issubclass(base, Function):  # whose instance is mostly new on each call
                 self._storing_harmlessly.add(id(members.get("forward")))
-            self._add_names(_OF_ENUMS * issubclass(base, enum.Enum))
+            if issubclass(base, enum.Enum):
+                self._add_names(_OF_ENUMS)
             self._offer(base.__name__, members)
             if not purity.is_ours(module) and ("__get__" in members or issubclass(base, type)):
                 self._construct_any()  # its methods are given classes
@@ -312,13 +309,15 @@ class Reachable:
         if facts.obstacle or self._functions > _MOST_FUNCTIONS:
             self.obstruct(f"{name} {facts.obstacle or 'is one of too many functions to search'}")
         is_constructor = function.__name__ in _CONSTRUCTING
-        if facts.sets_attributes and not is_constructor and id(function) not in self._storing_harmlessly:
-            self._sets_attributes = True
+        if facts.sets_attributes and not is_constructor:
+            self._sets_attributes |= id(function) not in self._storing_harmlessly
+            self._add_names(_SETTING)
         self._mutates |= facts.mutates
         self.compares_identity |= facts.compares_identity
-        self._add_names(facts.attributes.difference(_CONSTRUCTING * is_constructor))
+        self._add_names(facts.attributes.difference(_CONSTRUCTING) if is_constructor else facts.attributes)
         self._optional |= facts.optional
-        self._add_names((*_SETTING * (facts.sets_attributes and not is_constructor), *_FORMATTING * facts.formats))
+        if facts.formats:
+            self._add_names(_FORMATTING)
         if "__class__" in facts.attributes and not is_of_dataclass(function.__code__):
             self._construct_any()
         self._watches.append(Code(function))
@@ -352,10 +351,10 @@ class Reachable:
         return f"'{label}'", value
 
     def _visit_module(self, module: types.ModuleType, names: Iterable[str]) -> None:
-        public = vars(module).get("__all__", ()) if purity.is_ours(module.__name__) else ()
-        if ("__getattr__" in vars(module) or type(module) is not types.ModuleType) and not purity.is_ours(
-            module.__name__
-        ):
+        public = ()
+        if purity.is_ours(module.__name__):
+            public = vars(module).get("__all__", ())
+        elif "__getattr__" in vars(module) or type(module) is not types.ModuleType:
             self.obstruct(f"the module {module.__name__} computes attributes")
         for name in set(names).intersection([*vars(module), *public]):
             if not name.startswith("__"):
@@ -390,9 +389,8 @@ class Reachable:
     def _offer(self, label: str, mapping: dict[str, Any], every: bool = False) -> None:
         for name, value in mapping.items():
             if type(value) not in descriptions.CONSTANT_TYPES:
-                (self._pending if every or name in self._names else self._unnamed[name]).append(
-                    (f"{label}.{name}", value)
-                )
+                queue = self._pending if every or name in self._names else self._unnamed[name]
+                queue.append((f"{label}.{name}", value))
 
     def _add_names(self, names: Iterable[str]) -> None:
         if new := set(names) - self._names - _CACHES:

@@ -5,22 +5,18 @@ import operator
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 
 from glueball.graph.ir import descriptions
+from glueball.graph.trace.base_guard import Change
 from glueball.pyx.snapshot import Snapshot, dict_of
 
 ABSENT: Any = object()
 # Python adds these to a class when it is first copied or inspected.
 _CACHED_ON_CLASSES = frozenset(["__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__"])
-
-
-class Change(NamedTuple):
-    what: str
-    is_plain: bool  # a number or a string was replaced, which may well come back
 
 
 def _is_plain(value: Any) -> bool:
@@ -104,10 +100,10 @@ class Class(Watch):
 
     def change(self) -> Change | None:
         label, now = self.kind.__name__, vars(self.kind)
-        changes = (
-            _change(f"{label}.{x}", self.before.get(x, ABSENT), now.get(x, ABSENT)) for x in self._changed_names()
-        )
-        return next(filter(None, changes), None) or _change(f"the bases of {label}", self.bases, self.kind.__bases__)
+        for name in self._changed_names():
+            if change := _change(f"{label}.{name}", self.before.get(name, ABSENT), now.get(name, ABSENT)):
+                return change
+        return _change(f"the bases of {label}", self.bases, self.kind.__bases__)
 
     def undo(self) -> None:
         for name in self._changed_names():
@@ -235,26 +231,20 @@ class Slots(_Listed):
 class Reading(Watch):
     """A value that `read` gives."""
 
-    def __init__(self, label: str, read: Callable[[], object]) -> None:
+    def __init__(self, label: str, read: Callable[[], Any]) -> None:
         self.label, self.read, self.before = label, read, read()
 
     def change(self) -> Change | None:
         return None if self.read() == self.before else Change(self.label, False)
 
 
-class HostArray(Watch):
+class HostArray(Reading):
     """A graph holds NumPy's values as constants, and nothing counts the writes to them."""
 
     def __init__(self, label: str, array: NDArray[Any]) -> None:
-        self.label, self.array = label, array
-        self.before = self._contents()
+        super().__init__(f"the values of {label}", lambda: (array.shape, array.dtype, array.tobytes()))
+        self.array = array
 
     def undo(self) -> None:
         shape, dtype, contents = self.before
         self.array[...] = numpy.frombuffer(contents, dtype).reshape(shape)
-
-    def _contents(self) -> tuple[Any, numpy.dtype[Any], bytes]:
-        return self.array.shape, self.array.dtype, self.array.tobytes()
-
-    def change(self) -> Change | None:
-        return None if self._contents() == self.before else Change(f"the values of {self.label}", False)

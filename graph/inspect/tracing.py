@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-from glueball.graph.guards.custom_gradients import CustomGradients, without_effects
+from glueball.graph.guards.custom_gradients import CustomGradients
+from glueball.graph.guards.guard import Guard
 from glueball.graph.inspect import display
 from glueball.graph.ir import descriptions
-from glueball.graph.ir.graph import Graph, Node, Value
+from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.lowering import simplified
@@ -24,12 +25,12 @@ from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.state import current_state
 
 
-class _Onlooker(GraphTracer):
+class _DisplayTracer(GraphTracer):
     """Shows the graph of this one call, proved or not."""
 
-    def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+    def leave_to_retracing(self, reason: str, stores: bool = False) -> None:
         if current_state().tracer is self:  # the call is not over, and cannot go on as one graph
-            self.fall_back(doubt, with_line=False)
+            self.fall_back(reason, with_line=False)
         self.stores, self.end_of_forward = stores, self.mark()
 
 
@@ -43,14 +44,14 @@ def graph_of(
 ) -> display.Graph:
     """`names` gives those of captured arrays by their ids, once the trace has initialized them."""
     try:
-        tracer = _Onlooker(descriptions.flatten((args, kwargs))[0], draws=False)
+        tracer = _DisplayTracer(descriptions.flatten((args, kwargs))[0], Guard(thorough=True), draws=False)
         tracer.guard.watch(function)
         results = descriptions.flatten(tracer.run(function, (args, kwargs)))[0]
         if tracer.active:
             tracer.admit(results)
         if not tracer.active:
             raise UnrepeatableError(tracer.reason)
-        shown = (_of_script if tracer.intercepts else _of_graph)(name, tracer, results, names(), exact)
+        shown = (_with_breaks if tracer.intercepts else _without_breaks)(name, tracer, results, names(), exact)
         if tracer.stores:  # the arrays that it has stored need their values
             tracer.forget_since(tracer.end_of_forward)
             tracer.fall_back("")
@@ -72,10 +73,10 @@ def _shown(name: str, graph: Graph, names: Mapping[Value, str], exact: bool) -> 
     return display.Graph(name, simple, fuse(simple), names)
 
 
-def _of_graph(
+def _without_breaks(
     name: str, tracer: GraphTracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
 ) -> display.Graph:
-    inputs = [*tracer.arguments, *tracer.captured, *tracer.keys]
+    inputs = tracer.inputs
     labels = _input_names([x.array for x in tracer.arguments], [x.array for x in tracer.captured], known)
     labels += [f"key{number}" for number in range(len(tracer.keys))]
     names = {given.value: label for given, label in zip(inputs, labels, strict=True)}
@@ -83,12 +84,12 @@ def _of_graph(
     outputs = list(map(tracer.value_of, [*results, *written]))
     forward = Graph(list(names), list(tracer.nodes), outputs)
     shown = _shown(name, forward, names, exact)
-    if heads := [result for result in results if is_differentiable(edge_of(result))]:
-        with without_effects(CustomGradients.among(tracer, nodes_behind(inputs, heads))):
-            backward = differentiation.trace_backward(tracer, inputs, heads)
+    if differentiable := [result for result in results if is_differentiable(edge_of(result))]:
+        custom = CustomGradients.among(tracer, nodes_behind(inputs, differentiable))
+        backward = differentiation.trace_backward(tracer, differentiable, custom)
         residuals = differentiation.choose_residuals(forward, backward, (), exact)
         names = {value: names.get(value) or f"saved{number}" for number, value in enumerate(residuals.saved)}
-        names |= {value: f"head{number}" for number, value in enumerate(backward.heads)}
+        names |= {value: f"head{number}" for number, value in enumerate(backward.cotangents)}
         shown.backward = _shown(f"{name}.backward", differentiation.backward_graph(residuals, backward), names, exact)
     return shown
 
@@ -106,7 +107,7 @@ class _Opaque(NamedTuple):
         return self
 
 
-def _of_script(
+def _with_breaks(
     name: str, tracer: GraphTracer, results: Sequence[ndarray], known: Mapping[int, str], exact: bool
 ) -> display.Graph:
     def new_value(x: ndarray) -> Value:
@@ -120,13 +121,9 @@ def _of_script(
     for _, inputs, outputs, _, site, what, _ in tracer.steps:
         read = [values[id(x)] for x in inputs]
         values.update((id(x), new_value(x)) for x in outputs or inputs[:1])
-        call = (
-            CONSTANT.make_call((), what)
-            if isinstance(what, Literal)
-            else _Opaque(what)
-            if isinstance(what, str)
-            else what
-        )
-        nodes.append(Node(cast(Call, call), read, [values[id(x)] for x in outputs or inputs[:1]], site))
+        if isinstance(what, Literal):
+            what = CONSTANT.make_call((), what)
+        call = _Opaque(what) if isinstance(what, str) else what
+        nodes.append(OpNode(cast(Call, call), read, [values[id(x)] for x in outputs or inputs[:1]], site))
     graph = Graph(list(names), nodes, [values[id(x)] for x in results])
     return display.Graph(name, graph, fuse(graph), names)

@@ -1,4 +1,4 @@
-"""Separates nested arguments or results into their arrays and a hashable description of the rest."""
+"""Separates a pytree of arguments or results into their arrays and a hashable description of the rest."""
 
 import enum
 import itertools
@@ -77,7 +77,7 @@ def describe_by_class(tree: Any) -> object:
 
 
 def classes_in(description: Any) -> Iterator[Any]:
-    """The classes of the nests in a description, and its leaves, which may have attributes as an enum's do."""
+    """The classes of the containers in a description, and its leaves, which may have attributes as an enum's do."""
     if type(description) is not int:
         kind, *parts = description
         if kind is None or kind is float:
@@ -92,13 +92,12 @@ def holds_containers(description: Any) -> bool:
     return any(kind is list or kind is dict for part in (args, *keywords) for kind in classes_in(part))
 
 
-def containers_in(tree: Any) -> Iterator[Any]:
-    """Its lists and dicts."""
+def subtrees(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The tree and all the containers and leaves in it, each with the keys that lead to it."""
+    yield path, tree
     if pytree.is_container(tree):
-        if not isinstance(tree, tuple):
-            yield tree
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from containers_in(item)
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from subtrees(item, (*path, key))
 
 
 def renumbered(description: Any, positions: Sequence[int]) -> Any:
@@ -109,13 +108,13 @@ def renumbered(description: Any, positions: Sequence[int]) -> Any:
     return description if kind is None or kind is float else (kind, *(renumbered(part, positions) for part in parts))
 
 
-class Handover:
-    """Gives a traced function the caller's objects, with stand-ins for the arrays and copies of what holds those."""
+class TracedArguments:
+    """The caller's objects as a traced function gets them: with traced arrays, in copies of their containers."""
 
-    def __init__(self, given: Any, stand_ins: Sequence[ndarray]) -> None:
+    def __init__(self, given: Any, traced: Sequence[ndarray]) -> None:
         originals = arrays_in(given)
-        self._copies: dict[int, Any] = dict(zip(map(id, originals), stand_ins, strict=True))
-        self._originals: dict[int, Any] = dict(zip(map(id, stand_ins), originals, strict=True))
+        self._copies: dict[int, Any] = dict(zip(map(id, originals), traced, strict=True))
+        self._originals: dict[int, Any] = dict(zip(map(id, traced), originals, strict=True))
         self._mutable: list[tuple[Any, Any, list[Any]]] = []
         self.copy = self._copy_of(given)
 

@@ -1,9 +1,13 @@
 """A graph: pure operators on immutable values, in an order in which they can run."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
 from glueball.backends.device import Device
 from glueball.backends.dtypes import DType
 from glueball.backends.shapes import Shape
@@ -33,14 +37,16 @@ class Value:
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class OpNode:
+    """One call of an operator. A pass may put a subclass with its own `lower` in place of several."""
+
     call: Call
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     site: Site = _NOWHERE
 
     @classmethod
-    def of(cls, call: Call, inputs: Sequence[Value], site: Site = _NOWHERE) -> "Node":
+    def of(cls, call: Call, inputs: Sequence[Value], site: Site = _NOWHERE) -> "OpNode":
         return cls(call, inputs, [Value(out.shape, out.dtype, call.device) for out in call.outputs], site)
 
     @property
@@ -57,6 +63,10 @@ class Node:
         """Whether it only shows memory in another way."""
         return self.kind is Kind.VIEW or self.call.op.repeats
 
+    def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
+        results: Sequence[Buffer] = self.call.op.lower(builder, self.call, [buffers[value] for value in self.inputs])
+        return results
+
 
 class Fused:
     """Elementwise nodes, and perhaps a reduction of one of them, that run as one kernel.
@@ -69,14 +79,14 @@ class Fused:
     is_free = False
 
     def __init__(
-        self, nodes: Sequence[Node], inputs: Sequence[Value], stored: Sequence[Value], reduction: Node | None
+        self, nodes: Sequence[OpNode], inputs: Sequence[Value], stored: Sequence[Value], reduction: OpNode | None
     ) -> None:
         self.nodes, self.inputs, self.reduction = nodes, inputs, reduction
         self.results = [*stored, *(reduction.inputs if reduction else ())]
         self.outputs = [*stored, *(reduction.outputs if reduction else ())]
 
     @property
-    def all_nodes(self) -> list[Node]:
+    def all_nodes(self) -> list[OpNode]:
         return [*self.nodes, *filter(None, [self.reduction])]
 
     @property
@@ -94,5 +104,15 @@ class Fused:
 @dataclass(eq=False, slots=True)
 class Graph:
     inputs: Sequence[Value]
-    nodes: Sequence[Node]
+    nodes: Sequence[OpNode]
     outputs: Sequence[Value]
+
+    def use_counts(self) -> Counter[Value]:
+        """Being an output counts as a use."""
+        return Counter(value for node in self.nodes for value in node.inputs) + Counter(self.outputs)
+
+
+def outer_inputs(steps: Sequence[Any]) -> list[Any]:
+    """What some nodes, or other steps with `inputs` and `outputs`, read but do not make, in the order of first use."""
+    made = {value for step in steps for value in step.outputs}
+    return list(dict.fromkeys(value for step in steps for value in step.inputs if value not in made))

@@ -1,1 +1,1 @@
-"""From a traced graph to a plan: differentiation, simplification, fusion and lowering."""
+"""From a traced graph to a plan: differentiation, the rewrites listed in `pipeline.PASSES`, and fusion."""

@@ -1,7 +1,7 @@
 """Finds attention in a graph, however it is written, so that its scores never have to exist as a whole.
 
-A region starts at products that give scores, takes in what works on their rows (softmax, elementwise operators, sums,
-dropout), and ends at the products that read the results. The backward pass has the same form.
+A region starts at matmuls that give scores, takes in what works on their rows (softmax, elementwise operators, sums,
+dropout), and ends at the matmuls that read the results. The backward pass has the same form.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from glueball.backends.dtypes import FLOAT32
 from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Shape
-from glueball.graph.ir.graph import Graph, Node, Value
+from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.views import TRANSPOSE
 from glueball.nd.ops.linalg.matmul import MATMUL
@@ -30,10 +30,10 @@ class Region:
     """`inner` has the values that are like scores, each with the axis that its queries are on."""
 
     shape: Shape  # of the scores
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[OpNode] = field(default_factory=list)
     inner: dict[Value, int] = field(default_factory=dict)
 
-    def query_axes(self, node: Node) -> tuple[list[int | None], int | None] | None:
+    def query_axes(self, node: OpNode) -> tuple[list[int | None], int | None] | None:
         """For each input and for the output, if the node can run on a block of queries. An output without is a sum."""
         op, attrs, (out, *_), rank = node.call.op, node.call.attrs, node.outputs, len(self.shape)
         axes = [self.inner.get(value) for value in node.inputs]
@@ -42,7 +42,7 @@ class Region:
         if out.dtype.kind == "c":  # NumPy sums those
             return None
         if op is MATMUL:
-            return self._of_product(node, *axes)
+            return self._of_matmul(node, *axes)
         if op is TRANSPOSE and attrs == (*range(rank - 2), rank - 1, rank - 2):
             return axes, COLUMNS if axes == [ROWS] else ROWS
         if COLUMNS in axes or out.shape[ROWS] != self.shape[ROWS] or out.shape[-1] not in (1, self.shape[-1]):
@@ -54,8 +54,8 @@ class Region:
             return [ROWS if x.shape[ROWS:][:-1] == out.shape[ROWS:-1] else None for x in node.inputs], ROWS
         return None
 
-    def _of_product(
-        self, node: Node, left: int | None, right: int | None
+    def _of_matmul(
+        self, node: OpNode, left: int | None, right: int | None
     ) -> tuple[list[int | None], int | None] | None:
         if any(value.dtype != FLOAT32 for value in node.inputs) or (left and right):
             return None
@@ -97,13 +97,13 @@ def _is_large(scores: Value) -> bool:
     return scores.nbytes >= LEAST_SCORE_BYTES and scores.shape[-2] * scores.shape[-1] >= LEAST_HEAD_SCORES
 
 
-def with_region_replaced(nodes: Sequence[Node], region: Region, replacement: Node) -> Sequence[Node] | None:
+def with_region_replaced(nodes: Sequence[OpNode], region: Region, replacement: OpNode) -> Sequence[OpNode] | None:
     """None if a value leaves the region and what comes of it returns, so that no one node can stand for it."""
     members, made = set(region.nodes), {node.outputs[0] for node in region.nodes}
     places = list(map(nodes.index, region.nodes))
     first, last = min(places), max(places)
-    before: list[Node] = []
-    after: list[Node] = []
+    before: list[OpNode] = []
+    after: list[OpNode] = []
     late: set[Value] = set()
     for node in nodes[first : last + 1]:
         if node in members:

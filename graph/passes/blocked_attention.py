@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy
@@ -14,8 +14,11 @@ from glueball.backends.dtypes import INT64
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, store
 from glueball.backends.shapes import Shape
-from glueball.graph.ir.graph import Graph, Node, Value
+from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.graph.ir.lowering import emit
 from glueball.graph.passes.attention import COLUMNS, ROWS, Region, regions, with_region_replaced
+from glueball.graph.passes.fusion import fuse
+from glueball.graph.passes.simplify import with_dropout_split
 from glueball.nd.ops.nn.activations import DROPOUT
 from glueball.pyx.array import describe
 from glueball.pyx.dispatch import Call
@@ -24,30 +27,30 @@ BLOCK_SCORES = 1 << 16
 # Keys and values are packed again for each block.
 FEWEST_QUERIES = 96
 
-# Emits the kernels of a graph whose inputs have these buffers, and gives those of its outputs.
-Emitter = Callable[[Builder, Graph, Sequence[Buffer]], Sequence[Buffer]]
-
 
 @dataclass(eq=False, slots=True)
-class Attention(Node):
+class Attention(OpNode):
     region: Region = None  # type: ignore[assignment]  # a default, since the fields before it have one
 
     @property
     def name(self) -> str:
         return "attention"
 
-    def lower(self, builder: Builder, buffers: Mapping[Value, Buffer], emit: Emitter) -> list[Buffer]:
+    def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
         queries, keys = self.region.shape[-2:]
-        rows = -(-queries // -(-queries // max(BLOCK_SCORES // keys, FEWEST_QUERIES)))
+        rows = math.ceil(queries / math.ceil(queries / max(BLOCK_SCORES // keys, FEWEST_QUERIES)))  # in even blocks
         axes = {node.outputs[0]: _query_axes(self.region, node)[1] for node in self.region.nodes}
         results = {x: builder.new(x.shape, x.dtype, self._order(buffers, axes[x])) for x in self.outputs}
         summed = [value for value in self.outputs if axes[value] is None and rows < queries]
         for value in summed:
             pointwise.fill(builder, results[value], 0)
         whole, rest = divmod(queries, rows)
-        for start, count, size in [(0, whole, rows), *[(whole * rows, 1, rest)] * bool(rest)]:
-            blocks = _Blocks(builder, self.region, range(start, start + count * size, size), in_order=bool(summed))
-            for value, part in zip(self.outputs, blocks.computed(buffers, self.outputs, emit), strict=True):
+        runs = [range(0, whole * rows, rows)]
+        if rest:
+            runs.append(range(whole * rows, queries, rest))
+        for starts in runs:
+            blocks = _Blocks(builder, self.region, starts, in_order=bool(summed))
+            for value, part in zip(self.outputs, blocks.computed(buffers, self.outputs), strict=True):
                 target = blocks.part(results[value], axes[value])
                 if value in summed:
                     store([Expression.of(blocks, target) + Expression.of(blocks, part)], [target])
@@ -62,7 +65,7 @@ class Attention(Node):
         return queries.order if queries.ndim == rank and queries.order[-1] == rank - 1 and axis != COLUMNS else None
 
 
-def _query_axes(region: Region, node: Node) -> tuple[list[int | None], int | None]:
+def _query_axes(region: Region, node: OpNode) -> tuple[list[int | None], int | None]:
     axes = region.query_axes(node)
     assert axes is not None
     return axes
@@ -90,12 +93,13 @@ class _Blocks(LoopKernelBuilder):
         starts = self._outer.constant(first_rows * columns)
         return self.moving(starts.view((), ()), (*starts.strides, *self._ending))
 
-    def computed(self, buffers: Mapping[Value, Buffer], outputs: Sequence[Value], emit: Emitter) -> Sequence[Buffer]:
-        device, small, nodes = self.device, dict[Value | tuple[Value, int | None], Value](), []
+    def computed(self, buffers: Mapping[Value, Buffer], outputs: Sequence[Value]) -> Sequence[Buffer]:
+        small: dict[Value | tuple[Value, int | None], Value] = {}  # for each value, one block of it
+        nodes = []
         given: dict[Value, Buffer] = {}
 
         def taken(part: Buffer) -> Value:
-            given[value := Value(part.shape, part.dtype, device)] = part
+            given[value := Value(part.shape, part.dtype, self.device)] = part
             return value
 
         for node in self._region.nodes:
@@ -111,13 +115,15 @@ class _Blocks(LoopKernelBuilder):
             if axis is not None:
                 shape[axis] = self._starts.step
             layouts = [describe(x.shape, x.dtype) for x in inputs], [describe(tuple(shape), out.dtype)]
-            nodes.append(Node.of(Call(node.call.op, node.call.attrs, *layouts, device), inputs, node.site))
+            nodes.append(OpNode.of(Call(node.call.op, node.call.attrs, *layouts, self.device), inputs, node.site))
             small[out] = nodes[-1].outputs[0]
-        return emit(self, Graph(list(given), nodes, [small[value] for value in outputs]), list(given.values()))
+        graph = Graph(list(given), nodes, [small[value] for value in outputs])
+        emit(self, graph, fuse(with_dropout_split(graph)), given)
+        return [given[value] for value in graph.outputs]
 
 
 def with_attention_in_blocks(graph: Graph) -> Graph:
-    readers = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
+    readers = graph.use_counts()
     nodes = graph.nodes
     for region in regions(graph):
         made = dict.fromkeys(node.outputs[0] for node in region.nodes)

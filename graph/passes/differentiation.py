@@ -1,15 +1,18 @@
 """The backward graph: traced from the tape, then separated from the forward graph."""
 
+import contextlib
 import dataclasses
 import functools
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from glueball.graph.ir.graph import Fused, Graph, Node, Value
+from glueball.graph.guards.custom_gradients import CustomGradients
+from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
+from glueball.graph.ir.lowering import parts_of_updated
 from glueball.graph.passes.attention import regions
 from glueball.graph.passes.fusion import fuse
-from glueball.graph.passes.simplify import parts_of_updated, without_dead_code
+from glueball.graph.passes.simplify import without_dead_code
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate_parts
@@ -31,24 +34,24 @@ class Part(NamedTuple):
 
 
 class Backward(NamedTuple):
-    """`heads` stand for the gradients of the differentiable outputs."""
+    """It has a cotangent for each differentiable output."""
 
-    nodes: Sequence[Node]
-    heads: Sequence[Value]
+    nodes: Sequence[OpNode]
+    cotangents: Sequence[Value]
     gradients: Mapping[Part, Value]
 
 
-def trace_backward(tracer: GraphTracer, inputs: Sequence[Input], outputs: Sequence[ndarray]) -> Backward:
+def trace_backward(tracer: GraphTracer, outputs: Sequence[ndarray], custom: CustomGradients | None) -> Backward:
     """Run the imperative backward pass under the tracer, so that the two cannot disagree."""
-    first_node = len(tracer.nodes)
-    heads, start = [], []
-    with Scope(False, True), tracer.current():
+    inputs, first_node = tracer.inputs, len(tracer.nodes)
+    cotangents, start = [], []
+    with custom.tracing() if custom else contextlib.nullcontext(), Scope(False, True), tracer.current():
         for output in outputs:
-            head, edge = zeros(output.shape, output.dtype, device=output.device), edge_of(output)
+            cotangent, edge = zeros(output.shape, output.dtype, device=output.device), edge_of(output)
             assert edge is not None
-            heads.append(Value.like(output))
-            tracer.bind(head, heads[-1])
-            start.append((edge, head))
+            cotangents.append(Value.like(output))
+            tracer.bind(cotangent, cotangents[-1])
+            start.append((edge, cotangent))
         tracer.is_in_backward = True
         try:
             reached = propagate_parts(start, release=False, boundary={given.edge for given in inputs if given.edge})
@@ -62,11 +65,11 @@ def trace_backward(tracer: GraphTracer, inputs: Sequence[Input], outputs: Sequen
             raise UnrepeatableError(f"its backward pass would fail: {error}") from None
         finally:
             tracer.is_in_backward = False
-    if tracer.refusal:
-        raise UnrepeatableError(tracer.refusal)
+        if tracer.refusal:
+            raise UnrepeatableError(tracer.refusal)
     gradients = {part: tracer.value_of(gradient) for part, gradient in found.items() if gradient is not None}
     live = without_dead_code(Graph((), tracer.nodes[first_node:], list(gradients.values())))
-    return Backward(live.nodes, heads, gradients)
+    return Backward(live.nodes, cotangents, gradients)
 
 
 class Reach(NamedTuple):
@@ -113,7 +116,7 @@ class Residuals(NamedTuple):
     """How backward gets the forward values that it reads: `recomputed` nodes run on `saved` values."""
 
     saved: Sequence[Value]
-    recomputed: Sequence[Node]
+    recomputed: Sequence[OpNode]
     read_imperatively: Collection[Value]
 
 
@@ -141,7 +144,7 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
     recomputable.update(node for node in live.nodes if node.site.checkpoint)
     for region in () if exact else regions(live):
         recomputable.update(node for node in region.nodes if node.outputs[0] in region.inner)
-    ends = _results_of_checkpoints(live)
+    ends = _results_of_activation_checkpoints(live)
     for group in fuse(live):
         if isinstance(group, Fused):
             # These never reach memory in the forward pass, and need not if the group's inputs are cheaper to keep.
@@ -151,7 +154,7 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
                 recomputable.update(inner)
 
     saved: dict[Value, None] = {}
-    recomputed: set[Node] = set()
+    recomputed: set[OpNode] = set()
     while read:
         value = read.pop()
         node = producers.get(value)
@@ -172,7 +175,7 @@ def recomputed_from(residuals: Residuals) -> set[Value]:
     return read
 
 
-def _results_of_checkpoints(graph: Graph) -> set[Value]:
+def _results_of_activation_checkpoints(graph: Graph) -> set[Value]:
     made_in = {value: node.site.checkpoint for node in graph.nodes if node.site.checkpoint for value in node.outputs}
     read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) != node.site.checkpoint)
     return made_in.keys() & {*graph.outputs, *read_outside}
@@ -183,7 +186,7 @@ def backward_graph(residuals: Residuals, backward: Backward) -> Graph:
     waiting = {value: (position, node) for position, node in enumerate(residuals.recomputed) for value in node.outputs}
     for value in residuals.saved:
         waiting.pop(value, None)
-    nodes: list[Node] = []
+    nodes: list[OpNode] = []
     for reader in without_dead_code(Graph((), backward.nodes, [*backward.gradients.values()])).nodes:
         needed, pending = [], list(reader.inputs)
         while pending:
@@ -195,10 +198,10 @@ def backward_graph(residuals: Residuals, backward: Backward) -> Graph:
         for _, node in sorted(needed, key=operator.itemgetter(0)):
             nodes.append(dataclasses.replace(node, site=node.site._replace(unit=reader.site.unit)))
         nodes.append(reader)
-    return Graph([*residuals.saved, *backward.heads], nodes, [*backward.gradients.values()])
+    return Graph([*residuals.saved, *backward.cotangents], nodes, [*backward.gradients.values()])
 
 
-class Term(NamedTuple):
+class RowsTerm(NamedTuple):
     """A term of rows for the input at this position. Its arrays are among a graph's inputs, followed by its outputs."""
 
     input: int
@@ -206,7 +209,7 @@ class Term(NamedTuple):
     places: Sequence[int]
 
 
-def with_terms_unexpanded(graph: Graph, parts: Iterable[Part]) -> tuple[Graph, list[Term]]:
+def with_terms_unexpanded(graph: Graph, parts: Iterable[Part]) -> tuple[Graph, list[RowsTerm]]:
     """A backward graph that gives the dense parts, and then what the terms of rows would be expanded from.
 
     So one graph serves dense and row-sparse variables, and neither gets a temporary of the table's size.
@@ -217,36 +220,39 @@ def with_terms_unexpanded(graph: Graph, parts: Iterable[Part]) -> tuple[Graph, l
     read = dict.fromkeys(value for _, node in spreads for value in node.inputs)
     outputs = [*(value for part, value in ends if part.term is None), *(x for x in read if x not in graph.inputs)]
     place = {value: position for position, value in enumerate([*graph.inputs, *outputs])}
-    terms = [Term(index, node.call.attrs, [place[value] for value in node.inputs]) for index, node in spreads]
+    terms = [RowsTerm(index, node.call.attrs, [place[value] for value in node.inputs]) for index, node in spreads]
     return Graph(graph.inputs, graph.nodes, outputs), terms
 
 
-def for_heads(backward: Backward, present: Collection[int]) -> Backward:
+def for_cotangents(backward: Backward, present: Collection[int]) -> Backward:
     """The backward graph when only some outputs have a gradient.
 
-    Feeding zeros instead would turn an infinity on an unused path into NaN. Backward is linear in the heads, so a
-    node is zero if all its inputs that depend on them are.
+    Feeding zeros instead would turn an infinity on an unused path into NaN. Backward is linear in the cotangents,
+    so a node is zero if all its inputs that depend on them are.
     """
-    varying = set(backward.heads)
-    zero = {head for index, head in enumerate(backward.heads) if index not in present}
+    varying = set(backward.cotangents)
+    zero = {cotangent for index, cotangent in enumerate(backward.cotangents) if index not in present}
     defined: set[Value] = set()
-    nodes: list[Node] = []
+    nodes: list[OpNode] = []
     for node in backward.nodes:
-        from_heads = [value for value in node.inputs if value in varying]
-        if from_heads:
+        from_cotangents = [value for value in node.inputs if value in varying]
+        if from_cotangents:
             varying.update(node.outputs)
-        if from_heads and zero.issuperset(from_heads):
+        if from_cotangents and zero.issuperset(from_cotangents):
             zero.update(node.outputs)
         else:
-            for value in zero.intersection(from_heads) - defined:
+            for value in zero.intersection(from_cotangents) - defined:
                 defined.add(value)
                 nodes += _zeros(value)
             nodes.append(node)
     gradients = {part: value for part, value in backward.gradients.items() if value not in zero}
-    return Backward(nodes, [backward.heads[index] for index in present], gradients)
+    return Backward(nodes, [backward.cotangents[index] for index in present], gradients)
 
 
-def _zeros(value: Value) -> list[Node]:
-    scalar = Node.of(CONSTANT.make_call((), Literal((), value.dtype, bytes(value.dtype.itemsize), value.device)), [])
+def _zeros(value: Value) -> list[OpNode]:
+    scalar = OpNode.of(CONSTANT.make_call((), Literal((), value.dtype, bytes(value.dtype.itemsize), value.device)), [])
     layout = describe(value.shape, value.dtype)
-    return [scalar, Node(Call(FILL, value.shape, scalar.call.outputs, [layout], value.device), scalar.outputs, [value])]
+    return [
+        scalar,
+        OpNode(Call(FILL, value.shape, scalar.call.outputs, [layout], value.device), scalar.outputs, [value]),
+    ]

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from glueball.graph.ir.graph import Fused, Graph, Node, Value
+from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.nd.core.operator import Kind
 
 # With its operands and casts, a group of this size always fits the tile interpreter's slots.
@@ -13,32 +13,32 @@ MOST_NODES = 32
 MOST_VALUES = 80
 
 
-def fuse(graph: Graph) -> list[Node | Fused]:
-    readers = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
-    steps: list[Node | Fused] = [node for node in graph.nodes if not node.inputs]
+def fuse(graph: Graph) -> list[OpNode | Fused]:
+    readers = graph.use_counts()
+    steps: list[OpNode | Fused] = [node for node in graph.nodes if not node.inputs]
     for unit, run in itertools.groupby((node for node in graph.nodes if node.inputs), lambda node: node.site.unit):
         nodes = list(run)
         steps += (unit and _as_one_kernel(nodes, readers)) or _connected_groups(nodes, readers)
     return steps
 
 
-def _fused(nodes: Sequence[Node], readers: Mapping[Value, int], reduction: Node | None = None) -> Fused:
+def _fused(nodes: Sequence[OpNode], readers: Mapping[Value, int], reduction: OpNode | None = None) -> Fused:
     made = dict.fromkeys(node.outputs[0] for node in nodes)
     read = Counter(value for node in [*nodes, *filter(None, [reduction])] for value in node.inputs)
     inputs = [value for value in read if value not in made]
     return Fused(nodes, inputs, [value for value in made if readers[value] > read[value]], reduction)
 
 
-def _connected_groups(nodes: Sequence[Node], readers: Mapping[Value, int]) -> Iterator[Node | Fused]:
+def _connected_groups(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> Iterator[OpNode | Fused]:
     """Connected elementwise nodes of one shape, in one sweep.
 
     A group stays open until something outside it needs one of its values. Nothing depends on an open group, so
     joining open groups can never make a cycle.
     """
     position = {node: index for index, node in enumerate(nodes)}
-    open_group: dict[Value, list[Node]] = {}
+    open_group: dict[Value, list[OpNode]] = {}
 
-    def close(group: list[Node], reduction: Node | None = None) -> Fused:
+    def close(group: list[OpNode], reduction: OpNode | None = None) -> Fused:
         for node in group:
             del open_group[node.outputs[0]]
         return _fused(sorted(group, key=position.__getitem__), readers, reduction)
@@ -67,22 +67,21 @@ def _connected_groups(nodes: Sequence[Node], readers: Mapping[Value, int]) -> It
             yield close(open_group[value])
 
 
-def _as_one_kernel(nodes: Sequence[Node], readers: Mapping[Value, int]) -> list[Node | Fused] | None:
+def _as_one_kernel(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> list[OpNode | Fused] | None:
     """Views of the operands, one group and views of its results, even if smaller values are computed repeatedly."""
-    before: list[Node] = []
-    group: list[Node] = []
-    after: list[Node] = []
+    before: list[OpNode] = []
+    group: list[OpNode] = []
+    after: list[OpNode] = []
     reduction = None
     inside: set[Value] = set()
     late: set[Value] = set()
     for node in nodes:
-        is_free = node.kind is Kind.VIEW or node.call.op.repeats
-        if is_free and inside.isdisjoint(node.inputs) and late.isdisjoint(node.inputs):
+        if node.is_free and inside.isdisjoint(node.inputs) and late.isdisjoint(node.inputs):
             before.append(node)
         elif (node.kind is Kind.ELEMENTWISE or node.call.op.repeats) and late.isdisjoint(node.inputs):
             group.append(node)
             inside.update(node.outputs)
-        elif is_free:
+        elif node.is_free:
             after.append(node)
             late.update(node.outputs)
         elif node.call.op.streams and reduction is None and node.inputs[0] in inside and readers[node.inputs[0]] == 1:
@@ -110,7 +109,7 @@ def obstacle_to_one_kernel(graph: Graph) -> str | None:
     kernels = [step for step in fuse(graph) if step.inputs and not step.is_free]
     if len(kernels) <= 1:
         return None
-    ends = [step if isinstance(step, Node) else step.reduction for step in kernels]
+    ends = [step if isinstance(step, OpNode) else step.reduction for step in kernels]
     made = {value for step in kernels for value in step.outputs}
     views = [node for node in graph.nodes if node.kind is Kind.VIEW and node.inputs[0] in made]
     culprit = next(filter(None, [*ends, *views]), None)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from glueball.graph.ir.graph import Graph, Node, Value
-from glueball.nd.core.asarray import CONSTANT, Literal
-from glueball.nd.core.operator import Kind
+from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.graph.ir.lowering import evaluate
+from glueball.graph.trace.base import literal_of
+from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.ops.nn.activations import DROPOUT, dropout_halves
-from glueball.pyx.array import ndarray
 
 # A plan keeps what is folded for as long as it lives.
 MOST_FOLDED_BYTES = 4 << 20
@@ -30,13 +30,13 @@ def with_unused_checks(graph: Graph) -> Graph:
     return replace(graph, outputs=[*graph.outputs, *unused])
 
 
-def _substituted(graph: Graph, equivalent: Callable[[Node], Sequence[Value] | None]) -> Graph:
+def _substituted(graph: Graph, equivalent: Callable[[OpNode], Sequence[Value] | None]) -> Graph:
     """Drops each node for which there are values that can stand for its outputs."""
     same: dict[Value, Value] = {}
     kept = []
     for node in graph.nodes:
         if not same.keys().isdisjoint(node.inputs):
-            node = Node(node.call, [same.get(value, value) for value in node.inputs], node.outputs, node.site)
+            node = OpNode(node.call, [same.get(value, value) for value in node.inputs], node.outputs, node.site)
         if (values := equivalent(node)) is None:
             kept.append(node)
         else:
@@ -51,9 +51,9 @@ def without_idle_nodes(graph: Graph) -> Graph:
 
 def without_common_subexpressions(graph: Graph) -> Graph:
     """Computes once what is computed twice. A Composite shares only constants with what lies outside it."""
-    known: dict[Hashable, Node] = {}
+    known: dict[Hashable, OpNode] = {}
 
-    def earlier(node: Node) -> Sequence[Value] | None:
+    def earlier(node: OpNode) -> Sequence[Value] | None:
         key = (node.call.op, node.call.attrs, node.call.device, node.site.unit if node.inputs else None, *node.inputs)
         first = known.setdefault(key, node)
         return None if first is node else first.outputs
@@ -61,12 +61,12 @@ def without_common_subexpressions(graph: Graph) -> Graph:
     return _substituted(graph, earlier)
 
 
-def with_constants_folded(graph: Graph, evaluate: Callable[[Graph], Sequence[ndarray]]) -> Graph:
+def with_constants_folded(graph: Graph) -> Graph:
     """Replaces what depends on no input by its value. Views and repetitions of constants are free as they are."""
     constant: set[Value] = set()
-    computed: dict[Value, Node] = {}
+    computed: dict[Value, OpNode] = {}
     for node in graph.nodes:
-        is_free = node.kind is Kind.VIEW or node.call.op.repeats or not node.inputs
+        is_free = node.is_free or not node.inputs
         if constant.issuperset(node.inputs) and (is_free or all(x.nbytes <= MOST_FOLDED_BYTES for x in node.outputs)):
             constant.update(node.outputs)
             computed.update((value, node) for value in node.outputs if not is_free)
@@ -79,10 +79,9 @@ def with_constants_folded(graph: Graph, evaluate: Callable[[Graph], Sequence[nda
         arrays = evaluate(without_dead_code(Graph((), graph.nodes, folded)))
     except (IndexError, ValueError, ArithmeticError):  # which the plan will raise each time that it runs
         return graph
-    literals = [Literal(x.shape, x.dtype, x._fetch().tobytes(), x.device) for x in arrays]
     constants = [
-        Node(CONSTANT.make_call((), literal), [], [value], computed[value].site)
-        for value, literal in zip(folded, literals, strict=True)
+        OpNode(CONSTANT.make_call((), literal_of(array)), [], [value], computed[value].site)
+        for value, array in zip(folded, arrays, strict=True)
     ]
     return replace(graph, nodes=[*constants, *rest.nodes])
 
@@ -93,21 +92,7 @@ def with_dropout_split(graph: Graph) -> Graph:
     for node in graph.nodes:
         if node.call.op is DROPOUT and node.call.attrs.training:
             drawing, masking = dropout_halves(node.call)
-            nodes.append(mask := Node.of(drawing, node.inputs[1:], node.site))
-            node = Node(masking, [*mask.outputs, node.inputs[0]], node.outputs, node.site)
+            nodes.append(mask := OpNode.of(drawing, node.inputs[1:], node.site))
+            node = OpNode(masking, [*mask.outputs, node.inputs[0]], node.outputs, node.site)
         nodes.append(node)
     return replace(graph, nodes=nodes)
-
-
-def parts_of_updated(graph: Graph) -> set[Value]:
-    """The views that show a part of a value that is updated. If they are copied, the update can be done in place."""
-    roots: dict[Value, Value] = {}
-    updated, read = set(), set(graph.outputs)
-    for node in graph.nodes:
-        if node.kind is Kind.VIEW and not node.call.op.repeats:
-            roots[node.outputs[0]] = roots.get(node.inputs[0], node.inputs[0])
-        else:
-            read.update(node.inputs)
-        if node.kind is Kind.UPDATE:
-            updated.add(roots.get(node.inputs[0], node.inputs[0]))
-    return {view for view, root in roots.items() if root in updated and view in read and view.nbytes < root.nbytes}

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from glueball.graph.guards.guard import Guard
-from glueball.graph.guards.watches import Change
 from glueball.graph.ir import descriptions
-from glueball.graph.trace.base import Step, Tracer, UnrepeatableError, current_tracer
+from glueball.graph.trace.base import VARYING, TracedStep, Tracer, UnrepeatableError, current_tracer
+from glueball.graph.trace.base_guard import BaseGuard, Change
 from glueball.graph.trace.graph_breaks import captured_by
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.tape import Selection
@@ -16,15 +15,17 @@ from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage
 from glueball.pyx.state import State, current_state, set_state
 
-_VARYING = "it has a length that depends on an array's values"
-_GIVEN = "a list or dict that it was given"
+GIVEN = "a list or dict that it was given"
 
 
 class AbstractEvaluation(Tracer):
     """No operator is computed, no write happens and no random number is drawn."""
 
     def __init__(self, outer: Tracer | None) -> None:
-        super().__init__(outer)
+        super().__init__(outer.guard if outer else None)
+        if outer is not None:
+            self.paths, self.new_blocks, self.varying = outer.paths, outer.new_blocks, outer.varying
+            self.place, self.marks, self.compiler = outer.place, outer.marks, outer.compiler
         self._constants: set[Storage] = set()
 
     def trace(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
@@ -37,7 +38,7 @@ class AbstractEvaluation(Tracer):
 
     def require_fixed(self, arrays: Sequence[ndarray]) -> None:
         if not self.varying.isdisjoint(map(id, arrays)):
-            self.fall_back(_VARYING)
+            self.fall_back(VARYING)
 
     def constant(self, array: ndarray) -> None:
         self.note_constant(array)
@@ -50,9 +51,6 @@ class AbstractEvaluation(Tracer):
         self.note_key(array)
         return False
 
-    def alias(self, copy: ndarray, original: ndarray) -> None:
-        """Only the tape takes aliases, and the one that is left here is thrown away."""
-
     def read(self, array: ndarray) -> None:
         if not self.is_constant(array):
             self.fall_back("Python reads an array's value")
@@ -61,7 +59,7 @@ class AbstractEvaluation(Tracer):
         self.fall_back(reason)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
-        self.fall_back(_VARYING)
+        self.fall_back(VARYING)
 
     def before_initialization(self) -> None:
         self.fall_back("it uses a parameter that has no values yet")
@@ -71,7 +69,7 @@ class AbstractEvaluation(Tracer):
 
 
 class AbstractResult(NamedTuple):
-    steps: Sequence[Step]
+    steps: Sequence[TracedStep]
     arguments: Sequence[ndarray]  # one for each distinct array that was given
     captured: Sequence[ndarray]
     description: Hashable
@@ -83,36 +81,28 @@ class AbstractResult(NamedTuple):
         return pytree.unflatten(self.description, self.results)
 
 
-def guard_of(functions: Sequence[Callable[..., Any]], args: Sequence[Any]) -> Guard:
-    """Unlike a tracer's own guard, it sees the locals of the `forward` that made the functions."""
-    guard = Guard(thorough=True)
-    guard.watch(tuple(functions))
-    guard.watch(tuple(args), _GIVEN)
-    return guard
-
-
-def abstract_eval(function: Callable[..., Any], args: Sequence[Any]) -> AbstractResult:
-    """Raises UnrepeatableError if the function cannot be traced."""
+def abstract_eval(function: Callable[..., Any], args: Sequence[Any], guard: BaseGuard) -> AbstractResult:
+    """The new `guard` serves to undo what the function changes. Raises UnrepeatableError if it cannot be traced."""
     state, outer = current_state(), current_tracer()
-    rehearsal = AbstractEvaluation(None if outer is None or outer.is_lazy else outer)
-    guard = guard_of([function], ())
+    tracer = AbstractEvaluation(None if outer is None or outer.is_lazy else outer)
+    guard.watch((function,))
     try:
-        set_state(State(state.recording, state.training, rehearsal))
+        set_state(State(state.recording, state.training, tracer))
         arrays, description = descriptions.flatten(tuple(args))
-        rehearsal.require_fixed(arrays)
-        stand_ins = [array._alias() for array in arrays]
-        guard.watch(copies := pytree.unflatten(description, stand_ins), _GIVEN)
+        tracer.require_fixed(arrays)
+        traced = [array._alias() for array in arrays]
+        guard.watch(copies := pytree.unflatten(description, traced), GIVEN)
         results, returned = descriptions.flatten(function(*copies))
-        rehearsal.require_fixed(results)
+        tracer.require_fixed(results)
     except descriptions.OpaqueValueError as error:
         raise UnrepeatableError(f"it takes or returns a {error}") from None
     except Exception as error:
         raise UnrepeatableError(f"it would fail: {error}") from None
     finally:
-        rehearsal.active = False
+        tracer.active = False
         set_state(state)
         change = guard.undo()
-    if rehearsal.refusal:
-        raise UnrepeatableError(rehearsal.refusal)
-    captured = captured_by(rehearsal.steps, stand_ins, results)
-    return AbstractResult(rehearsal.steps, stand_ins, captured, returned, results, change)
+    if tracer.refusal:
+        raise UnrepeatableError(tracer.refusal)
+    captured = captured_by(tracer.steps, traced, results)
+    return AbstractResult(tracer.steps, traced, captured, returned, results, change)

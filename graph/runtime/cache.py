@@ -10,12 +10,13 @@ from glueball.backends.device import _entered as entered_devices
 from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff, RareCalls
-from glueball.graph.runtime.executable import Executable
+from glueball.graph.runtime.checking import checked_call
+from glueball.graph.runtime.executable import NO_BOUNDARY, Executable
 from glueball.graph.runtime.history import History, Miss, Record, Signature
-from glueball.graph.runtime.options import HybridizeError, Options, warn_caller
+from glueball.graph.runtime.options import HybridizeError, Options, Planner, warn_caller
 from glueball.graph.runtime.retracing import Retraced, Retracer
-from glueball.graph.runtime.segments import Planner, Segment
-from glueball.graph.trace.graph_breaks import Script, ScriptedCall, captured_by
+from glueball.graph.runtime.segments import Segment, executable_of, first_run
+from glueball.graph.trace.graph_breaks import SegmentedExecutable, SegmentedFunction, captured_by
 from glueball.graph.trace.tracer import OVERLAP, GraphTracer
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
@@ -51,39 +52,40 @@ class _Call(NamedTuple):
 @dataclass(slots=True, eq=False)
 class _Entry:
     guard: Guard
-    executable: Executable | ScriptedCall | None  # None if the function has to run imperatively
+    executable: Executable | SegmentedExecutable | None  # None if the function has to run imperatively
     record: Record
 
 
 @dataclass(slots=True, eq=False)
-class _Doubt:
-    """Why calls are retraced, if they are. Now and then a guard looks on, to see whether that has ended."""
+class _Retracing:
+    """Why calls are retraced, if they are. Now and then a guard watches, to see whether that has ended."""
 
     reason: str = ""
-    cuts: bool = False
-    is_final: bool = False
+    cuts: bool = False  # see `Retracer`
+    is_final: bool = False  # whether the reason is one that never ends
     has_ended: bool = False
     backoff: Backoff = field(default_factory=Backoff)
     guard: Guard | None = None
     description: Hashable = None
-    steady_calls: int = 0
+    unchanged_calls: int = 0
 
     def ends_with(self, call: _Call) -> bool:
         if self.guard is None:
             if not self.is_final and self.backoff.is_due():
-                self.look_on(call.guard(), call)
+                self.start_watching(call.guard(), call)
             return False
         if call.key[0] != self.description or not self.guard.holds(call.owner, call.arrays):
             self.guard = None
             self.backoff.fail()
             return False
-        self.steady_calls += 1
-        return self.steady_calls >= self.backoff.interval
+        self.unchanged_calls += 1
+        return self.unchanged_calls >= self.backoff.interval
 
-    def look_on(self, guard: Guard, call: _Call) -> None:
+    def start_watching(self, guard: Guard, call: _Call) -> None:
         guard.finish()
         self.cuts = guard.obstacle is not None
-        self.guard, self.description, self.steady_calls = None if self.cuts else guard, call.key[0], 0
+        self.guard = None if self.cuts else guard
+        self.description, self.unchanged_calls = call.key[0], 0
         if self.cuts:
             self.backoff.fail()
 
@@ -104,7 +106,7 @@ class GraphCache:
         self.history = History()
         self._planner, self._warned = Planner(name, writer, self.options), set() if warned is None else warned
         self._variants: Counter[Hashable] = Counter()
-        self._doubts: dict[Hashable, _Doubt] = {}
+        self._retracings: dict[Hashable, _Retracing] = {}
         self._retraced_records: dict[Hashable, Record] = {}
         self._rare = RareCalls()
         self._has_fallen_back = False
@@ -143,17 +145,17 @@ class GraphCache:
                     return function(*args, **kwargs)
                 entry.record.calls += 1
                 if self.options.check:
-                    return self._planner.checked(executable, arrays, functools.partial(function, *args, **kwargs))
+                    return checked_call(self._planner, executable, arrays, functools.partial(function, *args, **kwargs))
                 return executable.run(arrays + executable.captured)
         return self._without_graph(_Call(function, args, kwargs, arrays, key, opaque))
 
     def _without_graph(self, call: _Call) -> Any:
         kind = *call.key[2:4], bool(call.opaque)
-        doubt = self._doubts.get(kind) or self._doubts.setdefault(kind, _Doubt())
-        if doubt.reason:
-            if not doubt.ends_with(call):
-                return self._retrace(call, doubt)
-            doubt.reason, doubt.guard, doubt.has_ended = "", None, True
+        retracing = self._retracings.get(kind) or self._retracings.setdefault(kind, _Retracing())
+        if retracing.reason:
+            if not retracing.ends_with(call):
+                return self._retrace(call, retracing)
+            retracing.reason, retracing.guard, retracing.has_ended = "", None, True
             self._variants[call.key[1:]] = VARIANTS_KEPT - 1
         varies = self._variants[call.key[1:]] >= VARIANTS_KEPT
         if not (varies or self._is_worth_tracing(call.key)):
@@ -161,80 +163,78 @@ class GraphCache:
             return call.imperatively()
         guard = call.guard()
         if guard.obstacle or call.opaque:
-            doubt.reason, doubt.is_final = guard.obstacle or f"one argument is a {call.opaque}", bool(call.opaque)
+            retracing.reason = guard.obstacle or f"one argument is a {call.opaque}"
+            retracing.is_final = bool(call.opaque)
         elif varies:
-            doubt.reason = f"{(self._drop_stale(call.key) or Miss('a Python argument')).subject} keeps changing"
+            retracing.reason = f"{(self._drop_stale(call.key) or Miss('a Python argument')).subject} keeps changing"
             self._set(call.key, [])
-            doubt.backoff.fail()
-        elif guard.may_store and not doubt.has_ended:
-            doubt.reason = "it may store state"
+            retracing.backoff.fail()
+        elif guard.may_store and not retracing.has_ended:
+            retracing.reason = "it may store state"
         else:
-            return self._first_call(call, guard, doubt)
-        doubt.look_on(guard, call)
+            return self._first_call(call, guard, retracing)
+        retracing.start_watching(guard, call)
         if call.opaque:
-            doubt.guard = None
-        return self._retrace(call, doubt)
+            retracing.guard = None
+        return self._retrace(call, retracing)
 
     def _is_worth_tracing(self, key: _Key) -> bool:
         is_early = self.history.traces <= GRAPHS_KEPT or self.options.strict
         return is_early or self._rare.is_worth_tracing(key, trains=key[2] or key[3])
 
-    def _retrace(self, call: _Call, doubt: _Doubt) -> Any:
+    def _retrace(self, call: _Call, retracing: _Retracing) -> Any:
         if (record := self._retraced_records.get(call.key[1:])) is None:
-            record = self._retraced_records[call.key[1:]] = self.history.add(
-                Signature.of(call.key[0], call.arrays), None
-            )
+            signature = Signature.of(call.key[0], call.arrays)
+            record = self._retraced_records[call.key[1:]] = self.history.add(signature, None)
             record.calls = 0
             for oldest in list(self._retraced_records)[:-GRAPHS_KEPT]:
                 self._retraced_records.pop(oldest, None)
             self._warn_of_churn()
         if not call.opaque:
             self.latest = call.key
-        record.calls, record.doubt = record.calls + 1, doubt.reason
-        tracer = Retracer(self.retraced, call.owner, doubt.cuts)
+        record.calls, record.unproved = record.calls + 1, retracing.reason
+        tracer = Retracer(self.retraced, call.owner, retracing.cuts)
         result = tracer.run(call.function, call.args, call.kwargs)
         record.reason = tracer.reason
         if tracer.reason:
             self._fall_back(tracer.reason)
         return result
 
-    def _first_call(self, call: _Call, guard: Guard, doubt: _Doubt) -> Any:
+    def _first_call(self, call: _Call, guard: Guard, retracing: _Retracing) -> Any:
         signature, miss = Signature.of(call.key[0], call.arrays), self._drop_stale(call.key)
         segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
         tracer = GraphTracer(call.arrays, guard, segment)
         result = tracer.run(call.function, (call.args, call.kwargs))
         executable = self._finish(tracer, result) if tracer.active else None
         tracer.active, self.latest = False, call.key
-        if tracer.doubt:  # the trace has run everything
-            doubt.reason, doubt.cuts, doubt.is_final = tracer.doubt, guard.obstacle is not None, not tracer.stores
-            doubt.backoff.fail()
-            return tracer.handover.restored(result)
+        if tracer.unproved:  # the trace has run everything
+            retracing.reason = tracer.unproved
+            retracing.cuts, retracing.is_final = guard.obstacle is not None, not tracer.stores
+            retracing.backoff.fail()
+            return tracer.given.restored(result)
         record = self.history.add(signature, miss)
-        record.reason, record.stages = tracer.reason, isinstance(executable, ScriptedCall)
+        record.reason, record.has_graph_breaks = tracer.reason, isinstance(executable, SegmentedExecutable)
         self._keep(call.key, _Entry(guard, executable, record))
         if executable is None:
             self._fall_back(tracer.reason)
         else:
             self._warn_of_churn()
         if not isinstance(executable, Executable):
-            return tracer.handover.restored(result)
-        keys = [random_key.array for random_key in tracer.keys]
-        if self.options.check:
-            return self._planner.checked(executable, call.arrays, call.imperatively, keys)
-        return executable.run((*call.arrays, *executable.captured), keys)
+            return tracer.given.restored(result)
+        return first_run(executable, tracer, call.arrays, call.imperatively)
 
-    def _finish(self, tracer: GraphTracer, result: Any) -> Executable | ScriptedCall | None:
+    def _finish(self, tracer: GraphTracer, result: Any) -> Executable | SegmentedExecutable | None:
         try:
             results, description = descriptions.flatten(result)
         except descriptions.OpaqueValueError as error:
             tracer.leave_to_retracing(f"it returns a {error}")
             return None
         if not tracer.intercepts:
-            return self._planner.executable(tracer, description, results)
+            return executable_of(self._planner, tracer, description, results, NO_BOUNDARY)
         arguments = [argument.array for argument in tracer.arguments]
         captured = captured_by(tracer.steps, arguments, results)
-        script = Script(tracer.steps, [*arguments, *captured], description, results, tracer.compiler)
-        return ScriptedCall(script, captured)
+        function = SegmentedFunction(tracer.steps, [*arguments, *captured], description, results, tracer.compiler)
+        return SegmentedExecutable(function, captured)
 
     def _drop_stale(self, key: _Key) -> Miss | None:
         """Keeps the entries for these arguments that may hold again, and says why the newest does not now."""

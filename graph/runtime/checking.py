@@ -8,8 +8,8 @@ import numpy
 from glueball.backends.dtypes import is_inexact
 from glueball.graph.ir import descriptions
 from glueball.graph.runtime.executable import Executable
-from glueball.graph.runtime.options import HybridizeError
-from glueball.graph.trace.graph_breaks import ScriptedCall
+from glueball.graph.runtime.options import HybridizeError, Planner
+from glueball.graph.trace.graph_breaks import SegmentedExecutable
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core import seed
 from glueball.nd.core.asarray import from_host
@@ -25,14 +25,13 @@ TOLERANCE = 1e-4
 
 
 def checked_call(
-    name: str,
-    compiled: Executable | ScriptedCall,
+    planner: Planner,
+    compiled: Executable | SegmentedExecutable,
     arguments: Sequence[ndarray],
     imperative: Callable[[], Any],
-    keys: list[seed.Key],
-    exact: bool,
+    drawn: Sequence[ndarray] = (),
 ) -> Any:
-    """Returns the imperative result. `keys` are the random keys that the trace has drawn for this call."""
+    """Returns the imperative result. `drawn` are the random keys that the trace has drawn for this call."""
     inputs = [*arguments, *compiled.captured]
     distinct = list({id(x): x for x in inputs}.values())
     edges = [edge_of(x) for x in distinct]
@@ -42,42 +41,42 @@ def checked_call(
     clone_edges = list(map(edge_of, clones))
     clone_of = dict(zip(map(id, distinct), clones, strict=True))
 
+    keys = [tuple(key.tolist()) for key in drawn]
     with seed.repeating(keys):
         found = compiled.run(tuple(clone_of[id(x)] for x in inputs))
     with seed.repeating(keys), Scope(None, None, inspector=Inspector()):
         result = imperative()
 
-    def labels() -> Iterator[str]:
-        for x in distinct:
-            positions = [position for position, argument in enumerate(arguments) if argument is x]
-            yield (
-                f"array {positions[0]} among the arguments"
-                if positions
-                else f"a parameter or other array of shape {x.shape}"
-            )
+    labels = [_label(x, arguments) for x in distinct]
 
     def comparisons() -> Iterator[tuple[str, ndarray | None, ndarray | None]]:
         for position, pair in enumerate(zip(ours, theirs, strict=True)):
             yield f"output {position}", *pair
         if compiled.may_write:
-            yield from zip((f"{label}, after the call" for label in labels()), clones, distinct, strict=True)
-        if (expected := _gradients(theirs, edges)) is not None and (
-            actual := _gradients(ours, clone_edges)
-        ) is not None:
-            yield from zip((f"the gradient of {label}" for label in labels()), actual, expected, strict=True)
+            yield from zip((f"{label}, after the call" for label in labels), clones, distinct, strict=True)
+        expected = _gradients(theirs, edges)
+        if expected is not None and (actual := _gradients(ours, clone_edges)) is not None:
+            yield from zip((f"the gradient of {label}" for label in labels), actual, expected, strict=True)
 
     ours, theirs = descriptions.arrays_in(found), descriptions.arrays_in(result)
     outlines = [pytree.map_arrays(lambda x: f"{x.dtype}{list(x.shape)}", tree) for tree in (found, result)]
     if repr(outlines[0]) != repr(outlines[1]) or len(ours) != len(theirs):
-        raise _error(name, f"the graph returns {outlines[0]}, but forward returns {outlines[1]}")
+        raise _error(planner.name, f"the graph returns {outlines[0]}, but forward returns {outlines[1]}")
     for label, actual, expected in comparisons():
-        if difference := _first_difference(actual, expected, exact):
-            raise _error(name, f"{label} {difference}")
+        if difference := _first_difference(actual, expected, planner.options.exact):
+            raise _error(planner.name, f"{label} {difference}")
     return result
 
 
+def _label(array: ndarray, arguments: Sequence[ndarray]) -> str:
+    for position, argument in enumerate(arguments):
+        if argument is array:
+            return f"array {position} among the arguments"
+    return f"a parameter or other array of shape {array.shape}"
+
+
 def _gradients(outputs: Sequence[ndarray], edges: Sequence[Edge | None]) -> list[ndarray | None] | None:
-    """For fixed random heads; None if backward would fail, which it will say itself if it is called."""
+    """For fixed random cotangents; None if backward would fail, which it will say itself if it is called."""
     rng = numpy.random.default_rng(0)
     start = [
         (edge, from_host(rng.integers(1, 5, y.shape), y.dtype, y.device))

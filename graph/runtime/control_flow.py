@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
-from glueball.graph.runtime.abstract_evaluation import AbstractResult, abstract_eval, guard_of
+from glueball.graph.runtime.abstract_evaluation import GIVEN, AbstractResult, abstract_eval
 from glueball.graph.runtime.retracing import Retracer
 from glueball.graph.trace.base import Tracer, UnrepeatableError, current_tracer
-from glueball.graph.trace.graph_breaks import Script
+from glueball.graph.trace.graph_breaks import SegmentedFunction
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import as_array, number_like
 from glueball.nd.core.modes import unrecorded, untraced
@@ -23,24 +24,19 @@ from glueball.pyx.array import ndarray
 _Function: TypeAlias = Callable[..., Any]
 
 
-def _layouts(tree: Any, with_lengths: bool = True) -> Any:
-    """Equal for equal nestings of alike arrays."""
-    return pytree.map_arrays(lambda x: (x.dtype.name, x.shape if with_lengths else x.ndim, x.device), tree)
+def _layouts(tree: Any, with_sizes: bool = True) -> Any:
+    """Equal for equal pytrees of alike arrays."""
+    return pytree.map_arrays(lambda x: (x.dtype.name, x.shape if with_sizes else x.ndim, x.device), tree)
 
 
-def _are_interchangeable(first: Any, second: Any, with_lengths: bool = True) -> bool:
-    """A script passes arrays on by position, so unlike `==` this minds the order of keys, and tells 1 from 1.0."""
-    return (
-        descriptions.flatten(_layouts(first, with_lengths))[1]
-        == descriptions.flatten(_layouts(second, with_lengths))[1]
-    )
+def _are_interchangeable(first: Any, second: Any, with_sizes: bool = True) -> bool:
+    """A replay passes arrays on by position, so unlike `==` this minds the order of keys, and tells 1 from 1.0."""
+    outlines = [descriptions.flatten(_layouts(tree, with_sizes))[1] for tree in (first, second)]
+    return outlines[0] == outlines[1]
 
 
-def _arrays_in_order_of(example: Any, tree: Any) -> list[ndarray]:
-    if not pytree.is_container(example):
-        return [tree] if isinstance(tree, ndarray) else []
-    keys = example if isinstance(example, dict) else range(len(example))
-    return [x for key in keys for x in _arrays_in_order_of(example[key], tree[key])]
+def _evaluated(function: _Function, args: Sequence[Any] = ()) -> AbstractResult:
+    return abstract_eval(function, args, Guard(thorough=True))
 
 
 def _copied(tree: Any) -> Any:
@@ -52,7 +48,7 @@ def _is_true(name: str, value: Any) -> bool:
     if getattr(value, "size", 1) != 1:
         raise ValueError(f"{name}: the condition must have one element, not shape {value.shape}; use any() or all()")
     tracer = current_tracer()
-    return bool(tracer.run_unseen(lambda: bool(value)) if isinstance(tracer, Retracer) else value)
+    return bool(tracer.run_untraced(lambda: bool(value)) if isinstance(tracer, Retracer) else value)
 
 
 def _as_one_step(
@@ -64,43 +60,43 @@ def _as_one_step(
 ) -> Any:
     """`run(operands, *functions)`, where each function takes the operands or arrays like them.
 
-    From the functions' traced results, `predict` gives arrays like those of `run`, and whether their lengths can vary.
+    From the functions' traced results, `predict` gives arrays like those of `run`, and whether their sizes can vary.
     """
     tracer = current_tracer()
     if tracer is None or tracer.is_lazy:
         return run(operands, *functions)
     result = None
-    if isinstance(tracer, GraphTracer):  # as opposed to the rehearsal of an enclosing branch or loop
-        if not tracer.start_script(f"it calls {name}"):
+    if isinstance(tracer, GraphTracer):  # as opposed to the abstract evaluation of an enclosing branch or loop
+        if not tracer.break_graph(f"it calls {name}"):
             return run(operands, *functions)
-        guard = guard_of(functions, operands)
-        result = tracer.run_unseen(functools.partial(run, operands, *functions))
+        guard = Guard(thorough=True)  # unlike the tracer's, it sees the locals of the `forward` that made the functions
+        guard.watch(tuple(functions))
+        guard.watch(tuple(operands), GIVEN)
+        result = tracer.run_untraced(functools.partial(run, operands, *functions))
         if change := tracer.guard.change() or guard.change():
             tracer.leave_to_retracing(f"it changes {change.what}", stores=True)
-        elif guard.obstacle:  # a rehearsal could leave a mark
+        elif guard.obstacle:  # an abstract evaluation could leave a mark
             tracer.leave_to_retracing(guard.obstacle)
         if not tracer.active:
             return result
     try:
-        rehearsed = [abstract_eval(function, operands) for function in functions]
-        if change := next(filter(None, (each.change for each in rehearsed)), None):
+        evaluated = [_evaluated(function, operands) for function in functions]
+        if change := next(filter(None, (each.change for each in evaluated)), None):
             if isinstance(tracer, GraphTracer):
                 tracer.leave_to_retracing(f"a function given to {name} changes {change.what}")
             if not tracer.active:
                 return result
             raise UnrepeatableError(f"it changes {change.what}")
         with unrecorded():
-            predicted, lengths_vary = abstract_eval(
-                lambda: predict(*(each.returned for each in rehearsed)), ()
-            ).returned
+            predicted, sizes_vary = _evaluated(lambda: predict(*(each.returned for each in evaluated))).returned
     except UnrepeatableError as error:
         tracer.fall_back(f"in a function given to {name}, {error}", with_line=False)
         return result
     if not isinstance(tracer, GraphTracer):
-        if lengths_vary:
-            tracer.fall_back(f"the results of an inner {name} have lengths that depend on values")
+        if sizes_vary:
+            tracer.fall_back(f"the results of an inner {name} have sizes that depend on values")
         result = predicted
-    _note(tracer, name, run, operands, rehearsed, result, lengths_vary)
+    _note(tracer, name, run, operands, evaluated, result, sizes_vary)
     return result
 
 
@@ -109,21 +105,23 @@ def _note(
     name: str,
     run: _Function,
     operands: Sequence[Any],
-    rehearsed: Sequence[AbstractResult],
+    evaluated: Sequence[AbstractResult],
     result: Any,
-    lengths_vary: bool,
+    sizes_vary: bool,
 ) -> None:
     given, description = descriptions.flatten(tuple(operands))
     inputs, functions = list(given), []
-    for each in rehearsed:
-        script = Script(each.steps, [*each.arguments, *each.captured], each.description, each.results, tracer.compiler)
+    for each in evaluated:
+        function = SegmentedFunction(
+            each.steps, [*each.arguments, *each.captured], each.description, each.results, tracer.compiler
+        )
         with untraced():
             example = pytree.map_arrays(lambda x: broadcast_to(number_like(0, x), x.shape), each.returned)
-        functions.append(_Replayed(script, slice(len(inputs), len(inputs) + len(each.captured)), example))
+        functions.append(_Replayed(function, slice(len(inputs), len(inputs) + len(each.captured)), example))
         inputs += each.captured
     outputs = descriptions.arrays_in(result)
     tracer.note(functools.partial(_replay, run, description, functions), inputs, outputs, name, varies=True)
-    if lengths_vary:
+    if sizes_vary:
         tracer.mark_varying(outputs)
 
 
@@ -131,13 +129,13 @@ def _note(
 class _Replayed:
     """Takes the place of one of the user's functions."""
 
-    script: Script
+    function: SegmentedFunction
     captured: slice  # of the step's inputs
     example: Any  # of its results
     inputs: Sequence[ndarray] = ()
 
     def __call__(self, *args: Any) -> Any:
-        return self.script(*descriptions.arrays_in(args), *self.inputs[self.captured])
+        return self.function(*descriptions.arrays_in(args), *self.inputs[self.captured])
 
 
 def _replay(run: _Function, description: Any, functions: Sequence[_Replayed], *inputs: ndarray) -> list[ndarray]:
@@ -154,7 +152,7 @@ def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = ()
     operands = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
 
     def predict(condition: Any, first: Any, second: Any) -> tuple[Any, bool]:
-        if not _are_interchangeable(first, second, with_lengths=False):
+        if not _are_interchangeable(first, second, with_sizes=False):
             raise TypeError("the branches return different nestings, orders of keys, dtypes or ranks")
         return _copied(first), _layouts(first) != _layouts(second)
 
@@ -214,12 +212,12 @@ def foreach(body: _Function, data: Any, init_states: Any, name: str | None = Non
     `data`, the outputs and the states are arrays or nestings of them. A graph holds the loop unrolled. `name` is
     accepted and ignored.
     """
-    lengths = {len(x) if x.ndim else None for x in descriptions.arrays_in(data)}
-    if len(lengths) != 1 or None in lengths:
+    sizes = {len(x) if x.ndim else None for x in descriptions.arrays_in(data)}
+    if len(sizes) != 1 or None in sizes:
         shapes = [x.shape for x in descriptions.arrays_in(data)]
         raise ValueError(f"foreach: data must be arrays whose first axes are equally long, not of shapes {shapes}")
     rows, states = [], init_states
-    for index in range(lengths.pop() or 0):
+    for index in range(sizes.pop() or 0):
         row = pytree.map_arrays(operator.itemgetter((index, ...)), data)
         outputs, states = _pair("foreach", "body", body(row, states))
         rows.append(_copied([] if outputs is None else outputs))
@@ -238,21 +236,23 @@ def _pair(name: str, role: str, returned: Any) -> tuple[Any, Any]:
 def _outputs_if_it_ran(function: _Function, args: Sequence[Any]) -> Any:
     """Arrays of the right shapes and dtypes, or no arrays if that cannot be known."""
     try:
-        outputs = (function.example if isinstance(function, _Replayed) else abstract_eval(function, args).returned)[0]
+        outputs = (function.example if isinstance(function, _Replayed) else _evaluated(function, args).returned)[0]
     except UnrepeatableError:
         return []
     return [] if outputs is None else outputs
 
 
-def _stacked(name: str, rows: Sequence[Any], example: Any, length: int) -> Any:
+def _stacked(name: str, rows: Sequence[Any], example: Any, size: int) -> Any:
     for index, row in enumerate(rows):
         if _layouts(row) != _layouts(example):
             raise ValueError(f"{name}: iteration {index} gives {_layouts(row)}, but the first gave {_layouts(example)}")
-    columns = iter(zip(*(_arrays_in_order_of(example, row) for row in rows), strict=True))
+    # By their paths, since a row's keys may come in another order.
+    by_path = [dict(descriptions.subtrees(row)) for row in rows]
+    columns = ([row[path] for row in by_path] for path, x in descriptions.subtrees(example) if isinstance(x, ndarray))
 
     def padded(like: ndarray) -> ndarray:
         if not rows:
-            return zeros((length, *like.shape), like.dtype, device=like.device)
-        return stack([*next(columns), *[zeros_like(like)] * (length - len(rows))])
+            return zeros((size, *like.shape), like.dtype, device=like.device)
+        return stack([*next(columns), *[zeros_like(like)] * (size - len(rows))])
 
     return pytree.map_arrays(padded, example)

@@ -1,18 +1,17 @@
-"""A finished trace, ready to replay: the forward plan, the backward plans, and how results are put together."""
+"""A finished trace, ready to replay: the forward plan, what it writes and keeps, and how results are put together."""
 
-import contextlib
 import functools
-import gc
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from glueball.graph.guards.custom_gradients import CustomGradients, without_effects
 from glueball.graph.ir import descriptions
-from glueball.graph.ir.graph import Graph
+from glueball.graph.ir.graph import Graph, Value
+from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
-from glueball.graph.passes.lowering import Observer, lower
-from glueball.graph.runtime.tape_copy import TapeCopy, nodes_behind, read_by_copies
-from glueball.graph.runtime.tape_node import BackwardPlan, GraphNode, keep
+from glueball.graph.passes.lowering import plan_of
+from glueball.graph.runtime.options import Planner
+from glueball.graph.runtime.tape_copy import Kept, keep
+from glueball.graph.runtime.tape_node import CompiledBackward, GraphNode
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.graph.trace.written_arguments import count_uses
@@ -25,20 +24,6 @@ from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of, layout_key
 from glueball.pyx.state import Scope
-
-_BACKWARD_PLANS_KEPT = 16
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Planning makes many objects and no garbage. Searching them for cycles would take as long as the work itself."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Result(NamedTuple):
@@ -71,100 +56,117 @@ class Boundary(NamedTuple):
     layouts: Sequence[ndarray] = ()  # that the inputs really have
 
 
+NO_BOUNDARY = Boundary()
+
+
+class _Writes:
+    """The inputs that a call writes into, by their positions."""
+
+    def __init__(self, tracer: GraphTracer) -> None:
+        written = {index: x for index, x in enumerate(tracer.inputs) if x.array._storage in tracer.written}
+        self.targets = list(written)
+        # The plan stores into inputs itself. A recorded write has to go through the tape, so it becomes an output.
+        self.by_plan = [index for index, x in written.items() if edge_of(x.array) is x.edge]
+        self.by_tape = [index for index in written if index not in self.by_plan]
+        is_partial = tracer.written_unrecorded
+        self.unrecorded = {index: is_partial[id(x.array)] for index, x in written.items() if id(x.array) in is_partial}
+        self.while_recording = tracer.writes_while_recording
+
+
 class Executable:
-    """Its inputs are the arguments, the arrays that the function captured, and fresh random keys."""
+    """Its inputs are the arguments, the arrays that the function captured, and fresh random keys.
+
+    Its plan computes the arrays that the results are views of, and then those that only backward needs.
+    """
 
     def __init__(
         self,
+        planner: Planner,
         tracer: GraphTracer,
         description: Hashable,
         results: Sequence[ndarray],
-        writer: str,
-        exact: bool = False,
-        observe: Callable[[str], Observer] | None = None,
-        boundary: Boundary | None = None,
+        boundary: Boundary,
     ) -> None:
-        boundary = boundary or Boundary()
-        self._exact, self._observe = exact, observe
-        inputs = [*tracer.arguments, *tracer.captured, *tracer.keys]
-        arrays = [given.array for given in inputs]
+        self.planner, self._description = planner, description
         self.captured = tuple(given.array for given in tracer.captured)
         self.captured_key = layout_key(self.captured, True)  # with their roles on the tape, which may change
         self._key_devices = [key.array.device for key in tracer.keys]
-        self._description, self._writer = description, writer
+        self._writes = _Writes(tracer)
+        self.may_write = bool(self._writes.targets)
 
-        # The plan stores into inputs itself. A recorded write has to go through the tape, so it becomes an output.
-        self._written = [index for index, array in enumerate(arrays) if array._storage in tracer.written]
-        self.may_write = bool(self._written)
-        self._updated = [index for index in self._written if edge_of(arrays[index]) is inputs[index].edge]
-        self._unrecorded = {
-            at: is_partial
-            for at in self._written
-            if (is_partial := tracer.written_unrecorded.get(id(arrays[at]))) is not None
-        }
-        self._writes_while_recording = tracer.writes_while_recording
-        recorded = {index: arrays[index] for index in self._written if index not in self._updated}
-        roots, self._results = _split_results(tracer, arrays, results, recorded.values())
+        inputs = [given.array for given in tracer.inputs]
+        rewritten = [inputs[index] for index in self._writes.by_tape]
+        roots, self._results = _split_results(tracer, inputs, results, rewritten)
         place = {id(root): index for index, root in enumerate(roots, len(inputs))}
-        self._recorded_writes = [(index, place[id(array)]) for index, array in recorded.items()]
+        self._recorded_writes = [(index, place[id(inputs[index])]) for index in self._writes.by_tape]
 
         outputs = [tracer.value_of(root) for root in roots]
-        updates = {index: tracer.value_of(arrays[index]) for index in self._updated}
-        self.graph = Graph([given.value for given in inputs], list(tracer.nodes), [*outputs, *updates.values()])
-        self.reaches = differentiation.reaches(roots, inputs)
-        self.differentiable_outputs = sum(_tape_rank(root) == 0 for root in roots)
-        heads = roots[: self.differentiable_outputs]
-        recorded_nodes = nodes_behind(inputs, heads)
-        self.custom = CustomGradients.among(tracer, recorded_nodes)
-        with without_effects(self.custom):
-            self.backward = differentiation.trace_backward(tracer, inputs, heads)
-        also_read = read_by_copies(tracer, recorded_nodes, may_go_anywhere=self.custom is not None)
-        self.residuals = differentiation.choose_residuals(self.graph, self.backward, also_read, exact)
-        self.tape = TapeCopy(tracer, inputs, roots, self.residuals, [*results, *recorded.values()])
-        is_redone = [*(bool(result.steps) for result in self._results), *(True for _ in recorded)]
-        self._twins = [(at, place) for at, place in enumerate(self.tape.shown) if place and is_redone[at]]
+        updates = {index: tracer.value_of(inputs[index]) for index in self._writes.by_plan}
+        self.graph = Graph([given.value for given in tracer.inputs], list(tracer.nodes), [*outputs, *updates.values()])
+        self.backward = CompiledBackward(planner, tracer, self.graph, roots, [*results, *rewritten])
+        hidden = self._choose_how_to_keep(tracer, [*self.graph.inputs, *outputs], [*inputs, *roots])
+        self.plan = self._plan_forward(tracer, outputs, hidden, updates, boundary)
+        self._prepare_results()
 
-        visible = [*self.graph.inputs, *outputs]
+    def _choose_how_to_keep(self, tracer: GraphTracer, visible: list[Value], arrays: list[ndarray]) -> list[Value]:
+        """For each value that backward reads. Gives those that are not `visible` as inputs or outputs anyway."""
+        residuals = self.backward.residuals
         position = {value: index for index, value in enumerate(visible)}
-        hidden = [value for value in self.residuals.saved if value not in position]
+        hidden = [value for value in residuals.saved if value not in position]
         position |= {value: index for index, value in enumerate(hidden, len(visible))}
-        # Only what the imperative tape would have kept may forbid a write. The rest is lent, and copied if need be.
+        # Only what the imperative tape would have kept may forbid a write. The rest is copied on write.
         guarded = {
             value
-            for index, (value, array) in enumerate(zip(visible, [*arrays, *roots], strict=True))
-            if value in self.residuals.read_imperatively and array._storage in tracer.saved
-            if index not in self._written
+            for index, (value, array) in enumerate(zip(visible, arrays, strict=True))
+            if value in residuals.read_imperatively and array._storage in tracer.saved
+            if index not in self._writes.targets
         }
-        # What other values are recomputed from is lent as well, since the imperative tape would have kept those.
-        lent = set(self.residuals.saved) - guarded | differentiation.recomputed_from(self.residuals)
+        # So is what other values are recomputed from, since the imperative tape would have kept those.
+        copied = (set(residuals.saved) - guarded) | differentiation.recomputed_from(residuals)
         guarded.update(hidden)
-        lent.difference_update(hidden)
-        self._kept = [(position[value], value in lent, value in guarded) for value in self.residuals.saved]
-        forward = Graph(self.graph.inputs, self.graph.nodes, [*outputs, *hidden])
-        loose = [self._results[at].root - len(inputs) for at in boundary.loose_results if not self._results[at].steps]
-        any_layout = {*loose, *range(len(outputs), len(forward.outputs))}
-        captured = range(len(tracer.arguments), len(tracer.arguments) + len(tracer.captured))
-        # A weight that is being trained is different at the next call.
-        weights = (*captured, *boundary.frozen_inputs)
-        frozen = [at for at in weights if at not in self._written and not (self.reaches and inputs[at].edge)]
-        layouts = [*boundary.layouts, *arrays[len(boundary.layouts) :]]
-        self.plan = lower(forward, layouts, any_layout, updates, exact, observe and observe("forward"), frozen, True)
-        self._backward_plans: dict[Hashable, BackwardPlan] = {}
+        copied.difference_update(hidden)
+        self._kept = [(position[value], value in copied, value in guarded) for value in residuals.saved]
+        return hidden
 
+    def _plan_forward(
+        self,
+        tracer: GraphTracer,
+        outputs: list[Value],
+        hidden: list[Value],
+        updates: dict[int, Value],
+        boundary: Boundary,
+    ) -> Plan:
+        inputs = tracer.inputs
+        graph = Graph(self.graph.inputs, self.graph.nodes, [*outputs, *hidden])
+        layouts = [*boundary.layouts, *(given.array for given in inputs[len(boundary.layouts) :])]
+        loose = [self._results[at].root - len(inputs) for at in boundary.loose_results if not self._results[at].steps]
+        any_layout = {*loose, *range(len(outputs), len(graph.outputs))}
+        captured = range(len(tracer.arguments), len(tracer.arguments) + len(tracer.captured))
+        weights = [at for at in (*captured, *boundary.frozen_inputs) if at not in self._writes.targets]
+        # A weight that is being trained is different at the next call.
+        frozen = [at for at in weights if not (self.backward.reaches and inputs[at].edge)]
+        exact, observer = self.planner.options.exact, self.planner.observer("forward")
+        return plan_of(graph, layouts, any_layout, updates, exact, observer, frozen, keeps_checks=True)
+
+    def _prepare_results(self) -> None:
+        # Views and recorded writes are done again after the plan, so each has a second place on the inner tape.
+        places, count = self.backward.tape.shown, len(self._results)
+        self._inner_views = [(at, x) for at, x in enumerate(places[:count]) if x and self._results[at].steps]
+        self._inner_writes = [(at, x) for at, x in zip(self._writes.by_tape, places[count:], strict=True) if x]
         self._returns_views = any(result.steps for result in self._results)
         if not self._returns_views:  # the results are then picked straight from the inputs and the plan's outputs
-            self._description = descriptions.renumbered(description, [result.root for result in self._results])
-        self._only_computes = not (self._key_devices or self._written or self.reaches or self._returns_views)
+            self._description = descriptions.renumbered(self._description, [result.root for result in self._results])
+        self._only_computes = not (self._key_devices or self.may_write or self.backward.reaches or self._returns_views)
 
     def writes_reach_further(self, arguments: Sequence[ndarray]) -> bool:
         """Whether a write would also change another input, or a part of the tape that the trace did not see."""
-        inputs = (*arguments, *self.captured)
-        if self._writes_while_recording and any(writes.hides_tape(inputs[index]) for index in self._written):
+        inputs, targets = (*arguments, *self.captured), self._writes.targets
+        if self._writes.while_recording and any(writes.hides_tape(inputs[index]) for index in targets):
             return True
-        if self.reaches and any(writes.has_live_history(inputs[index]) for index in self._unrecorded):
+        if self.backward.reaches and any(writes.has_live_history(inputs[index]) for index in self._writes.unrecorded):
             return True
         storages = [x._storage for x in inputs]
-        return len(set(storages)) < len(storages) and any(storages.count(storages[i]) > 1 for i in self._written)
+        return len(set(storages)) < len(storages) and any(storages.count(storages[index]) > 1 for index in targets)
 
     def run(self, inputs: tuple[ndarray, ...], keys: Sequence[ndarray] | None = None) -> Any:
         """`inputs` are the arguments and the captured arrays."""
@@ -172,57 +174,44 @@ class Executable:
             return pytree.unflatten(self._description, inputs + self.plan.run(inputs))
         if self._key_devices:
             inputs += tuple(map(next_key, self._key_devices) if keys is None else keys)
-        early = None
-        if self._updated:  # what backward needs of the inputs is kept before the plan can write to them
-            early = {index: keep(inputs[index], *how) for index, *how in self._kept if index < len(inputs)}
-            for index in self._updated:
-                announce_write(inputs[index], self._writer)
-        for index, is_partial in self._unrecorded.items():
-            writes.note_unrecorded_write(inputs[index], self._writer, is_partial)
+        kept_early = self._before_writing(inputs) if self.may_write else None
         arrays = inputs + self.plan.run(inputs)
-        if self.reaches:
-            saved = [early[at] if early and at in early else keep(arrays[at], *how) for at, *how in self._kept]
-            node = GraphNode(self, list(map(edge_of, inputs)), saved)
-            tape.set_outputs(node, arrays[len(inputs) : len(inputs) + len(self.reaches)])
+        node = self._record(inputs, arrays, kept_early) if self.backward.reaches else None
         for target, source in self._recorded_writes:
             with Scope(True, None):
-                writes.assign(inputs[target], arrays[source], self._writer)
+                writes.assign(inputs[target], arrays[source], self.planner.writer)
         results: Sequence[ndarray] = arrays
         if self._returns_views:
             taken: dict[tuple[int, bool], ndarray] = {}
             results = [result.take(arrays, taken) for result in self._results]
-        for position, place in self._twins:
-            find = functools.partial(node.uses_of, place)
-            if position >= len(self._results):
-                count_uses(inputs[self._recorded_writes[position - len(self._results)][0]], find)
-            elif edge := edge_of(results[position]):
-                repeated[edge[0]] = find
+        if node is not None and (self._inner_views or self._inner_writes):
+            self._count_inner_uses(node, inputs, results)
         return pytree.unflatten(self._description, results)
 
-    def backward_plan(self, heads: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
-        """Planned on first use, for the outputs that have a gradient and for the layouts of what it reads."""
-        key = (tuple(heads), layout_key((*saved, *heads.values()), False))
-        plan = self._backward_plans.get(key)
-        if plan is None:
-            plan = self._plan_backward(heads, saved)
-            if len(self._backward_plans) >= _BACKWARD_PLANS_KEPT:
-                self._backward_plans.clear()
-            self._backward_plans[key] = plan
-        return plan
+    def _before_writing(self, inputs: tuple[ndarray, ...]) -> dict[int, Kept]:
+        """Announces the writes, and first keeps what backward needs of the inputs, if the plan may change them."""
+        kept = {}
+        if self._writes.by_plan:
+            kept = {index: keep(inputs[index], *how) for index, *how in self._kept if index < len(inputs)}
+        for index in self._writes.by_plan:
+            announce_write(inputs[index], self.planner.writer)
+        for index, is_partial in self._writes.unrecorded.items():
+            writes.note_unrecorded_write(inputs[index], self.planner.writer, is_partial)
+        return kept
 
-    @collector_paused()
-    def _plan_backward(self, heads: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
-        backward = differentiation.for_heads(self.backward, heads)
-        graph = differentiation.backward_graph(self.residuals, backward)
-        observer = self._observe and self._observe("backward")
-        read = {value for node in graph.nodes for value in node.inputs}
-        graph, terms = differentiation.with_terms_unexpanded(graph, backward.gradients)
-        return BackwardPlan(
-            lower(graph, [*saved, *heads.values()], range(len(graph.outputs)), {}, self._exact, observer),
-            [part.input for part in backward.gradients if part.term is None],
-            terms,
-            [index for index, value in enumerate(self.residuals.saved) if value in read],
-        )
+    def _record(self, inputs: Sequence[ndarray], arrays: Sequence[ndarray], early: dict[int, Kept] | None) -> GraphNode:
+        kept = [early[at] if early and at in early else keep(arrays[at], *how) for at, *how in self._kept]
+        node = GraphNode(self.backward, list(map(edge_of, inputs)), kept)
+        tape.set_outputs(node, arrays[len(inputs) : len(inputs) + len(self.backward.reaches)])
+        return node
+
+    def _count_inner_uses(self, node: GraphNode, inputs: Sequence[ndarray], results: Sequence[ndarray]) -> None:
+        """What the graph computed from a view or a written input counts as a use of it, for `autograd.grad`."""
+        for position, place in self._inner_views:
+            if edge := edge_of(results[position]):
+                repeated[edge[0]] = functools.partial(node.uses_of, place)
+        for position, place in self._inner_writes:
+            count_uses(inputs[position], functools.partial(node.uses_of, place))
 
 
 def _split_results(
@@ -249,7 +238,7 @@ def _has_own_tape(array: ndarray) -> bool:
     return array._step is views.DETACH and edge_of(array) is not None
 
 
-def _tape_rank(array: ndarray) -> int:
+def _tape_rank(array: ndarray) -> tuple[bool, bool]:
     """Sorts differentiable arrays first, then the others on the tape."""
     edge = edge_of(array)
-    return 0 if tape.is_differentiable(edge) else 1 if edge else 2
+    return not tape.is_differentiable(edge), edge is None

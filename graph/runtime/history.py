@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from glueball.backends.device import current_device
-from glueball.graph.inspect.display import type_of
+from glueball.graph.ir import descriptions
+from glueball.graph.ir.listing import type_of
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
@@ -35,9 +36,8 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, description: Hashable, arrays: Sequence[ndarray]) -> "Signature":
-        args, kwargs = pytree.unflatten(description, arrays)
         state, facts, shown = current_state(), {}, []
-        for label, value in [*_leaves("argument", args), *_leaves("argument", kwargs)]:
+        for label, value in _arguments(*pytree.unflatten(description, arrays)):
             if isinstance(value, ndarray):
                 facts[f"the shape of {label}"] = str(value.shape), "pad the arguments to a few shapes"
                 facts[f"the dtype of {label}"] = str(value.dtype), ""
@@ -48,7 +48,8 @@ class Signature(NamedTuple):
                 facts[f"the Python value of {label}"] = reprlib.repr(value), ""
             shown.append(type_of(value) if isinstance(value, ndarray) else reprlib.repr(value))
         facts["the number of arguments and items in them"] = str(len(shown)), "stack a list into one array"
-        facts["recording"], facts["training mode"] = (str(state.recording), ""), (str(state.training), "")
+        facts["recording"] = str(state.recording), ""
+        facts["training mode"] = str(state.training), ""
         facts["the default device"] = str(current_device()), ""
         modes = ("recording, " if state.recording else "") + ("training" if state.training else "predicting")
         return cls(facts, f"({', '.join(shown[:6])}{', ...' * (len(shown) > 6)}), {modes}")
@@ -60,10 +61,12 @@ class Signature(NamedTuple):
         return Miss("the nesting or the aliasing of the arguments")
 
 
-def _leaves(label: str, tree: Any) -> Iterator[tuple[str, Any]]:
-    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        path = f"{label} {key!r}" if label == "argument" else f"{label}[{key!r}]"
-        yield from _leaves(path, item) if pytree.is_container(item) else [(path, item)]
+def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Their leaves, with labels such as `argument 0['mask']`."""
+    for name, argument in (*enumerate(args), *kwargs.items()):
+        for path, value in descriptions.subtrees(argument):
+            if not pytree.is_container(value):
+                yield f"argument {name!r}" + "".join(f"[{key!r}]" for key in path), value
 
 
 @dataclass(slots=True)
@@ -73,20 +76,26 @@ class Record:
     summary: str
     miss: Miss | None
     reason: str = ""  # why it gave no graph
-    doubt: str = ""  # why it is traced on every call
-    stages: bool = False
+    unproved: str = ""  # why it is traced on every call
+    has_graph_breaks: bool = False
     calls: int = 1
     is_cached: bool = True
 
     def __str__(self) -> str:
-        graph = "graphs with steps between" if self.stages else "retraced graph" if self.doubt else "graph"
-        outcome = "imperative" if self.reason else graph
-        lines = [f"{outcome} for {self.summary}: {self.calls} call{'s' * (self.calls != 1)}"]
-        lines[0] += "" if self.is_cached else ", since dropped"
-        lines += [f"  traced because {self.miss}"] if self.miss else []
-        lines += [f"  forward runs on every call because {self.doubt}"] if self.doubt and not self.reason else []
-        lines += [f"  imperative because {self.reason}"] if self.reason else []
-        return "\n".join(lines)
+        outcome, because = "graph", ""
+        if self.reason:
+            outcome, because = "imperative", f"\n  imperative because {self.reason}"
+        elif self.unproved:
+            outcome, because = "retraced graph", f"\n  forward runs on every call because {self.unproved}"
+        elif self.has_graph_breaks:
+            outcome = "graphs with steps between"
+        dropped = "" if self.is_cached else ", since dropped"
+        miss = f"\n  traced because {self.miss}" if self.miss else ""
+        return f"{outcome} for {self.summary}: {_calls(self.calls)}{dropped}{miss}{because}"
+
+
+def _calls(count: int) -> str:
+    return "1 call" if count == 1 else f"{count} calls"
 
 
 class History:
@@ -114,5 +123,5 @@ class History:
         return [
             *([f"{forgotten} earlier traces"] if forgotten else []),
             *(line for record in records for line in str(record).splitlines()),
-            *(f"imperative because {reason}: {count} call{'s' * (count != 1)}" for reason, count in untraced.items()),
+            *(f"imperative because {reason}: {_calls(count)}" for reason, count in untraced.items()),
         ]

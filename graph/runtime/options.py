@@ -1,9 +1,18 @@
 """How a function is compiled, and what is said when it cannot be."""
 
+import itertools
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from glueball.graph.ir.graph import Fused, Graph, OpNode
+from glueball.graph.ir.listing import Listing
+from glueball.graph.passes.lowering import Observer
+from glueball.nd.files import replacing
+
+_file_numbers = itertools.count(1)
 
 
 class HybridizeError(RuntimeError):
@@ -19,6 +28,29 @@ class Options(NamedTuple):
     check: bool = False
     exact: bool = False
     save_graphs: Path | None = None
+
+
+class Planner(NamedTuple):
+    """What all plans of a function are made with. `name` is for messages, and `writer` says who wrote to an array."""
+
+    name: str
+    writer: str
+    options: Options
+
+    def observer(self, direction: str) -> Observer | None:
+        """Saves a graph after each pass, if the options ask for that."""
+        if (folder := self.options.save_graphs) is None:
+            return None
+        stem, passes = f"{self.name}-{next(_file_numbers)}", itertools.count()
+
+        def save(stage: str, graph: Graph, steps: Sequence[OpNode | Fused]) -> None:
+            names = {value: f"x{position}" for position, value in enumerate(graph.inputs)}
+            text = Listing(self.name, graph, steps, names, is_fused=stage == "fusion")
+            folder.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / f"{stem}-{direction}-{next(passes)}-{stage}.txt") as file:
+                file.write(f"{text}\n".encode())
+
+        return save
 
 
 def warn_caller(message: str) -> None:

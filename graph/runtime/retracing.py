@@ -11,11 +11,12 @@ from typing import Any
 from glueball.backends.device import _entered as entered_devices
 from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
+from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff
-from glueball.graph.runtime.schedules import Draw, Schedules, Step, Subgraph, Write, inputs_of, view_roots
-from glueball.graph.runtime.segments import Planner
-from glueball.graph.trace.base import Tracer, literal_of
+from glueball.graph.runtime.options import Planner
+from glueball.graph.runtime.schedules import Draw, LazyStep, Schedules, Subgraph, view_roots
+from glueball.graph.trace.base import Tracer, Write, literal_of
 from glueball.graph.trace.graph_breaks import Instructions
 from glueball.nd.core import views
 from glueball.nd.core.callsite import user_line
@@ -29,6 +30,7 @@ from glueball.pyx.state import Scope, Tracing
 
 _NOWHERE = Site()
 _MOST_BLOCKS = 100_000  # that are remembered, since `forward` may make new ones on every call
+_END_OF_SEGMENT = tuple(LazyStep(None))
 
 configure(
     views.INDEX,
@@ -36,7 +38,7 @@ configure(
     descriptions.describe_leaf,
     descriptions.OpaqueValueError,
     entered_devices,
-    tuple(Step(None)),
+    _END_OF_SEGMENT,
 )
 
 
@@ -107,7 +109,7 @@ class Retracer(LazyTracer, Tracer):
             self.cuts, self.defers = cuts, defers
             if self.has_deferred and not defers:  # it gets the segment that it would as one step
                 self.has_deferred = False
-                self.steps.insert(start if flushes == self._flushes else 0, tuple(Step(None)))
+                self.steps.insert(start if flushes == self._flushes else 0, _END_OF_SEGMENT)
                 self.flush()
 
     def meet(self, block: Any) -> Child:
@@ -142,14 +144,15 @@ class Retracer(LazyTracer, Tracer):
         step_count, slot_count, flushes, marks = len(self.steps), len(self.arrays), self._flushes, self.marks
         arguments = list(map(self.slot_of, arrays))
         constants = self.subgraph_constants = list[ndarray]()
-        handover, self.proving = descriptions.Handover(given, arrays), guard  # which copies nothing, and sees changes
+        traced = descriptions.TracedArguments(given, arrays)  # which copies nothing, and sees changes
+        self.proving = guard
         try:
             result = forward(*given)
         finally:
             self.subgraph_constants, self.marks, self.proving = None, marks, None
-        is_own = not any(guard.has_seen(x) or handover.has_given(x) for x in descriptions.containers_in(result))
-        is_steady = not (guard.finish() or guard.obstacle or handover.changed()) and flushes == self._flushes
-        proved = self._subgraph(step_count, arguments, constants, result) if is_own and is_steady else None
+        unproved, _ = guard.finish_call(traced, result)
+        is_one_step = not unproved and flushes == self._flushes
+        proved = self._subgraph(step_count, arguments, constants, result) if is_one_step else None
         if proved is None:
             child.backoff.fail()
             return result
@@ -168,11 +171,11 @@ class Retracer(LazyTracer, Tracer):
             results, description = descriptions.flatten(result)
         except descriptions.OpaqueValueError:
             return None
-        steps = [Step(literal_of(x), (), (self.slot_of(x),), site=self.place) for x in constants]
-        steps += (Step(*step) for step in self.steps[start:])
+        steps = [LazyStep(literal_of(x), (), (self.slot_of(x),), site=self.place) for x in constants]
+        steps += (LazyStep(*step) for step in self.steps[start:])
         returned, roots = list(map(self.slot_of, results)), view_roots(steps)
         made = [slot for slot in returned if slot not in arguments]
-        captured = [slot for slot in inputs_of(steps) if slot not in arguments]
+        captured = [slot for slot in outer_inputs(steps) if slot not in arguments]
         own = {slot for step in steps for slot in step.outputs}
         memories = {roots.get(slot, slot) for slot in made}
         written = {roots.get(step.inputs[0], step.inputs[0]) for step in steps if isinstance(step.action, Write)}
@@ -214,22 +217,19 @@ class Retracer(LazyTracer, Tracer):
         else:
             self.fall_back("Python reads an array's value")
 
-    def alias(self, copy: ndarray, original: ndarray) -> None:
-        """Only the tape takes aliases, and only of real arrays."""
-
     def need_fixed_lengths(self, reason: str) -> None:
         self.flush()
 
     def before_initialization(self) -> None:
         self.flush()  # random keys are drawn in their order
 
-    def run_unseen(self, function: Callable[[], Any]) -> Any:
+    def run_untraced(self, function: Callable[[], Any]) -> Any:
         self.flush()
         with Scope(None, None, hides_tracer=True):
             return function()
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = self.run_unseen(lambda: function(*args, **kwargs))
+        result = self.run_untraced(lambda: function(*args, **kwargs))
         if all(map(self.is_constant, descriptions.arrays_in((args, kwargs)))):
             self.constants.update(x._storage for x in descriptions.arrays_in(result))
         return result

@@ -7,27 +7,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
+from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, RareCalls
 from glueball.graph.runtime.executable import Boundary
-from glueball.graph.runtime.segments import Planner, Segment
-from glueball.graph.trace.base import constant_from, repeat_write
+from glueball.graph.runtime.options import Planner
+from glueball.graph.runtime.segments import Segment
+from glueball.graph.trace.base import Write, constant_from
 from glueball.graph.trace.graph_breaks import Instruction, Instructions
 from glueball.nd.core.asarray import Literal
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.seed import next_key
-from glueball.nd.core.tape import Selection
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage
 
 _SCHEDULES_KEPT = 256
 _LEAST_CALL_SIZE = 64  # in steps, so that a small block can have many variants
-
-
-class Write(NamedTuple):
-    what: str
-    selection: Selection | None  # without its indices, which are inputs
 
 
 class Draw(NamedTuple):
@@ -48,7 +44,7 @@ class Subgraph:
     written: Sequence[Storage]  # of captured arrays
 
 
-class Step(NamedTuple):
+class LazyStep(NamedTuple):
     """A step without an action ends a segment."""
 
     action: Call | Literal | Write | Draw | Subgraph | None
@@ -71,8 +67,8 @@ class Step(NamedTuple):
         match self.action:
             case Subgraph():
                 function = self.action.function
-            case Write(what, selection):
-                function = functools.partial(repeat_write, what, selection)
+            case Write():
+                function = self.action.repeat
             case Draw(device):
                 function = functools.partial(next_key, device)
             case Literal():
@@ -83,12 +79,7 @@ class Step(NamedTuple):
         return Instruction(function, self.inputs, self.outputs, (self.recording, self.training), self.site)
 
 
-def inputs_of(steps: Sequence[Step]) -> list[int]:
-    made = {slot for step in steps for slot in step.outputs}
-    return list(dict.fromkeys(slot for step in steps for slot in step.inputs if slot not in made))
-
-
-def view_roots(steps: Iterable[Step]) -> dict[int, int]:
+def view_roots(steps: Iterable[LazyStep]) -> dict[int, int]:
     """For the slot of each view, that of the array whose memory it shows."""
     roots: dict[int, int] = {}
     for step in steps:
@@ -122,7 +113,7 @@ class Schedules:
         if (known := self._schedules.get(key)) is not None:
             stages, size = known
         else:
-            listed = list(itertools.starmap(Step, steps))
+            listed = list(itertools.starmap(LazyStep, steps))
             size = sum(step.size for step in listed)
             self._largest_call = max(self._largest_call, earlier + size)
             stages = self._schedule(listed, frozen, wanted)
@@ -137,7 +128,9 @@ class Schedules:
                 arrays[slot] = None
         return size
 
-    def _schedule(self, steps: Sequence[Step], frozen_slots: Iterable[int], wanted: Collection[int]) -> list[_Stage]:
+    def _schedule(
+        self, steps: Sequence[LazyStep], frozen_slots: Iterable[int], wanted: Collection[int]
+    ) -> list[_Stage]:
         runs = [list(run) for is_end, run in itertools.groupby(steps, lambda x: x.action is None) if not is_end]
         frozen = set(frozen_slots)
         for step in steps:
@@ -145,7 +138,7 @@ class Schedules:
                 frozen.update(step.inputs[-len(step.action.captured) :])
         needed, ends = set(wanted), []
         for run in reversed(runs):
-            inputs = inputs_of(run)
+            inputs = outer_inputs(run)
             outputs = [slot for step in run for slot in step.outputs if slot in needed]
             ends.append((inputs, outputs, set(inputs) - needed))
             needed.update(inputs)
@@ -157,7 +150,7 @@ class Schedules:
         ]
 
     def _loose(
-        self, runs: Sequence[Sequence[Step]], outputs: Sequence[Sequence[int]], wanted: Collection[int]
+        self, runs: Sequence[Sequence[LazyStep]], outputs: Sequence[Sequence[int]], wanted: Collection[int]
     ) -> set[int]:
         """The values that pass between segments in whatever layout suits them, since nothing can tell."""
         if self._planner.options.exact or self._planner.options.check:
@@ -169,13 +162,17 @@ class Schedules:
             pinned |= written.difference(own)
             for step in run:
                 if isinstance(step.action, Subgraph):
-                    pinned.update(
-                        slot for slot, (x, _) in zip(step.outputs, step.action.made, strict=True) if not x._contiguous
-                    )
+                    made = zip(step.outputs, step.action.made, strict=True)
+                    pinned.update(slot for slot, (layout, _) in made if not layout._contiguous)
         return passed - pinned - roots.keys()
 
     def _segment(
-        self, steps: Sequence[Step], inputs: Sequence[int], outputs: Sequence[int], frozen: set[int], loose: set[int]
+        self,
+        steps: Sequence[LazyStep],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        frozen: set[int],
+        loose: set[int],
     ) -> Callable[..., Sequence[ndarray]]:
         """Slots are numbered afresh, so that a segment is found again whatever came before it."""
         slots = itertools.chain(inputs, *(step.outputs for step in steps))

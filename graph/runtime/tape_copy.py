@@ -1,19 +1,21 @@
-"""Higher derivatives of a hybridized call: its traced tape, rebuilt on the call's own values."""
+"""The values that a hybridized call keeps, and its traced tape rebuilt on them for higher derivatives."""
 
 import math
+import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from glueball.backends.dtypes import is_inexact
 from glueball.graph.ir.graph import Graph, Value
 from glueball.graph.passes.differentiation import Residuals
-from glueball.graph.passes.lowering import lower
+from glueball.graph.passes.lowering import plan_of
 from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate
+from glueball.nd.core.conversion import COPY
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.tape import Edge, Node
-from glueball.nd.core.versions import save
+from glueball.nd.core.versions import Saved, save
 from glueball.nd.ops.primitives.filling import full
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
@@ -22,11 +24,36 @@ from glueball.pyx.dispatch import edge_of
 Place = int | tuple[int, int] | None
 
 
-class Kept(Protocol):
-    @property
-    def array(self) -> ndarray: ...
+class CopyOnWrite:
+    """Keeps an array's present values by copying them if someone is about to write."""
 
-    def check(self, role: str) -> ndarray: ...
+    __slots__ = ("__weakref__", "array", "guard")
+
+    def __init__(self, array: ndarray, guard: Saved | None) -> None:
+        self.array, self.guard = array._alias(), guard
+        storage = array._storage
+        others = storage.copies_on_write
+        if others is None or len(others).bit_count() == 1:  # pruning at powers of two keeps this linear
+            others = storage.copies_on_write = [reference for reference in others or () if reference() is not None]
+        others.append(weakref.ref(self))
+
+    def take_copy(self) -> None:
+        (self.array,) = COPY.execute(self.array)
+
+    def check(self, role: str) -> ndarray:
+        if self.guard is not None:
+            self.guard.check(role)
+        return self.array
+
+
+Kept = Saved | CopyOnWrite
+
+
+def keep(array: ndarray, copies_on_write: bool, guarded: bool) -> Kept:
+    """If it is `guarded`, a gradient that reads it after a write is an error, as on the imperative tape."""
+    if copies_on_write:
+        return CopyOnWrite(array, save(array) if guarded else None)
+    return save(array)
 
 
 class _Copied(NamedTuple):
@@ -48,33 +75,20 @@ def nodes_behind(inputs: Sequence[Input], outputs: Sequence[ndarray]) -> list[No
     return sorted(found, key=lambda node: node.sequence)
 
 
-def read_by_copies(tracer: GraphTracer, nodes: Sequence[Node], may_go_anywhere: bool) -> list[Value]:
-    """What a copy of the tape may read although the traced backward pass did not.
-
-    A second derivative can reach an output that the first did not, whose rule then reads more of what was saved.
-    """
-    nodes = [node for node in nodes if may_go_anywhere or node.differentiable_outputs > 1]
-    return [tracer.value_of(saved.array) for node in nodes for saved in node.saved.values()]
-
-
 class TapeCopy:
     """A plan's backward pass cannot be recorded. This is the tape that imperative mode would have left instead."""
 
     def __init__(
-        self,
-        tracer: GraphTracer,
-        inputs: Sequence[Input],
-        outputs: Sequence[ndarray],
-        residuals: Residuals,
-        shown: Sequence[ndarray],
+        self, tracer: GraphTracer, outputs: Sequence[ndarray], residuals: Residuals, shown: Sequence[ndarray]
     ) -> None:
-        positions = {given.edge: position for position, given in enumerate(inputs) if given.edge}
+        positions = {given.edge: position for position, given in enumerate(tracer.inputs) if given.edge}
         ends = [edge for output in outputs if (edge := edge_of(output)) is not None]
-        found = nodes_behind(inputs, outputs)
-        numbers = {node: number for number, node in enumerate(found)}
+        numbers = {node: number for number, node in enumerate(nodes_behind(tracer.inputs, outputs))}
 
         def place(edge: Edge | None) -> Place:
-            return None if edge is None else positions[edge] if edge in positions else (numbers[edge[0]], edge[1])
+            if edge is None:
+                return None
+            return positions[edge] if edge in positions else (numbers[edge[0]], edge[1])
 
         self._nodes = [
             _Copied(
@@ -113,7 +127,9 @@ class TapeCopy:
         nodes: list[Node] = []
 
         def edge_at(place: Place) -> Edge | None:
-            return None if place is None else sources[place] if isinstance(place, int) else (nodes[place[0]], place[1])
+            if place is None:
+                return None
+            return sources[place] if isinstance(place, int) else (nodes[place[0]], place[1])
 
         for node, places, saved in self._nodes:
             kept = {key: values.get(value) or save(_unused(value)) for key, value in saved.items()}
@@ -137,7 +153,7 @@ class TapeCopy:
         wanted = {value for copied in self._nodes for value in copied.saved.values()} - values.keys() - stale.keys()
         missing = [value for node in recomputed for value in node.outputs if value in wanted]
         arrays = [kept.array for kept in residuals]
-        computed = lower(Graph(saved, recomputed, missing), arrays).run(arrays)
+        computed = plan_of(Graph(saved, recomputed, missing), arrays).run(arrays)
         return values | stale | dict(zip(missing, map(save, computed), strict=True))
 
 

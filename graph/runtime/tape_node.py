@@ -1,64 +1,98 @@
-"""A hybridized call on the tape: what it keeps for backward, and how gradients pass through it."""
+"""A hybridized call on the tape: its backward plans, and how gradients pass through it."""
 
+import contextlib
 import functools
+import gc
 import itertools
 import operator
-import weakref
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
+from glueball.graph.guards.custom_gradients import CustomGradients
+from glueball.graph.ir.graph import Graph
+from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
-from glueball.graph.passes.lowering import Plan
-from glueball.graph.runtime.tape_copy import Place, is_overwritten
+from glueball.graph.passes.lowering import plan_of
+from glueball.graph.runtime.options import Planner
+from glueball.graph.runtime.tape_copy import Kept, Place, TapeCopy, is_overwritten, nodes_behind
+from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.autograd.backward import released_error
 from glueball.nd.autograd.inner_uses import CompoundNode, InnerUses
 from glueball.nd.core import tape
-from glueball.nd.core.conversion import COPY
 from glueball.nd.core.modes import is_recording
-from glueball.nd.core.versions import Saved, save
 from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import edge_of, layout_key
 
-if TYPE_CHECKING:
-    from glueball.graph.runtime.executable import Executable
-
+_BACKWARD_PLANS_KEPT = 16
 _WORTH_HANDING_OVER = 1 << 12  # elements of a gradient, which then need not be copied
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Planning makes many objects and no garbage. Searching them for cycles would take as long as the work itself."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class BackwardPlan(NamedTuple):
     plan: Plan
     inputs: Sequence[int]  # whose dense gradients it gives first
-    terms: Sequence[differentiation.Term]
+    terms: Sequence[differentiation.RowsTerm]
     reads: Sequence[int]  # among the saved values
 
 
-class _CopyOnWrite:
-    """Keeps an array's present values by copying them if someone is about to write."""
+class CompiledBackward:
+    """What all calls of one graph share for their backward passes.
 
-    __slots__ = ("__weakref__", "array", "guard")
+    `outputs` are the plan's, the differentiable ones first. `shown` are the arrays that a call hands out.
+    """
 
-    def __init__(self, array: ndarray, guard: Saved | None) -> None:
-        self.array, self.guard = array._alias(), guard
-        storage = array._storage
-        if (
-            storage.copies_on_write is None or len(storage.copies_on_write).bit_count() == 1
-        ):  # pruning at powers of two keeps this linear
-            storage.copies_on_write = [
-                reference for reference in storage.copies_on_write or () if reference() is not None
-            ]
-        storage.copies_on_write.append(weakref.ref(self))
+    def __init__(
+        self, planner: Planner, tracer: GraphTracer, forward: Graph, outputs: list[ndarray], shown: list[ndarray]
+    ) -> None:
+        self._planner, self._exact = planner, planner.options.exact
+        self._plans: dict[Hashable, BackwardPlan] = {}
+        self.reaches = differentiation.reaches(outputs, tracer.inputs)
+        differentiable = [output for output in outputs if tape.is_differentiable(edge_of(output))]
+        self.differentiable_outputs = len(differentiable)
+        nodes = nodes_behind(tracer.inputs, differentiable)
+        self.custom = CustomGradients.among(tracer, nodes)
+        self._traced = differentiation.trace_backward(tracer, differentiable, self.custom)
+        # A second derivative can reach an output that the first did not, whose rule then reads more of what was saved.
+        reading_more = [node for node in nodes if self.custom is not None or node.differentiable_outputs > 1]
+        also_read = [tracer.value_of(saved.array) for node in reading_more for saved in node.saved.values()]
+        self.residuals = differentiation.choose_residuals(forward, self._traced, also_read, self._exact)
+        self.tape = TapeCopy(tracer, outputs, self.residuals, shown)
 
-    def take_copy(self) -> None:
-        (self.array,) = COPY.execute(self.array)
+    def plan_for(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
+        """Planned on first use, for the outputs that have a gradient and for the layouts of what it reads."""
+        key = (tuple(cotangents), layout_key((*saved, *cotangents.values()), False))
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._new_plan(cotangents, saved)
+            if len(self._plans) >= _BACKWARD_PLANS_KEPT:
+                self._plans.clear()
+            self._plans[key] = plan
+        return plan
 
-    def check(self, role: str) -> ndarray:
-        if self.guard is not None:
-            self.guard.check(role)
-        return self.array
-
-
-def keep(array: ndarray, lent: bool, guarded: bool) -> Saved | _CopyOnWrite:
-    """If it is `guarded`, a gradient that reads it after a write is an error, as on the imperative tape."""
-    return _CopyOnWrite(array, save(array) if guarded else None) if lent else save(array)
+    @collector_paused()
+    def _new_plan(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
+        backward = differentiation.for_cotangents(self._traced, cotangents)
+        graph = differentiation.backward_graph(self.residuals, backward)
+        observer = self._planner.observer("backward")
+        read = {value for node in graph.nodes for value in node.inputs}
+        graph, terms = differentiation.with_terms_unexpanded(graph, backward.gradients)
+        return BackwardPlan(
+            plan_of(graph, [*saved, *cotangents.values()], range(len(graph.outputs)), {}, self._exact, observer),
+            [part.input for part in backward.gradients if part.term is None],
+            terms,
+            [index for index, value in enumerate(self.residuals.saved) if value in read],
+        )
 
 
 def _offered(gradient: ndarray) -> ndarray | tape.Owned:
@@ -68,15 +102,13 @@ def _offered(gradient: ndarray) -> ndarray | tape.Owned:
 class GraphNode(CompoundNode):
     """A whole hybridized call on the tape."""
 
-    __slots__ = ("copies", "executable", "kept", "spent", "versions")
+    __slots__ = ("compiled", "copies", "kept", "spent", "versions")
 
-    def __init__(
-        self, executable: "Executable", sources: Sequence[tape.Edge | None], kept: Sequence[Saved | _CopyOnWrite]
-    ) -> None:
-        super().__init__(sources, executable.differentiable_outputs)
-        self.executable, self.kept = executable, kept
+    def __init__(self, compiled: CompiledBackward, sources: Sequence[tape.Edge | None], kept: Sequence[Kept]) -> None:
+        super().__init__(sources, compiled.differentiable_outputs)
+        self.compiled, self.kept = compiled, kept
         self.spent = 0
-        self.versions = executable.custom.versions() if executable.custom else []
+        self.versions = compiled.custom.versions() if compiled.custom else []
         self.copies: list[list[tape.Node]] = []  # of its inner tape, which recorded gradients depend on
 
     @property
@@ -87,24 +119,24 @@ class GraphNode(CompoundNode):
         return self.backward_to(gradients, None)
 
     def backward_to(self, gradients: dict[int, ndarray | None], wanted: Collection[tape.Edge] | None) -> tape.Flow:
-        heads = {output: gradient for output, gradient in sorted(gradients.items()) if gradient is not None}
-        custom = self.executable.custom
+        cotangents = {output: gradient for output, gradient in sorted(gradients.items()) if gradient is not None}
+        custom = self.compiled.custom
+        if is_recording():
+            return self._by_tape(gradients, wanted)
         # A plan for some of the outputs takes backward to be linear, which a user's need not be.
-        if is_recording() or (
-            custom is not None
-            and not (len(heads) == self.differentiable_outputs and custom.are_as_traced(self.versions))
-        ):
+        has_all = len(cotangents) == self.differentiable_outputs
+        if custom is not None and not (has_all and custom.are_as_traced(self.versions)):
             return self._by_tape(gradients, wanted)
         results: dict[int, ndarray | tape.Owned | None] = {
-            index: None for output in gradients for index in self.executable.reaches[output].inputs
+            index: None for output in gradients for index in self.compiled.reaches[output].inputs
         }
         rows: list[tuple[int, tape.Rows]] = []
-        if heads:
+        if cotangents:
             saved = [kept.array for kept in self.kept]
-            plan, inputs, terms, reads = self.executable.backward_plan(heads, saved)
+            plan, inputs, terms, reads = self.compiled.plan_for(cotangents, saved)
             if any(is_overwritten(self.kept[index]) for index in reads):  # an error only if the tape reads it too
                 return self._by_tape(gradients, wanted)
-            arrays = [*saved, *heads.values()]
+            arrays = [*saved, *cotangents.values()]
             outputs = plan.run(arrays)
             results.update(zip(inputs, map(_offered, outputs), strict=False))
             arrays += outputs
@@ -113,27 +145,31 @@ class GraphNode(CompoundNode):
         return [(edge, gradient) for index, gradient in flow if (edge := self.sources[index]) is not None]
 
     def _by_tape(self, gradients: dict[int, ndarray | None], wanted: Collection[tape.Edge] | None) -> tape.Flow:
-        return self.executable.tape.backward(self.sources, self.kept, gradients, self.copies, wanted=wanted).items()
+        return self.compiled.tape.backward(self.sources, self.kept, gradients, self.copies, wanted=wanted).items()
 
     def sources_of(self, output: int) -> Sequence[tape.Edge | None]:
-        return () if self.released else [self.sources[index] for index in self.executable.reaches[output].inputs]
+        return () if self.released else [self.sources[index] for index in self.compiled.reaches[output].inputs]
 
     def inner_uses(self, output: int) -> InnerUses | None:
-        return self.uses_of(self.executable.tape.ends[output])
+        return self.uses_of(self.compiled.tape.ends[output])
 
     def uses_of(self, place: Place) -> InnerUses | None:
-        copy, sources, kept = self.executable.tape, self.sources, self.kept  # which backward may release
+        copy, sources, kept = self.compiled.tape, self.sources, self.kept  # which backward may release
         outputs = [output for output in copy.outputs_after(place) if output < self.differentiable_outputs]
         was_released = list(map(self.has_released, outputs))
 
         copied = [(nodes[place[0]], place[1]) for nodes in self.copies] if isinstance(place, tuple) else []
 
-        def gradient(heads: Sequence[ndarray | None]) -> ndarray | None:
-            given = {output: head for output, head in zip(outputs, heads, strict=False) if head is not None}
+        def gradient(cotangents: Sequence[ndarray | None]) -> ndarray | None:
+            given = {
+                output: cotangent
+                for output, cotangent in zip(outputs, cotangents, strict=False)
+                if cotangent is not None
+            }
             if any(output in given for output in itertools.compress(outputs, was_released)):
                 raise released_error()
             inner = copy.backward(sources, kept, given, self.copies, place).values() if given else ()
-            terms = [term for term in (*inner, *heads[len(outputs) :]) if term is not None]
+            terms = [term for term in (*inner, *cotangents[len(outputs) :]) if term is not None]
             return functools.reduce(operator.add, terms) if terms else None
 
         edges = [*((self, output) for output in outputs), *copied]
@@ -142,7 +178,7 @@ class GraphNode(CompoundNode):
     def release(self, outputs: Collection[int]) -> None:
         """Outputs that were computed independently can each have a backward pass of their own."""
         for output in outputs:
-            self.spent |= self.executable.reaches[output].spends
+            self.spent |= self.compiled.reaches[output].spends
         if self.spent.bit_count() == self.differentiable_outputs:
             super().release(outputs)
             self.kept = ()

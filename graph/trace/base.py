@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from glueball.graph.guards.guard import Guard
 from glueball.graph.ir.sites import Site
+from glueball.graph.trace.base_guard import BaseGuard
 from glueball.nd.core import writes
 from glueball.nd.core.asarray import Literal, from_host
 from glueball.nd.core.callsite import user_line
@@ -20,6 +21,9 @@ from glueball.pyx.state import TracerBase, current_state
 Compiler: TypeAlias = Callable[[Callable[..., list[ndarray]]], Callable[..., list[ndarray]]]
 
 
+VARYING = "it has a size that depends on an array's values"
+
+
 class UnrepeatableError(BaseException):
     """Says why a trace cannot be replayed. It passes through the user's code, which must not catch it."""
 
@@ -28,7 +32,7 @@ class UnprovedError(UnrepeatableError):
     """A trace cannot be replayed, but the function could still be traced again on each call."""
 
 
-class Step(NamedTuple):
+class TracedStep(NamedTuple):
     """`function(*inputs)` does the step again. If it `varies`, it cannot be part of a graph."""
 
     function: Callable[..., Any]
@@ -40,8 +44,12 @@ class Step(NamedTuple):
     varies: bool = False
 
 
-def repeat_write(what: str, selection: Selection | None, target: ndarray, value: ndarray, *indices: ndarray) -> None:
-    writes.write(target, value, what, selection and selection._replace(indices=indices))
+class Write(NamedTuple):
+    what: str
+    selection: Selection | None  # without its indices, which are inputs
+
+    def repeat(self, target: ndarray, value: ndarray, *indices: ndarray) -> None:
+        writes.write(target, value, self.what, self.selection and self.selection._replace(indices=indices))
 
 
 def constant_from(literal: Literal) -> ndarray:
@@ -54,19 +62,20 @@ def literal_of(array: ndarray) -> Literal:
 
 class Tracer(TracerBase):
     keeps_fused_operators = True  # or else it needs the operators that those are defined by
-    proving: Guard | None = None  # of the child that is running, if one step is to stand for it
+    proving: BaseGuard | None = None  # of the child that is running, if one step is to stand for it
 
-    def __init__(self, outer: "Tracer | None" = None) -> None:
+    def __init__(self, guard: BaseGuard | None = None) -> None:
         self.active = True
         self.refusal = ""
-        self.steps: list[Step] = []
-        self.guard: Guard = outer.guard if outer else Guard(thorough=True)
-        self.paths: dict[int, str] = outer.paths if outer else {}  # of blocks, by their ids
-        self.varying: set[int] = outer.varying if outer else set()  # the ids of arrays whose lengths depend on values
-        self.place: Site = outer.place if outer else Site()
-        self.compiler: Compiler = outer.compiler if outer else lambda function: function
+        self.steps: list[TracedStep] = []
+        self.guard = guard or Guard(thorough=True)
+        self.paths: dict[int, str] = {}  # of blocks, by their ids
+        self.new_blocks: dict[int, object] = {}  # that the traced function has made, by their ids
+        self.varying: set[int] = set()  # the ids of arrays whose sizes depend on values
+        self.place = Site()
+        self.compiler: Compiler = lambda function: function
         self.origin = Site()  # of the last step
-        self.marks: int = outer.marks if outer else 0
+        self.marks = 0
         self._site_in_backward: Site | None = None
 
     def note(
@@ -79,16 +88,16 @@ class Tracer(TracerBase):
     ) -> None:
         state, (path, line, unit, checkpoint) = current_state(), self.place
         self.origin = self._site_in_backward or Site(path, line or user_line(), unit, checkpoint)
-        self.steps.append(Step(function, inputs, outputs, (state.recording, state.training), self.origin, what, varies))
+        self.steps.append(
+            TracedStep(function, inputs, outputs, (state.recording, state.training), self.origin, what, varies)
+        )
 
     def note_operator(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
         self.note(functools.partial(call.op, attrs=call.attrs), inputs, outputs, call)
 
     def note_write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> list[ndarray]:
         operands = [target, value, *(selection.indices if selection else ())]
-        self.note(
-            functools.partial(repeat_write, what, selection and selection._replace(indices=())), operands, (), "write"
-        )
+        self.note(Write(what, selection and selection._replace(indices=())).repeat, operands, (), "write")
         return operands
 
     def note_constant(self, array: ndarray) -> Literal:
@@ -116,7 +125,7 @@ class Tracer(TracerBase):
             self.place = outer
 
     def new_mark(self) -> Hashable:
-        """Tells one call of a Composite or a checkpoint from another, and is the same when the trace is repeated."""
+        """Tells one call of a Composite or an activation checkpoint from another, alike in every trace."""
         self.marks += 1
         return self.place.path, self.marks
 
@@ -127,6 +136,7 @@ class Tracer(TracerBase):
 
     def note_new(self, block: object) -> None:
         """The traced function has made this block."""
+        self.new_blocks[id(block)] = block
         self.guard.ignore(block)
 
     def note_use(self, parameter: object, name: str, arrays: Sequence[ndarray]) -> None:
@@ -134,7 +144,7 @@ class Tracer(TracerBase):
 
     def note_setting(self, block: object, name: str) -> None:
         """The traced function is about to change this attribute."""
-        if not self.guard.ignores(block):
+        if id(block) not in self.new_blocks:
             self.fall_back(f"it sets {type(block).__name__}.{name}")
 
     def mark_varying(self, arrays: Sequence[ndarray]) -> None:
@@ -145,12 +155,15 @@ class Tracer(TracerBase):
 
     def read_lengths(self, array: ndarray) -> None:
         if id(array) in self.varying:
-            self.fall_back("Python reads a length that depends on an array's values")
+            self.fall_back("Python reads a size that depends on an array's values")
 
     def refuse(self, reason: str) -> NoReturn:
         """For code that cannot carry on imperatively. The refusal is kept, since a bare `except` would swallow it."""
         self.refusal = self.refusal or reason
         raise UnrepeatableError(reason)
+
+    def alias(self, copy: ndarray, original: ndarray) -> None:
+        """The tape has saved `original` as `copy`."""
 
     def before_initialization(self) -> None:
         """A parameter is about to get its first values."""

@@ -1,6 +1,6 @@
-"""Replays a trace in which a length or the way through depends on values, as with `x[mask]` or `npx.cond`.
+"""Replays a trace with graph breaks: steps whose sizes or way through depend on values, as `x[mask]` or `npx.cond`.
 
-The steps that depend on them are called again as they are. Each stretch between those is a graph of its own.
+Those, and the steps that depend on their sizes, are called again. Each segment between is a graph of its own.
 """
 
 import itertools
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy
 
 from glueball.graph.ir import descriptions
+from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
-from glueball.graph.trace.base import Compiler, Step, current_tracer
+from glueball.graph.trace.base import Compiler, TracedStep, current_tracer
 from glueball.nd.core.operator import Operator
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
@@ -84,14 +85,14 @@ class Instructions:
         return [arrays[name] for name in self._outputs]
 
 
-def _compiled(stretch: Sequence[Instruction], needed_later: set[int], compiler: Compiler) -> Instruction:
-    made = dict.fromkeys(name for instruction in stretch for name in instruction.outputs)
-    inputs = list(dict.fromkeys(name for instruction in stretch for name in instruction.inputs if name not in made))
+def _compiled(segment: Sequence[Instruction], needed_later: set[int], compiler: Compiler) -> Instruction:
+    inputs = outer_inputs(segment)
+    made = dict.fromkeys(name for instruction in segment for name in instruction.outputs)
     outputs = [name for name in made if name in needed_later]
-    return Instruction(compiler(Instructions(stretch, inputs, outputs)), inputs, outputs)
+    return Instruction(compiler(Instructions(segment, inputs, outputs)), inputs, outputs)
 
 
-def captured_by(steps: Sequence[Step], arguments: Sequence[ndarray], results: Sequence[ndarray]) -> list[ndarray]:
+def captured_by(steps: Sequence[TracedStep], arguments: Sequence[ndarray], results: Sequence[ndarray]) -> list[ndarray]:
     """The arrays that are used although they are neither arguments nor made by a step."""
     known = set(map(id, arguments))
     captured: dict[int, ndarray] = {}
@@ -101,12 +102,12 @@ def captured_by(steps: Sequence[Step], arguments: Sequence[ndarray], results: Se
     return list(captured.values())
 
 
-class Script:
+class SegmentedFunction:
     """A function of the traced arguments and the arrays that were captured, in that order."""
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[TracedStep],
         inputs: Sequence[ndarray],
         description: Hashable,
         results: Sequence[ndarray],
@@ -128,17 +129,17 @@ class Script:
         return pytree.unflatten(self._description, self._sequence(*inputs))
 
 
-class ScriptedCall:
-    """A script with what it captured. It has the methods of an `Executable` that `GraphCache` uses."""
+class SegmentedExecutable:
+    """A segmented function with what it captured. It has the methods of an `Executable` that `GraphCache` uses."""
 
     may_write = True
 
-    def __init__(self, script: Script, captured: Sequence[ndarray]) -> None:
-        self._script, self.captured = script, tuple(captured)
+    def __init__(self, function: SegmentedFunction, captured: Sequence[ndarray]) -> None:
+        self._function, self.captured = function, tuple(captured)
         self.captured_key = layout_key(self.captured, True)
 
     def writes_reach_further(self, arguments: Sequence[ndarray]) -> bool:
-        return False  # each stretch sees to that itself
+        return False  # each segment sees to that itself
 
     def run(self, inputs: Sequence[ndarray]) -> Any:
-        return self._script(*inputs)
+        return self._function(*inputs)

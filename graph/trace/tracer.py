@@ -1,10 +1,11 @@
 """Records what a function does to arrays, without doing any of it.
 
 Operators give arrays that have a shape and a layout but no values, and writes wait in a log. If the function
-does something that a graph cannot hold, the tracer gives up: it runs the log, which fills those same arrays,
+does something that a graph cannot hold, the tracer falls back: it runs the log, which fills those same arrays,
 and the function carries on imperatively.
 
-A length that depends on values also makes it run the log. From then on it only takes notes, for a `Script`.
+A size that depends on values is a graph break, which also makes it run the log. From then on it `intercepts`: it
+computes at once, and only notes the steps, for a `SegmentedFunction`.
 """
 
 import functools
@@ -13,11 +14,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
-from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
-from glueball.graph.ir.graph import Graph, Node, Value
-from glueball.graph.passes.lowering import evaluate
-from glueball.graph.trace.base import Compiler, Tracer
+from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.graph.ir.lowering import evaluate
+from glueball.graph.trace.base import VARYING, Compiler, Tracer
+from glueball.graph.trace.base_guard import BaseGuard
 from glueball.graph.trace.graph_breaks import WholeCall
 from glueball.graph.trace.written_arguments import record_again
 from glueball.nd.core import views, writes
@@ -31,7 +32,6 @@ from glueball.pyx.memory import Storage
 from glueball.pyx.state import Scope, Tracing, current_state
 
 OVERLAP = "it writes into an array that shares memory with another that it uses"
-_VARYING = "it has a length that depends on an array's values"
 
 
 class Input(NamedTuple):
@@ -51,21 +51,22 @@ class _Binding(NamedTuple):
 class GraphTracer(Tracer):
     """Unless it `draws`, random keys are left unset, for a trace that is not going to run."""
 
-    handover: descriptions.Handover
+    given: descriptions.TracedArguments
 
     def __init__(
         self,
         arguments: Sequence[ndarray],
-        guard: Guard | None = None,
+        guard: BaseGuard | None = None,
         compiler: Compiler | None = None,
         draws: bool = True,
     ) -> None:
-        super().__init__()
-        self.guard, self.compiler, self._draws = guard or self.guard, compiler or self.compiler, draws
-        self.doubt = ""  # why the function turned out not to be proved
+        super().__init__(guard)
+        self.compiler = compiler or self.compiler
+        self._draws = draws
+        self.unproved = ""  # why the function turned out not to be proved
         self.stores = False  # whether that is a change to Python's state, which may not come again
-        self.reason = ""
-        self.nodes: list[Node] = []
+        self.reason = ""  # why it fell back
+        self.nodes: list[OpNode] = []
         self.written: set[Storage] = set()
         self.written_unrecorded: dict[int, bool] = {}  # by the ids of inputs, whether only in part
         self._is_recorded = current_state().recording
@@ -77,20 +78,24 @@ class GraphTracer(Tracer):
         self._inputs: dict[int, Input] = {}
         self._input_storages: dict[Storage, int] = {}
         self._constants: set[Storage] = set()
-        self.arguments = [self._add_input(_stand_in(argument)) for argument in arguments]
+        self.arguments = [self._add_input(_traced_copy(argument)) for argument in arguments]
         self._originals = {id(given.array): x for given, x in zip(self.arguments, arguments, strict=True)}
         self.captured: list[Input] = []
         self.keys: list[Input] = []
         self.is_in_backward = False
         self._processor: Device | None = None
-        self._need_for_fixed_lengths = ""
+        self._need_for_fixed_sizes = ""
         self._is_in_constant_call = False
-        self._constant_nodes: dict[Value, tuple[int, Node]] = {}  # with their positions, by what they make
+        self._constant_nodes: dict[Value, tuple[int, OpNode]] = {}  # with their positions, by what they make
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [*self.arguments, *self.captured, *self.keys]
 
     def run(self, function: Callable[..., Any], given: Any) -> Any:
-        """Call the function on stand-ins for the arrays in `given`, which holds its arguments and keywords."""
-        self.handover = descriptions.Handover(given, [argument.array for argument in self.arguments])
-        args, kwargs = self.handover.copy
+        """Call the function on traced arrays in place of those in `given`, which holds its arguments and keywords."""
+        self.given = descriptions.TracedArguments(given, [argument.array for argument in self.arguments])
+        args, kwargs = self.given.copy
         try:
             with self.current():
                 result = function(*args, **kwargs)
@@ -99,27 +104,17 @@ class GraphTracer(Tracer):
                 self.fall_back("it raises")  # what it did up to the error still happens
             raise
         else:
-            self._check_proof(result)
+            unproved, stores = self.guard.finish_call(self.given, result)
+            if unproved and self.active:
+                self.leave_to_retracing(unproved, stores)
             return result
         finally:
-            self.handover.pass_on_changes()
+            self.given.pass_on_changes()
 
-    def _check_proof(self, result: Any) -> None:
-        is_own = not any(
-            self.guard.has_seen(x) or self.handover.has_given(x) for x in descriptions.containers_in(result)
-        )
-        change = self.guard.finish()
-        if not self.active:
-            return
-        if change or self.handover.changed():
-            self.leave_to_retracing(f"it changes {change.what if change else 'a list or dict that it was given'}", True)
-        elif self.guard.obstacle or not is_own:
-            self.leave_to_retracing(self.guard.obstacle or "it returns a list or dict that it did not make")
-
-    def leave_to_retracing(self, doubt: str, stores: bool = False) -> None:
+    def leave_to_retracing(self, reason: str, stores: bool = False) -> None:
         """This call ends imperatively, but later ones need not."""
-        self.doubt, self.stores = doubt, stores
-        self.fall_back(doubt, with_line=False)
+        self.unproved, self.stores = reason, stores
+        self.fall_back(reason, with_line=False)
 
     def note_setting(self, block: object, name: str) -> None:
         """The guard sees at the end whether that has left anything behind."""
@@ -174,16 +169,16 @@ class GraphTracer(Tracer):
             return None
         if self.is_in_backward:
             return "it writes into an array from outside"
+        original = self._originals.get(id(root), root)
         if current_state().recording:
-            if writes.hides_tape(self._originals.get(id(root), root)):
+            if writes.hides_tape(original):
                 return "it records a write through a view that was made while not recording"
             if id(root) not in self._originals and (edge_of(value) or edge_of(root)):
                 return "it records a write into an array that is neither an argument nor its own"
-        elif is_unrecorded and (
-            edge_of(root) is not self._inputs[id(root)].edge
-            or (self._is_recorded and writes.has_live_history(self._originals.get(id(root), root)))
-        ):
-            return "it writes into a recorded array without recording that"
+        elif is_unrecorded:
+            has_new_history = edge_of(root) is not self._inputs[id(root)].edge
+            if has_new_history or (self._is_recorded and writes.has_live_history(original)):
+                return "it writes into a recorded array without recording that"
         return None
 
     def _carry_to_root(self, chain: Sequence[ndarray], contents: Value) -> Value:
@@ -236,7 +231,7 @@ class GraphTracer(Tracer):
         if not self.active or (array._storage in self._constants and not array._storage.version):
             return None
         wanted = self.value_of(array)
-        needed: dict[int, Node] = {}
+        needed: dict[int, OpNode] = {}
         pending = [wanted]
         while pending:
             position, node = self._constant_nodes[pending.pop()]
@@ -246,22 +241,22 @@ class GraphTracer(Tracer):
         return evaluate(Graph((), [needed[position] for position in sorted(needed)], [wanted]))[0]._fetch()
 
     def need_fixed_lengths(self, reason: str) -> None:
-        self._need_for_fixed_lengths = reason
+        self._need_for_fixed_sizes = reason
         if self.intercepts:
-            self.leave_to_retracing(f"{reason}, after a length or a branch that depends on values")
+            self.leave_to_retracing(f"{reason}, after a size or a branch that depends on values")
 
-    def start_script(self, reason: str) -> bool:
-        """Compute everything from here on. False if it gave up instead."""
+    def break_graph(self, reason: str) -> bool:
+        """Compute everything from here on. False if it fell back instead."""
         if self.is_in_backward:
             self.fall_back(reason)
-        elif self._need_for_fixed_lengths:
-            self.leave_to_retracing(f"{self._need_for_fixed_lengths} and {reason}")
+        elif self._need_for_fixed_sizes:
+            self.leave_to_retracing(f"{self._need_for_fixed_sizes} and {reason}")
         elif not self.intercepts:
             self.intercepts = True
             self._run_log()
         return self.active
 
-    def run_unseen(self, function: Callable[[], Any]) -> Any:
+    def run_untraced(self, function: Callable[[], Any]) -> Any:
         try:
             with Scope(None, None, hides_tracer=True):
                 return function()
@@ -275,7 +270,7 @@ class GraphTracer(Tracer):
         return self.call_whole(function, args, kwargs)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run a function now, and note it as one step whose results may have other lengths next time."""
+        """Run a function now, and note it as one step whose results may have other sizes next time."""
         inputs = descriptions.arrays_in((args, kwargs))
         if not self._is_in_constant_call and all(map(self.is_constant, inputs)):
             self._is_in_constant_call = True
@@ -286,10 +281,10 @@ class GraphTracer(Tracer):
         try:
             whole = WholeCall(function, args, kwargs)
         except descriptions.OpaqueValueError as error:
-            self.fall_back(f"it passes a {error} along with a length that depends on an array's values")
-        if not (self.active and self.start_script(_VARYING)):
+            self.fall_back(f"it passes a {error} along with a size that depends on an array's values")
+        if not (self.active and self.break_graph(VARYING)):
             return function(*args, **kwargs)
-        result = self.run_unseen(functools.partial(function, *args, **kwargs))
+        result = self.run_untraced(functools.partial(function, *args, **kwargs))
         if not descriptions.holds_only_arrays(result):
             self.fall_back("Python reads a value that depends on an array's values")
             return result
@@ -299,7 +294,7 @@ class GraphTracer(Tracer):
         return result
 
     def graph_since(self, start: int, results: Sequence[ndarray]) -> Graph | None:
-        """The nodes from this position on, or None if there is a script instead."""
+        """The nodes from this position on, or None if there has been a graph break."""
         if self.intercepts:
             return None
         outputs = [self.value_of(result) for result in results if id(result) in self._bindings]
@@ -319,11 +314,12 @@ class GraphTracer(Tracer):
         while self._history_log:  # these writes came before any recorded ones to the same inputs
             self._history_log.popleft()()
         for argument in self.arguments:
-            stand_in, edge, original = argument.array, edge_of(argument.array), self._originals[id(argument.array)]
-            stand_in._parent, stand_in._step = original, views.IDENTITY
+            traced = argument.array
+            edge, original = edge_of(traced), self._originals[id(traced)]
+            traced._parent, traced._step = original, views.IDENTITY
             if edge is not None and edge is not argument.edge:
                 record_again(original, edge)
-            set_edge(stand_in, edge_of(original))
+            set_edge(traced, edge_of(original))
         while self._log:
             self._log.popleft()()
 
@@ -331,7 +327,7 @@ class GraphTracer(Tracer):
         return len(self._log)
 
     def forget_since(self, mark: int) -> None:
-        """Leave what was traced after `mark` out of what giving up would run."""
+        """Leave what was traced after `mark` out of what falling back would run."""
         while len(self._log) > mark:
             self._log.pop()
 
@@ -387,21 +383,21 @@ class GraphTracer(Tracer):
         return added
 
     def _add_node(self, call: Call, inputs: list[Value]) -> Value:
-        self.nodes.append(Node.of(call, inputs, self.origin))
+        self.nodes.append(OpNode.of(call, inputs, self.origin))
         if all(value in self._constant_nodes for value in inputs):
             self._constant_nodes.update(dict.fromkeys(self.nodes[-1].outputs, (len(self.nodes), self.nodes[-1])))
         return self.nodes[-1].outputs[0]
 
 
-def _stand_in(argument: ndarray) -> ndarray:
+def _traced_copy(argument: ndarray) -> ndarray:
     """The argument under another identity, so that passing a parameter once does not tie the graph to it."""
-    stand_in, edge = argument._alias(), edge_of(argument)
+    traced, edge = argument._alias(), edge_of(argument)
     if edge is not None:
-        set_outputs(OperatorNode(views.IDENTITY.prepare((argument,), None), [edge]), [stand_in])
-    return stand_in
+        set_outputs(OperatorNode(views.IDENTITY.prepare((argument,), None), [edge]), [traced])
+    return traced
 
 
 def lengths_unwatched() -> Scope:
-    """For code that reads shapes only to settle something once, and so may see lengths that depend on values."""
+    """For code that reads shapes only to settle something once, and so may see sizes that depend on values."""
     tracer = current_state().tracer
     return Scope(None, None, hides_tracer=tracer is not None and tracer.intercepts)

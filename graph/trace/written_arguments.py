@@ -1,6 +1,6 @@
-"""A trace writes into a stand-in, and the write is recorded again for the argument itself.
+"""A trace writes into a traced array, and the write is recorded again for the argument itself.
 
-What was computed from the written stand-in has to count as a use of the argument, or `autograd.grad` would miss it.
+What was computed from the traced array has to count as a use of the argument, or `autograd.grad` would miss it.
 """
 
 import functools
@@ -15,11 +15,11 @@ from glueball.pyx.dispatch import Call, edge_of
 
 
 def record_again(argument: ndarray, written: Edge) -> None:
-    """For a trace whose own tape stays in use. `written` is the stand-in's place on it."""
+    """For a trace whose own tape stays in use. `written` is the traced array's place on it."""
     node, output = written
     # From a clone, so that only the uses inside the trace reach `written`.
     writes.record_write(argument, (node.clone(node.sources, node.saved), output))
-    count_uses(argument, lambda: InnerUses([written], lambda heads: heads[0]))
+    count_uses(argument, lambda: InnerUses([written], lambda cotangents: cotangents[0]))
 
 
 def count_uses(argument: ndarray, find: Finder) -> None:
@@ -36,9 +36,9 @@ def _through_views(calls: Sequence[Call], find: Finder) -> InnerUses | None:
     if uses is None:
         return None
 
-    def gradient(heads: Sequence[ndarray | None]) -> ndarray | None:
+    def gradient(cotangents: Sequence[ndarray | None]) -> ndarray | None:
         base: Edge = (Flat(), 0)
         view = functools.reduce(lambda edge, call: (OperatorNode(call, [edge]), 0), calls, base)
-        return propagate([(view, uses.gradient(heads))], release=False, boundary={base})[base]
+        return propagate([(view, uses.gradient(cotangents))], release=False, boundary={base})[base]
 
     return InnerUses(uses.edges, gradient)

@@ -158,7 +158,7 @@ def test_the_profiler(tmp_path):
     assert all(a["ph"] == "X" and 0 < a["dur"] <= b["ts"] - a["ts"] + 1e-3 for a, b in itertools.pairwise(events))
 
 
-@pytest.mark.parametrize("prefix", [lambda x: x, lambda x: x * x[x > 0].mean()], ids=["graph", "script"])
+@pytest.mark.parametrize("prefix", [lambda x: x, lambda x: x * x[x > 0].mean()], ids=["graph", "graph break"])
 def test_an_error_on_replay_names_the_block_and_the_line(prefix):
     line = inspect.currentframe().f_lineno + 1
     inner = Counted(lambda x, index: x[index] + 1)

@@ -52,7 +52,7 @@ WAYS = {
     "masked": lambda q, k, v, bias: npx.masked_softmax(scores_of(q, k), bias > -0.5) @ v,
     "dropped": lambda q, k, v, bias: npx.dropout(npx.softmax(scores_of(q, k)), 0.3) @ v,
     "transposed": lambda q, k, v, bias: v.swapaxes(-1, -2) @ npx.softmax(scores_of(q, k)).swapaxes(-1, -2),
-    "two products": lambda q, k, v, bias: npx.softmax(scores_of(q, k) + scores_of(q * q, k)) @ v,
+    "two matmuls": lambda q, k, v, bias: npx.softmax(scores_of(q, k) + scores_of(q * q, k)) @ v,
     "causal": causal,
     "with its weights": with_its_weights,
     "renormalised": renormalised,
@@ -129,8 +129,8 @@ def test_second_derivatives(small_blocks):
         x = np.array(normals((2, 21, 4))[0], dtype)
         x.attach_grad()
         with autograd.record():
-            (slope,) = autograd.grad(function(x) ** 2, [x], create_graph=True)
-            penalty = (slope**2).sum()
+            (derivative,) = autograd.grad(function(x) ** 2, [x], create_graph=True)
+            penalty = (derivative**2).sum()
         penalty.backward()
         return [x.grad.asnumpy()]
 

@@ -11,7 +11,6 @@ from glueball import autograd, np, npx
 from glueball.backends.buffer_planning import Lifetime, plan_scratch
 from glueball.graph.ir.graph import Fused
 from glueball.graph.passes.fusion import MOST_NODES, fuse
-from glueball.graph.passes.lowering import evaluate
 from glueball.graph.passes.simplify import (
     MOST_FOLDED_BYTES,
     with_constants_folded,
@@ -36,7 +35,7 @@ def compiled_for_training(function, *inputs):
     with autograd.record():
         executable, result = compiled(function, *inputs)
     result.backward()
-    (backward,) = executable._backward_plans.values()
+    (backward,) = executable.backward._plans.values()
     return executable, backward.plan
 
 
@@ -86,13 +85,13 @@ def test_dead_code_is_dropped():
 
 def test_a_chain_is_recomputed_from_its_input():
     executable, _ = compiled_for_training(chain, np.ones(100))
-    assert list(executable.residuals.saved) == list(executable.graph.inputs)
+    assert list(executable.backward.residuals.saved) == list(executable.graph.inputs)
 
 
 def test_a_value_is_saved_if_its_operands_would_take_more_memory():
     executable, _ = compiled_for_training(lambda x: np.sin(x.sum(0) + x.sum(1)), np.ones((9, 9)))
-    assert [value.shape for value in executable.residuals.saved] == [(9,)]
-    assert "add" not in [node.call.op.name for node in executable.residuals.recomputed]
+    assert [value.shape for value in executable.backward.residuals.saved] == [(9,)]
+    assert "add" not in [node.call.op.name for node in executable.backward.residuals.recomputed]
 
 
 def test_live_buffers_never_overlap():
@@ -172,14 +171,14 @@ def names(graph):
 
 def test_constants_are_folded():
     graph = traced(lambda x: x * np.exp(np.arange(3) * 0).T + np.zeros((2, 3)), np.ones(3))
-    folded = with_constants_folded(graph, evaluate)
+    folded = with_constants_folded(graph)
     assert names(folded) == ["transpose", "multiply", "fill", "add"]
     assert folded.nodes[0].call.attrs.values().tolist() == [1, 1, 1]
 
 
 def test_draws_and_large_values_are_not_folded():
     graph = traced(lambda x: (np.exp(np.zeros(MOST_FOLDED_BYTES)), np.random.uniform(size=2)), np.ones(1))
-    assert {"exp", "draw"} <= set(names(with_constants_folded(graph, evaluate)))
+    assert {"exp", "draw"} <= set(names(with_constants_folded(graph)))
 
 
 def test_an_error_among_constants_is_raised_on_every_call():

@@ -24,9 +24,9 @@ def assert_same(body, plain, inputs, hybridize):
             x = variable(values, "float64")
             with autograd.record():
                 y = function(x)
-                slope = autograd.grad((y * y).sum(), x, create_graph=True)
+                derivative = autograd.grad((y * y).sum(), x, create_graph=True)
             y.backward(retain_graph=True)
-            found.append([y, x.grad.copy(), slope, autograd.grad(slope, x), np.random.uniform()])
+            found.append([y, x.grad.copy(), derivative, autograd.grad(derivative, x), np.random.uniform()])
         for actual, wanted in zip(*found, strict=True):
             assert_allclose(actual.asnumpy(), wanted.asnumpy(), rtol=1e-12, strict=True)
     assert block.runs == (1 if hybridize else len(inputs))
@@ -53,7 +53,7 @@ BRANCHES = {
         lambda x: npx.cond(x[0] > 0, lambda: np.ones_like(x), lambda: x) * x,
         lambda x: x if x[0] > 0 else x * x,
     ),
-    "other lengths": (
+    "other sizes": (
         lambda x: npx.cond(x[0] > 0, lambda: x[:1], lambda: x * x).mean(),
         lambda x: x[0] if x[0] > 0 else (x * x).mean(),
     ),
@@ -172,7 +172,7 @@ def test_layers_in_a_loop():
     [
         (lambda x: x * float(x), "Python reads"),
         (lambda x: x.astype("float64") * x, "different nestings, orders of keys, dtypes or ranks"),
-        (lambda x: x[x < 0] * x, "a length that depends"),
+        (lambda x: x[x < 0] * x, "a size that depends"),
     ],
 )
 def test_a_branch_that_cannot_be_traced(other, reason):

@@ -206,9 +206,9 @@ def test_independent_outputs_each_have_a_backward_pass(hybridize):
 def test_retain_graph():
     x = variable([3])
     y = recorded(Counted(lambda x: np.square(x + 1)), x)
-    for head in (1, 2):
-        y.backward([head], retain_graph=True)
-        assert x.grad.item() == 8 * head
+    for cotangent in (1, 2):
+        y.backward([cotangent], retain_graph=True)
+        assert x.grad.item() == 8 * cotangent
 
 
 def test_running_statistics_are_updated_once_for_each_call():

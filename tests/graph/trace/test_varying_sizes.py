@@ -1,4 +1,4 @@
-"""Lengths that depend on values stay inside a hybridized block."""
+"""Sizes that depend on values stay inside a hybridized block."""
 
 import numpy
 import pytest
@@ -59,7 +59,7 @@ def observe(block):
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_one_trace_serves_every_length(name):
+def test_one_trace_serves_every_size(name):
     block = Counted(BODIES[name])
     for actual, wanted in zip(list(observe(block)), observe(BODIES[name]), strict=True):
         assert_array_equal(actual, wanted, strict=True)
@@ -93,22 +93,22 @@ def test_layers_and_losses_take_a_varying_batch():
     assert_array_equal(train(True), train(False))
 
 
-@pytest.mark.parametrize("length", [lambda y: y.shape[0], len, lambda y: y.size, lambda y: len(list(y))])
-def test_reading_such_a_length_is_reading_a_value(length):
-    block = Counted(lambda x: x * length(x[x > 0] + 1))
-    with falls_back("reads a length that depends"):
+@pytest.mark.parametrize("size", [lambda y: y.shape[0], len, lambda y: y.size, lambda y: len(list(y))])
+def test_reading_such_a_size_is_reading_a_value(size):
+    block = Counted(lambda x: x * size(x[x > 0] + 1))
+    with falls_back("reads a size that depends"):
         assert block(np.array([1, -1])).tolist() == [1, -1]
     assert block(np.array([1, 1])).tolist() == [2, 2]
 
 
-def test_a_rank_that_depends_on_a_length():
+def test_a_rank_that_depends_on_a_size():
     block = Counted(lambda x: x[x > 0].squeeze())
-    with falls_back("reads a length"):
+    with falls_back("reads a size"):
         assert block(np.array([1, -1])).shape == ()
     assert block(np.array([1, 1])).shape == (2,)
 
 
-def test_filling_by_mask_needs_no_length():
+def test_filling_by_mask_needs_no_size():
     def clipped(x):
         x[x > 0] = 0
         return x.reshape(x.shape[0], 1)
