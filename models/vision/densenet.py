@@ -9,7 +9,7 @@ from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
-from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer
+from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 
@@ -70,21 +70,7 @@ def _densenet(
     return finished(DenseNet(*_DEPTHS[depth], **kwargs), f"densenet{depth}", pretrained, device, root)
 
 
-def densenet121(**kwargs: Any) -> DenseNet:
-    """DenseNet-121; `get_model` describes the options."""
-    return _densenet(121, **kwargs)
-
-
-def densenet161(**kwargs: Any) -> DenseNet:
-    """DenseNet-161; `get_model` describes the options."""
-    return _densenet(161, **kwargs)
-
-
-def densenet169(**kwargs: Any) -> DenseNet:
-    """DenseNet-169; `get_model` describes the options."""
-    return _densenet(169, **kwargs)
-
-
-def densenet201(**kwargs: Any) -> DenseNet:
-    """DenseNet-201; `get_model` describes the options."""
-    return _densenet(201, **kwargs)
+densenet121 = variant("densenet121", "DenseNet-121", _densenet, 121)
+densenet161 = variant("densenet161", "DenseNet-161", _densenet, 161)
+densenet169 = variant("densenet169", "DenseNet-169", _densenet, 169)
+densenet201 = variant("densenet201", "DenseNet-201", _densenet, 201)

@@ -7,7 +7,7 @@ from glueball.blocks.layers.basic import Dense, Flatten
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.pooling import GlobalAvgPool2D
 from glueball.blocks.parameter import Devices
-from glueball.models.vision.parts import Classifier, chain, normalized_convolution, relu_layer
+from glueball.models.vision.parts import Classifier, chain, normalized_convolution, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import clip
@@ -89,41 +89,11 @@ def get_mobilenet_v2(
     return finished(MobileNetV2(multiplier, **kwargs), f"mobilenetv2_{multiplier}", pretrained, device, root)
 
 
-def mobilenet1_0(**kwargs: Any) -> MobileNet:
-    """MobileNet of width 1.0; `get_model` describes the options."""
-    return get_mobilenet(1.0, **kwargs)
-
-
-def mobilenet0_75(**kwargs: Any) -> MobileNet:
-    """MobileNet of width 0.75; `get_model` describes the options."""
-    return get_mobilenet(0.75, **kwargs)
-
-
-def mobilenet0_5(**kwargs: Any) -> MobileNet:
-    """MobileNet of width 0.5; `get_model` describes the options."""
-    return get_mobilenet(0.5, **kwargs)
-
-
-def mobilenet0_25(**kwargs: Any) -> MobileNet:
-    """MobileNet of width 0.25; `get_model` describes the options."""
-    return get_mobilenet(0.25, **kwargs)
-
-
-def mobilenet_v2_1_0(**kwargs: Any) -> MobileNetV2:
-    """MobileNet v2 of width 1.0; `get_model` describes the options."""
-    return get_mobilenet_v2(1.0, **kwargs)
-
-
-def mobilenet_v2_0_75(**kwargs: Any) -> MobileNetV2:
-    """MobileNet v2 of width 0.75; `get_model` describes the options."""
-    return get_mobilenet_v2(0.75, **kwargs)
-
-
-def mobilenet_v2_0_5(**kwargs: Any) -> MobileNetV2:
-    """MobileNet v2 of width 0.5; `get_model` describes the options."""
-    return get_mobilenet_v2(0.5, **kwargs)
-
-
-def mobilenet_v2_0_25(**kwargs: Any) -> MobileNetV2:
-    """MobileNet v2 of width 0.25; `get_model` describes the options."""
-    return get_mobilenet_v2(0.25, **kwargs)
+mobilenet1_0 = variant("mobilenet1_0", "MobileNet of width 1.0", get_mobilenet, 1.0)
+mobilenet0_75 = variant("mobilenet0_75", "MobileNet of width 0.75", get_mobilenet, 0.75)
+mobilenet0_5 = variant("mobilenet0_5", "MobileNet of width 0.5", get_mobilenet, 0.5)
+mobilenet0_25 = variant("mobilenet0_25", "MobileNet of width 0.25", get_mobilenet, 0.25)
+mobilenet_v2_1_0 = variant("mobilenet_v2_1_0", "MobileNet v2 of width 1.0", get_mobilenet_v2, 1.0)
+mobilenet_v2_0_75 = variant("mobilenet_v2_0_75", "MobileNet v2 of width 0.75", get_mobilenet_v2, 0.75)
+mobilenet_v2_0_5 = variant("mobilenet_v2_0_5", "MobileNet v2 of width 0.5", get_mobilenet_v2, 0.5)
+mobilenet_v2_0_25 = variant("mobilenet_v2_0_25", "MobileNet v2 of width 0.25", get_mobilenet_v2, 0.25)

@@ -1,7 +1,7 @@
 """What the image models are assembled from."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from glueball.backends.shapes import Ints
 from glueball.blocks.block import Block, HybridBlock
@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 
 
 class Classifier(Configured, HybridBlock):
-    """Runs `features`, then `output`, which gives a score for each class and is what fine-tuning replaces."""
+    """Runs `features`, then `output`, which gives a logit for each class and is what fine-tuning replaces."""
 
     features: HybridSequential
     output: Block
@@ -27,8 +27,8 @@ class Classifier(Configured, HybridBlock):
         self.features, self.output = features, output
 
     def forward(self, x: ndarray) -> ndarray:
-        scores: ndarray = self.output(self.features(x))
-        return scores
+        logits: ndarray = self.output(self.features(x))
+        return logits
 
 
 def chain(*blocks: Block) -> HybridSequential:
@@ -67,3 +67,15 @@ def preset(owner: str, what: str, key: Key, table: Mapping[Key, Value]) -> Value
     if key not in table:
         raise ValueError(f"{owner}: {what} must be one of {', '.join(map(repr, table))}, not {key!r}")
     return table[key]
+
+
+def variant(name: str, title: str, build: Callable[..., Value], *args: object, **fixed: object) -> Callable[..., Value]:
+    """The public function, in the module of `build`, that calls it for one size of a family."""
+
+    def function(**kwargs: Any) -> Value:
+        return build(*args, **fixed, **kwargs)
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = build.__module__
+    function.__doc__ = f"{title}; `get_model` describes the options."
+    return function

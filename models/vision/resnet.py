@@ -9,7 +9,7 @@ from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.blocks.layers.pooling import GlobalAvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
-from glueball.models.vision.parts import Classifier, chain, normalized_convolution, preset, relu_layer
+from glueball.models.vision.parts import Classifier, chain, normalized_convolution, preset, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import relu
@@ -183,51 +183,13 @@ def resnet50_v1b(pretrained: bool = False, device: Devices = None, root: Folder 
     return finished(ResNetV1(BottleneckV1b, _STAGES[50], _WIDE, **kwargs), "resnet50_v1b", pretrained, device, root)
 
 
-def resnet18_v1(**kwargs: Any) -> Classifier:
-    """ResNet-18, version 1; `get_model` describes the options."""
-    return get_resnet(1, 18, **kwargs)
-
-
-def resnet34_v1(**kwargs: Any) -> Classifier:
-    """ResNet-34, version 1; `get_model` describes the options."""
-    return get_resnet(1, 34, **kwargs)
-
-
-def resnet50_v1(**kwargs: Any) -> Classifier:
-    """ResNet-50, version 1; `get_model` describes the options."""
-    return get_resnet(1, 50, **kwargs)
-
-
-def resnet101_v1(**kwargs: Any) -> Classifier:
-    """ResNet-101, version 1; `get_model` describes the options."""
-    return get_resnet(1, 101, **kwargs)
-
-
-def resnet152_v1(**kwargs: Any) -> Classifier:
-    """ResNet-152, version 1; `get_model` describes the options."""
-    return get_resnet(1, 152, **kwargs)
-
-
-def resnet18_v2(**kwargs: Any) -> Classifier:
-    """ResNet-18, version 2; `get_model` describes the options."""
-    return get_resnet(2, 18, **kwargs)
-
-
-def resnet34_v2(**kwargs: Any) -> Classifier:
-    """ResNet-34, version 2; `get_model` describes the options."""
-    return get_resnet(2, 34, **kwargs)
-
-
-def resnet50_v2(**kwargs: Any) -> Classifier:
-    """ResNet-50, version 2; `get_model` describes the options."""
-    return get_resnet(2, 50, **kwargs)
-
-
-def resnet101_v2(**kwargs: Any) -> Classifier:
-    """ResNet-101, version 2; `get_model` describes the options."""
-    return get_resnet(2, 101, **kwargs)
-
-
-def resnet152_v2(**kwargs: Any) -> Classifier:
-    """ResNet-152, version 2; `get_model` describes the options."""
-    return get_resnet(2, 152, **kwargs)
+resnet18_v1 = variant("resnet18_v1", "ResNet-18, version 1", get_resnet, 1, 18)
+resnet34_v1 = variant("resnet34_v1", "ResNet-34, version 1", get_resnet, 1, 34)
+resnet50_v1 = variant("resnet50_v1", "ResNet-50, version 1", get_resnet, 1, 50)
+resnet101_v1 = variant("resnet101_v1", "ResNet-101, version 1", get_resnet, 1, 101)
+resnet152_v1 = variant("resnet152_v1", "ResNet-152, version 1", get_resnet, 1, 152)
+resnet18_v2 = variant("resnet18_v2", "ResNet-18, version 2", get_resnet, 2, 18)
+resnet34_v2 = variant("resnet34_v2", "ResNet-34, version 2", get_resnet, 2, 34)
+resnet50_v2 = variant("resnet50_v2", "ResNet-50, version 2", get_resnet, 2, 50)
+resnet101_v2 = variant("resnet101_v2", "ResNet-101, version 2", get_resnet, 2, 101)
+resnet152_v2 = variant("resnet152_v2", "ResNet-152, version 2", get_resnet, 2, 152)

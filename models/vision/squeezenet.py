@@ -7,7 +7,7 @@ from glueball.blocks.layers.basic import Dropout, Flatten
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
 from glueball.blocks.parameter import Devices
-from glueball.models.vision.parts import Classifier, branches, chain, preset, relu_layer
+from glueball.models.vision.parts import Classifier, branches, chain, preset, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.pyx.array import ndarray
@@ -40,10 +40,10 @@ class SqueezeNet(Classifier):
 
     def forward(self, x: ndarray) -> ndarray:
         features = self.features(x)
-        if max(features.shape[2:]) >= 2 * 13:  # several windows would fit, and each would add a set of scores
+        if max(features.shape[2:]) >= 2 * 13:  # several windows would fit, and each would add a set of logits
             raise ValueError(f"SqueezeNet: images of {x.shape[2:]} are too large; resize them to 224x224")
-        scores: ndarray = self.output(features)
-        return scores
+        logits: ndarray = self.output(features)
+        return logits
 
 
 @accepts_ctx
@@ -57,11 +57,5 @@ def _squeezenet(
     return finished(SqueezeNet(version, **kwargs), f"squeezenet{version}", pretrained, device, root)
 
 
-def squeezenet1_0(**kwargs: Any) -> SqueezeNet:
-    """SqueezeNet 1.0; `get_model` describes the options."""
-    return _squeezenet("1.0", **kwargs)
-
-
-def squeezenet1_1(**kwargs: Any) -> SqueezeNet:
-    """SqueezeNet 1.1; `get_model` describes the options."""
-    return _squeezenet("1.1", **kwargs)
+squeezenet1_0 = variant("squeezenet1_0", "SqueezeNet 1.0", _squeezenet, "1.0")
+squeezenet1_1 = variant("squeezenet1_1", "SqueezeNet 1.1", _squeezenet, "1.1")

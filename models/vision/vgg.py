@@ -9,7 +9,7 @@ from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.blocks.layers.pooling import MaxPool2D
 from glueball.blocks.parameter import Devices
-from glueball.models.vision.parts import Classifier, chain, preset, relu_layer
+from glueball.models.vision.parts import Classifier, chain, preset, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 
@@ -50,41 +50,11 @@ def get_vgg(
     return finished(net, f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}", pretrained, device, root)
 
 
-def vgg11(**kwargs: Any) -> VGG:
-    """VGG-11; `get_model` describes the options."""
-    return get_vgg(11, **kwargs)
-
-
-def vgg13(**kwargs: Any) -> VGG:
-    """VGG-13; `get_model` describes the options."""
-    return get_vgg(13, **kwargs)
-
-
-def vgg16(**kwargs: Any) -> VGG:
-    """VGG-16; `get_model` describes the options."""
-    return get_vgg(16, **kwargs)
-
-
-def vgg19(**kwargs: Any) -> VGG:
-    """VGG-19; `get_model` describes the options."""
-    return get_vgg(19, **kwargs)
-
-
-def vgg11_bn(**kwargs: Any) -> VGG:
-    """VGG-11 with BatchNorm; `get_model` describes the options."""
-    return get_vgg(11, batch_norm=True, **kwargs)
-
-
-def vgg13_bn(**kwargs: Any) -> VGG:
-    """VGG-13 with BatchNorm; `get_model` describes the options."""
-    return get_vgg(13, batch_norm=True, **kwargs)
-
-
-def vgg16_bn(**kwargs: Any) -> VGG:
-    """VGG-16 with BatchNorm; `get_model` describes the options."""
-    return get_vgg(16, batch_norm=True, **kwargs)
-
-
-def vgg19_bn(**kwargs: Any) -> VGG:
-    """VGG-19 with BatchNorm; `get_model` describes the options."""
-    return get_vgg(19, batch_norm=True, **kwargs)
+vgg11 = variant("vgg11", "VGG-11", get_vgg, 11)
+vgg13 = variant("vgg13", "VGG-13", get_vgg, 13)
+vgg16 = variant("vgg16", "VGG-16", get_vgg, 16)
+vgg19 = variant("vgg19", "VGG-19", get_vgg, 19)
+vgg11_bn = variant("vgg11_bn", "VGG-11 with BatchNorm", get_vgg, 11, batch_norm=True)
+vgg13_bn = variant("vgg13_bn", "VGG-13 with BatchNorm", get_vgg, 13, batch_norm=True)
+vgg16_bn = variant("vgg16_bn", "VGG-16 with BatchNorm", get_vgg, 16, batch_norm=True)
+vgg19_bn = variant("vgg19_bn", "VGG-19 with BatchNorm", get_vgg, 19, batch_norm=True)

@@ -21,7 +21,7 @@ KINDS += " inceptionv3 mobilenet0.25 mobilenetv2_0.25"
 
 
 @pytest.mark.parametrize("name", KINDS.split())
-def test_parameters_and_scores_are_mxnets(name):
+def test_parameters_and_logits_are_mxnets(name):
     zoo_runs.check(mx, name, hybridize=True)
 
 
@@ -50,7 +50,7 @@ def test_a_resnet_trains_alike_in_both_modes(model, block):
     assert curves[0][-1] < curves[0][0] / 5
 
 
-def test_squeezenet_refuses_images_that_would_give_too_many_scores():
+def test_squeezenet_refuses_images_that_would_give_too_many_logits():
     net = vision.squeezenet1_1()
     net.initialize()
     with pytest.raises(ValueError, match=r"SqueezeNet: images of \(224, 448\) are too large"):
