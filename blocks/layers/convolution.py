@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from glueball.backends.shapes import Ints, Shape, per_axis
 from glueball.blocks.initializer import Described, Initializer
 from glueball.blocks.layers.basic import Affine, checked_count, count_or_unknown
+from glueball.blocks.layers.layouts import CHANNELS_FIRST, for_layout
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
-from glueball.blocks.settings import checking_positional
 from glueball.nd.core.asarray import as_array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.nn.convolution import checked_output_padding, convolution, deconvolution
@@ -29,22 +29,12 @@ def _refuse_pytorchs_order(name: str, args: tuple[Any, ...]) -> None:
 
 
 class _Geometry(NamedTuple):
-    kernel_size: Ints
-    strides: Ints
-    padding: Ints
-    dilation: Ints
-    groups: int
-    layout: str
-    output_padding: Ints = 0
-
-
-class _CheckedGeometry(NamedTuple):
     strides: Shape
     dilation: Shape
     padding: Shape
-    output_padding: Shape
     groups: int
     layout: str
+    output_padding: Shape = ()
 
 
 class _ChannelsLastWeight(Parameter):
@@ -68,25 +58,28 @@ class _Convolution(Affine):
     def __init__(
         self,
         channels: int,
-        in_channels: int,
-        given: _Geometry,
-        activation: str | None,
-        use_bias: bool,
-        weight_initializer: Initializer | str | None,
-        bias_initializer: Initializer | str | None,
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        layout: str = CHANNELS_FIRST,
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Initializer | str | None = None,
+        bias_initializer: Initializer | str | None = "zeros",
+        in_channels: int = 0,
     ) -> None:
         name, count = type(self).__name__, self.__glueball_spatial_axes__
-        self.__window = per_axis(name, "kernel_size", given.kernel_size, count, 1)
-        strides = per_axis(name, "strides", given.strides, count, 1)
-        self.__glueball_geometry__ = _CheckedGeometry(
-            strides,
-            per_axis(name, "dilation", given.dilation, count, 1),
-            per_axis(name, "padding", given.padding, count, 0),
-            checked_output_padding(name, "output_padding", given.output_padding, strides),
-            checked_count(self, "groups", given.groups),
-            given.layout,
+        self.__window = per_axis(name, "kernel_size", kernel_size, count, 1)
+        self.__glueball_geometry__ = _Geometry(
+            per_axis(name, "strides", strides, count, 1),
+            per_axis(name, "dilation", dilation, count, 1),
+            per_axis(name, "padding", padding, count, 0),
+            checked_count(self, "groups", groups),
+            layout,
         )
-        self.__channels_last = is_channels_last(name, given.layout, count)
+        self.__channels_last = is_channels_last(name, layout, count)
         self.__channels = checked_count(self, "channels", channels)
         shape = self.__weight_shape(count_or_unknown(self, "in_channels", in_channels))
         kind = _ChannelsLastWeight if self.__channels_last else Parameter
@@ -115,11 +108,11 @@ class _Convolution(Affine):
         self.weight.shape = self.__weight_shape(x.shape[-1 if self.__channels_last else 1])
 
     def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
-        strides, dilation, padding, _, groups, layout = self.__glueball_geometry__
+        strides, dilation, padding, groups, layout, _ = self.__glueball_geometry__
         return convolution(x, weight, bias, None, strides, dilation, padding, None, groups, layout=layout)
 
     def __glueball_settings__(self) -> str:
-        strides, dilation, padding, output_padding, groups, layout = self.__glueball_geometry__
+        strides, dilation, padding, groups, layout, output_padding = self.__glueball_geometry__
         settings = {
             "strides": (strides, max(strides) > 1),
             "padding": (padding, any(padding)),
@@ -134,108 +127,6 @@ class _Convolution(Affine):
 
 
 class _Transposed(_Convolution):
-    def __glueball_whole_and_grouped__(self, in_channels: int, channels: int) -> tuple[int, int]:
-        return in_channels, channels
-
-    def __glueball_in_channels__(self, weight_shape: Shape) -> int:
-        return weight_shape[0]
-
-    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
-        strides, dilation, padding, extra, groups, layout = self.__glueball_geometry__
-        return deconvolution(x, weight, bias, None, strides, dilation, padding, extra, num_group=groups, layout=layout)
-
-
-class Conv1D(_Convolution):
-    """Convolves (batch, channels, width) with `channels` filters, adds a bias and applies `activation`.
-
-    With `layout='NWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
-    """
-
-    __glueball_spatial_axes__ = 1
-
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Ints,
-        strides: Ints = 1,
-        padding: Ints = 0,
-        dilation: Ints = 1,
-        groups: int = 1,
-        layout: str = "NCW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Initializer | str | None = None,
-        bias_initializer: Initializer | str | None = "zeros",
-        in_channels: int = 0,
-    ) -> None:
-        geometry = _Geometry(kernel_size, strides, padding, dilation, groups, layout)
-        super().__init__(channels, in_channels, geometry, activation, use_bias, weight_initializer, bias_initializer)
-
-
-class Conv2D(_Convolution):
-    """Convolves (batch, channels, height, width) with `channels` filters, adds a bias and applies `activation`.
-
-    With `layout='NHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
-    """
-
-    __glueball_spatial_axes__ = 2
-
-    @checking_positional(_refuse_pytorchs_order)
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Ints,
-        strides: Ints = (1, 1),
-        padding: Ints = (0, 0),
-        dilation: Ints = (1, 1),
-        groups: int = 1,
-        layout: str = "NCHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Initializer | str | None = None,
-        bias_initializer: Initializer | str | None = "zeros",
-        in_channels: int = 0,
-    ) -> None:
-        geometry = _Geometry(kernel_size, strides, padding, dilation, groups, layout)
-        super().__init__(channels, in_channels, geometry, activation, use_bias, weight_initializer, bias_initializer)
-
-
-class Conv3D(_Convolution):
-    """Convolves (batch, channels, depth, height, width) with `channels` filters, adds a bias and applies `activation`.
-
-    With `layout='NDHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
-    """
-
-    __glueball_spatial_axes__ = 3
-
-    @checking_positional(_refuse_pytorchs_order)
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Ints,
-        strides: Ints = (1, 1, 1),
-        padding: Ints = (0, 0, 0),
-        dilation: Ints = (1, 1, 1),
-        groups: int = 1,
-        layout: str = "NCDHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Initializer | str | None = None,
-        bias_initializer: Initializer | str | None = "zeros",
-        in_channels: int = 0,
-    ) -> None:
-        geometry = _Geometry(kernel_size, strides, padding, dilation, groups, layout)
-        super().__init__(channels, in_channels, geometry, activation, use_bias, weight_initializer, bias_initializer)
-
-
-class Conv1DTranspose(_Transposed):
-    """The transpose of `Conv1D`, which upsamples by `strides`; `npx.deconvolution` gives the output's size.
-
-    `output_padding`, which is less than the stride, lengthens the output at its far end.
-    """
-
-    __glueball_spatial_axes__ = 1
-
     def __init__(
         self,
         channels: int,
@@ -245,70 +136,75 @@ class Conv1DTranspose(_Transposed):
         output_padding: Ints = 0,
         dilation: Ints = 1,
         groups: int = 1,
-        layout: str = "NCW",
+        layout: str = CHANNELS_FIRST,
         activation: str | None = None,
         use_bias: bool = True,
         weight_initializer: Initializer | str | None = None,
         bias_initializer: Initializer | str | None = "zeros",
         in_channels: int = 0,
     ) -> None:
-        geometry = _Geometry(kernel_size, strides, padding, dilation, groups, layout, output_padding)
-        super().__init__(channels, in_channels, geometry, activation, use_bias, weight_initializer, bias_initializer)
+        rest = activation, use_bias, weight_initializer, bias_initializer, in_channels
+        super().__init__(channels, kernel_size, strides, padding, dilation, groups, layout, *rest)
+        geometry = self.__glueball_geometry__
+        extra = checked_output_padding(type(self).__name__, "output_padding", output_padding, geometry.strides)
+        self.__glueball_geometry__ = geometry._replace(output_padding=extra)
+
+    def __glueball_whole_and_grouped__(self, in_channels: int, channels: int) -> tuple[int, int]:
+        return in_channels, channels
+
+    def __glueball_in_channels__(self, weight_shape: Shape) -> int:
+        return weight_shape[0]
+
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
+        strides, dilation, padding, groups, layout, extra = self.__glueball_geometry__
+        return deconvolution(x, weight, bias, None, strides, dilation, padding, extra, num_group=groups, layout=layout)
 
 
+@for_layout("NCW")
+class Conv1D(_Convolution):
+    """Convolves (batch, channels, width) with `channels` filters, adds a bias and applies `activation`.
+
+    With `layout='NWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
+    """
+
+
+@for_layout("NCHW", _refuse_pytorchs_order, strides=(1, 1), padding=(0, 0), dilation=(1, 1))
+class Conv2D(_Convolution):
+    """Convolves (batch, channels, height, width) with `channels` filters, adds a bias and applies `activation`.
+
+    With `layout='NHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
+    """
+
+
+@for_layout("NCDHW", _refuse_pytorchs_order, strides=(1, 1, 1), padding=(0, 0, 0), dilation=(1, 1, 1))
+class Conv3D(_Convolution):
+    """Convolves (batch, channels, depth, height, width) with `channels` filters, adds a bias and applies `activation`.
+
+    With `layout='NDHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
+    """
+
+
+@for_layout("NCW")
+class Conv1DTranspose(_Transposed):
+    """The transpose of `Conv1D`, which upsamples by `strides`; `npx.deconvolution` gives the output's size.
+
+    `output_padding`, which is less than the stride, lengthens the output at its far end.
+    """
+
+
+@for_layout("NCHW", _refuse_pytorchs_order, strides=(1, 1), padding=(0, 0), output_padding=(0, 0), dilation=(1, 1))
 class Conv2DTranspose(_Transposed):
     """The transpose of `Conv2D`, which upsamples by `strides`; `npx.deconvolution` gives the output's size.
 
     `output_padding`, which is less than the stride, lengthens the output at its far end.
     """
 
-    __glueball_spatial_axes__ = 2
 
-    @checking_positional(_refuse_pytorchs_order)
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Ints,
-        strides: Ints = (1, 1),
-        padding: Ints = (0, 0),
-        output_padding: Ints = (0, 0),
-        dilation: Ints = (1, 1),
-        groups: int = 1,
-        layout: str = "NCHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Initializer | str | None = None,
-        bias_initializer: Initializer | str | None = "zeros",
-        in_channels: int = 0,
-    ) -> None:
-        geometry = _Geometry(kernel_size, strides, padding, dilation, groups, layout, output_padding)
-        super().__init__(channels, in_channels, geometry, activation, use_bias, weight_initializer, bias_initializer)
-
-
+@for_layout(
+    "NCDHW", _refuse_pytorchs_order, strides=(1, 1, 1), padding=(0, 0, 0), output_padding=(0, 0, 0), dilation=(1, 1, 1)
+)
 class Conv3DTranspose(_Transposed):
     """The transpose of `Conv3D`, which upsamples by `strides`; `npx.deconvolution` gives the output's size.
 
     `output_padding`, which is less than the stride, lengthens the output at its far end.
     """
-
-    __glueball_spatial_axes__ = 3
-
-    @checking_positional(_refuse_pytorchs_order)
-    def __init__(
-        self,
-        channels: int,
-        kernel_size: Ints,
-        strides: Ints = (1, 1, 1),
-        padding: Ints = (0, 0, 0),
-        output_padding: Ints = (0, 0, 0),
-        dilation: Ints = (1, 1, 1),
-        groups: int = 1,
-        layout: str = "NCDHW",
-        activation: str | None = None,
-        use_bias: bool = True,
-        weight_initializer: Initializer | str | None = None,
-        bias_initializer: Initializer | str | None = "zeros",
-        in_channels: int = 0,
-    ) -> None:
-        geometry = _Geometry(kernel_size, strides, padding, dilation, groups, layout, output_padding)
-        super().__init__(channels, in_channels, geometry, activation, use_bias, weight_initializer, bias_initializer)

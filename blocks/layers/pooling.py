@@ -2,6 +2,7 @@
 
 from glueball.backends.shapes import Ints, per_axis
 from glueball.blocks.block import HybridBlock
+from glueball.blocks.layers.layouts import CHANNELS_FIRST, for_layout
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.ops.nn.pooling import pooling
 from glueball.nd.ops.primitives.checks import is_channels_last
@@ -9,23 +10,28 @@ from glueball.pyx.array import ndarray
 
 
 class _Pool(Configured, HybridBlock):
+    """Pools whole images, unless it is a `_WindowPool`."""
+
     __glueball_spatial_axes__: int
     __glueball_pool_type__: str
 
-    def __init__(self, layout: str) -> None:
+    def __init__(self, layout: str = CHANNELS_FIRST) -> None:
         super().__init__()
         is_channels_last(type(self).__name__, layout, self.__glueball_spatial_axes__)
         self.__glueball_layout__ = layout
+
+    def forward(self, x: ndarray) -> ndarray:
+        return pooling(x, pool_type=self.__glueball_pool_type__, global_pool=True, layout=self.__glueball_layout__)
 
 
 class _WindowPool(_Pool):
     def __init__(
         self,
-        pool_size: Ints,
-        strides: Ints | None,
-        padding: Ints,
-        layout: str,
-        ceil_mode: bool,
+        pool_size: Ints = 2,
+        strides: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        layout: str = CHANNELS_FIRST,
         count_include_pad: bool = True,
     ) -> None:
         super().__init__(layout)
@@ -44,56 +50,54 @@ class _WindowPool(_Pool):
         return f"pool_size={self.__window}, strides={self.__strides}, padding={self.__padding}"
 
 
-class _GlobalPool(_Pool):
-    def forward(self, x: ndarray) -> ndarray:
-        return pooling(x, pool_type=self.__glueball_pool_type__, global_pool=True, layout=self.__glueball_layout__)
+class _MaxPool(_WindowPool):
+    __glueball_pool_type__ = "max"
+
+    def __init__(
+        self,
+        pool_size: Ints = 2,
+        strides: Ints | None = None,
+        padding: Ints = 0,
+        layout: str = CHANNELS_FIRST,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(pool_size, strides, padding, ceil_mode, layout)
 
 
-class MaxPool1D(_WindowPool):
+class _AvgPool(_WindowPool):
+    __glueball_pool_type__ = "avg"
+
+
+class _GlobalMaxPool(_Pool):
+    __glueball_pool_type__ = "max"
+
+
+class _GlobalAvgPool(_Pool):
+    __glueball_pool_type__ = "avg"
+
+
+@for_layout("NCW")
+class MaxPool1D(_MaxPool):
     """The largest value in each window of (batch, channels, width). `strides` defaults to `pool_size`.
 
     With `ceil_mode`, a last window that overhangs is kept.
     """
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "max"
 
-    def __init__(
-        self,
-        pool_size: Ints = 2,
-        strides: Ints | None = None,
-        padding: Ints = 0,
-        layout: str = "NCW",
-        ceil_mode: bool = False,
-    ) -> None:
-        super().__init__(pool_size, strides, padding, layout, ceil_mode)
-
-
-class MaxPool2D(_WindowPool):
+@for_layout("NCHW", pool_size=(2, 2))
+class MaxPool2D(_MaxPool):
     """The largest value in each window of (batch, channels, height, width). `strides` defaults to `pool_size`.
 
     With `ceil_mode`, a last window that overhangs is kept.
     """
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "max"
 
-    def __init__(
-        self,
-        pool_size: Ints = (2, 2),
-        strides: Ints | None = None,
-        padding: Ints = 0,
-        layout: str = "NCHW",
-        ceil_mode: bool = False,
-    ) -> None:
-        super().__init__(pool_size, strides, padding, layout, ceil_mode)
-
-
-class MaxPool3D(_WindowPool):
+@for_layout("NCDHW")
+class MaxPool3D(_MaxPool):
     """The largest value in each window of (batch, channels, depth, height, width). `strides` defaults to `pool_size`.
 
     With `ceil_mode`, a last window that overhangs is kept.
     """
-
-    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "max"
 
     def __init__(
         self,
@@ -106,13 +110,12 @@ class MaxPool3D(_WindowPool):
         super().__init__(pool_size, strides, padding, layout, ceil_mode)
 
 
-class AvgPool1D(_WindowPool):
+@for_layout("NCW")
+class AvgPool1D(_AvgPool):
     """The mean of each window of (batch, channels, width). `strides` defaults to `pool_size`.
 
     With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
     """
-
-    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "avg"
 
     def __init__(
         self,
@@ -123,98 +126,50 @@ class AvgPool1D(_WindowPool):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:
-        super().__init__(pool_size, strides, padding, layout, ceil_mode, count_include_pad)
+        super().__init__(pool_size, strides, padding, ceil_mode, layout, count_include_pad)
 
 
-class AvgPool2D(_WindowPool):
+@for_layout("NCHW", pool_size=(2, 2))
+class AvgPool2D(_AvgPool):
     """The mean of each window of (batch, channels, height, width). `strides` defaults to `pool_size`.
 
     With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
     """
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "avg"
 
-    def __init__(
-        self,
-        pool_size: Ints = (2, 2),
-        strides: Ints | None = None,
-        padding: Ints = 0,
-        ceil_mode: bool = False,
-        layout: str = "NCHW",
-        count_include_pad: bool = True,
-    ) -> None:
-        super().__init__(pool_size, strides, padding, layout, ceil_mode, count_include_pad)
-
-
-class AvgPool3D(_WindowPool):
+@for_layout("NCDHW", pool_size=(2, 2, 2))
+class AvgPool3D(_AvgPool):
     """The mean of each window of (batch, channels, depth, height, width). `strides` defaults to `pool_size`.
 
     With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
     """
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "avg"
 
-    def __init__(
-        self,
-        pool_size: Ints = (2, 2, 2),
-        strides: Ints | None = None,
-        padding: Ints = 0,
-        ceil_mode: bool = False,
-        layout: str = "NCDHW",
-        count_include_pad: bool = True,
-    ) -> None:
-        super().__init__(pool_size, strides, padding, layout, ceil_mode, count_include_pad)
-
-
-class GlobalMaxPool1D(_GlobalPool):
+@for_layout("NCW")
+class GlobalMaxPool1D(_GlobalMaxPool):
     """The largest value in each channel: (batch, channels, width) gives (batch, channels, 1)."""
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "max"
 
-    def __init__(self, layout: str = "NCW") -> None:
-        super().__init__(layout)
-
-
-class GlobalMaxPool2D(_GlobalPool):
+@for_layout("NCHW")
+class GlobalMaxPool2D(_GlobalMaxPool):
     """The largest value in each channel: (batch, channels, height, width) gives (batch, channels, 1, 1)."""
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "max"
 
-    def __init__(self, layout: str = "NCHW") -> None:
-        super().__init__(layout)
-
-
-class GlobalMaxPool3D(_GlobalPool):
+@for_layout("NCDHW")
+class GlobalMaxPool3D(_GlobalMaxPool):
     """The largest value in each channel: (batch, channels, depth, height, width) gives (batch, channels, 1, 1, 1)."""
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "max"
 
-    def __init__(self, layout: str = "NCDHW") -> None:
-        super().__init__(layout)
-
-
-class GlobalAvgPool1D(_GlobalPool):
+@for_layout("NCW")
+class GlobalAvgPool1D(_GlobalAvgPool):
     """The mean of each channel: (batch, channels, width) gives (batch, channels, 1)."""
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 1, "avg"
 
-    def __init__(self, layout: str = "NCW") -> None:
-        super().__init__(layout)
-
-
-class GlobalAvgPool2D(_GlobalPool):
+@for_layout("NCHW")
+class GlobalAvgPool2D(_GlobalAvgPool):
     """The mean of each channel: (batch, channels, height, width) gives (batch, channels, 1, 1)."""
 
-    __glueball_spatial_axes__, __glueball_pool_type__ = 2, "avg"
 
-    def __init__(self, layout: str = "NCHW") -> None:
-        super().__init__(layout)
-
-
-class GlobalAvgPool3D(_GlobalPool):
+@for_layout("NCDHW")
+class GlobalAvgPool3D(_GlobalAvgPool):
     """The mean of each channel: (batch, channels, depth, height, width) gives (batch, channels, 1, 1, 1)."""
-
-    __glueball_spatial_axes__, __glueball_pool_type__ = 3, "avg"
-
-    def __init__(self, layout: str = "NCDHW") -> None:
-        super().__init__(layout)
