@@ -6,7 +6,7 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
-from glueball.blocks.layers.basic import Dense, checked_count
+from glueball.blocks.layers.basic import Dense, checked_count, checked_fraction
 from glueball.blocks.layers.normalization import changed_settings
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import ArrayLike, as_array
@@ -51,9 +51,8 @@ class MultiHeadAttention(Configured, HybridBlock):
         self.__units, self.__heads = checked_count(self, "units", units), checked_count(self, "num_heads", num_heads)
         if units % num_heads:
             raise ValueError(f"MultiHeadAttention: {units} units do not divide into {num_heads} heads")
-        if not 0 <= dropout <= 1:
-            raise ValueError(f"MultiHeadAttention: dropout must be from 0 to 1, not {dropout!r}")
-        self.dropout, self.causal = dropout, checked_flag(self, "causal", causal)
+        self.dropout = checked_fraction(self, "dropout", dropout)
+        self.causal = checked_flag(self, "causal", causal)
         self.__use_bias = checked_flag(self, "use_bias", use_bias)
         self.query, self.key, self.value, self.output = (
             Dense(units, use_bias=use_bias, flatten=False, weight_initializer=weight_initializer, in_units=inputs)
@@ -62,12 +61,10 @@ class MultiHeadAttention(Configured, HybridBlock):
 
     @accepts_ctx
     def begin_cache(self, batch_size: int, capacity: int, device: Device | None = None) -> KeyValueCache:
-        """An empty cache with room for `capacity` tokens, in the parameters' dtype and on one of their devices."""
-        batch, room = checked_count(self, "batch_size", batch_size), checked_count(self, "capacity", capacity)
-        shape, like = (
-            (batch, self.__heads, room, self.__units // self.__heads),
-            self.output.weight.data(device),
-        )
+        """An empty cache for up to `capacity` tokens, in the parameters' dtype and on one of their devices."""
+        batch, capacity = checked_count(self, "batch_size", batch_size), checked_count(self, "capacity", capacity)
+        shape = (batch, self.__heads, capacity, self.__units // self.__heads)
+        like = self.output.weight.data(device)
         keys, values = (zeros(shape, like.dtype, device=like.device) for _ in range(2))
         return KeyValueCache(keys, values, zeros((), INT64, device=like.device))
 
@@ -106,11 +103,13 @@ class MultiHeadAttention(Configured, HybridBlock):
         With a `cache`, the keys and values follow those in it, and the result is (output, new cache). The mask then
         has a place for each token of its capacity.
         """
-        given, query, used = query, as_tokens("query", query), None
+        attends_to_itself = key is None or key is query
+        query = as_tokens("query", query)
         if not isinstance(cache, KeyValueCache | None):
             raise TypeError(f"the cache must come from begin_cache or an earlier call, not be a {type(cache).__name__}")
-        is_guarded, bad_queries = may_hide_padding(self.causal, mask, valid_length, cache), None
-        attends_to_itself, key = key is None or key is given, query if key is None else key
+        key = query if key is None else key
+        is_guarded = may_hide_padding(self.causal, mask, valid_length, cache)
+        used = bad_queries = None
         if is_guarded:
             query, is_bad = cleaned(query)
             bad_queries = None if attends_to_itself else is_bad  # a token that may not see itself is padding
@@ -130,7 +129,7 @@ class MultiHeadAttention(Configured, HybridBlock):
 
     def __glueball_settings__(self) -> str:
         changed = changed_settings(dropout=(self.dropout, 0), use_bias=(self.__use_bias, True))
-        return f"{self.__units}, num_heads={self.__heads}{', causal' * self.causal}{changed}"
+        return f"{self.__units}, num_heads={self.__heads}{', causal' if self.causal else ''}{changed}"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.__glueball_settings__()})"

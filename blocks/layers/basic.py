@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from glueball.backends.shapes import Ints
-from glueball.blocks.block import HybridBlock
+from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.settings import Configured, checked_flag
@@ -26,6 +26,12 @@ def checked_count(layer: HybridBlock, name: str, count: int) -> int:
     if count < 1:
         raise ValueError(f"{type(layer).__name__}: {name} must be at least 1, not {count}")
     return count
+
+
+def checked_fraction(layer: Block, name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{type(layer).__name__}: {name} must be from 0 to 1, not {value!r}")
+    return value
 
 
 def count_or_unknown(layer: HybridBlock, name: str, count: int) -> int:
@@ -64,7 +70,8 @@ class Affine(Configured, HybridBlock):
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
-        weight, bias = self.weight.data(x.device), None if self.bias is None else self.bias.data(x.device)
+        weight = self.weight.data(x.device)
+        bias = None if self.bias is None else self.bias.data(x.device)
         out = self.__glueball_transform__(x, weight, bias)
         return out if self.act is None else self.act(out)
 
@@ -128,11 +135,10 @@ class Dropout(Configured, HybridBlock):
 
     def __init__(self, rate: float, axes: Ints = ()) -> None:
         super().__init__()
-        if not 0 <= rate <= 1:
-            raise ValueError(f"Dropout: rate must be from 0 to 1, not {rate!r}")
+        self.rate = checked_fraction(self, "rate", rate)
         if isinstance(axes, bool):
             raise TypeError(f"Dropout: the second argument is the axes that share a draw, not {axes}; leave it out")
-        self.rate, self.axes = rate, axes
+        self.axes = axes
 
     def forward(self, x: ndarray) -> ndarray:
         return dropout(x, self.rate, axes=self.axes)

@@ -43,8 +43,9 @@ class _Deformable(Configured, HybridBlock):
         if layout != "NCHW":
             raise ValueError(f"{name}: the layout must be 'NCHW', not {layout!r}")
         self.__window = per_axis(name, "kernel_size", kernel_size, 2, 1)
-        settings = ("strides", strides, 1), ("dilation", dilation, 1), ("padding", padding, 0)
-        self.__strides, self.__dilation, self.__padding = (per_axis(name, a, b, 2, least) for a, b, least in settings)
+        self.__strides = per_axis(name, "strides", strides, 2, 1)
+        self.__dilation = per_axis(name, "dilation", dilation, 2, 1)
+        self.__padding = per_axis(name, "padding", padding, 2, 0)
         self.__channels = checked_count(self, "channels", channels)
         self.__groups = checked_count(self, "groups", groups)
         self.__deformable_groups = checked_count(self, "num_deformable_group", num_deformable_group)

@@ -47,7 +47,7 @@ class EmbeddingBag(_Table):
     """The 'sum', 'mean' or 'max' of the learned vectors of each bag of ids, and zeros for an empty bag.
 
     It is called with `npx.ksum`'s `idx`, `values`, `segments` and `groups`, which `gluon.data.batch_bags` makes.
-    Bags of one length need no offsets: `idx` and `values` may have the axes (samples, ids) or (samples, groups, ids).
+    Bags of one size need no offsets: `idx` and `values` may have the axes (samples, ids) or (samples, groups, ids).
     With `sparse_grad`, the weight's gradient is a `RowSparse`.
     """
 

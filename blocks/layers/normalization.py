@@ -7,7 +7,7 @@ from glueball.backends.shapes import one_axis
 from glueball.blocks import initializer
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
-from glueball.blocks.layers.basic import checked_count, count_or_unknown
+from glueball.blocks.layers.basic import checked_count, checked_fraction, count_or_unknown
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import as_array
@@ -100,11 +100,10 @@ class BatchNorm(_Norm):
         in_channels: int = 0,
     ) -> None:
         super().__init__(axis, epsilon, center, scale, in_channels)
-        if not 0 <= momentum <= 1:
-            raise ValueError(f"{type(self).__name__}: momentum must be from 0 to 1, not {momentum!r}")
+        self.momentum = checked_fraction(self, "momentum", momentum)
         if not scale:
             _require_default(self, "gamma_initializer", gamma_initializer, initializer.One, "scale")
-        self.momentum, self.use_global_stats = momentum, checked_flag(self, "use_global_stats", use_global_stats)
+        self.use_global_stats = checked_flag(self, "use_global_stats", use_global_stats)
         self.gamma = _vector(self, "gamma", gamma_initializer, scale)
         self.beta = _vector(self, "beta", beta_initializer, center)
         self.running_mean = _vector(self, "running_mean", running_mean_initializer, False)

@@ -18,7 +18,7 @@ from glueball.pyx.operation import operation
 
 
 @operation
-def _with_shortcut(x: ndarray, branch: ndarray) -> ndarray:
+def _with_residual(x: ndarray, branch: ndarray) -> ndarray:
     if x.shape != branch.shape:
         raise ValueError(f"the input must have as many features as units, {branch.shape[-1]}, not shape {x.shape}")
     return x + branch
@@ -43,7 +43,8 @@ class _Layer(Configured, HybridBlock):
         weight_initializer: Initializer | str | None = None,
     ) -> None:
         super().__init__()
-        self.pre_norm, init = checked_flag(self, "pre_norm", pre_norm), weight_initializer
+        self.pre_norm = checked_flag(self, "pre_norm", pre_norm)
+        init = weight_initializer
         causal = self.__glueball_is_decoder__ if causal is None else causal
         self.attention = MultiHeadAttention(units, num_heads, dropout, causal, weight_initializer=init)
         self.attention_norm = LayerNorm(epsilon=epsilon, in_channels=units)
@@ -61,11 +62,11 @@ class _Layer(Configured, HybridBlock):
 
     @accepts_ctx
     def begin_cache(self, batch_size: int, capacity: int, device: Device | None = None) -> KeyValueCache:
-        """An empty cache for the self-attention, with room for `capacity` tokens."""
+        """An empty cache for the self-attention, for up to `capacity` tokens."""
         return self.attention.begin_cache(batch_size, capacity, device)
 
     def __glueball_settings__(self) -> str:
-        return "pre_norm" * self.pre_norm
+        return "pre_norm" if self.pre_norm else ""
 
 
 def _entering(layer: _Layer, norm: LayerNorm, x: ndarray) -> Any:
@@ -73,7 +74,7 @@ def _entering(layer: _Layer, norm: LayerNorm, x: ndarray) -> Any:
 
 
 def _added(layer: _Layer, norm: LayerNorm, x: ndarray, branch: ndarray) -> Any:
-    total = _with_shortcut(x, layer.dropout(branch))
+    total = _with_residual(x, layer.dropout(branch))
     return total if layer.pre_norm else norm(total)
 
 
@@ -101,7 +102,7 @@ def _finished(layer: _Layer, x: ndarray, is_bad: ndarray | None, cache: KeyValue
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention, then two Dense layers with `hidden_size` units between them, each part with a shortcut.
+    """Self-attention, then two Dense layers with `hidden_size` units between them, each with a residual connection.
 
     LayerNorm follows each sum or, with `pre_norm`, starts each branch. The activation is 'gelu', a name that
     `Activation` takes, or a block. With `causal=True` this is a layer of a model such as GPT.

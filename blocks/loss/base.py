@@ -64,7 +64,7 @@ def weighted_terms(
     weights: ndarray | None,
     joined: Shape = (),
 ) -> ndarray:
-    """The formula of the checked operands, times the weights. It leaves the `joined` axes with length 1.
+    """The formula of the checked operands, times the weights. It leaves the `joined` axes with size 1.
 
     A term of weight 0 that would be refused or not finite gets harmless operands, since 0 times NaN would reach the
     gradients too. Other such terms stay, because they are the gradient of their weight.

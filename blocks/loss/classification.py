@@ -22,7 +22,7 @@ def times(factor: ndarray, x: ndarray) -> ndarray:
 
 @operation
 def _without_padding(pred: ndarray, label: ndarray, is_idle: ndarray, axis: int) -> tuple[ndarray, ndarray]:
-    """Where the weight is 0, harmless values replace a label that is no class and scores that have no softmax."""
+    """Where the weight is 0, harmless values replace a label that is no class and logits that have no softmax."""
     axis = one_axis("softmax_cross_entropy", axis, pred.ndim)
     label = expand_dims(labels_for(pred, label, axis), axis).astype(FLOAT64)
     is_class = (label >= 0) & (label < pred.shape[axis]) & (floor(label) == label)
@@ -31,10 +31,10 @@ def _without_padding(pred: ndarray, label: ndarray, is_idle: ndarray, axis: int)
 
 
 class SoftmaxCrossEntropyLoss(Loss):
-    """The cross-entropy between the softmax of scores along `axis` and labels.
+    """The cross-entropy between the softmax of logits along `axis` and labels.
 
-    Labels are class numbers or, without `sparse_label`, distributions with the scores' shape. With `from_logits`
-    the scores are log-probabilities already.
+    Labels are class numbers or, without `sparse_label`, distributions with the shape of `pred`. With `from_logits`,
+    `pred` holds log-probabilities already.
     """
 
     axis: int
@@ -57,8 +57,8 @@ class SoftmaxCrossEntropyLoss(Loss):
     def forward(self, pred: ndarray, label: ndarray, sample_weight: ndarray | None = None) -> ndarray:
         if not self.sparse_label:
             dtype, pred, label = alike(pred, label)
-            scores = domains.LOG_PROBABILITIES if self.from_logits else domains.ANY
-            operands = [(pred, scores), (label, domains.DISTRIBUTIONS)]
+            domain = domains.LOG_PROBABILITIES if self.from_logits else domains.ANY
+            operands = [(pred, domain), (label, domains.DISTRIBUTIONS)]
             terms = weighted_terms(self, self.__of_distributions, operands, sample_weight, (self.axis,))
             return per_sample(self, terms, dtype)
         pred, label = real_pair(pred, label)
@@ -83,9 +83,9 @@ class SoftmaxCrossEntropyLoss(Loss):
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
-    """The cross-entropy between the sigmoid of scores, or with `from_sigmoid` probabilities, and labels from 0 to 1.
+    """The cross-entropy between the sigmoid of logits, or with `from_sigmoid` probabilities, and labels from 0 to 1.
 
-    `pos_weight`, which broadcasts to the scores, multiplies the part of the loss that a label of 1 brings.
+    `pos_weight`, which broadcasts to `pred`, multiplies the part of the loss that a label of 1 brings.
     """
 
     from_sigmoid: bool
@@ -134,8 +134,8 @@ class KLDivLoss(Loss):
                 is_idle = (self.__glueball_aligned__(sample_weight, pred, ()) == 0).all(self.axis, keepdims=True)
                 pred = where(is_idle & ~isfinite(pred.detach().max(self.axis, keepdims=True)), 0, pred)
             pred = log_softmax(pred, self.axis)
-        scores = domains.LOG_PROBABILITIES if self.from_logits else domains.ANY
-        terms = weighted_terms(self, _divergences, [(pred, scores), (label, domains.DISTRIBUTIONS)], sample_weight)
+        domain = domains.LOG_PROBABILITIES if self.from_logits else domains.ANY
+        terms = weighted_terms(self, _divergences, [(pred, domain), (label, domains.DISTRIBUTIONS)], sample_weight)
         return per_sample(self, terms, dtype)
 
 

@@ -14,7 +14,7 @@ from glueball.pyx.array import ndarray
 class CTCLoss(Loss):
     """Minus the log-probability of each label sequence, over all its alignments with the steps of `pred`.
 
-    `pred` holds scores before the softmax, and its last class is the blank. Labels are padded with -1, or cut by
+    `pred` holds logits, and its last class is the blank. Labels are padded with -1, or cut by
     `label_lengths`. A sequence that has no alignment, being too long, gets an infinite loss and no gradient.
     """
 
@@ -58,7 +58,8 @@ def _weighted_losses(
     weights, pred = as_arrays(weights, pred)
     weights = aligned(weights, pred, other_axes(pred, batch_axis), batch_axis)
     pred = where((weights == 0) & ~isfinite(pred.detach().max(2, keepdims=True)), 0, pred)
-    weights, rows = weights.reshape(-1), (label if label_layout == "NT" else label.T).astype(FLOAT64)
+    weights = weights.reshape(-1)
+    rows = (label if label_layout == "NT" else label.T).astype(FLOAT64)
     is_known = (rows >= -1) & (rows < pred.shape[2] - 1) & (floor(rows) == rows)
     rows = where((weights[:, None] == 0) & ~is_known.all(1, keepdims=True), 0, rows)
     return times(weights, ctc_losses(pred, rows if label_layout == "NT" else rows.T, *rest))

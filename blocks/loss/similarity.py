@@ -1,5 +1,6 @@
 """Losses that draw embeddings together or push them apart."""
 
+from glueball.blocks.layers.basic import checked_fraction
 from glueball.blocks.loss import domains
 from glueball.blocks.loss.base import TINY, Loss, alike, other_axes, per_sample, shaped_like, weighted_terms
 from glueball.nd.core.asarray import as_arrays
@@ -27,7 +28,8 @@ class TripletLoss(Loss):
 
         dtype, pred, positive = alike(pred, positive)
         _, pred, negative = alike(pred, negative)
-        joined, operands = other_axes(pred, self.batch_axis), [(x, domains.ANY) for x in (pred, positive, negative)]
+        joined = other_axes(pred, self.batch_axis)
+        operands = [(x, domains.ANY) for x in (pred, positive, negative)]
         return per_sample(self, weighted_terms(self, formula, operands, sample_weight, joined), dtype)
 
 
@@ -76,18 +78,13 @@ class SDMLLoss(Loss):
 
     def __init__(self, smoothing_parameter: float = 0.3, weight: float | None = 1.0, batch_axis: int = 0) -> None:
         super().__init__(weight, batch_axis)
-        self.smoothing_parameter = _checked_smoothing(smoothing_parameter)
+        self.smoothing_parameter = checked_fraction(self, "smoothing_parameter", smoothing_parameter)
 
     def forward(self, x1: ndarray, x2: ndarray) -> ndarray:
         rows = [x.transpose(self.batch_axis, *other_axes(x, self.batch_axis)) for x in as_arrays(x1, x2)]
         dtype, x1, x2 = alike(*_require_pairs(*rows))
-        return per_sample(self, _divergences(x1, x2, _checked_smoothing(self.smoothing_parameter)), dtype, 0)
-
-
-def _checked_smoothing(smoothing: float) -> float:
-    if not 0 <= smoothing <= 1:
-        raise ValueError(f"SDMLLoss: smoothing_parameter must be from 0 to 1, not {smoothing}")
-    return smoothing
+        smoothing = checked_fraction(self, "smoothing_parameter", self.smoothing_parameter)
+        return per_sample(self, _divergences(x1, x2, smoothing), dtype, 0)
 
 
 @operation

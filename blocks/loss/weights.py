@@ -13,9 +13,9 @@ def any_along(x: ndarray, axes: Shape) -> ndarray:
 
 @operation
 def aligned(weights: ndarray, pred: ndarray, joined: Shape, batch_axis: int) -> ndarray:
-    """The weights with as many axes as the terms, which have the shape of `pred` but length 1 on the `joined` axes."""
+    """The weights with as many axes as the terms, which have the shape of `pred` but size 1 on the `joined` axes."""
     joined = tuple(one_axis("axis", axis, pred.ndim) for axis in joined)
-    shape = tuple(1 if axis in joined else length for axis, length in enumerate(pred.shape))
+    shape = tuple(1 if axis in joined else size for axis, size in enumerate(pred.shape))
     given, missing = weights.shape, pred.ndim - weights.ndim
     if missing == -1 and given[-1] == 1:
         readings = [weights.squeeze(-1)]
@@ -42,6 +42,6 @@ def aligned(weights: ndarray, pred: ndarray, joined: Shape, batch_axis: int) -> 
 def times_pos_weight(label: ndarray, pos_weight: ndarray) -> ndarray:
     if not broadcasts_to(pos_weight.shape, label.shape):
         raise ValueError(
-            f"pos_weight of shape {pos_weight.shape} does not broadcast to the scores' shape {label.shape}"
+            f"pos_weight of shape {pos_weight.shape} does not broadcast to the predictions' shape {label.shape}"
         )
     return label * pos_weight

@@ -86,9 +86,10 @@ class RecurrentCell(Stateful):
         is_merged = lengths is not None if merge_outputs is None else merge_outputs
         if not length:
             lengths = zeros(len(first), INT64, device=first.device)
-        states = (
-            self.begin_state(len(first), device=first.device) if begin_state is None else listed(begin_state, first)
-        )
+        if begin_state is None:
+            states = self.begin_state(len(first), device=first.device)
+        else:
+            states = listed(begin_state, first)
         self.reset()
         with _new_sequence():
             outputs, states = self.__glueball_unrolled__(steps, states, lengths)

@@ -1,7 +1,9 @@
 """The cells that have weights."""
 
+from types import SimpleNamespace
 from typing import Any
 
+from glueball.backends.lowering.cells import CELLS
 from glueball.backends.shapes import Shape
 from glueball.blocks.block import Block
 from glueball.blocks.layers.basic import Activation, checked_count, count_or_unknown
@@ -10,7 +12,7 @@ from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell
 from glueball.blocks.rnn.states import Init, StateInfo, listed
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.ops.linalg.matmul import fully_connected
-from glueball.nd.ops.nn.cells import gru_step, lstm_step
+from glueball.nd.ops.nn.recurrent import cell_step
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.pyx.array import ndarray
 
@@ -18,7 +20,7 @@ from glueball.pyx.array import ndarray
 class WeightedCell(HybridRecurrentCell):
     """Transforms the input and the first state, and combines the two as an Elman cell does, or through gates."""
 
-    __glueball_gates__ = 1
+    __glueball_mode__ = "rnn_tanh"  # in CELLS
     __glueball_layout__ = "NC"
 
     def __init__(
@@ -35,7 +37,8 @@ class WeightedCell(HybridRecurrentCell):
                 f"{type(self).__name__}: {numbers[0]} is neither an initializer nor an activation; the hidden size "
                 "comes first, and input_size is passed by name"
             )
-        self.__glueball_state_shapes__, biases = state_shapes, weight_shapes[0][:1]
+        self.__glueball_state_shapes__ = state_shapes
+        biases = weight_shapes[0][:1]
         self.i2h_weight = Parameter("i2h_weight", shape=weight_shapes[0], init=inits[0], allow_deferred_init=True)
         self.h2h_weight = Parameter("h2h_weight", shape=weight_shapes[1], init=inits[1])
         self.i2h_bias = Parameter("i2h_bias", shape=biases, init=inits[2])
@@ -56,7 +59,8 @@ class WeightedCell(HybridRecurrentCell):
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
         """The step's output, and the list of new states."""
         x = self.__glueball_batch__(inputs)
-        states, wanted = listed(states, x), [(len(x), *shape) for shape in self.__glueball_state_shapes__]
+        states = listed(states, x)
+        wanted = [(len(x), *shape) for shape in self.__glueball_state_shapes__]
         if (given := [state.shape for state in states]) != wanted:
             raise ValueError(f"a batch of {len(x)} needs states of the shapes {wanted}, not {given}; use begin_state")
         common_float("the cell", input=x, state=states[0], memory=states[-1])
@@ -80,12 +84,9 @@ class WeightedCell(HybridRecurrentCell):
         return fully_connected(x, weight, bias)
 
     def __glueball_combine__(self, from_input: ndarray, from_state: ndarray, states: Arrays) -> Arrays:
-        rest = (self.__activation, self.__recurrent_activation, self.__glueball_layout__.index("C"))
-        if self.__glueball_gates__ == 4:
-            return list(lstm_step(from_input, from_state, states[1], *rest))
-        if self.__glueball_gates__ == 3:
-            return [gru_step(from_input, from_state, states[0], *rest)]
-        return [self.__activation(from_input + from_state)]
+        xp = SimpleNamespace(tanh=self.__activation, sigmoid=self.__recurrent_activation)
+        axis = self.__glueball_layout__.index("C")
+        return cell_step(self.__glueball_mode__, from_input, from_state, states, xp, axis)
 
     def __glueball_settings__(self) -> str:
         rows, *rest = self.i2h_weight.shape or ()
@@ -105,11 +106,10 @@ class _DenseCell(WeightedCell):
         projection_size: int | None = None,
     ) -> None:
         hidden = checked_count(self, "hidden_size", hidden_size)
-        output, rows = projection_size or hidden, self.__glueball_gates__ * hidden
+        cell = CELLS[self.__glueball_mode__]
+        output, rows = projection_size or hidden, cell.gates * hidden
         weights = (rows, count_or_unknown(self, "input_size", input_size)), (rows, output)
-        super().__init__(
-            [(output,), (hidden,)] if self.__glueball_gates__ == 4 else [(output,)], weights, inits, *activations
-        )
+        super().__init__([(output,), (hidden,)][: cell.states], weights, inits, *activations)
 
     def infer_shape(self, *args: Any) -> None:
         """Also takes Gluon 2's (position in a stack, sample input, is_bidirectional), though no such call is needed."""
@@ -155,19 +155,19 @@ class _GatedCell(_DenseCell):
 class LSTMCell(_GatedCell):
     """One step of an LSTM. The states are output and memory; the weights' rows go input, forget, candidate, output."""
 
-    __glueball_gates__ = 4
+    __glueball_mode__ = "lstm"
 
 
 class GRUCell(_GatedCell):
     """One step of a GRU. The weights' rows go reset, update, candidate; the reset applies after `h2h_bias`."""
 
-    __glueball_gates__ = 3
+    __glueball_mode__ = "gru"
 
 
 class LSTMPCell(_DenseCell):
     """An `LSTMCell` whose output, which is also its first state, is mapped to `projection_size` by `h2r_weight`."""
 
-    __glueball_gates__ = 4
+    __glueball_mode__ = "lstm"
 
     def __init__(
         self,

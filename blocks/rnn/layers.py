@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.layer_initializers import RNNFused
 from glueball.blocks.layers.basic import count_or_unknown
+from glueball.blocks.layers.normalization import changed_settings
 from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
 from glueball.blocks.rnn.states import Init, Stateful, StateInfo, listed
 from glueball.blocks.settings import checking_positional
@@ -110,18 +111,13 @@ class _Layer(Stateful, HybridBlock):
         return output if states is None else (output, finals)
 
     def __glueball_settings__(self) -> str:
-        net, (size,) = self.__net, self.rnn_param.__glueball_shape__ or ()
-        sizes = [
-            size if size == UNKNOWN else net.inputs_for(size),
-            net.hidden_size,
-            *filter(None, [net.projection_size]),
-        ]
-        extras = {
-            f"num_layers={net.num_layers}": net.num_layers > 1,
-            f"dropout={net.dropout}": net.dropout > 0,
-            "bidirectional": net.bidirectional,
-        }
-        return ", ".join([" -> ".join(map(str, sizes)), self.__layout, *filter(extras.get, extras)])
+        net = self.__net
+        (size,) = self.rnn_param.__glueball_shape__ or ()
+        inputs = size if size == UNKNOWN else net.inputs_for(size)
+        projection = f" -> {net.projection_size}" if net.projection_size else ""
+        changed = changed_settings(num_layers=(net.num_layers, 1), dropout=(net.dropout, 0))
+        directions = ", bidirectional" if net.bidirectional else ""
+        return f"{inputs} -> {net.hidden_size}{projection}, {self.__layout}{changed}{directions}"
 
 
 class RNN(_Layer):

@@ -1,10 +1,10 @@
-"""Cells that add dropout or a shortcut to others."""
+"""Cells that add dropout or a residual connection to others."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from glueball.backends.shapes import Ints
-from glueball.blocks.block import Block
+from glueball.blocks.layers.basic import checked_fraction
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell, RecurrentCell, memory_of, within
 from glueball.blocks.rnn.compound_cells import (
@@ -23,12 +23,6 @@ from glueball.nd.ops.primitives.filling import ones
 from glueball.pyx.array import ndarray
 
 
-def _checked_rate(cell: Block, name: str, rate: float) -> float:
-    if not 0 <= rate <= 1:
-        raise ValueError(f"{type(cell).__name__}: {name} must be from 0 to 1, not {rate!r}")
-    return rate
-
-
 def _mask(like: ndarray, rate: float) -> ndarray:
     return dropout(ones(like.shape, like.dtype, device=like.device), rate)
 
@@ -44,7 +38,7 @@ class DropoutCell(HybridRecurrentCell):
 
     def __init__(self, rate: float, axes: Ints = ()) -> None:
         super().__init__()
-        self.rate, self.axes = _checked_rate(self, "rate", rate), axes
+        self.rate, self.axes = checked_fraction(self, "rate", rate), axes
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
         return []
@@ -93,15 +87,15 @@ class ResidualCell(ModifierCell):
 
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
         output, states = self.base_cell(inputs, states)
-        return _with_shortcut(output, as_array(inputs)), states
+        return _with_residual(output, as_array(inputs)), states
 
     def __glueball_unrolled__(self, steps: Arrays, states: Arrays, lengths: ndarray | None) -> tuple[Arrays, Arrays]:
         outputs, states = run_over(self.base_cell, steps, states, lengths)
-        sums = map(_with_shortcut, outputs, steps)
+        sums = map(_with_residual, outputs, steps)
         return [within(lengths, step, total) for step, total in enumerate(sums)], states
 
 
-def _with_shortcut(output: ndarray, x: ndarray) -> ndarray:
+def _with_residual(output: ndarray, x: ndarray) -> ndarray:
     if output.shape != x.shape:
         raise ValueError(f"a ResidualCell's input and output must have one shape, not {x.shape} and {output.shape}")
     return output + x
@@ -155,8 +149,8 @@ class ZoneoutCell(_Remembering):
 
     def __init__(self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
         super().__init__(base_cell, needs_steps=True)
-        self.zoneout_outputs = _checked_rate(self, "zoneout_outputs", zoneout_outputs)
-        self.zoneout_states = _checked_rate(self, "zoneout_states", zoneout_states)
+        self.zoneout_outputs = checked_fraction(self, "zoneout_outputs", zoneout_outputs)
+        self.zoneout_states = checked_fraction(self, "zoneout_states", zoneout_states)
 
     def forward(self, inputs: ArrayLike, states: Any) -> tuple[ndarray, Arrays]:
         output, new = self.base_cell(inputs, states)
@@ -181,9 +175,9 @@ class VariationalDropoutCell(_Remembering):
         self, base_cell: RecurrentCell, drop_inputs: float = 0.0, drop_states: float = 0.0, drop_outputs: float = 0.0
     ) -> None:
         super().__init__(base_cell, needs_steps=drop_states != 0)
-        self.drop_inputs = _checked_rate(self, "drop_inputs", drop_inputs)
-        self.drop_states = _checked_rate(self, "drop_states", drop_states)
-        self.drop_outputs = _checked_rate(self, "drop_outputs", drop_outputs)
+        self.drop_inputs = checked_fraction(self, "drop_inputs", drop_inputs)
+        self.drop_states = checked_fraction(self, "drop_states", drop_states)
+        self.drop_outputs = checked_fraction(self, "drop_outputs", drop_outputs)
 
     def __dropped(self, role: str, x: ndarray, rate: float) -> ndarray:
         if not (rate and is_training()):

@@ -128,7 +128,7 @@ def test_a_cache_is_left_as_it_was_and_refuses_to_overflow(hybridize):
     assert (int(half.length), bool(half.keys[:, :, 2:].any())) == (2, False)
     output, full = layer(x[:, 2:], mask=np.asarray(MASK[:, 0, :2]), cache=half)
     assert_allclose(output.asnumpy(), expected.asnumpy(), rtol=0, atol=1e-14)
-    with pytest.raises(ValueError, match="room for 5 tokens, but would need 6"):
+    with pytest.raises(ValueError, match="capacity of 5 tokens, but would need 6"):
         layer(x[:, 2:], cache=full)
 
 

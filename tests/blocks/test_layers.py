@@ -72,10 +72,10 @@ def test_empty_batch(chain, hybridize):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float32"])
 @pytest.mark.parametrize("shape", [(3,), (3, 1)])
-def test_cross_entropy_of_large_scores(hybridize, dtype, shape):
-    scores, labels = np.random.normal(0, 1000, (3, 4)), [3, 0, 2]
-    expected = numpy.logaddexp.reduce(host(scores), 1) - host(scores)[range(3), labels]
-    result = ready(loss.SoftmaxCELoss(), hybridize)(scores, np.array(labels, dtype).reshape(shape))
+def test_cross_entropy_of_large_logits(hybridize, dtype, shape):
+    logits, labels = np.random.normal(0, 1000, (3, 4)), [3, 0, 2]
+    expected = numpy.logaddexp.reduce(host(logits), 1) - host(logits)[range(3), labels]
+    result = ready(loss.SoftmaxCELoss(), hybridize)(logits, np.array(labels, dtype).reshape(shape))
     assert_allclose(host(result), expected, rtol=1e-6, atol=1e-6, strict=True)
 
 

@@ -41,9 +41,9 @@ def sdml(a, b):
     return 2 * (wanted * numpy.log(wanted / softmax(numpy.array([-((row - b) ** 2).sum(1) for row in a])))).mean(1)
 
 
-def every_alignment(scores, lengths=(5, 5, 5)):
+def every_alignment(logits, lengths=(5, 5, 5)):
     losses = []
-    for chances, word, steps in zip(softmax(scores), WORDS, lengths, strict=True):
+    for chances, word, steps in zip(softmax(logits), WORDS, lengths, strict=True):
         paths = itertools.product(range(3), repeat=steps)
         fitting = [p for p in paths if [c for c, _ in itertools.groupby(p) if c != 2] == [c for c in word if c >= 0]]
         losses.append(-math.log(sum(chances[range(steps), path].prod() for path in fitting)))
@@ -85,16 +85,16 @@ def test_values_and_gradients(loss, definition, arguments, others, hybridize):
     result = recorded(loss, *inputs, *(x if x is None else np.asarray(x) for x in others))
     assert_allclose(result.asnumpy(), definition(*arguments), rtol=1e-9, atol=1e-10, strict=True)
     draw = numpy.random.default_rng(1)
-    head = draw.normal(size=result.shape)
-    result.backward(np.asarray(head))
+    cotangent = draw.normal(size=result.shape)
+    result.backward(np.asarray(cotangent))
     for position, x in enumerate(inputs):
         for step in draw.normal(size=(3, *x.shape)):
             moved = [
                 [*arguments[:position], arguments[position] + h * step, *arguments[position + 1 :]]
                 for h in (1e-6, -1e-6)
             ]
-            slope = head @ (definition(*moved[0]) - definition(*moved[1])) / 2e-6
-            assert_allclose((x.grad.asnumpy() * step).sum(), slope, rtol=1e-6, atol=1e-8)
+            derivative = cotangent @ (definition(*moved[0]) - definition(*moved[1])) / 2e-6
+            assert_allclose((x.grad.asnumpy() * step).sum(), derivative, rtol=1e-6, atol=1e-8)
 
 
 @each_loss
@@ -212,10 +212,10 @@ def test_weights_follow_the_batch_axis_and_the_labels():
 
 
 def test_float16_overflows_only_if_the_result_does():
-    scores, weights = np.array([[60000, -60000]], "float16"), np.array([0.25], "float16")
-    assert L.SoftmaxCELoss()(scores, np.array([1]), weights).tolist() == [30000]
-    assert L.SoftmaxCELoss(sparse_label=False)(scores, np.array([[0.75, 0.25]], "float16")).tolist() == [30000]
-    assert L.CTCLoss(weight=0.25)(scores[None], np.array([[-1]])).tolist() == [30000]
+    logits, weights = np.array([[60000, -60000]], "float16"), np.array([0.25], "float16")
+    assert L.SoftmaxCELoss()(logits, np.array([1]), weights).tolist() == [30000]
+    assert L.SoftmaxCELoss(sparse_label=False)(logits, np.array([[0.75, 0.25]], "float16")).tolist() == [30000]
+    assert L.CTCLoss(weight=0.25)(logits[None], np.array([[-1]])).tolist() == [30000]
 
 
 @pytest.mark.parametrize("kind", [L.HingeLoss, L.L2Loss])
@@ -238,20 +238,20 @@ def test_narrow_labels_and_predictions_lose_nothing():
 
 
 def test_ctc_over_many_steps():
-    """With equal scores, the loss counts alignments: n distinct labels in t steps have C(t + n, 2n)."""
-    scores = variable(numpy.zeros((1, 400, 40)))
-    result = recorded(L.CTCLoss(), scores, np.arange(30)[None])
+    """With equal logits, the loss counts alignments: n distinct labels in t steps have C(t + n, 2n)."""
+    logits = variable(numpy.zeros((1, 400, 40)))
+    result = recorded(L.CTCLoss(), logits, np.arange(30)[None])
     result.backward()
     assert_allclose(result.item(), 400 * math.log(40) - math.log(math.comb(430, 60)), rtol=1e-6)
-    assert_allclose(scores.grad[0, 0, -1].item(), 1 / 40 - 370 / 430, rtol=1e-5)
+    assert_allclose(logits.grad[0, 0, -1].item(), 1 / 40 - 370 / 430, rtol=1e-5)
 
 
 def test_ctc_reads_new_lengths_on_each_call_and_takes_empty_input(hybridize):
-    loss, scores = L.CTCLoss(), DRAW.normal(size=(3, 5, 3))
+    loss, logits = L.CTCLoss(), DRAW.normal(size=(3, 5, 3))
     loss.hybridize(hybridize, strict=True)
     for lengths in ([5, 1, 3], [4, 5, 5]):
-        result = loss(np.asarray(scores), np.array(WORDS), np.array(lengths))
-        assert_allclose(result.asnumpy(), every_alignment(scores, lengths))
+        result = loss(np.asarray(logits), np.array(WORDS), np.array(lengths))
+        assert_allclose(result.asnumpy(), every_alignment(logits, lengths))
     assert loss(np.zeros((0, 2, 3)), np.zeros((0, 1))).shape == (0,)
     assert_array_equal(loss(np.zeros((2, 0, 3)), np.array([[0], [-1]])).asnumpy(), [math.inf, 0])
     assert_allclose(loss(np.zeros((1, 2, 3)), np.zeros((1, 0))).item(), math.log(9), rtol=1e-6)

@@ -28,7 +28,7 @@ def test_results_are_mxnets(name, hybridize):
         assert_allclose(result.asnumpy(), wanted, rtol=1e-5, atol=2e-6, strict=True, err_msg=f"result {position}")
 
 
-def test_mxnets_checkpoint_fits(chain, hybridize):
+def test_mxnets_parameter_file_fits(chain, hybridize):
     net = chain(rnn.LSTM(4, 2, layout="NTC", bidirectional=True))
     net.load_parameters(SAMPLES / "mx20-lstm.params")
     net.hybridize(hybridize)
@@ -80,7 +80,7 @@ def test_carrying_the_states_continues_the_sequence_and_its_gradient(hybridize):
     assert_allclose(*gradients, rtol=0, atol=1e-14)
 
 
-def test_unrolled_each_weight_gets_its_gradient_from_one_product_and_each_step_is_one_kernel(tmp_path):
+def test_unrolled_each_weight_gets_its_gradient_from_one_matmul_and_each_step_is_one_kernel(tmp_path):
     layer = rnn.LSTM(5, input_size=2, dtype="float64")
     layer.initialize()
     layer.hybridize(save_graphs=tmp_path)
@@ -88,8 +88,8 @@ def test_unrolled_each_weight_gets_its_gradient_from_one_product_and_each_step_i
         y = layer(np.ones((7, 3, 2), "float64"))
     y.backward()
     forward, backward = (next(tmp_path.glob(f"*-{way}-*fusion.txt")).read_text() for way in ("forward", "backward"))
-    products = Counter(line.split(": ")[1].split(" =")[0] for line in backward.splitlines() if "= matmul" in line)
-    assert products == {"float64[3, 5]": 6, "float64[20, 5]": 1, "float64[20, 2]": 1}
+    matmuls = Counter(line.split(": ")[1].split(" =")[0] for line in backward.splitlines() if "= matmul" in line)
+    assert matmuls == {"float64[3, 5]": 6, "float64[20, 5]": 1, "float64[20, 2]": 1}
     assert (forward.count("= fully_connected"), forward.count("= fused")) == (8, 7)
 
 
@@ -123,9 +123,9 @@ def test_a_penalty_on_the_inputs_gradient_reaches_the_weights(hybridize):
         with autograd.record():
             return np.square(autograd.grad(layer(x).sum(), [x], create_graph=True)[0]).sum()
 
-    slope = (float(penalty(1e-6)) - float(penalty(-1e-6))) / 2e-6
+    derivative = (float(penalty(1e-6)) - float(penalty(-1e-6))) / 2e-6
     penalty(0).backward()
-    assert_allclose(layer.rnn_param.grad().asnumpy() @ direction, slope, rtol=1e-6)
+    assert_allclose(layer.rnn_param.grad().asnumpy() @ direction, derivative, rtol=1e-6)
 
 
 def test_a_frozen_layer_still_passes_gradients_to_its_input(hybridize):

@@ -101,7 +101,8 @@ class Mask(NamedTuple):
 
 
 def _lower_mask(builder: Builder, call: Call, *operands: Buffer) -> Buffer:
-    mask, part = builder.new(call.attrs.shape, BOOL), {"is_part": True} if len(operands) > 1 else {}
+    mask = builder.new(call.attrs.shape, BOOL)
+    part = {"is_part": True} if len(operands) > 1 else {}
     builder.run(builder.kernels.Bernoulli(mask.size, 1 - call.attrs.rate, **part), operands, [mask])
     return mask
 
@@ -125,7 +126,7 @@ _MASKING = _Masking("apply_dropout", "where", lambda kinds, rate: ([BOOL, promot
 def dropout_halves(call: Call) -> tuple[Call, Call]:
     """The first takes the inputs after `x`, and the second takes the mask and `x`."""
     spec, (x, *others) = call.attrs, call.inputs
-    mask = describe(tuple(1 if axis in spec.shared_axes else length for axis, length in enumerate(x.shape)), BOOL)
+    mask = describe(tuple(1 if axis in spec.shared_axes else size for axis, size in enumerate(x.shape)), BOOL)
     return (
         Call(DROPOUT_MASK, Mask(mask.shape, spec.rate), others, [mask], call.device),
         Call(_MASKING, spec.rate, [mask, x], call.outputs, call.device),

@@ -3,7 +3,7 @@
 Along an axis of n inputs and m outputs, bin i runs from floor(i * n / m) up to, not including, ceil((i + 1) * n / m).
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from glueball.backends.lowering import resampling
 from glueball.backends.shapes import Shape, Spec
@@ -18,7 +18,7 @@ from glueball.pyx.operation import operation
 
 
 class Bins(NamedTuple):
-    """The lengths of the spatial axes before and after pooling."""
+    """The sizes of the spatial axes before and after pooling."""
 
     inputs: Shape
     outputs: Shape
@@ -78,55 +78,29 @@ def _pool(output_size: Sizes, x: ndarray, kind: str, count: int, data_format: st
     return ADAPTIVE_MAX_POOL.all_outputs(x, attrs=bins)[0] if kind == "max" else ADAPTIVE_AVG_POOL(x, attrs=bins)
 
 
-@operation
-@also_spelled(input="x", layout="data_format")
-def adaptive_avg_pool1d(x: ArrayLike, output_size: Sizes, data_format: str = "NCW") -> ndarray:
-    """The mean of each of `output_size` bins of (batch, channels, width), or of 'NWC'."""
-    return reading(output_size, _pool, as_array(x), "avg", 1, data_format)
+class _AdaptivePool(Protocol):
+    def __call__(self, x: ArrayLike, output_size: Sizes, data_format: str = ...) -> ndarray: ...
 
 
-@operation
-@also_spelled(input="x", layout="data_format")
-def adaptive_avg_pool2d(x: ArrayLike, output_size: Sizes, data_format: str = "NCHW") -> ndarray:
-    """The mean of each of `output_size` bins of (batch, channels, height, width), or of 'NHWC'.
+def _adaptive_pool(kind: str, layout: str) -> _AdaptivePool:
+    count = len(layout) - 2
 
-    `output_size` is one number or two, where None keeps an axis as it is.
-    """
-    return reading(output_size, _pool, as_array(x), "avg", 2, data_format)
+    def function(x: ArrayLike, output_size: Sizes, data_format: str = layout) -> ndarray:
+        return reading(output_size, _pool, as_array(x), kind, count, data_format)
 
-
-@operation
-@also_spelled(input="x", layout="data_format")
-def adaptive_avg_pool3d(x: ArrayLike, output_size: Sizes, data_format: str = "NCDHW") -> ndarray:
-    """The mean of each of `output_size` bins of (batch, channels, depth, height, width), or of 'NDHWC'.
-
-    `output_size` is one number or three, where None keeps an axis as it is.
-    """
-    return reading(output_size, _pool, as_array(x), "avg", 3, data_format)
+    function.__name__ = function.__qualname__ = f"adaptive_{kind}_pool{count}d"
+    statistic = "maximum" if kind == "max" else "mean"
+    space = ", ".join(["depth", "height", "width"][-count:])
+    function.__doc__ = (
+        f"The {statistic} of each of `output_size` bins of (batch, channels, {space}), or of 'N{layout[2:]}C'.\n\n"
+        "`output_size` is one number or one for each axis, where None keeps an axis as it is."
+    )
+    return operation(also_spelled(input="x", layout="data_format")(function))
 
 
-@operation
-@also_spelled(input="x", layout="data_format")
-def adaptive_max_pool1d(x: ArrayLike, output_size: Sizes, data_format: str = "NCW") -> ndarray:
-    """The maximum of each of `output_size` bins of (batch, channels, width), or of 'NWC'."""
-    return reading(output_size, _pool, as_array(x), "max", 1, data_format)
-
-
-@operation
-@also_spelled(input="x", layout="data_format")
-def adaptive_max_pool2d(x: ArrayLike, output_size: Sizes, data_format: str = "NCHW") -> ndarray:
-    """The maximum of each of `output_size` bins of (batch, channels, height, width), or of 'NHWC'.
-
-    `output_size` is one number or two, where None keeps an axis as it is.
-    """
-    return reading(output_size, _pool, as_array(x), "max", 2, data_format)
-
-
-@operation
-@also_spelled(input="x", layout="data_format")
-def adaptive_max_pool3d(x: ArrayLike, output_size: Sizes, data_format: str = "NCDHW") -> ndarray:
-    """The maximum of each of `output_size` bins of (batch, channels, depth, height, width), or of 'NDHWC'.
-
-    `output_size` is one number or three, where None keeps an axis as it is.
-    """
-    return reading(output_size, _pool, as_array(x), "max", 3, data_format)
+adaptive_avg_pool1d = _adaptive_pool("avg", "NCW")
+adaptive_avg_pool2d = _adaptive_pool("avg", "NCHW")
+adaptive_avg_pool3d = _adaptive_pool("avg", "NCDHW")
+adaptive_max_pool1d = _adaptive_pool("max", "NCW")
+adaptive_max_pool2d = _adaptive_pool("max", "NCHW")
+adaptive_max_pool3d = _adaptive_pool("max", "NCDHW")

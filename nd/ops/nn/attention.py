@@ -1,6 +1,6 @@
 """Scaled dot-product attention, and the cache that lets a decoder take a token at a time.
 
-Zero times NaN is NaN, so a mask alone does not keep bad padding out of a product, forwards or backwards. Tokens that
+Zero times NaN is NaN, so a mask alone does not keep bad padding out of a matmul, forwards or backwards. Tokens that
 are not finite are therefore computed as zeros, and NaN is added afterwards to the results that may see them.
 """
 
@@ -63,7 +63,7 @@ def extended(cache: KeyValueCache, keys: ndarray, values: ndarray) -> KeyValueCa
         )
     common_float("attention", input=keys, cache=cache.keys)
     end = cache.length + count
-    message = f"the cache has room for {shape[2]} tokens, but would need {{}}; begin it with a larger capacity"
+    message = f"the cache has a capacity of {shape[2]} tokens, but would need {{}}; begin it with a larger one"
     end = checked(end, end > shape[2], message)
     places = arange(-count, 0, dtype=INT64, device=keys.device) + end
     result = KeyValueCache(cache.keys.copy(), cache.values.copy(), end)
@@ -83,7 +83,7 @@ def _given_mask(mask: ArrayLike, shape: Shape, like: ndarray) -> ndarray:
     if with_heads.ndim != 4 or not broadcasts_to(with_heads.shape, shape):
         raise ValueError(
             f"the mask needs the axes (batch, queries, keys) or (batch, heads, queries, keys) = {shape}, any of which "
-            f"may have length 1, but its shape is {mask.shape}"
+            f"may have size 1, but its shape is {mask.shape}"
         )
     if mask.dtype.kind == "i":
         message = "the mask must be 1 where a query may attend, but holds {}; pass `mask == 0` for an additive one"
@@ -116,15 +116,16 @@ def attend(
             f"{values.shape}; all need one batch size, and keys and values one length"
         )
     common_float("attention", query=queries, key=keys, value=values)
-    room = keys.shape[2]
-    allowed = [] if mask is None else [_given_mask(mask, (batch, heads, count, room), queries)]
+    capacity = keys.shape[2]
+    allowed = [] if mask is None else [_given_mask(mask, (batch, heads, count, capacity), queries)]
     if valid_length is not None:
         lengths = as_lengths("attention", valid_length, (batch,), queries)
-        allowed.append(is_before(lengths.reshape(batch, 1, 1, 1), room, 3))
+        allowed.append(is_before(lengths.reshape(batch, 1, 1, 1), capacity, 3))
     if causal or used is not None:
         # The last query goes with the last key.
         behind = arange(1 - count, 1, dtype=INT64, device=device)[:, None] if causal else 0
-        allowed.append(arange(room, dtype=INT64, device=device) < behind + (room if used is None else used))
+        end = capacity if used is None else used
+        allowed.append(arange(capacity, dtype=INT64, device=device) < behind + end)
 
     is_spoiled = None
     if is_guarded:
@@ -139,7 +140,7 @@ def attend(
     scores = (queries * size**-0.5) @ keys.swapaxes(2, 3)
     if not allowed:
         weights = softmax(scores)
-    elif mask is None and valid_length is None and used is None and count <= room:  # no row is all masked
+    elif mask is None and valid_length is None and used is None and count <= capacity:  # no row is all masked
         weights = softmax(where(allowed[0], scores, -math.inf))
     else:
         weights = masked_softmax(scores, functools.reduce(operator.and_, allowed))

@@ -15,7 +15,7 @@ from glueball.nd.core.modes import is_recording, is_training, unrecorded
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.views import expand_dims
 from glueball.nd.core.writes import assign
-from glueball.nd.ops.primitives.checks import common_float
+from glueball.nd.ops.nn.layer_norm import require_channel_vectors
 from glueball.nd.ops.primitives.elementwise import isfinite, where
 from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.pyx.array import ndarray
@@ -34,23 +34,9 @@ class BatchNorm(NamedTuple):
 
 
 def _infer(spec: BatchNorm, x: ndarray, gamma: ndarray, beta: ndarray, mean: ndarray, variance: ndarray) -> list[Spec]:
-    vectors = {"gamma": gamma, "beta": beta, "running_mean": mean, "running_var": variance}
-    dtype = common_float("batch_norm", **vectors)
-    if (x.dtype, dtype) != (FLOAT16, FLOAT32):  # statistics may be kept in more precision than half
-        common_float("batch_norm", input=x, gamma=gamma)
-    channels = (x.shape[spec.axis],)
-    for role, vector in vectors.items():
-        if vector.shape != channels:
-            raise ValueError(
-                f"batch_norm: an input of shape {x.shape} has {channels[0]} channels (axis {spec.axis}), "
-                f"but {role} has shape {vector.shape}"
-            )
-    return [
-        Spec(x.shape, x.dtype),
-        Spec(channels, FLOAT64),
-        Spec(channels, computing(dtype)),
-        *[Spec(channels, dtype)] * 2,
-    ]
+    require_channel_vectors("batch_norm", x, spec.axis, gamma=gamma, beta=beta, running_mean=mean, running_var=variance)
+    channels, running = gamma.shape, Spec(gamma.shape, gamma.dtype)
+    return [Spec(x.shape, x.dtype), Spec(channels, FLOAT64), Spec(channels, computing(gamma.dtype)), running, running]
 
 
 def _image_order(x: Buffer, axis: int) -> Shape:
@@ -80,7 +66,8 @@ def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) ->
 def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:
     spec: BatchNorm = call.attrs
     backward = call.op is BATCH_NORM_GRADIENT
-    images, vectors = inputs[: 1 + backward], inputs[1 + backward :]
+    image_count = 2 if backward else 1  # the cotangent comes before x
+    images, vectors = inputs[:image_count], inputs[image_count:]
     x, dtype = images[-1], computing(images[-1].dtype)
     order = _image_order(x, spec.axis)
     position = order.index(spec.axis)
@@ -91,7 +78,8 @@ def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = N
             f"batch_norm: training needs more than one value for each channel, but the input has shape {x.shape}; use "
             "larger batches (last_batch='discard' drops a short one), use_global_stats=True or prediction mode"
         )
-    outer, inner = (outer, inner) if x.size else (0, 1)
+    if not x.size:
+        outer, inner = 0, 1
     chunks = max(1, min(outer * inner, x.size // _CHUNK_ELEMENTS, _MOST_CHUNKS))
     outputs = [builder.new(x.shape, dtype, order)]
     outputs += [builder.new((channels,), computing(out.dtype)) for out in call.outputs[1:]]
@@ -99,17 +87,12 @@ def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = N
         *(pointwise.widen(builder, image, order) for image in images),
         *(pointwise.widen(builder, v) for v in vectors),
     ]
+    sizes = (outer, channels, inner)
+    kernel = builder.kernels.BatchNorm(
+        dtype, backward, spec.training, sizes, chunks, spec.epsilon, spec.momentum, epilogue.description
+    )
     builder.run(
-        builder.kernels.BatchNorm(
-            dtype,
-            backward,
-            spec.training,
-            (outer, channels, inner),
-            chunks,
-            spec.epsilon,
-            spec.momentum,
-            epilogue.description,
-        ),
+        kernel,
         [*reads, *(pointwise.dense(builder, residual, order) for residual in epilogue.operands)],
         [*outputs, builder.new((2 * chunks + 4, channels), FLOAT64)],
         in_place=[(reads[0], outputs[0])],
@@ -129,7 +112,7 @@ BATCH_NORM_GRADIENT = Operator(
 
 
 def _gradient(
-    heads: list[ndarray | None],
+    cotangents: list[ndarray | None],
     x: ndarray,
     gamma: ndarray,
     mean: ndarray,
@@ -137,9 +120,9 @@ def _gradient(
     call: Call,
     needs: list[bool],
 ) -> list[ndarray | None]:
-    g = heads[0]
-    if g is None or heads[1] is not None or heads[2] is not None or is_recording():
-        return _composed_gradient(heads, x, gamma, mean, scale, call.attrs)
+    g = cotangents[0]
+    if g is None or cotangents[1] is not None or cotangents[2] is not None or is_recording():
+        return _composed_gradient(cotangents, x, gamma, mean, scale, call.attrs)
     gradients = BATCH_NORM_GRADIENT.all_outputs(g, x, gamma, mean, scale, attrs=call.attrs)
     if call.attrs.training or not any(needs[3:]):
         return [*gradients, None, None]
@@ -147,21 +130,21 @@ def _gradient(
 
 
 def _composed_gradient(
-    heads: list[ndarray | None], x: ndarray, gamma: ndarray, mean: ndarray, scale: ndarray, spec: BatchNorm
+    cotangents: list[ndarray | None], x: ndarray, gamma: ndarray, mean: ndarray, scale: ndarray, spec: BatchNorm
 ) -> list[ndarray | None]:
     """The kernel's result in operators that can be differentiated again, which also sends `mean` and `scale` some."""
-    g, mean_gradient, scale_gradient = (0 if head is None else head for head in heads)
+    g, mean_gradient, scale_gradient = (0 if each is None else each for each in cotangents)
     others = [axis for axis in range(x.ndim) if axis != spec.axis]
 
     def spread(vector: ndarray) -> ndarray:
         return expand_dims(vector, others)
 
     centred = x - spread(mean)
-    head = g + zeros_like(centred)
-    total, moment = head.sum(others), (head * centred).sum(others)
+    full = g + zeros_like(centred)
+    total, moment = full.sum(others), (full * centred).sum(others)
     for_mean = mean_gradient - gamma * scale * total
     for_variance = -0.5 * scale * scale * scale * (scale_gradient + gamma * moment)
-    for_x = head * spread(gamma * scale)
+    for_x = full * spread(gamma * scale)
     if not spec.training:
         return [for_x, moment * scale, total, for_mean, for_variance]
     count = math.prod(x.shape[axis] for axis in others)

@@ -1,7 +1,7 @@
 """Convolution and its transpose, in one to three dimensions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
@@ -24,6 +24,11 @@ class ConvolutionGradient(NamedTuple):
     shape: Shape  # of the result
 
 
+def convolved_sizes(space: Sequence[int], window: Sequence[int], stride: Shape, pad: Shape, dilate: Shape) -> Shape:
+    settings = zip(space, window, stride, pad, dilate, strict=True)
+    return tuple((size + 2 * margin - gap * (taps - 1) - 1) // step + 1 for size, taps, step, margin, gap in settings)
+
+
 def _infer(spec: Convolution, x: ndarray, weight: ndarray, bias: ndarray | None = None) -> Spec:
     require_image("convolution", x, weight.ndim - 2, spec.channels_last)
     dtype = common_float("convolution", input=x, weight=weight, bias=bias)
@@ -39,10 +44,7 @@ def _infer(spec: Convolution, x: ndarray, weight: ndarray, bias: ndarray | None 
         raise ValueError(f"convolution: a weight of shape {weight.shape} is not filters for {spec.groups} group(s)")
     if bias is not None and bias.shape != (filters,):
         raise ValueError(f"convolution: {filters} filters need a bias of shape ({filters},), not {bias.shape}")
-    places = [
-        (length + 2 * pad - dilate * (size - 1) - 1) // stride + 1
-        for length, size, stride, pad, dilate in zip(space, window, spec.stride, spec.pad, spec.dilate, strict=True)
-    ]
+    places = convolved_sizes(space, window, spec.stride, spec.pad, spec.dilate)
     if min(places) < 1:
         raise ValueError(
             f"convolution: a window of {tuple(window)} with dilation {spec.dilate} does not fit an image of "
@@ -57,7 +59,8 @@ def _with_channels_last(lowering: Callable[..., Buffer]) -> Callable[..., Buffer
     def lower(
         builder: Builder, call: Call, first: Buffer, second: Buffer, *bias: Buffer, epilogue: Epilogue = NO_EPILOGUE
     ) -> Buffer:
-        spec, (out,) = getattr(call.attrs, "spec", call.attrs), call.outputs
+        spec = call.attrs.spec if isinstance(call.attrs, ConvolutionGradient) else call.attrs
+        (out,) = call.outputs
         axes = image_axes(out.ndim, spec.channels_last)
         shape = tuple(out.shape[axis] for axis in axes)
         epilogue = epilogue.after(builder, *bias or [None])
@@ -188,20 +191,20 @@ def checked_output_padding(name: str, what: str, value: Ints, stride: Shape) -> 
 
 
 def _trimmed(spec: Convolution, whole: Shape, adj: Ints | None, target: Ints | None) -> tuple[Convolution, Shape]:
-    """The padding that is cut from a transposed convolution's `whole` output, and the lengths that remain."""
+    """The padding that is cut from a transposed convolution's `whole` output, and the sizes that remain."""
     name, what = "deconvolution", "adj"
     if target is not None:
         wanted = per_axis(name, "target_shape", target, len(whole), 1)
-        excess = [length - kept for length, kept in zip(whole, wanted, strict=True)]
+        excess = [size - kept for size, kept in zip(whole, wanted, strict=True)]
         if min(excess) < 0:
             raise ValueError(f"{name}: target_shape can be at most {whole}, not {wanted}; use adj for more")
         spec = spec._replace(pad=tuple((each + 1) // 2 for each in excess))
         adj, what = [each % 2 for each in excess], f"the adj that target_shape={wanted} needs"
     extra = checked_output_padding(name, what, 0 if adj is None else adj, spec.stride)
-    lengths = tuple(length - 2 * pad + more for length, pad, more in zip(whole, spec.pad, extra, strict=True))
-    if min(lengths) < 1:
+    sizes = tuple(size - 2 * pad + more for size, pad, more in zip(whole, spec.pad, extra, strict=True))
+    if min(sizes) < 1:
         raise ValueError(f"{name}: a padding of {spec.pad} leaves nothing of an output of {whole}; pad less")
-    return spec, lengths
+    return spec, sizes
 
 
 @operation
@@ -227,8 +230,8 @@ def deconvolution(
     """The transpose of `convolution` with the same weight and settings, over one to three spatial axes.
 
     `weight` is (channels, filters / num_group, *window), or with a layout such as 'NHWC' has its second axis last.
-    A length `n` becomes `(n - 1) * stride + dilate * (window - 1) + 1 - 2 * pad + adj`, where `adj` is less than the
-    stride. `target_shape` gives the output's lengths, and then `pad` and `adj` are ignored.
+    A size `n` becomes `(n - 1) * stride + dilate * (window - 1) + 1 - 2 * pad + adj`, where `adj` is less than the
+    stride. `target_shape` gives the output's sizes, and then `pad` and `adj` are ignored.
     `workspace` and the `cudnn` arguments change nothing.
     """
     name = "deconvolution"
@@ -251,8 +254,8 @@ def deconvolution(
     if rest and rest[0].shape != (filters,):
         raise ValueError(f"{name}: {filters} filters need a bias of shape ({filters},), not {rest[0].shape}")
     settings = zip(space, spec.stride, spec.dilate, window, strict=True)
-    whole = tuple((length - 1) * step + gap * (size - 1) + 1 for length, step, gap, size in settings)
-    spec, lengths = _trimmed(spec, whole, adj, target_shape)
-    shape = tuple((batch, *lengths, filters)[axis] for axis in inverse_order(axes))
+    whole = tuple((size - 1) * step + gap * (taps - 1) + 1 for size, step, gap, taps in settings)
+    spec, sizes = _trimmed(spec, whole, adj, target_shape)
+    shape = tuple((batch, *sizes, filters)[axis] for axis in inverse_order(axes))
     out = INPUT_GRADIENT(x, weight, attrs=ConvolutionGradient(spec, shape))
     return out + rest[0].reshape(filters, *[1] * (x.ndim - 1 - axes[-1])) if rest else out

@@ -34,7 +34,7 @@ def ctc_loss(
     blank_label: str = "first",
     out: ndarray | None = None,
 ) -> ndarray:
-    """`gluon.loss.CTCLoss` of scores (steps, batch, classes) and labels (batch, length).
+    """`gluon.loss.CTCLoss` of logits (steps, batch, classes) and labels (batch, length).
 
     If the blank is the 'first' class, labels count from 1 and are padded with 0. If it is the 'last', they count from 0
     and are padded with -1. Lengths count only with their `use_` flag.
@@ -55,7 +55,7 @@ def ctc_loss(
 def require_layouts(name: str, pred: ndarray, label: ndarray, layout: str, label_layout: str) -> None:
     if (pred.ndim, label.ndim) != (3, 2) or pred.shape[layout.index("N")] != label.shape[label_layout.index("N")]:
         raise ValueError(
-            f"{name}: scores of shape {pred.shape} and labels of shape {label.shape} do not fit the layouts "
+            f"{name}: logits of shape {pred.shape} and labels of shape {label.shape} do not fit the layouts "
             f"{layout!r} and {label_layout!r}"
         )
 
@@ -71,10 +71,11 @@ def ctc_losses(
     blank_is_first: bool,
 ) -> ndarray:
     require_layouts(name, pred, label, layout, label_layout)
-    scores, label = pred if layout == "TNC" else pred.swapaxes(0, 1), label if label_layout == "NT" else label.T
-    (steps, batch, classes), device = scores.shape, pred.device
+    logits = pred if layout == "TNC" else pred.swapaxes(0, 1)
+    label = label if label_layout == "NT" else label.T
+    (steps, batch, classes), device = logits.shape, pred.device
     if not classes:
-        raise ValueError(f"{name}: scores of shape {pred.shape} lack even the blank class")
+        raise ValueError(f"{name}: logits of shape {pred.shape} lack even the blank class")
     counted = full(batch, steps, INT64, device=device) if pred_lengths is None else pred_lengths
     pred_lengths = _lengths(f"{name}'s {'pred' if name == 'CTCLoss' else 'data'}_lengths", counted, batch, steps, pred)
     blank, padding = (0, 0) if blank_is_first else (classes - 1, -1)
@@ -84,7 +85,7 @@ def ctc_losses(
 
     # Padding, and one further step, lead every finished alignment to the last blank and keep it there.
     is_given = is_before(pred_lengths[None, :, None], steps, 0)
-    logs = log_softmax(where(is_given, scores.astype(computing(pred.dtype), copy=False), 0))
+    logs = log_softmax(where(is_given, logits.astype(computing(pred.dtype), copy=False), 0))
     emitted = maximum(take_along_axis(logs, symbols[None], 2).astype(FLOAT64), _NEVER)
     ending = _log_of(arange(symbols.shape[1], dtype=INT64, device=device) == 2 * label_lengths)
     totals = _path_sums([*where(is_given, emitted, ending), ending], symbols)

@@ -5,9 +5,9 @@ import math
 
 from glueball.backends.dtypes import INT64, computing
 from glueball.backends.lowering.convolution import Convolution
-from glueball.backends.shapes import Ints, Shape, as_ints
+from glueball.backends.shapes import Ints, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_arrays
-from glueball.nd.ops.nn.convolution import checked_spec, convolution
+from glueball.nd.ops.nn.convolution import checked_spec, convolution, convolved_sizes
 from glueball.nd.ops.primitives.checks import common_float, require_image
 from glueball.nd.ops.primitives.elementwise import floor, where
 from glueball.nd.ops.primitives.filling import arange
@@ -16,31 +16,24 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-def _places(name: str, x: ndarray, window: Shape, spec: Convolution) -> Shape:
-    settings = zip(x.shape[2:], window, spec.stride, spec.pad, spec.dilate, strict=True)
-    places = tuple((length + 2 * pad - gap * (size - 1) - 1) // step + 1 for length, size, step, pad, gap in settings)
-    if min(*places, *window, *x.shape[2:]) < 1:
-        raise ValueError(
-            f"{name}: a window of {window} with a padding of {spec.pad} does not fit images of {x.shape[2:]}"
-        )
-    return places
-
-
-def _neighbours(offsets: ndarray, axis: int, length: int, spec: Convolution, fades: bool) -> list[list[ndarray]]:
+def _neighbours(offsets: ndarray, axis: int, size: int, spec: Convolution, fades: bool) -> list[list[ndarray]]:
     """The pixels on both sides of each sample along an image axis: their index, whether they exist, and their share.
 
     `offsets` is (batch, groups, *window, *places). Unless the image `fades` to zero over one pixel on either side,
-    it ends sharply at 0 and at `length`.
+    it ends sharply at 0 and at `size`.
     """
     taps, places = (arange(offsets.shape[at + axis], dtype=INT64, device=offsets.device) for at in (2, 4))
     regular = taps.reshape(taps.size, *[1] * (3 - axis)) * spec.dilate[axis] - spec.pad[axis]
     regular = regular + places.reshape(places.size, *[1] * (1 - axis)) * spec.stride[axis]
     position = offsets + regular.astype(offsets.dtype)
-    is_outside = (position <= -1 if fades else position < 0) | (position >= length)
-    position = where(is_outside, -2, position if fades else where(position >= length - 1, length - 1, position))
+    if fades:
+        position = where((position <= -1) | (position >= size), -2, position)
+    else:
+        is_outside = (position < 0) | (position >= size)
+        position = where(is_outside, -2, where(position >= size - 1, size - 1, position))
     low, sides = floor(position), []
     for index, share in ((low, low + 1 - position), (low + 1, position - low)):
-        exists = (index >= 0) & (index < length)
+        exists = (index >= 0) & (index < size)
         sides.append([where(exists, index, 0).astype(INT64), exists, share])
     return sides
 
@@ -72,7 +65,8 @@ def _deformed(
         raise ValueError(f"{name}: the layout must be 'NCHW', not {layout!r}")
     present = {role: value for role, value in given.items() if value is not None or role != "bias"}
     arrays = dict(zip(present, as_arrays(*present.values()), strict=True))
-    x, weight, dtype = arrays["input"], arrays["weight"], computing(common_float(name, **arrays))
+    x, weight = arrays["input"], arrays["weight"]
+    dtype = computing(common_float(name, **arrays))
     require_image(name, x, 2, channels_last=False)
     spec = checked_spec(name, weight, *geometry, "NCHW")
     (batch, channels), (filters, group_channels, *window) = x.shape[:2], weight.shape
@@ -84,7 +78,12 @@ def _deformed(
         )
     if groups < 1 or channels % groups:
         raise ValueError(f"{name}: {channels} channels do not divide into num_deformable_group={groups} groups")
-    places, taps = _places(name, x, tuple(window), spec), math.prod(window)
+    places = convolved_sizes(x.shape[2:], window, spec.stride, spec.pad, spec.dilate)
+    if min(*places, *window, *x.shape[2:]) < 1:
+        raise ValueError(
+            f"{name}: a window of {tuple(window)} with a padding of {spec.pad} does not fit images of {x.shape[2:]}"
+        )
+    taps = math.prod(window)
     shapes = {
         "offset": (batch, 2 * groups * taps, *places),
         "mask": (batch, groups * taps, *places),

@@ -120,10 +120,9 @@ def ksum(
     `segments` hold the offset in `idx` at which each sample ends, and `groups`, if any, those of its equally many
     bags. None or empty `values` are ones. `average` divides by the number of entries. An empty bag gives zeros.
     """
-    name, table = "ksum", _as_table("ksum", embeddings)
-    return _pool(
-        name, "mean" if average else "sum", table, _as_vector(name, "idx", idx, table), values, segments, groups
-    )
+    table = _as_table("ksum", embeddings)
+    ids = _as_vector("ksum", "idx", idx, table)
+    return _pool("ksum", "mean" if average else "sum", table, ids, values, segments, groups)
 
 
 @operation
@@ -138,22 +137,24 @@ def ksum_grad(
 ) -> ndarray:
     """The dense gradient of `ksum`'s table, given that of its result. Only the table's shape matters."""
     name, given = "ksum_grad", as_array(embeddings_or_shape)
+    precision = None
     if given.ndim == 1 and given.size == 2:
-        lengths = given.tolist() if isinstance(embeddings_or_shape, ndarray) else embeddings_or_shape
-        shape = as_ints(name, "the shape", [int(x) if x % 1 == 0 else x for x in lengths])  # type: ignore[union-attr]
+        sizes = given.tolist() if isinstance(embeddings_or_shape, ndarray) else embeddings_or_shape
+        shape = as_ints(name, "the shape", [int(x) if x % 1 == 0 else x for x in sizes])  # type: ignore[union-attr]
         if min(shape) < 0:
-            raise ValueError(f"{name}: the table's shape {shape} has a negative length")
-        precision = None
+            raise ValueError(f"{name}: the table's shape {shape} has a negative size")
     else:
-        shape, precision = _as_table(name, given).shape, given.dtype if given.dtype.kind == "f" else None
-    heads = as_array(grad, precision if isinstance(grad, list | tuple) else None)
-    heads = heads.astype("float32" if precision is None else precision) if heads.dtype.kind in "biu" else heads
-    dtype = common_float(name, gradient=heads)
-    bags = _as_bags(name, shape[0], heads, _as_vector(name, "idx", idx, heads), values, segments, groups)
-    if heads.shape != (wanted := (bags.samples, bags.each * shape[1])):
-        raise ValueError(f"{name}: grad must have the shape of ksum's result, {wanted}, not {heads.shape}")
-    heads = heads.astype(computing(dtype), copy=False).reshape(bags.samples * bags.each, shape[1])
-    return SPREAD(bags.averaged(heads) if average else heads, *bags.entries, attrs=(shape, dtype))
+        shape = _as_table(name, given).shape
+        precision = given.dtype if given.dtype.kind == "f" else None
+    g = as_array(grad, precision if isinstance(grad, list | tuple) else None)
+    if g.dtype.kind in "biu":
+        g = g.astype("float32" if precision is None else precision)
+    dtype = common_float(name, gradient=g)
+    bags = _as_bags(name, shape[0], g, _as_vector(name, "idx", idx, g), values, segments, groups)
+    if g.shape != (wanted := (bags.samples, bags.each * shape[1])):
+        raise ValueError(f"{name}: grad must have the shape of ksum's result, {wanted}, not {g.shape}")
+    g = g.astype(computing(dtype), copy=False).reshape(bags.samples * bags.each, shape[1])
+    return SPREAD(bags.averaged(g) if average else g, *bags.entries, attrs=(shape, dtype))
 
 
 @operation
@@ -196,7 +197,7 @@ def embedding(
     `sparse_grad` is, and stays so if the weight was made a variable with `stype='row_sparse'`.
     """
     name, table = "embedding", _as_table("embedding", weight)
-    if any(given not in (None, length) for given, length in zip((input_dim, output_dim), table.shape, strict=True)):
+    if any(given not in (None, size) for given, size in zip((input_dim, output_dim), table.shape, strict=True)):
         raise ValueError(f"{name}: got {input_dim=} and {output_dim=}, but the weight has shape {table.shape}")
     if dtype is not None and as_dtype(dtype) != table.dtype:
         raise TypeError(f"{name}: dtype is {as_dtype(dtype)}, but the weight is {table.dtype}; cast it with astype")

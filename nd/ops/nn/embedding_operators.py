@@ -1,8 +1,8 @@
 """The operators behind embeddings.
 
 Pooling, spreading and the entries' dot products are the three derivatives of one form, the sum over the entries of
-`weight * dot(table[id], heads[bag])`, so each one's gradients are the other two. Their kernels trust the ids and the
-bounds, which must come from `CHECK_IDS` and `BAG_BOUNDS`.
+`weight * dot(table[id], cotangents[bag])`, so each one's gradients are the other two. Their kernels trust the ids and
+the bounds, which must come from `CHECK_IDS` and `BAG_BOUNDS`.
 """
 
 from typing import Any, NamedTuple
@@ -94,14 +94,14 @@ BAG_BOUNDS = HostOperator(
 )
 
 
-def _table_gradient(call: Call, heads: ndarray, *entries: ndarray | None) -> ndarray | Rows:
+def _table_gradient(call: Call, cotangents: ndarray, *entries: ndarray | None) -> ndarray | Rows:
     table = call.inputs[0]
-    term = Rows((table.shape, table.dtype), (heads, *(x for x in entries if x is not None)))
-    return expanded(term) if is_recording() else term
+    rows = Rows((table.shape, table.dtype), (cotangents, *(x for x in entries if x is not None)))
+    return expanded(rows) if is_recording() else rows
 
 
-def expanded(term: Rows) -> ndarray:
-    return SPREAD(*term.arrays, attrs=term.table)
+def expanded(rows: Rows) -> ndarray:
+    return SPREAD(*rows.arrays, attrs=rows.table)
 
 
 def _pooled(table: ndarray, ids: ndarray, bounds: ndarray | None, weights: ndarray | None = None) -> ndarray:
@@ -135,32 +135,32 @@ POOL: Operator = Operator(
         lambda g, table, ids, bounds: DOT(table, g, ids, bounds),
     ),
 )
-# A table, whose shape and dtype are the attributes, with each bag's head added to the rows that the bag names.
+# A table, whose shape and dtype are the attributes, with each bag's cotangent added to the rows that the bag names.
 # Without bounds, each id is a bag.
 SPREAD: Operator = Operator(
     "spread_bags",
     Kind.OPAQUE,
-    inputs="heads ids bounds weights",
+    inputs="cotangents ids bounds weights",
     infer=lambda table, *inputs: Spec(*table),
     lowering=lambda builder, call, *inputs: lowerings.spread(builder, call.outputs[0], *inputs),
     gradient=(
         lambda g, ids, bounds, weights: _pooled(g, ids, bounds, weights),
         Constant.ZERO,
         Constant.ZERO,
-        lambda g, heads, ids, bounds: DOT(g, heads, ids, bounds),
+        lambda g, cotangents, ids, bounds: DOT(g, cotangents, ids, bounds),
     ),
 )
-# For each entry, the product of its row and its bag's head.
+# For each entry, the dot product of its row and its bag's cotangent.
 DOT: Operator = Operator(
     "dot_entries",
     Kind.OPAQUE,
-    inputs="table heads ids bounds",
-    infer=lambda attrs, table, heads, ids, bounds: Spec(ids.shape, computing(table.dtype)),
-    lowering=lambda builder, call, table, heads, *entries: lowerings.read_rows(
-        builder, "dot", call.outputs[0], table, entries, heads
+    inputs="table cotangents ids bounds",
+    infer=lambda attrs, table, cotangents, ids, bounds: Spec(ids.shape, computing(table.dtype)),
+    lowering=lambda builder, call, table, cotangents, *entries: lowerings.read_rows(
+        builder, "dot", call.outputs[0], table, entries, cotangents
     ),
     gradient=(
-        lambda g, call, heads, ids, bounds: _table_gradient(call, heads, ids, bounds, g),
+        lambda g, call, cotangents, ids, bounds: _table_gradient(call, cotangents, ids, bounds, g),
         lambda g, table, ids, bounds: POOL(table, ids, bounds, g),
         Constant.ZERO,
         Constant.ZERO,

@@ -35,12 +35,12 @@ def runs_fused(name: str, x: ndarray) -> bool:
 
 
 def composed_gradients(
-    composed: Callable[..., Sequence[ndarray]], inputs: Sequence[ndarray], heads: Sequence[ndarray | None]
+    composed: Callable[..., Sequence[ndarray]], inputs: Sequence[ndarray], cotangents: Sequence[ndarray | None]
 ) -> list[ndarray | None]:
     """For a backward pass that is itself recorded: does the work again on the tape, and goes back through that."""
     apart = [IDENTITY(x) for x in inputs]  # one input may depend on another
     edges = list(map(edge_of, apart))
-    start = [(edge, head) for out, head in zip(composed(*apart), heads, strict=True) if (edge := edge_of(out))]
+    start = [(edge, g) for out, g in zip(composed(*apart), cotangents, strict=True) if (edge := edge_of(out))]
     reached = tape.propagate(start, release=False, boundary=set(filter(None, edges)))
     return [edge and reached.get(edge) for edge in edges]
 
@@ -59,10 +59,12 @@ class _FormulaOperator(Elementwise):
         return expressions.emit(writer, [self._formula(FUNCTIONS, *known)], known)[0]
 
 
-def with_slope(name: str, formula: Formula, slope: Formula) -> Callable[[ndarray], ndarray]:
+def with_derivative(name: str, formula: Formula, derivative: Formula) -> Callable[[ndarray], ndarray]:
     """A function of a real array that is one kernel each way in any mode, and keeps only its input for backward."""
-    backward = _FormulaOperator(f"{name}_gradient", lambda xp, g, x: slope(xp, x) * g, "y x", None)
-    forward = _FormulaOperator(
-        name, formula, "x", (lambda g, x: slope(elementwise, x) * g if is_recording() else backward(g, x),)
-    )
+    backward = _FormulaOperator(f"{name}_gradient", lambda xp, g, x: derivative(xp, x) * g, "y x", None)
+
+    def gradient(g: ndarray, x: ndarray) -> Any:
+        return derivative(elementwise, x) * g if is_recording() else backward(g, x)
+
+    forward = _FormulaOperator(name, formula, "x", (gradient,))
     return lambda x: forward(x) if _keeps_fused_operators() else formula(elementwise, x)

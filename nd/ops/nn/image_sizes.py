@@ -1,4 +1,4 @@
-"""What adaptive pooling and interpolation share: reading a layout and the sizes to resize images to."""
+"""What pooling and interpolation share: reading a layout and the sizes to resize images to."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def has_channels_last(name: str, data_format: str | None, count: int) -> bool:
 
 
 def space_of(name: str, x: ndarray, count: int, channels_last: bool) -> Shape:
-    """The lengths of the `count` spatial axes."""
+    """The sizes of the `count` spatial axes."""
     require_image(name, x, count, channels_last)
     first = 1 if channels_last else 2
     space = x.shape[first : first + count]
@@ -56,7 +56,7 @@ def numbers_per_axis(name: str, what: str, value: Any, count: int) -> list[int |
 
 
 def read_sizes(name: str, what: str, value: Sizes, count: int) -> list[int | None]:
-    """None stands for an axis that keeps its length."""
+    """None stands for an axis that keeps its size."""
     sizes = numbers_per_axis(name, what, value, count)
     for position, size in enumerate(sizes):
         if size is not None and not (size >= 1 and size % 1 == 0):
@@ -67,7 +67,7 @@ def read_sizes(name: str, what: str, value: Sizes, count: int) -> list[int | Non
 
 
 def new_space(name: str, space: Shape, sizes: Sequence[int | None]) -> Shape:
-    result = tuple(size or length for size, length in zip(sizes, space, strict=True))
+    result = tuple(new or old for new, old in zip(sizes, space, strict=True))
     if max(math.prod(space), math.prod(result)) > MOST_POSITIONS:
         raise ValueError(f"{name}: cannot resize {space} to {result}; an image must have fewer than 2**31 positions")
     return result

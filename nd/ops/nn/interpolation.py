@@ -123,16 +123,16 @@ INTERPOLATE: Operator = Operator(
 
 
 def _scaled(space: Shape, scale_factor: Sizes) -> tuple[Shape, tuple[float, ...]]:
-    """The new lengths, and the steps."""
+    """The new sizes, and the steps."""
     given = numbers_per_axis("interpolate", "scale_factor", scale_factor, len(space))
     factors = [1 if factor is None else factor for factor in given]
-    for position, (length, factor) in enumerate(zip(space, factors, strict=True)):
-        if not 1 <= length * factor <= MOST_POSITIONS:
+    for position, (size, factor) in enumerate(zip(space, factors, strict=True)):
+        if not 1 <= size * factor <= MOST_POSITIONS:
             raise ValueError(
-                f"interpolate: a scale_factor of {factor} (at position {position}) would turn a length of {length} "
-                f"into {length * factor}; the result must be at least 1 and below 2**31"
+                f"interpolate: a scale_factor of {factor} (at position {position}) would turn a length of {size} "
+                f"into {size * factor}; the result must be at least 1 and below 2**31"
             )
-    sizes = [math.floor(length * factor) for length, factor in zip(space, factors, strict=True)]
+    sizes = [math.floor(size * factor) for size, factor in zip(space, factors, strict=True)]
     return new_space("interpolate", space, sizes), tuple(1 / factor for factor in factors)
 
 

@@ -1,6 +1,6 @@
 """Normalisation by each sample's own statistics: layer, group, instance and RMS.
 
-On the CPU, the usual layer norm has a kernel. Otherwise a graph makes one pass for each statistic, which stores nothing
+The usual layer norm has a fused operator. Otherwise a graph makes one pass for each statistic, which stores nothing
 of the input's size, and one more for the result.
 """
 
@@ -28,7 +28,7 @@ from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
-def _check(name: str, x: ndarray, axis: int, eps: float, **vectors: ndarray) -> None:
+def require_channel_vectors(name: str, x: ndarray, axis: int, **vectors: ndarray) -> None:
     if (x.dtype, common_float(name, **vectors)) != (FLOAT16, FLOAT32):  # these may have more precision than half
         common_float(name, input=x, **vectors)
     for role, vector in vectors.items():
@@ -37,6 +37,10 @@ def _check(name: str, x: ndarray, axis: int, eps: float, **vectors: ndarray) -> 
                 f"{name}: an input of shape {x.shape} has {x.shape[axis]} channels (axis {axis}), "
                 f"but {role} has shape {vector.shape}"
             )
+
+
+def _check(name: str, x: ndarray, axis: int, eps: float, **vectors: ndarray) -> None:
+    require_channel_vectors(name, x, axis, **vectors)
     if not eps >= 0:
         raise ValueError(f"{name}: eps must be at least 0, not {eps}")
 
@@ -87,11 +91,13 @@ def _lower_rows(builder: Builder, call: Call, *operands: Buffer) -> list[Buffer]
 
 
 def _lower_rows_gradient(builder: Builder, call: Call, g: Buffer, *operands: Buffer) -> list[Buffer]:
-    length, out = g.shape[-1], builder.new(g.shape, g.dtype)
-    terms = builder.new((-(-g.size // length // kernels.LAYER_NORM_ROWS), 2, length), g.dtype)
+    size = g.shape[-1]
+    chunks = math.ceil(g.size // size / kernels.LAYER_NORM_ROWS)
+    out = builder.new(g.shape, g.dtype)
+    terms = builder.new((chunks, 2, size), g.dtype)  # of the gradients of gamma and beta
     builder.run(_row_kernel(g, call.attrs, True), [pointwise.dense(builder, x) for x in (g, *operands)], [out, terms])
     sums = pointwise.cast(builder, reduce(builder, "sum", terms, [0]), g.dtype)
-    return [out, *(sums.sliced(0, row, 1).reshaped((length,)) for row in range(2))]
+    return [out, *(sums.sliced(0, row, 1).reshaped((size,)) for row in range(2))]
 
 
 def _rows_gradient(g: ndarray, x: ndarray, gamma: ndarray, statistics: ndarray, call: Call) -> Sequence[ndarray | None]:
@@ -186,7 +192,8 @@ def group_norm(
     if x.ndim < 2:
         raise ValueError(f"group_norm: the input must have the axes (batch, channels, ...), but its shape is {x.shape}")
     _check("group_norm", x, 1, eps, gamma=gamma, beta=beta)
-    (groups,), (batch, channels, *space) = as_ints("group_norm", "num_groups", num_groups), x.shape
+    (groups,) = as_ints("group_norm", "num_groups", num_groups)
+    batch, channels, *space = x.shape
     if groups < 1 or channels % groups:
         raise ValueError(f"group_norm: the {channels} channels of shape {x.shape} do not divide into {groups} groups")
     split = (groups, channels // groups)

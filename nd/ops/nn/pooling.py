@@ -10,6 +10,7 @@ from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, Spec, inverse_order, per_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.operator import Kind, Operator
+from glueball.nd.ops.nn.image_sizes import with_space
 from glueball.nd.ops.primitives.checks import common_float, image_axes, is_channels_last, require_image
 from glueball.nd.ops.primitives.elementwise import sign, where
 from glueball.nd.ops.primitives.filling import arange
@@ -32,10 +33,8 @@ class Pooling(NamedTuple):
     channels_last: bool
 
     def resized(self, shape: Shape, pooled: bool) -> Shape:
-        order = image_axes(len(shape), self.channels_last)
-        space = (axis.outputs if pooled else axis.inputs for axis in self.axes)
-        image = (shape[0], *space, shape[order[-1]])
-        return tuple(image[axis] for axis in inverse_order(order))
+        space = tuple(axis.outputs if pooled else axis.inputs for axis in self.axes)
+        return with_space(shape, space, self.channels_last)
 
 
 def _infer(spec: Pooling, x: ndarray) -> list[Spec]:
@@ -98,17 +97,17 @@ SUM_POOL: Operator = Operator(
 )
 
 
-def _pool_axis(length: int, window: int, stride: int, pad: int, rounds_up: bool) -> PoolAxis:
-    room = length + 2 * pad - window
-    outputs = (-(-room // stride) if rounds_up else room // stride) + 1
-    if room < 0 or length == 0:
-        raise ValueError(f"pooling: a window of {window} does not fit an axis of length {length} with padding {pad}")
-    if pad >= window or (outputs - 1) * stride - pad >= length:
+def _pool_axis(size: int, window: int, stride: int, pad: int, rounds_up: bool) -> PoolAxis:
+    slack = size + 2 * pad - window
+    outputs = (-(-slack // stride) if rounds_up else slack // stride) + 1
+    if slack < 0 or size == 0:
+        raise ValueError(f"pooling: a window of {window} does not fit an axis of length {size} with padding {pad}")
+    if pad >= window or (outputs - 1) * stride - pad >= size:
         raise ValueError(
             f"pooling: with window {window}, stride {stride} and padding {pad}, a window would lie wholly outside an "
-            f"axis of length {length}; pad less, or round the size down (ceil_mode=False)"
+            f"axis of length {size}; pad less, or round the size down (ceil_mode=False)"
         )
-    return PoolAxis(length, outputs, window, stride, pad)
+    return PoolAxis(size, outputs, window, stride, pad)
 
 
 def _power_pool(x: ndarray, spec: Pooling, power: int | None) -> ndarray:

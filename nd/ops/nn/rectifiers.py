@@ -8,7 +8,7 @@ from glueball.backends.dtypes import computing, floating
 from glueball.backends.shapes import broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.modes import is_training
-from glueball.nd.ops.nn.fused import Formula, with_slope
+from glueball.nd.ops.nn.fused import Formula, with_derivative
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import expm1, maximum, minimum, require_real, sigmoid, square, where
 from glueball.nd.ops.random.continuous import uniform
@@ -37,32 +37,32 @@ def _elu(x: ndarray, alpha: float) -> ndarray:
     return where(x > 0, x, alpha * expm1(minimum(x, 0)))  # an overflow in the unused branch would spoil the gradient
 
 
-def _normal_share(xp: Any, x: Any) -> Any:
+def _normal_cdf(xp: Any, x: Any) -> Any:
     return xp.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
 
-def _normal_share_by_tanh(xp: Any, x: Any) -> Any:
+def _normal_cdf_by_tanh(xp: Any, x: Any) -> Any:
     """(1 + tanh(t)) / 2 is sigmoid(2 t), which does not cancel."""
     return xp.sigmoid((xp.square(x) * (_TANH_GAIN * _TANH_CUBIC) + _TANH_GAIN) * x)
 
 
-def _gated(share: Formula) -> Formula:
-    return lambda xp, x: share(xp, finite := xp.maximum(x, _CLOSED)) * finite
+def _gated(cdf: Formula) -> Formula:
+    return lambda xp, x: cdf(xp, finite := xp.maximum(x, _CLOSED)) * finite
 
 
-def _gelu_slope(xp: Any, x: Any) -> Any:
+def _gelu_derivative(xp: Any, x: Any) -> Any:
     x = xp.minimum(xp.maximum(x, _CLOSED), -_CLOSED)
-    return xp.exp(xp.square(x) * -0.5) * x * (1 / math.sqrt(2 * math.pi)) + _normal_share(xp, x)
+    return xp.exp(xp.square(x) * -0.5) * x * (1 / math.sqrt(2 * math.pi)) + _normal_cdf(xp, x)
 
 
-def _gelu_by_tanh_slope(xp: Any, x: Any) -> Any:
+def _gelu_by_tanh_derivative(xp: Any, x: Any) -> Any:
     x = xp.minimum(xp.maximum(x, _CLOSED), -_CLOSED)
-    share = _normal_share_by_tanh(xp, x)
-    return (1 - share) * share * x * (xp.square(x) * (3 * _TANH_GAIN * _TANH_CUBIC) + _TANH_GAIN) + share
+    cdf = _normal_cdf_by_tanh(xp, x)
+    return (1 - cdf) * cdf * x * (xp.square(x) * (3 * _TANH_GAIN * _TANH_CUBIC) + _TANH_GAIN) + cdf
 
 
-_gelu = with_slope("gelu", _gated(_normal_share), _gelu_slope)
-_gelu_by_tanh = with_slope("gelu_tanh", _gated(_normal_share_by_tanh), _gelu_by_tanh_slope)
+_gelu = with_derivative("gelu", _gated(_normal_cdf), _gelu_derivative)
+_gelu_by_tanh = with_derivative("gelu_tanh", _gated(_normal_cdf_by_tanh), _gelu_by_tanh_derivative)
 
 
 def _swish(x: ndarray, beta: float) -> ndarray:

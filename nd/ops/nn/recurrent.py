@@ -4,14 +4,12 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from glueball.backends.buffer import Buffer
-from glueball.backends.builder import Builder
 from glueball.backends.cpu import recurrence
-from glueball.backends.cpu.recurrence import CELLS, Sweep
+from glueball.backends.cpu.recurrence import Sweep
 from glueball.backends.dtypes import FLOAT32
-from glueball.backends.lowering.expressions import Expression
-from glueball.backends.lowering.matmul import matmul
+from glueball.backends.lowering.cells import CELLS
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording
@@ -19,19 +17,18 @@ from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.linalg.matmul import LINEAR, MATMUL
 from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.nn.activations import dropout
-from glueball.nd.ops.nn.cells import gru_step, lstm_step
 from glueball.nd.ops.nn.fused import composed_gradients, runs_fused
 from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before, within_steps
 from glueball.nd.ops.nn.unrolling import RepeatedLinear, cut
+from glueball.nd.ops.primitives import elementwise
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.checks import common_float
-from glueball.nd.ops.primitives.elementwise import clip, isnan, relu, tanh, where
+from glueball.nd.ops.primitives.elementwise import clip, isnan, where
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
-_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 _WEIGHTS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 
 
@@ -53,8 +50,8 @@ class Recurrence:
     clip_nan: bool = False
 
     def __post_init__(self) -> None:
-        if self.mode not in _GATES:
-            raise ValueError(f"{self.name}: the mode must be one of {', '.join(map(repr, _GATES))}, not {self.mode!r}")
+        if self.mode not in CELLS:
+            raise ValueError(f"{self.name}: the mode must be one of {', '.join(map(repr, CELLS))}, not {self.mode!r}")
         as_int(self.name, "the hidden size", self.hidden_size, 1)
         as_int(self.name, "num_layers", self.num_layers, 1)
         if self.projection_size is not None:
@@ -82,7 +79,7 @@ class Recurrence:
 
     def parts(self, inputs: int) -> Iterator[tuple[int, str, Shape]]:
         """What the flat vector holds, in order: the cell, counted by layer and then direction, a name and a shape."""
-        rows, cells = _GATES[self.mode] * self.hidden_size, range(self.num_layers * self.directions)
+        rows, cells = CELLS[self.mode].gates * self.hidden_size, range(self.num_layers * self.directions)
         for cell in cells:
             yield cell, "i2h_weight", (rows, inputs if cell < self.directions else self.directions * self.output_size)
             yield cell, "h2h_weight", (rows, self.output_size)
@@ -98,11 +95,28 @@ class Recurrence:
         return (parameter_count - fixed) // (self.parameter_count(1) - fixed)
 
     def clipped(self, memory: ndarray) -> ndarray:
-        if self.clip_min is None:
-            return memory
-        return clip(
-            where(isnan(memory), self.clip_min, memory) if self.clip_nan else memory, self.clip_min, self.clip_max
-        )
+        if self.clip_nan:
+            memory = where(isnan(memory), self.clip_min, memory)
+        return clip(memory, self.clip_min, self.clip_max)
+
+
+def cell_step(
+    mode: str,
+    from_input: ndarray,
+    from_state: ndarray,
+    states: Sequence[ndarray],
+    xp: object = elementwise,
+    axis: int = 1,
+    **options: object,
+) -> list[ndarray]:
+    """The new states, from the transformed input and hidden state. `xp` holds the activation functions.
+
+    The gates are cut apart along `axis` first, so that all the rest has one shape and fuses into one kernel.
+    """
+    cell = CELLS[mode]
+    sizes = [from_input.shape[axis] // cell.gates] * cell.gates
+    slots = cell.forward(xp, cut(from_input, axis, sizes), cut(from_state, axis, sizes), states, **options)
+    return list(slots[: cell.states])
 
 
 def _check(net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence[ndarray]) -> None:
@@ -112,9 +126,10 @@ def _check(net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence
     if parameters.shape != (count := net.parameter_count(data.shape[2]),):
         inputs = net.inputs_for(parameters.size)
         fits = inputs >= 0 and parameters.shape == (net.parameter_count(inputs),)
+        hint = f", which takes {inputs} features" if fits else ""
         raise ValueError(
             f"{net.name}: an input with {data.shape[2]} features needs parameters of shape ({count},), but they have "
-            f"shape {parameters.shape}" + f", which takes {inputs} features" * fits
+            f"shape {parameters.shape}{hint}"
         )
     if (given := [state.shape for state in states]) != (wanted := net.state_shapes(data.shape[1])):
         raise ValueError(f"{net.name}: a batch of {data.shape[1]} needs states of the shapes {wanted}, not {given}")
@@ -149,16 +164,12 @@ def _unrolled(
     from_inputs = cut(LINEAR(x, weights["i2h_weight"], bias).reshape(steps * batch, len(bias)), 0, [batch] * steps)
     recur = RepeatedLinear(steps, weights["h2h_weight"], weights["h2h_bias"] if is_gru else None)
     project = RepeatedLinear(steps, weights["h2r_weight"]) if net.projection_size else None
+    options: dict[str, Any] = {} if net.clip_min is None else {"clip": net.clipped}
     outputs = {}
     for step in reversed(range(steps)) if backwards else range(steps):
-        from_input, from_state = from_inputs[step], recur(step, states[0])
-        if net.mode == "lstm":
-            hidden, memory = lstm_step(from_input, from_state, states[1], limit=net.clipped)
-            new = [hidden if project is None else project(step, hidden), memory]
-        elif is_gru:
-            new = [gru_step(from_input, from_state, states[0])]
-        else:
-            new = [(relu if net.mode == "rnn_relu" else tanh)(from_input + from_state)]
+        new = cell_step(net.mode, from_inputs[step], recur(step, states[0]), states, **options)
+        if project is not None:
+            new[0] = project(step, new[0])
         states = new if is_valid is None else [where(is_valid[step], *pair) for pair in zip(new, states, strict=True)]
         outputs[step] = states[0]
     return concatenate([outputs[step] for step in range(steps)]).reshape(steps, batch, net.output_size), states
@@ -176,16 +187,8 @@ def _infer_sweep(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -
     return [Spec(shape, x.dtype) for shape in shapes]
 
 
-def _lower_sweep(builder: Builder, call: Call, x: Buffer, states: Buffer, *weights: Buffer) -> list[Buffer]:
-    (i2h_weight, h2h_weight, bias, h2h_bias), is_gru = weights, call.attrs.mode == "gru"
-    if not is_gru:
-        bias = (Expression.of(builder, bias) + Expression.of(builder, h2h_bias)).stored()
-    from_inputs = matmul(builder, (*x.shape[:2], bias.size), x.dtype, x, i2h_weight.transposed((1, 0)), bias)
-    return recurrence.forward(builder, call.attrs, from_inputs, states, h2h_weight, h2h_bias if is_gru else None)
-
-
 def _sweep_gradient(
-    heads: Sequence[ndarray | None],
+    cotangents: Sequence[ndarray | None],
     x: ndarray,
     states: ndarray,
     weights: Sequence[ndarray],
@@ -195,28 +198,28 @@ def _sweep_gradient(
 ) -> Sequence[ndarray | None]:
     sweep: Sweep = call.attrs
     if is_recording():
-        return composed_gradients(functools.partial(_composed, sweep), [x, states, *weights], heads)
+        return composed_gradients(functools.partial(_composed, sweep), [x, states, *weights], cotangents)
     given = [
-        zeros(out.shape, out.dtype, device=call.device) if head is None else head
-        for head, out in zip(heads, call.outputs, strict=False)
+        zeros(out.shape, out.dtype, device=call.device) if g is None else g
+        for g, out in zip(cotangents, call.outputs, strict=False)
     ]
     of_states, *of_gates = SWEEP_GRADIENT.all_outputs(*given, weights[1], record, attrs=sweep)
+    # The gates of the input come first and those of the state last. Except in a GRU, they have one gradient.
     rows = [each.reshape(-1, each.shape[2]) for each in of_gates]
-    factors = (x, record[0, 1:] if sweep.backwards else record[0, :-1])
-    of_weights = [
-        MATMUL(g.T, factor.reshape(len(g), factor.shape[2])) if is_needed else None
-        for g, factor, is_needed in zip((rows[0], rows[-1]), factors, needs[2:], strict=False)
-    ]
+    old_hidden = record[0, 1:] if sweep.backwards else record[0, :-1]
+    of_i2h = MATMUL(rows[0].T, x.reshape(len(rows[0]), x.shape[2])) if needs[2] else None
+    of_h2h = MATMUL(rows[-1].T, old_hidden.reshape(len(rows[-1]), old_hidden.shape[2])) if needs[3] else None
     of_biases = [each.sum(0) for each in rows]
-    return [MATMUL(of_gates[0], weights[0]) if needs[0] else None, of_states, *of_weights, of_biases[0], of_biases[-1]]
+    of_x = MATMUL(of_gates[0], weights[0]) if needs[0] else None
+    return [of_x, of_states, of_i2h, of_h2h, of_biases[0], of_biases[-1]]
 
 
 def _infer_sweep_gradient(sweep: Sweep, g: ndarray, of_finals: ndarray, weight: ndarray, record: ndarray) -> list[Spec]:
     of_gates = Spec((*g.shape[:2], len(weight)), g.dtype)
-    return [Spec(of_finals.shape, g.dtype), *[of_gates] * (1 + (sweep.mode == "gru"))]
+    return [Spec(of_finals.shape, g.dtype), *[of_gates] * (2 if sweep.mode == "gru" else 1)]
 
 
-# One layer in one direction.
+# One layer in one direction, as a loop kernel.
 SWEEP = Operator(
     "recurrence",
     Kind.OPAQUE,
@@ -224,14 +227,14 @@ SWEEP = Operator(
     outputs="out finals record",
     differentiable=2,
     infer=_infer_sweep,
-    lowering=_lower_sweep,
+    lowering=recurrence.forward,
     gradient=_sweep_gradient,
 )
 SWEEP_GRADIENT = Operator(
     "recurrence_gradient",
     Kind.OPAQUE,
     infer=_infer_sweep_gradient,
-    lowering=lambda builder, call, *operands: recurrence.backward(builder, call.attrs, *operands),
+    lowering=recurrence.backward,
     gradient=None,
 )
 
@@ -258,21 +261,25 @@ def run_recurrence(
 ) -> list[ndarray]:
     """The last layer's outputs, followed by the final states. The steps are the first axis."""
     _check(net, data, parameters, states)
-    (steps, batch, inputs), is_valid = data.shape, None
+    steps, batch, inputs = data.shape
+    is_valid = None
     if lengths is not None:
         lengths = within_steps(net.name, as_lengths(net.name, lengths, (batch,), data), 0, steps)
         is_valid = is_before(lengths.reshape(1, batch, 1), steps, 0)
         data = where(is_valid, data, 0)  # a NaN in the padding would reach the weights' gradients
-    outputs, finals = [], []
-    for cell, weights in enumerate(_weights_by_cell(net, parameters, inputs)):
-        layer, direction = divmod(cell, net.directions)
-        if layer and not direction and net.dropout:
+    weights = _weights_by_cell(net, parameters, inputs)
+    finals = []
+    for layer in range(net.num_layers):
+        if layer and net.dropout:
             data = dropout(data, net.dropout)
-        output, final = _one_direction(net, data, weights, [x[cell] for x in states], is_valid, direction == 1)
-        outputs.append(output)
-        finals.append(final)
-        if len(outputs) == net.directions:
-            data, outputs = concatenate(outputs, 2) if net.bidirectional else output, []
+        outputs = []
+        for direction in range(net.directions):
+            cell = layer * net.directions + direction
+            first = [state[cell] for state in states]
+            output, final = _one_direction(net, data, weights[cell], first, is_valid, backwards=direction == 1)
+            outputs.append(output)
+            finals.append(final)
+        data = concatenate(outputs, 2) if net.bidirectional else outputs[0]
     return [data if is_valid is None else where(is_valid, data, 0), *map(stack, zip(*finals, strict=True))]
 
 

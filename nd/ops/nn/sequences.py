@@ -16,16 +16,16 @@ from glueball.pyx.operation import operation
 def batch_dot(
     a: ArrayLike, b: ArrayLike, transpose_a: bool = False, transpose_b: bool = False, forward_stype: str = "default"
 ) -> ndarray:
-    """The products of two stacks of matrices, either of which may be transposed first."""
+    """The matrix products of two stacks of matrices, either of which may be transposed first."""
     a, b = as_arrays(a, b)
     if forward_stype not in ("default", None):
         raise ValueError(f"batch_dot: results are dense, so forward_stype must be 'default', not {forward_stype!r}")
-    shown = (
-        f"batch_dot of {a.shape}{' transposed' * bool(transpose_a)} and {b.shape}{' transposed' * bool(transpose_b)}"
-    )
+    shown = f"batch_dot of {a.shape}{' transposed' if transpose_a else ''}"
+    shown += f" and {b.shape}{' transposed' if transpose_b else ''}"
     if not a.ndim == b.ndim >= 3:
         raise ValueError(f"{shown}: both need the same number of axes, at least 3; for other shapes use matmul")
-    left, right = a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
+    left = a.swapaxes(-1, -2) if transpose_a else a
+    right = b.swapaxes(-1, -2) if transpose_b else b
     if left.shape[-1] != right.shape[-2]:
         raise ValueError(f"{shown}: rows of length {left.shape[-1]} meet columns of length {right.shape[-2]}")
     broadcast_shapes(shown, a.shape[:-2], b.shape[:-2])
@@ -50,7 +50,7 @@ def within_steps(name: str, lengths: ndarray, least: int, steps: int) -> ndarray
 
 
 def is_before(lengths: ndarray, steps: int, axis: int) -> ndarray:
-    """Whether each step along an axis lies within its length. That axis of `lengths` has length 1."""
+    """Whether each step along an axis lies within its length. That axis of `lengths` has size 1."""
     counts = arange(1, steps + 1, dtype=INT64, device=lengths.device)
     return counts.reshape(steps, *[1] * (lengths.ndim - axis - 1)) <= lengths
 

@@ -31,7 +31,7 @@ def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Cons
     def infer(axis: int, x: ndarray, *per_row: ndarray) -> Spec:
         rows = x.shape[:axis] + x.shape[axis + 1 :]
         if per_row and x.shape[axis] == 0:
-            raise ValueError(f"{name}: scores of shape {x.shape} have no classes along axis {axis}")
+            raise ValueError(f"{name}: logits of shape {x.shape} have no classes along axis {axis}")
         return Spec(rows if mode == "cross_entropy" else x.shape, common_float(name, input=x))
 
     def lower(builder: Builder, call: Call, x: Buffer, *per_row: Buffer) -> Buffer:
@@ -57,17 +57,20 @@ LOG_SOFTMAX = _row_operator(
 )
 
 
-def _curvature(g: ndarray, x: ndarray, y: ndarray, call: Call) -> ndarray:
+def _gradient_for_logits(g: ndarray, x: ndarray, y: ndarray, call: Call) -> ndarray:
     probabilities = SOFTMAX(x, attrs=call.attrs)
     return probabilities * expand_dims(y, call.attrs) * (g - (g * probabilities).sum(call.attrs, keepdims=True))
 
 
-def _slope(g: ndarray, x: ndarray, labels: ndarray, call: Call) -> ndarray:
+def _gradient_for_cotangent(g: ndarray, x: ndarray, labels: ndarray, call: Call) -> ndarray:
     return (g * SOFTMAX(x, attrs=call.attrs)).sum(call.attrs) - labelled_scores(g, labels, call.attrs)
 
 
 CROSS_ENTROPY_GRADIENT = _row_operator(
-    "softmax_cross_entropy_gradient", "cross_entropy_backward", "x labels y", (_curvature, Constant.ZERO, _slope)
+    "softmax_cross_entropy_gradient",
+    "cross_entropy_backward",
+    "x labels y",
+    (_gradient_for_logits, Constant.ZERO, _gradient_for_cotangent),
 )
 CROSS_ENTROPY = _row_operator(
     "softmax_cross_entropy",
@@ -81,7 +84,7 @@ def _normalise(
     op: Operator, data: ndarray, mask: ndarray | None, axis: int, temperature: float | None, dtype: DTypeLike | None
 ) -> ndarray:
     if isinstance(temperature, int | float) and temperature == 0:
-        raise ValueError(f"{op.name}: the temperature cannot be 0; use argmax to pick the largest score")
+        raise ValueError(f"{op.name}: the temperature cannot be 0; use argmax to pick the largest logit")
     if temperature is not None and dtype is None and data.dtype == FLOAT16:
         return _normalise(op, data.astype(FLOAT32), mask, axis, temperature, FLOAT16)  # the quotient may not fit
     if dtype is not None:
@@ -90,12 +93,13 @@ def _normalise(
             raise TypeError(f"{op.name}: the dtype must be floating point, not {wanted}")
         wide = data.astype(promote([data.dtype, wanted]), copy=False)
         return _normalise(op, wide, mask, axis, temperature, None).astype(wanted, copy=False)
-    scores, axis = data if temperature is None else data / temperature, one_axis(op.name, axis, data.ndim)
+    logits = data if temperature is None else data / temperature
+    axis = one_axis(op.name, axis, data.ndim)
     if mask is None:
-        return op(scores, attrs=axis)
-    # A row with nothing left gets finite scores, so that neither its result nor its gradient passes through NaN.
-    filler = where(mask.any(axis, keepdims=True), number_like(-math.inf, scores), 0)
-    return where(mask, op(where(mask, scores, filler), attrs=axis), 0 if op is SOFTMAX else -math.inf)
+        return op(logits, attrs=axis)
+    # A row with nothing left gets finite logits, so that neither its result nor its gradient passes through NaN.
+    filler = where(mask.any(axis, keepdims=True), number_like(-math.inf, logits), 0)
+    return where(mask, op(where(mask, logits, filler), attrs=axis), 0 if op is SOFTMAX else -math.inf)
 
 
 def _up_to_length(
@@ -175,14 +179,14 @@ def masked_log_softmax(
     return _masked(LOG_SOFTMAX, data, mask, axis, temperature)
 
 
-def labels_for(scores: ndarray, labels: ndarray, axis: int) -> ndarray:
-    before, after = scores.shape[:axis], scores.shape[axis + 1 :]
+def labels_for(logits: ndarray, labels: ndarray, axis: int) -> ndarray:
+    before, after = logits.shape[:axis], logits.shape[axis + 1 :]
     if labels.shape not in (before + after, (*before, 1, *after)):
         raise ValueError(
-            f"softmax_cross_entropy: scores of shape {scores.shape} with the classes along axis {axis} need labels "
+            f"softmax_cross_entropy: logits of shape {logits.shape} with the classes along axis {axis} need labels "
             f"of shape {before + after}, not {labels.shape}; for one-hot labels pass sparse_label=False to the loss"
         )
-    return labels if labels.ndim < scores.ndim else labels.squeeze(axis)
+    return labels if labels.ndim < logits.ndim else labels.squeeze(axis)
 
 
 @operation
@@ -218,7 +222,7 @@ LABEL_MASK.may_fail = True
 
 @operation
 def labelled_scores(scores: ArrayLike, labels: ArrayLike, axis: int) -> ndarray:
-    """The score of each row's labelled class. The class axis is dropped."""
+    """The logit of each row's labelled class. The class axis is dropped."""
     scores, labels = as_arrays(scores, labels)
     axis = one_axis("softmax_cross_entropy", axis, scores.ndim)
     mask = LABEL_MASK(labels_for(scores, labels, axis), attrs=scores.shape[axis])

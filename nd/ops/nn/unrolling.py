@@ -1,7 +1,7 @@
 """Cheaper backward passes for what a recurrent loop does at every step.
 
 Both tools record ordinary operators, and then move the results to tape nodes of their own. So they need no kernels,
-and whatever repeats the operators without those nodes, as a script does, gets the same gradients the slower way.
+and whatever repeats the operators without those nodes, as a graph break does, gets the same gradients more slowly.
 """
 
 import itertools
@@ -32,9 +32,7 @@ class _Cut(Node):
         super().__init__([source], len(parts))
         self.axis, self.specs = axis, [(part.shape, part.dtype, part.device) for part in parts]
 
-    @property
-    def name(self) -> str:
-        return "split"
+    name = "split"
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         (source,) = filter(None, self.sources)
@@ -47,11 +45,11 @@ class _Cut(Node):
         return [(source, CONCATENATE(*parts, attrs=self.axis))]
 
 
-def cut(x: ndarray, axis: int, lengths: Sequence[int]) -> list[ndarray]:
-    """Views of these lengths that cover an axis, for reading only. Their gradients are joined, not added into zeros."""
-    if len(lengths) == 1:
+def cut(x: ndarray, axis: int, sizes: Sequence[int]) -> list[ndarray]:
+    """Views of these sizes that cover an axis, for reading only. Their gradients are joined, not added into zeros."""
+    if len(sizes) == 1:
         return [x]
-    parts = [x[along(axis, slice(*ends))] for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+    parts = [x[along(axis, slice(*ends))] for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
     if source := _varying_edge(x):
         set_outputs(_Cut(source, axis, parts), parts)
     return parts
@@ -61,17 +59,16 @@ class _AllSteps(Node):
     """Backward sends it each step's gradient as output `2 * step`, and that step's input as the next output."""
 
     __slots__ = ()
-
-    @property
-    def name(self) -> str:
-        return LINEAR.name
+    name = LINEAR.name
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         sent = [gradient for _, gradient in sorted(gradients.items()) if gradient is not None]
         if not sent:
             return [(edge, None) for edge in self.sources if edge]
-        (weight, bias), (g, x) = self.sources, (CONCATENATE(*sent[start::2], attrs=0) for start in (0, 1))
-        return [*([(weight, MATMUL(g.T, x))] if weight else []), *([(bias, g.sum(0))] if bias else [])]
+        g, x = CONCATENATE(*sent[::2], attrs=0), CONCATENATE(*sent[1::2], attrs=0)
+        weight, bias = self.sources
+        flow = [(weight, MATMUL(g.T, x))] if weight else []
+        return [*flow, (bias, g.sum(0))] if bias else flow
 
 
 class _OneStep(Node):
@@ -81,10 +78,7 @@ class _OneStep(Node):
     """
 
     __slots__ = ()
-
-    @property
-    def name(self) -> str:
-        return LINEAR.name
+    name = LINEAR.name
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         g, flow = gradients[0], dict.fromkeys(range(4))
@@ -96,7 +90,7 @@ class _OneStep(Node):
 
 
 class RepeatedLinear:
-    """`x @ weight.T + bias` for a matrix `x` at each step. The weight's gradient is one product over all the steps."""
+    """`x @ weight.T + bias` for a matrix `x` at each step. The weight's gradient is one matmul over all the steps."""
 
     def __init__(self, steps: int, weight: ndarray, bias: ndarray | None = None) -> None:
         self._operands = [weight] if bias is None else [weight, bias]

@@ -54,8 +54,8 @@ def norm(
         raise ValueError(f"norm: ord must be 1 or 2, not {ord!r}; np.linalg.norm has more")
     x = require_real("norm", as_array(data))
     dtype = floating(x.dtype) if out_dtype is None else as_dtype(out_dtype)
-    lengths = vector_norm(x.astype(floating(promote([x.dtype, dtype])), copy=False), ord, axis, keepdims)
-    return into(out, (lengths if lengths.ndim else lengths.reshape(1)).astype(dtype, copy=False))
+    norms = vector_norm(x.astype(floating(promote([x.dtype, dtype])), copy=False), ord, axis, keepdims)
+    return into(out, (norms if norms.ndim else norms.reshape(1)).astype(dtype, copy=False))
 
 
 @operation

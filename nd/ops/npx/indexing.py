@@ -28,7 +28,7 @@ from glueball.pyx.operation import operation
 def pick(
     data: ArrayLike, index: ArrayLike, axis: int | None = -1, mode: str = "raise", keepdims: bool = False
 ) -> ndarray:
-    """From each line along an axis, the one element that `index` names.
+    """From each 1-D slice along an axis, the one element that `index` names.
 
     A negative position counts from the end. One out of range is an IndexError, or with the modes 'wrap' and 'clip' is
     brought into range.
@@ -54,7 +54,7 @@ def one_hot(
     off_value: float = 0.0,
     dtype: DTypeLike = "float32",
 ) -> ndarray:
-    """A new last axis of length `depth`, with `on_value` at the position that each id names.
+    """A new last axis of size `depth`, with `on_value` at the position that each id names.
 
     The id -1 is padding, and gives a row of `off_value`. Any other outside `range(depth)` is an IndexError.
     """
@@ -107,20 +107,21 @@ def topk(
     if ret_typ not in ("indices", "value", "both", "mask"):
         raise ValueError(f"topk: ret_typ must be 'indices', 'value', 'both' or 'mask', not {ret_typ!r}")
     data = as_array(data)
-    lines, axis = with_axis("topk", data, axis)
-    length, k, wanted = lines.shape[axis], as_int("topk", "k", k), as_dtype(dtype)
-    if k > length:
-        raise ValueError(f"topk: k is {k}, but axis {axis} of shape {lines.shape} has only {length} elements")
-    k, order = k if k > 0 else length, argsort(lines, axis, descending=not is_ascend)
+    values, axis = with_axis("topk", data, axis)
+    size, k, wanted = values.shape[axis], as_int("topk", "k", k), as_dtype(dtype)
+    if k > size:
+        raise ValueError(f"topk: k is {k}, but axis {axis} of shape {values.shape} has only {size} elements")
+    k = k if k > 0 else size
+    order = argsort(values, axis, descending=not is_ascend)
     if ret_typ == "mask":
         return (argsort(order, axis) < k).reshape(data.shape).astype(data.dtype)
     positions = order[along(axis, slice(k))]
     if ret_typ == "value":
-        return take_along_axis(lines, positions, axis)
-    if length - 1 > _largest_position(wanted):
-        raise ValueError(f"topk: {wanted} cannot hold every position up to {length - 1}; pass dtype='int64'")
+        return take_along_axis(values, positions, axis)
+    if size - 1 > _largest_position(wanted):
+        raise ValueError(f"topk: {wanted} cannot hold every position up to {size - 1}; pass dtype='int64'")
     indices = positions.astype(wanted)
-    return indices if ret_typ == "indices" else [take_along_axis(lines, positions, axis), indices]
+    return indices if ret_typ == "indices" else [take_along_axis(values, positions, axis), indices]
 
 
 # Stored graphs and old programs call these two, and `one_hot_or_off`, for their defaults.
@@ -128,7 +129,7 @@ def topk(
 def pick_clipped(
     data: ArrayLike, index: ArrayLike, axis: int | None = -1, mode: str = "clip", keepdims: bool = False
 ) -> ndarray:
-    """From each line along an axis, the one element that `index` names, which by default is clipped into range."""
+    """From each 1-D slice along an axis, the one element that `index` names, which by default is clipped into range."""
     return pick(data, index, axis, mode, keepdims)
 
 

@@ -21,7 +21,7 @@ _INFER, _KEEP, _DROP, _KEEP_REST, _MERGE, _SPLIT = -1, -2, -3, -4, -5, -6
 
 
 def _decoded(codes: Shape, shape: Shape) -> Iterator[int]:
-    lengths, remaining = iter(shape), iter(codes)
+    sizes, remaining = iter(shape), iter(codes)
 
     def taken(source: Iterator[int], what: str) -> int:
         if (value := next(source, None)) is None:
@@ -30,19 +30,19 @@ def _decoded(codes: Shape, shape: Shape) -> Iterator[int]:
 
     for code in remaining:
         if code >= _INFER:
-            next(lengths, None)
+            next(sizes, None)
             yield code
         elif code == _KEEP:
-            yield taken(lengths, "axes")
+            yield taken(sizes, "axes")
         elif code == _DROP:
-            if (length := taken(lengths, "axes")) != 1:
-                raise ValueError(f"-3 drops an axis of length 1, not {length}")
+            if (size := taken(sizes, "axes")) != 1:
+                raise ValueError(f"-3 drops an axis of length 1, not {size}")
         elif code == _KEEP_REST:
-            yield from lengths
+            yield from sizes
         elif code == _MERGE:
-            yield taken(lengths, "axes") * taken(lengths, "axes")
+            yield taken(sizes, "axes") * taken(sizes, "axes")
         elif code == _SPLIT:
-            yield from _factors(taken(lengths, "axes"), *(taken(remaining, "lengths after -6") for _ in range(2)))
+            yield from _factors(taken(sizes, "axes"), *(taken(remaining, "sizes after -6") for _ in range(2)))
         else:
             raise ValueError(f"{code} is not a code")
 
@@ -52,11 +52,11 @@ def decoded_shape(codes: Shape, shape: Shape, reverse: bool) -> Shape:
     return tuple(_decoded(codes[::way], shape[::way]))[::way]
 
 
-def _factors(length: int, first: int, second: int) -> Shape:
+def _factors(size: int, first: int, second: int) -> Shape:
     known = max(first, second, 1)
-    factors = tuple(length // known if factor == _INFER else factor for factor in (first, second))
-    if max(first, second) < 0 or min(factors) < 0 or factors[0] * factors[1] != length:
-        raise ValueError(f"-6 cannot split {length} into {first} and {second}")
+    factors = tuple(size // known if factor == _INFER else factor for factor in (first, second))
+    if max(first, second) < 0 or min(factors) < 0 or factors[0] * factors[1] != size:
+        raise ValueError(f"-6 cannot split {size} into {first} and {second}")
     return factors
 
 
@@ -64,8 +64,8 @@ def _factors(length: int, first: int, second: int) -> Shape:
 def reshape(a: ArrayLike, newshape: Ints, reverse: bool = False, order: str = "C") -> ndarray:
     """A copy in another shape. Each entry of `newshape` meets the next axis of `a`, from the right if `reverse`.
 
-    -1 infers a length, -2 keeps the axis, -3 drops an axis of length 1, -4 keeps all the remaining axes, -5 merges two
-    axes, and -6 splits one into the two lengths that follow it, one of which may be -1.
+    -1 infers a size, -2 keeps the axis, -3 drops an axis of size 1, -4 keeps all the remaining axes, -5 merges two
+    axes, and -6 splits one into the two sizes that follow it, one of which may be -1.
     """
     views.require_c_order("reshape", order)
     a, codes = as_array(a), as_ints("reshape", "newshape", newshape)
@@ -78,7 +78,7 @@ def reshape(a: ArrayLike, newshape: Ints, reverse: bool = False, order: str = "C
 
 def _axis_range(side: str, shape: Shape, begin: int | None, end: int | None) -> tuple[int, int]:
     bounds = (0 if begin is None else begin, len(shape) if end is None else end)
-    start, stop = (bound + len(shape) * (bound < 0) for bound in as_ints("reshape_like", "the bounds", bounds))
+    start, stop = (at + len(shape) if at < 0 else at for at in as_ints("reshape_like", "the bounds", bounds))
     if not 0 <= start <= stop <= len(shape):
         raise ValueError(f"reshape_like: {side}_begin={begin} and {side}_end={end} are no range of axes of {shape}")
     return start, stop
@@ -104,15 +104,15 @@ def reshape_like(
 def broadcast_like(
     lhs: ArrayLike, rhs: ArrayLike, lhs_axes: Ints | None = None, rhs_axes: Ints | None = None
 ) -> ndarray:
-    """`lhs` repeated to the shape of `rhs`, or along each of `lhs_axes` to the length of the matching `rhs_axes`."""
+    """`lhs` repeated to the shape of `rhs`, or along each of `lhs_axes` to the size of the matching `rhs_axes`."""
     lhs, shape = as_array(lhs), as_array(rhs).shape
     if lhs_axes is not None or rhs_axes is not None:
         own, other = (as_ints("broadcast_like", "axes", () if axes is None else axes) for axes in (lhs_axes, rhs_axes))
         if len(own) != len(other):
             raise ValueError(f"broadcast_like: lhs_axes={lhs_axes} and rhs_axes={rhs_axes} must be equally long")
-        lengths = [shape[one_axis("broadcast_like", axis, len(shape))] for axis in other]
-        changed = dict(zip(distinct_axes("broadcast_like", own, lhs.ndim), lengths, strict=True))
-        shape = tuple(changed.get(axis, length) for axis, length in enumerate(lhs.shape))
+        sizes = [shape[one_axis("broadcast_like", axis, len(shape))] for axis in other]
+        changed = dict(zip(distinct_axes("broadcast_like", own, lhs.ndim), sizes, strict=True))
+        shape = tuple(changed.get(axis, size) for axis, size in enumerate(lhs.shape))
     if not broadcasts_to(lhs.shape, shape):
         raise ValueError(f"broadcast_like: shape {lhs.shape} does not broadcast to {shape}")
     return views.broadcast_to(lhs, shape).copy()

@@ -58,8 +58,8 @@ def test_recurrence_has_the_same_bits_on_any_number_of_threads(mode, set_threads
 
 def penalised(function):
     def penalty(*arrays):
-        slopes = autograd.grad(function(*arrays) ** 2, arrays, create_graph=True)
-        return sum((slope**2).sum() for slope in slopes)
+        gradients = autograd.grad(function(*arrays) ** 2, arrays, create_graph=True)
+        return sum((gradient**2).sum() for gradient in gradients)
 
     return penalty
 
@@ -102,10 +102,10 @@ def test_gelu_is_one_kernel_each_way_and_finite_far_out(kind):
     def step():
         with autograd.record():
             y = npx.leaky_relu(x, act_type=kind)
-        y.backward(head)
+        y.backward(cotangent)
         assert_array_equal(y, x.asnumpy().clip(0))
 
-    head = np.ones(7)
+    cotangent = np.ones(7)
     assert kernels_run(step)[:2] == [kind, f"{kind}_gradient"]
     assert_array_equal(x.grad, [0, 0, 0, 0.5, 1, 1, 1])
 
@@ -132,9 +132,9 @@ def test_a_write_into_a_uniform_array(seed):
     rng = random.Random(seed)
     shape = [rng.choice([1, 4, 19, 40]) for _ in range(rng.randint(1, 3))]
 
-    def some_of(length):
-        step, ends = rng.choice([1, 1, 2, -1, -2, -3]), [rng.choice([None, rng.randrange(length)]) for _ in range(2)]
-        return rng.choice([slice(None), slice(*ends, step), slice(*ends, step), rng.randrange(length)])
+    def some_of(size):
+        step, ends = rng.choice([1, 1, 2, -1, -2, -3]), [rng.choice([None, rng.randrange(size)]) for _ in range(2)]
+        return rng.choice([slice(None), slice(*ends, step), slice(*ends, step), rng.randrange(size)])
 
     key, dtype = tuple(map(some_of, shape)), rng.choice(["int8", "float16", "float32", "complex128"])
 

@@ -63,7 +63,7 @@ def test_a_norm_is_summed_in_the_dtype_of_its_result():
     assert_array_equal(result.asnumpy(), numpy.float32([120000]), strict=True)
 
 
-SCORES = numpy.sin(numpy.arange(40)).reshape(5, 2, 4).astype("float32")
+LOGITS = numpy.sin(numpy.arange(40)).reshape(5, 2, 4).astype("float32")
 
 
 @pytest.mark.parametrize(
@@ -77,11 +77,11 @@ SCORES = numpy.sin(numpy.arange(40)).reshape(5, 2, 4).astype("float32")
 def test_ctc_loss_agrees_with_mxnet(arguments, settings, from_mxnet, as_block):
     """The expected losses are what the same calls give in MXNet 2.0.0b1."""
     block = as_block(lambda x: npx.ctc_loss(x, *arguments, **settings))
-    assert_allclose(block(np.array(SCORES)).asnumpy(), from_mxnet, rtol=1e-6)
+    assert_allclose(block(np.array(LOGITS)).asnumpy(), from_mxnet, rtol=1e-6)
 
 
 def test_a_first_blank_has_the_gradient_of_a_last_one(as_block):
     labels = np.array([[1, 2, 0], [3, 3, 1]])
-    first = with_gradient(as_block(lambda x: npx.ctc_loss(x, labels)), SCORES)
-    last = with_gradient(lambda x: gluon.loss.CTCLoss("TNC")(x[..., [1, 2, 3, 0]], labels - 1), SCORES)
+    first = with_gradient(as_block(lambda x: npx.ctc_loss(x, labels)), LOGITS)
+    last = with_gradient(lambda x: gluon.loss.CTCLoss("TNC")(x[..., [1, 2, 3, 0]], labels - 1), LOGITS)
     assert_allclose(first[1], last[1], atol=1e-6)

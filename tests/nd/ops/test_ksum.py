@@ -62,14 +62,14 @@ def check_bags(seed, rows, width, samples, each, longest, weighted, mode, dtype)
     host = rng.normal(size=(rows, width)).astype(dtype)
     weights = rng.normal(size=len(idx)).astype(dtype) if weighted else None
     expected = reference.pooled(host.astype(float), mode, idx, weights, segments, groups)
-    head = rng.normal(size=expected.shape).astype(dtype)
+    g = rng.normal(size=expected.shape).astype(dtype)
 
     gradients = []
     for stype in ("default", "row_sparse"):
         table = np.asarray(host)
         table.attach_grad(stype=stype)
         result = recorded(embedding_bag, table, mode, idx, weights, segments, groups)
-        result.backward(head)
+        result.backward(g)
         gradients.append(table.grad.asnumpy())
 
     def assert_close(actual, wanted):
@@ -82,11 +82,11 @@ def check_bags(seed, rows, width, samples, each, longest, weighted, mode, dtype)
     if mode == "max":  # which is homogeneous in the table
         assert_allclose(
             (gradients[0].astype(float) * host).sum(),
-            (expected * head).sum(),
-            atol=20 * numpy.finfo(dtype).eps * abs(expected * head).sum(),
+            (expected * g).sum(),
+            atol=20 * numpy.finfo(dtype).eps * abs(expected * g).sum(),
         )
     else:
-        wanted = reference.ksum_grad(host.shape, idx, weights, segments, groups, head.astype(float), mode == "mean")
+        wanted = reference.ksum_grad(host.shape, idx, weights, segments, groups, g.astype(float), mode == "mean")
         assert_close(gradients[0], wanted)
 
 
@@ -94,19 +94,19 @@ def test_any_number_of_threads_gives_the_same_bits(set_threads, instruction_set)
     rng = numpy.random.default_rng(0)
     segments = numpy.cumsum(rng.integers(0, 60, 2000))
     idx = rng.zipf(1.2, segments[-1]) % 300_000
-    host, weights, head = (rng.normal(size=shape).astype("f") for shape in ((300_000, 9), len(idx), (2000, 9)))
+    host, weights, g = (rng.normal(size=shape).astype("f") for shape in ((300_000, 9), len(idx), (2000, 9)))
     found = set()
     for threads, stype in zip(thread_counts(1, 2, 3, 7), ["default", "row_sparse"] * 2, strict=False):
         set_threads(threads)
         table, values = np.array(host), variable(weights)
         table.attach_grad(stype=stype)
         result = recorded(npx.ksum, table, idx, values, segments)
-        result.backward(head)
+        result.backward(g)
         found.add(b"".join(x.asnumpy().tobytes() for x in (result, table.grad, values.grad)))
     assert len(found) == 1
     narrow, wide = numpy.zeros_like(host), numpy.zeros(host.shape)
     for sums in (narrow, wide):  # in the order of the entries
-        numpy.add.at(sums, idx, weights[:, None] * numpy.repeat(head, numpy.diff(segments, prepend=0), axis=0))
+        numpy.add.at(sums, idx, weights[:, None] * numpy.repeat(g, numpy.diff(segments, prepend=0), axis=0))
     is_long = numpy.bincount(idx, minlength=len(host))[:, None] > 1024
     assert_array_equal(table.grad.asnumpy(), numpy.where(is_long, wide.astype("f"), narrow))
 

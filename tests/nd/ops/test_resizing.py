@@ -27,12 +27,12 @@ def resize(x, size, mode, last=False, **options):
     return npx.interpolate(x, size, mode=mode, data_format=data_format, **options)
 
 
-def both_ways(values, head, mode, last=False, **options):
+def both_ways(values, cotangent, mode, last=False, **options):
     """The result and the gradient, as NumPy arrays with channels first."""
     there, back = ((1, -1), (-1, 1)) if last else ((1, 1), (1, 1))
     x = variable(numpy.moveaxis(values, *there).copy(), values.dtype)
-    y = recorded(lambda: resize(x, head.shape[2:], mode, last, **options))
-    y.backward(np.array(numpy.moveaxis(head, *there).copy(), values.dtype))
+    y = recorded(lambda: resize(x, cotangent.shape[2:], mode, last, **options))
+    y.backward(np.array(numpy.moveaxis(cotangent, *there).copy(), values.dtype))
     return [numpy.moveaxis(each.asnumpy(), *back) for each in (y, x.grad)]
 
 
@@ -87,34 +87,34 @@ def test_overlapping_bins_add_their_gradients():
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
 def test_random_pooling(mode, instruction_set):
-    for values, head in random_cases(45):
+    for values, cotangent in random_cases(45):
         values = values.round() if mode == "max" else values  # for ties
         wide, expected = values.astype("float64"), numpy.zeros(values.shape)
-        for place, window in bins(values.shape[2:], head.shape[2:]):
+        for place, window in bins(values.shape[2:], cotangent.shape[2:]):
             part = wide[..., *window]
             flat = part.reshape(*part.shape[:2], -1)
             first = numpy.arange(flat.shape[-1]) == flat.argmax(-1, keepdims=True)
             shares = first if mode == "max" else numpy.full(flat.shape, 1 / flat.shape[-1])
-            expected[..., *window] += (shares * head[..., *place, None]).reshape(part.shape)
-        y, gradient = both_ways(values, head, mode)
-        assert_close(y, (maximum if mode == "max" else average)(wide, head.shape[2:]))
+            expected[..., *window] += (shares * cotangent[..., *place, None]).reshape(part.shape)
+        y, gradient = both_ways(values, cotangent, mode)
+        assert_close(y, (maximum if mode == "max" else average)(wide, cotangent.shape[2:]))
         assert_close(gradient, expected)
-        for first, last in zip((y, gradient), both_ways(values, head, mode, last=True), strict=True):
+        for first, last in zip((y, gradient), both_ways(values, cotangent, mode, last=True), strict=True):
             assert_array_equal(first, last)
 
 
 @pytest.mark.parametrize("align_corners", [False, True])
 def test_random_interpolation(align_corners, instruction_set):
-    for values, head in random_cases(30):
+    for values, cotangent in random_cases(30):
         blending = [["linear"], ["bilinear", "bicubic"], ["trilinear"]][values.ndim - 3]
         for mode in blending if align_corners else ["nearest", "nearest-exact", *blending]:
-            expected = interpolated(values.astype("float64"), head.shape[2:], None, mode, align_corners)
-            y, gradient = both_ways(values, head, mode, align_corners=align_corners)
+            expected = interpolated(values.astype("float64"), cotangent.shape[2:], None, mode, align_corners)
+            y, gradient = both_ways(values, cotangent, mode, align_corners=align_corners)
             assert_close(y, expected)
             # The gradient of a linear map is its transpose.
             terms = gradient.astype("float64") * values
-            assert abs(terms.sum() - (expected * head).sum()) <= 1e-6 * abs(terms).sum()
-            others = both_ways(values, head, mode, last=True, align_corners=align_corners)
+            assert abs(terms.sum() - (expected * cotangent).sum()) <= 1e-6 * abs(terms).sum()
+            others = both_ways(values, cotangent, mode, last=True, align_corners=align_corners)
             for first, last in zip((y, gradient), others, strict=True):
                 assert_array_equal(first, last)
 
@@ -126,14 +126,14 @@ def test_random_interpolation(align_corners, instruction_set):
 )
 def test_large_images_give_the_same_bits_on_any_number_of_threads(shape, size, mode, set_threads):
     rng = numpy.random.default_rng(2)
-    values, head = rng.standard_normal(shape, "float32"), rng.standard_normal((*shape[:2], *size), "float32")
+    values, cotangent = rng.standard_normal(shape, "float32"), rng.standard_normal((*shape[:2], *size), "float32")
     set_threads(1)
-    expected = both_ways(values, head, mode)
+    expected = both_ways(values, cotangent, mode)
     wide = values.astype("float64")
     assert_close(expected[0], maximum(wide, size) if mode == "max" else interpolated(wide, size, mode=mode))
     for threads, last in [(3, False), (2, True)]:
         set_threads(threads)
-        for actual, wanted in zip(both_ways(values, head, mode, last), expected, strict=True):
+        for actual, wanted in zip(both_ways(values, cotangent, mode, last), expected, strict=True):
             assert_array_equal(actual, wanted)
 
 
@@ -153,12 +153,12 @@ def test_a_graph_may_hand_over_channels_last_memory(mode):
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("odd", [numpy.nan, numpy.inf, -numpy.inf])
 def test_nan_and_inf_stay_in_their_bins(odd, last):
-    values, head = numpy.ones((1, 19, 7, 7), "float32"), numpy.ones((1, 19, 3, 3), "float32")
-    values[0, 4, 2, 5] = head[0, 4, 0, 0] = odd
-    y, gradient = both_ways(values, head, "avg", last)
+    values, cotangent = numpy.ones((1, 19, 7, 7), "float32"), numpy.ones((1, 19, 3, 3), "float32")
+    values[0, 4, 2, 5] = cotangent[0, 4, 0, 0] = odd
+    y, gradient = both_ways(values, cotangent, "avg", last)
     assert_array_equal(y, average(values, 3))
     assert numpy.argwhere(~numpy.isfinite(gradient)).tolist() == [[0, 4, i, j] for i in range(3) for j in range(3)]
-    y, gradient = both_ways(values, head, "max", last)
+    y, gradient = both_ways(values, cotangent, "max", last)
     assert_array_equal(y, maximum(values, 3))
     assert numpy.argwhere(~numpy.isfinite(gradient)).tolist() == [[0, 4, 0, 0]]
 
