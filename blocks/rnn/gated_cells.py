@@ -109,7 +109,8 @@ class _DenseCell(WeightedCell):
         cell = CELLS[self.__glueball_mode__]
         output, rows = projection_size or hidden, cell.gates * hidden
         weights = (rows, count_or_unknown(self, "input_size", input_size)), (rows, output)
-        super().__init__([(output,), (hidden,)][: cell.states], weights, inits, *activations)
+        states: list[Shape] = [(output,), (hidden,)]
+        super().__init__(states[: cell.states], weights, inits, *activations)
 
     def infer_shape(self, *args: Any) -> None:
         """Also takes Gluon 2's (position in a stack, sample input, is_bidirectional), though no such call is needed."""

@@ -95,7 +95,7 @@ class Recurrence:
         return (parameter_count - fixed) // (self.parameter_count(1) - fixed)
 
     def clipped(self, memory: ndarray) -> ndarray:
-        if self.clip_nan:
+        if self.clip_nan and self.clip_min is not None:
             memory = where(isnan(memory), self.clip_min, memory)
         return clip(memory, self.clip_min, self.clip_max)
 
