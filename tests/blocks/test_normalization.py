@@ -97,7 +97,7 @@ def test_the_function_uses_gamma_and_a_graph_keeps_the_meaning_that_it_was_writt
     x = np.ones((2, 1))
     graph, weights = Function().export(tmp_path / "net", inputs=[x])
     assert Function()(x).tolist() == gluon.SymbolBlock.imports(graph, ["data"], weights)(x).tolist() == [[3], [3]]
-    old = request.path.with_name("samples") / "graph-1-gamma-symbol.json"
+    old = request.path.parents[1] / "samples" / "graph-1-gamma-symbol.json"
     assert gluon.SymbolBlock.imports(old, ["data"], weights)(x).tolist() == [[1], [1]]
 
 
