@@ -38,16 +38,16 @@ class Buffer(NamedTuple):
 
     @property
     def is_broadcast(self) -> bool:
-        return any(stride == 0 and length > 1 for length, stride in zip(self.shape, self.strides, strict=True))
+        return any(stride == 0 and size > 1 for size, stride in zip(self.shape, self.strides, strict=True))
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether it has no gaps and its axes lie in this order, by default C order."""
         axes = zip(self.shape, self.strides, dense_strides(self.shape, order), strict=True)
-        return 0 in self.shape or all(length == 1 or stride == wanted for length, stride, wanted in axes)
+        return 0 in self.shape or all(size == 1 or stride == wanted for size, stride, wanted in axes)
 
     def has_layout_of(self, other: "Buffer") -> bool:
         axes = zip(self.shape, self.strides, other.strides, strict=False)
-        return self.shape == other.shape and all(length == 1 or own == theirs for length, own, theirs in axes)
+        return self.shape == other.shape and all(size == 1 or own == theirs for size, own, theirs in axes)
 
     def fills_scratch(self) -> bool:
         whole = self.offset == 0 and self.size * self.dtype.itemsize == self.block.nbytes

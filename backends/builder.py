@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from glueball.backends.buffer import Block, Buffer
-from glueball.backends.buffer_planning import Lifetime, plan_scratch
+from glueball.backends.buffer_planning import KernelCall, can_redirect, place
 from glueball.backends.device import Device
 from glueball.backends.dtypes import UINT8, DType
 from glueball.backends.interface import Kernel, PlacedKernel, ProgramParts, backend_of
@@ -23,15 +23,6 @@ class Label(NamedTuple):
 
     name: str
     site: Any = None
-
-
-class KernelCall(NamedTuple):
-    kernel: Kernel
-    label: Label
-    reads: Sequence[Buffer]
-    writes: Sequence[Buffer]
-    in_place: Collection[tuple[Buffer, Buffer]]  # (read, written) pairs of one layout that could share memory
-    is_idle_in_place: bool  # a plain copy, which has nothing to do if they do share it
 
 
 class Builder:
@@ -51,15 +42,15 @@ class Builder:
         self.conversions: dict[Block, dict[Hashable, Buffer]] = {}
         # A graph that is not `exact` may use kernels that round differently from imperative mode's.
         self.is_exact = True
-        self.splits_sums = True  # of a product, into chunks for the threads
+        self.splits_sums = True  # of a contraction, into chunks for the threads
         # Inputs that are likely to hold the same values at the next call, and the further inputs that come from them.
         self.frozen: Collection[Block] = ()
         self.packings: list[Packing] = []
-        self.factors: set[Buffer] = set()  # that products have had on their right
+        self.right_operands: set[Buffer] = set()  # of the matmuls so far
         self._inputs: list[Block] = []
         self._constants: dict[tuple[DType, Shape, bytes], tuple[Buffer, ndarray]] = {}
         self._redirected: dict[Block, Block] = {}
-        self._uses: dict[Block, list[int]] = {}
+        self._uses: dict[Block, list[int]] = {}  # the steps that touch each block
 
     def input(self, layout: ndarray) -> Buffer:
         self._inputs.append(Block(0, is_scratch=False))
@@ -118,7 +109,8 @@ class Builder:
 
     def run_reduction(self, kernel: Kernel, values: Buffer, result: Buffer) -> None:
         """Merges it with the last step if it reads all that was `streamed`, in the order in which that is stored."""
-        streamed, last = self.streamed, self.steps[-1] if self.steps else None
+        streamed = self.streamed
+        last = self.steps[-1] if self.steps else None
         if not (streamed and last and isinstance(last.kernel, self.kernels.Tiles) and values.block is streamed.block):
             return self.run(kernel, [values], [result])
         in_place = [pair for pair in last.in_place if pair[1].block is not streamed.block]
@@ -133,68 +125,17 @@ class Builder:
 
     def redirect(self, value: Buffer, target: Buffer) -> bool:
         """Have `value` computed straight into the input `target`, if no kernel would notice."""
-        uses = self._uses.get(value.block)
-        if not (uses and value.fills_scratch() and target.offset == 0 and target.is_dense(value.order)):
-            return False
-        last_read = self._uses.get(target.block, [-1])[-1]
-        if last_read > uses[0]:
-            return False
-        step = self.steps[uses[0]]
-        if last_read == uses[0] and not all(
-            read == target and any(pair[0] == read and pair[1].block is value.block for pair in step.in_place)
-            for read in step.reads
-            if read.block is target.block
-        ):
+        if not can_redirect(self.steps, self._uses, value, target):
             return False
         value.block.is_scratch = False
         self._redirected[value.block] = target.block
         return True
 
-    def _reuse_in_place(self) -> dict[Block, Block]:
-        """Buffer donation: puts a temporary where the result that it dies into will be. Gives that result for each."""
-        donated_to: dict[Block, Block] = {}
-        for index, step in reversed(list(enumerate(self.steps))):
-            for read, written in step.in_place:
-                receiver = donated_to.get(written.block, written.block)
-                if (
-                    self._uses[read.block][-1] == index == self._uses[receiver][0]
-                    and read.block not in donated_to
-                    and receiver not in self._redirected  # an input, which has to keep its old values until now
-                    and read.fills_scratch()
-                    and written.size * written.dtype.itemsize == written.block.nbytes == read.block.nbytes
-                    and all(other == read for other in step.reads if other.block is read.block)
-                ):
-                    donated_to[read.block] = receiver
-                    self._uses[receiver] = [self._uses[read.block][0], self._uses[receiver][-1]]
-        return donated_to
-
-    def _place(self, fixed: Sequence[Block]) -> tuple[list[PlacedKernel], int]:
-        """The steps with their addresses, and the size of the scratch space, which is the base after `fixed`."""
-        addresses = {block: (base, 0) for base, block in enumerate(fixed)}
-        addresses |= {block: addresses[target] for block, target in self._redirected.items()}
-        donated_to = self._reuse_in_place()
-        scratch = {
-            block: uses for block, uses in self._uses.items() if block not in addresses and block not in donated_to
-        }
-        offsets, scratch_bytes = plan_scratch([Lifetime(b.nbytes, uses[0], uses[-1]) for b, uses in scratch.items()])
-        addresses |= {block: (len(fixed), offset) for block, offset in zip(scratch, offsets, strict=True)}
-
-        def address(buffer: Buffer) -> tuple[int, int]:
-            base, offset = addresses[donated_to.get(buffer.block, buffer.block)]
-            return base, offset + buffer.offset * buffer.dtype.itemsize
-
-        steps = [
-            PlacedKernel(step.kernel, list(map(address, step.reads)), list(map(address, step.writes)), step.label)
-            for step in self.steps
-            if not (step.is_idle_in_place and address(step.reads[0]) == address(step.writes[0]))
-        ]
-        return steps, scratch_bytes
-
     def finish(self, outputs: Sequence[Buffer]) -> Program:
-        """Each output must be a block of its own, as `tiles.claim` gives."""
+        """Each output must be a block of its own, as `pointwise.claim` gives."""
         constants = list(self._constants.values())
         fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
-        steps, scratch_bytes = self._place(fixed)
+        steps, scratch_bytes = place(self.steps, self._uses, fixed, self._redirected)
         written = {base for step in steps for base, _ in step.writes if base < len(self._inputs)}
         parts = ProgramParts(
             steps,
@@ -215,7 +156,8 @@ def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Seq
     `written` are the positions of the operands that it changes, apart from new arrays.
     """
     device, workspace = operands[0].device, getattr(kernel, "workspace", 0)
-    step = PlacedKernel(kernel, [(base, 0) for base in range(len(operands) + bool(workspace))], (), Label(name))
+    bases = len(operands) + 1 if workspace else len(operands)  # the scratch space comes last
+    step = PlacedKernel(kernel, [(base, 0) for base in range(bases)], (), Label(name))
     parts = ProgramParts([step], len(operands), (), (), workspace, sum(x.size for x in operands))
     program = backend_of(device).program(device, parts)
     (WritingProgram(program, written) if written else program)(operands, ())

@@ -78,6 +78,13 @@ def computing(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT16 else dtype
 
 
+def index_dtype(dtype: DType) -> DType:
+    """The dtype in which kernels read and check indices that are given in this one."""
+    if dtype.kind == "f":
+        return FLOAT64
+    return UINT64 if dtype == UINT64 else INT64
+
+
 def kind_of(operand: Any) -> DTypeOrWeak:
     """What an array or a number brings to promotion. NumPy's scalars are as weak as Python's."""
     for weak, types in _WEAK_KINDS.items():

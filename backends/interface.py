@@ -78,9 +78,9 @@ class Backend(abc.ABC):
     def reduction_chunks(self, outer: int, size: int, inner: int) -> int:
         """Likewise for a reduction. Both depend on shapes alone, so results do not depend on the number of threads."""
 
-    @abc.abstractmethod
     def panel_width(self) -> int:
         """The columns in a panel of packed weights, or 0 if it does not pack them."""
+        return 0
 
     @abc.abstractmethod
     def concatenate(self, whole: ndarray, parts: Sequence[ndarray]) -> None:

@@ -61,24 +61,24 @@ def moved_last(axis: int, ndim: int) -> Shape:
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
-        for axis, length in enumerate(shape, len(result) - len(shape)):
+        for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
-                result[axis] = length
-            elif length not in (1, result[axis]):
+                result[axis] = size
+            elif size not in (1, result[axis]):
                 raise ValueError(
                     f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast; counted from the last, "
-                    "lengths must be equal or 1"
+                    "sizes must be equal or 1"
                 )
     return tuple(result)
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
-    kept = (0 if length == 1 else stride for length, stride in zip(shape, strides, strict=True))
+    kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
     return (0,) * (len(target) - len(shape)) + tuple(kept)
 
 
@@ -92,14 +92,14 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Shape]:
-    """The fewest (length, stride in each operand) axes that visit the same elements in the same order."""
+    """The fewest (size, stride in each operand) axes that visit the same elements in the same order."""
     axes: list[Shape] = []
-    for length, *steps in zip(shape, *strides, strict=True):
-        if length == 1:
+    for size, *steps in zip(shape, *strides, strict=True):
+        if size == 1:
             continue
-        if axes and all(outer == step * length for outer, step in zip(axes[-1][1:], steps, strict=True)):
-            length *= axes.pop()[0]
-        axes.append((length, *steps))
+        if axes and all(outer == step * size for outer, step in zip(axes[-1][1:], steps, strict=True)):
+            size *= axes.pop()[0]
+        axes.append((size, *steps))
     return axes
 
 
@@ -110,13 +110,13 @@ def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | Non
     runs = merged_axes(shape, strides)
     left, stride = runs.pop()
     result = []
-    for length in reversed(target):
+    for size in reversed(target):
         if left == 1 and runs:
             left, stride = runs.pop()
-        if left % length:
+        if left % size:
             return None
         result.append(stride)
-        left, stride = left // length, stride * length
+        left, stride = left // size, stride * size
     return tuple(reversed(result))
 
 

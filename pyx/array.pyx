@@ -60,20 +60,20 @@ cdef class ndarray:
 
     @property
     def shape(self):
-        """The length of each axis."""
-        note_lengths_read(self)
+        """The size of each axis."""
+        note_sizes_read(self)
         return tuple([self.dims[axis] for axis in range(self.ndim)])
 
     @property
     def size(self):
         """The number of elements."""
-        note_lengths_read(self)
+        note_sizes_read(self)
         return self.count
 
     @property
     def strides(self):
         """The distance in bytes between neighbours along each axis."""
-        note_lengths_read(self)
+        note_sizes_read(self)
         return tuple([self.steps[axis] * ITEMSIZES[self.code] for axis in range(self.ndim)])
 
     @property
@@ -82,7 +82,7 @@ cdef class ndarray:
 
     @property
     def _strides(self):
-        note_lengths_read(self)
+        note_sizes_read(self)
         return tuple([self.steps[axis] for axis in range(self.ndim)])
 
     @property
@@ -181,7 +181,7 @@ cdef class ndarray:
     def __len__(self):
         if self.ndim == 0:
             raise TypeError("len() of a 0-d array")
-        note_lengths_read(self)
+        note_sizes_read(self)
         return self.dims[0]
 
     def __iter__(self):
@@ -377,7 +377,7 @@ cdef class ndarray:
         return (other // self, other % self) if is_operand(other) else NotImplemented
 
 
-cdef inline int note_lengths_read(ndarray array) except -1:
+cdef inline int note_sizes_read(ndarray array) except -1:
     if array._varies:
         tracer = tracer_of(current_state())
         if tracer is not None:
@@ -513,7 +513,7 @@ def describe(tuple shape not None, dtype, tuple strides=None):
     nbytes = <object>ITEMSIZES[code]
     for axis in range(len(shape)):
         if shape[axis] < 0:
-            raise ValueError(f"shape {shape} has a negative length")
+            raise ValueError(f"shape {shape} has a negative size")
         nbytes *= shape[axis] or 1
         if nbytes > INT64_MAX:
             raise ValueError(f"shape {shape} is too large for an array")

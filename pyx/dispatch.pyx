@@ -40,6 +40,11 @@ cdef enum:
     NUMBER_TILE = 256
     LARGEST_HALF = 65504
 
+cdef enum:  # the bits of an array's role in a layout key
+    READ_ONLY = 1
+    CONSTANT_ON_TAPE = 2
+    DIFFERENTIABLE = 4
+
 cdef int casts[COMPLEX128 + 1][COMPLEX128 + 1]
 for index, (name, sources, target) in enumerate(list_loops()):
     if name == "cast":
@@ -100,7 +105,7 @@ cdef class Typing:
 
 
 cdef class Dispatcher:
-    """The compiled half of an operator's record; `nd.operator.Operator` is the other.
+    """The compiled half of an operator's record; `nd.core.operator.Operator` is the other.
 
     Calling it gives the result, or a tuple if there are several.
     """
@@ -252,7 +257,9 @@ cpdef bytes layout_key(tuple arrays, bint with_tape):
         role = 0
         if with_tape:
             edge = edge_of(array)
-            role = array._read_only + (0 if edge is None else 4 if edge[1] < edge[0].differentiable_outputs else 2)
+            role = READ_ONLY if array._read_only else 0
+            if edge is not None:
+                role |= DIFFERENTIABLE if edge[1] < edge[0].differentiable_outputs else CONSTANT_ON_TAPE
         word[0] = array.code | array.ndim << 8 | role << 16
         word[1] = <int64_t><void*>array._storage.device  # devices are interned and never freed
         memcpy(word + 2, array.dims, 2 * array.ndim * sizeof(int64_t))
@@ -376,7 +383,8 @@ cdef bint store_number(number, int code, char* to) except -1:
             run_loop(casts[code][FLOAT64], to, parts, NULL, NULL, 1)
     else:
         whole = int(number)
-        if (whole >> width != 0) if code >= UINT8 else (whole >> (width - 1) not in (0, -1)):
+        fits = whole >> width == 0 if code >= UINT8 else whole >> (width - 1) in (0, -1)
+        if not fits:
             return False
         bits = whole & 0xFFFFFFFFFFFFFFFF
         run_loop(casts[code][UINT64], to, &bits, NULL, NULL, 1)

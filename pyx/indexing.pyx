@@ -1,7 +1,8 @@
 """The one index parser.
 
 A parsed index has an item for each axis of the array and each new axis: an int, a (start, count, step) triple
-or None. A key with index arrays or masks is taken apart by `nd/ops/indexing/getitem.py`, which has its basic part parsed here.
+or None. A key with index arrays or masks is taken apart by `nd/ops/indexing/getitem.py`, which has its basic part
+parsed here.
 """
 
 from cpython.number cimport PyIndex_Check
@@ -114,15 +115,15 @@ cdef int parse(ndarray array, key, Parsed* parsed) except -1:
     return True
 
 
-cdef inline Py_ssize_t position(index, int axis, Py_ssize_t length) except -1:
+cdef inline Py_ssize_t position(index, int axis, Py_ssize_t size) except -1:
     cdef Py_ssize_t value
     try:
         value = index
     except OverflowError:
-        value = length
-    if not -length <= value < length:
-        raise range_error(index, axis, length)
-    return value + length if value < 0 else value
+        value = size
+    if not -size <= value < size:
+        raise range_error(index, axis, size)
+    return value + size if value < 0 else value
 
 
 cdef whole_number(entry):

@@ -1,6 +1,6 @@
 """The CPU kernels as immutable objects, each made for operands of known layouts.
 
-Kernels trust their descriptions; the lowerings in `nd/lowering` that write them have checked the shapes.
+Kernels trust their descriptions; the lowerings in `backends/` that write them have checked the shapes.
 """
 
 cimport numpy as cnp
@@ -121,14 +121,14 @@ cdef class Tiles(Kernel):
 
 
 cdef class Placement(Kernel):
-    """`axes` are (length, start, step, count, stride in the source), with positive steps."""
+    """`axes` are (size, start, step, count, stride in the source), with positive steps."""
 
     cdef native.Placement spec
 
     def __init__(self, int itemsize, axes):
         self.spec.itemsize = itemsize
-        for length, start, step, count, stride in axes:
-            self.spec.axes.push_back(native.PlacedAxis(length, start, step, count, stride))
+        for size, start, step, count, stride in axes:
+            self.spec.axes.push_back(native.PlacedAxis(size, start, step, count, stride))
 
     cdef int run(self, char** data) except -1 nogil:
         active.place(self.spec, data)
@@ -165,12 +165,12 @@ cdef class Transposition(Kernel):
 cdef class Reduction(Kernel):
     cdef native.Reduction spec
 
-    def __init__(self, str reducer, dtype, outer, length, inner, chunks):
+    def __init__(self, str reducer, dtype, outer, size, inner, chunks):
         code = {
             "sum": native.SUM, "prod": native.PROD, "max": native.MAX, "min": native.MIN,
             "argmax": native.ARGMAX, "argmin": native.ARGMIN,
         }[reducer]
-        self.spec = native.Reduction(code, dtype_code(dtype), outer, length, inner, chunks)
+        self.spec = native.Reduction(code, dtype_code(dtype), outer, size, inner, chunks)
 
     cdef int run(self, char** data) except -1 nogil:
         active.reduce(self.spec, data)
@@ -252,8 +252,8 @@ cdef class BatchNorm(Kernel):
 cdef class LayerNorm(Kernel):
     cdef native.LayerNorm spec
 
-    def __init__(self, dtype, bint backward, rows, length, epsilon):
-        self.spec = native.LayerNorm(dtype_code(dtype), backward, rows, length, epsilon)
+    def __init__(self, dtype, bint backward, rows, size, epsilon):
+        self.spec = native.LayerNorm(dtype_code(dtype), backward, rows, size, epsilon)
 
     cdef int run(self, char** data) except -1 nogil:
         active.layer_norm(self.spec, data)
@@ -303,14 +303,14 @@ cdef class Bernoulli(Kernel):
         return 0
 
 
-def range_error(index, axis, length):
-    return IndexError(f"index {index} is out of range for axis {axis}, whose length is {length}")
+def range_error(index, axis, size):
+    return IndexError(f"index {index} is out of range for axis {axis}, whose size is {size}")
 
 
-def index_error(value, position, axis, length):
+def index_error(value, position, axis, size):
     if value % 1:
         return IndexError(f"an array used as an index must hold whole numbers, not {value!r} (at position {position})")
-    return range_error(int(value), axis, length)
+    return range_error(int(value), axis, size)
 
 
 def mask_error(count):
@@ -323,8 +323,8 @@ cdef class Locate(Kernel):
     cdef native.IndexAxis spec
     cdef int axis
 
-    def __init__(self, dtype, bint adds, count, int axis, length, stride):
-        self.spec = native.IndexAxis(dtype_code(dtype), adds, True, count, length, stride)
+    def __init__(self, dtype, bint adds, count, int axis, size, stride):
+        self.spec = native.IndexAxis(dtype_code(dtype), adds, True, count, size, stride)
         self.axis = axis
 
     cdef int run(self, char** data) except -1 nogil:
@@ -342,11 +342,11 @@ cdef class Locate(Kernel):
         return (<double*>indices)[position]
 
     cdef error(self, value, position):
-        return index_error(value, position, self.axis, self.spec.length)
+        return index_error(value, position, self.axis, self.spec.size)
 
 
 cdef class Indexed(Kernel):
-    """`outer` and `inner` are axes of (length, stride in the array, stride in the values)."""
+    """`outer` and `inner` are axes of (size, stride in the array, stride in the values)."""
 
     cdef native.Indexed spec
 
@@ -381,5 +381,5 @@ cdef class Masked(Kernel):
 
 
 include "loop_kernels.pxi"
-include "products.pxi"
+include "matmul.pxi"
 include "rows.pxi"

@@ -26,11 +26,11 @@ cdef struct Place:
 
 
 cdef struct Run:
-    PyObject* repeated
+    PyObject* loop
     char** data
 
 
-cdef class Repeated(Kernel):
+cdef class LoopKernel(Kernel):
     """Runs `steps` at each point of a `grid`, with every operand moved by its `strides`, in bytes.
 
     The points along the last axis run in order, and the others in any. A step is a kernel that cannot fail, with the
@@ -50,7 +50,7 @@ cdef class Repeated(Kernel):
         self.kernels = tuple([kernel for kernel, _ in steps])
         for kernel, operands in steps:
             if len(operands) > MOST_STEP_OPERANDS:
-                raise ValueError(f"a repeated kernel takes at most {MOST_STEP_OPERANDS} operands, not {len(operands)}")
+                raise ValueError(f"a loop kernel takes at most {MOST_STEP_OPERANDS} operands, not {len(operands)}")
             self.steps.push_back(<PyObject*><Kernel?>kernel)
             self.places.push_back([{"base": base, "offset": offset} for base, offset in operands])
         self.grid = grid
@@ -96,4 +96,4 @@ cdef class Repeated(Kernel):
 
 
 cdef void run_item_in_lane(const void* context, int64_t item, int64_t lane) noexcept nogil:
-    (<Repeated>(<Run*>context).repeated).run_item((<Run*>context).data, item, lane)
+    (<LoopKernel>(<Run*>context).loop).run_item((<Run*>context).data, item, lane)

@@ -46,7 +46,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
     void plan_chain(TileProgram&, const LoopEntry*) except +
 
     cdef struct PlacedAxis:
-        int64_t length, start, step, count, source_stride
+        int64_t size, start, step, count, source_stride
 
     cdef cppclass Placement:
         int itemsize
@@ -94,7 +94,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
 
     cdef struct Reduction:
         int reducer, dtype
-        int64_t outer, length, inner, chunks
+        int64_t outer, size, inner, chunks
 
     cdef struct PoolAxis:
         int64_t input, output, window, stride, pad
@@ -126,7 +126,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
     cdef struct LayerNorm:
         int dtype
         bint backward
-        int64_t rows, length
+        int64_t rows, size
         double epsilon
 
     cdef enum SoftmaxMode:
@@ -139,7 +139,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
     cdef struct IndexAxis:
         int dtype
         bint adds, wraps
-        int64_t count, length, stride
+        int64_t count, size, stride
 
     cdef enum IndexedMode:
         GATHER, SCATTER, SCATTER_ADD

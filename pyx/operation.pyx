@@ -9,10 +9,10 @@ from types import MethodType
 
 
 cdef class operation:
-    """A decorator for a function of arrays whose results' nesting, ranks and dtypes don't depend on any length.
+    """A decorator for a function of arrays whose results' structure, ranks and dtypes don't depend on any size.
 
-    Where a length depends on values, a graph cannot hold what such a function worked out from it, so the graph calls
-    the whole function again. Without the decorator, reading that length makes the block run imperatively.
+    Where a size depends on values, a graph cannot hold what such a function worked out from it, so the graph calls
+    the whole function again. Without the decorator, reading that size makes the block run imperatively.
     """
 
     cdef object function

@@ -11,7 +11,7 @@ cdef int64_t last_serial = 0
 
 
 @cython.final
-cdef class Kept:
+cdef class PackedWeight:
     cdef ndarray array
     cdef vector[int64_t] origins  # what `origins_of` gave for the sources that it was made from
 
@@ -42,12 +42,12 @@ cdef class Packing:
             storage.packed = {}
         cdef dict known = storage.packed
         key = (self.key, first.offset) if first.offset else self.key
-        cdef Kept kept = known.get(key)
-        if kept is None or kept.origins != origins:
-            kept = Kept()
-            kept.array, kept.origins = self.computed(inputs), origins
-            known[key] = kept
-        return kept.array
+        cdef PackedWeight packed = known.get(key)
+        if packed is None or packed.origins != origins:
+            packed = PackedWeight()
+            packed.array, packed.origins = self.computed(inputs), origins
+            known[key] = packed
+        return packed.array
 
     cdef bint origins_of(self, list inputs, vector[int64_t]& origins) except -1:
         """Numbers that stand for the present contents of the sources, unless another library can write to one."""

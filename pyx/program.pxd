@@ -5,13 +5,13 @@ from libcpp.vector cimport vector
 cdef struct Address:
     int64_t base, offset
 
-cdef struct Step:
+cdef struct KernelCall:
     PyObject* kernel
     int first_operand
 
 
 cdef class Program:
-    cdef vector[Step] steps
+    cdef vector[KernelCall] steps
     cdef vector[Address] operands
     cdef readonly tuple kernels
     cdef readonly int64_t scratch_bytes

@@ -35,7 +35,7 @@ cdef class Program:
         self.kernels = tuple([step[0] for step in steps])
         self.labels = tuple([step[2] for step in steps])
         for kernel, operands, _ in steps:
-            self.steps.push_back(Step(<PyObject*>kernel, self.operands.size()))
+            self.steps.push_back(KernelCall(<PyObject*>kernel, self.operands.size()))
             for base, offset in operands:
                 self.operands.push_back(Address(base, offset))
         self.input_count = input_count

@@ -45,7 +45,9 @@ cpdef map_leaves(function, tree):
     finally:
         Py_LeaveRecursiveCall()
     kind = type(tree)
-    return dict(zip(tree, items)) if kind is dict else kind(items) if kind is tuple or kind is list else kind(*items)
+    if kind is dict:
+        return dict(zip(tree, items))
+    return kind(items) if kind is tuple or kind is list else kind(*items)
 
 
 def map_arrays(function, tree):
@@ -93,4 +95,6 @@ cpdef unflatten(description, arrays):
     if kind is float:
         return parts[1](float.fromhex(parts[2]))
     items = [unflatten(parts[index], arrays) for index in range(1, len(parts))]
-    return items if kind is list else kind(items) if kind is tuple or kind is dict else kind(*items)
+    if kind is list:
+        return items
+    return kind(items) if kind is tuple or kind is dict else kind(*items)

@@ -29,7 +29,7 @@ cdef class CheckIds(Locate):
         self.shape = shape
 
     cdef error(self, value, position):
-        return id_error(self.name, value, position, self.shape, self.spec.length)
+        return id_error(self.name, value, position, self.shape, self.spec.size)
 
 
 cdef class Bags(Kernel):

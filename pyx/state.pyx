@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 
 cdef class TracerBase:
-    """What dispatch knows of a tracer. One that has given up is no longer `active`, and is passed over."""
+    """What dispatch knows of a tracer. One that has fallen back is no longer `active`, and is passed over."""
 
 
 @cython.final
@@ -42,7 +42,7 @@ def set_state(State state not None):
 
 
 cdef class Scope:
-    """Sets the modes that are not None for the length of a `with` block."""
+    """Sets the modes that are not None for the duration of a `with` block."""
 
     cdef object recording, training, inspector
     cdef bint hides_tracer

@@ -34,6 +34,7 @@ class CpuBackend(Backend):
         return OVERRIDES
 
     pointwise_kernel = staticmethod(tiles_kernel)
+    panel_width = staticmethod(kernels.panel_width)
 
     def array_kernel(self, function: Callable[..., object], layouts: Sequence[ndarray]) -> Kernel:
         return HostKernel(numpy.errstate(all="ignore")(function), layouts)  # as quiet as the other kernels
@@ -55,9 +56,6 @@ class CpuBackend(Backend):
         chunks = min(size // 16, size * inner // _CHUNK_ELEMENTS, -(-_ENOUGH_TASKS // tasks))
         rows_that_fit = kernels.MOST_STREAMED // min(inner, _COLUMNS_PER_TASK)
         return max(chunks, -(-size // rows_that_fit))
-
-    def panel_width(self) -> int:
-        return kernels.panel_width()
 
     def concatenate(self, whole: ndarray, parts: Sequence[ndarray]) -> None:
         numpy.concatenate([part._host() for part in parts], out=whole._host())

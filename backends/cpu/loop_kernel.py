@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from glueball.backends.buffer import Block, Buffer
+from glueball.backends.buffer_planning import place
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import UINT8
 from glueball.backends.shapes import Shape
@@ -54,15 +55,15 @@ class LoopKernelBuilder(Builder):
         return self.fixed(self._outer.packed(outside, recipe, *settings))
 
     def emit(self) -> None:
-        """Ends it. Each thread takes whole lines of the grid if those share out well, or else a part of each kernel."""
-        lines, threads = math.prod(self._grid[:-1]), kernels.thread_count()
-        lanes = threads if lines % threads == 0 or lines >= 4 * threads else 1
+        """Ends it. Each thread takes whole rows of the grid if those share out well, or else a part of each kernel."""
+        rows, threads = math.prod(self._grid[:-1]), kernels.thread_count()
+        lanes = threads if rows % threads == 0 or rows >= 4 * threads else 1
         changed = {buffer.block for step in self.steps for buffer in step.writes}
         reads = [block for block in self._parts if block in self._uses and block not in changed]
         writes = [block for block in self._parts if block in changed]
-        steps, lane_bytes = self._place([*reads, *writes])
+        steps, lane_bytes = place(self.steps, self._uses, [*reads, *writes], {})
         parts = [self._parts[block] for block in (*reads, *writes)]
-        kernel = kernels.Repeated(
+        kernel = kernels.LoopKernel(
             [(step.kernel, [*step.reads, *step.writes]) for step in steps],
             self._grid,
             [[step * part.first.dtype.itemsize for step in part.steps] for part in parts],

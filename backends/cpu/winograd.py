@@ -27,7 +27,7 @@ from glueball.pyx.program import HostKernel, Program
 # In multiply-adds for each of a tile's 36 points: to transform one channel, and one weight.
 _TRANSFORM_COST, _WEIGHT_COST = 14, 10
 # Up to these numbers of tiles, transforming the weights on the way beats reading their transforms from memory.
-_FEW_TILES_IF_KEPT, _FEW_TILES = 32, kernels.MOST_FEW_TILES
+_FEW_TILES_IF_FROZEN, _FEW_TILES = 32, kernels.MOST_FEW_TILES
 _FEW_TILES_DEPTH = 64  # as in the kernel
 _WORTHWHILE_SHARE = 0.85
 _TILES_PER_CHUNK = 96
@@ -98,7 +98,8 @@ def _mending_workspace(builder: Builder, out: Shape) -> Buffer:
 def _convolve(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue
 ) -> Buffer:
-    count, most = _tile_count(shape), _FEW_TILES_IF_KEPT if weight.block in builder.frozen else _FEW_TILES
+    count = _tile_count(shape)
+    most = _FEW_TILES_IF_FROZEN if weight.block in builder.frozen else _FEW_TILES
     survey = builder.packed(weight, _surveyed, kernels.panel_width())
     reads = [pointwise.dense(builder, x), weight, survey, *epilogue.operands]
     writes = [builder.new(shape, FLOAT32), _mending_workspace(builder, shape)]
@@ -125,9 +126,8 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
     if not _pays(builder, spec, shape, weight.shape, gradient):
         return NotImplemented
     mirrored = weight.sliced(1, 2, 3, -1).sliced(2, 2, 3, -1).transposed((3, 1, 2, 0))
-    return _convolve(
-        builder, spec._replace(pad=tuple(2 - pad for pad in spec.pad)), shape, gradient, mirrored, NO_EPILOGUE
-    )
+    full = spec._replace(pad=tuple(2 - pad for pad in spec.pad))
+    return _convolve(builder, full, shape, gradient, mirrored, NO_EPILOGUE)
 
 
 def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Any:
@@ -135,7 +135,7 @@ def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient:
         return NotImplemented
     blocks = -(-shape[0] * shape[-1] // _WEIGHTS_PER_TASK)
     most = max(1, min(_tile_count(gradient.shape) // _TILES_PER_CHUNK, _ENOUGH_TASKS // blocks))
-    chunks = 1 << most.bit_length() - 1
+    chunks = 1 << (most.bit_length() - 1)
     reads = [pointwise.dense(builder, x), pointwise.dense(builder, gradient)]
     writes = [
         builder.new(shape, FLOAT32, (1, 2, 3, 0)),
@@ -143,9 +143,6 @@ def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient:
         builder.new((chunks * shape[0] * shape[-1] + _tile_count(gradient.shape),), FLOAT32),
     ]
     fallback = _direct_weight_gradient(spec, shape, [*reads, *writes])
-    builder.run(
-        kernels.Winograd("weight_gradient", x.shape, shape[0], pad=spec.pad, chunks=chunks, fallback=fallback),
-        reads,
-        writes,
-    )
+    kernel = kernels.Winograd("weight_gradient", x.shape, shape[0], pad=spec.pad, chunks=chunks, fallback=fallback)
+    builder.run(kernel, reads, writes)
     return writes[0]

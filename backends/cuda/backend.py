@@ -3,12 +3,10 @@
 import functools
 from collections.abc import Mapping
 
-from glueball.backends.cuda import kernels, reduction, transfers
+from glueball.backends.cuda import elementwise, kernels, reduction, transfers
 from glueball.backends.cuda.program import CupyKernel, GpuProgram
 from glueball.backends.dtypes import DType
 from glueball.backends.interface import Backend, Lowering
-
-_ENOUGH_THREADS = 1 << 18
 
 
 class CudaBackend(Backend):
@@ -21,7 +19,7 @@ class CudaBackend(Backend):
 
         return OVERRIDES
 
-    pointwise_kernel = staticmethod(kernels.Tiles)
+    pointwise_kernel = staticmethod(elementwise.Tiles)
     array_kernel = staticmethod(CupyKernel)
     program = staticmethod(GpuProgram)
     reduction_chunks = staticmethod(reduction.chunks_for)
@@ -31,7 +29,4 @@ class CudaBackend(Backend):
         return dtype  # float16 is multiplied as it is, and added in float32
 
     def contraction_chunks(self, results: int) -> int:
-        return _ENOUGH_THREADS // results
-
-    def panel_width(self) -> int:
-        return 0
+        return reduction.ENOUGH_THREADS // results

@@ -13,7 +13,9 @@ _HEADERS = f"{sorting.HEADERS} reduction.cuh binning.cuh"
 
 
 def _placed(function: str, builder: Builder, call: Call, x: Buffer, edges: Buffer, *options: int) -> Buffer:
-    given, (x, edges), out = edges.dtype, sorting.comparable(builder, x, edges), builder.new(x.shape, INT64)
+    given = edges.dtype
+    x, edges = sorting.comparable(builder, x, edges)
+    out = builder.new(x.shape, INT64)
     kernel = Launch(_HEADERS, f"{function}<{c_type(x.dtype)}>", max(x.size, edges.size), x.size, edges.size, *options)
     run_checked(builder, kernel, [x, edges], [out], lambda x, edges: on_host(call)(x, edges.real.astype(given)))
     return out

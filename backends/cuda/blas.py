@@ -26,8 +26,8 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32, _DEFAULT_ALGORITHM = 68, 70, 77, -1
 def suits(out: Buffer, depth: int, batch: int) -> bool:
     """Not for a depthwise convolution, where each of many groups has a column or two."""
     is_depthwise = out.shape[-1] <= 2 and out.ndim > batch + 2 and math.prod(out.shape[:batch]) > 1
-    lengths = (math.prod(out.shape[:batch]), math.prod(out.shape[batch:-1]), out.shape[-1], depth)
-    return out.dtype.kind in "fc" and not is_depthwise and max(lengths) <= _INT_MAX
+    sizes = (math.prod(out.shape[:batch]), math.prod(out.shape[batch:-1]), out.shape[-1], depth)
+    return out.dtype.kind in "fc" and not is_depthwise and max(sizes) <= _INT_MAX
 
 
 class _Matrices(NamedTuple):
@@ -46,14 +46,14 @@ def _as_matrices(x: Buffer, batch: int, split: int) -> _Matrices | None:
     if max(map(len, groups)) > 1:
         return None
     (_, stride), rows, columns = (group[0] if group else (1, 0) for group in groups)
-    for is_transposed, (count, step), (length, unit) in ((False, rows, columns), (True, columns, rows)):
-        leading = length if count == 1 else step
-        if (length == 1 or unit == 1) and length <= leading <= _INT_MAX and stride >= 0:
+    for is_transposed, (count, step), (size, unit) in ((False, rows, columns), (True, columns, rows)):
+        leading = size if count == 1 else step
+        if (size == 1 or unit == 1) and size <= leading <= _INT_MAX and stride >= 0:
             return _Matrices(is_transposed, leading, stride)
     return None
 
 
-class _Product(Kernel):
+class _Gemm(Kernel):
     """`c = a @ b`, or `c += a @ b`. cuBLAS stores by columns, so it is asked for the transposes: `b.T @ a.T`."""
 
     def __init__(
@@ -110,7 +110,7 @@ def _contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer 
             part.shape[-1],
             math.prod(left.shape[split:]),
         )
-        kernel = _Product(a.dtype, out.dtype, sizes, list(filter(None, layouts)), adds or bias is not None)
+        kernel = _Gemm(a.dtype, out.dtype, sizes, list(filter(None, layouts)), adds or bias is not None)
         builder.run(kernel, [left, right], [part])
     if sums is not out:
         pointwise.copy(builder, out, sums)
@@ -125,17 +125,17 @@ def _stacked(builder: Builder, a: Buffer, batch: int, split: int) -> Buffer:
 
 
 def _pieces(out: Buffer, a: Buffer, b: Buffer, batch: int) -> Iterator[tuple[Buffer, Buffer, Buffer, bool]]:
-    """Parts of the product, and whether each adds to an earlier one. Windows are cut between images, which are the
+    """Parts of the matmul, and whether each adds to an earlier one. Windows are cut between images, which are the
     first of the rows or, for a weight's gradient, of the summed axes."""
     split, nbytes = out.ndim - 1, a.size * a.dtype.itemsize
     if nbytes <= MOST_COPIED_BYTES or _as_matrices(a, batch, split):
         yield out, a, b, False
         return
     axis = max((batch, split), key=lambda axis: abs(a.strides[axis]) * (a.shape[axis] - 1))
-    length = a.shape[axis]
-    step = max(1, length * MOST_COPIED_BYTES // nbytes)
-    for start in range(0, length, step):
-        count = min(step, length - start)
+    size = a.shape[axis]
+    step = max(1, size * MOST_COPIED_BYTES // nbytes)
+    for start in range(0, size, step):
+        count = min(step, size - start)
         if axis == split:
             yield out, a.sliced(axis, start, count), b.sliced(batch, start, count), start > 0
         else:

@@ -1,4 +1,4 @@
-"""The direct kernel for products that cuBLAS cannot do or does badly: integers, and depthwise convolutions."""
+"""The direct kernel for contractions that cuBLAS cannot do or does badly: integers, and depthwise convolutions."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from glueball.backends.shapes import Shape
 
 
 class Contraction(Launch):
-    """An axis is a length and its strides in `a`, `b`, the result and the bias."""
+    """An axis is a size and its strides in `a`, `b`, the result and the bias."""
 
     def __init__(
         self,

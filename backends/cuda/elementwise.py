@@ -31,9 +31,8 @@ def _expression(instruction: Instruction, names: Mapping[Register, str]) -> str:
         return f"convert<{c_type(result.dtype)}>({stored[0]})"
     if loop == "where":
         return f"Where::apply(value_of({stored[0]}), {stored[1]}, {stored[2]})"
-    function = _OTHER_NAMES[kind].get(loop) or "Complex" * (kind == "c") + loop.title().replace("_", "").replace(
-        "1P", "1p"
-    )
+    name = loop.title().replace("_", "").replace("1P", "1p")
+    function = _OTHER_NAMES[kind].get(loop, f"Complex{name}" if kind == "c" else name)
     values = stored if loop in _TAKE_STORED else [f"value_of({name})" for name in stored]
     return f"convert<{c_type(result.dtype)}>({function}::apply({', '.join(values)}))"
 
@@ -45,17 +44,17 @@ class Tiles(Generated):
         self, shape: Shape, strides: Mapping[Register, Shape], input_count: int, instructions: Sequence[Instruction]
     ) -> None:
         self.size, self._instructions = math.prod(shape), instructions
-        self._operands, self._input_count = list(strides), input_count
+        self.operands, self._input_count = list(strides), input_count
         self._names = {
             x: f"r{number}"
-            for number, x in enumerate([*self._operands[:input_count], *(step.result for step in instructions)])
+            for number, x in enumerate([*self.operands[:input_count], *(step.result for step in instructions)])
         }
         plain = {dense_strides(shape): "i", (0,) * len(shape): "0"}
         layouts = list(dict.fromkeys(each for each in strides.values() if each not in plain))
         self._offsets = [plain.get(each) or f"o{layouts.index(each)}" for each in strides.values()]
         self.numbers: list[Number] = [self.size, shape, *layouts] if layouts else [self.size]
         is_complex = any(x.dtype.kind == "c" for x in self._names)
-        self.headers = ["elementary.cuh", *["complex.cuh"] * is_complex]
+        self.headers = ["elementary.cuh", "complex.cuh"] if is_complex else ["elementary.cuh"]
         body = f"for (const index_t i : grid_stride(n0)) {{\n{self.element()}\n}}"
         super().__init__(self.headers, body, self.size, self.numbers)
 
@@ -67,7 +66,7 @@ class Tiles(Generated):
             lines += [f"const index_t o{k} = dot(place, n{k + 2});" for k in range(len(self.numbers) - 2)]
         places = [
             (self._names[x], f"p{position}.to<{c_type(x.dtype)}>()[{offset}]")
-            for position, (x, offset) in enumerate(zip(self._operands, self._offsets, strict=True))
+            for position, (x, offset) in enumerate(zip(self.operands, self._offsets, strict=True))
         ]
         lines += [f"const auto {name} = {place};" for name, place in places[: self._input_count]]
         lines += [
@@ -78,19 +77,15 @@ class Tiles(Generated):
             lines[-1] = f"return {places[-1][0]};"
         return "\n".join(lines)
 
-    @property
-    def operand_count(self) -> int:
-        return len(self._operands)
-
 
 def columns_of(axes: Sequence[Sequence[int]], count: int) -> list[Shape]:
-    """From axes of a length and strides, the lengths and then each operand's strides. No axes are one of length 1."""
+    """From axes of a size and strides, the sizes and then each operand's strides. No axes are one of size 1."""
     return [tuple((*axis, *[0] * count)[column] for axis in axes or [(1,)]) for column in range(count)]
 
 
 class Transposition(Launch):
     def __init__(self, itemsize: int, batch: Sequence[Shape], rows: Shape, columns: Shape) -> None:
-        lengths, *strides = columns_of(batch, 3)
-        squares = math.prod(lengths) * -(-rows[0] // _SQUARE) * -(-columns[0] // _SQUARE)
-        numbers: list[Number] = [lengths, *strides, rows[0], rows[1], columns[0], columns[2]]
+        sizes, *strides = columns_of(batch, 3)
+        squares = math.prod(sizes) * -(-rows[0] // _SQUARE) * -(-columns[0] // _SQUARE)
+        numbers: list[Number] = [sizes, *strides, rows[0], rows[1], columns[0], columns[2]]
         super().__init__("transpose.cuh", f"transpose<{bits_type(itemsize)}>", squares * 256, *numbers, block=256)

@@ -26,7 +26,8 @@ class Bags(Kernel):
         stride: int,
         count: int,
     ) -> None:
-        self._mode, self._given, real = mode, (True, bounded, weighted), c_type(dtype)
+        self._mode, self._is_bounded, self._is_weighted = mode, bounded, weighted
+        real = c_type(dtype)
         if mode not in ("spread", "transpose"):
             name, threads = ("dots", count) if mode == "dot" else (mode, bags * width)
             self._last = Launch(_BAGS, f"{name}<{real}>", threads, (bags, count, width, stride))
@@ -46,16 +47,18 @@ class Bags(Kernel):
             self._last = Launch(_BAGS, "list_rows", self._ranker.threads, count, self._ranker.tiles)
 
     def __call__(self, *addresses: int) -> None:
-        ids, bounds, weights = (address * is_given for address, is_given in zip(addresses, self._given, strict=False))
+        ids = addresses[0]
+        bounds = addresses[1] if self._is_bounded else 0
+        weights = addresses[2] if self._is_weighted else 0
         if not self.workspace:
             return self._last(ids, bounds, weights, *addresses[3:])
         sorting, firsts, ranks, bags, ordered_weights = (addresses[-1] + offset for offset in self._parts)
         ordered = self._sorter.sort(ids, sorting)
         if self._mode == "spread":
-            heads, table = addresses[3:5]
+            cotangents, table = addresses[3:5]
             self._reorder(ordered, bounds, weights, bags, ordered_weights, firsts)
             transfers.set_bytes(table, 0, self._table_bytes)
-            self._last(ordered, bags, ordered_weights, heads, table)
+            self._last(ordered, bags, ordered_weights, cotangents, table)
         else:
             bags, starts, ordered_weights, used, found = addresses[3:8]
             self._reorder(ordered, bounds, weights, bags, ordered_weights, firsts)

@@ -16,13 +16,13 @@ def transform(builder: Builder, call: Call, x: Buffer) -> Buffer:
     kind, points, axis, norm = call.attrs
     output, order = call.outputs[0], [*(each for each in range(x.ndim) if each != axis), axis]
     rows, dtype = x.transposed(order), computing(x.dtype) if is_inexact(x.dtype) else FLOAT64
-    length = points // 2 + 1 if kind == "irfft" else points
-    fitted = builder.new((*rows.shape[:-1], length), dtype if kind == "rfft" else complex_dtype(dtype))
-    count = min(length, rows.shape[-1])
+    size = points // 2 + 1 if kind == "irfft" else points
+    fitted = builder.new((*rows.shape[:-1], size), dtype if kind == "rfft" else complex_dtype(dtype))
+    count = min(size, rows.shape[-1])
     pointwise.copy(builder, fitted.sliced(-1, 0, count), rows.sliced(-1, 0, count))
-    pointwise.fill(builder, fitted.sliced(-1, count, length - count), 0)
+    pointwise.fill(builder, fitted.sliced(-1, count, size - count), 0)
     if kind == "irfft":  # NumPy ignores the imaginary parts of the terms without a mirror image; cuFFT need not
-        for place in [0] if points % 2 else [0, length - 1]:
+        for place in [0] if points % 2 else [0, size - 1]:
             term = fitted.sliced(-1, place, 1)
             pointwise.copy(builder, term, pointwise.copy(builder, builder.new(term.shape, real_dtype(dtype)), term))
 

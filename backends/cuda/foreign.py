@@ -22,10 +22,6 @@ def order_streams(device: Device, first: int, then: int) -> None:
             cuda.runtime.streamWaitEvent(then, event.ptr)
 
 
-def wait_for_own_stream(device: Device) -> None:
-    runtime.wait_for(device)
-
-
 def gpu_holding(address: int | None) -> Device:
     """An empty array has no address, and is taken to be on CUDA's current GPU."""
     chosen_device(gpu())

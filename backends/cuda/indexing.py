@@ -12,7 +12,7 @@ from glueball.pyx.kernels import id_error, index_error, mask_error
 
 _SORTED_BYTES = 16
 _FIRST_FAN, _FAN = 64, 8
-_TILE = 16 * BLOCK  # by STRETCH in masked.cuh
+_TILE = 16 * BLOCK  # by SEGMENT in masked.cuh
 
 
 class Sorter:
@@ -55,8 +55,8 @@ def _locator(dtype: DType, numbers: Sequence[int], error: Callable[[float, int],
     )
 
 
-def Locate(dtype: DType, adds: bool, count: int, axis: int, length: int, stride: int) -> Kernel:
-    return _locator(dtype, (count, length, stride, adds, True), lambda value, at: index_error(value, at, axis, length))
+def Locate(dtype: DType, adds: bool, count: int, axis: int, size: int, stride: int) -> Kernel:
+    return _locator(dtype, (count, size, stride, adds, True), lambda value, at: index_error(value, at, axis, size))
 
 
 def CheckIds(name: str, dtype: DType, shape: Shape, rows: int) -> Kernel:
@@ -65,7 +65,7 @@ def CheckIds(name: str, dtype: DType, shape: Shape, rows: int) -> Kernel:
 
 
 class Indexed(Launch):
-    """`outer` and `inner` are axes of (length, stride in the array, stride in the values)."""
+    """`outer` and `inner` are axes of (size, stride in the array, stride in the values)."""
 
     def __init__(
         self,

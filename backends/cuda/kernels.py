@@ -1,5 +1,7 @@
 """The GPU's kernels, under the names and with the arguments of `pyx.kernels`."""
 
+# ruff: noqa: F401
+
 from glueball.backends.cuda.contraction import Contraction
 from glueball.backends.cuda.elementwise import Tiles, Transposition
 from glueball.backends.cuda.embedding import Bags, RowUpdate, Scaling
@@ -7,23 +9,3 @@ from glueball.backends.cuda.indexing import CheckIds, Indexed, Locate, Masked
 from glueball.backends.cuda.layers import BatchNorm, Bernoulli, Pooling, Resampling
 from glueball.backends.cuda.reduction import Reduction, TilesReduction
 from glueball.backends.cuda.softmax import Softmax
-
-__all__ = [
-    "Bags",
-    "BatchNorm",
-    "Bernoulli",
-    "CheckIds",
-    "Contraction",
-    "Indexed",
-    "Locate",
-    "Masked",
-    "Pooling",
-    "Reduction",
-    "Resampling",
-    "RowUpdate",
-    "Scaling",
-    "Softmax",
-    "Tiles",
-    "TilesReduction",
-    "Transposition",
-]

@@ -31,32 +31,33 @@ class BatchNorm(Kernel):
         epilogue: object,
     ) -> None:
         outer, channels, inner = shape
-        size, lanes = math.prod(shape), power_of_two(channels, WARP) if inner == 1 else 1
+        size = math.prod(shape)
+        lanes = power_of_two(channels, WARP) if inner == 1 else 1
         groups, per_block = -(-channels // lanes), BLOCK // lanes * _ELEMENTS_PER_THREAD
         chunks = max(1, min(outer * inner // per_block, _ENOUGH_BLOCKS // groups, _MOST_CHUNKS))
         self._backward, self._measures = backward, measures and size > 0
-        _, self._lines, self.workspace = laid_end_to_end(
+        _, self._affines, self.workspace = laid_end_to_end(
             2 * chunks * channels * FLOAT64.itemsize, 4 * channels * dtype.itemsize
         )
         header, real = "batch_norm.cuh", c_type(dtype)
         self._sum = Launch(header, f"sum_moments<{real}>", chunks * groups * BLOCK, shape, chunks, lanes, block=BLOCK)
         name, settings = ("backward", ()) if backward else ("forward", (float(epsilon), float(momentum)))
-        self._draw_lines = Launch(header, f"{name}_lines<{real}>", channels, shape, chunks, self._measures, *settings)
-        self._apply = Launch(header, f"apply_lines<{real}, {index_type(size)}>", size, shape)
+        self._fit = Launch(header, f"{name}_affines<{real}>", channels, shape, chunks, self._measures, *settings)
+        self._apply = Launch(header, f"apply_affines<{real}, {index_type(size)}>", size, shape)
 
     def __call__(self, *addresses: int) -> None:
         *operands, _, sums = addresses
-        lines = sums + self._lines
+        affines = sums + self._affines
         if self._backward:
             g, x, gamma, means, scales, out, *gradients = operands
             self._sum(x, g, means, sums)
-            self._draw_lines(gamma, means, scales, *gradients, sums, lines)
-            self._apply(*((x, g) if self._measures else (g, 0)), lines, out)
+            self._fit(gamma, means, scales, *gradients, sums, affines)
+            self._apply(*((x, g) if self._measures else (g, 0)), affines, out)
         else:
             if self._measures:
                 self._sum(operands[0], 0, 0, sums)
-            self._draw_lines(*operands[:5], *operands[6:], sums, lines)
-            self._apply(operands[0], 0, lines, operands[5])
+            self._fit(*operands[:5], *operands[6:], sums, affines)
+            self._apply(operands[0], 0, affines, operands[5])
 
 
 class Pooling(Launch):
@@ -65,8 +66,9 @@ class Pooling(Launch):
     def __init__(
         self, mode: str, dtype: DType, backward: bool, batch: int, channels: int, axes: Sequence[Shape]
     ) -> None:
-        size = batch * channels * math.prod(axis[not backward] for axis in axes)
-        function = f"pool{'_backward' * backward}<{c_type(dtype)}, POOL_{mode.upper()}, {index_type(size)}>"
+        name, side = ("pool_backward", 0) if backward else ("pool", 1)  # a thread for each input, or each output
+        size = batch * channels * math.prod(axis[side] for axis in axes)
+        function = f"{name}<{c_type(dtype)}, POOL_{mode.upper()}, {index_type(size)}>"
         super().__init__("pooling.cuh", function, size, batch, channels, *axes)
         self._winners = 1 if backward else 2
 

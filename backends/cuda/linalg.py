@@ -7,12 +7,12 @@ from typing import Any
 import numpy
 from numpy.linalg import LinAlgError
 
-from glueball.backends.buffer import Buffer
 from glueball.backends.cuda import solvers
 from glueball.backends.cuda.launch import Launch, c_type
-from glueball.backends.dtypes import FLOAT64, INT64, real_dtype
+from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, real_dtype
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply, lowering
+from glueball.backends.shapes import Spec
 from glueball.pyx.dispatch import Call
 
 
@@ -45,12 +45,15 @@ def solve(call: Call, a: Expression, b: Expression | None = None) -> Expression:
 
 @lowering
 def cholesky(call: Call, a: Expression) -> Expression:
-    return solvers.cholesky(a, "cholesky: Matrix is not positive definite")
+    a, failure = a.in_double(), "cholesky: Matrix is not positive definite"
+    return solvers.run(lambda linalg, a: linalg.cholesky(a), [a], [Spec(a.shape, a.dtype)], failure)[0]
 
 
-def qr(mode: str | None = None) -> Callable[..., list[Buffer]]:
-    """Without a mode, the call's attribute gives it."""
-    return lowering(lambda call, a: solvers.qr(a, mode or call.attrs, [output.shape for output in call.outputs]))
+@lowering
+def qr(call: Call, a: Expression) -> list[Expression]:
+    mode = {"qr_raw": "raw", "qr_triangle": "r"}.get(call.op.name, call.attrs)
+    a = a.in_double()
+    return solvers.run(lambda linalg, a: linalg.qr(a, mode), [a], [Spec(x.shape, a.dtype) for x in call.outputs], None)
 
 
 @lowering
@@ -61,7 +64,14 @@ def eigh(call: Call, a: Expression) -> list[Expression]:
 @lowering
 def eig(call: Call, a: Expression) -> list[Expression]:
     a = _finite(call, a, "Array must not contain infs or NaNs")
-    return solvers.eig(call.op.name, a, with_vectors=len(call.outputs) > 1)
+    specs = [Spec(x.shape, COMPLEX128) for x in call.outputs]
+    return solvers.run(
+        lambda linalg, a: linalg.eig(a) if len(specs) > 1 else linalg.eigvals(a),
+        [a.in_double()],
+        specs,
+        f"{call.op.name}: Eigenvalues did not converge",
+        one_by_one=True,  # of a stack, CuPy sees only the last matrix's failure
+    )
 
 
 @lowering
@@ -71,7 +81,8 @@ def svd(call: Call, a: Expression) -> list[Expression]:
 
 @lowering
 def svdvals(call: Call, a: Expression) -> Expression:
-    return solvers.svdvals("svdvals", _finite(call, a))
+    a, spec = _finite(call, a).in_double(), Spec(call.outputs[0].shape, FLOAT64)
+    return solvers.run(lambda linalg, a: linalg.svd(a, False, False), [a], [spec], "svdvals: SVD did not converge")[0]
 
 
 def _inverse_factors(
@@ -92,7 +103,9 @@ def pinv(call: Call, a: Expression, cutoff: Expression) -> list[Expression]:
 @lowering
 def lstsq(call: Call, a: Expression, b: Expression, cutoff: Expression) -> list[Expression]:
     left, right, s, kept = _inverse_factors(call, a, cutoff)
-    x, rank, (rows, columns) = left @ (right @ b), kept.astype(INT64).reduced("sum"), a.shape
+    rows, columns = a.shape
+    x = left @ (right @ b)
+    rank = kept.astype(INT64).reduced("sum")
     residuals = (b - a @ x).squared_magnitude().reduced("sum", [0])
     return [x, apply("where", rank > (columns - 1 if rows > columns else columns), residuals, 0), s, rank]
 

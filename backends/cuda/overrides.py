@@ -1,4 +1,7 @@
-"""The GPU's own lowerings. Every operator that the CPU leaves to NumPy needs one here, under its name."""
+"""The GPU's own lowerings. Every operator that the CPU leaves to NumPy needs one here, under its name.
+
+docs/gpu.md says how to add one.
+"""
 
 from glueball.backends.cuda import binning, blas, checks, fft, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.interface import Lowering
@@ -47,9 +50,9 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     "lstsq": linalg.lstsq,
     "norm": linalg.euclidean,
     "pinv": linalg.pinv,
-    "qr": linalg.qr(),
-    "qr_raw": linalg.qr("raw"),
-    "qr_triangle": linalg.qr("r"),
+    "qr": linalg.qr,
+    "qr_raw": linalg.qr,
+    "qr_triangle": linalg.qr,
     "slogdet": linalg.slogdet,
     "solve": linalg.solve,
     "svd": linalg.svd,

@@ -50,16 +50,15 @@ def _time_when_idle() -> int:
     return time.perf_counter_ns()
 
 
-def cupy_view(layout: ndarray, address: int, owner: object = None) -> Any:
-    """CuPy's array on the current GPU's memory, whose first element is at `address`. `owner` keeps it alive."""
+def cupy_view(layout: ndarray, address: int) -> Any:
+    """CuPy's array on the current GPU's memory, whose first element is at `address`."""
     cupy = runtime.cupy()
     if layout.size == 0:
         return cupy.ndarray(layout.shape, layout.dtype)
-    reaches = [(length - 1) * stride for length, stride in zip(layout.shape, layout.strides, strict=True)]
+    reaches = [(size - 1) * stride for size, stride in zip(layout.shape, layout.strides, strict=True)]
     before, after = -sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-    memory = cupy.cuda.UnownedMemory(
-        address - before, before + after + layout.itemsize, owner, cupy.cuda.runtime.getDevice()
-    )
+    nbytes = before + after + layout.itemsize
+    memory = cupy.cuda.UnownedMemory(address - before, nbytes, None, cupy.cuda.runtime.getDevice())
     return cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.MemoryPointer(memory, before), layout.strides)
 
 

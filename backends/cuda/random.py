@@ -30,7 +30,7 @@ _ALWAYS_SORTED = 1 << 16  # a Feistel network on fewer numbers would be measurab
 
 
 def _geometry(shape: Shape, operands: Sequence[Buffer]) -> list[Shape]:
-    """The lengths, and the strides of two operands that broadcast to them."""
+    """The sizes, and the strides of two operands that broadcast to them."""
     strides = [x.broadcast(shape).strides for x in operands] or [(0,) * len(shape)]
     return columns_of(merged_axes(shape, *strides) if math.prod(shape) else [(0,)], 3)
 
@@ -54,8 +54,9 @@ def _fill(
     stored = c_type(out.dtype) if out.dtype.kind == "f" else bits_type(out.dtype.itemsize)
     a, b = [*(c_type(x.dtype) for x in parameters), *["double"] * absent]
     pointers = [*(f"p{index}" for index in range(count)), *["nullptr"] * absent, f"p{count}", f"p{count + 1}"]
-    body = f"Fault* fault = p{count + 2}; " * (check is not None) + (
-        f"draws<{stored}, {a}, {b}>({', '.join(pointers)}, n0, n1, n2, "
+    fault = "" if check is None else f"Fault* fault = p{count + 2}; "
+    body = (
+        f"{fault}draws<{stored}, {a}, {b}>({', '.join(pointers)}, n0, n1, n2, "
         f"[=](Random& random, index_t at, {a} a, {b} b) {{ return {element}; }});"
     )
     kernel = Generated(_DRAWS.split(), body, out.size, [*_geometry(out.shape, parameters), *numbers])

@@ -115,7 +115,7 @@ class WorkingOn:
         self._device.__exit__(*exception)
 
 
-def _no_room(nbytes: int, place: object) -> MemoryError:
+def _out_of_memory(nbytes: int, place: object) -> MemoryError:
     return MemoryError(f"cannot allocate {nbytes:,} bytes on {place}; use smaller arrays or a smaller batch")
 
 
@@ -124,7 +124,7 @@ def allocate_here(device: Device, nbytes: int) -> Any:
     try:
         return cupy().cuda.alloc(nbytes)
     except MemoryError:
-        raise _no_room(nbytes, device) from None
+        raise _out_of_memory(nbytes, device) from None
 
 
 def _allocate(device: Device, nbytes: int) -> Any:
@@ -140,7 +140,7 @@ def _allocate_pinned(nbytes: int) -> Any:
         return cupy().cuda.alloc_pinned_memory(nbytes)
     except cupy().cuda.runtime.CUDARuntimeError as error:
         if error.status == _OUT_OF_MEMORY:
-            raise _no_room(nbytes, "cpu_pinned") from None
+            raise _out_of_memory(nbytes, "cpu_pinned") from None
         raise
 
 

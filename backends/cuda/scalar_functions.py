@@ -39,8 +39,8 @@ def frexp(builder: Builder, call: Call, x: Buffer) -> list[Buffer]:
 
 
 def _repacked(function: str, builder: Builder, call: Call, x: Buffer) -> Buffer:
-    (axis, length, bitorder), out = call.attrs, builder.new(call.outputs[0].shape, UINT8)
-    numbers = (out.size, x.shape[axis], length, math.prod(x.shape[axis + 1 :]), bitorder == "big")
+    (axis, size, bitorder), out = call.attrs, builder.new(call.outputs[0].shape, UINT8)
+    numbers = (out.size, x.shape[axis], size, math.prod(x.shape[axis + 1 :]), bitorder == "big")
     builder.run(Launch("bits.cuh", function, out.size, *numbers), [x], [out])
     return out
 

@@ -11,7 +11,7 @@ from glueball.pyx.dispatch import Call
 
 _HEADERS = "reduction.cuh running.cuh"
 _SHORTEST_CHUNK = 64
-_LINES_THAT_FILL_A_GPU = 1 << 15
+_ROWS_THAT_FILL_A_GPU = 1 << 15
 
 
 def widened(builder: Builder, x: Buffer) -> Buffer:
@@ -19,27 +19,28 @@ def widened(builder: Builder, x: Buffer) -> Buffer:
     return pointwise.dense(builder, x, dtype=promote([x.dtype, FLOAT64]) if is_inexact(x.dtype) else UINT64)
 
 
-def _lines(x: Buffer, axis: int) -> tuple[int, int, int]:
-    """Their number, their length and their stride."""
+def _rows(x: Buffer, axis: int) -> tuple[int, int, int]:
+    """Their number, their size and their stride."""
     return x.size // x.shape[axis], x.shape[axis], math.prod(x.shape[axis + 1 :])
 
 
 def in_order(builder: Builder, x: Buffer, axis: int, chunk: int | None = None, *, multiplies: bool = False) -> Buffer:
-    """The running results of each line, or of each chunk of it, from one thread."""
-    x, (lines, length, inner) = widened(builder, x), _lines(x, axis)
-    out, chunk = builder.new(x.shape, x.dtype), chunk or length
+    """The running results of each row, or of each chunk of it, from one thread."""
+    rows, size, inner = _rows(x, axis)
+    x = widened(builder, x)
+    out, chunk = builder.new(x.shape, x.dtype), chunk or size
     function = f"run_in_chunks<{c_type(x.dtype)}, {int(multiplies)}>"
-    builder.run(Launch(_HEADERS, function, lines * -(-length // chunk), lines, length, inner, chunk), [x], [out])
+    builder.run(Launch(_HEADERS, function, rows * -(-size // chunk), rows, size, inner, chunk), [x], [out])
     return out
 
 
 def cumsum(builder: Builder, call: Call, x: Buffer) -> Buffer:
-    lines, length, inner = _lines(x, call.attrs.axis)
-    chunk = length if lines >= _LINES_THAT_FILL_A_GPU else max(math.isqrt(length), _SHORTEST_CHUNK)
+    rows, size, inner = _rows(x, call.attrs.axis)
+    chunk = size if rows >= _ROWS_THAT_FILL_A_GPU else max(math.isqrt(size), _SHORTEST_CHUNK)
     sums = in_order(builder, x, call.attrs.axis, chunk)
-    if chunk < length:
-        for function, threads in (("carry_to_ends", lines), ("carry_to_rest", x.size)):
-            kernel = Launch(_HEADERS, f"{function}<{c_type(sums.dtype)}>", threads, lines, length, inner, chunk)
+    if chunk < size:
+        for function, threads in (("carry_to_ends", rows), ("carry_to_rest", x.size)):
+            kernel = Launch(_HEADERS, f"{function}<{c_type(sums.dtype)}>", threads, rows, size, inner, chunk)
             builder.run(kernel, [], [sums])
     return pointwise.cast(builder, sums, call.attrs.dtype)
 
@@ -51,14 +52,15 @@ def cumprod(builder: Builder, call: Call, x: Buffer) -> Buffer:
 
 def recurrence(builder: Builder, call: Call, a: Buffer, b: Buffer) -> Buffer:
     b = widened(builder, b)
-    out, lines = builder.new(b.shape, b.dtype), _lines(b, call.attrs)
-    kernel = Launch(_HEADERS, f"recur<{c_type(b.dtype)}>", lines[0], *lines)
+    out, rows = builder.new(b.shape, b.dtype), _rows(b, call.attrs)
+    kernel = Launch(_HEADERS, f"recur<{c_type(b.dtype)}>", rows[0], *rows)
     builder.run(kernel, [pointwise.dense(builder, a, dtype=b.dtype), b], [out])
     return pointwise.cast(builder, out, call.outputs[0].dtype)
 
 
 def convolve(builder: Builder, call: Call, a: Buffer, v: Buffer) -> Buffer:
-    (result,), first = call.outputs, 0 if call.attrs == "full" else v.size - 1
+    (result,) = call.outputs
+    first = 0 if call.attrs == "full" else v.size - 1
     a, v = (widened(builder, pointwise.cast(builder, x, result.dtype)) for x in (a, v))
     out, team = builder.new(result.shape, a.dtype), power_of_two(min(a.size, v.size) // _SHORTEST_CHUNK, BLOCK)
     numbers = (out.size, first, a.size, v.size, team)

@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from glueball.backends.cuda import runtime
 from glueball.backends.cuda.launch import Launch
-from glueball.backends.dtypes import BOOL, COMPLEX128, FLOAT64
+from glueball.backends.dtypes import BOOL, FLOAT64
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply
 from glueball.backends.shapes import Spec
@@ -29,7 +29,7 @@ def with_cupy(function: Callable[..., object], reads: Sequence[Expression], writ
     builder.run_function(function, [pointwise.dense(builder, x.stored()) for x in reads], [x.stored() for x in writes])
 
 
-def _solver(
+def run(
     function: Callable[..., Any],
     inputs: Sequence[Expression],
     specs: Sequence[Spec],
@@ -71,23 +71,13 @@ def solve(a: Expression, b: Expression | None, failure: str | None) -> Expressio
     stack = numpy.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (x.broadcast(stack + x.shape[-2:]) for x in (a, b))  # which CuPy does not do
     spec = Spec(b.shape, numpy.promote_types(a.dtype, b.dtype))
-    return _solver(lambda linalg, a, b: linalg.solve(a, b), [a, b], [spec], failure)[0]
+    return run(lambda linalg, a, b: linalg.solve(a, b), [a, b], [spec], failure)[0]
 
 
 def slogdet(a: Expression) -> list[Expression]:
     a = a.transposed().in_double()  # CuPy factors the transpose of what it gets
     specs = [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], FLOAT64)]
-    return _solver(lambda linalg, a: linalg.slogdet(a), [a], specs, None)
-
-
-def cholesky(a: Expression, failure: str) -> Expression:
-    a = a.in_double()
-    return _solver(lambda linalg, a: linalg.cholesky(a), [a], [Spec(a.shape, a.dtype)], failure)[0]
-
-
-def qr(a: Expression, mode: str, shapes: Sequence[tuple[int, ...]]) -> list[Expression]:
-    a = a.in_double()
-    return _solver(lambda linalg, a: linalg.qr(a, mode), [a], [Spec(shape, a.dtype) for shape in shapes], None)
+    return run(lambda linalg, a: linalg.slogdet(a), [a], specs, None)
 
 
 def eigh(name: str, a: Expression, with_vectors: bool = True) -> list[Expression]:
@@ -95,35 +85,16 @@ def eigh(name: str, a: Expression, with_vectors: bool = True) -> list[Expression
     a = apply("where", lower_triangle(a), a, a.adjoint()).in_double()
     is_broken = (~apply("isfinite", a)).reduced("max", (-2, -1)).expanded(-1)
     a = apply("where", is_broken.expanded(-1), 0, apply("where", lower_triangle(a, diagonal_only=True), a.real(), a))
-    results = _solver(
+    values, vectors = Spec(a.shape[:-1], FLOAT64), Spec(a.shape, a.dtype)
+    results = run(
         lambda linalg, a: linalg.eigh(a) if with_vectors else linalg.eigvalsh(a),
         [a],
-        [Spec(a.shape[:-1], FLOAT64), Spec(a.shape, a.dtype)][: 1 + with_vectors],
+        [values, vectors] if with_vectors else [values],
         f"{name}: Eigenvalues did not converge",
         one_by_one=a.shape[-1] > _LARGEST_STACKED,
     )
     masks = [is_broken, is_broken.expanded(-1)]
     return [apply("where", mask, math.nan, x) for mask, x in zip(masks, results, strict=False)]
-
-
-def eig(name: str, a: Expression, with_vectors: bool) -> list[Expression]:
-    return _solver(
-        lambda linalg, a: linalg.eig(a) if with_vectors else linalg.eigvals(a),
-        [a.in_double()],
-        [Spec(a.shape[:-1], COMPLEX128), Spec(a.shape, COMPLEX128)][: 1 + with_vectors],
-        f"{name}: Eigenvalues did not converge",
-        one_by_one=True,  # of a stack, CuPy sees only the last matrix's failure
-    )
-
-
-def _svd_specs(a: Expression, is_full: bool) -> list[Spec]:
-    *stack, rows, columns = a.shape
-    count = min(rows, columns)
-    return [
-        Spec((*stack, rows, rows if is_full else count), a.dtype),
-        Spec((*stack, count), FLOAT64),
-        Spec((*stack, columns if is_full else count, columns), a.dtype),
-    ]
 
 
 def svd(name: str, a: Expression, is_full: bool = False, only_if: Expression | None = None) -> list[Expression]:
@@ -132,10 +103,12 @@ def svd(name: str, a: Expression, is_full: bool = False, only_if: Expression | N
     def decompose(linalg: Any, a: Any, is_wanted: Any = True) -> Any:
         return linalg.svd(a, is_full) if is_wanted else (0, 0, 0)
 
-    inputs = [a.in_double()] if only_if is None else [a.in_double(), only_if]
-    return _solver(decompose, inputs, _svd_specs(inputs[0], is_full), f"{name}: SVD did not converge")
-
-
-def svdvals(name: str, a: Expression) -> Expression:
-    a, failure = a.in_double(), f"{name}: SVD did not converge"
-    return _solver(lambda linalg, a: linalg.svd(a, False, False), [a], [_svd_specs(a, False)[1]], failure)[0]
+    a = a.in_double()
+    *stack, rows, columns = a.shape
+    count = min(rows, columns)
+    specs = [
+        Spec((*stack, rows, rows if is_full else count), a.dtype),
+        Spec((*stack, count), FLOAT64),
+        Spec((*stack, columns if is_full else count, columns), a.dtype),
+    ]
+    return run(decompose, [a] if only_if is None else [a, only_if], specs, f"{name}: SVD did not converge")

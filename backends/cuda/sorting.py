@@ -25,11 +25,11 @@ def sorted_with_positions(
     builder: Builder, x: Buffer, axis: int, descending: bool = False, positions: Buffer | None = None
 ) -> tuple[Buffer, Buffer]:
     """Given the `positions` from an earlier sort, it breaks ties by that order."""
-    length, width = x.shape[axis], 1
+    size, width = x.shape[axis], 1
     values = _in_rows(builder, x, axis) if positions is None else taken(builder, x, axis, positions)
-    while positions is None or width < length:
+    while positions is None or width < size:
         fan = _FIRST_FAN if width == 1 else _FAN
-        numbers = (x.size, length, width, fan, descending, positions is not None)
+        numbers = (x.size, size, width, fan, descending, positions is not None)
         merged = [_like(builder, values, dtype) for dtype in (x.dtype, INT64)]
         kernel = Launch(HEADERS, f"merge_in_rows<{c_type(x.dtype)}>", x.size, *numbers)
         builder.run(kernel, [values, values if positions is None else positions], merged)

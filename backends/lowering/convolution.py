@@ -38,7 +38,7 @@ def forward(
     filters = weight.transposed(moved_last(0, weight.ndim))
     is_read_once = rows <= FEW_ROWS and math.prod(weight.shape[1:-1]) == 1 and weight.dtype == out.dtype
     if not (is_read_once or packs(builder, rows, _by_group(filters, spec.groups))):
-        filters = _factor(builder, filters)
+        filters = _operand(builder, filters)
     epilogue = epilogue.mapped(lambda operand: _by_group(operand, spec.groups))
     contract(builder, _by_group(out, spec.groups), windows, _by_group(filters, spec.groups), epilogue, batch=1)
     return out
@@ -50,7 +50,7 @@ def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient:
     padded = _padded(builder, x, spec.pad, spec.pad)
     windows = _windows(padded, spec.groups, gradient.shape[1:-1], spec.stride, shape[1:-1], spec.dilate)
     taps_first = windows.transposed([0, *range(x.ndim, windows.ndim), *range(1, x.ndim)])
-    gradient = _by_group(_factor(builder, gradient), spec.groups)
+    gradient = _by_group(_operand(builder, gradient), spec.groups)
     contract(builder, _by_group(out, spec.groups), taps_first, gradient, batch=1)
     return out.transposed([x.ndim - 1, *range(x.ndim - 1)])
 
@@ -69,13 +69,13 @@ class _Phase(NamedTuple):
         return self.first_output + self.inputs - 1 + (len(self.taps) - 1) * self.output_step
 
 
-def _phases(length: int, window: int, stride: int, pad: int, dilate: int) -> list[_Phase]:
+def _phases(size: int, window: int, stride: int, pad: int, dilate: int) -> list[_Phase]:
     tap_step = stride // math.gcd(stride, dilate)
     phases = []
-    for start in range(min(stride, length)):
+    for start in range(min(stride, size)):
         last = next((tap for tap in reversed(range(window)) if (start + pad - tap * dilate) % stride == 0), -1)
         first_output = (start + pad - last * dilate) // stride
-        inputs = len(range(start, length, stride))
+        inputs = len(range(start, size, stride))
         phases.append(_Phase(start, inputs, range(last, -1, -tap_step), first_output, tap_step * dilate // stride))
     return phases
 
@@ -87,8 +87,8 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
     axes = list(map(_phases, shape[1:-1], weight.shape[1:-1], spec.stride, spec.pad, spec.dilate))
     before = [max([0, *(-phase.first_output for phase in phases if phase.taps)]) for phases in axes]
     after = [
-        max([0, *(phase.last_output + 1 - length for phase in phases if phase.taps)])
-        for phases, length in zip(axes, gradient.shape[1:-1], strict=True)
+        max([0, *(phase.last_output + 1 - size for phase in phases if phase.taps)])
+        for phases, size in zip(axes, gradient.shape[1:-1], strict=True)
     ]
     padded = _padded(builder, gradient, before, after)
     for phases in itertools.product(*axes):
@@ -104,21 +104,21 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
         windows = _windows(source, spec.groups, part.shape[1:-1], [1] * len(phases), taps.shape[1:-1], steps)
         grouped = taps.reshaped((spec.groups, taps.shape[0] // spec.groups, *taps.shape[1:]))
         # With the groups last in memory, those of a depthwise convolution lie side by side.
-        filters = _factor(builder, grouped.transposed([*range(2, taps.ndim), 1, 0, taps.ndim]))
+        filters = _operand(builder, grouped.transposed([*range(2, taps.ndim), 1, 0, taps.ndim]))
         filters = filters.transposed([taps.ndim - 1, *range(taps.ndim - 1), taps.ndim])
         contract(builder, _by_group(part, spec.groups), windows, filters, batch=1)
     return out
 
 
-def _factor(builder: Builder, x: Buffer) -> Buffer:
+def _operand(builder: Builder, x: Buffer) -> Buffer:
     return pointwise.dense(builder, x, None, builder.backend.matmul_dtype(x.dtype))
 
 
 def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[int]) -> Buffer:
     if not any((*before, *after)):
-        return _factor(builder, x)
+        return _operand(builder, x)
     shape = (x.shape[0], *map(sum, zip(before, x.shape[1:-1], after, strict=True)), x.shape[-1])
-    places = [range(start, start + length) for start, length in zip((0, *before, 0), x.shape, strict=True)]
+    places = [range(start, start + size) for start, size in zip((0, *before, 0), x.shape, strict=True)]
     dtype = builder.backend.matmul_dtype(x.dtype)
     if padded := pointwise.placed(builder, shape, places, x, builder.constant(numpy.zeros((), dtype))):
         return padded

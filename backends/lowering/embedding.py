@@ -7,7 +7,7 @@ from typing import TypeVar
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder, run_now
 from glueball.backends.device import Device
-from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, computing
+from glueball.backends.dtypes import INT64, DType, computing, index_dtype
 from glueball.backends.interface import Kernel, backend_of
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape
@@ -29,16 +29,15 @@ def _kernel(device: Device, mode: str, dtype: DType, entries: Sequence[Operand],
 
 
 def _all_three(entries: Sequence[Operand]) -> list[Operand]:
-    """The ids stand in for what a kernel is told not to read."""
+    """The ids take the place of what a kernel is told not to read."""
     return [entries[at] if at < len(entries) else entries[0] for at in range(3)]
 
 
 def check_ids(builder: Builder, name: str, rows: int, idx: Buffer) -> Buffer:
-    dtype = FLOAT64 if idx.dtype.kind == "f" else UINT64 if idx.dtype == UINT64 else INT64
+    dtype = index_dtype(idx.dtype)
     ids = builder.new(idx.shape, INT64)
-    builder.run(
-        builder.kernels.CheckIds(name, dtype, idx.shape, rows), [pointwise.dense(builder, idx, None, dtype)], [ids]
-    )
+    kernel = builder.kernels.CheckIds(name, dtype, idx.shape, rows)
+    builder.run(kernel, [pointwise.dense(builder, idx, None, dtype)], [ids])
     return ids
 
 
@@ -58,8 +57,8 @@ def read_rows(
     return result
 
 
-def spread(builder: Builder, out: ndarray, heads: Buffer, *entries: Buffer) -> Buffer:
-    reads = [*_all_three([pointwise.dense(builder, x) for x in entries]), pointwise.widen(builder, heads)]
+def spread(builder: Builder, out: ndarray, cotangents: Buffer, *entries: Buffer) -> Buffer:
+    reads = [*_all_three([pointwise.dense(builder, x) for x in entries]), pointwise.widen(builder, cotangents)]
     table = builder.new(out.shape, computing(out.dtype))
     scratch = builder.new((entries[0].size, _ENTRY_WORDS), INT64)
     builder.run(_kernel(builder.device, "spread", table.dtype, entries, out.shape, 0), reads, [table, scratch])
@@ -71,20 +70,20 @@ def contiguous(x: ndarray, dtype: DType | None = None) -> ndarray:
     return x.astype(x.dtype if dtype is None else dtype, copy=not x._contiguous)
 
 
-def spread_now(table: ndarray, heads: ndarray, *entries: ndarray) -> None:
+def spread_now(table: ndarray, cotangents: ndarray, *entries: ndarray) -> None:
     """Overwrites a C-ordered table of float32 or float64 that is not empty."""
     scratch = allocate((entries[0].size, _ENTRY_WORDS), INT64, table.device)
     kernel = _kernel(table.device, "spread", table.dtype, entries, (len(table), table.size // len(table)), 0)
-    operands = [*_all_three(list(map(contiguous, entries))), contiguous(heads, table.dtype), table, scratch]
+    operands = [*_all_three(list(map(contiguous, entries))), contiguous(cotangents, table.dtype), table, scratch]
     run_now("spread_bags", kernel, operands, written=[4])
 
 
-def coalesce_now(rows: int, heads: ndarray, *entries: ndarray) -> tuple[ndarray, ndarray]:
+def coalesce_now(rows: int, cotangents: ndarray, *entries: ndarray) -> tuple[ndarray, ndarray]:
     """The rows that the entries name, in order, and what `spread` would give for them, in the computing dtype.
 
     Only the kernels find out how many those are, so no compiled program could serve twice.
     """
-    count, dtype, device = entries[0].size, computing(heads.dtype), heads.device
+    count, dtype, device = entries[0].size, computing(cotangents.dtype), cotangents.device
     ids, bounds, used, found = (allocate((n,), INT64, device) for n in (count, count + 1, count, 1))
     transposed, distinct = [ids, bounds, allocate((count,), dtype, device)], 0
     if count:
@@ -92,16 +91,17 @@ def coalesce_now(rows: int, heads: ndarray, *entries: ndarray) -> tuple[ndarray,
         operands = [*_all_three(list(map(contiguous, entries))), *transposed, used, found, scratch]
         run_now("sort_ids", _kernel(device, "transpose", dtype, entries, (rows, 0), 0), operands)
         distinct = int(found._fetch()[0])
-    values = allocate((distinct, *heads.shape[1:]), dtype, device)
+    values = allocate((distinct, *cotangents.shape[1:]), dtype, device)
     if values.size:
-        width = math.prod(heads.shape[1:])
-        kernel = _kernel(device, "pool", heads.dtype, [ids, bounds[: distinct + 1], ids], (len(heads), width), width)
-        run_now("sum_rows", kernel, [*transposed, contiguous(heads), values])
+        width = math.prod(cotangents.shape[1:])
+        bags = [ids, bounds[: distinct + 1], ids]
+        kernel = _kernel(device, "pool", cotangents.dtype, bags, (len(cotangents), width), width)
+        run_now("sum_rows", kernel, [*transposed, contiguous(cotangents), values])
     return joined_now([used[:distinct]]), values
 
 
 def joined_now(parts: Sequence[ndarray]) -> ndarray:
-    """The concatenation of C-ordered arrays that differ only in their first length."""
+    """The concatenation of C-ordered arrays that differ only in their first size."""
     first = parts[0]
     whole = allocate((sum(map(len, parts)), *first.shape[1:]), first.dtype, first.device)
     backend_of(whole.device).concatenate(whole, parts)

@@ -1,6 +1,6 @@
 """What a CPU kernel can do to its results before they leave the cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
@@ -30,13 +30,9 @@ class Epilogue(NamedTuple):
     def description(self) -> tuple[bool, bool, bool, tuple[float, float] | None]:
         return self.bias is not None, self.scale is not None, self.residual is not None, self.bounds
 
-    def with_operands(self, operands: Sequence[Buffer]) -> "Epilogue":
-        rest = iter(operands)
-        centre, scale, bias, residual = (x and next(rest) for x in (self.centre, self.scale, self.bias, self.residual))
-        return Epilogue(bias, scale, residual, self.bounds, centre)
-
     def mapped(self, change: Callable[[Buffer], Buffer]) -> "Epilogue":
-        return self.with_operands(list(map(change, self.operands)))
+        centre, scale, bias, residual = (x and change(x) for x in (self.centre, self.scale, self.bias, self.residual))
+        return Epilogue(bias, scale, residual, self.bounds, centre)
 
     def after(self, builder: Builder, bias: Buffer | None) -> "Epilogue":
         """For sums that get this bias first."""

@@ -114,7 +114,7 @@ def apply(loop: str, *operands: Operand) -> Expression:
     """The elementwise loop of this name, in the arrays' common dtype, which numbers take too."""
     arrays = [x for x in operands if isinstance(x, Expression)]
     has_condition = loop == "where"
-    common = promote(x.dtype for x in arrays[has_condition:])
+    common = promote(x.dtype for x in (arrays[1:] if has_condition else arrays))
     dtype = BOOL if loop in _GIVE_BOOLS else common
     shape = broadcast_shapes(loop, *(x.shape for x in arrays))
     result = Expression(arrays[0].builder, shape, real_dtype(dtype) if loop in _GIVE_REALS else dtype)
@@ -139,7 +139,8 @@ def emit(
     """Adds the steps that the results need to a kernel, once each and in the order in which they were written."""
     needed, pending = set(), list(results)
     while pending:
-        if (expression := pending.pop()) not in needed and expression not in known:
+        expression = pending.pop()
+        if expression not in needed and expression not in known:
             needed.add(expression)
             if expression.buffer is None:
                 pending += (x for x, _ in expression.operands if isinstance(x, Expression))

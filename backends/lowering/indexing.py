@@ -1,12 +1,11 @@
 """Gather, scatter and masks on their kernels."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64, computing
+from glueball.backends.dtypes import BOOL, INT64, computing, index_dtype
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
 
@@ -19,14 +18,14 @@ class Picked(NamedTuple):
     shown_axes: Shape  # as the user counts them, for errors
 
     def result_shape(self, shape: Shape, index_shape: Shape) -> Shape:
-        others = [length for axis, length in enumerate(shape) if axis not in self.axes]
+        others = [size for axis, size in enumerate(shape) if axis not in self.axes]
         return (*others[: self.position], *index_shape, *others[self.position :])
 
 
 def _offsets(builder: Builder, picked: Picked, shape: Shape, strides: Shape, indices: Sequence[Buffer]) -> Buffer:
     offsets = builder.new(broadcast_shapes("index", *(index.shape for index in indices)), INT64)
     for done, (axis, shown, index) in enumerate(zip(picked.axes, picked.shown_axes, indices, strict=True)):
-        dtype = FLOAT64 if index.dtype.kind == "f" else UINT64 if index.dtype == UINT64 else INT64
+        dtype = index_dtype(index.dtype)
         if offsets.size:
             kernel = builder.kernels.Locate(dtype, done > 0, offsets.size, shown, shape[axis], strides[axis])
             builder.run(kernel, [pointwise.dense(builder, index.broadcast(offsets.shape), None, dtype)], [offsets])
@@ -76,11 +75,11 @@ def scatter_add(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *in
         pointwise.copy(builder, x, sums)
 
 
-def last_writes(builder: Builder, lengths: Shape, *indices: Buffer) -> Buffer:
+def last_writes(builder: Builder, sizes: Shape, *indices: Buffer) -> Buffer:
     """Each index writes its own number to its place, and then looks whether that is still there."""
-    axes = tuple(range(len(lengths)))
-    picked, places = Picked(axes, 0, axes), builder.new(lengths, INT64)
-    offsets = _offsets(builder, picked, lengths, dense_strides(lengths), indices)
+    axes = tuple(range(len(sizes)))
+    picked, places = Picked(axes, 0, axes), builder.new(sizes, INT64)
+    offsets = _offsets(builder, picked, sizes, dense_strides(sizes), indices)
     numbers, found = builder.new(offsets.shape, INT64), builder.new(offsets.shape, INT64)
     positions(builder, pointwise.fill(builder, builder.new(offsets.shape, BOOL), True), numbers)
     _move(builder, "scatter", picked, places, numbers, offsets)
@@ -90,11 +89,8 @@ def last_writes(builder: Builder, lengths: Shape, *indices: Buffer) -> Buffer:
 
 
 def positions(builder: Builder, mask: Buffer, out: Buffer) -> Buffer:
-    builder.run(
-        builder.kernels.Masked("positions", INT64.itemsize, mask.size, out.size),
-        [pointwise.dense(builder, mask)],
-        [out],
-    )
+    kernel = builder.kernels.Masked("positions", INT64.itemsize, mask.size, out.size)
+    builder.run(kernel, [pointwise.dense(builder, mask)], [out])
     return out
 
 
@@ -106,7 +102,7 @@ def mask_select(builder: Builder, count: int, x: Buffer, mask: Buffer) -> Buffer
 
 def mask_assign(builder: Builder, count: int, x: Buffer, values: Buffer, mask: Buffer) -> None:
     dense = x if x.is_dense() else pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
-    kernel = builder.kernels.Masked("assign", x.dtype.itemsize, math.prod(x.shape), count)
+    kernel = builder.kernels.Masked("assign", x.dtype.itemsize, x.size, count)
     builder.run(kernel, [pointwise.dense(builder, mask), pointwise.dense(builder, values)], [dense])
     if dense is not x:
         pointwise.copy(builder, x, dense)

@@ -39,7 +39,8 @@ def contract(
         early = Epilogue(bias if epilogue.scale is None else None)
         parts = builder.new((chunks, *out.shape), out.dtype)
         _contract(builder, parts, a, b, early, batch)
-        sums, epilogue = reduce(builder, "sum", parts, [0]), epilogue._replace(bias=None if early.bias else bias)
+        sums = reduce(builder, "sum", parts, [0])
+        epilogue = epilogue._replace(bias=None if early.bias else bias)
     else:
         sums = builder.constant(numpy.zeros((), out.dtype))
     vector = (*out.shape[:batch], *[1] * (out.ndim - 1 - batch), out.shape[-1])
@@ -47,8 +48,8 @@ def contract(
 
 
 def packs(builder: Builder, rows: int, b: Buffer) -> bool:
-    """Whether `b` is worth packing beforehand, because later calls or later products are going to read it too."""
-    is_reused = b.block in builder.frozen or b in builder.factors
+    """Whether `b` is worth packing beforehand, because later calls or later matmuls are going to read it too."""
+    is_reused = b.block in builder.frozen or b in builder.right_operands
     can_pack = builder.backend.panel_width() > 0 and b.dtype == FLOAT32 and not b.is_broadcast
     return is_reused and can_pack and rows > FEW_ROWS and b.shape[-1] >= _NARROWEST_PACKED
 
@@ -74,7 +75,7 @@ def _contract(builder: Builder, sums: Buffer, a: Buffer, b: Buffer, epilogue: Ep
         b = builder.packed(b, _packed, batch, builder.backend.panel_width())
         settings, k_strides = {"is_packed": True}, (0,) * len(k_strides)
     elif not batch:
-        builder.factors.add(b)
+        builder.right_operands.add(b)
     vector = epilogue.bias or epilogue.scale
     vector_strides = vector.strides[:batch] if vector else [0] * batch
     kernel = builder.kernels.Contraction(
@@ -101,9 +102,8 @@ def matmul(
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> Buffer:
     """`a @ b + bias` for stacks of matrices, where the result has this shape and dtype."""
-    a, b = (
-        pointwise.cast(builder, pointwise.cast(builder, x, dtype), builder.backend.matmul_dtype(dtype)) for x in (a, b)
-    )
+    taken = builder.backend.matmul_dtype(dtype)
+    a, b = (pointwise.cast(builder, pointwise.cast(builder, x, dtype), taken) for x in (a, b))
     epilogue = epilogue.after(builder, bias).mapped(lambda x: pointwise.widen(builder, x))
     out = builder.new(shape, computing(dtype))
     multiply_stacks(builder, out, a, b, epilogue)

@@ -50,14 +50,16 @@ class PointwiseWriter:
 
     def finish(self, results: Sequence[Register], into: Sequence[Buffer] | None = None) -> list[Buffer]:
         """Emit the kernel. Unless an order was given, new buffers take the layout that most operands have."""
-        order = into[0].order if into else self._order or self._common_order()
+        order = into[0].order if into else (self._order or self._common_order())
         outputs = list(into or [self.builder.new(self.shape, result.dtype, order) for result in results])
         if 0 in self.shape:
             return outputs
         inputs = [self._readable(buffer, order) for buffer in self._loads]
         slots = {register: slot for slot, register in enumerate(self._loads.values())}
         for slot, result in enumerate(results, len(inputs)):
-            slots[self._emit("cast", [result], result.dtype) if result in slots else result] = slot
+            # A register has one slot, so an operand or a repeated result is copied.
+            own = self._emit("cast", [result], result.dtype) if result in slots else result
+            slots[own] = slot
         in_place = self._in_place_pairs([*inputs, *outputs], slots, len(inputs))
 
         operands = [buffer.broadcast(self.shape).transposed(order) for buffer in (*inputs, *outputs)]

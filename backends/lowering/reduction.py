@@ -1,4 +1,4 @@
-"""Reductions over any axes, as passes of the (outer, length, inner) kernel."""
+"""Reductions over any axes, as passes of the (outer, size, inner) kernel."""
 
 import itertools
 import math
@@ -30,12 +30,12 @@ def reduce(builder: Builder, reducer: str, x: Buffer, axes: Collection[int]) -> 
     ]
     if not any(reduced for reduced, _ in runs):
         runs.insert(0, (True, 1))
-    lengths = [length for _, length in runs]
+    sizes = [size for _, size in runs]
     for position in reversed(range(len(runs))):
         if runs[position][0]:
-            outer, inner = math.prod(lengths[:position]), math.prod(lengths[position + 1 :])
-            values = reduce_middle(builder, reducer, values, outer, lengths[position], inner)
-            lengths[position] = 1
+            outer, inner = math.prod(sizes[:position]), math.prod(sizes[position + 1 :])
+            values = reduce_middle(builder, reducer, values, outer, sizes[position], inner)
+            sizes[position] = 1
     stored = [axis for axis in order if axis not in axes]
     return values.reshaped(tuple(x.shape[axis] for axis in stored)).transposed(inverse_order(stored))
 
@@ -47,10 +47,9 @@ def result_dtype(reducer: str, dtype: DType) -> DType:
 
 
 @overridable
-def reduce_middle(builder: Builder, reducer: str, values: Buffer, outer: int, length: int, inner: int) -> Buffer:
-    chunks = 1 if reducer.startswith("arg") else builder.backend.reduction_chunks(outer, length, inner)
+def reduce_middle(builder: Builder, reducer: str, values: Buffer, outer: int, size: int, inner: int) -> Buffer:
+    chunks = 1 if reducer.startswith("arg") else builder.backend.reduction_chunks(outer, size, inner)
     result = builder.new((outer, chunks, inner), result_dtype(reducer, values.dtype))
-    builder.run_reduction(
-        builder.kernels.Reduction(reducer, values.dtype, outer, length, inner, chunks), values, result
-    )
+    kernel = builder.kernels.Reduction(reducer, values.dtype, outer, size, inner, chunks)
+    builder.run_reduction(kernel, values, result)
     return result if chunks == 1 else reduce_middle(builder, reducer, result, outer, chunks, inner)

@@ -73,11 +73,11 @@ def _mean_taps(inputs: int, outputs: int) -> Taps:
 
 def _merged(space: Shape, pooled: Shape) -> tuple[list[int], list[int]]:
     inputs, outputs = [space[0]], [pooled[0]]
-    for length, bins in zip(space[1:], pooled[1:], strict=True):
-        if bins == outputs[-1] == 1 and inputs[-1] * length <= _MOST_MERGED:
-            inputs[-1] *= length
+    for size, bins in zip(space[1:], pooled[1:], strict=True):
+        if bins == outputs[-1] == 1 and inputs[-1] * size <= _MOST_MERGED:
+            inputs[-1] *= size
         else:
-            inputs.append(length)
+            inputs.append(size)
             outputs.append(bins)
     return inputs, outputs
 
@@ -131,7 +131,7 @@ def weighted(builder: Builder, x: Buffer, shape: Shape, channels_last: bool, tap
     """Applies a matrix along each spatial axis."""
     images = _images(x, channels_last)
     old, new = images.space(x.shape), images.space(shape)
-    # An axis that keeps its length can still be stretched.
+    # An axis that keeps its size can still be stretched.
     stretched = [
         axis for axis, each in enumerate(taps) if old[axis] == new[axis] and (each.sources != each.targets).any()
     ]
@@ -164,11 +164,12 @@ def bin_maxima(builder: Builder, x: Buffer, shape: Shape, channels_last: bool) -
     """The maxima and their positions in the image. Starting from the last axis gives a tie to the first position."""
     images = _images(x, channels_last)
     old, new = _merged(images.space(x.shape), images.space(shape))
-    # An axis that keeps its length needs its pass too, to add its part to the positions.
+    # An axis that keeps its size needs its pass too, to add its part to the positions.
     axes = [axis for axis in reversed(range(len(old))) if max(old[axis], new[axis]) > 1]
     operands = [pointwise.widen(builder, x, images.order)]
     for each in _passes(images, old, new, axes):
-        mode, step = "max_again" if operands[1:] else "max", math.prod(old[each.axis + 1 :])
+        mode = "max_again" if len(operands) > 1 else "max"
+        step = math.prod(old[each.axis + 1 :])
         operands = each.run(builder, mode, [_bins(each.inputs, each.outputs)], *operands, step=step)
     values, winners = operands
     return [images.finish(builder, values, shape, x.dtype), images.finish(builder, winners, shape, winners.dtype)]
@@ -179,9 +180,6 @@ def spread_to_winners(builder: Builder, y: Buffer, winners: Buffer, shape: Shape
     operands = [pointwise.widen(builder, buffer, images.order) for buffer in (y, winners)]
     values = builder.new(shape, operands[0].dtype, images.order)
     inputs, outputs = math.prod(images.space(y.shape)), math.prod(images.space(shape))
-    builder.run(
-        builder.kernels.Resampling("to_winners", values.dtype, images.outer, inputs, outputs, images.inner),
-        operands,
-        [values],
-    )
+    kernel = builder.kernels.Resampling("to_winners", values.dtype, images.outer, inputs, outputs, images.inner)
+    builder.run(kernel, operands, [values])
     return pointwise.cast(builder, values, y.dtype)

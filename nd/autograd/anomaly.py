@@ -10,21 +10,26 @@ from glueball.nd.core.callsite import user_line
 from glueball.nd.core.inspector import Inspector
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.tape import Flow, Node, Owned, Patch, Rows
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Scope
 
 
-def _holds_nan(value: Any) -> bool:
-    if isinstance(value, Rows):
-        return _holds_nan(coalesced(value).values)
-    if isinstance(value, Patch | Owned):
-        return _holds_nan(value.values if isinstance(value, Patch) else value.array)
-    if isinstance(value, tuple | list | dict):
-        return any(map(_holds_nan, value.values() if isinstance(value, dict) else value))
-    if not isinstance(value, ndarray | numpy.ndarray | numpy.generic | float | complex):
-        return False
-    values = value._fetch() if isinstance(value, ndarray) else numpy.asarray(value)
-    return values.dtype.kind in "fc" and bool(numpy.isnan(values).any())
+def _values_in(gradient: ndarray | Patch | Rows | Owned | None) -> ndarray | None:
+    if isinstance(gradient, Rows):
+        return coalesced(gradient).values
+    if isinstance(gradient, Patch):
+        return gradient.values
+    return gradient.array if isinstance(gradient, Owned) else gradient
+
+
+def _holds_nan(tree: Any) -> bool:
+    for leaf in pytree.leaves(tree):
+        if isinstance(leaf, ndarray | numpy.ndarray | numpy.generic | float | complex):
+            values = leaf._fetch() if isinstance(leaf, ndarray) else numpy.asarray(leaf)
+            if values.dtype.kind in "fc" and numpy.isnan(values).any():
+                return True
+    return False
 
 
 class _Bystander(Inspector):
@@ -50,7 +55,7 @@ class _Detector(_Bystander):
         was_given_nan = _holds_nan(gradients)
         with Scope(None, None, inspector=_Bystander()):
             flow = list(node.backward(gradients))
-            has_nan = _holds_nan([gradient for _, gradient in flow])
+            has_nan = _holds_nan([_values_in(gradient) for _, gradient in flow])
         if has_nan and not was_given_nan:
             place = f"at {node.origin}" if node.origin else "outside detect_anomaly, so its line is not known"
             raise RuntimeError(f"the gradient of {node.name} made a NaN; it was recorded {place}")

@@ -46,7 +46,8 @@ class Parts(NamedTuple):
     def row_sparse(self) -> RowSparse | None:
         """It holds the rows that were looked up, and those in which the dense part is not zero."""
         parts = [] if self.dense is None else [nonzero_rows(self.dense)]
-        parts += [summed(list(map(coalesced, self.rows)))] if self.rows else []
+        if self.rows:
+            parts.append(summed(list(map(coalesced, self.rows))))
         return summed(parts) if parts else None
 
 
@@ -71,9 +72,11 @@ class _Sum:
             if self.waiting_size > term.layout.size:
                 self._add_patches()
         elif self.total is None:
-            self.total, self.is_owned = (term.array, True) if isinstance(term, Owned) else (term, False)
+            self.total = term.array if isinstance(term, Owned) else term
+            self.is_owned = isinstance(term, Owned)
         else:
-            self.total, self.is_owned = self.total + (term.array if isinstance(term, Owned) else term), True
+            self.total = self.total + (term.array if isinstance(term, Owned) else term)
+            self.is_owned = True
 
     def parts(self) -> Parts:
         dense = self._add_patches() if self.patches else self.total
@@ -128,10 +131,11 @@ def _whole(gradient: _Gradient, owned: bool = False) -> ndarray | None:
 
 
 def _pass_through(node: Node, gradients: dict[int, _Gradient], wanted: Collection[Edge] | None) -> Flow:
+    """The gradients of a node's sources. Rows and patches pass through a view as they are, where they can."""
     first = gradients.get(0)
     if isinstance(first, _Sum) and (step := node.view_step()) and (source := node.sources[0]):
         op, attrs, layout = step
-        if first.rows and op is IDENTITY:  # an argument's stand-in, in a trace that gave up
+        if first.rows and op is IDENTITY:  # an argument's traced array, in a trace that fell back
             dense, rows, _ = first.parts()
             return [(source, dense), *((source, term) for term in rows)]
         if first.total is None and not first.rows and all(len(patch.steps) < _MOST_STEPS for patch in first.patches):
@@ -158,8 +162,9 @@ def propagate_parts(
     start: Flow, release: bool, boundary: Container[Edge] = (), wanted: Collection[Edge] | None = None
 ) -> dict[Edge, Parts]:
     """`propagate`, for callers that can do better with terms of rows than to expand them."""
-    start, tracer = list(start), current_state().tracer
-    leading = None if wanted is None else _leading_to(wanted, [edge for edge, _ in start])
+    start = list(start)
+    tracer = current_state().tracer
+    leading = () if wanted is None else _leading_to(wanted, [edge for edge, _ in start])
     reached: dict[Edge, _Gradient] = {}
     waiting: dict[Node, dict[int, _Gradient]] = {}
     # A node is younger than its sources, so taking the youngest first sees each node once, with all its gradients.
@@ -170,20 +175,28 @@ def propagate_parts(
             node, output = edge
             if gradient is not None and not is_differentiable(edge):
                 gradient = None
-            goes_on = edge not in boundary and (not isinstance(node, Leaf) if leading is None else edge in leading)
-            if not goes_on if wanted is None else edge in wanted:
-                if goes_on and isinstance(gradient, Owned):  # it now has two owners
+
+            if wanted is None:
+                ends_here = isinstance(node, Leaf) or edge in boundary
+                is_result = ends_here
+            else:
+                ends_here = edge not in leading or edge in boundary
+                is_result = edge in wanted
+
+            if is_result:
+                if not ends_here and isinstance(gradient, Owned):  # it now has two owners
                     gradient = gradient.array
                 reached[edge] = _add(reached.get(edge), gradient)
-            if not goes_on:
+            if ends_here:
                 continue
-            if not node.has_released(output):
-                if node not in waiting:
-                    waiting[node] = {}
-                    heapq.heappush(queue, (-node.sequence, node))
-                waiting[node][output] = _add(waiting[node].get(output), gradient)
-            elif gradient is not None:
-                raise released_error()
+            if node.has_released(output):
+                if gradient is not None:
+                    raise released_error()
+                continue
+            if node not in waiting:
+                waiting[node] = {}
+                heapq.heappush(queue, (-node.sequence, node))
+            waiting[node][output] = _add(waiting[node].get(output), gradient)
 
     send(start)
     while queue:
@@ -191,11 +204,11 @@ def propagate_parts(
         gradients = waiting.pop(node)
         if tracer is not None:
             tracer.go_back_through(node.origin)
-        sources = None
-        if wanted is not None and leading is not None:
-            sources = {edge for edge in node.sources if edge and (edge in wanted or edge in leading)}
-        send(_pass_through(node, gradients, sources))
-        # A node that only a zero went through may still be needed by another head.
+        needed = None
+        if wanted is not None:
+            needed = {edge for edge in node.sources if edge and (edge in wanted or edge in leading)}
+        send(_pass_through(node, gradients, needed))
+        # A node that only a zero went through may still be needed by another result.
         used = [output for output, gradient in gradients.items() if gradient is not None]
         if release and (used or not node.differentiable_outputs):
             node.release(used)
@@ -210,23 +223,24 @@ def gradients_at(edges: Collection[Edge], start: Flow, release: bool) -> dict[Ed
     inner = {edge: uses for edge in edges if (uses := inner_uses_of(edge))}
     others = [other for uses in inner.values() for other in uses.edges]
     reached = propagate_parts(start, release, wanted={*edges, *others})
-    heads = {other: reached.get(other, Parts()).whole() for other in others}
+    cotangents = {other: reached.get(other, Parts()).whole() for other in others}
     for edge, uses in inner.items():
-        if (term := uses.gradient([heads[other] for other in uses.edges])) is not None:
+        if (term := uses.gradient([cotangents[other] for other in uses.edges])) is not None:
             outer = reached.get(edge, Parts())
             reached[edge] = Parts(term if outer.dense is None else outer.dense + term, outer.rows)
     return reached
 
 
-def _leading_to(wanted: Collection[Edge], heads: list[Edge]) -> set[Edge]:
-    """The edges behind the heads that have a wanted edge behind them, or that may have had before they were freed."""
+def _leading_to(wanted: Collection[Edge], pending: list[Edge]) -> set[Edge]:
+    """The edges behind `pending` that have a wanted edge behind them, or that may have had before they were freed."""
     oldest = min((edge[0].sequence for edge in wanted), default=0)
     sources: dict[Edge, list[Edge]] = {}
-    while heads:
-        node, output = edge = heads.pop()
+    while pending:
+        edge = pending.pop()
+        node, output = edge
         if node.sequence > oldest and edge not in sources:
             sources[edge] = list(filter(None, node.sources_of(output)))
-            heads += sources[edge]
+            pending += sources[edge]
     leading: set[Edge] = set()
     for edge in sorted(sources, key=lambda edge: edge[0].sequence):
         if edge[0].released or any(source in wanted or source in leading for source in sources[edge]):

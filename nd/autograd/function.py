@@ -81,10 +81,12 @@ class _FunctionNode(Node):
         settings: Sequence[ndarray],
     ) -> None:
         super().__init__(sources, len(results) if any(map(is_differentiable, sources)) else 0)
-        self.input_specs, self.output_specs = ([(x.shape, x.dtype, x.device) for x in xs] for xs in (inputs, results))
+        self.input_specs = [(x.shape, x.dtype, x.device) for x in inputs]
+        self.output_specs = [(x.shape, x.dtype, x.device) for x in results]
         arrays, self.description = pytree.flatten(vars(function))
         self.function = copy.copy(function)
         vars(self.function).clear()
+        # A kept array that is an input or a result is saved at that place, so that a second derivative finds it.
         known = {id(x): ~index for index, x in enumerate(results)} | {id(x): index for index, x in enumerate(inputs)}
         self.places = [known.get(id(x), len(inputs) + index) for index, x in enumerate(arrays)]
         self.saved = {place: save(x) for place, x in zip(self.places, arrays, strict=True)}
@@ -97,15 +99,15 @@ class _FunctionNode(Node):
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         if all(gradient is None for gradient in gradients.values()):
-            return [(edge, None) for edge in self.sources if edge is not None]
-        heads = [
-            zeros(shape, dtype, device=device) if (given := gradients.get(index)) is None else conjugated(given).copy()
-            for index, (shape, dtype, device) in enumerate(self.output_specs)
-        ]
-        if is_recording():  # then any result that is computed from a head is on the tape
-            for head in heads:
-                head._edge = edge_of(head) or (Flat(), 0)
-        returned = self._restored().backward(*heads)
+            return self.zero_flow()
+        cotangents = []
+        for index, (shape, dtype, device) in enumerate(self.output_specs):
+            given = gradients.get(index)
+            cotangents.append(zeros(shape, dtype, device=device) if given is None else conjugated(given).copy())
+        if is_recording():  # then any result that is computed from a cotangent is on the tape
+            for cotangent in cotangents:
+                cotangent._edge = edge_of(cotangent) or (Flat(), 0)
+        returned = self._restored().backward(*cotangents)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         if len(results) != len(self.sources):
             raise ValueError(
@@ -113,20 +115,22 @@ class _FunctionNode(Node):
                 f"but it returned {len(results)}"
             )
         return [
-            (edge, None if results[index] is None else self._checked(index, edge, results[index], heads))
+            (edge, None if results[index] is None else self._checked(index, edge, results[index], cotangents))
             for index, edge in enumerate(self.sources)
             if edge is not None
         ]
 
     def _restored(self) -> Function:
         arrays = [self.saved_value(place, f"a value that {self.name} kept") for place in self.places]
-        for index in self.intermediates if is_recording() else ():
-            arrays[index] = linked(arrays[index], self._opaque("keeps a value that is neither an input nor a result"))
+        if is_recording():
+            for index in self.intermediates:
+                edge = self._opaque("keeps a value that is neither an input nor a result")
+                arrays[index] = linked(arrays[index], edge)
         function = copy.copy(self.function)
         vars(function).update(pytree.unflatten(self.description, arrays))
         return function
 
-    def _checked(self, index: int, edge: Edge, result: Any, heads: Sequence[ndarray]) -> ndarray | None:
+    def _checked(self, index: int, edge: Edge, result: Any, cotangents: Sequence[ndarray]) -> ndarray | None:
         shape, dtype, device = self.input_specs[index]
         gradient = as_array(result, dtype if is_inexact(dtype) else None, device)
         if gradient.shape != shape or gradient.device is not device:
@@ -135,12 +139,12 @@ class _FunctionNode(Node):
                 f"{gradient.shape} on {gradient.device}"
             )
         if is_recording() and edge_of(gradient) is None:
-            gradient = linked(gradient, self._opaque("computes a gradient off the tape", heads))
+            gradient = linked(gradient, self._opaque("computes a gradient off the tape", cotangents))
         return gradient_in(dtype, conjugated(gradient), edge) if is_differentiable(edge) else None
 
-    def _opaque(self, fault: str, heads: Sequence[ndarray] = ()) -> Edge:
+    def _opaque(self, fault: str, cotangents: Sequence[ndarray] = ()) -> Edge:
         reason = (
             f"{self.name} has no second derivative, because it {fault}; compute its backward with Glueball's "
             "functions from the gradients, inputs and results alone"
         )
-        return Opaque([*self.sources, *map(edge_of, heads)], reason), 0
+        return Opaque([*self.sources, *map(edge_of, cotangents)], reason), 0

@@ -172,8 +172,8 @@ def summed(parts: Sequence[RowSparse]) -> RowSparse:
     if not others:
         return first
     ids = joined_now([_within(part.indices, first.shape[0]) for part in parts])
-    heads = joined_now([_in_dtype(part.values, first.dtype) for part in parts])
-    return coalesced(Rows((first.shape, first.dtype), (heads, ids)))
+    cotangents = joined_now([_in_dtype(part.values, first.dtype) for part in parts])
+    return coalesced(Rows((first.shape, first.dtype), (cotangents, ids)))
 
 
 def add_rows(target: ndarray, rows: RowSparse, what: str) -> None:
@@ -201,7 +201,8 @@ def update_rows(
     kernel = backend_of(weight.device).kernels.RowUpdate(
         rule, weight.dtype, count, len(weight), rows.values.size // count, decays, numbers
     )
-    run_now("update_rows", kernel, [rows.indices, rows.values, *[*arrays, weight, weight][:3]], written=[2, 3, 4])
+    unread = [weight] * (2 - len(states))  # the kernel has places for two states
+    run_now("update_rows", kernel, [rows.indices, rows.values, *arrays, *unread], written=[2, 3, 4])
     for target, array in zip(targets, arrays, strict=True):
         if array is not target:
             store(target, array, what)

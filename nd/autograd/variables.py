@@ -128,7 +128,7 @@ def forget_history_after_backward(array: ndarray) -> None:
 
 
 def _deliver(gradients: dict[Leaf, Parts]) -> None:
-    # A head gradient may be some variable's `grad`, and must be read before that is overwritten.
+    # A cotangent may be some variable's `grad`, and must be read before that is overwritten.
     targets = {id(leaf.gradient._storage) for leaf in gradients if isinstance(leaf.gradient, ndarray)}
 
     def prepared(leaf: Leaf, parts: Parts) -> ndarray | RowSparse | Rows | None:
@@ -140,7 +140,9 @@ def _deliver(gradients: dict[Leaf, Parts]) -> None:
             arrays = (x.copy() if id(x._storage) in targets or may_overlap(x, target) else x for x in term.arrays)
             return term._replace(arrays=tuple(arrays))
         whole = parts.whole()
-        return whole if whole is None else conjugated(whole.copy() if id(whole._storage) in targets else whole)
+        if whole is None:
+            return None
+        return conjugated(whole.copy() if id(whole._storage) in targets else whole)
 
     for leaf, value in [(leaf, prepared(leaf, parts)) for leaf, parts in gradients.items()]:
         parts = gradients[leaf]
@@ -211,19 +213,13 @@ def grad(
         release = not (create_graph if retain_graph is None else retain_graph)
         edges: list[Any] = [edge_of(x) for x in arrays]
         reached = gradients_at(edges, _starts("grad", heads, head_grads), release)
-        gradients: list[Any] = [
-            (_dense_gradient if create_graph or not _is_row_sparse(x) else _sparse_gradient)(x, edge, reached)
-            for x, edge in zip(arrays, edges, strict=True)
-        ]
+        gradients: list[Any] = []
+        for x, edge in zip(arrays, edges, strict=True):
+            if not create_graph and isinstance(gradient_of(x), RowSparse):
+                gradients.append(reached.get(edge, Parts()).row_sparse() or no_rows(x.shape, x.dtype, x.device))
+            else:
+                gradients.append(_dense_gradient(x, edge, reached))
     return gradients[0] if isinstance(variables, ndarray) else gradients
-
-
-def _is_row_sparse(array: ndarray) -> bool:
-    return isinstance(gradient_of(array), RowSparse)
-
-
-def _sparse_gradient(variable: ndarray, edge: Edge, reached: dict[Edge, Parts]) -> RowSparse:
-    return reached.get(edge, Parts()).row_sparse() or no_rows(variable.shape, variable.dtype, variable.device)
 
 
 def _dense_gradient(variable: ndarray, edge: Any, reached: dict[Edge, Parts]) -> ndarray:

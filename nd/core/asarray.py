@@ -155,7 +155,7 @@ def array(
     order: str | None = "K",
     ndmin: int = 0,
 ) -> ndarray:
-    """A new array with these values, and with leading axes of length 1 if it needs them to have `ndmin`.
+    """A new array with these values, and with leading axes of size 1 if it needs them to have `ndmin`.
 
     Python numbers, lists of them and host float64 become float32, and complex ones complex64. Bools and all other
     dtypes are kept. With `copy=None` a fitting array is returned itself, and with `copy=False` only that is allowed.
@@ -223,7 +223,9 @@ def _from_data(object: Any, dtype: DTypeLike | None, device: Device) -> ndarray:
 
 
 def _single_precision(dtype: DType) -> DType:
-    return COMPLEX64 if dtype.kind == "c" else FLOAT32 if dtype.kind == "f" and dtype.itemsize > 4 else as_dtype(dtype)
+    if dtype.kind == "c":
+        return COMPLEX64
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize > 4 else as_dtype(dtype)
 
 
 def _kept(name: str, remedy: str, data: Any, values: NDArray[Any], dtype: DType, device: Device) -> ndarray:

@@ -15,7 +15,7 @@ import numpy
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from glueball.backends.cuda import foreign
+from glueball.backends.cuda import runtime
 from glueball.backends.device import Device
 from glueball.backends.dtypes import UINT8, as_dtype
 from glueball.nd.core.conversion import COPY
@@ -128,7 +128,7 @@ def _borrowed(memory: Memory, start: int, end: int) -> Storage:
     storage = borrowed_storage(start, end - start, memory._replace(source=None), memory.device)
     storage.exposed = True
     if memory.on_gpu:  # once the owner has it back, it may refill it on a stream of its own
-        weakref.finalize(storage, foreign.wait_for_own_stream, memory.device).atexit = False
+        weakref.finalize(storage, runtime.wait_for, memory.device).atexit = False
     return storage
 
 
@@ -148,18 +148,19 @@ def _storage_for(memory: Memory) -> Storage:
 
 def _may_repeat_elements(layout: ndarray) -> bool:
     reach = 0
-    for stride, length in sorted(zip(map(abs, layout._strides), layout.shape, strict=True)):
-        if length > 1 and stride <= reach:
+    for stride, size in sorted(zip(map(abs, layout._strides), layout.shape, strict=True)):
+        if size > 1 and stride <= reach:
             return True
-        reach += stride * (length - 1)
+        reach += stride * (size - 1)
     return False
 
 
 def _layout_of(memory: Memory) -> ndarray | None:
     """None if the elements are not aligned. A GPU wants that of a complex number as a whole."""
     values = memory.values
-    strides = [stride if length > 1 else 0 for stride, length in zip(values.strides, values.shape, strict=True)]
-    if not values.flags.aligned or any(step % values.itemsize for step in [*strides, memory.address * memory.on_gpu]):
+    strides = [stride if size > 1 else 0 for stride, size in zip(values.strides, values.shape, strict=True)]
+    offsets = [*strides, memory.address] if memory.on_gpu else strides
+    if not values.flags.aligned or any(offset % values.itemsize for offset in offsets):
         return None
     return describe(values.shape, values.dtype, tuple(stride // values.itemsize for stride in strides))
 

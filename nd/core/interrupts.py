@@ -49,6 +49,7 @@ def in_signal_handler() -> bool:
 @contextlib.contextmanager
 def saving(what: str) -> Iterator[None]:
     """A scope for reading the training state. A handler's save is no part of a `forward` that it has interrupted."""
-    with training_state, untraced() if current_state().tracer and in_signal_handler() else unrecorded():
+    interrupts_trace = current_state().tracer is not None and in_signal_handler()
+    with training_state, untraced() if interrupts_trace else unrecorded():
         stop_tracing(f"it saves {what}")
         yield

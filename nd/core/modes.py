@@ -69,7 +69,7 @@ def stop_tracing(reason: str) -> None:
 
 
 def sized_by_values(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-    """Call a function that reads its arrays' values to learn how long its results are.
+    """Call a function that reads its arrays' values to learn the sizes of its results.
 
     A graph calls it again on each run, so all the arrays that it uses must be among the arguments.
     """
@@ -78,7 +78,7 @@ def sized_by_values(function: Callable[..., Result], /, *args: Any, **kwargs: An
 
 
 def using_tape(reason: str) -> Scope:
-    """A scope for work that makes its own nodes on the tape, which a script or a lazy tracer could not repeat."""
+    """A scope for work that makes its own nodes on the tape, which a graph break or a lazy tracer could not repeat."""
     tracer = current_state().tracer
     if tracer is not None:
         tracer.need_fixed_lengths(reason)

@@ -104,7 +104,8 @@ class Operator(Dispatcher):
     ) -> None:
         super().__init__(kind is Kind.ELEMENTWISE)
         self.name, self.kind, self.infer, self.lowering, self.gradient = name, kind, infer, lowering, gradient
-        self.differentiable, self.checks_values, self.may_fail = differentiable, checks_values, checks_values
+        self.differentiable = differentiable
+        self.checks_values = self.may_fail = checks_values
         self.takes_epilogue, self.channel_axis, self.channel_scale = takes_epilogue, channel_axis, channel_scale
         # Where each name's values stand among the inputs, or with a negative position among the outputs.
         self.places: dict[str, int | slice] = {name: ~position for position, name in enumerate(outputs.split())}

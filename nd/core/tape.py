@@ -86,7 +86,10 @@ class Node:
         self.released = False
         state = current_state()
         # Where it was recorded, if something is looking on that reports errors by line.
-        self.origin = state.tracer.origin if state.tracer else state.inspector and state.inspector.origin()
+        if state.tracer is not None:
+            self.origin = state.tracer.origin
+        else:
+            self.origin = None if state.inspector is None else state.inspector.origin()
 
     @property
     def name(self) -> str:
@@ -99,6 +102,9 @@ class Node:
     def backward_to(self, gradients: dict[int, ndarray | None], wanted: Collection[Edge] | None) -> Flow:
         """As `backward`, where only these sources matter. A node that stands for many can then skip some of them."""
         return self.backward(gradients)
+
+    def zero_flow(self) -> Flow:
+        return [(edge, None) for edge in self.sources if edge is not None]
 
     def sources_of(self, output: int) -> Sequence[Edge | None]:
         return self.sources
@@ -185,7 +191,7 @@ class Flat(Node):
         super().__init__(sources, 1)
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
-        return [(edge, None) for edge in self.sources if edge is not None]
+        return self.zero_flow()
 
     def release(self, outputs: Collection[int]) -> None:
         """It holds no values, so it can serve any number of backward passes."""
@@ -203,7 +209,7 @@ class Opaque(Node):
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         if gradients[0] is not None:
             raise NotImplementedError(self.reason)
-        return [(edge, None) for edge in self.sources if edge is not None]
+        return self.zero_flow()
 
 
 class OperatorNode(Node):
@@ -229,34 +235,38 @@ class OperatorNode(Node):
     def save_values(self, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
         op: Operator = self.call.op
         saved: dict[int, Saved] = {}
-        for rule in itertools.compress(op.rules, self.needs if isinstance(op.gradient, tuple) else [True]):
-            for name in rule.reads if rule else ():
-                found = op.places.get(name, len(inputs))
-                for place in range(len(inputs))[found] if isinstance(found, slice) else (found,):
+        rules = itertools.compress(op.rules, self.needs) if isinstance(op.gradient, tuple) else op.rules
+        for rule in filter(None, rules):
+            for name in rule.reads:
+                found = op.places.get(name, len(inputs))  # beyond the inputs for `call` and `needs`
+                places = range(len(inputs))[found] if isinstance(found, slice) else (found,)
+                for place in places:
                     if place < len(inputs) and place not in saved:
                         saved[place] = save(inputs[place] if place >= 0 else outputs[~place])
         self.saved = saved
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         op: Operator = self.call.op
-        given = [gradients.get(output) for output in range(op.differentiable)]
-        if all(gradient is None for gradient in given):
-            return [(edge, None) for edge in self.sources if edge is not None]
+        cotangents = [gradients.get(output) for output in range(op.differentiable)]
+        if all(cotangent is None for cotangent in cotangents):
+            return self.zero_flow()
         if op.gradient is None:
             raise NotImplementedError(f"{op.name} has no gradient; use it on detached arrays or under autograd.pause()")
-        has_rule_for_each = isinstance(op.gradient, tuple)
-        results: list[Any] = [
-            rule.function(given if len(given) > 1 else given[0], *map(self._known, rule.reads))
-            if rule and want
-            else None
-            for rule, want in zip(op.rules, self.needs if has_rule_for_each else [True], strict=False)
-        ]
-        each = zip(
-            self.sources, results if has_rule_for_each else results[0], self.call.inputs, self.needs, strict=True
-        )
+
+        given = cotangents if len(cotangents) > 1 else cotangents[0]
+        if isinstance(op.gradient, tuple):  # a rule for each input
+            results = [
+                rule.function(given, *map(self._known, rule.reads)) if rule and need else None
+                for rule, need in zip(op.rules, self.needs, strict=False)
+            ]
+        else:
+            (rule,) = filter(None, op.rules)
+            results = rule.function(given, *map(self._known, rule.reads))
+
+        was_broadcast = op.kind is Kind.ELEMENTWISE
         return [
-            (edge, _fit(result, edge, layout, op.kind is Kind.ELEMENTWISE) if need and result is not None else None)
-            for edge, result, layout, need in each
+            (edge, _fit(result, edge, layout, was_broadcast) if need else None)
+            for edge, result, layout, need in zip(self.sources, results, self.call.inputs, self.needs, strict=True)
             if edge is not None
         ]
 
@@ -270,9 +280,9 @@ class OperatorNode(Node):
 
 
 def _fit(
-    gradient: ndarray | Patch | Rows, edge: Edge, layout: ndarray, was_broadcast: bool
+    gradient: ndarray | Patch | Rows | None, edge: Edge, layout: ndarray, was_broadcast: bool
 ) -> ndarray | Patch | Rows | None:
-    if isinstance(gradient, Patch | Rows):
+    if gradient is None or isinstance(gradient, Patch | Rows):
         return gradient
     if was_broadcast:
         gradient = sum_to(gradient, layout.shape)
@@ -318,7 +328,7 @@ def sum_to(gradient: ndarray, shape: tuple[int, ...]) -> ndarray:
     if gradient.shape == shape:
         return gradient
     padded = (1,) * (gradient.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, length in enumerate(padded) if length != gradient.shape[axis])
+    axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
     return (gradient.sum(axes) if axes else gradient).reshape(shape)
 
 

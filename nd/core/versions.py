@@ -77,10 +77,10 @@ def announce_write(target: ndarray, what: str) -> None:
     """Call before the contents of an array change."""
     storage = target._storage
     if storage.copies_on_write:
-        loans, storage.copies_on_write = storage.copies_on_write, None
-        for reference in loans:
-            if (loan := reference()) is not None:
-                loan.take_copy()
+        references, storage.copies_on_write = storage.copies_on_write, None
+        for reference in references:
+            if (copy_on_write := reference()) is not None:
+                copy_on_write.take_copy()
     if storage.saved_in_part:
         _map_write(target, what)
     if storage.saved:

@@ -86,7 +86,7 @@ def compose(outer: Index, inner: Index) -> Index:
 
 
 def _index_inverse(index: Index, parent: ndarray) -> Inverse:
-    is_whole = index == tuple((0, length, 1) for length in parent.shape)
+    is_whole = index == tuple((0, size, 1) for size in parent.shape)
     return Inverse(IDENTITY, None) if is_whole else Inverse(INDEX_SET, index, takes_parent=True)
 
 
@@ -107,7 +107,7 @@ DETACH = View("detach", _same_geometry, lambda attrs, parent: Inverse(IDENTITY, 
 
 
 def original_of(array: ndarray) -> ndarray:
-    """The caller's array, if this one stood in for it in a trace that gave up."""
+    """The caller's array, if this is its traced array from a trace that fell back."""
     return chain_to(array, lambda x: x._step is not IDENTITY)[0]
 
 
@@ -134,16 +134,17 @@ RESHAPE: View = View(
 def reshape(
     a: ArrayLike, shape: Ints | None = None, order: str = "C", *, newshape: Ints | None = None, copy: bool | None = None
 ) -> ndarray:
-    """The elements in another shape, one length of which may be -1. A view where the strides allow one.
+    """The elements in another shape, one size of which may be -1. A view where the strides allow one.
 
     With order='F' the first axis runs fastest. `copy=True` always copies, and `copy=False` raises rather than copy.
     """
     if (shape is None) == (newshape is None):
         raise TypeError("reshape: needs one shape, passed either as shape or as newshape")
-    a, given = as_array(a), as_ints("reshape", "the shape", newshape if shape is None else shape)
-    shape, known = given, math.prod(length for length in given if length != -1)
+    a = as_array(a)
+    shape = given = as_ints("reshape", "the shape", newshape if shape is None else shape)
+    known = math.prod(size for size in given if size != -1)
     if shape.count(-1) == 1 and known > 0:
-        shape = tuple(a.size // known if length == -1 else length for length in shape)
+        shape = tuple(a.size // known if size == -1 else size for size in shape)
     if min(shape, default=0) < 0 or math.prod(shape) != a.size:
         raise ValueError(f"reshape: the {a.size} elements of shape {a.shape} do not make shape {given}")
     if order != "C":
@@ -171,34 +172,35 @@ def require_c_order(name: str, order: str) -> None:
 def ravel(a: ArrayLike, order: str = "C") -> ndarray:
     """The elements along one axis; a view if `a` is contiguous in that order, 'C' or 'F'."""
     a = as_array(a)
-    a, order = (transpose(a), "C") if order == "F" else (a, order)
+    if order == "F":
+        a, order = transpose(a), "C"
     return reshape(a if a._contiguous else COPY(a), a.size, order)
 
 
 @operation
 def expand_dims(a: ArrayLike, axis: Ints) -> ndarray:
-    """A view with new axes of length 1 at these positions of the result."""
+    """A view with new axes of size 1 at these positions of the result."""
     a = as_array(a)
     ndim = a.ndim + len(as_ints("expand_dims", "axis", axis))
-    new_axes, lengths = distinct_axes("expand_dims", axis, ndim), iter(a.shape)
-    return reshape(a, [1 if position in new_axes else next(lengths) for position in range(ndim)])
+    new_axes, sizes = distinct_axes("expand_dims", axis, ndim), iter(a.shape)
+    return reshape(a, [1 if position in new_axes else next(sizes) for position in range(ndim)])
 
 
 def squeeze(a: ArrayLike, axis: Ints | None = None) -> ndarray:
-    """A view without the given axes of length 1, by default all of them."""
+    """A view without the given axes of size 1, by default all of them."""
     a = as_array(a)
-    # Which axes have length 1 decides the rank, so only what follows is an `operation`.
-    return _without_axes(
-        a, [position for position, length in enumerate(a.shape) if length == 1] if axis is None else axis
-    )
+    # Which axes have size 1 decides the rank, so only what follows is an `operation`.
+    if axis is None:
+        axis = [position for position, size in enumerate(a.shape) if size == 1]
+    return _without_axes(a, axis)
 
 
 @operation
 def _without_axes(a: ndarray, axis: Ints) -> ndarray:
     dropped = distinct_axes("squeeze", axis, a.ndim)
     if any(a.shape[position] != 1 for position in dropped):
-        raise ValueError(f"squeeze: axis {axis} of shape {a.shape} does not have length 1")
-    return reshape(a, [length for position, length in enumerate(a.shape) if position not in dropped])
+        raise ValueError(f"squeeze: axis {axis} of shape {a.shape} does not have size 1")
+    return reshape(a, [size for position, size in enumerate(a.shape) if position not in dropped])
 
 
 TRANSPOSE: View = View(
@@ -267,13 +269,13 @@ def split(ary: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[ndar
     """Views of that many equal parts along an axis, or of the parts between the given positions."""
     ary = as_array(ary)
     axis = one_axis("split", axis, ary.ndim)
-    length, cuts = ary.shape[axis], as_ints("split", "indices_or_sections", indices_or_sections)
+    size, cuts = ary.shape[axis], as_ints("split", "indices_or_sections", indices_or_sections)
     if not isinstance(indices_or_sections, Sequence) and getattr(indices_or_sections, "ndim", 0) == 0:
         (sections,) = cuts
-        if sections <= 0 or length % sections:
+        if sections <= 0 or size % sections:
             raise ValueError(f"split: axis {axis} of shape {ary.shape} does not divide into {sections} equal parts")
-        cuts = tuple(length // sections * part for part in range(1, sections))
-    return [ary[along(axis, slice(start, stop))] for start, stop in itertools.pairwise((0, *cuts, length))]
+        cuts = tuple(size // sections * part for part in range(1, sections))
+    return [ary[along(axis, slice(start, stop))] for start, stop in itertools.pairwise((0, *cuts, size))]
 
 
 def step_of(view: ndarray) -> tuple[ndarray, View, Any]:

@@ -77,7 +77,7 @@ def write(target: ndarray, value: ndarray, what: str, selection: Selection | Non
         indices = [index.copy() if may_overlap(target, index) else index for index in selection.indices]
         selection = selection._replace(indices=indices)
     is_deferred = state.tracer is not None and state.tracer.write(target, value, selection, what)
-    if is_deferred is None:  # it is only being rehearsed
+    if is_deferred is None:  # abstract evaluation, which writes nothing
         return
     announce_write(target, what)
     if not is_deferred:
@@ -178,7 +178,7 @@ def _compute_in_place(out: ndarray, call: Call, operands: Sequence[ndarray], wha
 
 @operation
 def in_place(function: Callable[..., ndarray], symbol: str, array: ndarray, other: Any) -> ndarray:
-    # Only a product can be smaller than its first operand.
+    # Only a matmul can be smaller than its first operand.
     return compute_into(array, function, array, other, what=symbol, broadcasts=symbol != "@=")
 
 
@@ -260,7 +260,7 @@ class UnrecordedWrite(Overwrite):
                 f"backward: a recorded array was changed by {self.write}, which was not recorded, so its gradient is "
                 "unknown; make the change inside `with autograd.record():`, or detach() the array if it is a constant"
             )
-        return [(edge, None) for edge in self.sources if edge is not None]
+        return self.zero_flow()
 
 
 def is_tape_root(array: ndarray) -> bool:

@@ -115,25 +115,25 @@ void pool_bags(const Bags& spec, char** data) {
                  });
 }
 
-// data: the entries, the table, a row for each bag, and for each entry the product of its two rows.
+// data: the entries, the table, a row for each bag, and for each entry the dot product of its two rows.
 template <class S, class T = Computed<S>>
 void dot_entries(const Bags& spec, char** data) {
     const S* table = reinterpret_cast<S*>(data[3]);
-    T *heads = reinterpret_cast<T*>(data[4]), *out = reinterpret_cast<T*>(data[5]);
+    T *cotangents = reinterpret_cast<T*>(data[4]), *out = reinterpret_cast<T*>(data[5]);
     const index_t stride = spec.stride, width = spec.width;
     for_each_bag(spec, Entries<T>(spec, data),
                  [=](const Entries<T>& entries, index_t bag, index_t first, index_t last) {
-                     const T* head = heads + bag * width;
+                     const T* cotangent = cotangents + bag * width;
                      for (index_t entry = first; entry < last; ++entry) {
                          prefetch_row(table + entries.later_id(entry) * stride, width);
                          const S* row = table + entries.ids[entry] * stride;
                          Vec<T> sums = {};
                          index_t column = 0;
                          for (; column + LANES<T> <= width; column += LANES<T>)
-                             sums += load_computed<LANES<T>>(row + column) * load(head + column);
+                             sums += load_computed<LANES<T>>(row + column) * load(cotangent + column);
                          T sum = 0;
                          for (int lane = 0; lane < LANES<T>; ++lane) sum += sums[lane];
-                         for (; column < width; ++column) sum += computed(row[column]) * head[column];
+                         for (; column < width; ++column) sum += computed(row[column]) * cotangent[column];
                          out[entry] = sum;
                      }
                  });
@@ -232,7 +232,7 @@ template <class T>
 void spread_bags(const Bags& spec, char** data) {
     constexpr index_t BUCKET_BYTES = 64 << 10;
     const Entries<T> entries(spec, data);
-    const T* heads = reinterpret_cast<T*>(data[3]);
+    const T* cotangents = reinterpret_cast<T*>(data[3]);
     T* table = reinterpret_cast<T*>(data[4]);
     Entry<T>* sorted = reinterpret_cast<Entry<T>*>(data[5]);
     const index_t width = spec.width, work = (spec.rows + entries.count) * width;
@@ -246,19 +246,19 @@ void spread_bags(const Bags& spec, char** data) {
         const Entry<T>*first = sorted + bounds[bucket], *last = sorted + bounds[bucket + 1];
         const auto add_all = [&](auto add) INLINE_LAMBDA {
             for (const Entry<T>* entry = first; entry < last; ++entry) {
-                prefetch_row(heads + entry[std::min<index_t>(ROWS_AHEAD, last - entry - 1)].bag * width, width);
-                add(entry->row, entry->weight, heads + entry->bag * width);
+                prefetch_row(cotangents + entry[std::min<index_t>(ROWS_AHEAD, last - entry - 1)].bag * width, width);
+                add(entry->row, entry->weight, cotangents + entry->bag * width);
             }
         };
         LongRows long_rows(first, last, first_row, rows, width);
         if (long_rows.sums.empty())
-            return add_all([&](index_t row, T weight, const T* head) INLINE_LAMBDA {
-                add_row(table + row * width, weight, head, width);
+            return add_all([&](index_t row, T weight, const T* cotangent) INLINE_LAMBDA {
+                add_row(table + row * width, weight, cotangent, width);
             });
-        add_all([&](index_t row, T weight, const T* head) INLINE_LAMBDA {
+        add_all([&](index_t row, T weight, const T* cotangent) INLINE_LAMBDA {
             const index_t start = long_rows.starts[row - first_row];
-            if (start < 0) add_row(table + row * width, weight, head, width);
-            else add_row(long_rows.sums.data() + start, weight, head, width);
+            if (start < 0) add_row(table + row * width, weight, cotangent, width);
+            else add_row(long_rows.sums.data() + start, weight, cotangent, width);
         });
         for (index_t row = 0; row < rows; ++row)
             if (const index_t start = long_rows.starts[row]; start >= 0)

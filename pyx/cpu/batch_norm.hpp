@@ -67,14 +67,14 @@ void sum_moments(const BatchNorm& spec, const T* x, const T* g, const T* centres
         for (index_t i = 0; i < 2 * channels; ++i) work[i] += work[2 * chunk * channels + i];
 }
 
-// out = (x - mean) * slope + offset, plus g * gain if there is a g. Subtracting first keeps large means exact.
+// out = (x - mean) * factor + offset, plus g * gain if there is a g. Subtracting first keeps large means exact.
 template <bool HAS_G, class T>
-void apply_affine(const BatchNorm& spec, const T* x, const T* g, const T* means, const T* slopes, const T* offsets,
+void apply_affine(const BatchNorm& spec, const T* x, const T* g, const T* means, const T* factors, const T* offsets,
                   const T* gains, T* out, const Finisher<T> finisher) {
     const index_t channels = spec.channels, inner = spec.inner;
     const auto apply = [=](index_t at, index_t lanes, auto for_channel) INLINE_LAMBDA {
         Vec<T> result =
-            multiply_add(load(x + at, lanes) - for_channel(means), for_channel(slopes), for_channel(offsets));
+            multiply_add(load(x + at, lanes) - for_channel(means), for_channel(factors), for_channel(offsets));
         if constexpr (HAS_G) result = multiply_add(load(g + at, lanes), for_channel(gains), result);
         if constexpr (HAS_G) store(out + at, result, lanes);
         else finisher.finish(out + at, result, 0, lanes);
@@ -103,18 +103,18 @@ void apply_affine(const BatchNorm& spec, const T* x, const T* g, const T* means,
 // For each channel, in the space that follows the sums.
 template <class T>
 struct Coefficients {
-    T *centres, *slopes, *offsets, *gains;
+    T *centres, *factors, *offsets, *gains;
 
     Coefficients(const BatchNorm& spec, double* work)
-        : centres(reinterpret_cast<T*>(work + 2 * spec.chunks * spec.channels)), slopes(centres + spec.channels),
-          offsets(slopes + spec.channels), gains(offsets + spec.channels) {}
+        : centres(reinterpret_cast<T*>(work + 2 * spec.chunks * spec.channels)), factors(centres + spec.channels),
+          offsets(factors + spec.channels), gains(offsets + spec.channels) {}
 
-    // (x - mean) * slope + offset. What rounding takes from a large mean goes into the offset.
-    void set(index_t channel, double mean, double slope, double offset) {
+    // (x - mean) * factor + offset. What rounding takes from a large mean goes into the offset.
+    void set(index_t channel, double mean, double factor, double offset) {
         centres[channel] = T(mean);
-        slopes[channel] = T(slope);
+        factors[channel] = T(factor);
         const bool is_rounded = std::isfinite(mean) && mean != centres[channel];
-        offsets[channel] = T(is_rounded ? offset - (mean - centres[channel]) * slope : offset);
+        offsets[channel] = T(is_rounded ? offset - (mean - centres[channel]) * factor : offset);
     }
 };
 
@@ -125,29 +125,29 @@ void batch_norm_forward(const BatchNorm& spec, T** data, double* work) {
     T** outputs = data + 5 + spec.epilogue.operands();
     T *y = outputs[0], *scales = outputs[2], *new_mean = outputs[3], *new_variance = outputs[4];
     double* means = reinterpret_cast<double*>(outputs[1]);
-    Coefficients<T> line(spec, work);
+    Coefficients<T> affine(spec, work);
     const double count = double(spec.outer * spec.inner), kept = spec.momentum;
     const bool measure = spec.batch_statistics && count > 0;
     if (measure) {
         // Summing distances from each channel's first value keeps the variance from cancelling.
-        for (index_t channel = 0; channel < spec.channels; ++channel) line.centres[channel] = x[channel * spec.inner];
-        sum_moments<false, T>(spec, x, nullptr, line.centres, work);
+        for (index_t channel = 0; channel < spec.channels; ++channel) affine.centres[channel] = x[channel * spec.inner];
+        sum_moments<false, T>(spec, x, nullptr, affine.centres, work);
     }
     for (index_t channel = 0; channel < spec.channels; ++channel) {
         double mean = new_mean[channel] = running_mean[channel];
         double variance = new_variance[channel] = running_variance[channel];
         if (measure) {
             const double shift = work[channel] / count;
-            mean = line.centres[channel] + shift;
+            mean = affine.centres[channel] + shift;
             variance = std::max(work[spec.channels + channel] / count - shift * shift, 0.0);
             new_mean[channel] = T(running_mean[channel] * kept + mean * (1 - kept));
             new_variance[channel] = T(running_variance[channel] * kept + variance * (1 - kept));
         }
         means[channel] = mean;
         scales[channel] = T(1 / std::sqrt(variance + spec.epsilon));
-        line.set(channel, mean, gamma[channel] * scales[channel], beta[channel]);
+        affine.set(channel, mean, gamma[channel] * scales[channel], beta[channel]);
     }
-    apply_affine<false, T>(spec, x, nullptr, line.centres, line.slopes, line.offsets, nullptr, y, finisher);
+    apply_affine<false, T>(spec, x, nullptr, affine.centres, affine.factors, affine.offsets, nullptr, y, finisher);
 }
 
 template <class T>
@@ -155,24 +155,26 @@ void batch_norm_backward(const BatchNorm& spec, T** data, double* work) {
     const T *g = data[0], *x = data[1], *gamma = data[2], *scales = data[4];
     const double* means = reinterpret_cast<double*>(data[3]);
     T *x_gradient = data[5], *gamma_gradient = data[6], *beta_gradient = data[7];
-    Coefficients<T> line(spec, work);
+    Coefficients<T> affine(spec, work);
     const double count = double(spec.outer * spec.inner);
-    for (index_t channel = 0; channel < spec.channels; ++channel) line.centres[channel] = T(means[channel]);
-    sum_moments<true>(spec, x, g, line.centres, work);
+    for (index_t channel = 0; channel < spec.channels; ++channel) affine.centres[channel] = T(means[channel]);
+    sum_moments<true>(spec, x, g, affine.centres, work);
     for (index_t channel = 0; channel < spec.channels; ++channel) {
-        const double scale = scales[channel], sum = work[channel], rounding = means[channel] - line.centres[channel];
+        const double scale = scales[channel], sum = work[channel], rounding = means[channel] - affine.centres[channel];
         const double projection = (work[spec.channels + channel] - rounding * sum) * scale;
-        const double gain = line.gains[channel] = gamma[channel] * scales[channel];
+        const double gain = affine.gains[channel] = gamma[channel] * scales[channel];
         beta_gradient[channel] = T(sum);
         gamma_gradient[channel] = T(projection);
         if (spec.batch_statistics)
-            line.set(channel, means[channel], -gain * scale * projection / count, -gain * sum / count);
-        else line.set(channel, 0, gain, 0);
+            affine.set(channel, means[channel], -gain * scale * projection / count, -gain * sum / count);
+        else affine.set(channel, 0, gain, 0);
     }
     const Finisher<T> idle(spec.epilogue, reinterpret_cast<char**>(data + 5));
     if (spec.batch_statistics)
-        apply_affine<true>(spec, x, g, line.centres, line.slopes, line.offsets, line.gains, x_gradient, idle);
-    else apply_affine<false, T>(spec, g, nullptr, line.centres, line.slopes, line.offsets, nullptr, x_gradient, idle);
+        apply_affine<true>(spec, x, g, affine.centres, affine.factors, affine.offsets, affine.gains, x_gradient, idle);
+    else
+        apply_affine<false, T>(spec, g, nullptr, affine.centres, affine.factors, affine.offsets, nullptr, x_gradient,
+                               idle);
 }
 
 template <class T>

@@ -1,8 +1,8 @@
-// Matrix products and convolutions, as one product over strided axes on one micro-kernel.
+// Matmuls and convolutions, as one contraction over strided axes on one micro-kernel.
 // data: a, b, the epilogue's operands, c.
 //
 // b is packed into panels that stay in L2. Rows of a are read where they lie, in runs, so a convolution needs
-// no im2col buffer. An element's sum depends only on the length of k, never on how m and n are shared out.
+// no im2col buffer. An element's sum depends only on the size of k, never on how m and n are shared out.
 
 constexpr index_t BLOCK_DEPTH = 512;
 constexpr index_t BLOCK_ROWS = 16 * TILE_ROWS;
@@ -11,9 +11,9 @@ constexpr index_t BLOCK_COLUMNS = 1024 / sizeof(T);
 
 // One task: a range of rows and columns of c, summed over a range of k.
 template <class T>
-class ProductTask {
+class MatmulTask {
 public:
-    ProductTask(const Contraction& spec, const ProductJob<T>& job, index_t column, index_t columns)
+    MatmulTask(const Contraction& spec, const MatmulJob<T>& job, index_t column, index_t columns)
         : spec_(spec), finisher_(job.finisher), a_(job.a), c_(job.c + column),
           columns_(columns), whole_depth_(extent(spec.k)), k_axis_(spec.k.back()),
           panels_(reinterpret_cast<T*>(thread_scratch())), packed_a_(panels_ + (BLOCK_DEPTH + 1) * BLOCK_COLUMNS<T>) {
@@ -134,7 +134,7 @@ private:
 
     void multiply(index_t rows, bool packed, bool accumulate, bool finishes) const {
         const Run packed_run{0, 0, depth_};
-        ProductTile<T> tile{{}, {}, packed ? &packed_run : runs_, packed ? &packed_run + 1 : runs_end_,
+        MatmulTile<T> tile{{}, {}, packed ? &packed_run : runs_, packed ? &packed_run + 1 : runs_end_,
                             packed ? TILE_ROWS : k_axis_.a, accumulate, finishes ? &finisher_ : nullptr};
         for (index_t first = 0, height; first < rows; first += height) {
             // The last tiles share their rows evenly, since a low one has too few sums to keep the multipliers busy.
@@ -171,7 +171,7 @@ private:
 
 template <class T>
 void run_contraction(const Contraction& spec, char** data) {
-    if (run_narrow_product<T>(spec, data)) return;
+    if (run_narrow_matmul<T>(spec, data)) return;
     const index_t rows = extent(spec.m), depth = extent(spec.k), columns = spec.n.size;
     const index_t jobs = extent(spec.batch) * spec.chunks, threads = thread_count();
     const index_t row_tiles = ceil_div(rows, TILE_ROWS), panels = ceil_div(columns, PANEL<T>);
@@ -200,8 +200,8 @@ void run_contraction(const Contraction& spec, char** data) {
         const auto row_at = [&](index_t part) { return std::min(rows, row_tiles * part / row_parts * TILE_ROWS); };
         const auto column_at = [&](index_t part) { return std::min(columns, panels * part / column_parts * PANEL<T>); };
         const index_t column = column_at(column_part);
-        const ProductJob<T> job(spec, data, task / parts / spec.chunks, task / parts % spec.chunks);
-        ProductTask<T>(spec, job, column, column_at(column_part + 1) - column)
+        const MatmulJob<T> job(spec, data, task / parts / spec.chunks, task / parts % spec.chunks);
+        MatmulTask<T>(spec, job, column, column_at(column_part + 1) - column)
             .run(row_at(row_part), row_at(row_part + 1), job.k_begin, job.k_end);
     };
     const index_t elements = index_t(job_work / parts * TASK_ELEMENTS / SMALLEST_TASK) + 1;

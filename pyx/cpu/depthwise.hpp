@@ -48,14 +48,14 @@ void convolve_depthwise_row(const Depthwise& spec, char** data, index_t row, con
     const Finisher<float> finisher(spec.epilogue, data + 2);
     for (index_t column = 0; column < across.output; column += DEPTHWISE_PIXELS) {
         const float* sources[MOST_DEPTHWISE_TAPS * DEPTHWISE_PIXELS];
-        for (index_t y = 0, line = top; y < down.window; ++y, line += down.dilate) {
-            const std::uint64_t length = std::uint64_t(line) < std::uint64_t(down.input) ? across.input : 0;
+        for (index_t y = 0, input_row = top; y < down.window; ++y, input_row += down.dilate) {
+            const std::uint64_t valid = std::uint64_t(input_row) < std::uint64_t(down.input) ? across.input : 0;
             const index_t inputs = reading.count();
             UNROLLED
             for (index_t input = 0; input < inputs; ++input) {
                 const index_t at = column * across.stride - across.pad + reading.column(input);
                 sources[y * inputs + input] =
-                    std::uint64_t(at) < length ? image + (line * across.input + at) * channels : zeros;
+                    std::uint64_t(at) < valid ? image + (input_row * across.input + at) * channels : zeros;
             }
         }
         const index_t pixels = std::min<index_t>(DEPTHWISE_PIXELS, across.output - column);

@@ -3,14 +3,14 @@
 // data: indices, offsets.
 template <class T>
 index_t locate_with(const IndexAxis& spec, const T* indices, index_t* offsets) {
-    const index_t length = spec.length, stride = spec.stride, kept = spec.adds ? -1 : 0;
-    // Outside [0, length) if the index is bad.
-    const auto wrapped = [end = spec.wraps ? length : 0](T index) INLINE_LAMBDA {
+    const index_t size = spec.size, stride = spec.stride, kept = spec.adds ? -1 : 0;
+    // Outside [0, size) if the index is bad.
+    const auto wrapped = [end = spec.wraps ? size : 0](T index) INLINE_LAMBDA {
         const index_t whole = convert<index_t>(index);
         if (std::is_unsigned_v<T>) return whole;
         return T(whole) != index ? -1 : whole < 0 ? whole + end : whole;
     };
-    const auto is_bad = [length](index_t at) INLINE_LAMBDA { return std::uint64_t(at) >= std::uint64_t(length); };
+    const auto is_bad = [size](index_t at) INLINE_LAMBDA { return std::uint64_t(at) >= std::uint64_t(size); };
     std::atomic<bool> failed{false};
     parallel_ranges(spec.count, 1, [&](index_t begin, index_t end) {
         index_t bad = 0;

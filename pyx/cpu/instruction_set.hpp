@@ -48,7 +48,7 @@ namespace {
 #include "transpose.hpp"
 #include "epilogue.hpp"
 #include "micro_kernel.hpp"
-#include "narrow_products.hpp"
+#include "narrow_matmul.hpp"
 #include "contraction.hpp"
 #include "depthwise.hpp"
 #include "winograd_rules.hpp"

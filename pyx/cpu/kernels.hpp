@@ -83,7 +83,7 @@ void plan_chain(TileProgram& program, const LoopEntry* loops);
 
 // An axis of a dense result, of which `count` places, from `start` on and `step` apart, come from a source.
 struct PlacedAxis {
-    index_t length, start, step, count, source_stride;
+    index_t size, start, step, count, source_stride;
 };
 
 struct Placement {
@@ -137,7 +137,7 @@ struct Winograd {
 };
 
 constexpr index_t MOST_WINOGRAD_CHANNELS = 1024, MOST_FEW_TILES = 256;
-// A survey of the weights needs room for this many statistics of each filter, for each group of this many channels.
+// A survey of the weights needs space for this many statistics of each filter, for each group of this many channels.
 constexpr index_t SURVEY_STATISTICS = 11, SURVEYED_CHANNELS = 16;
 
 struct WindowAxis {
@@ -155,10 +155,10 @@ constexpr index_t MOST_DEPTHWISE_TAPS = 128, MOST_DEPTHWISE_CHANNELS = 1 << 16;
 
 enum Reducer { SUM, PROD, MAX, MIN, ARGMAX, ARGMIN };
 
-// Reduces a dense (outer, length, inner) to (outer, chunks, inner). SUM and PROD give 64-bit results.
+// Reduces a dense (outer, size, inner) to (outer, chunks, inner). SUM and PROD give 64-bit results.
 struct Reduction {
     int reducer, dtype;
-    index_t outer, length, inner, chunks;
+    index_t outer, size, inner, chunks;
 };
 
 // A reduction can take its input from a tile program if no task has more elements than this.
@@ -197,11 +197,11 @@ struct BatchNorm {
     Epilogue epilogue;  // forward, and with neither bias nor scale
 };
 
-// Normalisation of each row of a dense (rows, length).
+// Normalisation of each row of a dense (rows, size).
 struct LayerNorm {
     int dtype;
     bool backward;
-    index_t rows, length;
+    index_t rows, size;
     double epsilon;
 };
 
@@ -218,7 +218,7 @@ struct Softmax {
 struct IndexAxis {
     int dtype;
     bool adds, wraps;  // if it wraps, a negative index counts from the end
-    index_t count, length, stride;
+    index_t count, size, stride;
 };
 
 enum IndexedMode { GATHER, SCATTER, SCATTER_ADD };

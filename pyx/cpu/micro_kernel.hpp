@@ -1,4 +1,4 @@
-// The innermost product: a tile of rows of a, read where they lie, times one packed panel of b.
+// The innermost matmul: a tile of rows of a, read where they lie, times one packed panel of b.
 
 constexpr int TILE_ROWS = 6;
 constexpr int TILE_VECTORS = VECTOR_REGISTERS / 8;
@@ -11,7 +11,7 @@ struct Run {
 };
 
 template <class T>
-struct ProductTile {
+struct MatmulTile {
     const T* a[TILE_ROWS];
     T* c[TILE_ROWS];
     const Run *runs, *runs_end;
@@ -22,7 +22,7 @@ struct ProductTile {
 
 // STEP is `tile.a_step` if that is known and the tile is a panel wide, which saves address arithmetic, or else 0.
 template <class T, int ROWS, int VECTORS, int STEP = 0>
-__attribute__((noinline)) void micro_kernel(const ProductTile<T>& tile, const T* panel, const T* bias, index_t column,
+__attribute__((noinline)) void micro_kernel(const MatmulTile<T>& tile, const T* panel, const T* bias, index_t column,
                                             index_t columns) {
     constexpr bool IS_WHOLE = STEP != 0;
     Vec<T> sums[ROWS][VECTORS];
@@ -98,7 +98,7 @@ auto micro_kernel_among(index_t rows, index_t columns, index_t step, std::intege
 }
 
 template <class T>
-ALWAYS_INLINE void multiply_tile(const ProductTile<T>& tile, index_t rows, const T* panel, const T* bias,
+ALWAYS_INLINE void multiply_tile(const MatmulTile<T>& tile, index_t rows, const T* panel, const T* bias,
                                  index_t column, index_t columns) {
     constexpr auto SHAPES = std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>();
     micro_kernel_among<T>(rows, columns, tile.a_step, SHAPES)(tile, panel, bias, column, columns);

@@ -1,4 +1,4 @@
-// Reductions over the middle axis of a dense (outer, length, inner).
+// Reductions over the middle axis of a dense (outer, size, inner).
 // data: input, output; or the operands of a tile program, with the output in place of the one that is reduced.
 
 // Floats add up in double, so a float32 sum is as good as its final rounding in any order of addition.
@@ -43,27 +43,27 @@ struct Source {
     }
 };
 
-// Calls body(values, length, row stride, output position, columns) for each stretch of columns of each chunk.
+// Calls body(values, size, row stride, output position, columns) for each strip of columns of each chunk.
 template <class T, class Body>
-void for_each_stretch(const Reduction& spec, const Source& source, const Body& body) {
-    constexpr index_t STRETCH = 1024, BATCH = 8192;
-    const index_t stretches = ceil_div(spec.inner, STRETCH);
-    const index_t elements = spec.length / spec.chunks * spec.inner / stretches + 1;
-    parallel_ranges(spec.outer * spec.chunks * stretches, elements, [&](index_t begin, index_t end) {
-        if (stretches == 1 && spec.chunks == 1) {  // spares many short rows the divisions below
-            index_t size = spec.length * spec.inner;
-            for (index_t row = begin, batch = ceil_div(BATCH, size); row < end;) {
+void for_each_strip(const Reduction& spec, const Source& source, const Body& body) {
+    constexpr index_t STRIP = 1024, BATCH = 8192;
+    const index_t strips = ceil_div(spec.inner, STRIP);
+    const index_t elements = spec.size / spec.chunks * spec.inner / strips + 1;
+    parallel_ranges(spec.outer * spec.chunks * strips, elements, [&](index_t begin, index_t end) {
+        if (strips == 1 && spec.chunks == 1) {  // spares many short rows the divisions below
+            index_t slab = spec.size * spec.inner;
+            for (index_t row = begin, batch = ceil_div(BATCH, slab); row < end;) {
                 const index_t stop = std::min(row + batch, end);
-                for (const T* values = source.fetch<T>(row * size, stop - row, size, size); row < stop; values += size)
-                    body(values, spec.length, spec.inner, row++ * spec.inner, spec.inner);
+                for (const T* values = source.fetch<T>(row * slab, stop - row, slab, slab); row < stop; values += slab)
+                    body(values, spec.size, spec.inner, row++ * spec.inner, spec.inner);
             }
             return;
         }
         for (index_t item = begin; item < end; ++item) {
-            const index_t row = item / stretches, column = item % stretches * STRETCH, chunk = row % spec.chunks;
-            const index_t first = spec.length * chunk / spec.chunks, last = spec.length * (chunk + 1) / spec.chunks;
-            const index_t start = (row / spec.chunks * spec.length + first) * spec.inner + column;
-            index_t stride = spec.inner, columns = std::min(STRETCH, spec.inner - column);
+            const index_t row = item / strips, column = item % strips * STRIP, chunk = row % spec.chunks;
+            const index_t first = spec.size * chunk / spec.chunks, last = spec.size * (chunk + 1) / spec.chunks;
+            const index_t start = (row / spec.chunks * spec.size + first) * spec.inner + column;
+            index_t stride = spec.inner, columns = std::min(STRIP, spec.inner - column);
             const T* values = source.fetch<T>(start, last - first, columns, stride);
             body(values, last - first, stride, row * spec.inner + column, columns);
         }
@@ -73,17 +73,17 @@ void for_each_stretch(const Reduction& spec, const Source& source, const Body& b
 template <class Function, class T, class Total>
 void reduce_with(const Reduction& spec, const Source& source, Total* output) {
     const bool is_last_axis = spec.inner == 1;
-    for_each_stretch<T>(spec, source, [=](const T* values, index_t length, index_t stride, index_t position,
+    for_each_strip<T>(spec, source, [=](const T* values, index_t size, index_t stride, index_t position,
                                           index_t columns) {
         Total* totals = output + position;
         if (is_last_axis) {
-            *totals = reduce_run<Function>(values + 1, length - 1, Total(value_of(*values)));
+            *totals = reduce_run<Function>(values + 1, size - 1, Total(value_of(*values)));
             return;
         }
         for (index_t i = 0; i < columns; ++i) totals[i] = Total(value_of(values[i]));
         index_t row = 1;
         const auto add_rows = [&](auto rows) INLINE_LAMBDA {
-            for (; row + rows <= length; row += rows) {
+            for (; row + rows <= size; row += rows) {
                 const T* first = values + row * stride;
                 INDEPENDENT_ITERATIONS
                 for (index_t i = 0; i < columns; ++i) {
@@ -108,22 +108,22 @@ ALWAYS_INLINE bool is_better(T later, T best) {
 
 // Finds the extreme of each block with vectors, and looks for the position only in the best block.
 template <class Extreme, class Beats, class T>
-index_t first_extreme(const T* values, index_t length) {
+index_t first_extreme(const T* values, index_t size) {
     constexpr index_t BLOCK = 4096, GROUP = 32;
     T best = *values;
     index_t at = 0;
-    for (index_t start = 0; start < length; start += BLOCK) {
-        const T extreme = reduce_run<Extreme>(values + start, std::min(BLOCK, length - start), values[start]);
+    for (index_t start = 0; start < size; start += BLOCK) {
+        const T extreme = reduce_run<Extreme>(values + start, std::min(BLOCK, size - start), values[start]);
         if (is_better<Beats>(extreme, best)) best = extreme, at = start;
     }
     const auto is_it = [best](T value) INLINE_LAMBDA { return (value == best) | (value != value); };
-    for (; at + GROUP < length; at += GROUP) {
+    for (; at + GROUP < size; at += GROUP) {
         int found = 0;
         NOT_UNROLLED
         for (index_t i = 0; i < GROUP; ++i) found |= is_it(values[at + i]);
         if (found) break;
     }
-    while (at + 1 < length && !is_it(values[at])) ++at;
+    while (at + 1 < size && !is_it(values[at])) ++at;
     return at;
 }
 
@@ -131,12 +131,12 @@ template <class Extreme, class Beats, class T>
 void find_extreme(const Reduction& spec, const Source& source, std::int64_t* output) {
     constexpr index_t PARTS = 16;
     const bool is_last_axis = spec.inner == 1;
-    if (is_last_axis && spec.outer < PARTS && spec.length >= PARTS * TASK_ELEMENTS) {
+    if (is_last_axis && spec.outer < PARTS && spec.size >= PARTS * TASK_ELEMENTS) {
         for (index_t row = 0; row < spec.outer; ++row) {
-            const T* values = reinterpret_cast<const T*>(source.memory) + row * spec.length;
+            const T* values = reinterpret_cast<const T*>(source.memory) + row * spec.size;
             index_t found[PARTS];
             parallel_for(PARTS, [&](index_t part) {
-                const index_t begin = spec.length * part / PARTS, end = spec.length * (part + 1) / PARTS;
+                const index_t begin = spec.size * part / PARTS, end = spec.size * (part + 1) / PARTS;
                 found[part] = begin + first_extreme<Extreme, Beats>(values + begin, end - begin);
             });
             output[row] = found[0];
@@ -145,16 +145,16 @@ void find_extreme(const Reduction& spec, const Source& source, std::int64_t* out
         }
         return;
     }
-    for_each_stretch<T>(spec, source, [=](const T* values, index_t length, index_t stride, index_t position,
+    for_each_strip<T>(spec, source, [=](const T* values, index_t size, index_t stride, index_t position,
                                           index_t columns) {
         std::int64_t* found = output + position;
         if (is_last_axis) {
-            *found = first_extreme<Extreme, Beats>(values, length);
+            *found = first_extreme<Extreme, Beats>(values, size);
             return;
         }
         T best[1024];
         for (index_t i = 0; i < columns; ++i) best[i] = values[i], found[i] = 0;
-        for (index_t row = 1; row < length; ++row) {
+        for (index_t row = 1; row < size; ++row) {
             values += stride;
             INDEPENDENT_ITERATIONS
             for (index_t i = 0; i < columns; ++i) {

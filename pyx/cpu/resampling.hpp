@@ -31,7 +31,7 @@ struct Packet {
     }
 };
 
-// Dense (length, inner) operands. Winners are null where there are none.
+// Dense (size, inner) operands. Winners are null where there are none.
 template <class T>
 struct Slab {
     T *x, *y;

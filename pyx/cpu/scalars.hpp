@@ -1,5 +1,5 @@
 // What each elementwise operator does to one element. The GPU's kernels are compiled from this file too, so it may use
-// only what nd/gpu/cuda/prelude.cuh has of the standard library.
+// only what backends/cuda/source/prelude.cuh has of the standard library.
 
 // NumPy lets any non-zero byte stand for true, which a C++ bool may not hold.
 struct Bool {

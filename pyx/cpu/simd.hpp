@@ -121,12 +121,12 @@ ALWAYS_INLINE void for_each_vector(index_t count, Body body) {
 
 // The sums of the COUNT vectors that add(start, lanes, sums) adds to for each vector of a row.
 template <class T, int COUNT, class Add>
-ALWAYS_INLINE std::array<double, COUNT> sum_row(index_t length, Add add) {
+ALWAYS_INLINE std::array<double, COUNT> sum_row(index_t size, Add add) {
     constexpr index_t BLOCK = 32 * LANES<T>;  // moving to double this often keeps long rows accurate
     std::array<double, COUNT> totals{};
-    for (index_t block = 0; block < length; block += BLOCK) {
+    for (index_t block = 0; block < size; block += BLOCK) {
         Vec<T> sums[COUNT] = {};
-        for_each_vector<T>(std::min(BLOCK, length - block),
+        for_each_vector<T>(std::min(BLOCK, size - block),
                            [&](index_t start, index_t lanes) INLINE_LAMBDA { add(block + start, lanes, sums); });
         UNROLLED
         for (int i = 0; i < COUNT; ++i) totals[i] += sum_of_lanes<T>(sums[i]);

@@ -71,7 +71,7 @@ public:
             if (access_[slot] == Access::CONTIGUOUS) contiguous_[contiguous_count_++] = slot;
             widest = std::max(widest, program.operands[slot].itemsize);
         }
-        for (index_t length : program.shape) size *= length;
+        for (index_t axis_size : program.shape) size *= axis_size;
         tile = std::clamp<index_t>(L1_BYTES / (widest * program.slots) / 64 * 64, MIN_TILE, MAX_TILE);
         const index_t steps = index_t(program.instructions.size());
         if (steps == 1 && operands_ == 2 && access_[0] == Access::STRIDED && access_[1] == Access::CONTIGUOUS) {

@@ -75,7 +75,7 @@ inline index_t convolve(const Winograd& spec, char** data) {
 
 // With few tiles the transformed weights would outweigh them. So the tiles are all transformed first, and the weights a
 // piece at a time, just before they are used.
-// data: x, the weights, their survey, the epilogue's operands, y, the Mender's workspace, room for the transformed
+// data: x, the weights, their survey, the epilogue's operands, y, the Mender's workspace, space for the transformed
 // tiles.
 inline index_t convolve_few_tiles(const Winograd& spec, char** data) {
     constexpr index_t WIDTH = PANEL<float>, DEPTH = 64, WEIGHT_PLANE = DEPTH * WIDTH + LINE_FLOATS;

@@ -26,8 +26,8 @@ ALWAYS_INLINE Pack finish_entries(const float* sums, index_t plane, float* to, i
 // Each task sums a chunk of the tiles for a block of the weights. A 37th point multiplies the squares of the tiles'
 // peaks, for the ErrorScale.
 // Returns the number of entries that were mended, or -1 if the direct kernel has to do it all.
-// data: x, the gradient of y, the gradient of the weights as (3, 3, channels, filters), room for that of each chunk
-// but the first, room for each chunk's error scales and for a float for each tile.
+// data: x, the gradient of y, the gradient of the weights as (3, 3, channels, filters), space for that of each chunk
+// but the first, space for each chunk's error scales and for a float for each tile.
 inline index_t find_weight_gradient(const Winograd& spec, char** data) {
     constexpr index_t SIDE = 128, DEPTH = 48, PLANES = POINTS + 1, WIDTH = PANEL<float>;
     static_assert(PLANES * 4 * (SIDE * SIDE + DEPTH * (2 * SIDE + 16) + 48) <= SCRATCH_BYTES);
@@ -46,19 +46,19 @@ inline index_t find_weight_gradient(const Winograd& spec, char** data) {
         const index_t row = ceil_div(channels, LINE_FLOATS) * LINE_FLOATS | LINE_FLOATS;
         const index_t in_plane = depth * row | LINE_FLOATS, out_plane = depth * padded + LINE_FLOATS;
         const index_t sum_plane = channels * padded + LINE_FLOATS;
-        float *inputs = reinterpret_cast<float*>(thread_scratch()), *heads = inputs + PLANES * in_plane;
-        float* sums = heads + PLANES * out_plane;
+        float *inputs = reinterpret_cast<float*>(thread_scratch()), *cotangents = inputs + PLANES * in_plane;
+        float* sums = cotangents + PLANES * out_plane;
         for (index_t first = begin; first < end; first += depth) {
             const index_t count = std::min(depth, end - first);
             for (index_t tile = 0; tile < count; ++tile) {
-                float *pixels[POINTS], *head = heads + tile * PANEL<float>;
+                float *pixels[POINTS], *cotangent = cotangents + tile * PANEL<float>;
                 in.find<6>(first + tile, channel, pixels, zero_pixel);
                 transform_tile<InputRule, true>(pixels, channels, inputs + tile * row, PANEL<float>, in_plane);
                 out.find<4>(first + tile, filter, pixels, zero_pixel);
-                transform_tile<OutputGradientRule, true>(pixels, filters, head, depth * PANEL<float>, out_plane);
+                transform_tile<OutputGradientRule, true>(pixels, filters, cotangent, depth * PANEL<float>, out_plane);
                 Pack peaks = {};
                 for (index_t start = 0; start < filters; start += LANES<float>) {
-                    float* place = head + POINTS * out_plane + start / WIDTH * depth * WIDTH + start % WIDTH;
+                    float* place = cotangent + POINTS * out_plane + start / WIDTH * depth * WIDTH + start % WIDTH;
                     peaks += load(place);
                     ErrorScale::square(place, ErrorScale::GRADIENT_UNIT);
                 }
@@ -74,7 +74,7 @@ inline index_t find_weight_gradient(const Winograd& spec, char** data) {
             }
             for (int point = 0; point < PLANES; ++point)
                 for (index_t column = 0; column < filters; column += PANEL<float>)
-                    multiply_panel(inputs + point * in_plane, 1, row, heads + point * out_plane + column * depth,
+                    multiply_panel(inputs + point * in_plane, 1, row, cotangents + point * out_plane + column * depth,
                                    sums + point * sum_plane + column * channels, PANEL<float>, channels, count,
                                    filters - column, first > begin, prefetcher);
         }

@@ -198,7 +198,7 @@ private:
         alignas(64) float sums[BATCH][WIDTH];
         const Run run{0, 0, spec_.channels};
         for (int tap = 0; tap < 9; ++tap, panel += spec_.channels * WIDTH) {
-            ProductTile<float> tile{{}, {}, &run, &run + 1, 1, tap > 0};
+            MatmulTile<float> tile{{}, {}, &run, &run + 1, 1, tap > 0};
             for (index_t first = 0; first < count; first += TILE_ROWS) {
                 const index_t rows = std::min<index_t>(TILE_ROWS, count - first);
                 for (index_t row = 0; row < rows; ++row) {

@@ -1,4 +1,4 @@
-// What Winograd's kernels share: images cut into tiles, and the product for one of a tile's points.
+// What Winograd's kernels share: images cut into tiles, and the matmul for one of a tile's points.
 
 // Becomes NaN once it has seen a value that is not finite.
 struct FiniteCheck {
@@ -79,7 +79,7 @@ void transform_tile(float* const* pixels, index_t count, float* to, index_t pane
     });
 }
 
-// Fetches what will be needed next, a few cache lines at a time, while the products keep the processor busy.
+// Fetches what will be needed next, a few cache lines at a time, while the matmuls keep the processor busy.
 class Prefetcher {
 public:
     void add(const float* from, index_t count) {
@@ -123,7 +123,7 @@ ALWAYS_INLINE void multiply_panel(const float* a, index_t row_step, index_t k_st
                                   index_t c_step, index_t rows, index_t depth, index_t columns, bool accumulates,
                                   Prefetcher& prefetcher) {
     const Run run{0, 0, depth};
-    ProductTile<float> tile;  // clearing it first would take as long as a short product
+    MatmulTile<float> tile;  // clearing it first would take as long as a short matmul
     tile.runs = &run, tile.runs_end = &run + 1, tile.a_step = k_step, tile.accumulate = accumulates;
     for (index_t first = 0; first < rows; first += TILE_ROWS) {
         UNROLLED

@@ -45,7 +45,7 @@ inline void prefetch_taps(const Winograd& spec, const float* weights, index_t fi
         for (index_t own = 0; own < count; ++own) prefetcher.add(from + own * channel_step, 9 * width);
 }
 
-// Transforms `count` channels of a panel of filters into 36 planes of (count, panel). `taps` is room for 9 such planes.
+// Transforms `count` channels of a panel of filters into 36 planes of (count, panel). `taps` holds 9 such planes.
 inline void transform_panel(const Winograd& spec, const float* weights, index_t filter, index_t channel, index_t count,
                             float* taps, float* to, index_t plane) {
     constexpr index_t WIDTH = PANEL<float>;
@@ -130,7 +130,7 @@ struct FilterSums {
     }
 };
 
-// data: the weights, room for each group's FilterSums, the Survey.
+// data: the weights, space for each group's FilterSums, the Survey.
 inline void survey_weights(const Winograd& spec, char** data) {
     constexpr index_t GROUP = SURVEYED_CHANNELS, WIDTH = PANEL<float>;
     constexpr float FAINT = 0x1p-14f;  // beside the group's largest scale

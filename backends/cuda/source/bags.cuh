@@ -1,24 +1,24 @@
 // Sums of a table's rows over ragged bags, and their transposes, in the CPU's order. Ids and bounds have been checked.
 // Without bounds each entry is a bag of its own, and without weights each weight is 1.
 
-ALWAYS_INLINE Steps entries_of(const index_t* bounds, index_t bag) {
-    return bounds ? Steps{bounds[bag], 1, bounds[bag + 1]} : Steps{bag, 1, bag + 1};
+ALWAYS_INLINE Range entries_of(const index_t* bounds, index_t bag) {
+    return bounds ? Range{bounds[bag], 1, bounds[bag + 1]} : Range{bag, 1, bag + 1};
 }
 
 ALWAYS_INLINE index_t bag_of(const index_t* bounds, index_t bags, index_t entry) {
     return bounds ? first_not(0, bags, [=](index_t bag) { return bounds[bag + 1] <= entry; }) : entry;
 }
 
-// The sum of term(entry).
-template <class T, class Term>
-ALWAYS_INLINE T sum_of(Steps entries, Term term) {
+// The sum of summand(entry).
+template <class T, class Summand>
+ALWAYS_INLINE T sum_of(Range entries, Summand summand) {
     if (entries.stop - entries.at > MOST_NARROW_TERMS) {
         double sum = 0;
-        for (const index_t entry : entries) sum += term(entry);
+        for (const index_t entry : entries) sum += summand(entry);
         return T(sum);
     }
     T sum = 0;
-    for (const index_t entry : entries) sum += term(entry);
+    for (const index_t entry : entries) sum += summand(entry);
     return sum;
 }
 
@@ -35,15 +35,15 @@ void pool(const index_t* ids, const index_t* bounds, const Computed<S>* weights,
     }
 }
 
-// For each entry, the product of its row and its bag's head.
+// For each entry, the dot product of its row and its bag's cotangent.
 template <class S, class T = Computed<S>>
-void dots(const index_t* ids, const index_t* bounds, const void*, const S* table, const Computed<S>* heads,
+void dots(const index_t* ids, const index_t* bounds, const void*, const S* table, const Computed<S>* cotangents,
           Computed<S>* out, Indices<4> sizes) {
     const index_t width = sizes[2], stride = sizes[3];
     for (const index_t entry : grid_stride(sizes[1])) {
         const S* row = table + ids[entry] * stride;
-        const T* head = heads + bag_of(bounds, sizes[0], entry) * width;
-        out[entry] = sum_of<T>({0, 1, width}, [=](index_t column) { return computed(row[column]) * head[column]; });
+        const T* cotangent = cotangents + bag_of(bounds, sizes[0], entry) * width;
+        out[entry] = sum_of<T>({0, 1, width}, [=](index_t column) { return computed(row[column]) * cotangent[column]; });
     }
 }
 
@@ -75,7 +75,7 @@ void reorder(const Sorted* sorted, const index_t* bounds, const T* weights, inde
 
 // Into a cleared table.
 template <class T>
-void spread(const Sorted* sorted, const index_t* bags, const T* weights, const T* heads, T* table, index_t count,
+void spread(const Sorted* sorted, const index_t* bags, const T* weights, const T* cotangents, T* table, index_t count,
             index_t width) {
     for (const index_t i : grid_stride(count * width)) {
         const index_t first = i / width, column = i % width;
@@ -83,7 +83,7 @@ void spread(const Sorted* sorted, const index_t* bags, const T* weights, const T
         index_t last = first;
         while (!ends_run(sorted, last, count)) ++last;
         table[sorted[first].key * width + column] =
-            sum_of<T>({first, 1, last + 1}, [=](index_t k) { return weights[k] * heads[bags[k] * width + column]; });
+            sum_of<T>({first, 1, last + 1}, [=](index_t k) { return weights[k] * cotangents[bags[k] * width + column]; });
     }
 }
 

@@ -1,18 +1,18 @@
-// Batch normalisation of a dense (outer, channels, inner): chunks of sums, a line for each channel, and the result.
+// Batch normalisation of a dense (outer, channels, inner): chunks of sums, each channel's affine map, and the result.
 
 struct Moments {
     double first, second;
 };
 
-// out = (x - centre) * slope + offset, plus g * gain in the backward pass. Subtracting first keeps large means exact.
+// out = (x - centre) * factor + offset, plus g * gain in the backward pass. Subtracting first keeps large means exact.
 template <class T>
-struct Line {
-    T centre, slope, offset, gain;
+struct Affine {
+    T centre, factor, offset, gain;
 
     // What rounding takes from a large mean goes into the offset.
-    static ALWAYS_INLINE Line through(double mean, double slope, double offset, double gain) {
+    static ALWAYS_INLINE Affine through(double mean, double factor, double offset, double gain) {
         const bool is_finite = std::fabs(mean) < infinity<double>();
-        return {T(mean), T(slope), T(is_finite ? offset - (mean - T(mean)) * slope : offset), T(gain)};
+        return {T(mean), T(factor), T(is_finite ? offset - (mean - T(mean)) * factor : offset), T(gain)};
     }
 };
 
@@ -29,7 +29,7 @@ void sum_moments(const T* x, const T* g, const double* means, Moments* sums, Ind
         if (channel < channels && positions > 0) {
             const double centre = g ? T(means[channel]) : x[channel * inner];
             const index_t end = std::min((chunk + 1) * per_chunk, positions);
-            for (const index_t position : Steps{chunk * per_chunk + member, team, end}) {
+            for (const index_t position : Range{chunk * per_chunk + member, team, end}) {
                 const index_t sample = inner == 1 ? position : position / inner;
                 const index_t at = (sample * channels + channel - sample) * inner + position;
                 const double centred = x[at] - centre, u = g ? g[at] : centred;
@@ -53,9 +53,9 @@ ALWAYS_INLINE Moments total_of(const Moments* sums, index_t channel, index_t cha
 }
 
 template <class T>
-void forward_lines(const T* x, const T* gamma, const T* beta, const T* running_mean, const T* running_variance,
-                   double* means, T* scales, T* new_mean, T* new_variance, const Moments* sums, Line<T>* lines,
-                   Indices<3> shape, index_t chunks, bool measures, double epsilon, double kept) {
+void forward_affines(const T* x, const T* gamma, const T* beta, const T* running_mean, const T* running_variance,
+                     double* means, T* scales, T* new_mean, T* new_variance, const Moments* sums, Affine<T>* affines,
+                     Indices<3> shape, index_t chunks, bool measures, double epsilon, double kept) {
     const double count = double(shape[0] * shape[2]);
     for (const index_t channel : grid_stride(shape[1])) {
         double mean = running_mean[channel], variance = running_variance[channel];
@@ -69,13 +69,13 @@ void forward_lines(const T* x, const T* gamma, const T* beta, const T* running_m
         new_variance[channel] = measures ? T(running_variance[channel] * kept + variance * (1 - kept)) : T(variance);
         means[channel] = mean;
         scales[channel] = T(1 / std::sqrt(variance + epsilon));
-        lines[channel] = Line<T>::through(mean, gamma[channel] * scales[channel], beta[channel], 0);
+        affines[channel] = Affine<T>::through(mean, gamma[channel] * scales[channel], beta[channel], 0);
     }
 }
 
 template <class T>
-void backward_lines(const T* gamma, const double* means, const T* scales, T* gamma_gradient, T* beta_gradient,
-                    const Moments* sums, Line<T>* lines, Indices<3> shape, index_t chunks, bool measures) {
+void backward_affines(const T* gamma, const double* means, const T* scales, T* gamma_gradient, T* beta_gradient,
+                      const Moments* sums, Affine<T>* affines, Indices<3> shape, index_t chunks, bool measures) {
     const double count = double(shape[0] * shape[2]);
     for (const index_t channel : grid_stride(shape[1])) {
         const Moments total = total_of(sums, channel, shape[1], chunks);
@@ -83,16 +83,17 @@ void backward_lines(const T* gamma, const double* means, const T* scales, T* gam
         const double projection = (total.second - (mean - T(mean)) * total.first) * scale;
         beta_gradient[channel] = T(total.first);
         gamma_gradient[channel] = T(projection);
-        lines[channel] = measures ? Line<T>::through(mean, -gain * scale * projection / count, -gain * total.first / count, gain)
-                                  : Line<T>::through(0, gain, 0, 0);
+        affines[channel] =
+            measures ? Affine<T>::through(mean, -gain * scale * projection / count, -gain * total.first / count, gain)
+                     : Affine<T>::through(0, gain, 0, 0);
     }
 }
 
 template <class T, class Index>
-void apply_lines(const T* x, const T* g, const Line<T>* lines, T* out, Indices<3> shape) {
+void apply_affines(const T* x, const T* g, const Affine<T>* affines, T* out, Indices<3> shape) {
     for (const index_t i : grid_stride(shape.product())) {
-        const Line<T> line = lines[Index(i) / Index(shape[2]) % Index(shape[1])];
-        const T result = (x[i] - line.centre) * line.slope + line.offset;
-        out[i] = g ? g[i] * line.gain + result : result;
+        const Affine<T> affine = affines[Index(i) / Index(shape[2]) % Index(shape[1])];
+        const T result = (x[i] - affine.centre) * affine.factor + affine.offset;
+        out[i] = g ? g[i] * affine.gain + result : result;
     }
 }

@@ -2,20 +2,20 @@
 
 // As in NumPy, the first two edges that differ say whether they all rise or fall.
 template <class T>
-void digitize(const T* x, const T* edges, index_t* out, Fault* fault, index_t count, index_t length, bool right) {
-    const index_t other = first_not(1, length, [=](index_t at) { return is_equal(edges[at], edges[0]); });
-    const bool falls = other < length && !(value_of(edges[0]) < value_of(edges[other]));
-    for (const index_t i : grid_stride(length - 1))
+void digitize(const T* x, const T* edges, index_t* out, Fault* fault, index_t count, index_t size, bool right) {
+    const index_t other = first_not(1, size, [=](index_t at) { return is_equal(edges[at], edges[0]); });
+    const bool falls = other < size && !(value_of(edges[0]) < value_of(edges[other]));
+    for (const index_t i : grid_stride(size - 1))
         if (value_of(edges[i + falls]) > value_of(edges[i + !falls])) fault->report(i);
-    for (const index_t i : grid_stride(count)) out[i] = place_in(edges, length, x[i], right == falls, falls);
+    for (const index_t i : grid_stride(count)) out[i] = place_in(edges, size, x[i], right == falls, falls);
 }
 
 template <class T>
-void find_bins(const T* x, const T* edges, index_t* out, Fault* fault, index_t count, index_t length) {
-    for (const index_t i : grid_stride(length - 1))
+void find_bins(const T* x, const T* edges, index_t* out, Fault* fault, index_t count, index_t size) {
+    for (const index_t i : grid_stride(size - 1))
         if (!(value_of(edges[i + 1]) >= value_of(edges[i]))) fault->report(i);
     for (const index_t i : grid_stride(count))
-        out[i] = place_in(edges, length, x[i], true) - is_equal(x[i], edges[length - 1]);
+        out[i] = place_in(edges, size, x[i], true) - is_equal(x[i], edges[size - 1]);
 }
 
 template <class T>
@@ -39,7 +39,7 @@ template <class T>
 void sum_in_bins(const index_t* sorted, const T* weights, T* totals, index_t bins, index_t count) {
     for (const index_t bin : grid_stride(bins)) {
         T total = {};
-        for (const index_t at : Steps{place_in(sorted, count, bin, false), 1, place_in(sorted, count, bin, true)})
+        for (const index_t at : Range{place_in(sorted, count, bin, false), 1, place_in(sorted, count, bin, true)})
             total = SumOf<T>::combine(total, weights[at]);
         totals[bin] = total;
     }
@@ -48,22 +48,22 @@ void sum_in_bins(const index_t* sorted, const T* weights, T* totals, index_t bin
 // For each row and each q, the first place at which the `running` sum of the weights reaches that share.
 template <class Q>
 void locate_weighted(const double* weights, const Q* q, const Bool* is_empty, const double* running, index_t* out,
-                     Fault* fault, index_t rows, index_t length, index_t count) {
-    for (const index_t i : grid_stride(rows * length))
+                     Fault* fault, index_t rows, index_t size, index_t count) {
+    for (const index_t i : grid_stride(rows * size))
         if (weights[i] < 0) fault->report(i);
     for (const index_t i : grid_stride(rows * count)) {
-        const double *row = running + i / count * length, total = row[length - 1];
+        const double *row = running + i / count * size, total = row[size - 1];
         if (!value_of(is_empty[i / count]) && !(total > 0 && total < infinity<double>())) fault->report(i);
-        out[i] = first_not(0, length - 1, [=](index_t at) {
+        out[i] = first_not(0, size - 1, [=](index_t at) {
             return row[at] == 0 || goes_before(convert<Q>(row[at] / total), q[i % count]);
         });
     }
 }
 
 // `values` are `parts` apart.
-ALWAYS_INLINE double interpolated(double x, const double* knots, const double* values, index_t length, index_t parts) {
-    const index_t below = std::max<index_t>(place_in(knots, length, x, true) - 1, 0);
-    if (below == length - 1 || x <= knots[below]) return values[below * parts];
+ALWAYS_INLINE double interpolated(double x, const double* knots, const double* values, index_t size, index_t parts) {
+    const index_t below = std::max<index_t>(place_in(knots, size, x, true) - 1, 0);
+    if (below == size - 1 || x <= knots[below]) return values[below * parts];
     const double start = values[below * parts], end = values[(below + 1) * parts];
     const double slope = (end - start) / (knots[below + 1] - knots[below]);
     double result = slope * (x - knots[below]) + start;
@@ -73,10 +73,10 @@ ALWAYS_INLINE double interpolated(double x, const double* knots, const double* v
 
 // Complex values have two `parts`.
 inline void interpolate(const double* x, const double* knots, const double* values, double* out, index_t count,
-                        index_t length, index_t parts) {
+                        index_t size, index_t parts) {
     for (const index_t i : grid_stride(count * parts)) {
         const double at = x[i / parts];
-        if (at != at && length > 1) out[i] = i % parts ? 0 : at;
-        else out[i] = interpolated(at, knots, values + i % parts, length, parts);
+        if (at != at && size > 1) out[i] = i % parts ? 0 : at;
+        else out[i] = interpolated(at, knots, values + i % parts, size, parts);
     }
 }

@@ -27,8 +27,8 @@ void multinomial(const index_t* trials, const double* chances, const std::uint64
 // One block makes running sums that never fall, and that stay level where a chance is 0.
 inline void running_chances(const double* chances, double* sums, Fault* fault, index_t count, index_t needed, double slack) {
     __shared__ double totals[256];
-    const index_t own = threadIdx.x, stretch = ceil_div(count, blockDim.x);
-    const Steps part{own * stretch, 1, std::min((own + 1) * stretch, count)};
+    const index_t own = threadIdx.x, segment = ceil_div(count, blockDim.x);
+    const Range part{own * segment, 1, std::min((own + 1) * segment, count)};
     double sum = 0, before = 0;
     index_t possible = 0;
     for (const index_t at : part) {

@@ -1,12 +1,12 @@
 // Gather, scatter and scatter-add. Indices are first turned into offsets, so a bad one is found before any write.
 
 template <class T>
-void locate(const T* indices, index_t* offsets, Fault* fault, index_t count, index_t length, index_t stride, bool adds,
+void locate(const T* indices, index_t* offsets, Fault* fault, index_t count, index_t size, index_t stride, bool adds,
             bool wraps) {
     for (const index_t i : grid_stride(count)) {
         const index_t whole = convert<index_t>(indices[i]);
-        const index_t at = whole < 0 && wraps && std::is_signed_v<T> ? whole + length : whole;
-        if (T(whole) != indices[i] || at < 0 || at >= length) fault->report(i);
+        const index_t at = whole < 0 && wraps && std::is_signed_v<T> ? whole + size : whole;
+        if (T(whole) != indices[i] || at < 0 || at >= size) fault->report(i);
         else offsets[i] = (adds ? offsets[i] : 0) + at * stride;
     }
 }

@@ -1,7 +1,7 @@
-// Selecting and assigning by mask. Each thread has a stretch of the mask, and each block of 256 threads a tile.
+// Selecting and assigning by mask. Each thread has a segment of the mask, and each block of 256 threads a tile.
 // `ranks` get the number of trues before each tile, and last their total.
 
-constexpr index_t STRETCH = 16;
+constexpr index_t SEGMENT = 16;
 
 // The sum of the values of the threads before this one. All of the block's threads have to call it.
 inline index_t sum_before(index_t value) {
@@ -17,20 +17,20 @@ inline index_t sum_before(index_t value) {
     return sum - value;
 }
 
-ALWAYS_INLINE Steps stretch_of(index_t tile, index_t size) {
-    const index_t begin = (tile * blockDim.x + threadIdx.x) * STRETCH;
-    return {begin, 1, std::min(begin + STRETCH, size)};
+ALWAYS_INLINE Range segment_of(index_t tile, index_t size) {
+    const index_t begin = (tile * blockDim.x + threadIdx.x) * SEGMENT;
+    return {begin, 1, std::min(begin + SEGMENT, size)};
 }
 
-ALWAYS_INLINE index_t count_true(const Bool* mask, Steps stretch) {
+ALWAYS_INLINE index_t count_true(const Bool* mask, Range segment) {
     index_t count = 0;
-    for (const index_t position : stretch) count += value_of(mask[position]);
+    for (const index_t position : segment) count += value_of(mask[position]);
     return count;
 }
 
 inline void count_tiles(const Bool* mask, index_t* ranks, index_t size, index_t tiles) {
     for (const index_t tile : block_stride(tiles)) {
-        const index_t own = count_true(mask, stretch_of(tile, size)), before = sum_before(own);
+        const index_t own = count_true(mask, segment_of(tile, size)), before = sum_before(own);
         if (threadIdx.x == blockDim.x - 1) ranks[tile] = before + own;
     }
 }
@@ -38,7 +38,7 @@ inline void count_tiles(const Bool* mask, index_t* ranks, index_t size, index_t 
 // For one block.
 inline void rank_tiles(index_t* ranks, index_t tiles) {
     const index_t share = ceil_div(tiles, blockDim.x), begin = threadIdx.x * share;
-    const Steps own{begin, 1, std::min(begin + share, tiles)};
+    const Range own{begin, 1, std::min(begin + share, tiles)};
     index_t count = 0;
     for (const index_t tile : own) count += ranks[tile];
     index_t rank = sum_before(count);
@@ -50,8 +50,8 @@ inline void rank_tiles(index_t* ranks, index_t tiles) {
 template <class Visit>
 ALWAYS_INLINE void for_each_true(const Bool* mask, const index_t* ranks, index_t size, index_t tiles, Visit visit) {
     for (const index_t tile : block_stride(tiles)) {
-        index_t rank = ranks[tile] + sum_before(count_true(mask, stretch_of(tile, size)));
-        for (const index_t position : stretch_of(tile, size))
+        index_t rank = ranks[tile] + sum_before(count_true(mask, segment_of(tile, size)));
+        for (const index_t position : segment_of(tile, size))
             if (value_of(mask[position])) visit(position, rank++);
     }
 }

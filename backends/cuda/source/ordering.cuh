@@ -21,8 +21,8 @@ ALWAYS_INLINE bool is_equal(T a, T b) {
 
 // The number of a row's elements that go before `value`, which may include its equals.
 template <class T>
-ALWAYS_INLINE index_t place_in(const T* row, index_t length, T value, bool after_equals, bool descending = false) {
-    return first_not(0, length, [=](index_t at) {
+ALWAYS_INLINE index_t place_in(const T* row, index_t size, T value, bool after_equals, bool descending = false) {
+    return first_not(0, size, [=](index_t at) {
         const bool swaps = after_equals != descending;
         return goes_before(swaps ? value : row[at], swaps ? row[at] : value) != after_equals;
     });
@@ -31,39 +31,39 @@ ALWAYS_INLINE index_t place_in(const T* row, index_t length, T value, bool after
 // One pass of a stable merge sort, which joins each `fan` runs of `width` within a row.
 template <class T>
 void merge_in_rows(const T* values, const index_t* positions, T* merged, index_t* merged_positions, index_t count,
-                   index_t length, index_t width, index_t fan, bool descending, bool has_positions) {
+                   index_t size, index_t width, index_t fan, bool descending, bool has_positions) {
     for (const index_t i : grid_stride(count)) {
         const T value = values[i];
-        const index_t column = i % length, row = i - column, own = column - column % width;
+        const index_t column = i % size, row = i - column, own = column - column % width;
         const index_t first = column - column % (width * fan);
         index_t place = row + first + column - own;
-        for (const index_t run : Steps{first, width, std::min(first + width * fan, length)})
-            if (run != own) place += place_in(values + row + run, std::min(width, length - run), value, run < own, descending);
+        for (const index_t run : Range{first, width, std::min(first + width * fan, size)})
+            if (run != own) place += place_in(values + row + run, std::min(width, size - run), value, run < own, descending);
         merged[place] = value;
         merged_positions[place] = has_positions ? positions[i] : column;
     }
 }
 
 template <class T>
-void take_in_rows(const T* values, const index_t* positions, T* out, index_t count, index_t length) {
-    for (const index_t i : grid_stride(count)) out[i] = values[i - i % length + positions[i]];
+void take_in_rows(const T* values, const index_t* positions, T* out, index_t count, index_t size) {
+    for (const index_t i : grid_stride(count)) out[i] = values[i - i % size + positions[i]];
 }
 
-inline void invert_in_rows(const index_t* positions, index_t* ranks, index_t count, index_t length) {
-    for (const index_t i : grid_stride(count)) ranks[i - i % length + positions[i]] = i % length;
+inline void invert_in_rows(const index_t* positions, index_t* ranks, index_t count, index_t size) {
+    for (const index_t i : grid_stride(count)) ranks[i - i % size + positions[i]] = i % size;
 }
 
 template <class T>
-void search_sorted(const T* sorted, const T* values, index_t* out, index_t count, index_t length, bool after_equals) {
-    for (const index_t i : grid_stride(count)) out[i] = place_in(sorted, length, values[i], after_equals);
+void search_sorted(const T* sorted, const T* values, index_t* out, index_t count, index_t size, bool after_equals) {
+    for (const index_t i : grid_stride(count)) out[i] = place_in(sorted, size, values[i], after_equals);
 }
 
 // With `mixes_signs`, one side has the bits of uint64 in an int64, so what looks negative equals nothing on the other.
 template <class T>
-void is_member(const T* sorted, const T* values, Bool* out, index_t count, index_t length, bool inverts, bool mixes_signs) {
+void is_member(const T* sorted, const T* values, Bool* out, index_t count, index_t size, bool inverts, bool mixes_signs) {
     for (const index_t i : grid_stride(count)) {
-        const index_t at = place_in(sorted, length, values[i], false);
-        const bool is_found = at < length && is_equal(sorted[at], values[i]) && !(mixes_signs && goes_before(values[i], T()));
+        const index_t at = place_in(sorted, size, values[i], false);
+        const bool is_found = at < size && is_equal(sorted[at], values[i]) && !(mixes_signs && goes_before(values[i], T()));
         out[i] = {is_found != inverts};
     }
 }

@@ -9,11 +9,11 @@ struct PoolAxis {
     ALWAYS_INLINE PoolAxis(Indices<5> axis)
         : inputs(axis[0]), outputs(axis[1]), window(axis[2]), stride(axis[3]), pad(axis[4]) {}
 
-    ALWAYS_INLINE Steps inputs_of(index_t output) const {
+    ALWAYS_INLINE Range inputs_of(index_t output) const {
         const index_t start = output * stride - pad;
         return {std::max<index_t>(start, 0), 1, std::min(start + window, inputs)};
     }
-    ALWAYS_INLINE Steps outputs_over(index_t input) const {
+    ALWAYS_INLINE Range outputs_over(index_t input) const {
         return {ceil_div(std::max<index_t>(input + pad - window + 1, 0), stride), 1,
                 std::min((input + pad) / stride + 1, outputs)};
     }

@@ -110,23 +110,23 @@ ALWAYS_INLINE index_t dot(const Indices<COUNT>& place, const Indices<COUNT>& str
 }
 
 // For range-based loops: `at`, `at + step`, ... below `stop`.
-struct Steps {
+struct Range {
     index_t at, step, stop;
 
-    ALWAYS_INLINE Steps begin() const { return *this; }
-    ALWAYS_INLINE Steps end() const { return *this; }
-    ALWAYS_INLINE bool operator!=(const Steps&) const { return at < stop; }
+    ALWAYS_INLINE Range begin() const { return *this; }
+    ALWAYS_INLINE Range end() const { return *this; }
+    ALWAYS_INLINE bool operator!=(const Range&) const { return at < stop; }
     ALWAYS_INLINE void operator++() { at += step; }
     ALWAYS_INLINE index_t operator*() const { return at; }
 };
 
 // This thread's share of `count` items.
-ALWAYS_INLINE Steps grid_stride(index_t count) {
+ALWAYS_INLINE Range grid_stride(index_t count) {
     return {index_t(blockIdx.x) * blockDim.x + threadIdx.x, index_t(gridDim.x) * blockDim.x, count};
 }
 
 // This block's share, which all its threads go through together, so that they may meet at barriers.
-ALWAYS_INLINE Steps block_stride(index_t count) { return {blockIdx.x, gridDim.x, count}; }
+ALWAYS_INLINE Range block_stride(index_t count) { return {blockIdx.x, gridDim.x, count}; }
 
 // Combines the values of each `team` of threads that lie `lanes` apart, in a fixed order, and gives all of them the
 // result. Both are powers of two, the block has at most 256 threads, and all of them have to call it.

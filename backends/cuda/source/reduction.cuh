@@ -59,19 +59,19 @@ template <class T> using MinOf = Extreme<T, false, false>;
 template <class T> using ArgmaxOf = Extreme<T, true, true>;
 template <class T> using ArgminOf = Extreme<T, false, true>;
 
-// From (outer, length, inner) to (outer, chunks, inner). No chunk is shorter than a team, and `element` is called once
+// From (outer, size, inner) to (outer, chunks, inner). No chunk is shorter than a team, and `element` is called once
 // for each element, since it may store other results.
 template <class Reducer, class Element>
 void reduce(Element element, typename Reducer::Result* out, Indices<6> sizes) {
     using Partial = typename Reducer::Partial;
-    const index_t length = sizes[1], inner = sizes[2], chunks = sizes[3], results = sizes[0] * chunks * inner;
+    const index_t size = sizes[1], inner = sizes[2], chunks = sizes[3], results = sizes[0] * chunks * inner;
     const int lanes = int(sizes[4]), team = int(sizes[5]), own = threadIdx.x, member = own / lanes % team;
-    const index_t per_block = blockDim.x / team, whole = length / chunks, longer = length % chunks;
+    const index_t per_block = blockDim.x / team, whole = size / chunks, longer = size % chunks;
     for (const index_t block : block_stride(ceil_div(results, per_block))) {
         const index_t result = block * per_block + own / (lanes * team) * lanes + own % lanes;
         Partial partial = {};
         if (result < results) {
-            const index_t chunk = result / inner % chunks, base = result / inner / chunks * length * inner + result % inner;
+            const index_t chunk = result / inner % chunks, base = result / inner / chunks * size * inner + result % inner;
             const index_t begin = chunk * whole + std::min(chunk, longer), end = begin + whole + (chunk < longer);
             for (index_t row = begin + member; row < end; row += team) {
                 const Partial next = Reducer::start(element(base + row * inner), row);

@@ -10,13 +10,13 @@ template <class Index, class Body>
 ALWAYS_INLINE void for_each_result(const Span* spans, Indices<3> shape, index_t inputs, Body body) {
     for (const index_t i : grid_stride(shape.product())) {
         const auto at = unravel<Index>(i, shape);
-        body(i, Steps{spans[at[1]].begin, 1, spans[at[1]].end}, at[0] * inputs * shape[2] + at[2]);
+        body(i, Range{spans[at[1]].begin, 1, spans[at[1]].end}, at[0] * inputs * shape[2] + at[2]);
     }
 }
 
 template <class T, class Index>
 void mean(const Span* spans, const T* x, T* y, Indices<3> shape, index_t inputs, index_t) {
-    for_each_result<Index>(spans, shape, inputs, [=](index_t i, Steps bin, index_t base) {
+    for_each_result<Index>(spans, shape, inputs, [=](index_t i, Range bin, index_t base) {
         double sum = 0;
         for (const index_t input : bin) sum += x[base + input * shape[2]];
         y[i] = T(sum / double(bin.stop - bin.at));
@@ -26,7 +26,7 @@ void mean(const Span* spans, const T* x, T* y, Indices<3> shape, index_t inputs,
 template <class T, class Index, class Sum>
 void weighted(const Span* spans, const index_t* sources, const Sum* weights, const T* x, T* y,
               Indices<3> shape, index_t inputs, index_t) {
-    for_each_result<Index>(spans, shape, inputs, [=](index_t i, Steps taps, index_t base) {
+    for_each_result<Index>(spans, shape, inputs, [=](index_t i, Range taps, index_t base) {
         Sum sum = 0;
         for (const index_t tap : taps) {
             const Sum term = weights[tap] * x[base + sources[tap] * shape[2]];
@@ -40,7 +40,7 @@ void weighted(const Span* spans, const index_t* sources, const Sum* weights, con
 template <class T, class Index>
 void max_again(const Span* spans, const T* x, const Winner<T>* earlier, T* y, Winner<T>* winners, Indices<3> shape,
                index_t inputs, index_t step) {
-    for_each_result<Index>(spans, shape, inputs, [=](index_t i, Steps bin, index_t base) {
+    for_each_result<Index>(spans, shape, inputs, [=](index_t i, Range bin, index_t base) {
         index_t place = bin.at;
         T best = x[base + place * shape[2]];
         for (const index_t input : bin)
@@ -57,6 +57,6 @@ void to_winners(const T* gradient, const Winner<T>* winners, T* images, Indices<
     for (const index_t i : grid_stride(shape[0] * inner)) {
         T* image = images + i / inner * shape[1] * inner + i % inner;
         const index_t first = i / inner * inputs * inner + i % inner;
-        for (const index_t at : Steps{first, inner, first + inputs * inner}) image[winners[at] * inner] += gradient[at];
+        for (const index_t at : Range{first, inner, first + inputs * inner}) image[winners[at] * inner] += gradient[at];
     }
 }

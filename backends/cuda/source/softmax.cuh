@@ -6,7 +6,7 @@ ALWAYS_INLINE void for_each_row(const T* x, index_t rows, index_t classes, int t
     const index_t per_block = blockDim.x / team;
     for (const index_t block : block_stride(ceil_div(rows, per_block))) {
         const index_t row = block * per_block + threadIdx.x / team;
-        const Steps columns{threadIdx.x % team, team, row < rows ? classes : 0};
+        const Range columns{threadIdx.x % team, team, row < rows ? classes : 0};
         T peak = -infinity<T>();
         for (const index_t column : columns) peak = Maximum::apply(peak, x[row * classes + column]);
         peak = across_team(peak, [](T a, T b) { return Maximum::apply(a, b); }, team);
@@ -19,7 +19,7 @@ ALWAYS_INLINE void for_each_row(const T* x, index_t rows, index_t classes, int t
 
 template <class T, bool LOGARITHM>
 void softmax(const T* x, T* out, index_t rows, index_t classes, int team) {
-    for_each_row(x, rows, classes, team, [=](index_t row, Steps columns, T peak, double sum) {
+    for_each_row(x, rows, classes, team, [=](index_t row, Range columns, T peak, double sum) {
         const T factor = T(LOGARITHM ? std::log(sum) : 1 / sum);
         for (const index_t column : columns) {
             const T shifted = x[row * classes + column] - peak;
@@ -37,7 +37,7 @@ ALWAYS_INLINE bool is_class(const double* labels, index_t row, index_t classes, 
 
 template <class T>
 void cross_entropy(const T* x, const double* labels, T* out, Fault* fault, index_t rows, index_t classes, int team) {
-    for_each_row(x, rows, classes, team, [=](index_t row, Steps columns, T peak, double sum) {
+    for_each_row(x, rows, classes, team, [=](index_t row, Range columns, T peak, double sum) {
         if (columns.at == 0 && is_class(labels, row, classes, fault))
             out[row] = T(double(peak) - x[row * classes + index_t(labels[row])] + std::log(sum));
     });
@@ -46,7 +46,7 @@ void cross_entropy(const T* x, const double* labels, T* out, Fault* fault, index
 template <class T>
 void cross_entropy_backward(const T* x, const double* labels, const T* gradients, T* out, Fault* fault, index_t rows,
                             index_t classes, int team) {
-    for_each_row(x, rows, classes, team, [=](index_t row, Steps columns, T peak, double sum) {
+    for_each_row(x, rows, classes, team, [=](index_t row, Range columns, T peak, double sum) {
         if (!is_class(labels, row, classes, fault)) return;
         const T scale = T(gradients[row] / sum);
         for (const index_t column : columns) {

@@ -23,7 +23,7 @@ inline void merge_runs(const index_t* keys, const Sorted* from, Sorted* to, inde
     for (const index_t i : grid_stride(count)) {
         const index_t key = key_at(i), own = i - i % width, first = i - i % (width * fan);
         index_t place = first + i - own;
-        for (const index_t run : Steps{first, width, std::min(first + width * fan, count)}) {
+        for (const index_t run : Range{first, width, std::min(first + width * fan, count)}) {
             const auto is_before = [=](index_t at) { return run < own ? key_at(at) <= key : key_at(at) < key; };
             if (run != own) place += first_not(run, std::min(run + width, count), is_before) - run;
         }

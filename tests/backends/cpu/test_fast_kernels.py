@@ -31,7 +31,7 @@ def test_winograd_on_random_shapes(seed, instruction_set, winograd_modes):
     channels, filters = (rng.choice([1, 3, 8, 17, 32, 65, 131, 150]) for _ in range(2))
     space, pad = [rng.randint(3, 19) for _ in range(2)], (rng.randint(0, 2), rng.randint(0, 2))
     layout, batch = rng.choice(["NCHW", "NHWC"]), rng.choice([1, 2, 13])
-    image, window = ((channels, *lengths) if layout == "NCHW" else (*lengths, channels) for lengths in (space, (3, 3)))
+    image, window = ((channels, *sizes) if layout == "NCHW" else (*sizes, channels) for sizes in (space, (3, 3)))
     inputs = normals((batch, *image), (filters, *window), (filters,))
 
     def convolve(*operands):
@@ -325,7 +325,7 @@ def test_two_parts_of_one_array_are_kept_apart():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_narrow_products(seed, instruction_set, set_threads):
+def test_narrow_matmuls(seed, instruction_set, set_threads):
     rng = random.Random(seed)
     rows, columns = rng.choice([(rng.randint(1, 4), rng.choice([1, 7, 9, 300, 2100])), (rng.choice([5, 70, 2100]), 1)])
     stack, depth = rng.choice([(), (), (3,)]), rng.choice([1, 5, 33, 259, 2500])

@@ -11,22 +11,22 @@ from operator_table.arrays import like_numpy
 from operator_table.entry import entry
 
 pytestmark = pytest.mark.usefixtures("instruction_set", "device")
-# Around the widths of vectors and of the product's tiles.
-LENGTHS = [1, 1, 2, 3, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 65]
+# Around the widths of vectors and of the matmul's tiles.
+SIZES = [1, 1, 2, 3, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 65]
 
 
 def ints(rng, low, high, count):
     return tuple(rng.integers(low, high + 1, count).tolist())
 
 
-def lengths(rng, count, choices=LENGTHS):
+def sizes(rng, count, choices=SIZES):
     return rng.choice(choices, count).tolist()
 
 
 def random_convolution(rng):
     count, groups, batch = ints(rng, 1, 3, 3)
     window, stride, dilate = (ints(rng, 1, high, count) for high in (5 - count, 4, 3))
-    pad, (channels, filters) = ints(rng, 0, 3, count), lengths(rng, 2, LENGTHS[:-3])
+    pad, (channels, filters) = ints(rng, 0, 3, count), sizes(rng, 2, SIZES[:-3])
     space = [
         max(1, d * (w - 1) + 1 - 2 * p) + int(rng.integers(6)) for w, d, p in zip(window, dilate, pad, strict=True)
     ]
@@ -42,19 +42,19 @@ def random_pooling(rng):
     if convention == "full":  # the last window must start inside the image
         stride = [min(s, w - p) for s, w, p in zip(stride, window, pad, strict=True)]
     space = [max(1, w - 2 * p) + int(rng.integers(6)) for w, p in zip(window, pad, strict=True)]
-    x = (batch, *lengths(rng, 1, LENGTHS[:-3]), *space)
+    x = (batch, *sizes(rng, 1, SIZES[:-3]), *space)
     return rng.choice(networks.pooling(x, kernel=window, stride=stride, pad=pad, pooling_convention=convention))
 
 
 def random_matmul(rng):
-    (m, n), (k,) = lengths(rng, 2, [*LENGTHS, 97, 193]), lengths(rng, 1, [*LENGTHS, 257, 513, 2049])
+    (m, n), (k,) = sizes(rng, 2, [*SIZES, 97, 193]), sizes(rng, 1, [*SIZES, 257, 513, 2049])
     stack = ints(rng, 1, 3, rng.integers(3 if k < 100 else 1))
     a, b = ([n if rng.random() < 0.7 else 1 for n in stack[rng.integers(3) :]] for _ in range(2))
     return like_numpy(np.matmul, (*a, m, k), (*b, k, n))
 
 
 def random_reduction(rng):
-    shape = lengths(rng, rng.integers(1, 5), LENGTHS[:-3])
+    shape = sizes(rng, rng.integers(1, 5), SIZES[:-3])
     function = rng.choice([np.sum, np.mean, np.var, np.max, np.min, np.argmax, np.argmin])
     axes = tuple(axis for axis in rng.permutation(len(shape)).tolist() if rng.random() < 0.5)
     axis = axes if function not in (np.argmax, np.argmin) else axes[0] if axes else None
@@ -62,7 +62,7 @@ def random_reduction(rng):
 
 
 def random_batch_norm(rng):
-    shape = (3, *lengths(rng, rng.integers(1, 4), LENGTHS[2:-3]))
+    shape = (3, *sizes(rng, rng.integers(1, 4), SIZES[2:-3]))
     return rng.choice(networks.batch_norm(shape, axis=int(rng.integers(len(shape)))))
 
 

@@ -63,7 +63,7 @@ def test_head_gradients():
         autograd.backward([y, z], [None])
 
 
-def test_a_head_gradient_may_be_a_gradient_that_is_overwritten():
+def test_a_cotangent_may_be_a_gradient_that_is_overwritten():
     a, b = variable([1]), variable([1])
     a.grad[...], b.grad[...] = 2, 3
     autograd.backward([a, b], [b.grad, a.grad])

@@ -55,8 +55,8 @@ def test_through_writes_and_selections(hybridize):
 def test_a_gradient_penalty(hybridize):
     x, w = variable([1, 2]), variable([3, 4])
     with autograd.record():
-        slope = autograd.grad(Counted(lambda x: (x * x * w).sum(), hybridize)(x), x, create_graph=True)
-        penalty = (slope * slope).sum()  # 4 x^2 w^2
+        derivative = autograd.grad(Counted(lambda x: (x * x * w).sum(), hybridize)(x), x, create_graph=True)
+        penalty = (derivative * derivative).sum()  # 4 x^2 w^2
     assert w.grad.tolist() == [0, 0]
     penalty.backward()
     assert (x.grad.tolist(), w.grad.tolist()) == ([72, 256], [24, 128])
@@ -205,11 +205,11 @@ def test_a_backward_that_reads_values_falls_back():
 
 class KeepsAnIntermediate(autograd.Function):
     def forward(self, x):
-        self.slope = 2 * x
+        self.derivative = 2 * x
         return x * x
 
     def backward(self, dy):
-        return dy * self.slope
+        return dy * self.derivative
 
 
 @pytest.mark.parametrize("function", [InNumPy, KeepsAnIntermediate])

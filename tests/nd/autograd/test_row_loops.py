@@ -61,10 +61,10 @@ def gradient(loop, host, hybridize):
 @pytest.mark.parametrize("loop", LOOPS)
 def test_values_and_gradients(loop, hybridize):
     host, direction = numpy.random.default_rng(0).uniform(-1, 1, (2, 6, 3))
-    result, slope = gradient(loop, host, hybridize)
+    result, derivative = gradient(loop, host, hybridize)
     above, at, below = (loop(host + h * direction, numpy.zeros_like(host)) for h in (1e-6, 0, -1e-6))
     assert_allclose(result, at, rtol=1e-12)
-    assert_allclose((slope * direction).sum(), (above - below).sum() / 2e-6, rtol=1e-7)
+    assert_allclose((derivative * direction).sum(), (above - below).sum() / 2e-6, rtol=1e-7)
 
 
 def elements_written(monkeypatch, loop, rows, hybridize):

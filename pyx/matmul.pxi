@@ -1,4 +1,4 @@
-# The kernels for products and convolutions; a part of kernels.pyx.
+# The kernels for matmuls and convolutions; a part of kernels.pyx.
 # Those that take packed weights keep to the instruction set that they were made for, whose panels those have.
 
 MOST_WINOGRAD_CHANNELS = native.MOST_WINOGRAD_CHANNELS

@@ -2,13 +2,13 @@
 
 // The operands of one matrix in the batch, and one chunk of k. `channel` is where it starts in the epilogue's vectors.
 template <class T>
-struct ProductJob {
+struct MatmulJob {
     Finisher<T> finisher;
     const T *a, *b;
     T* c;
     index_t channel, k_begin, k_end;
 
-    ProductJob(const Contraction& spec, char** data, index_t matrix, index_t chunk)
+    MatmulJob(const Contraction& spec, char** data, index_t matrix, index_t chunk)
         : finisher(spec.epilogue, data + 2) {
         const Cursor batch(spec.batch, matrix);
         a = reinterpret_cast<T*>(data[0]) + batch.a, b = reinterpret_cast<T*>(data[1]) + batch.b;
@@ -21,7 +21,7 @@ struct ProductJob {
 constexpr index_t FEW_ROWS = 4;
 constexpr index_t NARROW_BLOCK = 256;  // of k, after which partial sums join the total; that limits their drift
 
-// sums[i * apart] = the product of `x` and the row at `rows + i * stride`.
+// sums[i * apart] = the dot product of `x` and the row at `rows + i * stride`.
 template <int COUNT, class T>
 ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t depth, T* sums, index_t apart) {
     Vec<T> totals[COUNT] = {};
@@ -93,19 +93,19 @@ template <class T>
 void multiply_vectors(const Contraction& spec, char** data, bool is_swapped) {
     constexpr index_t MOST = 2048;
     const Axis k = spec.k[0], m = spec.m[0];
-    const index_t few = is_swapped ? 1 : extent(spec.m), length = is_swapped ? m.size : spec.n.size;
+    const index_t few = is_swapped ? 1 : extent(spec.m), many = is_swapped ? m.size : spec.n.size;
     const index_t along = is_swapped ? m.a : spec.n.b, k_step = is_swapped ? k.a : k.b, step = is_swapped ? k.b : k.a;
     const bool takes_dots = k_step == 1 && step == 1;
     const index_t jobs = extent(spec.batch) * spec.chunks, wanted = ceil_div(thread_count(), jobs);
-    const index_t piece = takes_dots ? std::clamp<index_t>(ceil_div(length, 64 * wanted) * 8, 32, 512)
-                                     : std::clamp<index_t>(ceil_div(length, 64 * wanted) * 64, 128, MOST);
-    const index_t pieces = ceil_div(length, piece);
+    const index_t piece = takes_dots ? std::clamp<index_t>(ceil_div(many, 64 * wanted) * 8, 32, 512)
+                                     : std::clamp<index_t>(ceil_div(many, 64 * wanted) * 64, 128, MOST);
+    const index_t pieces = ceil_div(many, piece);
     parallel_ranges(
-        jobs * pieces, few * std::min(piece, length) * (k.size / spec.chunks + 8) / 4, [&](index_t begin, index_t end) {
+        jobs * pieces, few * std::min(piece, many) * (k.size / spec.chunks + 8) / 4, [&](index_t begin, index_t end) {
             T* sums = reinterpret_cast<T*>(thread_scratch());
             for (index_t task = begin; task < end; ++task) {
-                const ProductJob<T> job(spec, data, task / pieces / spec.chunks, task / pieces % spec.chunks);
-                const index_t first = task % pieces * piece, count = std::min(piece, length - first);
+                const MatmulJob<T> job(spec, data, task / pieces / spec.chunks, task / pieces % spec.chunks);
+                const index_t first = task % pieces * piece, count = std::min(piece, many - first);
                 const T *vectors[FEW_ROWS],
                     *matrix = (is_swapped ? job.a : job.b) + first * along + job.k_begin * k_step;
                 const index_t depth = job.k_end - job.k_begin;
@@ -158,7 +158,7 @@ void multiply_channels(const Contraction& spec, char** data) {
     parallel_ranges(
         spec.chunks * groups, ROWS * channels * extent(spec.k) / spec.chunks / 4, [&](index_t begin, index_t end) {
             for (index_t chunk = begin / groups; chunk * groups < end; ++chunk) {
-                const ProductJob<T> job(spec, data, 0, chunk);
+                const MatmulJob<T> job(spec, data, 0, chunk);
                 const Finisher<T> finisher = job.finisher;
                 const index_t first = std::max<index_t>(begin - chunk * groups, 0) * ROWS;
                 const index_t last = std::min((end - chunk * groups) * ROWS, rows);
@@ -190,7 +190,7 @@ void multiply_channels(const Contraction& spec, char** data) {
 
 // Returns false if the contraction is none of these.
 template <class T>
-bool run_narrow_product(const Contraction& spec, char** data) {
+bool run_narrow_matmul(const Contraction& spec, char** data) {
     if (spec.is_packed) return false;
     const Axis batch = spec.batch[0], m = spec.m[0], k = spec.k[0];
     const bool has_vectors = spec.epilogue.has_bias || spec.epilogue.has_scale;
