@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from glueball.backends.dtypes import UINT8
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.host_operator import HostOperator
@@ -13,17 +14,15 @@ from glueball.nd.ops.primitives.take import with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
-UINT8 = numpy.dtype("uint8")
-
 
 class Packing(NamedTuple):
     axis: int
-    length: int  # of the result along the axis
+    size: int  # of the result along the axis
     bitorder: Any
 
 
 def _infer(packing: Packing, x: ndarray) -> Spec:
-    return Spec((*x.shape[: packing.axis], packing.length, *x.shape[packing.axis + 1 :]), UINT8)
+    return Spec((*x.shape[: packing.axis], packing.size, *x.shape[packing.axis + 1 :]), UINT8)
 
 
 PACK = HostOperator(
@@ -35,16 +34,16 @@ PACK = HostOperator(
 UNPACK = HostOperator(
     "unpackbits",
     # Given no bytes, NumPy leaves its result unset.
-    lambda packing, x: numpy.unpackbits(x, packing.axis, packing.length, packing.bitorder) if x.size else 0,
+    lambda packing, x: numpy.unpackbits(x, packing.axis, packing.size, packing.bitorder) if x.size else 0,
     infer=_infer,
     gradient=Constant.ZERO,
 )
 
 
-def _packing(name: str, axis: int, length: int, bitorder: str) -> Packing:
+def _packing(name: str, axis: int, size: int, bitorder: str) -> Packing:
     if bitorder not in ("big", "little"):
         raise ValueError(f"{name}: bitorder must be 'big' or 'little', not {bitorder!r}")
-    return Packing(axis, length, bitorder)
+    return Packing(axis, size, bitorder)
 
 
 @operation
@@ -63,5 +62,5 @@ def unpackbits(a: ArrayLike, axis: int | None = None, count: int | None = None, 
     if a.dtype != UINT8:
         raise TypeError(f"unpackbits: takes uint8, not {a.dtype}; cast with astype")
     bits = 8 * a.shape[axis]
-    length = bits if count is None else as_int("unpackbits", "count", count, -bits)
-    return UNPACK(a, attrs=_packing("unpackbits", axis, length if length >= 0 else bits + length, bitorder))
+    size = bits if count is None else as_int("unpackbits", "count", count, -bits)
+    return UNPACK(a, attrs=_packing("unpackbits", axis, size if size >= 0 else bits + size, bitorder))

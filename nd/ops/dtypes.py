@@ -62,7 +62,7 @@ def min_scalar_type(a: ArrayLike) -> DType:
 
 
 def shape(a: ArrayLike) -> Shape:
-    """The length of each axis."""
+    """The size of each axis."""
     return as_array(a).shape if holds_arrays(a) else numpy.asarray(a).shape
 
 
@@ -73,8 +73,8 @@ def ndim(a: ArrayLike) -> int:
 
 def size(a: ArrayLike, axis: Ints | None = None) -> int:
     """The number of elements along some axes, by default all."""
-    lengths = shape(a)
-    return math.prod(lengths if axis is None else (lengths[each] for each in distinct_axes("size", axis, len(lengths))))
+    sizes = shape(a)
+    return math.prod(sizes if axis is None else (sizes[each] for each in distinct_axes("size", axis, len(sizes))))
 
 
 @operation

@@ -1,14 +1,13 @@
 """Discrete Fourier transforms, computed by NumPy or cuFFT one axis at a time."""
 
-import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floating, is_inexact, real_dtype
+from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floating, real_dtype
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
@@ -18,7 +17,9 @@ from glueball.nd.core.operator import Operator
 from glueball.nd.core.views import along
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.joining import concatenate
+from glueball.nd.ops.primitives.arguments import as_int, working_dtype
 from glueball.nd.ops.primitives.filling import zeros
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -34,19 +35,19 @@ class Transform(NamedTuple):
     norm: str
 
 
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
+def _with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _infer(attrs: Transform, x: ndarray) -> Spec:
-    shape = _with_length(x.shape, attrs.axis, attrs.points // 2 + 1 if attrs.kind == "rfft" else attrs.points)
+    shape = _with_size(x.shape, attrs.axis, attrs.points // 2 + 1 if attrs.kind == "rfft" else attrs.points)
     return Spec(shape, real_dtype(floating(x.dtype)) if attrs.kind == "irfft" else complex_dtype(x.dtype))
 
 
 def _compute(attrs: Transform, x: NDArray[Any]) -> Any:
     if x.size == 0:
         return 0
-    x = x.astype(computing(x.dtype) if is_inexact(x.dtype) else FLOAT64, copy=False)
+    x = x.astype(working_dtype(x.dtype), copy=False)
     return getattr(numpy.fft, attrs.kind)(x, attrs.points, attrs.axis, attrs.norm)
 
 
@@ -60,10 +61,10 @@ def _gradient(g: ndarray, call: Call) -> ndarray:
         result = concatenate([first, 2 * mirrored, last], axis)
     else:
         result = FOURIER(g, attrs=Transform("fft" if kind == "rfft" else kind, points, axis, norm))
-    length = call.inputs[0].shape[axis]
-    if length <= result.shape[axis]:
-        return result[along(axis, slice(length))]
-    padding = _with_length(result.shape, axis, length - result.shape[axis])
+    size = call.inputs[0].shape[axis]
+    if size <= result.shape[axis]:
+        return result[along(axis, slice(size))]
+    padding = _with_size(result.shape, axis, size - result.shape[axis])
     return concatenate([result, zeros(padding, result.dtype, device=result.device)], axis)
 
 
@@ -76,16 +77,6 @@ def _checked_norm(name: str, norm: str | None) -> str:
     return norm or "backward"
 
 
-def _point_count(name: str, n: int) -> int:
-    try:
-        points = operator.index(n)
-    except TypeError:
-        raise TypeError(f"{name}: the number of points must be an integer, not {n!r}") from None
-    if points < 1:
-        raise ValueError(f"{name}: the number of points must be at least 1, not {points}")
-    return points
-
-
 def _transform(name: str, kind: str, a: ndarray, n: int | None, axis: int, norm: str) -> ndarray:
     axis = one_axis(name, axis, a.ndim)
     if kind == "rfft" and a.dtype.kind == "c":
@@ -94,7 +85,7 @@ def _transform(name: str, kind: str, a: ndarray, n: int | None, axis: int, norm:
         )
     if n is None:
         n = 2 * (a.shape[axis] - 1) if kind == "irfft" else a.shape[axis]
-    return FOURIER(a, attrs=Transform(kind, _point_count(name, n), axis, norm))
+    return FOURIER(a, attrs=Transform(kind, as_int(name, "the number of points", n, 1), axis, norm))
 
 
 def _transform_axes(name: str, kind: str, a: ndarray, s: Ints | None, axes: Ints | None, norm: str) -> ndarray:
@@ -103,7 +94,7 @@ def _transform_axes(name: str, kind: str, a: ndarray, s: Ints | None, axes: Ints
         axes = range(-(a.ndim if sizes is None else len(sizes)), 0)
     axes = [one_axis(name, axis, a.ndim) for axis in as_ints(name, "axes", axes)]
     if sizes is not None and len(sizes) != len(axes):
-        raise ValueError(f"{name}: s={s} must have one length for each of the axes {tuple(axes)}")
+        raise ValueError(f"{name}: s={s} must have one size for each of the axes {tuple(axes)}")
     if not axes:
         if kind in ("rfft", "irfft"):
             raise ValueError(f"{name}: needs at least one axis to transform")
@@ -121,61 +112,48 @@ def _transform_axes(name: str, kind: str, a: ndarray, s: Ints | None, axes: Ints
     return a.astype(dtype, copy=False) if kind == "irfft" else a
 
 
-class OneAxisFunction(Protocol):
-    def __call__(
-        self, a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
-    ) -> ndarray: ...
+def _over_one_axis(
+    name: str, a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
+) -> ndarray:
+    return into(out, _transform(name, name, as_array(a), n, axis, _checked_norm(name, norm)))
 
 
-class ManyAxesFunction(Protocol):
-    def __call__(
-        self,
-        a: ArrayLike,
-        s: Sequence[int] | None = None,
-        axes: Sequence[int] | None = ...,
-        norm: str | None = None,
-        out: ndarray | None = None,
-    ) -> ndarray: ...
+def _over_two_axes(
+    name: str,
+    a: ArrayLike,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = (-2, -1),
+    norm: str | None = None,
+    out: ndarray | None = None,
+) -> ndarray:
+    return _over_axes(name, a, s, axes, norm, out)
 
 
-def _over_one_axis(name: str, doc: str) -> OneAxisFunction:
-    def function(
-        a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
-    ) -> ndarray:
-        return into(out, _transform(name, name, as_array(a), n, axis, _checked_norm(name, norm)))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return operation(function)
-
-
-def _over_axes(name: str, doc: str) -> ManyAxesFunction:
-    def function(
-        a: ArrayLike,
-        s: Sequence[int] | None = None,
-        axes: Sequence[int] | None = (-2, -1) if name.endswith("2") else None,
-        norm: str | None = None,
-        out: ndarray | None = None,
-    ) -> ndarray:
-        return into(out, _transform_axes(name, name[:-1], as_array(a), s, axes, _checked_norm(name, norm)))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return operation(function)
+def _over_axes(
+    name: str,
+    a: ArrayLike,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str | None = None,
+    out: ndarray | None = None,
+) -> ndarray:
+    return into(out, _transform_axes(name, name[:-1], as_array(a), s, axes, _checked_norm(name, norm)))
 
 
-fft = _over_one_axis("fft", "The discrete Fourier transform along an axis, which is first cropped or padded to `n`.")
-ifft = _over_one_axis("ifft", "The inverse of `fft`.")
-rfft = _over_one_axis("rfft", "The `n // 2 + 1` terms of a real array's `fft` that determine the rest.")
-irfft = _over_one_axis("irfft", "The inverse of `rfft`: `n` real points, by default an even number.")
-fft2 = _over_axes("fft2", "`fftn`, by default over the last two axes.")
-ifft2 = _over_axes("ifft2", "The inverse of `fft2`.")
-rfft2 = _over_axes("rfft2", "`rfftn`, by default over the last two axes.")
-irfft2 = _over_axes("irfft2", "The inverse of `rfft2`.")
-fftn = _over_axes("fftn", "`fft` over several axes, by default all, which are first cropped or padded to `s`.")
-ifftn = _over_axes("ifftn", "The inverse of `fftn`.")
-rfftn = _over_axes("rfftn", "`rfft` over the last of the axes, and `fft` over the others.")
-irfftn = _over_axes("irfftn", "The inverse of `rfftn`; `s` gives the lengths of the result.")
+fft = variant(
+    _over_one_axis, "fft", "The discrete Fourier transform along an axis, which is first cropped or padded to `n`."
+)
+ifft = variant(_over_one_axis, "ifft", "The inverse of `fft`.")
+rfft = variant(_over_one_axis, "rfft", "The `n // 2 + 1` terms of a real array's `fft` that determine the rest.")
+irfft = variant(_over_one_axis, "irfft", "The inverse of `rfft`: `n` real points, by default an even number.")
+fft2 = variant(_over_two_axes, "fft2", "`fftn`, by default over the last two axes.")
+ifft2 = variant(_over_two_axes, "ifft2", "The inverse of `fft2`.")
+rfft2 = variant(_over_two_axes, "rfft2", "`rfftn`, by default over the last two axes.")
+irfft2 = variant(_over_two_axes, "irfft2", "The inverse of `rfft2`.")
+fftn = variant(_over_axes, "fftn", "`fft` over several axes, by default all, which are first cropped or padded to `s`.")
+ifftn = variant(_over_axes, "ifftn", "The inverse of `fftn`.")
+rfftn = variant(_over_axes, "rfftn", "`rfft` over the last of the axes, and `fft` over the others.")
+irfftn = variant(_over_axes, "irfftn", "The inverse of `rfftn`; `s` gives the sizes of the result.")
 
 
 @operation
@@ -196,42 +174,42 @@ def ihfft(
     return into(out, conjugated(_transform("ihfft", "rfft", as_array(a), n, axis, scaling)))
 
 
-def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike | None, device: Device) -> ndarray:
+def _frequencies(
+    name: str, n: int, d: ArrayLike = 1.0, device: Device | None = None, *, dtype: DTypeLike | None = None
+) -> ndarray:
+    device = chosen_device(device)
     wanted, spacing = as_dtype(dtype), as_array(d, FLOAT64, device)
     if wanted.kind != "f":
         raise TypeError(f"{name}: dtype must be a real floating type, not {wanted}")
     if isinstance(d, int | float) and d == 0:
         raise ZeroDivisionError(f"{name}: the spacing d must not be zero")
-    return (as_array(getattr(numpy.fft, name)(_point_count(name, n)), FLOAT64, device) / spacing).astype(wanted)
+    frequencies = getattr(numpy.fft, name)(as_int(name, "the number of points", n, 1))
+    return (as_array(frequencies, FLOAT64, device) / spacing).astype(wanted)
 
 
-@accepts_ctx
-def fftfreq(n: int, d: ArrayLike = 1.0, device: Device | None = None, *, dtype: DTypeLike | None = None) -> ndarray:
-    """The frequency of each term of `fft`, for `n` samples that are `d` apart; float32 by default."""
-    return _frequencies("fftfreq", n, d, dtype, chosen_device(device))
+fftfreq = variant(
+    _frequencies,
+    "fftfreq",
+    "The frequency of each term of `fft`, for `n` samples that are `d` apart; float32 by default.",
+    accepts_ctx,
+)
+rfftfreq = variant(
+    _frequencies,
+    "rfftfreq",
+    "The frequency of each term of `rfft`, for `n` samples that are `d` apart; float32 by default.",
+    accepts_ctx,
+)
 
 
-@accepts_ctx
-def rfftfreq(n: int, d: ArrayLike = 1.0, device: Device | None = None, *, dtype: DTypeLike | None = None) -> ndarray:
-    """The frequency of each term of `rfft`, for `n` samples that are `d` apart; float32 by default."""
-    return _frequencies("rfftfreq", n, d, dtype, chosen_device(device))
-
-
-def _shift(name: str, x: ndarray, axes: Ints | None, direction: int) -> ndarray:
+def _shift(name: str, x: ArrayLike, axes: Ints | None = None) -> ndarray:
+    x = as_array(x)
     chosen = [one_axis(name, axis, x.ndim) for axis in (range(x.ndim) if axes is None else as_ints(name, "axes", axes))]
     for axis in chosen:
-        cut = -direction * (x.shape[axis] // 2)
+        half = x.shape[axis] // 2
+        cut = -half if name == "fftshift" else half
         x = concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
     return x if chosen else x.copy()
 
 
-@operation
-def fftshift(x: ArrayLike, axes: Ints | None = None) -> ndarray:
-    """Moves the term of frequency zero to the middle of some axes, by default all."""
-    return _shift("fftshift", as_array(x), axes, 1)
-
-
-@operation
-def ifftshift(x: ArrayLike, axes: Ints | None = None) -> ndarray:
-    """The inverse of `fftshift`."""
-    return _shift("ifftshift", as_array(x), axes, -1)
+fftshift = variant(_shift, "fftshift", "Moves the term of frequency zero to the middle of some axes, by default all.")
+ifftshift = variant(_shift, "ifftshift", "The inverse of `fftshift`.")

@@ -19,15 +19,15 @@ from glueball.pyx.state import current_state
 
 
 def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> ndarray:
-    """Call a function on each line along an axis, whose place the axes of its results take."""
+    """Call a function on each 1-d slice along an axis, whose place the axes of its results take."""
     arr = as_array(arr)
     axis = one_axis("apply_along_axis", axis, arr.ndim)
-    lines = moveaxis(arr, axis, -1)
-    others = lines.shape[:-1]
+    slices = moveaxis(arr, axis, -1)
+    others = slices.shape[:-1]
     if 0 in others:
-        raise ValueError(f"apply_along_axis: shape {arr.shape} has no lines along axis {axis} to call the function on")
+        raise ValueError(f"apply_along_axis: shape {arr.shape} has no slices along axis {axis} to call the function on")
     results = stack(
-        [as_array(func1d(lines[index], *args, **kwargs), None, arr.device) for index in numpy.ndindex(others)]
+        [as_array(func1d(slices[index], *args, **kwargs), None, arr.device) for index in numpy.ndindex(others)]
     )
     added = range(results.ndim - 1)
     results = results.reshape((*others, *results.shape[1:]))
@@ -36,7 +36,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *arg
 
 
 def apply_over_axes(func: Callable[[ndarray, int], ArrayLike], a: ArrayLike, axes: Ints) -> ndarray:
-    """Call `func(a, axis)` for one axis after another. An axis that it drops comes back with length 1."""
+    """Call `func(a, axis)` for one axis after another. An axis that it drops comes back with size 1."""
     a = as_array(a)
     for axis in [one_axis("apply_over_axes", axis, a.ndim) for axis in as_ints("apply_over_axes", "axes", axes)]:
         result = as_array(func(a, axis), None, a.device)

@@ -8,6 +8,7 @@ import numpy
 from glueball.backends.dtypes import FLOAT64, is_inexact, promote
 from glueball.backends.shapes import broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.ops.primitives.arguments import device_among
 from glueball.nd.ops.primitives.elementwise import (
     WHERE,
     ZERO,
@@ -61,10 +62,9 @@ def isneginf(x: ArrayLike, out: ndarray | None = None) -> ndarray:
 def _compared(name: str, a: Any, b: Any) -> list[ndarray]:
     """The operands as arrays. Python floats take the precision of a float array beside them, or else keep their own."""
     arrays = [x for x in (a, b) if isinstance(x, ndarray)]
-    device = arrays[0].device if arrays else None
 
     def converted(value: Any) -> ndarray:
-        array = as_unrounded_array(value, device)
+        array = as_unrounded_array(value, device_among(arrays))
         if hasattr(value, "shape") and not isinstance(value, numpy.generic):
             return array
         if is_inexact(array.dtype) and arrays and is_inexact(arrays[0].dtype):

@@ -41,12 +41,12 @@ def _require_pairs(what: str, shape: Shape, ndim: int) -> None:
         raise ValueError(f"pad: {what} must be one number, one pair or {ndim} pairs, not of shape {shape}")
 
 
-def _length_pairs(what: str, value: Any, ndim: int, least: int) -> NDArray[Any]:
-    lengths = whole_numbers("pad", what, value).astype(int)
-    _require_pairs(what, lengths.shape, ndim)
-    if lengths.min(initial=least) < least:
-        raise ValueError(f"pad: {what} must be at least {least}, not {lengths.min()}")
-    return numpy.broadcast_to(lengths, (ndim, 2))
+def _size_pairs(what: str, value: Any, ndim: int, least: int) -> NDArray[Any]:
+    sizes = whole_numbers("pad", what, value).astype(int)
+    _require_pairs(what, sizes.shape, ndim)
+    if sizes.min(initial=least) < least:
+        raise ValueError(f"pad: {what} must be at least {least}, not {sizes.min()}")
+    return numpy.broadcast_to(sizes, (ndim, 2))
 
 
 def _value_pairs(what: str, value: Any, a: ndarray, dtype: DType) -> ndarray:
@@ -58,8 +58,8 @@ def _value_pairs(what: str, value: Any, a: ndarray, dtype: DType) -> ndarray:
 def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     if isinstance(pad_width, Mapping):
         by_axis = {one_axis("pad", axis, ndim): width for axis, width in pad_width.items()}
-        return [_length_pairs("pad_width", by_axis.get(axis, 0), 1, 0)[0].tolist() for axis in range(ndim)]
-    return list(_length_pairs("pad_width", pad_width, ndim, 0).tolist())
+        return [_size_pairs("pad_width", by_axis.get(axis, 0), 1, 0)[0].tolist() for axis in range(ndim)]
+    return list(_size_pairs("pad_width", pad_width, ndim, 0).tolist())
 
 
 def _settings(a: ndarray, mode: str, options: dict[str, Any]) -> Any:
@@ -73,7 +73,7 @@ def _settings(a: ndarray, mode: str, options: dict[str, Any]) -> Any:
         dtype = a.dtype if mode == "constant" else promote([a.dtype, FLOAT64])
         return _value_pairs(keyword, options.get(keyword, 0), a, dtype)
     if options.get("stat_length") is not None:
-        return _length_pairs("stat_length", options["stat_length"], a.ndim, 1)
+        return _size_pairs("stat_length", options["stat_length"], a.ndim, 1)
     if options.get("reflect_type", "even") not in ("even", "odd"):
         raise ValueError(f"pad: reflect_type must be 'even' or 'odd', not {options['reflect_type']!r}")
     return numpy.full((a.ndim, 2), options.get("reflect_type"))
@@ -97,13 +97,13 @@ def _margin(inner: ndarray, width: int, mode: str, setting: Any) -> Any:
     return _STATISTICS[mode](part.copy() if is_recording() else part, 0)
 
 
-def _continue_pattern(line: ndarray, width: int, mode: str, is_odd: bool) -> None:
+def _continue_pattern(strip: ndarray, width: int, mode: str, is_odd: bool) -> None:
     """Fill the first `width` places from the rest, which doubles in each round."""
     while width:
-        known, skipped = line[width:], int(mode == "reflect")
+        known, skipped = strip[width:], int(mode == "reflect")
         count = min(width, len(known) - skipped)
         chunk = known[-count:] if mode == "wrap" else known[skipped : skipped + count][::-1]
-        line[width - count : width] = 2 * known[:1] - chunk if is_odd else chunk
+        strip[width - count : width] = 2 * known[:1] - chunk if is_odd else chunk
         width -= count
 
 
@@ -118,19 +118,19 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
     """
     a = as_array(array)
     widths, settings = _widths(pad_width, a.ndim), _settings(a, mode, kwargs)
-    middle = [slice(before, before + length) for (before, _), length in zip(widths, a.shape, strict=True)]
-    result = empty_like(a, shape=[length + sum(pair) for length, pair in zip(a.shape, widths, strict=True)])
+    middle = [slice(before, before + size) for (before, _), size in zip(widths, a.shape, strict=True)]
+    result = empty_like(a, shape=[size + sum(pair) for size, pair in zip(a.shape, widths, strict=True)])
     result[(*middle, ...)] = a
-    for axis, length in enumerate(a.shape):
+    for axis, size in enumerate(a.shape):
         for side, width in enumerate(widths[axis]):
             if width == 0:
                 continue
-            if length == 0 and mode not in ("constant", "empty"):
+            if size == 0 and mode not in ("constant", "empty"):
                 raise ValueError(f"pad: mode {mode!r} has nothing to extend along axis {axis} of shape {a.shape}")
             # The axes before this one have their margins already. The far side is the near one, seen backwards.
-            line = moveaxis(result[(..., *middle[axis + 1 :])], axis, 0)[:: -1 if side else 1][: width + length]
-            if mode in ("wrap", "reflect", "symmetric") and length > 1:
-                _continue_pattern(line, width, mode, settings[axis, side] == "odd")
+            strip = moveaxis(result[(..., *middle[axis + 1 :])], axis, 0)[:: -1 if side else 1][: width + size]
+            if mode in ("wrap", "reflect", "symmetric") and size > 1:
+                _continue_pattern(strip, width, mode, settings[axis, side] == "odd")
             else:
-                line[:width] = _margin(line[width:], width, mode, settings[axis, side])
+                strip[:width] = _margin(strip[width:], width, mode, settings[axis, side])
     return result

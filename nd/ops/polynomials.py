@@ -5,7 +5,6 @@ from typing import Any
 import numpy
 
 from glueball.backends.dtypes import FLOAT64, INT64, computing, floating, promote, real_dtype
-from glueball.backends.shapes import as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import sized_by_values, stop_tracing
@@ -19,10 +18,11 @@ from glueball.nd.ops.linalg.vector_products import convolve
 from glueball.nd.ops.manipulation.axes import trim_zeros
 from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.math.complex_numbers import real
-from glueball.nd.ops.primitives.arguments import as_factors
+from glueball.nd.ops.primitives.arguments import as_factors, as_int
 from glueball.nd.ops.primitives.elementwise import absolute, sqrt, square, where
 from glueball.nd.ops.primitives.filling import arange, ones, zeros
 from glueball.nd.ops.primitives.gather import true_positions
+from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.sorting import sort
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -37,13 +37,6 @@ def _coefficients(name: str, *given: ArrayLike) -> list[ndarray]:
             f"{name}: coefficients must be a vector, not of shape {max((p.shape for p in arrays), key=len)}"
         )
     return [p.ravel() for p in arrays]
-
-
-def _count(name: str, what: str, value: int) -> int:
-    (count,) = as_ints(name, what, value)
-    if count < 0:
-        raise ValueError(f"{name}: {what} cannot be negative, as {count} is")
-    return count
 
 
 def _wide(x: ndarray) -> ndarray:
@@ -68,23 +61,14 @@ def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
     return result.astype(dtype, copy=False)
 
 
-def _aligned(name: str, a1: ArrayLike, a2: ArrayLike) -> list[ndarray]:
+def _termwise(name: str, a1: ArrayLike, a2: ArrayLike) -> ndarray:
     pair = _coefficients(name, a1, a2)
-    return [concatenate([_zeros(max(map(len, pair)) - len(p), p), p]) for p in pair]
+    first, second = (concatenate([_zeros(max(map(len, pair)) - len(p), p), p]) for p in pair)
+    return first + second if name == "polyadd" else first - second
 
 
-@operation
-def polyadd(a1: ArrayLike, a2: ArrayLike) -> ndarray:
-    """The sum of two polynomials."""
-    first, second = _aligned("polyadd", a1, a2)
-    return first + second
-
-
-@operation
-def polysub(a1: ArrayLike, a2: ArrayLike) -> ndarray:
-    """The first polynomial less the second."""
-    first, second = _aligned("polysub", a1, a2)
-    return first - second
+polyadd = variant(_termwise, "polyadd", "The sum of two polynomials.")
+polysub = variant(_termwise, "polysub", "The first polynomial less the second.")
 
 
 def _without_leading(p: ndarray, negligible: float) -> ndarray:
@@ -122,7 +106,7 @@ def polyder(p: ArrayLike, m: int = 1) -> ndarray:
     """The `m`-th derivative of a polynomial."""
     (p,) = _coefficients("polyder", p)
     result = p.copy()
-    for _ in range(_count("polyder", "m", m)):
+    for _ in range(as_int("polyder", "m", m, 0)):
         powers = arange(len(result) - 1, 0, -1, INT64, p.device)
         result = result[:-1] * powers
     return result
@@ -131,7 +115,8 @@ def polyder(p: ArrayLike, m: int = 1) -> ndarray:
 @operation
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> ndarray:
     """The `m`-th antiderivative of a polynomial. `k` is the constant of each integration, or one for all."""
-    (p, constants), m = _coefficients("polyint", p, 0 if k is None else k), _count("polyint", "m", m)
+    p, constants = _coefficients("polyint", p, 0 if k is None else k)
+    m = as_int("polyint", "m", m, 0)
     if constants.size != 1 and constants.size < m:
         raise ValueError(f"polyint: {m} integrations need one constant or {m}, not {constants.size}")
     result = p.copy()
@@ -204,11 +189,12 @@ def polyfit(
     Otherwise `cov` adds the coefficients' covariance, scaled by the residuals unless it is 'unscaled'.
     Points that leave the polynomial open are a LinAlgError, unless `rcond` or `full` is given.
     """
-    order = _count("polyfit", "deg", deg) + 1
+    order = as_int("polyfit", "deg", deg, 0) + 1
     x, y = as_arrays(x, y)
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
         raise ValueError(f"polyfit: needs shapes (n,) and (n,) or (n, k) with n above 0, not {x.shape} and {y.shape}")
-    dtype, per_column = floating(promote([x.dtype, y.dtype])), (..., *[None] * (y.ndim - 1))
+    dtype = floating(promote([x.dtype, y.dtype]))
+    per_column = (..., None) if y.ndim == 2 else (...,)
     cutoff = len(x) * float(numpy.finfo(FLOAT64).eps) if rcond is None else rcond
     design, targets = vander(_wide(x), order), _wide(y)
     if w is not None:

@@ -1,27 +1,24 @@
 """Arrays as sets. A value's gradient goes to its first occurrence."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.backends.device import current_device
-from glueball.backends.dtypes import BOOL, FLOAT16, INT64, as_dtype, is_inexact
+from glueball.backends.dtypes import BOOL, FLOAT16, INT64, as_dtype
 from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, from_host
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.modes import is_recording, sized_by_values
 from glueball.nd.core.operator import Constant
-from glueball.nd.core.tape import Flat, Opaque, is_differentiable
+from glueball.nd.core.tape import Flat, is_differentiable, set_outputs
 from glueball.nd.core.views import moveaxis
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.filling import arange, full, ones
 from glueball.nd.ops.primitives.gather import true_positions
 from glueball.nd.ops.reductions.cumulative import cumsum
 from glueball.nd.ops.sorting import argsort, as_comparable, lexsort, sort
-from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 from glueball.pyx.operation import operation
@@ -66,7 +63,9 @@ def _unique_by_operators(
     order, is_new = _runs(a, axis, equal_nan)
     (starts,) = true_positions(is_new)
     first = order[starts]
-    results = [_picked(a, first, axis), *[first] * index]
+    results = [_picked(a, first, axis)]
+    if index:
+        results.append(first)
     if inverse:
         results.append((cumsum(is_new) - 1)[argsort(order)].reshape(a.shape if axis is None else order.shape))
     if counts:
@@ -79,17 +78,23 @@ def _picked(a: ndarray, positions: ndarray, axis: int | None) -> ndarray:
 
 
 def _unique(a: ndarray, index: bool, inverse: bool, counts: bool, axis: int | None, equal_nan: bool) -> list[ndarray]:
-    if not backend_of(a.device).is_host or (
-        axis is not None and a.dtype == FLOAT16
-    ):  # NumPy puts slices with such a NaN first
+    numpy_misplaces_nan = axis is not None and a.dtype == FLOAT16  # it puts such slices first
+    if numpy_misplaces_nan or not backend_of(a.device).is_host:
         return _unique_by_operators(a, index, inverse, counts, axis, equal_nan)
+    source = edge_of(a) if is_recording() else None
     # Finding the positions takes a slower sort, so it is done only if they or a gradient are wanted.
-    gathers = is_recording() and is_differentiable(edge_of(a))
-    found = via_numpy("unique", numpy.unique, a, index or gathers, inverse, counts, axis, equal_nan=equal_nan)
-    values, *rest = found if isinstance(found, tuple) else [found]
+    gathers = is_differentiable(source)
+    flags = (index or gathers, inverse, counts)
+    with numpy.errstate(all="ignore"):
+        found = numpy.unique(a._read(), *flags, axis, equal_nan=equal_nan)  # type: ignore[call-overload]
+    results = [from_host(x, as_dtype(x.dtype), a.device) for x in (found if isinstance(found, tuple) else [found])]
+    if source is not None:  # they are on the tape, with a gradient of zero
+        node = Flat([source])
+        node.differentiable_outputs = 0
+        set_outputs(node, results)
     if gathers:
-        values = _picked(a, rest[0] if index else rest.pop(0), axis)
-    return [values, *rest]
+        results[0] = _picked(a, results[1] if index else results.pop(1), axis)
+    return results
 
 
 @operation
@@ -209,33 +214,3 @@ def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> nda
 def union1d(ar1: ArrayLike, ar2: ArrayLike) -> ndarray:
     """The sorted values that either array holds."""
     return sized_by_values(_unique, concatenate([ar1, ar2], None), False, False, False, None, True)[0]
-
-
-def via_numpy(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a NumPy function whose results' lengths depend on values; arrays go in and come out as Glueball's.
-
-    Whole-number results have a gradient of zero, and asking for that of any other is an error. It is for the CPU
-    only, so the caller needs another way for a GPU.
-    """
-    return sized_by_values(_call_numpy, name, function, args, kwargs)
-
-
-def _call_numpy(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    inputs, description = pytree.flatten((args, kwargs))
-    assert all(backend_of(x.device).is_host for x in inputs), f"{name} needs its operands in main memory"
-    host_args, host_kwargs = pytree.unflatten(description, [x._read() for x in inputs])
-    with numpy.errstate(all="ignore"):
-        returned = function(*host_args, **host_kwargs)
-    device, sources = inputs[0].device if inputs else current_device(), [edge_of(x) for x in inputs]
-
-    def converted(result: Any) -> Any:
-        values = numpy.asarray(result)
-        array = from_host(values, as_dtype(values.dtype), device)
-        if is_recording() and any(sources):
-            reason = f"{name} has no gradient; use it on detached arrays or under autograd.pause()"
-            varies = is_inexact(array.dtype) and any(map(is_differentiable, sources))
-            node = Opaque(sources, reason) if varies else Flat(sources)
-            node.differentiable_outputs, array._edge = varies, (node, 0)
-        return array
-
-    return pytree.map_leaves(converted, returned)

@@ -1,6 +1,6 @@
 """Sorting, partitioning and searching in sorted arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy
@@ -10,11 +10,13 @@ from glueball.backends.dtypes import INT64, is_inexact
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.host_operator import HostOperator
-from glueball.nd.core.operator import Constant
+from glueball.nd.core.operator import Constant, Operator
 from glueball.nd.core.views import ravel
 from glueball.nd.ops.indexing.selecting import take_along_axis
 from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.primitives.arguments import device_among
 from glueball.nd.ops.primitives.elementwise import as_unrounded_array
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -38,8 +40,11 @@ def _same(attrs: object, x: ndarray) -> Spec:
     return Spec(x.shape, x.dtype)
 
 
-def _positions(attrs: object, x: ndarray) -> Spec:
-    return Spec(x.shape, INT64)
+def position_operator(name: str, function: Callable[..., Any], shaped_like: int = 0) -> Operator:
+    """A host operator that gives an int64 position for each element of the input at `shaped_like`."""
+    return HostOperator(
+        name, function, infer=lambda attrs, *inputs: Spec(inputs[shaped_like].shape, INT64), gradient=Constant.ZERO
+    )
 
 
 def _sort(how: Sort, x: NDArray[Any]) -> NDArray[Any]:
@@ -74,25 +79,18 @@ def _partition_gradient(g: ndarray, x: ndarray, out: ndarray, call: Call) -> nda
 
 
 SORT = HostOperator("sort", _sort, infer=_same, gradient=(_sort_gradient,))
-ARGSORT = HostOperator("argsort", _argsort, infer=_positions, gradient=Constant.ZERO)
+ARGSORT = position_operator("argsort", _argsort)
 # Where each element stands once they are sorted.
-_RANKS = HostOperator("ranks", _ranks, infer=_positions, gradient=Constant.ZERO)
+_RANKS = position_operator("ranks", _ranks)
 _PARTITION = HostOperator(
     "partition",
-    lambda how, x: numpy.partition(x, _kth(how), how.axis),
+    lambda how, x: numpy.partition(x, numpy.array(how.kth, INT64), how.axis),
     infer=_same,
     gradient=(_partition_gradient,),
 )
-_ARGPARTITION = HostOperator(
-    "argpartition",
-    lambda how, x: numpy.argpartition(x, _kth(how), how.axis),
-    infer=_positions,
-    gradient=Constant.ZERO,
+_ARGPARTITION = position_operator(
+    "argpartition", lambda how, x: numpy.argpartition(x, numpy.array(how.kth, INT64), how.axis)
 )
-
-
-def _kth(how: _Partition) -> NDArray[Any]:
-    return numpy.array(how.kth, INT64)
 
 
 def _along(name: str, a: ArrayLike, axis: int | None, order: None) -> tuple[ndarray, int]:
@@ -104,84 +102,60 @@ def _along(name: str, a: ArrayLike, axis: int | None, order: None) -> tuple[ndar
     return a, 0 if axis is None else one_axis(name, axis, a.ndim)
 
 
-def _direction_and_stability(
-    name: str, descending: bool | str | None, stable: bool | None, kind: str | None, default: bool
-) -> tuple[bool, bool]:
+def _sorted(
+    name: str,
+    a: ArrayLike,
+    axis: int | None = -1,
+    descending: bool | str | None = False,
+    stable: bool | None = None,
+    *,
+    kind: str | None = None,
+    order: None = None,
+) -> ndarray:
+    a, axis = _along(name, a, axis, order)
     if isinstance(descending, str):  # NumPy has `kind` in this position
         kind = descending
         descending = False
-    if kind is None:
-        return bool(descending), default if stable is None else bool(stable)
-    if stable is not None:
-        raise ValueError(f"{name}: give either kind or stable, not both")
-    if kind not in _STABLE_KINDS:
-        raise ValueError(f"{name}: kind must be one of {', '.join(map(repr, _STABLE_KINDS))}, not {kind!r}")
-    return bool(descending), _STABLE_KINDS[kind]
+    if kind is not None:
+        if stable is not None:
+            raise ValueError(f"{name}: give either kind or stable, not both")
+        if kind not in _STABLE_KINDS:
+            raise ValueError(f"{name}: kind must be one of {', '.join(map(repr, _STABLE_KINDS))}, not {kind!r}")
+        stable = _STABLE_KINDS[kind]
+    if name == "argsort":
+        return ARGSORT(a, attrs=Sort(axis, bool(descending), stable is None or bool(stable)))
+    return SORT(a, attrs=Sort(axis, bool(descending), bool(stable) and is_inexact(a.dtype)))  # equal integers are alike
 
 
-@operation
-def sort(
-    a: ArrayLike,
-    axis: int | None = -1,
-    descending: bool | str | None = False,
-    stable: bool | None = None,
-    *,
-    kind: str | None = None,
-    order: None = None,
-) -> ndarray:
-    """A sorted copy, flattened if `axis` is None. NaN counts as the largest value."""
-    a, axis = _along("sort", a, axis, order)
-    is_descending, is_stable = _direction_and_stability("sort", descending, stable, kind, False)
-    return SORT(a, attrs=Sort(axis, is_descending, is_stable and is_inexact(a.dtype)))  # equal integers are all alike
-
-
-@operation
-def argsort(
-    a: ArrayLike,
-    axis: int | None = -1,
-    descending: bool | str | None = False,
-    stable: bool | None = None,
-    *,
-    kind: str | None = None,
-    order: None = None,
-) -> ndarray:
-    """The positions that would sort an array. Ties keep their order, unless `stable=False`, which is faster."""
-    a, axis = _along("argsort", a, axis, order)
-    return ARGSORT(a, attrs=Sort(axis, *_direction_and_stability("argsort", descending, stable, kind, True)))
-
-
-def _partitioning(name: str, a: ndarray, axis: int, kth: Ints, kind: str) -> _Partition:
-    if kind != "introselect":
-        raise ValueError(f"{name}: kind must be 'introselect', not {kind!r}")
-    places, length = as_ints(name, "kth", kth), a.shape[axis]
-    if a.size and not all(-length <= place < length for place in places):
-        raise ValueError(f"{name}: kth {kth} is out of range for axis {axis}, whose length is {length}")
-    return _Partition(axis, places)
-
-
-@operation
-def partition(a: ArrayLike, kth: Ints, axis: int | None = -1, kind: str = "introselect", order: None = None) -> ndarray:
-    """A copy with element `kth` where sorting would put it, nothing larger before it and nothing smaller after."""
-    a, axis = _along("partition", a, axis, order)
-    return _PARTITION(a, attrs=_partitioning("partition", a, axis, kth, kind))
-
-
-@operation
-def argpartition(
-    a: ArrayLike, kth: Ints, axis: int | None = -1, kind: str = "introselect", order: None = None
-) -> ndarray:
-    """The positions that would partition an array around element `kth`."""
-    a, axis = _along("argpartition", a, axis, order)
-    return _ARGPARTITION(a, attrs=_partitioning("argpartition", a, axis, kth, kind))
-
-
-_LEXSORT = HostOperator(
-    "lexsort",
-    lambda axis, *keys: numpy.lexsort(keys, axis),
-    inputs="*keys",
-    infer=lambda axis, *keys: Spec(keys[0].shape, INT64),
-    gradient=Constant.ZERO,
+sort = variant(_sorted, "sort", "A sorted copy, flattened if `axis` is None. NaN counts as the largest value.")
+argsort = variant(
+    _sorted,
+    "argsort",
+    "The positions that would sort an array. Ties keep their order, unless `stable=False`, which is faster.",
 )
+
+
+def _partitioned(
+    op: Operator, a: ArrayLike, kth: Ints, axis: int | None = -1, kind: str = "introselect", order: None = None
+) -> ndarray:
+    a, axis = _along(op.name, a, axis, order)
+    if kind != "introselect":
+        raise ValueError(f"{op.name}: kind must be 'introselect', not {kind!r}")
+    places, size = as_ints(op.name, "kth", kth), a.shape[axis]
+    if a.size and not all(-size <= place < size for place in places):
+        raise ValueError(f"{op.name}: kth {kth} is out of range for axis {axis}, whose size is {size}")
+    return op(a, attrs=_Partition(axis, places))
+
+
+partition = variant(
+    _partitioned,
+    _PARTITION,
+    "A copy with element `kth` where sorting would put it, nothing larger before it and nothing smaller after.",
+)
+argpartition = variant(_partitioned, _ARGPARTITION, "The positions that would partition an array around element `kth`.")
+
+
+_LEXSORT = position_operator("lexsort", lambda axis, *keys: numpy.lexsort(keys, axis))
 
 
 @operation
@@ -201,17 +175,11 @@ def as_comparable(*values: ArrayLike) -> list[ndarray]:
     dtypes = [getattr(value, "dtype", None) for value in values]
     if any(isinstance(dtype, numpy.dtype) and dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes):
         return as_arrays(*values)
-    device = next((x.device for x in values if isinstance(x, ndarray)), None)
+    device = device_among(values)
     return [as_unrounded_array(value, device) for value in values]
 
 
-_SEARCHSORTED = HostOperator(
-    "searchsorted",
-    lambda side, a, v: numpy.searchsorted(a, v, side),
-    inputs="a v",
-    infer=lambda side, a, v: Spec(v.shape, INT64),
-    gradient=Constant.ZERO,
-)
+_SEARCHSORTED = position_operator("searchsorted", lambda side, a, v: numpy.searchsorted(a, v, side), shaped_like=1)
 
 
 @operation
@@ -238,13 +206,7 @@ def _digitize(right: bool, x: NDArray[Any], bins: NDArray[Any]) -> NDArray[Any]:
     return numpy.digitize(x, bins, right)
 
 
-_DIGITIZE = HostOperator(
-    "digitize",
-    _digitize,
-    inputs="x bins",
-    infer=lambda right, x, bins: Spec(x.shape, INT64),
-    gradient=Constant.ZERO,
-)
+_DIGITIZE = position_operator("digitize", _digitize)
 
 
 @operation

@@ -23,7 +23,7 @@ TESTED_ELSEWHERE = [np.roots]
 
 REFUSALS = [
     Refusal(lambda: np.polyadd(np.ones((2, 2)), [1]), ValueError, r"polyadd: .* vector, not of shape \(2, 2\)"),
-    Refusal(lambda: np.polyder([1, 2], -1), ValueError, "polyder: m cannot be negative"),
+    Refusal(lambda: np.polyder([1, 2], -1), ValueError, "polyder: m must be at least 0"),
     Refusal(lambda: np.polyint([1], 3, [1, 2]), ValueError, "polyint: 3 integrations need one constant or 3"),
     Refusal(lambda: np.poly(np.ones((2, 3))), ValueError, r"poly: .* \(2, 3\)"),
     Refusal(lambda: np.polyfit([1, 2], [1], 1), ValueError, r"polyfit: .* \(2,\) and \(1,\)"),

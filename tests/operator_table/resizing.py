@@ -142,7 +142,7 @@ REFUSALS = [
     Refusal(_slice(strides=(1, 0)), ValueError, r"strided_slice: strides\[1\] is 0"),
     Refusal(_slice(ellipsis_mask=3), ValueError, r"strided_slice: ellipsis_mask=3 .*\[0, 1\]"),
     Refusal(_slice((0,) * 4, (1,) * 4, (1,) * 4), IndexError, r"strided_slice: 4 entries .*\(2, 3, 4\)"),
-    Refusal(_slice((0, 3), shrink_axis_mask=2), IndexError, r"strided_slice: begin\[1\] is 3.*axis 1.*length is 3"),
+    Refusal(_slice((0, 3), shrink_axis_mask=2), IndexError, r"strided_slice: begin\[1\] is 3.*axis 1.*size is 3"),
     Refusal(_slice((0, -5), ellipsis_mask=1, shrink_axis_mask=2), IndexError, r"begin\[1\] is -5.*axis 2"),
     Refusal(_slice((0, 0.5)), TypeError, r"strided_slice: begin\[1\] .*0.5"),
     Refusal(_slice(begin=0), TypeError, "strided_slice: begin must be a sequence"),

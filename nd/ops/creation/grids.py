@@ -16,7 +16,7 @@ from glueball.nd.core.whole_numbers import require_kept
 from glueball.nd.ops.indexing.selecting import flatnonzero
 from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
 from glueball.nd.ops.manipulation.joining import concatenate, stack
-from glueball.nd.ops.primitives.arguments import in_common_dtype
+from glueball.nd.ops.primitives.arguments import device_among, in_common_dtype
 from glueball.nd.ops.primitives.filling import empty
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -47,17 +47,14 @@ def indices(
     """Each element's position along each axis of a shape, int64 by default: stacked, or a tuple if `sparse`."""
     if isinstance(device, bool):  # NumPy's third argument
         device, sparse = None, device
-    shape, wanted, device = (
-        as_ints("indices", "the shape", dimensions),
-        as_dtype(dtype, INT64),
-        chosen_device(device),
-    )
+    shape = as_ints("indices", "the shape", dimensions)
+    wanted, device = as_dtype(dtype, INT64), chosen_device(device)
     if min(shape, default=0) < 0:
-        raise ValueError(f"indices: lengths cannot be negative, but the shape is {shape}")
-    lines = tuple(from_host(line, wanted, device) for line in numpy.indices(shape, sparse=True))
+        raise ValueError(f"indices: sizes cannot be negative, but the shape is {shape}")
+    grids = tuple(from_host(grid, wanted, device) for grid in numpy.indices(shape, sparse=True))
     if sparse:
-        return lines
-    return stack(broadcast_arrays(*lines)) if shape else empty(0, wanted, device=device)
+        return grids
+    return stack(broadcast_arrays(*grids)) if shape else empty(0, wanted, device=device)
 
 
 @accepts_ctx
@@ -71,15 +68,15 @@ def fromfunction(
 ) -> Any:
     """What a function gives for the arrays of `indices(shape)`, which are float32 by default."""
     if dtype is None:
-        for length in as_ints("fromfunction", "the shape", shape):
-            require_kept("fromfunction", numpy.array([length - 2, length - 1]), FLOAT32)
+        for size in as_ints("fromfunction", "the shape", shape):
+            require_kept("fromfunction", numpy.array([size - 2, size - 1]), FLOAT32)
     return function(*indices(shape, as_dtype(dtype), device), **kwargs)
 
 
 @operation
 def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
     """The index that picks every combination of these positions, a vector or a mask of them for each axis."""
-    device = next((x.device for x in args if isinstance(x, ndarray)), None)
+    device = device_among(args)
     key = []
     for axis, given in enumerate(args):
         vector = as_array(given, None, device)

@@ -13,29 +13,30 @@ from glueball.nd.core.views import moveaxis, ravel, require_c_order
 from glueball.nd.ops.primitives.arguments import also_spelled, as_int
 from glueball.nd.ops.primitives.elementwise import POWER, WHERE
 from glueball.nd.ops.primitives.filling import zeros
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
 def _diagonal_span(rows: int, columns: int, k: int) -> tuple[int, int, int]:
-    """The first row, the first column and the length of diagonal `k`."""
+    """The first row, the first column and the size of diagonal `k`."""
     row, column = max(-k, 0), max(k, 0)
-    length = min(rows - row, columns - column)
-    return (row, column, length) if length > 0 else (0, 0, 0)
+    size = min(rows - row, columns - column)
+    return (row, column, size) if size > 0 else (0, 0, 0)
 
 
 def _diagonal_geometry(k: int, shape: Shape, strides: Shape) -> Geometry:
-    row, column, length = _diagonal_span(shape[-2], shape[-1], k)
+    row, column, size = _diagonal_span(shape[-2], shape[-1], k)
     down, across = strides[-2:]
-    return Geometry((*shape[:-2], length), (*strides[:-2], down + across), row * down + column * across, True)
+    return Geometry((*shape[:-2], size), (*strides[:-2], down + across), row * down + column * across, True)
 
 
 def on_diagonal(values: ndarray, shape: Shape, k: int = 0) -> ndarray:
     """Matrices of zeros, of this shape in all, with `values` along diagonal `k`."""
     *batch, rows, columns = shape
-    row, column, length = _diagonal_span(rows, columns, k)
+    row, column, size = _diagonal_span(rows, columns, k)
     flat, start = zeros((*batch, rows * columns), values.dtype, device=values.device), row * columns + column
-    flat[..., start : start + length * (columns + 1) : columns + 1] = values
+    flat[..., start : start + size * (columns + 1) : columns + 1] = values
     return flat.reshape(shape)
 
 
@@ -97,7 +98,8 @@ def eye(
 
 def _lower_mask(rows: int, columns: int, k: int, device: Device) -> ndarray:
     """True on and below diagonal `k`."""
-    k, dtype = min(max(k, -rows), columns), INT32 if rows + columns < 2**31 else INT64
+    k = min(max(k, -rows), columns)
+    dtype = INT32 if rows + columns < 2**31 else INT64
     last = from_host(numpy.arange(k, rows + k)[:, None], dtype, device)
     return from_host(numpy.arange(columns), dtype, device) <= last
 
@@ -111,24 +113,18 @@ def tri(
     return mask.astype(as_dtype(dtype), copy=False)
 
 
-def _mask_for(name: str, m: ndarray, k: int) -> ndarray:
+def _triangle(name: str, m: ArrayLike, k: int = 0) -> ndarray:
+    m, k = as_array(m), as_int(name, "k", k)
     if m.ndim == 0:
         raise ValueError(f"{name}: needs at least one axis, but the array is 0-d")
-    return _lower_mask(m.shape[-min(m.ndim, 2)], m.shape[-1], k, m.device)
+    rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2  # a vector stands for each row of a square
+    if name == "tril":
+        return WHERE(_lower_mask(rows, columns, k, m.device), m, False)
+    return WHERE(_lower_mask(rows, columns, k - 1, m.device), False, m)
 
 
-@operation
-def tril(m: ArrayLike, k: int = 0) -> ndarray:
-    """A copy with zeros above diagonal `k` of the last two axes."""
-    m = as_array(m)
-    return WHERE(_mask_for("tril", m, as_int("tril", "k", k)), m, False)
-
-
-@operation
-def triu(m: ArrayLike, k: int = 0) -> ndarray:
-    """A copy with zeros below diagonal `k` of the last two axes."""
-    m = as_array(m)
-    return WHERE(_mask_for("triu", m, as_int("triu", "k", k) - 1), False, m)
+tril = variant(_triangle, "tril", "A copy with zeros above diagonal `k` of the last two axes.")
+triu = variant(_triangle, "triu", "A copy with zeros below diagonal `k` of the last two axes.")
 
 
 @operation
@@ -142,48 +138,42 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
     return POWER(x[:, None], from_host(powers if increasing else powers[::-1], dtype, x.device))
 
 
-def _triangle_indices(name: str, n: int, k: int, m: int | None, device: Device) -> tuple[ndarray, ...]:
+def _triangle_indices(
+    name: str, n: int, k: int = 0, m: int | None = None, device: Device | None = None
+) -> tuple[ndarray, ...]:
     rows, columns = _matrix_shape(name, n, m)
     positions = getattr(numpy, name)(rows, as_int(name, "k", k), columns)
-    return tuple(from_host(part, INT64, device) for part in positions)
+    return tuple(from_host(part, INT64, chosen_device(device)) for part in positions)
 
 
-@accepts_ctx
-def tril_indices(n: int, k: int = 0, m: int | None = None, device: Device | None = None) -> tuple[ndarray, ...]:
-    """The rows and the columns of the elements on and below diagonal `k` of an n by m matrix."""
-    return _triangle_indices("tril_indices", n, k, m, chosen_device(device))
+tril_indices = variant(
+    _triangle_indices,
+    "tril_indices",
+    "The rows and the columns of the elements on and below diagonal `k` of an n by m matrix.",
+    accepts_ctx,
+)
+triu_indices = variant(
+    _triangle_indices,
+    "triu_indices",
+    "The rows and the columns of the elements on and above diagonal `k` of an n by m matrix.",
+    accepts_ctx,
+)
 
 
-@accepts_ctx
-def triu_indices(n: int, k: int = 0, m: int | None = None, device: Device | None = None) -> tuple[ndarray, ...]:
-    """The rows and the columns of the elements on and above diagonal `k` of an n by m matrix."""
-    return _triangle_indices("triu_indices", n, k, m, chosen_device(device))
-
-
-def _as_matrix(name: str, arr: ArrayLike) -> ndarray:
+def _triangle_indices_from(name: str, arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
     arr = as_array(arr)
     if arr.ndim != 2:
         raise ValueError(f"{name}: takes a matrix, not shape {arr.shape}")
-    return arr
+    return _triangle_indices(name.removesuffix("_from"), arr.shape[0], k, arr.shape[1], arr.device)
 
 
-@operation
-def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
-    """`tril_indices` for the shape of a matrix."""
-    arr = _as_matrix("tril_indices_from", arr)
-    return tril_indices(arr.shape[0], k, arr.shape[1], arr.device)
-
-
-@operation
-def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
-    """`triu_indices` for the shape of a matrix."""
-    arr = _as_matrix("triu_indices_from", arr)
-    return triu_indices(arr.shape[0], k, arr.shape[1], arr.device)
+tril_indices_from = variant(_triangle_indices_from, "tril_indices_from", "`tril_indices` for the shape of a matrix.")
+triu_indices_from = variant(_triangle_indices_from, "triu_indices_from", "`triu_indices` for the shape of a matrix.")
 
 
 @accepts_ctx
 def diag_indices(n: int, ndim: int = 2, device: Device | None = None) -> tuple[ndarray, ...]:
-    """The index of the main diagonal of an array with `ndim` axes of length n."""
+    """The index of the main diagonal of an array with `ndim` axes of size n."""
     positions = numpy.arange(as_int("diag_indices", "n", n, 0))
     count = as_int("diag_indices", "ndim", ndim, 0)
     return tuple(from_host(positions, INT64, chosen_device(device)) for _ in range(count))
@@ -194,5 +184,5 @@ def diag_indices_from(arr: ArrayLike) -> tuple[ndarray, ...]:
     """`diag_indices` for the shape of an array."""
     arr = as_array(arr)
     if arr.ndim < 2 or len(set(arr.shape)) > 1:
-        raise ValueError(f"diag_indices_from: needs two or more axes of one length, but the shape is {arr.shape}")
+        raise ValueError(f"diag_indices_from: needs two or more axes of one size, but the shape is {arr.shape}")
     return diag_indices(arr.shape[0], arr.ndim, arr.device)

@@ -15,8 +15,9 @@ from glueball.nd.core.views import moveaxis
 from glueball.nd.core.whole_numbers import is_safe, require_kept
 from glueball.nd.ops.manipulation.axes import broadcast_arrays
 from glueball.nd.ops.math.exponents import log10
-from glueball.nd.ops.primitives.arguments import as_int
+from glueball.nd.ops.primitives.arguments import as_int, device_among
 from glueball.nd.ops.primitives.elementwise import POWER, WHERE, as_unrounded_array, floor, sign
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -24,7 +25,7 @@ from glueball.pyx.operation import operation
 def _widened(bounds: list[Any], dtype: DTypeLike | None, device: Device | None) -> tuple[tuple[ndarray, ...], DType]:
     """The bounds in double precision and in one shape, and the dtype of the result."""
     given = list(map(as_unrounded_array, bounds))
-    device = chosen_device(device, next((x.device for x in bounds if isinstance(x, ndarray)), None))
+    device = chosen_device(device, device_among(bounds))
     is_complex = any(x.dtype.kind == "c" for x in given)
     typed = [as_array(x).dtype for x in bounds if holds_arrays(x) or isinstance(x, numpy.ndarray)]
     wanted = as_dtype(dtype, floating(promote([*typed, complex if is_complex else float])))
@@ -52,7 +53,9 @@ def _finished(name: str, values: ndarray, axis: int, dtype: DType) -> ndarray:
     return moved.astype(dtype, copy=not moved._contiguous)
 
 
-def _require_room(start: NDArray[Any], stop: NDArray[Any], num: int, endpoint: bool, dtype: DType) -> None:
+def _require_whole_numbers_kept(
+    start: NDArray[Any], stop: NDArray[Any], num: int, endpoint: bool, dtype: DType
+) -> None:
     if is_safe(start, dtype) and is_safe(stop, dtype):
         return
     for bound in (start, stop) if endpoint else (start,):
@@ -81,7 +84,7 @@ def linspace(
     (first, last), wanted = _widened([start, stop], dtype, device)
     num = as_int("linspace", "num", num, 0)
     if dtype is None and not holds_arrays([start, stop]):
-        _require_room(numpy.asarray(start), numpy.asarray(stop), num, endpoint, wanted)
+        _require_whole_numbers_kept(numpy.asarray(start), numpy.asarray(stop), num, endpoint, wanted)
     values, step = evenly_spaced(first, last, num, endpoint)
     result = _finished("linspace", floor(values) if wanted.kind in "iu" else values, axis, wanted)
     return (result, step.astype(floating(wanted))) if retstep else result
@@ -127,35 +130,21 @@ def geomspace(
     return _finished("geomspace", values, axis, wanted)
 
 
-def _window(name: str, length: int, dtype: DTypeLike | None, device: Device, *shape_parameters: float) -> ndarray:
+def _as_window(name: str, values: NDArray[Any], dtype: DTypeLike | None, device: Device | None) -> ndarray:
     wanted = as_dtype(dtype)
     if wanted.kind not in "fc":
         raise TypeError(f"{name}: a window needs a floating dtype, not {wanted}")
-    return from_host(getattr(numpy, name)(as_int(name, "M", length), *shape_parameters), wanted, device)
+    return from_host(values, wanted, chosen_device(device))
 
 
-@accepts_ctx
-def bartlett(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """The triangular window of M points, float32 by default."""
-    return _window("bartlett", M, dtype, chosen_device(device))
+def _window(name: str, M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
+    return _as_window(name, getattr(numpy, name)(as_int(name, "M", M)), dtype, device)
 
 
-@accepts_ctx
-def blackman(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """The Blackman window of M points, float32 by default."""
-    return _window("blackman", M, dtype, chosen_device(device))
-
-
-@accepts_ctx
-def hamming(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """The Hamming window of M points, float32 by default."""
-    return _window("hamming", M, dtype, chosen_device(device))
-
-
-@accepts_ctx
-def hanning(M: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """The Hann window of M points, float32 by default."""
-    return _window("hanning", M, dtype, chosen_device(device))
+bartlett = variant(_window, "bartlett", "The triangular window of M points, float32 by default.", accepts_ctx)
+blackman = variant(_window, "blackman", "The Blackman window of M points, float32 by default.", accepts_ctx)
+hamming = variant(_window, "hamming", "The Hamming window of M points, float32 by default.", accepts_ctx)
+hanning = variant(_window, "hanning", "The Hann window of M points, float32 by default.", accepts_ctx)
 
 
 @accepts_ctx
@@ -163,4 +152,4 @@ def kaiser(M: int, beta: float, dtype: DTypeLike | None = None, device: Device |
     """The Kaiser window of M points, float32 by default. A larger `beta`, which is a number, narrows it."""
     if isinstance(beta, ndarray):
         raise TypeError("kaiser: beta must be a number, and takes no gradient; pass float(beta)")
-    return _window("kaiser", M, dtype, chosen_device(device), beta)
+    return _as_window("kaiser", numpy.kaiser(as_int("kaiser", "M", M), beta), dtype, device)

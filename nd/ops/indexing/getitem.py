@@ -102,7 +102,9 @@ def _is_array(entry: Any) -> bool:
 
 
 def _axes_taken(entry: Any) -> int:
-    return entry.ndim if _is_array(entry) and entry.dtype == BOOL else int(entry is not None and entry is not ...)
+    if entry is None or entry is ...:
+        return 0
+    return entry.ndim if _is_array(entry) and entry.dtype == BOOL else 1
 
 
 def _split(array: ndarray, key: Any) -> _Key:
@@ -120,7 +122,10 @@ def _split(array: ndarray, key: Any) -> _Key:
             picking.append((number, view_axis))
         if not _is_array(entry):
             basic.append(entry)
-            view_axis += consumed if entry is ... else entry is None or isinstance(entry, slice)
+            if entry is ...:
+                view_axis += consumed
+            elif entry is None or isinstance(entry, slice):
+                view_axis += 1
         else:
             if entry.dtype == BOOL:
                 _require_mask_fits(entry.shape, shape, axis)
@@ -212,11 +217,11 @@ def _fill(parts: _Key, value: ndarray) -> None:
     mask = as_array(parts.indices[0].array, None, view.device)
     shape = Picked(tuple(range(start, start + mask.ndim)), parts.position, ()).result_shape(view.shape, (1,))
     value = writes.value_for(view, value, shape)
-    lengths = [*[1] * (len(shape) - value.ndim), *value.shape]
-    del lengths[parts.position]
-    lengths[start:start] = [1] * mask.ndim
+    sizes = [*[1] * (len(shape) - value.ndim), *value.shape]
+    del sizes[parts.position]
+    sizes[start:start] = [1] * mask.ndim
     spread = mask.reshape(*mask.shape, *[1] * (view.ndim - start - mask.ndim))
-    _update(view, value.reshape(lengths), view.shape, Selection(gather.MASK_FILL, None, [spread]))
+    _update(view, value.reshape(sizes), view.shape, Selection(gather.MASK_FILL, None, [spread]))
 
 
 def _scatter(update: Update, parts: _Key, value: Any) -> None:

@@ -99,7 +99,7 @@ def fill_diagonal(a: ndarray, val: ArrayLike, wrap: bool = False) -> None:
     """Write values, repeated as needed, along the main diagonal. With `wrap` it starts anew down a tall matrix."""
     values = _values_for("fill_diagonal", a, val)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
-        raise ValueError(f"fill_diagonal: needs a matrix, or more axes of one length, but the shape is {a.shape}")
+        raise ValueError(f"fill_diagonal: needs a matrix, or more axes of one size, but the shape is {a.shape}")
     if wrap and a.ndim == 2:
         key = numpy.unravel_index(numpy.arange(0, a.size, a.shape[1] + 1), a.shape)
     else:

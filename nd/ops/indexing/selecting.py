@@ -16,7 +16,7 @@ from glueball.nd.core.views import ravel
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
 from glueball.nd.ops.manipulation.joining import stack
-from glueball.nd.ops.primitives.arguments import in_common_dtype
+from glueball.nd.ops.primitives.arguments import device_among, in_common_dtype
 from glueball.nd.ops.primitives.elementwise import WHERE, floor
 from glueball.nd.ops.primitives.gather import GATHER, true_positions
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
@@ -34,14 +34,14 @@ def key_along_axis(name: str, arr: ndarray, indices: ArrayLike, axis: int) -> tu
     return tuple(
         indices
         if position == axis
-        else from_host(numpy.arange(length).reshape(length, *[1] * (arr.ndim - position - 1)), INT64, arr.device)
-        for position, length in enumerate(arr.shape)
+        else from_host(numpy.arange(size).reshape(size, *[1] * (arr.ndim - position - 1)), INT64, arr.device)
+        for position, size in enumerate(arr.shape)
     )
 
 
 @operation
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> ndarray:
-    """From each line along an axis, the elements that the matching line of `indices` names, as from `argsort`."""
+    """From each 1-d slice along an axis, the elements that the matching slice of `indices` names, as from `argsort`."""
     arr, axis = with_axis("take_along_axis", arr, axis)
     axes = tuple(range(arr.ndim))
     return GATHER(arr, *key_along_axis("take_along_axis", arr, indices, axis), attrs=Picked(axes, 0, axes))
@@ -121,13 +121,13 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-def _within(name: str, indices: ndarray, length: int, mode: str) -> ndarray:
-    """int64 positions in `range(length)`. Unlike in an index, a negative one does not count from the end."""
-    indices = by_mode(name, indices, length, mode)
-    if indices.dtype.kind == "f" or mode == "raise" or length == 0:
+def _within(name: str, indices: ndarray, size: int, mode: str) -> ndarray:
+    """int64 positions in `range(size)`. Unlike in an index, a negative one does not count from the end."""
+    indices = by_mode(name, indices, size, mode)
+    if indices.dtype.kind == "f" or mode == "raise" or size == 0:
         wide = indices.astype(FLOAT64 if indices.dtype.kind == "f" else INT64, copy=False)
-        is_bad = (wide < 0) | (wide >= length) | (floor(wide) != wide)
-        message = f"{name}: index {{}} is not a whole number from 0 up to but not including {length}"
+        is_bad = (wide < 0) | (wide >= size) | (floor(wide) != wide)
+        message = f"{name}: index {{}} is not a whole number from 0 up to but not including {size}"
         indices = checked(indices, is_bad, message)
     return indices.astype(INT64, copy=False)
 
@@ -148,24 +148,25 @@ def choose(
     return into(out, GATHER(stacked, first[0, ...], *others, attrs=Picked(axes, 0, axes)))
 
 
-def _lengths_and_axes(name: str, shape: Ints, order: str) -> tuple[Shape, range]:
+def _sizes_and_axes(name: str, shape: Ints, order: str) -> tuple[Shape, range]:
     """The shape, and its axes from the slowest to the fastest."""
-    lengths = as_ints(name, "the shape", shape)
-    if min(lengths, default=0) < 0 or math.prod(lengths) >= 2**63:
-        raise ValueError(f"{name}: {lengths} is not the shape of an array")
+    sizes = as_ints(name, "the shape", shape)
+    if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**63:
+        raise ValueError(f"{name}: {sizes} is not the shape of an array")
     if order not in ("C", "F"):
         raise ValueError(f"{name}: the order must be 'C' or 'F', not {order!r}")
-    return lengths, range(len(lengths))[:: 1 if order == "C" else -1]
+    return sizes, range(len(sizes))[:: 1 if order == "C" else -1]
 
 
 @operation
 def unravel_index(indices: ArrayLike, shape: Ints, order: str = "C") -> tuple[ndarray, ...]:
     """Positions in a flattened array, as an index array for each axis of this shape."""
-    flat, (lengths, axes) = as_array(indices), _lengths_and_axes("unravel_index", shape, order)
-    flat = _within("unravel_index", as_indices("unravel_index", flat, flat), math.prod(lengths), "raise")
+    flat = as_array(indices)
+    sizes, axes = _sizes_and_axes("unravel_index", shape, order)
+    flat = _within("unravel_index", as_indices("unravel_index", flat, flat), math.prod(sizes), "raise")
     positions = {}
     for axis in reversed(axes):
-        flat, positions[axis] = divmod(flat, max(lengths[axis], 1))
+        flat, positions[axis] = divmod(flat, max(sizes[axis], 1))
     return tuple(positions[axis] for axis in sorted(axes))
 
 
@@ -174,15 +175,15 @@ def ravel_multi_index(
     multi_index: Sequence[ArrayLike] | ndarray, dims: Ints, mode: str | Sequence[str] = "raise", order: str = "C"
 ) -> ndarray:
     """An index array for each axis of shape `dims`, as positions in the flattened array. Each axis may have a mode."""
-    lengths, axes = _lengths_and_axes("ravel_multi_index", dims, order)
-    parts, modes = list(multi_index), [mode] * len(lengths) if isinstance(mode, str) else mode
-    if not len(parts) == len(modes) == len(lengths):
+    sizes, axes = _sizes_and_axes("ravel_multi_index", dims, order)
+    parts, modes = list(multi_index), [mode] * len(sizes) if isinstance(mode, str) else mode
+    if not len(parts) == len(modes) == len(sizes):
         raise ValueError(
-            f"ravel_multi_index: shape {lengths} needs {len(lengths)} index arrays and modes, "
+            f"ravel_multi_index: shape {sizes} needs {len(sizes)} index arrays and modes, "
             f"not {len(parts)} and {len(modes)}"
         )
-    flat = as_array(0, INT64, next((part.device for part in parts if isinstance(part, ndarray)), None))
+    flat = as_array(0, INT64, device_among(parts))
     for axis in axes:
         part = as_indices("ravel_multi_index", parts[axis], flat)
-        flat = flat * lengths[axis] + _within("ravel_multi_index", part, lengths[axis], modes[axis])
+        flat = flat * sizes[axis] + _within("ravel_multi_index", part, sizes[axis], modes[axis])
     return flat

@@ -38,7 +38,7 @@ def _check_fit(key: list[int | slice | EllipsisType | None], shape: tuple[int, .
         if isinstance(item, int) and not -shape[axis] <= item < shape[axis]:
             raise IndexError(
                 f"{_NAME}: begin[{entry}] is {item}, which is out of range for shrinking axis {axis}, "
-                f"whose length is {shape[axis]}"
+                f"whose size is {shape[axis]}"
             )
 
 

@@ -57,7 +57,7 @@ def cross(a: ArrayLike, b: ArrayLike, axis: int = -1) -> ndarray:
     """The cross product of vectors of three components along an axis."""
     a, b = as_arrays(a, b)
     if any(x.shape[one_axis("cross", axis, x.ndim)] != 3 for x in (a, b)):
-        raise ValueError(f"cross: axis {axis} of shapes {a.shape} and {b.shape} must have length 3")
+        raise ValueError(f"cross: axis {axis} of shapes {a.shape} and {b.shape} must have size 3")
     return vector_products.cross(a, b, axis=axis)
 
 

@@ -6,13 +6,14 @@ from typing import Any
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import BOOL, FLOAT64, DType, complex_dtype, computing, floating, is_inexact, real_dtype
+from glueball.backends.dtypes import BOOL, DType, complex_dtype, floating, real_dtype
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.ops.creation.matrices import diagonal, tril
+from glueball.nd.ops.primitives.arguments import for_arithmetic
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.nd.ops.primitives.filling import identity
 from glueball.pyx.array import ndarray
@@ -24,16 +25,11 @@ def require_matrices(name: str, a: ndarray, square: bool = False) -> None:
         raise LinAlgError(f"{name}: needs a {kind} or a stack of them, but the shape is {a.shape}")
 
 
-def working(dtype: DType) -> DType:
-    """The dtype to compute in. float32 would round large integers."""
-    return computing(dtype) if is_inexact(dtype) else FLOAT64
-
-
 def as_matrices(name: str, a: ArrayLike, square: bool = False) -> tuple[ndarray, DType]:
     """The matrices in a dtype that LAPACK has, and the dtype whose precision the results should have."""
     a = as_array(a)
     require_matrices(name, a, square)
-    return a.astype(working(a.dtype), copy=False), floating(a.dtype)
+    return for_arithmetic(a), floating(a.dtype)
 
 
 def rounded(result: ndarray, dtype: DType) -> ndarray:

@@ -137,7 +137,8 @@ EIGVALSH = lapack_operator(
 
 def _triangle(name: str, uplo: str | bool | None, upper: bool | None) -> str:
     """MXNet's second argument is `upper`, so a bool there means that."""
-    letters = {x.upper() if isinstance(x, str) else "U" if x else "L" for x in (uplo, upper) if x is not None}
+    by_flag = {True: "U", False: "L"}
+    letters = {x.upper() if isinstance(x, str) else by_flag[bool(x)] for x in (uplo, upper) if x is not None}
     if letters not in (set(), {"L"}, {"U"}):
         raise ValueError(f"{name}: give UPLO as 'L' or 'U', or upper as a bool, not UPLO={uplo!r} and upper={upper!r}")
     return letters.pop() if letters else "L"

@@ -28,23 +28,23 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _MOST_FOR_FULL_SEARCH = 5
 
 
-class _Term(NamedTuple):
+class _Operand(NamedTuple):
     array: ndarray
     labels: Labels
 
     def arranged(self, *groups: Sequence[int]) -> ndarray:
-        """The array with one axis for each group of labels. A label that it lacks has length 1."""
-        lengths = dict(zip(self.labels, self.array.shape, strict=True))
-        order = [self.labels.index(label) for group in groups for label in group if label in lengths]
-        shape = tuple(math.prod(lengths.get(label, 1) for label in group) for group in groups)
+        """The array with one axis for each group of labels. A label that it lacks has size 1."""
+        sizes = dict(zip(self.labels, self.array.shape, strict=True))
+        order = [self.labels.index(label) for group in groups for label in group if label in sizes]
+        shape = tuple(math.prod(sizes.get(label, 1) for label in group) for group in groups)
         array = self.array if order == sorted(order) else self.array.transpose(order)
         return array if array.shape == shape else array.reshape(shape)
 
-    def summed_to(self, kept: Collection[int]) -> "_Term":
+    def summed_to(self, kept: Collection[int]) -> "_Operand":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
         if not axes:
             return self
-        return _Term(self.array.sum(axes, self.array.dtype), tuple(x for x in self.labels if x in kept))
+        return _Operand(self.array.sum(axes, self.array.dtype), tuple(x for x in self.labels if x in kept))
 
 
 def _spelled(sublist: Any) -> str:
@@ -96,20 +96,20 @@ def _parse(subscripts: str, ranks: Shape) -> tuple[tuple[Labels, ...], Labels]:
     return inputs, output
 
 
-def _lengths(subscripts: str, terms: Sequence[_Term]) -> dict[int, int]:
-    lengths: dict[int, int] = {}
+def _sizes(subscripts: str, terms: Sequence[_Operand]) -> dict[int, int]:
+    sizes: dict[int, int] = {}
     for array, labels in terms:
-        for label, length in zip(labels, array.shape, strict=True):
-            if lengths.get(label, 1) == 1:
-                lengths[label] = length
-            if length not in (1, lengths[label]) or length != array.shape[labels.index(label)]:
+        for label, size in zip(labels, array.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+            if size not in (1, sizes[label]) or size != array.shape[labels.index(label)]:
                 shapes = " and ".join(str(term.array.shape) for term in terms)
                 name = "..." if label < 0 else _LETTERS[label]
-                raise ValueError(f"einsum: the lengths of {name!r} in {subscripts!r} differ, for shapes {shapes}")
-    return lengths
+                raise ValueError(f"einsum: the sizes of {name!r} in {subscripts!r} differ, for shapes {shapes}")
+    return sizes
 
 
-def _simplified(term: _Term, lengths: dict[int, int]) -> _Term:
+def _simplified(term: _Operand, sizes: dict[int, int]) -> _Operand:
     """Without repeated labels, and without the axes that only broadcast."""
     array, labels = term.array, list(term.labels)
     for label in term.labels:
@@ -118,11 +118,11 @@ def _simplified(term: _Term, lengths: dict[int, int]) -> _Term:
             second = labels.index(label, first + 1)
             array = diagonal(array, 0, first, second)
             labels = [x for axis, x in enumerate(labels) if axis not in (first, second)] + [label]
-    kept = tuple(label for label, length in zip(labels, array.shape, strict=True) if length == lengths[label])
-    return _Term(array if len(kept) == len(labels) else array.reshape([lengths[label] for label in kept]), kept)
+    kept = tuple(label for label, size in zip(labels, array.shape, strict=True) if size == sizes[label])
+    return _Operand(array if len(kept) == len(labels) else array.reshape([sizes[label] for label in kept]), kept)
 
 
-def _product(a: _Term, b: _Term, kept: Sequence[int], lengths: dict[int, int]) -> _Term:
+def _contract(a: _Operand, b: _Operand, kept: Sequence[int], sizes: dict[int, int]) -> _Operand:
     """Sums over the labels that are not `kept`, and follows their order where that is free."""
     a, b = a.summed_to({*kept, *b.labels}), b.summed_to({*kept, *a.labels})
     remaining = [label for label in dict.fromkeys(kept) if label in a.labels or label in b.labels]
@@ -133,11 +133,11 @@ def _product(a: _Term, b: _Term, kept: Sequence[int], lengths: dict[int, int]) -
     rows, columns = ([label for label in remaining if label not in other.labels] for other in (b, a))
     if not summed or (batch and not rows and not columns):  # matrices this thin would waste the kernel
         axes = [[label] for label in remaining + summed]
-        return _Term(a.arranged(*axes) * b.arranged(*axes), (*remaining, *summed)).summed_to(remaining)
+        return _Operand(a.arranged(*axes) * b.arranged(*axes), (*remaining, *summed)).summed_to(remaining)
     stack = [[label] for label in batch]
     product = MATMUL(a.arranged(*stack, rows, summed), b.arranged(*stack, summed, columns))
     labels = (*batch, *rows, *columns)
-    return _Term(product.reshape([lengths[label] for label in labels]), labels)
+    return _Operand(product.reshape([sizes[label] for label in labels]), labels)
 
 
 @functools.lru_cache(256)
@@ -151,7 +151,7 @@ def _search(inputs: tuple[Labels, ...], shapes: tuple[Shape, ...], output: Label
     return numpy.einsum_path(*arguments, [numbers[label] for label in output], optimize=method)[0][1:]
 
 
-def _path(terms: Sequence[_Term], output: Labels, optimize: Any) -> Path:
+def _path(terms: Sequence[_Operand], output: Labels, optimize: Any) -> Path:
     """Each step lists the positions of the terms that it takes; their product goes to the end."""
     count = len(terms)
     if isinstance(optimize, list | tuple) and optimize and optimize[0] == "einsum_path":
@@ -171,19 +171,19 @@ def _path(terms: Sequence[_Term], output: Labels, optimize: Any) -> Path:
 
 def _evaluate(subscripts: str, dtype: DType, optimize: Any, *arrays: ndarray) -> ndarray:
     inputs, output = _parse(subscripts, tuple(x.ndim for x in arrays))
-    terms = [_Term(x.astype(dtype, copy=False), labels) for x, labels in zip(arrays, inputs, strict=True)]
-    lengths = _lengths(subscripts, terms)
-    terms = [_simplified(term, lengths) for term in terms]
+    terms = [_Operand(x.astype(dtype, copy=False), labels) for x, labels in zip(arrays, inputs, strict=True)]
+    sizes = _sizes(subscripts, terms)
+    terms = [_simplified(term, sizes) for term in terms]
     path = _path(terms, output, optimize)
     if len(terms) == 1 and len(terms[0].labels) == len(output):
         return terms[0].array.transpose([terms[0].labels.index(label) for label in output])
-    terms = [_Term(x.astype(computing(dtype), copy=False), labels) for x, labels in terms]
+    terms = [_Operand(x.astype(computing(dtype), copy=False), labels) for x, labels in terms]
     for step in path:
         total, *factors = [terms.pop(position) for position in sorted(step, reverse=True)]
         while factors:
             factor = factors.pop()
             later = [label for term in terms + factors for label in term.labels]
-            total = _product(factor, total, [*output, *later], lengths)
+            total = _contract(factor, total, [*output, *later], sizes)
         terms.append(total)
     result = terms[0].summed_to(output).arranged(*([label] for label in output))
     return result.astype(dtype, copy=not result._contiguous)

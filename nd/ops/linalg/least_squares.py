@@ -22,10 +22,9 @@ from glueball.nd.ops.linalg.common import (
     read_as_hermitian,
     rounded,
     transposed,
-    working,
 )
 from glueball.nd.ops.linalg.eigen_svd import SVD, SVDVALS, finite
-from glueball.nd.ops.primitives.arguments import also_spelled
+from glueball.nd.ops.primitives.arguments import also_spelled, working_dtype
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.pyx.array import ndarray
@@ -187,11 +186,14 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | str | None = None) -> tuple
     a, b = as_arrays(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"lstsq: needs shapes (m, n) and (m,) or (m, k), not {a.shape} and {b.shape}")
-    dtype, (rows, columns) = promote([a.dtype, b.dtype]), a.shape
-    cutoff = _rounding_level(a, FLOAT64) if rcond is None else -1 if rcond == "warn" else float(rcond)
+    dtype = promote([a.dtype, b.dtype])
+    rows, columns = a.shape
+    if rcond is None:
+        rcond = _rounding_level(a, FLOAT64)
+    cutoff = -1 if rcond == "warn" else float(rcond)
     if not 0 < cutoff < 1:  # LAPACK takes its own precision then, and the gradient has to drop the same values
         cutoff = float(numpy.finfo(FLOAT64).eps) / 2
-    operands = [x.astype(working(dtype), copy=False) for x in (a, b[:, None] if b.ndim == 1 else b)]
+    operands = [x.astype(working_dtype(dtype), copy=False) for x in (a, b[:, None] if b.ndim == 1 else b)]
     is_chosen = cutoff > _rounding_level(a, FLOAT64)
     *results, rank = LSTSQ.all_outputs(*operands, as_array(cutoff, FLOAT64, a.device), attrs=is_chosen)
     x, residuals, s = (rounded(result, floating(dtype)) for result in results)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""`matmul`, and the sums of products that are one matmul."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import promote
-from glueball.backends.lowering import matmul as products
+from glueball.backends.lowering import matmul as lowerings
 from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.operator import Kind, Operator
@@ -40,7 +40,7 @@ def _right_gradient(g: ndarray, a: ndarray, call: Call) -> ndarray:
 
 
 def _lower_matmul(builder: Builder, call: Call, *operands: Any, **epilogue: Any) -> Buffer:
-    return products.matmul(builder, call.outputs[0].shape, call.outputs[0].dtype, *operands, **epilogue)
+    return lowerings.matmul(builder, call.outputs[0].shape, call.outputs[0].dtype, *operands, **epilogue)
 
 
 MATMUL: Operator = Operator(
@@ -64,9 +64,9 @@ def matmul(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
             f"matmul: shapes {a.shape} and {b.shape} do not fit; the last axis of the first must be as long as "
             "the second-to-last (or only) axis of the second"
         )
-    product = MATMUL(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
+    result = MATMUL(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
     vector_axes = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
-    return into(out, product.squeeze(vector_axes) if vector_axes else product)
+    return into(out, result.squeeze(vector_axes) if vector_axes else result)
 
 
 @operation
@@ -83,14 +83,14 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Ints] = 2) -> nda
 
 def contract(name: str, a: ndarray, b: ndarray, a_axes: Ints, b_axes: Ints) -> ndarray:
     a_summed, b_summed = distinct_axes(name, a_axes, a.ndim), distinct_axes(name, b_axes, b.ndim)
-    lengths = [a.shape[axis] for axis in a_summed]
-    if lengths != [b.shape[axis] for axis in b_summed]:
+    sizes = [a.shape[axis] for axis in a_summed]
+    if sizes != [b.shape[axis] for axis in b_summed]:
         raise ValueError(
             f"{name}: the axes {a_summed} of shape {a.shape} and {b_summed} of shape {b.shape} must be equally long"
         )
     a = a.transpose([*(axis for axis in range(a.ndim) if axis not in a_summed), *a_summed])
     b = b.transpose([*b_summed, *(axis for axis in range(b.ndim) if axis not in b_summed)])
-    rows, columns, depth = a.shape[: a.ndim - len(lengths)], b.shape[len(lengths) :], math.prod(lengths)
+    rows, columns, depth = a.shape[: a.ndim - len(sizes)], b.shape[len(sizes) :], math.prod(sizes)
     return MATMUL(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))).reshape(rows + columns)
 
 

@@ -14,10 +14,11 @@ from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.views import expand_dims, moveaxis
-from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, working
+from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded
 from glueball.nd.ops.linalg.determinants import SLOGDET
 from glueball.nd.ops.linalg.eigen_svd import SVDVALS
 from glueball.nd.ops.linalg.solving import INVERSE
+from glueball.nd.ops.primitives.arguments import for_arithmetic
 from glueball.nd.ops.primitives.elementwise import isnan, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -112,7 +113,7 @@ def _norm(name: str, x: ndarray, order: Order, axis: Ints | None, keepdims: bool
     axes = tuple(range(x.ndim)) if axis is None else distinct_axes(name, axis, x.ndim)
     if of_matrices and len(axes) != 2:
         raise ValueError(f"{name}: a matrix norm needs two axes, not the axes {axes} of shape {x.shape}")
-    result = (_of_matrices if of_matrices else _of_vectors)(name, x.astype(working(x.dtype), copy=False), order, axes)
+    result = (_of_matrices if of_matrices else _of_vectors)(name, for_arithmetic(x), order, axes)
     return rounded(expand_dims(result, axes) if keepdims else result, floating(x.dtype))
 
 
@@ -120,7 +121,9 @@ def _norm(name: str, x: ndarray, order: Order, axis: Ints | None, keepdims: bool
 def norm(x: ArrayLike, ord: Order = None, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
     """`vector_norm` over one axis or `matrix_norm` over two; by default the Euclidean length of all the elements."""
     x = as_array(x)
-    count = (1 if ord is None else x.ndim) if axis is None else len(distinct_axes("norm", axis, x.ndim))
+    count = x.ndim if axis is None else len(distinct_axes("norm", axis, x.ndim))
+    if axis is None and ord is None:
+        count = 1
     if count not in (1, 2):
         raise ValueError(f"norm: needs one axis or two, not {count} of shape {x.shape}; vector_norm takes any number")
     return _norm("norm", x, ord, axis, keepdims, of_matrices=count == 2)
@@ -157,7 +160,6 @@ def cond(x: ArrayLike, p: Order = None) -> ndarray:
     require_matrices("cond", x, square=True)
     is_singular = SLOGDET.all_outputs(x)[0] == 0
     inverse = INVERSE(where(is_singular[..., None, None], diagonal_mask(x), x), attrs="cond")
-    result = _of_matrices("cond", x, p, (x.ndim - 2, x.ndim - 1)) * _of_matrices(
-        "cond", inverse, p, (x.ndim - 2, x.ndim - 1)
-    )
+    axes = (x.ndim - 2, x.ndim - 1)
+    result = _of_matrices("cond", x, p, axes) * _of_matrices("cond", inverse, p, axes)
     return rounded(where((is_singular | isnan(result)) & (isnan(x).sum((-2, -1)) == 0), math.inf, result), dtype)

@@ -1,7 +1,6 @@
 """Linear systems, inverses and powers."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,8 @@ from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Operator
 from glueball.nd.core.tape import sum_to
 from glueball.nd.core.views import moveaxis
-from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, transposed, working
+from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, transposed
+from glueball.nd.ops.primitives.arguments import as_int, working_dtype
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -59,7 +59,7 @@ def _solved(name: str, a: ndarray, b: ndarray) -> ndarray:
         n = a.shape[-1]
         raise ValueError(f"{name}: for a of shape {a.shape}, b must have shape ({n},) or (..., {n}, k), not {b.shape}")
     dtype = promote([a.dtype, b.dtype])
-    a, b = (x.astype(working(dtype), copy=False) for x in (a, b))
+    a, b = (x.astype(working_dtype(dtype), copy=False) for x in (a, b))
     x = SOLVE(a, b[:, None], attrs=name)[..., 0] if b.ndim == 1 else SOLVE(a, b, attrs=name)
     return rounded(x, floating(dtype))
 
@@ -111,10 +111,7 @@ def matrix_power(a: ArrayLike, n: int) -> ndarray:
     """Each matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
     a = as_array(a)
     require_matrices("matrix_power", a, square=True)
-    try:
-        n = operator.index(n)
-    except TypeError:
-        raise TypeError(f"matrix_power: the exponent must be an integer, not {n!r}") from None
+    n = as_int("matrix_power", "the exponent", n)
     if n == 0:  # selecting keeps the result on the tape, with a gradient of zero
         return where(False, a, diagonal_mask(a))
     base = result = a if n > 0 else _inverted("matrix_power", a)

@@ -44,9 +44,9 @@ def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
         return multiply(a, b)
     ndim = max(left.ndim, right.ndim)
     blocks, within = ((1,) * (ndim - x.ndim) + x.shape for x in (left, right))
-    left = left.reshape([length for count in blocks for length in (count, 1)])
-    right = right.reshape([length for count in within for length in (1, count)])
-    return (left * right).reshape([count * length for count, length in zip(blocks, within, strict=True)])
+    left = left.reshape([size for count in blocks for size in (count, 1)])
+    right = right.reshape([size for count in within for size in (1, count)])
+    return (left * right).reshape([count * size for count, size in zip(blocks, within, strict=True)])
 
 
 @operation
@@ -170,7 +170,7 @@ def _sequences(name: str, a: ArrayLike, v: ArrayLike, mode: str) -> list[ndarray
 
 
 def _slide(a: ndarray, v: ndarray, mode: str, starts_late: bool = False) -> ndarray:
-    """`starts_late` says which end loses more in the mode 'same', if the shorter length is even."""
+    """`starts_late` says which end loses more in the mode 'same', if the shorter vector's size is even."""
     if a.size < v.size:
         a, v = v, a
     if mode != "same":

@@ -33,7 +33,7 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[ndarray, ...]:
 
 @operation
 def with_rank(x: ArrayLike, ndim: int) -> ndarray:
-    """`x` with leading axes of length 1 until it has `ndim`."""
+    """`x` with leading axes of size 1 until it has `ndim`."""
     x = as_array(x)
     return x if x.ndim >= ndim else expand_dims(x, range(ndim - x.ndim))
 
@@ -58,7 +58,7 @@ def atleast_2d(array: ArrayLike, /) -> ndarray: ...
 def atleast_2d(*arys: ArrayLike) -> ndarray | tuple[ndarray, ...]: ...
 @operation
 def atleast_2d(*arys: ArrayLike) -> ndarray | tuple[ndarray, ...]:
-    """Each array, or a view of it with leading axes of length 1 that make two."""
+    """Each array, or a view of it with leading axes of size 1 that make two."""
     return _one_or_all([with_rank(x, 2) for x in arys])
 
 
@@ -75,8 +75,8 @@ def atleast_3d(*arys: ArrayLike) -> ndarray | tuple[ndarray, ...]:
 def broadcast_shapes(*args: Ints) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
     given = [as_ints("broadcast_shapes", "each shape", shape) for shape in args]
-    if any(length < 0 for shape in given for length in shape):
-        raise ValueError(f"broadcast_shapes: lengths cannot be negative, but the shapes are {given}")
+    if any(size < 0 for shape in given for size in shape):
+        raise ValueError(f"broadcast_shapes: sizes cannot be negative, but the shapes are {given}")
     return shapes.broadcast_shapes("broadcast_shapes", (), *given)
 
 
@@ -116,7 +116,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ndarray:
     a, start = as_array(a), as_int("rollaxis", "start", start)
     axis = one_axis("rollaxis", axis, a.ndim)
     before = start if start == a.ndim else one_axis("rollaxis", start, a.ndim)
-    return moveaxis(a, axis, before - (axis < before))
+    return moveaxis(a, axis, before - 1 if axis < before else before)
 
 
 @operation
@@ -128,8 +128,8 @@ def matrix_transpose(x: ArrayLike) -> ndarray:
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[ndarray, ...]:
     """A view for each position along an axis, without that axis."""
     x = as_array(x)
-    lines = moveaxis(x, one_axis("unstack", axis, x.ndim), 0)
-    return tuple(lines[position, ...] for position in range(len(lines)))
+    moved = moveaxis(x, one_axis("unstack", axis, x.ndim), 0)
+    return tuple(moved[position, ...] for position in range(len(moved)))
 
 
 @operation
@@ -139,8 +139,8 @@ def array_split(ary: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> lis
     if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
         return split(ary, indices_or_sections, axis)
     sections = as_int("array_split", "the number of parts", indices_or_sections, 1)
-    length, longer = divmod(ary.shape[one_axis("array_split", axis, ary.ndim)], sections)
-    return split(ary, [part * length + min(part, longer) for part in range(1, sections)], axis)
+    size, longer = divmod(ary.shape[one_axis("array_split", axis, ary.ndim)], sections)
+    return split(ary, [part * size + min(part, longer) for part in range(1, sections)], axis)
 
 
 @operation
@@ -153,7 +153,7 @@ def vsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[ndarray]:
 def hsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[ndarray]:
     """`split` along the second axis, or along the only one."""
     ary = _with_at_least("hsplit", ary, 1)
-    return split(ary, indices_or_sections, int(ary.ndim > 1))
+    return split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
 
 
 @operation

@@ -128,7 +128,7 @@ def vstack(
 def hstack(tup: Iterable[ArrayLike], *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> ndarray:
     """Join arrays along the second axis, or vectors end to end."""
     parts = [with_rank(x, 1) for x in _at_least_one("hstack", tup)]
-    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
+    return concatenate(parts, 1 if parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
 @operation
@@ -150,14 +150,14 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarra
     return concatenate(in_common_dtype([arr, values]) if isinstance(values, float) else [arr, values], axis)
 
 
-def _blocks_in(nest: Any, depth: int) -> list[Any]:
-    if isinstance(nest, tuple):
+def _blocks_in(lists: Any, depth: int) -> list[Any]:
+    if isinstance(lists, tuple):
         raise TypeError("block: only lists may arrange the blocks, not tuples")
-    if isinstance(nest, list) != (depth > 0):
+    if isinstance(lists, list) != (depth > 0):
         raise ValueError("block: all blocks must be nested in equally many lists")
-    if depth and not nest:
+    if depth and not lists:
         raise ValueError("block: the lists cannot be empty")
-    return [leaf for item in nest for leaf in _blocks_in(item, depth - 1)] if depth else [nest]
+    return [leaf for item in lists for leaf in _blocks_in(item, depth - 1)] if depth else [lists]
 
 
 @operation
@@ -169,9 +169,9 @@ def block(arrays: Any) -> ndarray:
     blocks = in_common_dtype(_blocks_in(arrays, depth))
     ndim, remaining = max(depth, *(x.ndim for x in blocks)), iter(blocks)
 
-    def joined(nest: Any, level: int) -> ndarray:
+    def joined(lists: Any, level: int) -> ndarray:
         if level == 0:
             return with_rank(next(remaining), ndim)
-        return concatenate([joined(item, level - 1) for item in nest], -level)
+        return concatenate([joined(item, level - 1) for item in lists], -level)
 
     return joined(arrays, depth) if depth else blocks[0].copy()

@@ -31,25 +31,25 @@ def copy(a: ArrayLike, out: ndarray | str | None = None, subok: bool = False, *,
     return into(out, COPY(as_array(a)))
 
 
-def _lengths(name: str, what: str, value: Ints) -> tuple[int, ...]:
-    lengths = as_ints(name, what, value)
-    if min(lengths, default=0) < 0:
+def _sizes(name: str, what: str, value: Ints) -> tuple[int, ...]:
+    sizes = as_ints(name, what, value)
+    if min(sizes, default=0) < 0:
         raise ValueError(f"{name}: {what} cannot be negative, but is {value}")
-    return lengths
+    return sizes
 
 
 @operation
 def tile(A: ArrayLike, reps: Ints) -> ndarray:
     """The whole array repeated along each axis. Whichever of its shape and `reps` is shorter gets leading ones."""
-    counts = _lengths("tile", "reps", reps)
+    counts = _sizes("tile", "reps", reps)
     a = with_rank(A, len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     source: list[int] = []
     spread: list[int] = []
-    for count, length in pairs:
-        source += [length] if count == 1 else [1, length]
-        spread += [length] if count == 1 else [count, length]
-    return COPY(broadcast_to(a.reshape(source), spread)).reshape([count * length for count, length in pairs])
+    for count, size in pairs:
+        source += [size] if count == 1 else [1, size]
+        spread += [size] if count == 1 else [count, size]
+    return COPY(broadcast_to(a.reshape(source), spread)).reshape([count * size for count, size in pairs])
 
 
 @operation
@@ -59,24 +59,24 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> ndarray
 
 
 def _repeat(repeats: Any, a: ndarray, axis: int) -> ndarray:
-    counts, length = whole_numbers("repeat", "the counts", repeats).astype(INT64), a.shape[axis]
-    if counts.shape not in ((), (1,), (length,)):
-        raise ValueError(f"repeat: needs one count or {length} of them, not shape {counts.shape}")
+    counts, size = whole_numbers("repeat", "the counts", repeats).astype(INT64), a.shape[axis]
+    if counts.shape not in ((), (1,), (size,)):
+        raise ValueError(f"repeat: needs one count or {size} of them, not shape {counts.shape}")
     if counts.min(initial=0) < 0:
         raise ValueError(f"repeat: a count cannot be negative, but one is {counts.min()}")
     if counts.sum(dtype=float) >= 2**62:  # NumPy's own total would wrap around, and it would write out of bounds
         raise ValueError(f"repeat: the counts add up to {counts.sum(dtype=float):.3g}, which is too many for an array")
     if counts.size != 1:
-        return take(a, numpy.arange(length).repeat(counts), axis)
+        return take(a, numpy.arange(size).repeat(counts), axis)
     before, after, count = a.shape[:axis], a.shape[axis + 1 :], counts.item()
-    spread = broadcast_to(a.reshape(*before, length, 1, *after), (*before, length, count, *after))
-    return COPY(spread).reshape((*before, length * count, *after))
+    spread = broadcast_to(a.reshape(*before, size, 1, *after), (*before, size, count, *after))
+    return COPY(spread).reshape((*before, size * count, *after))
 
 
 @operation
 def resize(a: ArrayLike, new_shape: Ints) -> ndarray:
     """The flattened elements, cut short or repeated to fill a shape; zeros if there are none."""
-    flat, shape = ravel(a), _lengths("resize", "the shape", new_shape)
+    flat, shape = ravel(a), _sizes("resize", "the shape", new_shape)
     size = math.prod(shape)
     if flat.size == 0:
         return zeros_like(flat, shape=shape)
@@ -100,8 +100,8 @@ def roll(a: ArrayLike, shift: Ints | ndarray, axis: Ints | None = None) -> ndarr
             a = _rolled_by_array(a, distance, position)
         return a
     cuts = []
-    for position, length in enumerate(a.shape):
-        cut = sum(int(distance) for distance, moved in moves if moved == position) % max(length, 1)
+    for position, size in enumerate(a.shape):
+        cut = sum(int(distance) for distance, moved in moves if moved == position) % max(size, 1)
         halves = [(slice(cut), slice(-cut, None)), (slice(cut, None), slice(-cut))]
         cuts.append(halves if cut else [(slice(None), slice(None))])
     result = empty_like(a)
@@ -112,24 +112,24 @@ def roll(a: ArrayLike, shift: Ints | ndarray, axis: Ints | None = None) -> ndarr
 
 def _rolled_by_array(a: ndarray, shift: ndarray, axis: int) -> ndarray:
     """The shift is not read, so a graph can take it as an input."""
-    length = a.shape[axis]
-    distance = by_mode("roll", as_indices("roll", shift, a), length, "wrap")
-    return take(a, from_host(numpy.arange(length), INT64, a.device) - distance, axis)
+    size = a.shape[axis]
+    distance = by_mode("roll", as_indices("roll", shift, a), size, "wrap")
+    return take(a, from_host(numpy.arange(size), INT64, a.device) - distance, axis)
 
 
-def _positions(name: str, obj: Any, length: int, end: int) -> Any:
+def _positions(name: str, obj: Any, size: int, end: int) -> Any:
     """What a slice, a mask or indices below `end` name along an axis, as non-negative host integers."""
     if isinstance(obj, slice):
-        return numpy.arange(*obj.indices(length))
+        return numpy.arange(*obj.indices(size))
     positions = whole_numbers(name, "the indices", obj)
     if positions.dtype.kind == "b":
-        if positions.ndim != 1 or (name == "delete" and positions.size != length):
-            raise ValueError(f"{name}: a mask of shape {positions.shape} does not fit an axis of length {length}")
+        if positions.ndim != 1 or (name == "delete" and positions.size != size):
+            raise ValueError(f"{name}: a mask of shape {positions.shape} does not fit an axis of size {size}")
         positions = numpy.flatnonzero(positions)
-    outside = positions[(positions < -length) | (positions >= end)]
+    outside = positions[(positions < -size) | (positions >= end)]
     if outside.size:
-        raise IndexError(f"{name}: index {outside[0]} is out of range for an axis of length {length}")
-    return numpy.where(positions < 0, positions + length, positions)
+        raise IndexError(f"{name}: index {outside[0]} is out of range for an axis of size {size}")
+    return numpy.where(positions < 0, positions + size, positions)
 
 
 @operation
@@ -139,12 +139,12 @@ def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> n
 
 
 def _delete(obj: Any, arr: ndarray, axis: int) -> ndarray:
-    length = arr.shape[axis]
-    positions = _positions("delete", obj, length, length)
+    size = arr.shape[axis]
+    positions = _positions("delete", obj, size, size)
     if positions.size == 1:
         position = positions.item()
         return concatenate([arr[along(axis, slice(position))], arr[along(axis, slice(position + 1, None))]], axis)
-    return take(arr, numpy.delete(numpy.arange(length), positions), axis)
+    return take(arr, numpy.delete(numpy.arange(size), positions), axis)
 
 
 @operation
@@ -155,8 +155,8 @@ def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int 
 
 
 def _insert(obj: Any, arr: ndarray, values: ndarray, axis: int) -> ndarray:
-    length = arr.shape[axis]
-    positions, values = _positions("insert", obj, length, length + 1), with_rank(values, arr.ndim)
+    size = arr.shape[axis]
+    positions, values = _positions("insert", obj, size, size + 1), with_rank(values, arr.ndim)
     if positions.ndim > 1:
         raise ValueError(f"insert: the positions must be one number or a vector, not of shape {positions.shape}")
     if positions.ndim == 0:
@@ -168,5 +168,5 @@ def _insert(obj: Any, arr: ndarray, values: ndarray, axis: int) -> ndarray:
     if positions.size == 1:
         cut = positions.item()
         return concatenate([arr[along(axis, slice(cut))], added, arr[along(axis, slice(cut, None))]], axis)
-    order = numpy.insert(numpy.arange(length), positions, numpy.arange(length, length + count))
+    order = numpy.insert(numpy.arange(size), positions, numpy.arange(size, size + count))
     return take(concatenate([arr, added], axis), order, axis)

@@ -6,16 +6,11 @@ import numpy
 
 from glueball.backends.dtypes import real_dtype
 from glueball.nd.core.asarray import ArrayLike, as_array, holds_arrays
-from glueball.nd.core.conversion import FROM_PARTS, IMAG
+from glueball.nd.core.conversion import IMAG
 from glueball.nd.ops.math.trigonometry import arctan2, rad2deg
 from glueball.nd.ops.primitives.elementwise import WHERE, as_unrounded_array, equal
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-
-
-def from_parts(real_part: ArrayLike, imaginary_part: ArrayLike) -> ndarray:
-    """`real_part + 1j * imaginary_part`, except that an infinite part leaves the other one alone."""
-    return FROM_PARTS(real_part, imaginary_part)
 
 
 @operation

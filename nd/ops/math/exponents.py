@@ -6,6 +6,7 @@ from glueball.backends.dtypes import FLOAT64, promote
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.operator import Elementwise
 from glueball.nd.core.writes import compute_into
+from glueball.nd.ops.primitives.arguments import device_among
 from glueball.nd.ops.primitives.elementwise import (
     POWER,
     WHERE,
@@ -63,5 +64,5 @@ FLOAT_POWER = Elementwise(
 @operation
 def float_power(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     """`x1 ** x2` in float64 or complex128, whatever the dtypes of the operands."""
-    device = next((x.device for x in (x1, x2) if isinstance(x, ndarray)), None)
+    device = device_among((x1, x2))
     return compute_into(out, FLOAT_POWER, as_unrounded_array(x1, device), as_unrounded_array(x2, device))

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from glueball.backends.dtypes import INT32, INT64, UINT64, DType, DTypeOrWeak, floating, is_inexact, kind_of, promote
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array, as_operands, asarray
-from glueball.nd.core.conversion import COPY
+from glueball.nd.core.conversion import COPY, FROM_PARTS
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Elementwise
 from glueball.nd.core.writes import compute_into, into
-from glueball.nd.ops.math.complex_numbers import from_parts, imag, real
+from glueball.nd.ops.math.complex_numbers import imag, real
 from glueball.nd.ops.math.exponents import LOG_2, exp2
 from glueball.nd.ops.math.rounding import OutPair, into_pair, trunc
+from glueball.nd.ops.primitives.arguments import device_among
 from glueball.nd.ops.primitives.elementwise import (
     WHERE,
     ZERO,
@@ -80,7 +81,8 @@ def _scale(x1: Any, x2: Any) -> ndarray:
     if not is_inexact(exponent_dtype):
         is_too_wide = isinstance(x2, ndarray) and x2.dtype == UINT64
         return LDEXP(x1, clip(x2, None, _LARGEST_SHIFT) if is_too_wide else x2)
-    dtype, device = promote(map(kind_of, (x1, x2))), next((x.device for x in (x1, x2) if isinstance(x, ndarray)), None)
+    dtype = promote(map(kind_of, (x1, x2)))
+    device = device_among((x1, x2))
     x1, x2 = (
         require_real("ldexp", x.astype(dtype, copy=False) if isinstance(x, ndarray) else as_array(x, dtype, device))
         for x in (x1, x2)
@@ -146,8 +148,5 @@ def nan_to_num(
     x = as_array(x)
     if not is_inexact(x.dtype):
         return COPY(x) if copy else x
-    return into(
-        None if copy else x,
-        from_parts(finite(real(x)), finite(imag(x))) if x.dtype.kind == "c" else finite(x),
-        "nan_to_num",
-    )
+    result = FROM_PARTS(finite(real(x)), finite(imag(x))) if x.dtype.kind == "c" else finite(x)
+    return into(None if copy else x, result, "nan_to_num")

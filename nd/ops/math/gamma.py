@@ -24,7 +24,7 @@ _OVERFLOWS = 200  # gamma is infinite from about 171.6
 
 
 def _zeta_minus_one(s: int) -> float:
-    """Euler and Maclaurin's formula stands in for the terms from the twentieth on."""
+    """Euler and Maclaurin's formula replaces the terms from the twentieth on."""
     tail = [b / k * math.comb(s + k - 2, k - 1) / 20 ** (s + k - 1) for k, b in _BERNOULLI.items()]
     return math.fsum([*(n**-s for n in range(2, 20)), 20 ** (1 - s) / (s - 1), 20**-s / 2, *tail])
 
@@ -62,7 +62,7 @@ def _stirling_rest(x: ndarray) -> ndarray:
 
 
 def _reflected(x: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """Where `x` is below -0.5, the argument that stands in for it, and `pi * x` brought within half a turn of zero."""
+    """Where `x` is below -0.5, the argument that replaces it, and `pi * x` brought within half a turn of zero."""
     is_negative = x < -0.5
     negative = where(is_negative, x, -0.5)
     return is_negative, where(is_negative, -x, x), math.pi * (negative - rint(negative))

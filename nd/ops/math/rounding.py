@@ -1,17 +1,18 @@
 """Rounding toward zero and to decimals, and what rounding leaves over."""
 
 import math
-import operator
 from typing import TypeAlias
 
 import numpy
 
 from glueball.backends.dtypes import INT64, UINT64, computing, floating, is_inexact
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.conversion import FROM_PARTS
 from glueball.nd.core.operator import Elementwise
 from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.writes import compute_into, into
-from glueball.nd.ops.math.complex_numbers import from_parts, imag, real
+from glueball.nd.ops.math.complex_numbers import imag, real
+from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.elementwise import (
     WHERE,
     ZERO,
@@ -53,7 +54,8 @@ def trunc(x: ArrayLike, out: ndarray | None = None) -> ndarray:
 def _round_integers(x: ndarray, decimals: int) -> ndarray:
     if decimals >= 0:
         return floor(x)
-    wide, unit = x if x.dtype == UINT64 else x.astype(INT64, copy=False), int(10 ** min(-decimals, 20))
+    wide = x if x.dtype == UINT64 else x.astype(INT64, copy=False)
+    unit = int(10 ** min(-decimals, 20))
     if unit > numpy.iinfo(wide.dtype).max:
         return (floor(wide) * 0).astype(x.dtype, copy=False)
     units, rest = wide // unit, wide % unit
@@ -68,7 +70,9 @@ def _round_floats(x: ndarray, decimals: int) -> ndarray:
     fits = abs(decimals) <= math.log10(numpy.finfo(wide.dtype).max)
     factor = 10.0 ** abs(decimals) if fits else math.inf
     whole = rint(wide * factor if decimals > 0 else wide / factor)
-    rounded = whole if not fits else whole / factor if decimals > 0 else whole * factor
+    rounded = whole
+    if fits:
+        rounded = whole / factor if decimals > 0 else whole * factor
     # A number that overflows when it is scaled has no such decimals to lose.
     return WHERE(isfinite(whole), rounded, wide.detach()).astype(x.dtype, copy=False)
 
@@ -80,13 +84,10 @@ def round(
     """Each element of `a` (also spelled `x`) rounded to `decimals` places; halves go to the even digit."""
     if (a is None) == (x is None):
         raise TypeError("round: takes one array, as `a` or as `x`")
-    try:
-        decimals = operator.index(decimals)
-    except TypeError:
-        raise TypeError(f"round: decimals must be an integer, not {decimals!r}") from None
+    decimals = as_int("round", "decimals", decimals)
     a = as_array(x if a is None else a)
     if a.dtype.kind == "c":
-        return into(out, from_parts(_round_floats(real(a), decimals), _round_floats(imag(a), decimals)))
+        return into(out, FROM_PARTS(_round_floats(real(a), decimals), _round_floats(imag(a), decimals)))
     return into(out, _round_floats(a, decimals) if a.dtype.kind == "f" else _round_integers(a, decimals))
 
 

@@ -21,7 +21,7 @@ from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 # The derivative of sin(t) / t is t times this polynomial in t * t, to float64's precision for |t| < 1.
-_SINC_SLOPE_SERIES = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 11)]
+_SINC_DERIVATIVE_SERIES = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 11)]
 # With these numbers of terms, both expansions of a Bessel function reach float64's precision where they meet.
 _ASYMPTOTIC_FROM, _POWER_TERMS, _ASYMPTOTIC_TERMS = 25, 40, 20
 # erfinv(x) / x is a smooth function of log(4 - log(1 - x * x)), which for any float64 lies within these bounds.
@@ -33,8 +33,8 @@ def _sinc_gradient(g: ndarray, x: ndarray) -> ndarray:
     t = widened(x, g) * math.pi
     is_near = abs(t) < 1
     near, far = WHERE(is_near, t, 0), WHERE(is_near, 1, t)
-    near_squared, series = square(near), near * _SINC_SLOPE_SERIES[-1]
-    for coefficient in reversed(_SINC_SLOPE_SERIES[:-1]):
+    near_squared, series = square(near), near * _SINC_DERIVATIVE_SERIES[-1]
+    for coefficient in reversed(_SINC_DERIVATIVE_SERIES[:-1]):
         series = series * near_squared + near * coefficient
     return g * (WHERE(is_near, series, (cos(far) - sin(far) / far) / far) * math.pi)
 
@@ -131,7 +131,9 @@ def _erfinv_series() -> list[float]:
 
 
 def _erfinv(x: ndarray) -> ndarray:
-    is_end, (low, high), (first, *middle, last) = abs(x) == 1, _ERFINV_SPAN, _erfinv_series()
+    low, high = _ERFINV_SPAN
+    first, *middle, last = _erfinv_series()
+    is_end = abs(x) == 1
     inner, end = WHERE(is_end, 0, x), WHERE(is_end, x, 0)
     doubled = (log(4 - log1p(inner) - log1p(-inner)) - low) * (4 / (high - low)) - 2
     current, previous = doubled * 0 + last, doubled * 0

@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import promote
+from glueball.backends.device import Device
+from glueball.backends.dtypes import FLOAT64, DType, computing, is_inexact, promote
 from glueball.nd.core.asarray import as_array, as_arrays, holds_arrays
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.value_checks import exact_in
@@ -45,12 +46,26 @@ def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def device_among(values: Iterable[object]) -> Device | None:
+    """The device of the first array, if there is one."""
+    return next((x.device for x in values if isinstance(x, ndarray)), None)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype to compute in. Integers go to float64, since float32 would round large ones."""
+    return computing(dtype) if is_inexact(dtype) else FLOAT64
+
+
+def for_arithmetic(x: ndarray) -> ndarray:
+    return x.astype(working_dtype(x.dtype), copy=False)
+
+
 def in_common_dtype(values: Sequence[Any]) -> list[ndarray]:
     """Arrays of one dtype, in whose choice Python numbers are weak."""
     weak = (bool, int, float, complex)
     arrays = as_arrays(*(value for value in values if type(value) not in weak))
     dtype = promote([*(x.dtype for x in arrays), *(type(value) for value in values if type(value) in weak)])
-    device, remaining = arrays[0].device if arrays else None, iter(arrays)
+    device, remaining = device_among(arrays), iter(arrays)
     given = [
         as_array(value, dtype, device) if type(value) in weak else exact_in("conversion", next(remaining), dtype)
         for value in values

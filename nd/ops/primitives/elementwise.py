@@ -1,4 +1,4 @@
-"""How elementwise functions are made, and the basic ones that other operators build on."""
+"""How elementwise functions are made, and the arithmetic, comparisons and basic functions that others build on."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,6 +28,7 @@ from glueball.nd.core.value_checks import checked
 from glueball.nd.core.whole_numbers import holds_all
 from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.primitives.mixed_dtypes import selected
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -54,11 +55,12 @@ def as_logical(kinds: Sequence[DTypeOrWeak], attrs: None) -> tuple[list[DType], 
     return [BOOL] * len(kinds), BOOL
 
 
+# A Python integer is compared in the other operand's dtype, as a bool is.
+_WEAK_LETTERS = {bool: "b", int: "b", float: "f", complex: "f"}
+
+
 def as_compared(kinds: Sequence[DTypeOrWeak], attrs: None) -> tuple[list[DType], DType]:
-    letters = [
-        kind.kind if isinstance(kind, numpy.dtype) else "f" if kind is float or kind is complex else "b"
-        for kind in kinds
-    ]
+    letters = [kind.kind if isinstance(kind, numpy.dtype) else _WEAK_LETTERS[kind] for kind in kinds]
     if set(letters) == {"i", "u"} and promote(kinds).kind == "f":  # no dtype holds both, so the loop takes both
         return [INT64 if letter == "i" else UINT64 for letter in letters], BOOL
     if {"f", "c"} & set(letters) and {"i", "u"} & set(letters):  # the float's own dtype might round the integers
@@ -96,28 +98,20 @@ class BinaryFunction(Protocol):
     def __call__(self, x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray: ...
 
 
+def _apply_unary(op: Elementwise, x: ArrayLike, out: ndarray | None = None) -> ndarray:
+    return op(x) if out is None else compute_into(out, op, x)
+
+
+def _apply_binary(op: Elementwise, x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
+    return op(x1, x2) if out is None else compute_into(out, op, x1, x2)
+
+
 def unary(name: str, dtypes: DTypeRule, gradient: Rule | Constant, doc: str, loop: str = "") -> UnaryFunction:
-    op = Elementwise(name, loop or name, dtypes, "x", (gradient,))
-
-    def function(x: ArrayLike, out: ndarray | None = None) -> ndarray:
-        return op(x) if out is None else compute_into(out, op, x)
-
-    return _published(function, name, doc)
+    return variant(_apply_unary, Elementwise(name, loop or name, dtypes, "x", (gradient,)), doc)
 
 
 def binary(name: str, dtypes: DTypeRule, gradient: Gradient, doc: str, loop: str = "") -> BinaryFunction:
-    op = Elementwise(name, loop or name, dtypes, "a b", gradient)
-
-    def function(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
-        return op(x1, x2) if out is None else compute_into(out, op, x1, x2)
-
-    return _published(function, name, doc)
-
-
-def _published(function: Function, name: str, doc: str) -> Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return operation(function)
+    return variant(_apply_binary, Elementwise(name, loop or name, dtypes, "a b", gradient), doc)
 
 
 add = binary("add", as_promoted, (lambda g: g, lambda g: g), "`x1 + x2`")
@@ -304,7 +298,8 @@ def clip(
         raise TypeError("clip: a bound is given twice; use a_min and a_max, or min and max")
 
     def limit(x: ndarray) -> ndarray:
-        low, high = min if a_min is None else a_min, max if a_max is None else a_max
+        low = min if a_min is None else a_min
+        high = max if a_max is None else a_max
         if x.dtype.kind in "iu":  # a bound beyond the dtype's range limits nothing
             low = None if isinstance(low, int | numpy.integer) and low < numpy.iinfo(x.dtype).min else low
             high = None if isinstance(high, int | numpy.integer) and high > numpy.iinfo(x.dtype).max else high
@@ -313,8 +308,10 @@ def clip(
             dtype = promote(map(kind_of, operands))
             if is_inexact(dtype) and not holds_all(dtype, x.dtype):  # only what passes both bounds has to fit
                 return selected("clip", lambda x, low, high: minimum(maximum(x, low), high), operands, dtype, x.device)
+        if low is None and high is None:
+            return COPY(x)
         above = x if low is None else maximum(x, low)
-        return minimum(above, high) if high is not None else above if low is not None else COPY(x)
+        return above if high is None else minimum(above, high)
 
     return compute_into(out, limit, as_array(a))
 

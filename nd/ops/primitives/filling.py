@@ -45,10 +45,10 @@ def full(
     """An array filled with a value, which may be an array that broadcasts. Numbers give float32 by default."""
     if order != "C":
         raise NotImplementedError(f"only order='C' is supported, not {order!r}")
-    lengths, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device)
-    if not broadcasts_to(value.shape, lengths):
-        raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {lengths}")
-    return FILL(value, attrs=lengths)
+    sizes, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device)
+    if not broadcasts_to(value.shape, sizes):
+        raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {sizes}")
+    return FILL(value, attrs=sizes)
 
 
 @accepts_ctx
@@ -85,11 +85,11 @@ def full_like(
     """`full` with, by default, the shape, dtype and device of `a`."""
     a = as_array(a)
     require_known_order("full_like", order)
-    lengths = a.shape if shape is None else shape
+    sizes = a.shape if shape is None else shape
     wanted, place = as_dtype(dtype, a.dtype), chosen_device(device, a.device)
     if dtype is None and not (type(fill_value) is int and fill_value in (0, 1)):  # those fit every dtype
         fill_value = exact_in("full_like", as_array(fill_value, wanted, place), wanted)
-    return full(lengths, fill_value, wanted, "C", place)
+    return full(sizes, fill_value, wanted, "C", place)
 
 
 @operation

@@ -36,12 +36,12 @@ GATHER: Operator = Operator(
     gradient=_gather_gradient,
     checks_values=True,
 )
-# Whether each index is the last one that names its place along axes of these lengths.
+# Whether each index is the last one that names its place along axes of these sizes.
 LAST_WRITES = Operator(
     "last_writes",
     Kind.OPAQUE,
     inputs="*indices",
-    infer=lambda lengths, *indices: Spec(common_shape(*indices), BOOL),
+    infer=lambda sizes, *indices: Spec(common_shape(*indices), BOOL),
     lowering=lambda builder, call, *indices: lowerings.last_writes(builder, call.attrs, *indices),
     gradient=Constant.ZERO,
 )
@@ -96,8 +96,8 @@ def true_positions(mask: ndarray) -> list[ndarray]:
     """An index array for each axis of a mask that has at least one. It reads the mask's values."""
     flat = MASK_POSITIONS(mask, attrs=count_true(mask))
     positions = []
-    for length in reversed(mask.shape[1:]):
-        rows = flat // max(length, 1)
-        positions.append(flat - rows * length)
+    for size in reversed(mask.shape[1:]):
+        rows = flat // max(size, 1)
+        positions.append(flat - rows * size)
         flat = rows
     return [flat, *reversed(positions)]

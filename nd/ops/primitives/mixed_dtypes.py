@@ -13,6 +13,7 @@ from glueball.backends.dtypes import BOOL, FLOAT64, DType, is_inexact, kind_of, 
 from glueball.nd.core.asarray import as_array
 from glueball.nd.core.operator import SELECTING, Elementwise
 from glueball.nd.core.value_checks import checked, not_held
+from glueball.nd.ops.primitives.arguments import device_among
 from glueball.pyx.array import ndarray
 
 
@@ -21,10 +22,12 @@ def apply_widened(op: Elementwise, operands: Sequence[Any]) -> ndarray:
     if not any(map(is_inexact, inputs)):
         return _of_typed_integers(op, operands, inputs)
     if op.loop == "where":
-        return selected(op.name, lambda *choices: op(operands[0], *choices), operands[1:], output, _device(operands))
+        return selected(
+            op.name, lambda *choices: op(operands[0], *choices), operands[1:], output, device_among(operands)
+        )
     if op.loop in SELECTING:
-        return selected(op.name, op, operands, output, _device(operands))
-    result = op(*(_widened(x, _device(operands)) for x in operands))
+        return selected(op.name, op, operands, output, device_among(operands))
+    result = op(*(_widened(x, device_among(operands)) for x in operands))
     return result.astype(output, copy=False)
 
 
@@ -41,10 +44,6 @@ def selected(
     return checked(wide, is_changed, not_held(name, dtype)).astype(dtype)
 
 
-def _device(operands: Sequence[Any]) -> Device | None:
-    return next((x.device for x in operands if isinstance(x, ndarray)), None)
-
-
 def _widened(operand: Any, device: Device | None) -> ndarray:
     if isinstance(operand, ndarray):
         return operand.astype(promote([operand.dtype, FLOAT64]), copy=False)
@@ -59,6 +58,6 @@ def _of_typed_integers(op: Elementwise, operands: Sequence[Any], inputs: Sequenc
             return operand
         if dtype == BOOL or is_inexact(promote([dtype, operand.dtype])):  # as uint64 would with a signed integer
             return int(operand)
-        return as_array(operand, None, _device(operands))
+        return as_array(operand, None, device_among(operands))
 
     return op(*map(typed, operands, inputs))

@@ -20,14 +20,14 @@ def as_indices(name: str, indices: ArrayLike, like: ndarray) -> ndarray:
     return indices.astype(INT64) if indices.dtype == BOOL else indices
 
 
-def by_mode(name: str, indices: ndarray, length: int, mode: str) -> ndarray:
-    """The indices wrapped or clipped to `range(length)`. With 'raise', it is their use that checks them."""
+def by_mode(name: str, indices: ndarray, size: int, mode: str) -> ndarray:
+    """The indices wrapped or clipped to `range(size)`. With 'raise', it is their use that checks them."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"{name}: the mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    if mode == "raise" or length == 0:
+    if mode == "raise" or size == 0:
         return indices
     wide = indices.astype({"f": FLOAT64, "u": UINT64}.get(indices.dtype.kind, INT64), copy=False)
-    return wide % length if mode == "wrap" else clip(wide, 0, length - 1)
+    return wide % size if mode == "wrap" else clip(wide, 0, size - 1)
 
 
 def with_axis(name: str, a: ArrayLike, axis: int | None) -> tuple[ndarray, int]:

@@ -3,6 +3,8 @@
 Most transform a standard draw, which gives their parameters gradients. Those that NumPy draws by rejection have none.
 """
 
+from collections.abc import Callable
+
 import numpy
 from numpy.typing import DTypeLike
 
@@ -12,24 +14,22 @@ from glueball.backends.shapes import Ints
 from glueball.nd.core.asarray import ArrayLike, holds_arrays
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import exp, expm1, sqrt, where
-from glueball.nd.ops.random.draws import NOT_NEGATIVE, POSITIVE, Request, finite_in
+from glueball.nd.ops.primitives.variants import variant
+from glueball.nd.ops.random.draws import NOT_NEGATIVE, POSITIVE, Request, finite_in, sampler
 from glueball.pyx.array import ndarray
-from glueball.pyx.operation import operation
 
 
 def _width(draw: Request, low: ArrayLike, high: ArrayLike) -> ndarray:
     """Numbers are subtracted on the host, so that checking them needs no operator."""
     if holds_arrays([low, high]):
-        return draw.parameter(
-            draw.parameter(high) - draw.parameter(low), "high - low", finite_in(computing(draw.dtype))
-        )
-    with numpy.errstate(all="ignore"):
-        width = numpy.subtract(high, low, dtype=computing(draw.dtype))
+        width: ArrayLike = draw.parameter(high) - draw.parameter(low)
+    else:
+        with numpy.errstate(all="ignore"):
+            width = numpy.subtract(high, low, dtype=computing(draw.dtype))
     return draw.parameter(width, "high - low", finite_in(computing(draw.dtype)))
 
 
-@operation
-@accepts_ctx
+@sampler
 def uniform(
     low: ArrayLike = 0.0,
     high: ArrayLike = 1.0,
@@ -50,9 +50,8 @@ def _shifted(draw: Request, method: str, loc: ArrayLike, scale: ArrayLike, scale
     return draw.parameter(loc) + draw.parameter(scale, scale_name, NOT_NEGATIVE) * draw.standard(method)
 
 
-@operation
-@accepts_ctx
-def normal(
+def _normal_or_laplace(
+    name: str,
     loc: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
     size: Ints | None = None,
@@ -60,29 +59,18 @@ def normal(
     device: Device | None = None,
     out: ndarray | None = None,
 ) -> ndarray:
-    """Gaussian draws with mean `loc` and standard deviation `scale`."""
-    draw = Request("normal", size, dtype, device, out, loc, scale)
-    return draw.finish(_shifted(draw, "standard_normal", loc, scale))
+    draw = Request(name, size, dtype, device, out, loc, scale)
+    return draw.finish(_shifted(draw, "standard_normal" if name == "normal" else name, loc, scale))
 
 
-@operation
-@accepts_ctx
-def laplace(
-    loc: ArrayLike = 0.0,
-    scale: ArrayLike = 1.0,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-) -> ndarray:
-    """Draws whose density falls as `exp(-abs(x - loc) / scale)`."""
-    draw = Request("laplace", size, dtype, device, out, loc, scale)
-    return draw.finish(_shifted(draw, "laplace", loc, scale))
+normal = variant(
+    _normal_or_laplace, "normal", "Gaussian draws with mean `loc` and standard deviation `scale`.", sampler
+)
+laplace = variant(_normal_or_laplace, "laplace", "Draws whose density falls as `exp(-abs(x - loc) / scale)`.", sampler)
 
 
-@operation
-@accepts_ctx
-def logistic(
+def _logistic_or_gumbel(
+    name: str,
     loc: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
     size: Ints | None = None,
@@ -91,29 +79,19 @@ def logistic(
     *,
     dtype: DTypeLike | None = None,
 ) -> ndarray:
-    """Draws whose distribution function is `sigmoid((x - loc) / scale)`."""
-    draw = Request("logistic", size, dtype, device, out, loc, scale)
-    return draw.finish(_shifted(draw, "logistic", loc, scale))
+    draw = Request(name, size, dtype, device, out, loc, scale)
+    return draw.finish(_shifted(draw, name, loc, scale))
 
 
-@operation
-@accepts_ctx
-def gumbel(
-    loc: ArrayLike = 0.0,
-    scale: ArrayLike = 1.0,
-    size: Ints | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-) -> ndarray:
-    """Draws whose distribution function is `exp(-exp((loc - x) / scale))`."""
-    draw = Request("gumbel", size, dtype, device, out, loc, scale)
-    return draw.finish(_shifted(draw, "gumbel", loc, scale))
+logistic = variant(
+    _logistic_or_gumbel, "logistic", "Draws whose distribution function is `sigmoid((x - loc) / scale)`.", sampler
+)
+gumbel = variant(
+    _logistic_or_gumbel, "gumbel", "Draws whose distribution function is `exp(-exp((loc - x) / scale))`.", sampler
+)
 
 
-@operation
-@accepts_ctx
+@sampler
 def lognormal(
     mean: ArrayLike = 0.0,
     sigma: ArrayLike = 1.0,
@@ -127,9 +105,8 @@ def lognormal(
     return draw.finish(exp(_shifted(draw, "standard_normal", mean, sigma, "sigma")))
 
 
-@operation
-@accepts_ctx
-def exponential(
+def _with_scale(
+    name: str,
     scale: ArrayLike = 1.0,
     size: Ints | None = None,
     device: Device | None = None,
@@ -137,29 +114,31 @@ def exponential(
     *,
     dtype: DTypeLike | None = None,
 ) -> ndarray:
-    """Waiting times with mean `scale`."""
-    draw = Request("exponential", size, dtype, device, out, scale)
-    return draw.finish(draw.parameter(scale, "scale", NOT_NEGATIVE) * draw.standard("standard_exponential"))
+    draw = Request(name, size, dtype, device, out, scale)
+    scale = draw.parameter(scale, "scale", NOT_NEGATIVE)
+    unit = draw.standard("standard_exponential")
+    return draw.finish(scale * (sqrt(2 * unit) if name == "rayleigh" else unit))
 
 
-@operation
-@accepts_ctx
-def rayleigh(
-    scale: ArrayLike = 1.0,
-    size: Ints | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-) -> ndarray:
-    """Lengths of plane vectors whose coordinates are Gaussian with standard deviation `scale`."""
-    draw = Request("rayleigh", size, dtype, device, out, scale)
-    return draw.finish(draw.parameter(scale, "scale", NOT_NEGATIVE) * sqrt(2 * draw.standard("standard_exponential")))
+exponential = variant(_with_scale, "exponential", "Waiting times with mean `scale`.", sampler)
+rayleigh = variant(
+    _with_scale,
+    "rayleigh",
+    "Lengths of plane vectors whose coordinates are Gaussian with standard deviation `scale`.",
+    sampler,
+)
 
 
-@operation
-@accepts_ctx
-def weibull(
+# Each distribution from a standard exponential draw and its shape parameter.
+_FROM_EXPONENTIAL: dict[str, Callable[[ndarray, ndarray], ndarray]] = {
+    "weibull": lambda unit, a: unit ** (1 / a),
+    "pareto": lambda unit, a: expm1(unit / a),
+    "power": lambda unit, a: exp(-unit / a),
+}
+
+
+def _with_shape(
+    name: str,
     a: ArrayLike,
     size: Ints | None = None,
     device: Device | None = None,
@@ -167,43 +146,19 @@ def weibull(
     *,
     dtype: DTypeLike | None = None,
 ) -> ndarray:
-    """Draws whose distribution function is `1 - exp(-x**a)`."""
-    draw = Request("weibull", size, dtype, device, out, a)
-    return draw.finish(draw.standard("standard_exponential") ** (1 / draw.parameter(a, "a", POSITIVE)))
+    draw = Request(name, size, dtype, device, out, a)
+    unit = draw.standard("standard_exponential")
+    return draw.finish(_FROM_EXPONENTIAL[name](unit, draw.parameter(a, "a", POSITIVE)))
 
 
-@operation
-@accepts_ctx
-def pareto(
-    a: ArrayLike,
-    size: Ints | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-) -> ndarray:
-    """Draws from 0 up whose distribution function is `1 - (1 + x)**-a` (Lomax)."""
-    draw = Request("pareto", size, dtype, device, out, a)
-    return draw.finish(expm1(draw.standard("standard_exponential") / draw.parameter(a, "a", POSITIVE)))
+weibull = variant(_with_shape, "weibull", "Draws whose distribution function is `1 - exp(-x**a)`.", sampler)
+pareto = variant(
+    _with_shape, "pareto", "Draws from 0 up whose distribution function is `1 - (1 + x)**-a` (Lomax).", sampler
+)
+power = variant(_with_shape, "power", "Draws from 0 to 1 whose distribution function is `x**a`.", sampler)
 
 
-@operation
-@accepts_ctx
-def power(
-    a: ArrayLike,
-    size: Ints | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-) -> ndarray:
-    """Draws from 0 to 1 whose distribution function is `x**a`."""
-    draw = Request("power", size, dtype, device, out, a)
-    return draw.finish(exp(-draw.standard("standard_exponential") / draw.parameter(a, "a", POSITIVE)))
-
-
-@operation
-@accepts_ctx
+@sampler
 def gamma(
     shape: ArrayLike,
     scale: ArrayLike = 1.0,
@@ -218,8 +173,7 @@ def gamma(
     return draw.finish(scale * draw.sample("standard_gamma", draw.exact(shape, "shape", NOT_NEGATIVE)))
 
 
-@operation
-@accepts_ctx
+@sampler
 def beta(
     a: ArrayLike,
     b: ArrayLike,
@@ -234,8 +188,7 @@ def beta(
     return draw.finish(draw.sample("beta", draw.exact(a, "a", POSITIVE), draw.exact(b, "b", POSITIVE)))
 
 
-@operation
-@accepts_ctx
+@sampler
 def chisquare(
     df: ArrayLike,
     size: Ints | None = None,
@@ -249,8 +202,7 @@ def chisquare(
     return draw.finish(draw.sample("chisquare", draw.exact(df, "df", POSITIVE)))
 
 
-@operation
-@accepts_ctx
+@sampler
 def f(
     dfnum: ArrayLike,
     dfden: ArrayLike,
@@ -265,8 +217,7 @@ def f(
     return draw.finish(draw.sample("f", draw.exact(dfnum, "dfnum", POSITIVE), draw.exact(dfden, "dfden", POSITIVE)))
 
 
-@operation
-@accepts_ctx
+@sampler
 def standard_t(
     df: ArrayLike,
     size: Ints | None = None,
@@ -303,7 +254,7 @@ def standard_normal(
 def rand(
     *size: int, dtype: DTypeLike | None = None, device: Device | None = None, out: ndarray | None = None
 ) -> ndarray:
-    """`random` with the lengths as separate arguments."""
+    """`random` with the sizes as separate arguments."""
     return random(size or None, dtype, device, out)
 
 
@@ -311,5 +262,5 @@ def rand(
 def randn(
     *size: int, dtype: DTypeLike | None = None, device: Device | None = None, out: ndarray | None = None
 ) -> ndarray:
-    """`standard_normal` with the lengths as separate arguments."""
+    """`standard_normal` with the sizes as separate arguments."""
     return standard_normal(size or None, dtype, device, out)

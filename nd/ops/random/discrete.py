@@ -11,11 +11,11 @@ from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Constant, Kind
 from glueball.nd.core.seed import generator_for, next_key
 from glueball.nd.core.writes import assign, into
+from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.random.draws import (
     COUNT,
     DRAW,
@@ -25,14 +25,15 @@ from glueball.nd.ops.random.draws import (
     SOME_CHANCE,
     CountRequest,
     Draw,
+    drawing,
+    sampler,
     wanted_shape,
 )
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-@operation
-@accepts_ctx
+@sampler
 def randint(
     low: ArrayLike,
     high: ArrayLike | None = None,
@@ -57,9 +58,8 @@ def randint(
     return draw.finish(DRAW(next_key(draw.device), attrs=Draw("integers", draw.shape, wanted, (first, end))))
 
 
-@operation
-@accepts_ctx
-def binomial(
+def _trials(
+    name: str,
     n: ArrayLike,
     p: ArrayLike,
     size: Ints | None = None,
@@ -67,28 +67,21 @@ def binomial(
     device: Device | None = None,
     out: ndarray | None = None,
 ) -> ndarray:
-    """The number of successes in `n` trials that each have chance `p`."""
-    draw = CountRequest("binomial", size, dtype, device, out, n, p)
-    return draw.finish(draw.sample("binomial", draw.exact(n, "n", COUNT), draw.exact(p, "p", PROBABILITY)))
+    counts, chances = (COUNT, PROBABILITY) if name == "binomial" else (POSITIVE, SOME_CHANCE)
+    draw = CountRequest(name, size, dtype, device, out, n, p)
+    return draw.finish(draw.sample(name, draw.exact(n, "n", counts), draw.exact(p, "p", chances)))
 
 
-@operation
-@accepts_ctx
-def negative_binomial(
-    n: ArrayLike,
-    p: ArrayLike,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
-    out: ndarray | None = None,
-) -> ndarray:
-    """The number of failures before `n` successes, in trials that each have chance `p`."""
-    draw = CountRequest("negative_binomial", size, dtype, device, out, n, p)
-    return draw.finish(draw.sample("negative_binomial", draw.exact(n, "n", POSITIVE), draw.exact(p, "p", SOME_CHANCE)))
+binomial = variant(_trials, "binomial", "The number of successes in `n` trials that each have chance `p`.", sampler)
+negative_binomial = variant(
+    _trials,
+    "negative_binomial",
+    "The number of failures before `n` successes, in trials that each have chance `p`.",
+    sampler,
+)
 
 
-@operation
-@accepts_ctx
+@sampler
 def geometric(
     p: ArrayLike,
     size: Ints | None = None,
@@ -101,8 +94,7 @@ def geometric(
     return draw.finish(draw.sample("geometric", draw.exact(p, "p", SOME_CHANCE)))
 
 
-@operation
-@accepts_ctx
+@sampler
 def poisson(
     lam: ArrayLike = 1.0,
     size: Ints | None = None,
@@ -135,18 +127,10 @@ def _multinomial(draw: Draw, n: NDArray[Any], pvals: NDArray[Any], key: NDArray[
     return draw.fitting(generator_for(key).multinomial(n.astype(INT64), chances, draw.shape[:-1]))
 
 
-MULTINOMIAL = HostOperator(
-    "multinomial",
-    _multinomial,
-    inputs="n pvals key",
-    infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype),
-    gradient=Constant.ZERO,
-    kind=Kind.RANDOM,
-)
+MULTINOMIAL = drawing("multinomial", _multinomial, Constant.ZERO)
 
 
-@operation
-@accepts_ctx
+@sampler
 def multinomial(
     n: ArrayLike,
     pvals: ArrayLike,
@@ -191,12 +175,7 @@ def _choose(choice: Choice, *inputs: NDArray[Any]) -> Any:
 
 
 CHOICE = HostOperator(
-    "choice",
-    _choose,
-    inputs="*inputs",
-    infer=lambda choice, *inputs: Spec(choice.shape, INT64),
-    gradient=Constant.ZERO,
-    kind=Kind.RANDOM,
+    "choice", _choose, Kind.RANDOM, infer=lambda choice, *inputs: Spec(choice.shape, INT64), gradient=Constant.ZERO
 )
 
 
@@ -216,8 +195,7 @@ def _population(name: str, a: ArrayLike, device: Device | None) -> tuple[ndarray
     return None, count
 
 
-@operation
-@accepts_ctx
+@sampler
 def choice(
     a: ArrayLike,
     size: Ints | None = None,
@@ -231,7 +209,8 @@ def choice(
     rows, count = _population("choice", a, draw.device)
     shape = wanted_shape("choice", size, out, own_axes=0 if rows is None else rows.ndim - 1)
     if math.prod(shape) > count and not (replace and count):
-        raise ValueError(f"choice: cannot take size {shape} from {count} items" + " without replacement" * (count > 0))
+        how = " without replacement" if count else ""
+        raise ValueError(f"choice: cannot take size {shape} from {count} items{how}")
     chances = [] if p is None else [draw.exact(p, "p", PROBABILITY)]
     if chances and chances[0].shape != (count,):
         raise ValueError(f"choice: p must have shape {(count,)}, one chance for each item, not {chances[0].shape}")
@@ -240,8 +219,7 @@ def choice(
     return into(out, picks if rows is None else rows.to_device(draw.device)[picks])
 
 
-@operation
-@accepts_ctx
+@sampler
 def permutation(x: ArrayLike, *, device: Device | None = None) -> ndarray:
     """The rows of `x`, or the integers below it, in a random order."""
     place = chosen_device(device, x.device if isinstance(x, ndarray) else None)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -12,11 +12,14 @@ from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype, computing
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, broadcast_shapes, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, asarray, holds_arrays
+from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.core.seed import generator_for, next_key
 from glueball.nd.core.writes import into
+from glueball.nd.ops.primitives.arguments import Function, device_among
 from glueball.pyx.array import ndarray
+from glueball.pyx.operation import operation
 
 _TAKE_DTYPE = {"integers", "random", "standard_exponential", "standard_normal"}
 
@@ -46,20 +49,16 @@ def _draw(draw: Draw, *inputs: NDArray[Any]) -> Any:
         raise ValueError(f"{'randint' if draw.method == 'integers' else draw.method}: {error}") from None
 
 
-def _drawing(name: str, gradient: Constant | None) -> Operator:
+def drawing(name: str, function: Callable[..., Any], gradient: Constant | None) -> Operator:
+    """An operator whose attributes have the `shape` and `dtype` of its result, and whose last input is a key."""
     return HostOperator(
-        name,
-        _draw,
-        inputs="*inputs",
-        infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype),
-        gradient=gradient,
-        kind=Kind.RANDOM,
+        name, function, Kind.RANDOM, infer=lambda draw, *inputs: Spec(draw.shape, draw.dtype), gradient=gradient
     )
 
 
 # Standard draws and counts, which stay as they are when a parameter moves a little.
-DRAW = _drawing("draw", Constant.ZERO)
-REJECTION_DRAW = _drawing("random.beta/chisquare/f/gamma/standard_t", None)
+DRAW = drawing("draw", _draw, Constant.ZERO)
+REJECTION_DRAW = drawing("random.beta/chisquare/f/gamma/standard_t", _draw, None)
 
 
 class Domain(NamedTuple):
@@ -114,7 +113,7 @@ def wanted_shape(name: str, size: Ints | None, out: ndarray | None, batch: Shape
     else:  # `out` counts, or one draw would be repeated all over it
         shape = out.shape[: out.ndim - own_axes] if isinstance(out, ndarray) else batch
     if min(shape, default=0) < 0:
-        raise ValueError(f"{name}: size {shape} has a negative length")
+        raise ValueError(f"{name}: size {shape} has a negative entry")
     if not broadcasts_to(batch, shape):
         raise ValueError(f"{name}: parameters of shape {batch} do not broadcast to size {shape}")
     return shape
@@ -129,7 +128,9 @@ def _shape_of(value: ArrayLike) -> Shape:
 class Request:
     """One call for real numbers. The device defaults to that of the parameters, or of the arrays in `like`."""
 
-    _default_dtype, _kinds, _kinds_in_words, _sampler = FLOAT32, "f", "floating point", REJECTION_DRAW
+    _default_dtype = FLOAT32
+    _kinds, _kinds_in_words = "f", "floating point"
+    _sampler = REJECTION_DRAW
 
     def __init__(
         self,
@@ -144,8 +145,7 @@ class Request:
         self.name, self.out, self.dtype = name, out, as_dtype(dtype, self._default_dtype)
         if self.dtype.kind not in self._kinds:
             raise TypeError(f"{name}: dtype must be {self._kinds_in_words}, not {self.dtype}")
-        devices = (x.device for x in (*parameters, *like, out) if isinstance(x, ndarray))
-        self.device = chosen_device(device, next(devices, None))
+        self.device = chosen_device(device, device_among((*parameters, *like, out)))
         self.shape = wanted_shape(name, size, out, broadcast_shapes(name, (), *map(_shape_of, parameters)))
 
     def exact(self, value: ArrayLike, name: str = "", domain: Domain | None = None, dtype: DType = FLOAT64) -> ndarray:
@@ -179,4 +179,11 @@ class Request:
 class CountRequest(Request):
     """One call for whole numbers."""
 
-    _default_dtype, _kinds, _kinds_in_words, _sampler = INT64, "iuf", "an integer or floating-point type", DRAW
+    _default_dtype = INT64
+    _kinds, _kinds_in_words = "iuf", "an integer or floating-point type"
+    _sampler = DRAW
+
+
+def sampler(function: Function) -> Function:
+    """The decorator of a public function that draws."""
+    return operation(accepts_ctx(function))

@@ -10,13 +10,11 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT32, FLOAT64, computing
 from glueball.backends.shapes import Ints, Spec, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike
-from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.host_operator import HostOperator
-from glueball.nd.core.operator import Kind, Operator
+from glueball.nd.core.operator import Operator
 from glueball.nd.core.seed import generator_for, next_key
-from glueball.nd.ops.random.draws import POSITIVE, Draw, Request, wanted_shape
+from glueball.nd.ops.random.draws import POSITIVE, Draw, Request, drawing, sampler, wanted_shape
 from glueball.pyx.array import ndarray
-from glueball.pyx.operation import operation
 
 
 def _dirichlet(draw: Draw, alpha: NDArray[Any], key: NDArray[Any]) -> Any:
@@ -28,18 +26,10 @@ def _dirichlet(draw: Draw, alpha: NDArray[Any], key: NDArray[Any]) -> Any:
     return shares / shares.sum(-1, keepdims=True)
 
 
-DIRICHLET = HostOperator(
-    "random.dirichlet",
-    _dirichlet,
-    inputs="alpha key",
-    infer=lambda draw, alpha, key: Spec(draw.shape, draw.dtype),
-    gradient=None,
-    kind=Kind.RANDOM,
-)
+DIRICHLET = drawing("random.dirichlet", _dirichlet, None)
 
 
-@operation
-@accepts_ctx
+@sampler
 def dirichlet(
     alpha: ArrayLike,
     size: Ints | None = None,
@@ -116,8 +106,7 @@ COVARIANCE_ROOT = HostOperator(
 )
 
 
-@operation
-@accepts_ctx
+@sampler
 def multivariate_normal(
     mean: ArrayLike,
     cov: ArrayLike,
@@ -143,8 +132,7 @@ def multivariate_normal(
             f"{name}: mean and cov must have shapes (..., n) and (..., n, n), not {mean.shape} and {cov.shape}"
         )
     draw.shape += broadcast_shapes(name, mean.shape, cov.shape[:-1])
-    root = COVARIANCE_ROOT(
-        cov.astype(FLOAT64, copy=False), attrs=_CovarianceCheck(check_valid or "raise", float(tol or 0))
-    )
-    root, unit = root.astype(computing(draw.dtype), copy=False), draw.standard("standard_normal")
+    check = _CovarianceCheck(check_valid or "raise", float(tol or 0))
+    root = COVARIANCE_ROOT(cov.astype(FLOAT64, copy=False), attrs=check).astype(computing(draw.dtype), copy=False)
+    unit = draw.standard("standard_normal")
     return draw.finish(mean + (unit[..., None, :] @ root)[..., 0, :])

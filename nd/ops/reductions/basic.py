@@ -1,4 +1,4 @@
-"""Operators that reduce axes away."""
+"""The reductions that are also methods of an array, from `sum` to `all`."""
 
 import math
 from collections.abc import Callable
@@ -32,6 +32,7 @@ from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.math.complex_numbers import imag, real
 from glueball.nd.ops.primitives.elementwise import WHERE, isnan, maximum, minimum, sqrt, square
 from glueball.nd.ops.primitives.filling import full, ones_like
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -50,7 +51,7 @@ class Reduce(NamedTuple):
 
 
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
-    return tuple(1 if axis in axes else length for axis, length in enumerate(shape) if keepdims or axis not in axes)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
 
 
 def as_rows(a: ndarray, axes: Shape) -> ndarray:
@@ -59,14 +60,14 @@ def as_rows(a: ndarray, axes: Shape) -> ndarray:
     return a.transpose([*kept, *axes]).reshape([math.prod(a.shape[axis] for axis in part) for part in (kept, axes)])
 
 
-def _reduction(name: str, gradient: Rule | Constant, cpu: Callable[..., Buffer] | None = None) -> Operator:
+def _reduction(name: str, gradient: Rule | Constant, lowering: Callable[..., Buffer] | None = None) -> Operator:
     def infer(attrs: Reduce, x: ndarray) -> Spec:
         if name not in ("sum", "prod", "mean") and attrs.reduced_size(x.shape) == 0:
             raise ValueError(f"{name}: there is nothing to choose from along the axes {attrs.axes} of shape {x.shape}")
         return Spec(reduced_shape(x.shape, attrs.axes, attrs.keepdims), attrs.dtype)
 
     def lower(builder: Builder, call: Call, x: Buffer) -> Buffer:
-        result = reduce(builder, name, x, call.attrs.axes) if cpu is None else cpu(builder, call, x)
+        result = reduce(builder, name, x, call.attrs.axes) if lowering is None else lowering(builder, call, x)
         return pointwise.cast(builder, result, call.attrs.dtype).reshaped(call.outputs[0].shape)
 
     return Operator(name, Kind.REDUCTION, infer=infer, lowering=lower, gradient=(gradient,))
@@ -93,12 +94,12 @@ def _mean_gradient(g: ndarray, call: Call) -> ndarray:
 
 def _products_of_others(rows: ndarray) -> ndarray:
     """By multiplying halves together. Nothing is divided, so derivatives of any order are right at zeros."""
-    length = rows.shape[1]
-    if length < 2:
+    size = rows.shape[1]
+    if size < 2:
         return ones_like(rows)
-    half = length // 2
+    half = size // 2
     left, right, odd = rows[:, :half], rows[:, half : 2 * half], rows[:, 2 * half :]
-    outside = _products_of_others(concatenate([left * right, odd], 1) if length % 2 else left * right)
+    outside = _products_of_others(concatenate([left * right, odd], 1) if size % 2 else left * right)
     return concatenate([outside[:, :half] * right, outside[:, :half] * left, outside[:, half:]], 1)
 
 
@@ -136,7 +137,7 @@ def _reduce(op: Operator, a: ndarray, axis: Ints | None, keepdims: bool | None, 
     return op(a, attrs=Reduce(reduced_axes(op.name, a, axis), bool(keepdims), dtype))
 
 
-def as_mask(name: str, a: ndarray, where: ArrayLike | None) -> ndarray | None:
+def where_mask(name: str, a: ndarray, where: ArrayLike | None) -> ndarray | None:
     """The elements that `where=` lets in, in the shape of `a`; None for all."""
     if where is None or where is True:
         return None
@@ -149,7 +150,7 @@ def as_mask(name: str, a: ndarray, where: ArrayLike | None) -> ndarray | None:
 
 
 def _masked(name: str, a: ndarray, where: ArrayLike | None, neutral: bool | float) -> ndarray:
-    mask = as_mask(name, a, where)
+    mask = where_mask(name, a, where)
     return a if mask is None else WHERE(mask, a, neutral)
 
 
@@ -175,52 +176,32 @@ def dtype_for(out: ndarray | None, a: ndarray, dtype: DTypeLike | None) -> DType
 
 def _accumulate(
     op: Operator,
-    a: ndarray,
-    axis: Ints | None,
-    dtype: DTypeLike | None,
-    keepdims: bool,
-    initial: ArrayLike | None,
-    where: ArrayLike | None,
+    a: ArrayLike,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: ndarray | None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> ndarray:
-    a = _masked(op.name, a, where, op is PROD)
+    a = as_array(a)
+    dtype = dtype_for(out, a, dtype)
+    a = _masked(op.name, a, where, neutral=op is PROD)
     wanted = accumulator_dtype(a.dtype) if dtype is None else as_dtype(dtype)
     if dtype is not None and not (a.dtype.kind == wanted.kind and a.dtype.itemsize <= wanted.itemsize):
         a = a.astype(wanted)
     if initial is None:
-        return _reduce(op, a, axis, keepdims, wanted)
+        return into(out, _reduce(op, a, axis, keepdims, wanted))
     wide = promote([wanted, FLOAT64]) if wanted.kind in "fc" else wanted  # so that it rounds once
-    result, start = _reduce(op, a, axis, keepdims, wide), _as_initial(op.name, initial, wanted, a)
-    return (result * start if op is PROD else result + start).astype(wanted, copy=False)
+    result = _reduce(op, a, axis, keepdims, wide)
+    start = _as_initial(op.name, initial, wanted, a)
+    return into(out, (result * start if op is PROD else result + start).astype(wanted, copy=False))
 
 
-@operation
-def sum(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> ndarray:
-    """The sum over some axes, by default all. Floats add up in float64, and integers give 64 bits."""
-    a = as_array(a)
-    return into(out, _accumulate(SUM, a, axis, dtype_for(out, a, dtype), keepdims, initial, where))
-
-
-@operation
-def prod(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> ndarray:
-    """The product over some axes, by default all. Integers give 64 bits."""
-    a = as_array(a)
-    return into(out, _accumulate(PROD, a, axis, dtype_for(out, a, dtype), keepdims, initial, where))
+sum = variant(
+    _accumulate, SUM, "The sum over some axes, by default all. Floats add up in float64, and integers give 64 bits."
+)
+prod = variant(_accumulate, PROD, "The product over some axes, by default all. Integers give 64 bits.")
 
 
 def _mean(a: ndarray, axis: Ints | None, keepdims: bool, dtype: DType, mask: ndarray | None) -> ndarray:
@@ -244,11 +225,11 @@ def mean(
     """The average over some axes, by default all. Integers give float32."""
     a = as_array(a)
     wanted = as_dtype(dtype_for(out, a, dtype), floating(a.dtype))
-    return into(out, _mean(a, axis, keepdims, wanted, as_mask("mean", a, where)))
+    return into(out, _mean(a, axis, keepdims, wanted, where_mask("mean", a, where)))
 
 
-@operation
-def var(
+def _spread(
+    name: str,
     a: ArrayLike,
     axis: Ints | None = None,
     dtype: DTypeLike | None = None,
@@ -260,84 +241,61 @@ def var(
     mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> ndarray:
-    """The summed squared deviation from the mean, over the count less `ddof` (also spelled `correction`)."""
-    a, ddof = as_array(a), _one_ddof("var", ddof, correction)
-    variance, wanted = _variance("var", a, axis, dtype_for(out, a, dtype), ddof, keepdims, where, mean)
-    return into(out, variance.astype(wanted, copy=False))
+    a = as_array(a)
+    if correction is not None:
+        if ddof != 0:
+            raise ValueError(f"{name}: correction is another name for ddof; give only one")
+        ddof = correction
+    axes = reduced_axes(name, a, axis)
+    wanted = as_dtype(dtype_for(out, a, dtype), real_dtype(floating(a.dtype)))
+    if a.dtype.kind == "c":
+        centre = None if mean is None else as_arrays(a, mean)[1]
+        variances = []
+        for part in (real, imag):
+            part_centre = None if centre is None else part(centre)
+            variances.append(_variance(name, part(a), axes, real_dtype(wanted), ddof, keepdims, where, part_centre))
+        result = variances[0] + variances[1]
+    else:
+        result = _variance(name, a, axes, wanted, ddof, keepdims, where, mean)
+    if name == "std":
+        is_flat = result == 0  # the root's infinite derivative there would make the gradient NaN
+        result = WHERE(is_flat, 0, sqrt(WHERE(is_flat, 1, result)))
+    return into(out, result.astype(wanted, copy=False))
 
 
-@operation
-def std(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    out: ndarray | None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    correction: float | None = None,
-) -> ndarray:
-    """The square root of `var`. Where all the values are equal its gradient is zero."""
-    a, ddof = as_array(a), _one_ddof("std", ddof, correction)
-    variance, wanted = _variance("std", a, axis, dtype_for(out, a, dtype), ddof, keepdims, where, mean)
-    is_flat = variance == 0  # the root's infinite slope there would make the gradient NaN
-    return into(out, WHERE(is_flat, 0, sqrt(WHERE(is_flat, 1, variance))).astype(wanted, copy=False))
-
-
-def _one_ddof(name: str, ddof: float, correction: float | None) -> float:
-    if correction is not None and ddof != 0:
-        raise ValueError(f"{name}: correction is another name for ddof; give only one")
-    return ddof if correction is None else correction
+var = variant(
+    _spread,
+    "var",
+    "The summed squared deviation from the mean, over the count less `ddof` (also spelled `correction`).",
+)
+std = variant(_spread, "std", "The square root of `var`. Where all the values are equal its gradient is zero.")
 
 
 def _variance(
     name: str,
     a: ndarray,
-    axis: Ints | None,
-    dtype: DTypeLike | None,
+    axes: Shape,
+    wanted: DType,
     ddof: float,
     keepdims: bool,
     where: ArrayLike | None,
     centre: ArrayLike | None,
-) -> tuple[ndarray, DType]:
-    axis, wanted = reduced_axes(name, a, axis), as_dtype(dtype, real_dtype(floating(a.dtype)))
-    if a.dtype.kind == "c":
-        centre = centre if centre is None else as_arrays(a, centre)[1]
-        parts = [
-            _variance(
-                name, f(a), axis, real_dtype(wanted), ddof, keepdims, where, centre if centre is None else f(centre)
-            )[0]
-            for f in (real, imag)
-        ]
-        return parts[0] + parts[1], wanted
+) -> ndarray:
+    """Of real numbers, before it is rounded to `wanted`."""
     is_double = a.dtype.kind != "f" or FLOAT64 in (a.dtype, wanted)  # float32 would round large integers
-    a, mask = a.astype(FLOAT64 if is_double else computing(a.dtype), copy=False), as_mask(name, a, where)
-    deviations = a - (_mean(a, axis, True, a.dtype, mask) if centre is None else centre)
+    a = a.astype(FLOAT64 if is_double else computing(a.dtype), copy=False)
+    mask = where_mask(name, a, where)
+    deviations = a - (_mean(a, axes, True, a.dtype, mask) if centre is None else centre)
     if deviations.shape != a.shape:
         raise ValueError(f"{name}: the mean must broadcast to {a.shape}, but together they give {deviations.shape}")
     if mask is not None:
-        total = _reduce(SUM, square(WHERE(mask, deviations, 0)), axis, keepdims, FLOAT64)
-        return total / maximum(mask.sum(axis, FLOAT64, keepdims=keepdims) - ddof, 0), wanted
-    variance, count = mean(square(deviations), axis, keepdims=keepdims), math.prod(a.shape[each] for each in axis)
-    return variance * (count / (count - ddof) if count > ddof else math.inf) if ddof else variance, wanted
-
-
-def _extreme(
-    op: Operator, a: ndarray, axis: Ints | None, keepdims: bool, initial: ArrayLike | None, where: ArrayLike | None
-) -> ndarray:
-    if initial is None:
-        if as_mask(op.name, a, where) is not None:
-            raise ValueError(f"{op.name}: where needs initial, the result if it lets nothing in")
-        return _reduce(op, a, axis, keepdims, a.dtype)
-    start, axes = _as_initial(op.name, initial, a.dtype, a), reduced_axes(op.name, a, axis)
-    loser = _limits(a.dtype)[op is MIN]
-    if a.size:
-        result = _reduce(op, _masked(op.name, a, where, loser), axes, keepdims, a.dtype)
-    else:
-        result = _reduce(SUM, a, axes, keepdims, a.dtype) + full((), loser, a.dtype, device=a.device)
-    return (maximum if op is MAX else minimum)(result, start)
+        total = _reduce(SUM, square(WHERE(mask, deviations, 0)), axes, keepdims, FLOAT64)
+        return total / maximum(mask.sum(axes, FLOAT64, keepdims=keepdims) - ddof, 0)
+    variance = mean(square(deviations), axes, keepdims=keepdims)
+    if not ddof:
+        return variance
+    count = math.prod(a.shape[axis] for axis in axes)
+    return variance * (count / (count - ddof) if count > ddof else math.inf)
 
 
 def _limits(dtype: DType) -> tuple[float, float]:
@@ -346,8 +304,8 @@ def _limits(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
-@operation
-def max(
+def _extreme(
+    op: Operator,
     a: ArrayLike,
     axis: Ints | None = None,
     out: ndarray | None = None,
@@ -355,44 +313,45 @@ def max(
     initial: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> ndarray:
-    """The largest value over some axes, by default all; NaN if there is one."""
-    return into(out, _extreme(MAX, as_array(a), axis, keepdims, initial, where))
+    a = as_array(a)
+    if initial is None:
+        if where_mask(op.name, a, where) is not None:
+            raise ValueError(f"{op.name}: where needs initial, the result if it lets nothing in")
+        return into(out, _reduce(op, a, axis, keepdims, a.dtype))
+    start, axes = _as_initial(op.name, initial, a.dtype, a), reduced_axes(op.name, a, axis)
+    lowest, highest = _limits(a.dtype)
+    neutral = lowest if op is MAX else highest
+    if a.size:
+        result = _reduce(op, _masked(op.name, a, where, neutral), axes, keepdims, a.dtype)
+    else:
+        result = _reduce(SUM, a, axes, keepdims, a.dtype) + full((), neutral, a.dtype, device=a.device)
+    return into(out, maximum(result, start) if op is MAX else minimum(result, start))
 
 
-@operation
-def min(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> ndarray:
-    """The smallest value over some axes, by default all; NaN if there is one."""
-    return into(out, _extreme(MIN, as_array(a), axis, keepdims, initial, where))
+max = variant(_extreme, MAX, "The largest value over some axes, by default all; NaN if there is one.")
+min = variant(_extreme, MIN, "The smallest value over some axes, by default all; NaN if there is one.")
 
 
 amax, amin = max, min
 
 
-def _locate(op: Operator, a: ndarray, axis: int | None, keepdims: bool) -> ndarray:
-    return _reduce(op, a, None if axis is None else one_axis(op.name, axis, a.ndim), keepdims, INT64)
+def _locate(
+    op: Operator, a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
+) -> ndarray:
+    a = as_array(a)
+    return into(out, _reduce(op, a, None if axis is None else one_axis(op.name, axis, a.ndim), keepdims, INT64))
 
 
-@operation
-def argmax(a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False) -> ndarray:
-    """The position of the first largest value along an axis, by default in the flattened array."""
-    return into(out, _locate(ARGMAX, as_array(a), axis, keepdims))
+argmax = variant(
+    _locate, ARGMAX, "The position of the first largest value along an axis, by default in the flattened array."
+)
+argmin = variant(
+    _locate, ARGMIN, "The position of the first smallest value along an axis, by default in the flattened array."
+)
 
 
-@operation
-def argmin(a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False) -> ndarray:
-    """The position of the first smallest value along an axis, by default in the flattened array."""
-    return into(out, _locate(ARGMIN, as_array(a), axis, keepdims))
-
-
-@operation
-def any(
+def _truth(
+    name: str,
     a: ArrayLike,
     axis: Ints | None = None,
     out: ndarray | None = None,
@@ -400,20 +359,12 @@ def any(
     *,
     where: ArrayLike | None = None,
 ) -> ndarray:
-    """Whether any element is non-zero, over some axes, by default all."""
+    """A sum of bools says whether there is a witness: a non-zero element for `any`, or a zero against `all`."""
     a = as_array(a)
-    return into(out, _reduce(SUM, _masked("any", a != 0, where, False), reduced_axes("any", a, axis), keepdims, BOOL))
+    witnesses = _masked(name, a != 0 if name == "any" else a == 0, where, neutral=False)
+    is_found = _reduce(SUM, witnesses, reduced_axes(name, a, axis), keepdims, BOOL)
+    return into(out, is_found if name == "any" else ~is_found)
 
 
-@operation
-def all(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-) -> ndarray:
-    """Whether every element is non-zero, over some axes, by default all."""
-    a = as_array(a)
-    return into(out, ~_reduce(SUM, _masked("all", a == 0, where, False), reduced_axes("all", a, axis), keepdims, BOOL))
+any = variant(_truth, "any", "Whether any element is non-zero, over some axes, by default all.")
+all = variant(_truth, "all", "Whether every element is non-zero, over some axes, by default all.")

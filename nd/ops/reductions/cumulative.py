@@ -16,11 +16,11 @@ from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.elementwise import isinf, where
 from glueball.nd.ops.primitives.filling import full
+from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.reductions.basic import accumulator_dtype, dtype_for
 from glueball.nd.ops.reductions.nan import without_nan
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
-from glueball.pyx.operation import operation
 
 
 class _Scan(NamedTuple):
@@ -43,7 +43,7 @@ def _previous(x: ndarray, first: int, axis: int) -> ndarray:
 
 
 def _solve_recurrence(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """Along the first axis. Two neighbouring steps make one step of the same form, which halves the length."""
+    """Along the first axis. Two neighbouring steps make one step of the same form, which halves the size."""
     if len(b) < 2:
         return b
     paired = len(b) // 2 * 2
@@ -102,87 +102,62 @@ _CUMSUM: Operator = _scan("cumsum", numpy.cumsum, _cumsum_gradient)
 _CUMPROD: Operator = _scan("cumprod", numpy.cumprod, _cumprod_gradient)
 
 
-def _running(
-    name: str, op: Operator, a: ndarray, axis: int | None, dtype: DTypeLike | None, out: ndarray | None
-) -> ndarray:
+def _neutral(name: str) -> int:
+    return 0 if name.endswith("sum") else 1
+
+
+def _scanned(name: str, a: ndarray, axis: int | None, dtype: DTypeLike | None) -> ndarray:
     if axis is None or a.ndim == 0:
         a = ravel(a)
-    dtype = dtype_for(out, a, dtype)
     wanted = accumulator_dtype(a.dtype) if dtype is None else as_dtype(dtype)
     a = a if dtype is None else a.astype(wanted, copy=False)
+    op = _CUMSUM if name.endswith("sum") else _CUMPROD
     return op(a, attrs=_Scan(one_axis(name, axis or 0, a.ndim), wanted))
 
 
-@operation
-def cumsum(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: ndarray | None = None
+def _running(
+    name: str, a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: ndarray | None = None
 ) -> ndarray:
-    """The running sum along an axis, by default of the flattened array. Floats add up in float64."""
-    return into(out, _running("cumsum", _CUMSUM, as_array(a), axis, dtype, out))
+    a = as_array(a)
+    if name.startswith("nan"):
+        a = without_nan(a, _neutral(name))
+    return into(out, _scanned(name, a, axis, dtype_for(out, a, dtype)))
 
 
-@operation
-def cumprod(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: ndarray | None = None
-) -> ndarray:
-    """The running product along an axis, by default of the flattened array."""
-    return into(out, _running("cumprod", _CUMPROD, as_array(a), axis, dtype, out))
-
-
-@operation
-def nancumsum(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: ndarray | None = None
-) -> ndarray:
-    """`cumsum`, with NaN counted as 0."""
-    return into(out, _running("nancumsum", _CUMSUM, without_nan(as_array(a), 0), axis, dtype, out))
-
-
-@operation
-def nancumprod(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: ndarray | None = None
-) -> ndarray:
-    """`cumprod`, with NaN counted as 1."""
-    return into(out, _running("nancumprod", _CUMPROD, without_nan(as_array(a), 1), axis, dtype, out))
+cumsum = variant(
+    _running, "cumsum", "The running sum along an axis, by default of the flattened array. Floats add up in float64."
+)
+cumprod = variant(_running, "cumprod", "The running product along an axis, by default of the flattened array.")
+nancumsum = variant(_running, "nancumsum", "`cumsum`, with NaN counted as 0.")
+nancumprod = variant(_running, "nancumprod", "`cumprod`, with NaN counted as 1.")
 
 
 def _cumulative(
     name: str,
-    op: Operator,
-    x: ndarray,
-    axis: int | None,
-    dtype: DTypeLike | None,
-    out: ndarray | None,
-    initial: int | None,
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: ndarray | None = None,
+    include_initial: bool = False,
 ) -> ndarray:
+    x = as_array(x)
     if axis is None and x.ndim > 1:
         raise ValueError(f"{name}: needs an axis for an array of shape {x.shape}")
-    result = _running(name, op, x, axis, dtype, out)
-    return into(out, result if initial is None else _preceded(result, initial, one_axis(name, axis or 0, result.ndim)))
+    result = _scanned(name, x, axis, dtype_for(out, x, dtype))
+    if include_initial:
+        result = _preceded(result, _neutral(name), one_axis(name, axis or 0, result.ndim))
+    return into(out, result)
 
 
-@operation
-def cumulative_sum(
-    x: ArrayLike,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: ndarray | None = None,
-    include_initial: bool = False,
-) -> ndarray:
-    """The running sum along an axis, which only a vector need not name. `include_initial` starts it with 0."""
-    return _cumulative("cumulative_sum", _CUMSUM, as_array(x), axis, dtype, out, 0 if include_initial else None)
-
-
-@operation
-def cumulative_prod(
-    x: ArrayLike,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: ndarray | None = None,
-    include_initial: bool = False,
-) -> ndarray:
-    """The running product along an axis, which only a vector need not name. `include_initial` starts it with 1."""
-    return _cumulative("cumulative_prod", _CUMPROD, as_array(x), axis, dtype, out, 1 if include_initial else None)
+cumulative_sum = variant(
+    _cumulative,
+    "cumulative_sum",
+    "The running sum along an axis, which only a vector need not name. `include_initial` starts it with 0.",
+)
+cumulative_prod = variant(
+    _cumulative,
+    "cumulative_prod",
+    "The running product along an axis, which only a vector need not name. `include_initial` starts it with 1.",
+)

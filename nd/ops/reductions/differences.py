@@ -1,19 +1,18 @@
-"""Calculus on sampled values: differences, slopes, integrals and interpolation."""
+"""Calculus on sampled values: differences, derivatives, integrals and interpolation."""
 
 import math
-from typing import Any
 
 import numpy
-from numpy.typing import NDArray
 
-from glueball.backends.dtypes import BOOL, FLOAT64, computing, floating, is_inexact, promote
-from glueball.backends.shapes import Ints, Spec, as_ints, broadcast_shapes, distinct_axes, one_axis
+from glueball.backends.dtypes import BOOL, FLOAT64, floating, is_inexact, promote
+from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, holds_arrays
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import along, broadcast_to, ravel
 from glueball.nd.ops.indexing.getitem import add_at
 from glueball.nd.ops.manipulation.joining import concatenate
+from glueball.nd.ops.primitives.arguments import as_int, for_arithmetic
 from glueball.nd.ops.primitives.elementwise import absolute, clip, minimum, where
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.nd.ops.reductions.cumulative import cumsum
@@ -31,19 +30,12 @@ def _steps(x: ndarray, axis: int) -> ndarray:
     return later != earlier if x.dtype == BOOL else later - earlier
 
 
-def _for_arithmetic(x: ndarray) -> ndarray:
-    """Integers go to float64, where differences neither wrap nor round."""
-    return x.astype(computing(x.dtype) if is_inexact(x.dtype) else FLOAT64, copy=False)
-
-
 @operation
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
 ) -> ndarray:
     """The differences between neighbours along an axis, taken `n` times, after adding values at either end."""
-    a, (n,) = as_array(a), as_ints("diff", "n", n)
-    if n < 0:
-        raise ValueError(f"diff: n cannot be negative, as {n} is")
+    a, n = as_array(a), as_int("diff", "n", n, 0)
     if n == 0:
         return a.copy()
     axis = one_axis("diff", axis, a.ndim)
@@ -68,33 +60,33 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike
     return concatenate([part.astype(steps.dtype, copy=False) for part in parts], None) if len(parts) > 1 else steps
 
 
-def _slopes(f: ndarray, spacing: ndarray, axis: int, edge_order: int) -> ndarray:
-    length = f.shape[axis]
-    if length <= edge_order:
-        raise ValueError(f"gradient: edge_order={edge_order} needs more elements along axis {axis} than {length}")
-    if spacing.shape not in ((), (length,)):
-        raise ValueError(f"gradient: axis {axis} needs a spacing or {length} coordinates, not shape {spacing.shape}")
-    widths = _steps(_for_arithmetic(spacing), 0) if spacing.ndim else broadcast_to(spacing, length - 1)
-    widths = widths.reshape(length - 1, *[1] * (f.ndim - axis - 1)).astype(f.dtype)
+def _derivatives(f: ndarray, spacing: ndarray, axis: int, edge_order: int) -> ndarray:
+    size = f.shape[axis]
+    if size <= edge_order:
+        raise ValueError(f"gradient: edge_order={edge_order} needs more elements along axis {axis} than {size}")
+    if spacing.shape not in ((), (size,)):
+        raise ValueError(f"gradient: axis {axis} needs a spacing or {size} coordinates, not shape {spacing.shape}")
+    widths = _steps(for_arithmetic(spacing), 0) if spacing.ndim else broadcast_to(spacing, size - 1)
+    widths = widths.reshape(size - 1, *[1] * (f.ndim - axis - 1)).astype(f.dtype)
 
     def chord(start: int) -> ndarray:
         return _steps(_part(f, axis, start, start + 2), axis) / widths[start : start + 1]
 
     central = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (widths[1:] + widths[:-1])
-    if spacing.ndim:  # the slope of the parabola through three points
-        slopes = _steps(f, axis) / widths
-        left, right = _part(slopes, axis, None, -1), _part(slopes, axis, 1, None)
+    if spacing.ndim:  # the derivative of the parabola through three points
+        chords = _steps(f, axis) / widths
+        left, right = _part(chords, axis, None, -1), _part(chords, axis, 1, None)
         uneven = (left * widths[1:] + right * widths[:-1]) / (widths[1:] + widths[:-1])
         central = where((widths == widths[:1]).all(), central + _finite_or_zero(uneven - central), uneven)
-    first, last = chord(0), chord(length - 2)
+    first, last = chord(0), chord(size - 2)
     if edge_order == 2:
         first = first - (chord(1) - first) * (widths[:1] / (widths[:1] + widths[1:2]))
-        last = last + (last - chord(length - 3)) * (widths[-1:] / (widths[-1:] + widths[-2:-1]))
+        last = last + (last - chord(size - 3)) * (widths[-1:] / (widths[-1:] + widths[-2:-1]))
     return concatenate([first, central, last], axis)
 
 
 def _finite_or_zero(x: ndarray) -> ndarray:
-    """Evenly spaced, a slope does not depend on the middle value, even if that is NaN."""
+    """Evenly spaced, a derivative does not depend on the middle value, even if that is NaN."""
     return where(absolute(x) < math.inf, x, 0)
 
 
@@ -102,7 +94,7 @@ def _finite_or_zero(x: ndarray) -> ndarray:
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Ints | None = None, edge_order: int = 1
 ) -> ndarray | tuple[ndarray, ...]:
-    """The slope of sampled values by central differences: an array for one axis, or else a tuple.
+    """The derivative of sampled values by central differences: an array for one axis, or else a tuple.
 
     After `f` may come one spacing for all axes, or for each axis a spacing or a vector of coordinates.
     """
@@ -115,12 +107,12 @@ def gradient(
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient: {len(axes)} axes need one number or {len(axes)} spacings, not {len(spacings)}")
-    values = _for_arithmetic(f)
-    slopes = tuple(
-        _slopes(values, spacing, each, edge_order).astype(floating(f.dtype), copy=False)
+    values = for_arithmetic(f)
+    derivatives = tuple(
+        _derivatives(values, spacing, each, edge_order).astype(floating(f.dtype), copy=False)
         for spacing, each in zip(spacings, axes, strict=True)
     )
-    return slopes[0] if len(slopes) == 1 else slopes
+    return derivatives[0] if len(derivatives) == 1 else derivatives
 
 
 @operation
@@ -130,7 +122,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     from_end = one_axis("trapezoid", axis, y.ndim) - y.ndim
     is_weak = x is None and isinstance(dx, int | float)
     dtype = floating(y.dtype if is_weak else promote([y.dtype, given.dtype]))
-    widths, y = _for_arithmetic(given), _for_arithmetic(y)
+    widths, y = for_arithmetic(given), for_arithmetic(y)
     if x is not None and widths.ndim == 1:
         widths = _steps(widths, 0)[(..., *[None] * (-from_end - 1))]
     elif x is not None:
@@ -148,18 +140,15 @@ def unwrap(p: ArrayLike, discont: float | None = None, axis: int = -1, *, period
     if p.dtype.kind == "c":
         raise TypeError(f"unwrap: needs real numbers, not {p.dtype}")
     is_whole = p.dtype.kind != "f" and isinstance(period, int | numpy.integer)
-    values = p.astype("int64") if is_whole else _for_arithmetic(p)
-    half, steps = period // 2 if is_whole else period / 2, _steps(values.detach(), axis)
+    values = p.astype("int64") if is_whole else for_arithmetic(p)
+    half = period // 2 if is_whole else period / 2
+    steps = _steps(values.detach(), axis)
     wrapped = (steps + half) % period - half
     if not (is_whole and period % 2):
         wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = where(absolute(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
     result = concatenate([_part(values, axis, None, 1), _part(values, axis, 1, None) + cumsum(jumps, axis)], axis)
     return result.astype(p.dtype if is_whole else floating(p.dtype), copy=False)
-
-
-def _interpolate(attrs: None, x: NDArray[Any], xp: NDArray[Any], fp: NDArray[Any]) -> Any:
-    return numpy.interp(x, xp, fp)
 
 
 def _interp_gradient(g: ndarray, x: ndarray, xp: ndarray, fp: ndarray) -> list[ndarray]:
@@ -184,7 +173,7 @@ def _interp_gradient(g: ndarray, x: ndarray, xp: ndarray, fp: ndarray) -> list[n
 
 _INTERP = HostOperator(
     "interp",
-    _interpolate,
+    lambda attrs, x, xp, fp: numpy.interp(x, xp, fp),
     inputs="x xp fp",
     infer=lambda attrs, x, xp, fp: Spec(x.shape, floating(promote([x.dtype, xp.dtype, fp.dtype]))),
     gradient=_interp_gradient,

@@ -1,7 +1,6 @@
 """Reductions that skip NaN. Where nothing is left they give NaN, without a warning."""
 
 import math
-from collections.abc import Callable
 
 from numpy.typing import DTypeLike
 
@@ -11,6 +10,7 @@ from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.writes import into
 from glueball.nd.ops.primitives.elementwise import WHERE, isnan
+from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.reductions import basic
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -21,12 +21,12 @@ def without_nan(a: ndarray, replacement: float) -> ndarray:
 
 
 def _present(name: str, a: ndarray, where: ArrayLike | None) -> ndarray:
-    mask = basic.as_mask(name, a, where)
+    mask = basic.where_mask(name, a, where)
     return a == a if mask is None else (a == a) & mask
 
 
-@operation
-def nansum(
+def _accumulate(
+    name: str,
     a: ArrayLike,
     axis: Ints | None = None,
     dtype: DTypeLike | None = None,
@@ -35,22 +35,12 @@ def nansum(
     initial: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> ndarray:
-    """`sum`, with NaN counted as 0."""
-    return basic.sum(without_nan(as_array(a), 0), axis, dtype, out, keepdims, initial, where)
+    function, neutral = (basic.sum, 0) if name == "nansum" else (basic.prod, 1)
+    return function(without_nan(as_array(a), neutral), axis, dtype, out, keepdims, initial, where)
 
 
-@operation
-def nanprod(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> ndarray:
-    """`prod`, with NaN counted as 1."""
-    return basic.prod(without_nan(as_array(a), 1), axis, dtype, out, keepdims, initial, where)
+nansum = variant(_accumulate, "nansum", "`sum`, with NaN counted as 0.")
+nanprod = variant(_accumulate, "nanprod", "`prod`, with NaN counted as 1.")
 
 
 @operation
@@ -68,95 +58,74 @@ def nanmean(
     return basic.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
 
 
-def _spread(function: Callable[..., ndarray], name: str, doc: str) -> Callable[..., ndarray]:
-    def skipping(
-        a: ArrayLike,
-        axis: Ints | None = None,
-        dtype: DTypeLike | None = None,
-        out: ndarray | None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-        *,
-        where: ArrayLike | None = None,
-        mean: ArrayLike | None = None,
-        correction: float | None = None,
-    ) -> ndarray:
-        a = as_array(a)
-        present, wanted = _present(name, a, where), basic.dtype_for(out, a, dtype)
-        result = function(a, axis, wanted, None, ddof, keepdims, where=present, mean=mean, correction=correction)
-        if (ddof or correction) and is_inexact(a.dtype):
-            result = WHERE(present.sum(axis, keepdims=keepdims) > (correction or ddof), result, math.nan)
-        return into(out, result)
-
-    skipping.__name__ = skipping.__qualname__ = name
-    skipping.__doc__ = doc
-    return operation(skipping)
+def _spread(
+    name: str,
+    a: ArrayLike,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: ndarray | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: float | None = None,
+) -> ndarray:
+    function = basic.var if name == "nanvar" else basic.std
+    a = as_array(a)
+    present, wanted = _present(name, a, where), basic.dtype_for(out, a, dtype)
+    result = function(a, axis, wanted, None, ddof, keepdims, where=present, mean=mean, correction=correction)
+    if (ddof or correction) and is_inexact(a.dtype):
+        result = WHERE(present.sum(axis, keepdims=keepdims) > (correction or ddof), result, math.nan)
+    return into(out, result)
 
 
-nanvar = _spread(basic.var, "nanvar", "The `var` of what is not NaN.")
-nanstd = _spread(basic.std, "nanstd", "The `std` of what is not NaN.")
+nanvar = variant(_spread, "nanvar", "The `var` of what is not NaN.")
+nanstd = variant(_spread, "nanstd", "The `std` of what is not NaN.")
 
 
 def _extreme(
-    function: Callable[..., ndarray],
-    loser: float,
-    a: ndarray,
-    axis: Ints | None,
-    keepdims: bool,
+    name: str,
+    a: ArrayLike,
+    axis: Ints | None = None,
+    out: ndarray | None = None,
+    keepdims: bool = False,
     initial: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> ndarray:
+    function, neutral = (basic.max, -math.inf) if name == "nanmax" else (basic.min, math.inf)
+    a = as_array(a)
     if not is_inexact(a.dtype):
-        return function(a, axis, None, keepdims, initial, where)
+        return function(a, axis, out, keepdims, initial, where)
     start = None if initial is None else as_array(initial, a.dtype, a.device)
-    result = function(
-        without_nan(a, loser), axis, None, keepdims, start if start is None else without_nan(start, loser), where
-    )
+    usable_start = None if start is None else without_nan(start, neutral)
+    result = function(without_nan(a, neutral), axis, None, keepdims, usable_start, where)
     is_found = basic.any(a == a, axis, keepdims=keepdims, where=where)
-    return WHERE(is_found if start is None else is_found | (start == start), result, math.nan)
+    return into(out, WHERE(is_found if start is None else is_found | (start == start), result, math.nan))
 
 
-@operation
-def nanmax(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+nanmax = variant(_extreme, "nanmax", "The largest value that is not NaN.")
+nanmin = variant(_extreme, "nanmin", "The smallest value that is not NaN.")
+
+
+def _locate(
+    name: str, a: ArrayLike, axis: int | None = None, out: ndarray | None = None, *, keepdims: bool = False
 ) -> ndarray:
-    """The largest value that is not NaN."""
-    return into(out, _extreme(basic.max, -math.inf, as_array(a), axis, keepdims, initial, where))
-
-
-@operation
-def nanmin(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    out: ndarray | None = None,
-    keepdims: bool = False,
-    initial: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> ndarray:
-    """The smallest value that is not NaN."""
-    return into(out, _extreme(basic.min, math.inf, as_array(a), axis, keepdims, initial, where))
-
-
-def _position_of(name: str, extreme: ndarray, a: ndarray, axis: int | None, keepdims: bool) -> ndarray:
-    """By comparison, since a stand-in for NaN could tie with an infinite element."""
+    """By comparison, since a replacement for NaN could tie with an infinite element."""
+    a = as_array(a)
+    extreme = (nanmax if name == "nanargmax" else nanmin)(a, axis, keepdims=True)
     position = basic.argmax(a == extreme, axis, keepdims=keepdims)
-    return checked(position, isnan(extreme).reshape(position.shape), f"{name}: a slice holds nothing but NaN")
+    is_all_nan = isnan(extreme).reshape(position.shape)
+    return into(out, checked(position, is_all_nan, f"{name}: a slice holds nothing but NaN"))
 
 
-@operation
-def nanargmax(a: ArrayLike, axis: int | None = None, out: ndarray | None = None, *, keepdims: bool = False) -> ndarray:
-    """The position of the first largest value that is not NaN. A slice of nothing but NaN is an error."""
-    a = as_array(a)
-    return into(out, _position_of("nanargmax", nanmax(a, axis, keepdims=True), a, axis, keepdims))
-
-
-@operation
-def nanargmin(a: ArrayLike, axis: int | None = None, out: ndarray | None = None, *, keepdims: bool = False) -> ndarray:
-    """The position of the first smallest value that is not NaN. A slice of nothing but NaN is an error."""
-    a = as_array(a)
-    return into(out, _position_of("nanargmin", nanmin(a, axis, keepdims=True), a, axis, keepdims))
+nanargmax = variant(
+    _locate,
+    "nanargmax",
+    "The position of the first largest value that is not NaN. A slice of nothing but NaN is an error.",
+)
+nanargmin = variant(
+    _locate,
+    "nanargmin",
+    "The position of the first smallest value that is not NaN. A slice of nothing but NaN is an error.",
+)

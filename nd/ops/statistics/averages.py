@@ -82,7 +82,8 @@ def _variables(
     if any(x.ndim > 2 for x in given):
         raise ValueError(f"{name}: the data can have at most two axes, not shape {shapes}")
     common = floating(promote(x.dtype for x in given))
-    parts = [x.reshape(1, x.size) if x.ndim < 2 else x if rowvar else x.T for x in given]
+    oriented = [x.T if x.ndim == 2 and not rowvar else x for x in given]
+    parts = [x.reshape(1, x.size) if x.ndim < 2 else x for x in oriented]
     if parts[0].shape[1] != parts[-1].shape[1]:
         raise ValueError(f"{name}: shapes {shapes} hold different numbers of observations with rowvar={rowvar}")
     wide = promote([common, FLOAT64])
@@ -146,7 +147,8 @@ def corrcoef(
     spread = sqrt(absolute(scatter[diagonal, diagonal]))
     result = scatter / spread[:, None] / spread
     # Only rounding takes a correlation beyond 1.
-    result = (
-        result / where(absolute(result) > 1, absolute(result), 1) if result.dtype == COMPLEX128 else clip(result, -1, 1)
-    )
+    if result.dtype == COMPLEX128:
+        result = result / where(absolute(result) > 1, absolute(result), 1)
+    else:
+        result = clip(result, -1, 1)
     return result.astype(wanted).squeeze()

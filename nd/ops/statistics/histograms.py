@@ -19,9 +19,10 @@ from glueball.nd.core.operator import Constant
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import ravel
 from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.elementwise import floor, isinf
 from glueball.nd.ops.primitives.filling import arange
-from glueball.nd.ops.sorting import as_comparable
+from glueball.nd.ops.sorting import as_comparable, position_operator
 from glueball.nd.ops.statistics.bin_estimates import estimated_bins
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -31,14 +32,14 @@ Range: TypeAlias = ArrayLike | None
 
 
 class _Tally(NamedTuple):
-    length: int
+    size: int
     dtype: DType
 
 
 def _tally(tally: _Tally, index: NDArray[Any], weights: NDArray[Any] | None = None) -> NDArray[Any]:
     if weights is None or (weights.dtype.kind != "c" and tally.dtype.kind == "f"):
-        return numpy.bincount(index, weights, tally.length)
-    totals = numpy.zeros(tally.length, "complex128" if tally.dtype.kind == "c" else tally.dtype)
+        return numpy.bincount(index, weights, tally.size)
+    totals = numpy.zeros(tally.size, "complex128" if tally.dtype.kind == "c" else tally.dtype)
     numpy.add.at(totals, index, weights.astype(totals.dtype))
     return totals
 
@@ -47,7 +48,7 @@ _TALLY = HostOperator(
     "tally",
     _tally,
     inputs="index weights",
-    infer=lambda tally, *inputs: Spec((tally.length,), tally.dtype),
+    infer=lambda tally, *inputs: Spec((tally.size,), tally.dtype),
     gradient=(Constant.ZERO, lambda g, index: g[index]),
 )
 
@@ -56,10 +57,10 @@ def _bincount(x: ndarray, weights: ndarray | None, minlength: int) -> ndarray:
     values = x.detach()
     is_bad = (values < 0) | isinf(values) | (values != floor(values)) if x.dtype.kind == "f" else values < 0
     values = checked(values, is_bad, "bincount: needs whole numbers that are not negative, not {}")
-    length = max(int(values.max()) + 1 if values.size else 0, minlength)
+    size = max(int(values.max()) + 1 if values.size else 0, minlength)
     if weights is None:
-        return _TALLY(x.astype(INT64, copy=False), attrs=_Tally(length, INT64))
-    return _TALLY(x.astype(INT64, copy=False), weights, attrs=_Tally(length, floating(weights.dtype)))
+        return _TALLY(x.astype(INT64, copy=False), attrs=_Tally(size, INT64))
+    return _TALLY(x.astype(INT64, copy=False), weights, attrs=_Tally(size, floating(weights.dtype)))
 
 
 @operation
@@ -71,9 +72,7 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0)
         raise ValueError(f"bincount: needs a vector of whole numbers, not shape {x.shape} of {x.dtype}")
     if weights is not None and weights.shape != x.shape:
         raise ValueError(f"bincount: weights of shape {weights.shape} do not fit values of shape {x.shape}")
-    if operator.index(minlength) < 0:
-        raise ValueError(f"bincount: minlength cannot be negative, as {minlength} is")
-    return sized_by_values(_bincount, x, weights, operator.index(minlength))
+    return sized_by_values(_bincount, x, weights, as_int("bincount", "minlength", minlength, 0))
 
 
 class _EvenBins(NamedTuple):
@@ -86,7 +85,7 @@ def _even_edges(bins: _EvenBins, limits: NDArray[Any]) -> NDArray[Any]:
     low, high = map(float, limits)
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise ValueError(f"{bins.name}: the range from {low} to {high} must be finite and rise; give one with range=")
-    margin = 0.5 * (low == high)
+    margin = 0.5 if low == high else 0.0
     edges = numpy.linspace(low - margin, high + margin, bins.number + 1).astype(bins.dtype)
     if (edges[1:] <= edges[:-1]).any():
         raise ValueError(f"{bins.name}: {bins.dtype} cannot tell {bins.number} bins apart between {low} and {high}")
@@ -130,13 +129,7 @@ _COUNT_BETWEEN = HostOperator(
     infer=lambda name, x, edges: Spec((edges.size - 1,), INT64),
     gradient=Constant.ZERO,
 )
-_FIND_BINS = HostOperator(
-    "find_bins",
-    _find_bins,
-    inputs="x edges",
-    infer=lambda name, x, edges: Spec(x.shape, INT64),
-    gradient=Constant.ZERO,
-)
+_FIND_BINS = position_operator("find_bins", _find_bins)
 
 
 def _estimated_edges(name: str, x: ndarray, estimator: str, limits: ndarray | None) -> ndarray:
@@ -256,18 +249,16 @@ def histogram(
     a = as_array(a)
     weights = _weights_for("histogram", weights, a, bins)
     edges = _edges("histogram", ravel(a), bins, range)
-    return _finished_histogram(ravel(a), edges, weights, _wants_density("histogram", normed, density)), _shown(
-        edges, a, bins
-    )
+    totals = _finished_histogram(ravel(a), edges, weights, _wants_density("histogram", normed, density))
+    return totals, _shown(edges, a, bins)
 
 
 @operation
 def _finished_histogram(x: ndarray, edges: ndarray, weights: ndarray | None, density: bool) -> ndarray:
     totals = _totals("histogram", [x], [edges], weights)
     if density:
-        return _density(totals, [edges]).astype(
-            floating(promote([x.dtype, x.dtype if weights is None else weights.dtype]))
-        )
+        dtype = x.dtype if weights is None else promote([x.dtype, weights.dtype])
+        return _density(totals, [edges]).astype(floating(dtype))
     return totals if weights is None else totals.astype(weights.dtype if weights.dtype.kind in "fc" else INT64)
 
 

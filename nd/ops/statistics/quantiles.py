@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy
 from numpy.typing import NDArray
@@ -17,11 +17,11 @@ from glueball.nd.core.writes import into
 from glueball.nd.ops.indexing.selecting import take_along_axis
 from glueball.nd.ops.primitives.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint, where
 from glueball.nd.ops.primitives.filling import full
+from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.reductions.basic import as_rows, reduced_axes, reduced_shape
 from glueball.nd.ops.sorting import argsort, sort
 from glueball.nd.ops.statistics.averages import fitted_weights
 from glueball.pyx.array import ndarray
-from glueball.pyx.operation import operation
 
 # Each method gives a position among n sorted values, counted from 0. These give whole ones, so the dtype is kept.
 _PICKING: dict[str, Callable[[ndarray, ndarray], ndarray]] = {
@@ -61,10 +61,10 @@ def _blend(low: ndarray, high: ndarray, share: ndarray) -> ndarray:
 
 def _of_rows(rows: ndarray, q: ndarray, method: str, skips_nan: bool) -> ndarray:
     """For each row, a row of its quantiles."""
-    ordered, length = sort(rows), rows.shape[1]
-    count = (rows == rows).sum(1, keepdims=True) if skips_nan else full((1, 1), length, INT64, device=rows.device)
+    ordered, size = sort(rows), rows.shape[1]
+    count = (rows == rows).sum(1, keepdims=True) if skips_nan else full((1, 1), size, INT64, device=rows.device)
     # In its own precision, a float32 q of 0.3 times 10 is 3 and no more.
-    dtype = FLOAT32 if q.itemsize < 8 and method not in _CONTINUOUS and length < _EXACT_IN_FLOAT32 else FLOAT64
+    dtype = FLOAT32 if q.itemsize < 8 and method not in _CONTINUOUS and size < _EXACT_IN_FLOAT32 else FLOAT64
     position = _METHODS[method](count.astype(dtype), q.astype(dtype)).astype(FLOAT64)
     last = maximum(count - 1, 0)
     position = minimum(maximum(position, 0), last)
@@ -126,92 +126,65 @@ def _quantiles(
     return result.T.copy().reshape((*q.shape, *reduced_shape(a.shape, axes, keepdims)))
 
 
-class QuantileFunction(Protocol):
-    def __call__(
-        self,
-        a: ArrayLike,
-        q: ArrayLike,
-        axis: Ints | None = None,
-        out: ndarray | None = None,
-        overwrite_input: bool | None = False,
-        method: str | None = None,
-        keepdims: bool = False,
-        *,
-        weights: ArrayLike | None = None,
-        interpolation: str | None = None,
-    ) -> ndarray: ...
+def _quantile(
+    name: str,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Ints | None = None,
+    out: ndarray | None = None,
+    overwrite_input: bool | None = False,
+    method: str | None = None,
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+    interpolation: str | None = None,
+) -> ndarray:
+    if method is not None and interpolation is not None:
+        raise TypeError(f"{name}: interpolation is another name for method; give only one")
+    whole = 100 if name.endswith("percentile") else 1
+    a = as_array(a)
+    q = as_array(q, None if hasattr(q, "dtype") else FLOAT64, a.device)
+    if q.dtype.kind == "c":
+        raise TypeError(f"{name}: q must be real, not {q.dtype}")
+    q = checked(q, ~((q >= 0) & (q <= whole)), f"{name}: q must be between 0 and {whole}, not {{}}")
+    method = method or interpolation or "linear"
+    q = q.astype(FLOAT32 if q.dtype == FLOAT32 and method not in _CONTINUOUS else FLOAT64) / whole
+    return into(out, _quantiles(name, a, q, axis, method, keepdims, weights))
 
 
-def _quantile_function(name: str, whole: int, doc: str) -> QuantileFunction:
-    def function(
-        a: ArrayLike,
-        q: ArrayLike,
-        axis: Ints | None = None,
-        out: ndarray | None = None,
-        overwrite_input: bool | None = False,
-        method: str | None = None,
-        keepdims: bool = False,
-        *,
-        weights: ArrayLike | None = None,
-        interpolation: str | None = None,
-    ) -> ndarray:
-        if method is not None and interpolation is not None:
-            raise TypeError(f"{name}: interpolation is another name for method; give only one")
-        a = as_array(a)
-        q = as_array(q, None if hasattr(q, "dtype") else FLOAT64, a.device)
-        if q.dtype.kind == "c":
-            raise TypeError(f"{name}: q must be real, not {q.dtype}")
-        q = checked(q, ~((q >= 0) & (q <= whole)), f"{name}: q must be between 0 and {whole}, not {{}}")
-        method = method or interpolation or "linear"
-        q = q.astype(FLOAT32 if q.dtype == FLOAT32 and method not in _CONTINUOUS else FLOAT64) / whole
-        return into(out, _quantiles(name, a, q, axis, method, keepdims, weights))
+_DETAILS = """
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""{doc}
-
-    The axes of `q` come first. `method`, also spelled `interpolation`, is any of NumPy's, by default 'linear'.
-    The input is never overwritten.
-    """
-    return operation(function)
+The axes of `q` come first. `method`, also spelled `interpolation`, is any of NumPy's, by default 'linear'.
+The input is never overwritten."""
+quantile = variant(_quantile, "quantile", "The value below which the share `q` lies; NaN if there is one." + _DETAILS)
+percentile = variant(_quantile, "percentile", "The value below which `q` percent lie; NaN if there is one." + _DETAILS)
+nanquantile = variant(_quantile, "nanquantile", "The `quantile` of what is not NaN." + _DETAILS)
+nanpercentile = variant(_quantile, "nanpercentile", "The `percentile` of what is not NaN." + _DETAILS)
 
 
-quantile = _quantile_function("quantile", 1, "The value below which the share `q` lies; NaN if there is one.")
-percentile = _quantile_function("percentile", 100, "The value below which `q` percent lie; NaN if there is one.")
-nanquantile = _quantile_function("nanquantile", 1, "The `quantile` of what is not NaN.")
-nanpercentile = _quantile_function("nanpercentile", 100, "The `percentile` of what is not NaN.")
-
-
-def _median(name: str, a: ndarray, axis: Ints | None, keepdims: bool) -> ndarray:
+def _median(
+    name: str,
+    a: ArrayLike,
+    axis: Ints | None = None,
+    out: ndarray | None = None,
+    overwrite_input: bool | None = False,
+    keepdims: bool = False,
+) -> ndarray:
+    a = as_array(a)
     axes = reduced_axes(name, a, axis)
-    length = math.prod(a.shape[axis] for axis in axes)
+    count = math.prod(a.shape[axis] for axis in axes)
     if name == "nanmedian" and a.dtype.kind in "fc":
-        return _quantiles(name, a, as_array(0.5, FLOAT64, a.device), axes, "linear", keepdims)
+        return into(out, _quantiles(name, a, as_array(0.5, FLOAT64, a.device), axes, "linear", keepdims))
     ordered = sort(as_rows(a, axes))
-    middle = ordered[:, (length - 1) // 2 : length // 2 + 1].mean(1)
-    if length and a.dtype.kind in "fc":
+    middle = ordered[:, (count - 1) // 2 : count // 2 + 1].mean(1)
+    if count and a.dtype.kind in "fc":
         middle = where(isnan(ordered[:, -1]), ordered[:, -1], middle)
-    return middle.reshape(reduced_shape(a.shape, axes, keepdims))
+    return into(out, middle.reshape(reduced_shape(a.shape, axes, keepdims)))
 
 
-@operation
-def median(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    out: ndarray | None = None,
-    overwrite_input: bool | None = False,
-    keepdims: bool = False,
-) -> ndarray:
-    """The middle value, or the mean of the middle two; NaN if there is one. The input is never overwritten."""
-    return into(out, _median("median", as_array(a), axis, keepdims))
-
-
-@operation
-def nanmedian(
-    a: ArrayLike,
-    axis: Ints | None = None,
-    out: ndarray | None = None,
-    overwrite_input: bool | None = False,
-    keepdims: bool = False,
-) -> ndarray:
-    """The `median` of what is not NaN."""
-    return into(out, _median("nanmedian", as_array(a), axis, keepdims))
+median = variant(
+    _median,
+    "median",
+    "The middle value, or the mean of the middle two; NaN if there is one. The input is never overwritten.",
+)
+nanmedian = variant(_median, "nanmedian", "The `median` of what is not NaN.")

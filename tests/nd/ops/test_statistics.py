@@ -72,6 +72,16 @@ def test_unique_puts_rows_with_nan_last(dtype):
     assert_array_equal(np.unique(rows, axis=0).asnumpy(), [[1, 5], [2, 1], [np.nan, 0]])
 
 
+def test_the_counts_of_unique_are_on_the_tape_with_a_gradient_of_zero():
+    assert derivative(lambda x: np.unique(x, return_counts=True)[1] * 1.0, [3, 1, 3]).tolist() == [0, 0, 0]
+
+
+def test_unique_of_a_constant_in_a_hybridized_block():
+    block = gluon.nn.HybridLambda(lambda x: x * np.unique(np.array([3, 1, 3])))
+    block.hybridize()
+    assert [block(np.full(2, scale)).tolist() for scale in (1, 2, 3)] == [[1, 3], [2, 6], [3, 9]]
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_quantile_methods(method):
     values, q = numpy.random.default_rng(0).normal(size=(4, 10)), numpy.linspace(0, 1, 21)
@@ -149,7 +159,7 @@ def test_conjugate_roots_give_a_real_polynomial():
 
 
 @pytest.mark.parametrize("std", [np.std, np.nanstd])
-def test_a_constant_row_has_no_slope_in_std(std):
+def test_a_constant_row_has_no_derivative_in_std(std):
     def total(x):
         return std(x, 1).sum()
 

@@ -1,0 +1,27 @@
+"""Public functions that share a signature and a body, as `max` and `min` do."""
+
+import types
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from glueball.nd.core.operator import Operator
+from glueball.pyx.operation import operation
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Which = TypeVar("Which", bound=str | Operator)
+
+
+def variant(
+    family: Callable[Concatenate[Which, Arguments], Result],
+    which: Which,
+    doc: str,
+    decorator: Callable[[Any], Any] = operation,
+) -> Callable[Arguments, Result]:
+    """`family` with its first argument fixed to `which`: the new function's name, or the operator of that name."""
+    # Unlike with `functools.partial`, a call with wrong arguments is reported under the public name.
+    function = types.FunctionType(family.__code__, family.__globals__, argdefs=family.__defaults__)
+    function.__kwdefaults__, function.__annotations__ = family.__kwdefaults__, family.__annotations__
+    function.__name__ = function.__qualname__ = which if isinstance(which, str) else which.name
+    function.__doc__ = doc
+    return cast(Callable[Arguments, Result], decorator(types.MethodType(function, which)))
