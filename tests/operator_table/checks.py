@@ -89,7 +89,7 @@ def check_values(entry, dtype, layouts=LAYOUTS):
 
 
 @functools.lru_cache(8)
-def _head_gradient(index, shape):
+def _cotangent(index, shape):
     """Quarters, which every float holds exactly."""
     return numpy.random.default_rng(index).choice([-1.25, -0.5, 0.25, 0.75, 1, 1.5], shape)
 
@@ -107,8 +107,8 @@ def differentiate(entry, inputs, layout="contiguous", block=None):
     with autograd.record():
         results = _run(entry, arrays, block)
         results = results if entry.derivative is None else [y + 0 * arrays[0] for y in results]
-    heads = [laid_out(numpy.asarray(_head_gradient(i, y.shape)), layout) for i, y in enumerate(results)]
-    autograd.backward(results, heads)
+    cotangents = [laid_out(numpy.asarray(_cotangent(i, y.shape)), layout) for i, y in enumerate(results)]
+    autograd.backward(results, cotangents)
     return [y.asnumpy() for y in results], [x.grad.asnumpy() for x in variables]
 
 
@@ -126,31 +126,29 @@ def check_finite_differences(entry, step=1e-6):
                 )
                 for h in (step, -step)
             )
-            slope = sum(
-                ((high.astype(float) - low) * _head_gradient(i, high.shape)).sum() / (2 * step)
+            derivative = sum(
+                ((high.astype(float) - low) * _cotangent(i, high.shape)).sum() / (2 * step)
                 for i, (high, low) in enumerate(zip(above, below, strict=True))
             )
             bound = 1e-7 * (1 + numpy.linalg.norm(gradient))
-            assert_allclose((gradient * direction).sum(), slope, rtol=0, atol=bound, err_msg=f"input {position}")
+            assert_allclose((gradient * direction).sum(), derivative, rtol=0, atol=bound, err_msg=f"input {position}")
 
 
-def _slope(entry, inputs, directions, block):
-    """The gradients' component along `directions`, and the variables. Squaring makes the heads vary too."""
+def _directional_derivative(entry, inputs, directions, block):
+    """The gradients' component along `directions`, and the variables. Squaring makes the cotangents vary too."""
     arrays = [np.asarray(x) for x in inputs]
     variables = [arrays[position] for position in _variables(entry)]
     for x in variables:
         x.attach_grad()
     with autograd.record():
         results = [y.astype("float64") for y in _run(entry, arrays, block)]
-        loss = sum(
-            (np.square(y + _head_gradient(i, y.shape)).sum() for i, y in enumerate(results)), 0 * variables[0].sum()
-        )
+        loss = sum((np.square(y + _cotangent(i, y.shape)).sum() for i, y in enumerate(results)), 0 * variables[0].sum())
         gradients = autograd.grad(loss, variables, create_graph=True)
         return sum((g * direction).sum() for g, direction in zip(gradients, directions, strict=True)), variables
 
 
 def has_second_derivatives(entry):
-    """An entry with a `derivative` has a gradient that is not the slope of its own values."""
+    """An entry with a `derivative` has a gradient that is not the derivative of its own values."""
     return "float64" in entry.dtypes and entry.derivative is None and bool(_variables(entry))
 
 
@@ -161,7 +159,7 @@ def check_second_derivatives(entry, step=1e-6):
     first, second = ({i: rng.uniform(-1, 1, inputs[i].shape) for i in _variables(entry)} for _ in range(2))
     above, below = (
         float(
-            _slope(
+            _directional_derivative(
                 entry,
                 [x + h * second.get(i, 0) if i in second else x for i, x in enumerate(inputs)],
                 first.values(),
@@ -171,8 +169,8 @@ def check_second_derivatives(entry, step=1e-6):
         for h in (step, -step)
     )
     for runner in (None, block):
-        slope, variables = _slope(entry, inputs, first.values(), runner)
-        curvatures = [g.asnumpy() for g in autograd.grad(slope, variables)]
+        derivative, variables = _directional_derivative(entry, inputs, first.values(), runner)
+        curvatures = [g.asnumpy() for g in autograd.grad(derivative, variables)]
         found = sum((g * direction).sum() for g, direction in zip(curvatures, second.values(), strict=True))
         bound = 1e-6 * (1 + abs(above) + sum(map(numpy.linalg.norm, curvatures)))
         assert_allclose(found, (above - below) / (2 * step), rtol=0, atol=bound, err_msg=f"hybridized: {bool(runner)}")

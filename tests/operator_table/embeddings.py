@@ -25,10 +25,10 @@ def ksum(table, idx, values, segments, groups=None, average=False):
 
 def ksum_grad(shape, idx, values, segments, groups, grad, average=False):
     result, bags = numpy.zeros(shape), _bags(segments, groups)
-    for head, bag in zip(numpy.reshape(grad, (len(bags), shape[1])), bags, strict=True):
+    for cotangent, bag in zip(numpy.reshape(grad, (len(bags), shape[1])), bags, strict=True):
         for j in range(bag.start, bag.stop):
             result[int(idx[j])] += (
-                head * (1 if values is None else values[j]) / (bag.stop - bag.start if average else 1)
+                cotangent * (1 if values is None else values[j]) / (bag.stop - bag.start if average else 1)
             )
     return result
 

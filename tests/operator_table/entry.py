@@ -37,7 +37,7 @@ class Entry:
     """`call(function, *inputs)` has to agree with `call(reference, *inputs)`, whose floats are float64.
 
     `result` is the dtype, where the usual rule does not give it. An `exact` result is the reference's, rounded once.
-    A `view` shares its input's memory. `derivative` stands in for the reference in finite differences, and a random
+    A `view` shares its input's memory. `derivative` replaces the reference in finite differences, and a random
     entry, which has no reference, is its own. A graph has to give imperative mode's bits, but if the entry is
     `rewritten` only with `exact=True`.
     """

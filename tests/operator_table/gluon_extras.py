@@ -1,4 +1,4 @@
-"""Entries for the small functions of `npx`. tests/nd/ops/test_gluon_extras.py has those whose gradient is no slope."""
+"""Entries for the small functions of `npx`. Those with a straight-through gradient have tests of their own."""
 
 import numpy
 
@@ -19,16 +19,16 @@ ENTRIES = [
     ),
 ]
 TESTED_ELSEWHERE = [npx.stop_gradient, npx.round_ste, npx.sign_ste, npx.constraint_check, npx.ctc_loss]
-SCORES = numpy.zeros((3, 1, 4), "float32")
+LOGITS = numpy.zeros((3, 1, 4), "float32")
 REFUSALS = [
     Refusal(lambda: npx.add_n(np.ones((2, 3)), np.ones(3)), ValueError, r"add_n: .*\(2, 3\), \(3,\)"),
     Refusal(lambda: npx.add_n([np.ones(2), np.ones(2)]), TypeError, r"add_n\(\*arrays\)"),
     Refusal(lambda: npx.add_n(), TypeError, "add_n: takes one or more"),
     Refusal(lambda: npx.norm(np.ones(2), 3), ValueError, "norm: ord must be 1 or 2, not 3"),
     Refusal(lambda: npx.constraint_check(np.ones(2), ""), TypeError, "constraint_check: takes bools"),
-    Refusal(lambda: npx.ctc_loss(SCORES, [[1]], blank_label="middle"), ValueError, "ctc_loss: blank_label"),
-    Refusal(lambda: npx.ctc_loss(SCORES, [[1]], [2]), ValueError, "ctc_loss: .*use_data_lengths"),
-    Refusal(lambda: npx.ctc_loss(SCORES, [[1, -1]]), IndexError, "label -1 is not a class from 1 to 3; 0 is the blank"),
-    Refusal(lambda: npx.ctc_loss(SCORES, [[0, 1]]), IndexError, "ctc_loss: label 0 is not"),
-    Refusal(lambda: npx.ctc_loss(SCORES, [[4]]), IndexError, "ctc_loss: label 4 is not"),
+    Refusal(lambda: npx.ctc_loss(LOGITS, [[1]], blank_label="middle"), ValueError, "ctc_loss: blank_label"),
+    Refusal(lambda: npx.ctc_loss(LOGITS, [[1]], [2]), ValueError, "ctc_loss: .*use_data_lengths"),
+    Refusal(lambda: npx.ctc_loss(LOGITS, [[1, -1]]), IndexError, "label -1 is not a class from 1 to 3; 0 is the blank"),
+    Refusal(lambda: npx.ctc_loss(LOGITS, [[0, 1]]), IndexError, "ctc_loss: label 0 is not"),
+    Refusal(lambda: npx.ctc_loss(LOGITS, [[4]]), IndexError, "ctc_loss: label 4 is not"),
 ]

@@ -63,8 +63,8 @@ def labels(shape, axis, dtype="int32"):
     return Operand(tuple(numpy.delete(shape, axis).tolist()), 0, shape[axis] - 1, dtype)
 
 
-def _with_float_labels(f, scores, labels):
-    return f(scores, labels.astype("float32")[:, None], 1)
+def _with_float_labels(f, logits, labels):
+    return f(logits, labels.astype("float32")[:, None], 1)
 
 
 ENTRIES = [

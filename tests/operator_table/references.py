@@ -36,13 +36,13 @@ def softmax(x, axis=-1, temperature=1):
     return numpy.exp(log_softmax(x, axis, temperature))
 
 
-def labelled_scores(scores, labels, axis):
-    labels = labels if labels.ndim == scores.ndim else numpy.expand_dims(labels, axis)
-    return numpy.take_along_axis(scores, labels.astype(int), axis).squeeze(axis)
+def labelled_scores(logits, labels, axis):
+    labels = labels if labels.ndim == logits.ndim else numpy.expand_dims(labels, axis)
+    return numpy.take_along_axis(logits, labels.astype(int), axis).squeeze(axis)
 
 
-def cross_entropy(scores, labels, axis):
-    return -labelled_scores(log_softmax(scores, axis), labels, axis)
+def cross_entropy(logits, labels, axis):
+    return -labelled_scores(log_softmax(logits, axis), labels, axis)
 
 
 def fully_connected(x, weight, bias=0, flatten=True):

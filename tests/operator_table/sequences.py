@@ -18,10 +18,10 @@ def batch_dot(a, b, transpose_a=False, transpose_b=False):
 
 
 def pick(data, index, axis=-1, mode="raise", keepdims=False):
-    lines = numpy.moveaxis(data, axis, -1)
-    index, result = index.reshape(lines.shape[:-1]), numpy.empty(lines.shape[:-1], data.dtype)
+    slices = numpy.moveaxis(data, axis, -1)
+    index, result = index.reshape(slices.shape[:-1]), numpy.empty(slices.shape[:-1], data.dtype)
     for place in numpy.ndindex(result.shape):
-        result[place] = lines[place].take(index[place], mode=mode)
+        result[place] = slices[place].take(index[place], mode=mode)
     return numpy.expand_dims(result, axis) if keepdims else result
 
 
@@ -56,14 +56,14 @@ def sequence_reverse(data, lengths=None, use_sequence_length=False, axis=0):
 
 
 def topk(data, axis=-1, k=1, ret_typ="indices", is_ascend=False, dtype="int64"):
-    lines = numpy.moveaxis(data, axis, -1)
-    positions, mask = numpy.empty((*lines.shape[:-1], k), int), numpy.zeros_like(lines)
-    for place in numpy.ndindex(lines.shape[:-1]):
-        positions[place] = sorted(range(lines.shape[-1]), key=lines[place].item, reverse=not is_ascend)[:k]
+    slices = numpy.moveaxis(data, axis, -1)
+    positions, mask = numpy.empty((*slices.shape[:-1], k), int), numpy.zeros_like(slices)
+    for place in numpy.ndindex(slices.shape[:-1]):
+        positions[place] = sorted(range(slices.shape[-1]), key=slices[place].item, reverse=not is_ascend)[:k]
         mask[place][positions[place]] = 1
     values, indices, mask = (
         numpy.moveaxis(x, -1, axis)
-        for x in (numpy.take_along_axis(lines, positions, -1), positions.astype(dtype), mask)
+        for x in (numpy.take_along_axis(slices, positions, -1), positions.astype(dtype), mask)
     )
     return {"indices": indices, "value": values, "both": [values, indices], "mask": mask}[ret_typ]
 

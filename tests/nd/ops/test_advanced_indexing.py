@@ -26,13 +26,13 @@ def read_and_write(x, value, key):
     return x[key], written
 
 
-def expected_results(host, value, key, heads):
+def expected_results(host, value, key, cotangents):
     """The values, and the gradients of x from reading, and of x and the value from writing."""
     part, written = read_and_write(host, value, key)
     places = counting(*host.shape, dtype=int)
-    from_read = numpy.bincount(places[key].ravel(), heads[0].ravel(), host.size).reshape(host.shape)
-    from_value = [heads[1][written == number].sum() for number in value.flat]
-    results = [part, written, from_read, heads[1] * (written >= 0), numpy.reshape(from_value, value.shape)]
+    from_read = numpy.bincount(places[key].ravel(), cotangents[0].ravel(), host.size).reshape(host.shape)
+    from_value = [cotangents[1][written == number].sum() for number in value.flat]
+    results = [part, written, from_read, cotangents[1] * (written >= 0), numpy.reshape(from_value, value.shape)]
     return [numpy.asarray(result, "float32") for result in results]
 
 
@@ -43,8 +43,8 @@ def check_index(seed, hybridize):
     key = key if isinstance(key, tuple) else (key,)
     shape = host[key].shape
     value = numpy.array(-1 - counting(*(rng.choice([n, n, 1]) for n in shape[rng.randint(0, len(shape)) :])))
-    heads = [numpy.array(counting(*each) % 7 + 1) for each in (shape, host.shape)]
-    expected, note = expected_results(host, value, key, heads), f"seed {seed}: {host.shape}, {key}, {value.shape}"
+    cotangents = [numpy.array(counting(*each) % 7 + 1) for each in (shape, host.shape)]
+    expected, note = expected_results(host, value, key, cotangents), f"seed {seed}: {host.shape}, {key}, {value.shape}"
 
     # Arrays of ours are arguments of the graph, and NumPy's are part of it.
     given = converted(key, lambda item: laid_out(item, rng.choice(LAYOUTS)) if rng.random() < 0.7 else item)
@@ -64,8 +64,8 @@ def check_index(seed, hybridize):
     for _ in range(1 + 2 * hybridize):
         results = recorded(block, x, v, *arrays)
         gradients = [
-            autograd.grad(results[0], x, heads[0], retain_graph=True),
-            *autograd.grad(results[1], [x, v], heads[1]),
+            autograd.grad(results[0], x, cotangents[0], retain_graph=True),
+            *autograd.grad(results[1], [x, v], cotangents[1]),
         ]
         for actual, wanted in zip([*results, *gradients], expected, strict=True):
             assert_equal(actual.asnumpy(), wanted, note)

@@ -71,16 +71,16 @@ def derivatives(function, inputs, directions):
 
 
 def finite_differences(function, inputs, step=1e-6):
-    """The slope along each real part, plus i times the slope along the imaginary one."""
-    slopes = [numpy.zeros_like(x) for x in inputs]
-    for x, slope in zip(inputs, slopes, strict=True):
+    """The derivative along each real part, plus i times the derivative along the imaginary one."""
+    derivatives = [numpy.zeros_like(x) for x in inputs]
+    for x, derivative in zip(inputs, derivatives, strict=True):
         for index, unit in itertools.product(numpy.ndindex(x.shape), (1, 1j) if x.dtype.kind == "c" else (1,)):
             value = x[index]
             for side in (1, -1):
                 x[index] = value + side * step * unit
-                slope[index] += side * unit * function(*inputs) / (2 * step)
+                derivative[index] += side * unit * function(*inputs) / (2 * step)
             x[index] = value
-    return slopes
+    return derivatives
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -136,13 +136,13 @@ def test_gradient_on_a_branch_cut_is_that_of_the_zero_s_side(name):
         above, below = (
             complex(z.real, z.imag + h) if name == "arcsinh" else complex(z.real + h, z.imag) for h in (1e-6, -1e-6)
         )
-        slope = (getattr(numpy, name)(above) - getattr(numpy, name)(below)) / (2e-6 * direction)
+        derivative = (getattr(numpy, name)(above) - getattr(numpy, name)(below)) / (2e-6 * direction)
         x = np.array(z, "complex128")
         x.attach_grad()
         with autograd.record():
             y = getattr(np, name)(x)
         y.backward()
-        assert complex(x.grad) == pytest.approx(slope.conjugate())
+        assert complex(x.grad) == pytest.approx(derivative.conjugate())
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -31,7 +31,7 @@ def check_index(seed):
     x[key] = written[key] = value
     assert_array_equal(x.asnumpy(), written, strict=True)
 
-    x, v, head = np.array(host), np.array(value), numpy.array(host + 1)
+    x, v, cotangent = np.array(host), np.array(value), numpy.array(host + 1)
     x.attach_grad()
     v.attach_grad()
     with autograd.record():
@@ -39,13 +39,13 @@ def check_index(seed):
         y[key] = v
     assert_array_equal(part.asnumpy(), wanted, strict=True)
     assert_array_equal(y.asnumpy(), written, strict=True)
-    part.backward(head[key])
-    picked = numpy.zeros_like(head)
-    picked[key] = head[key]
+    part.backward(cotangent[key])
+    picked = numpy.zeros_like(cotangent)
+    picked[key] = cotangent[key]
     assert_array_equal(x.grad.asnumpy(), picked, strict=True)
-    y.backward(head)
-    assert_array_equal(x.grad.asnumpy(), head - picked)
-    assert_array_equal(v.grad.asnumpy().ravel(), [head[written == number].sum() for number in value.flat])
+    y.backward(cotangent)
+    assert_array_equal(x.grad.asnumpy(), cotangent - picked)
+    assert_array_equal(v.grad.asnumpy().ravel(), [cotangent[written == number].sum() for number in value.flat])
 
 
 def test_random_indices():

@@ -101,7 +101,7 @@ def test_two_derivatives(name, is_complex):
         errors = [y - target for y, target in zip(results(xp, case, x), targets, strict=True)]
         return sum(xp.real(error * conj(error)).sum() for error in errors)
 
-    def slope(x):
+    def derivative(x):
         return np.real(autograd.grad(loss(np, x), [x], create_graph=True)[0] * first.conj()).sum()
 
     def ours(x):
@@ -109,7 +109,7 @@ def test_two_derivatives(name, is_complex):
 
     assert_allclose(ours(a), (loss(numpy, a + step * first) - loss(numpy, a - step * first)) / (2 * step), rtol=1e-6)
     curvature = (ours(a + step * second) - ours(a - step * second)) / (2 * step)
-    assert_allclose(numpy.vdot(gradient(slope, a), second).real, curvature, rtol=1e-6)
+    assert_allclose(numpy.vdot(gradient(derivative, a), second).real, curvature, rtol=1e-6)
 
 
 def leibniz(a):
@@ -288,7 +288,7 @@ def test_reading_one_triangle_gives_a_hermitian_gradient(log_det, is_complex, hy
     inverse = numpy.linalg.inv(a)
     assert_allclose(gradient(block, a), inverse, atol=1e-12)
 
-    def slope(x):
+    def derivative(x):
         return np.real(autograd.grad(block(x), [x], create_graph=True)[0] * direction.conj()).sum()
 
-    assert_allclose(gradient(slope, a), -inverse @ (direction + adjoint(direction)) / 2 @ inverse, atol=1e-12)
+    assert_allclose(gradient(derivative, a), -inverse @ (direction + adjoint(direction)) / 2 @ inverse, atol=1e-12)

@@ -90,8 +90,8 @@ def test_sinc_curves_at_zero():
     x = np.zeros((), "float64")
     x.attach_grad()
     with autograd.record():
-        (slope,) = autograd.grad(np.sinc(x), [x], create_graph=True)
-    slope.backward()
+        (derivative,) = autograd.grad(np.sinc(x), [x], create_graph=True)
+    derivative.backward()
     assert float(x.grad) == pytest.approx(-(math.pi**2) / 3, rel=1e-14)
 
 
@@ -103,10 +103,10 @@ def test_i0_over_its_whole_range():
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_activations_at_infinity(dtype):
-    for name, values, slopes in [("softsign", [-1, 1, NAN], [0, 0, NAN]), ("mish", [0, INF, NAN], [0, 1, NAN])]:
+    for name, values, derivatives in [("softsign", [-1, 1, NAN], [0, 0, NAN]), ("mish", [0, INF, NAN], [0, 1, NAN])]:
         x = [-INF, INF, NAN]
         assert_array_equal(npx.activation(np.array(x, dtype), name).asnumpy(), values)
-        assert_array_equal(gradients(lambda x, name=name: npx.activation(x, name), x, dtype=dtype), [slopes])
+        assert_array_equal(gradients(lambda x, name=name: npx.activation(x, name), x, dtype=dtype), [derivatives])
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

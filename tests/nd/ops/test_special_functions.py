@@ -22,7 +22,7 @@ def test_float64_keeps_its_precision(function, reference, floor):
     assert_allclose(function(np.asarray(SPREAD)), [reference(x) for x in SPREAD], rtol=4e-15, atol=floor)
 
 
-def slope(function, values):
+def derivative(function, values):
     x = np.asarray(values)
     x.attach_grad()
     with autograd.record():
@@ -34,9 +34,9 @@ def slope(function, values):
 def test_gradients_hold_in_every_piece_and_where_pieces_meet():
     x = numpy.array([-30.3, -12.5, -3.7, -1.5, -0.5, -0.2, 0.5, 1, 1.5, 2, 2.5, 7, 11.5, 12, 12.5, 100])
     expected = numpy.vectorize(digamma)
-    assert_allclose(slope(npx.gammaln, x), expected(x), rtol=1e-12)
-    assert_allclose(slope(npx.gamma, x), expected(x) * numpy.vectorize(math.gamma)(x), rtol=1e-12)
-    assert_allclose(slope(npx.digamma, x), (expected(x + 1e-5) - expected(x - 1e-5)) / 2e-5, rtol=1e-7)
+    assert_allclose(derivative(npx.gammaln, x), expected(x), rtol=1e-12)
+    assert_allclose(derivative(npx.gamma, x), expected(x) * numpy.vectorize(math.gamma)(x), rtol=1e-12)
+    assert_allclose(derivative(npx.digamma, x), (expected(x + 1e-5) - expected(x - 1e-5)) / 2e-5, rtol=1e-7)
 
 
 @pytest.mark.parametrize(("dtype", "result"), [("float16", "float16"), ("float32", "float32"), ("int8", "float32")])
