@@ -6,11 +6,14 @@ from typing import Any
 
 from glueball.formats.graph.fitting import UnfitError
 from glueball.formats.graph.model import Batch, Exported, ExportError
+from glueball.formats.onnx import bags, elementwise, layers, recurrent, reductions, shaping
 from glueball.formats.onnx.primitives import UNFIT, Expanded, expanded
 from glueball.formats.onnx.writer import CONVERTERS, OPSET, Tensor, Type, UnsupportedError, Writer, load_onnx
 from glueball.nd.files import Arrays, replacing, snapshot
 from glueball.nd.files.snapshots import Frozen
 
+# Importing them fills `CONVERTERS`. They are named here so that no tool takes the import for an unused one.
+_CONVERTER_MODULES = (bags, elementwise, layers, recurrent, reductions, shaping)
 _IR_VERSION = 8  # the one that came with the opset
 _MOST_BYTES = 2**31 - 1  # of a protocol buffer
 
@@ -39,32 +42,34 @@ def _convert_all(w: Writer, program: Expanded, given: Sequence[str]) -> list[str
 
 
 def _declared(w: Writer, name: str, kind: Type) -> Any:
-    shape = [repr(length) if isinstance(length, Batch) else length for length in kind.shape]
+    shape = [repr(size) if isinstance(size, Batch) else size for size in kind.shape]
     return w.onnx.helper.make_tensor_value_info(name, w.onnx.helper.np_dtype_to_tensor_dtype(kind.dtype), shape)
 
 
 def _model(graph: Exported, values: Mapping[str, Frozen]) -> Any:
-    onnx, program = load_onnx(), expanded(graph)
-    inputs, count = [given.name for given in graph.inputs], len(program.outputs)
+    onnx = load_onnx()
+    program = expanded(graph)
+    inputs = [given.name for given in graph.inputs]
+    count = len(program.outputs)
     if not count:
         raise ExportError(f"cannot export {graph.name} to ONNX, because it returns no array")
     outputs = ["output"] if count == 1 else [f"output{number}" for number in range(count)]
     paths = [weight.paths[0] for weight in graph.parameters]
     weights = [f"parameters/{path}" if path in (*inputs, *outputs, "") else path for path in paths]
     sources = [
-        (given.name, axis, int(length.scale))
+        (given.name, axis, int(size.scale))
         for given in graph.inputs
-        for axis, length in enumerate(given.shape)
-        if isinstance(length, Batch)
+        for axis, size in enumerate(given.shape)
+        if isinstance(size, Batch)
     ]
     w = Writer([*inputs, *weights, *outputs], next(iter(sources), None))
     results = _convert_all(w, program, [*inputs, *weights])
     w.nodes += [onnx.helper.make_node("Identity", [x], [name], name) for x, name in zip(results, outputs, strict=True)]
     used = {name for node in w.nodes for name in node.input}
     stored = {name: values[path] for name, path in zip(weights, paths, strict=True) if name in used}
-    size = sum(x.nbytes for x in stored.values()) + sum(x.ByteSize() for x in (*w.initializers, *w.nodes))
-    if size > _MOST_BYTES - (1 << 20):
-        raise ExportError(f"cannot export {graph.name} to ONNX: it has {size} bytes, and one file holds under 2 GiB")
+    total = sum(x.nbytes for x in stored.values()) + sum(x.ByteSize() for x in (*w.initializers, *w.nodes))
+    if total > _MOST_BYTES - (1 << 20):
+        raise ExportError(f"cannot export {graph.name} to ONNX: it has {total} bytes, and one file holds under 2 GiB")
     model = onnx.helper.make_model(
         onnx.helper.make_graph(
             w.nodes,
