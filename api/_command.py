@@ -14,14 +14,13 @@ import numpy
 
 from glueball.backends.cuda.runtime import open_device
 from glueball.backends.device import gpu
-from glueball.blocks import parameter_files as checkpoint
-from glueball.blocks.export import export_onnx
+from glueball.blocks.export import export_onnx, save_onnx
+from glueball.blocks.reports import aligned
 from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
 from glueball.formats.graph import document
-from glueball.formats.onnx.conversion import write_onnx
 from glueball.nd import files
 from glueball.nd.devices import gpu_memory_info, num_gpus
-from glueball.nd.files.safetensors import recognises as is_safetensors
+from glueball.nd.files import safetensors
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
@@ -33,9 +32,9 @@ _ARRAY_FORMATS = {".npz": "npz", ".params": "npz", ".safetensors": "safetensors"
 
 
 def _size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
+    for unit, decimals in (("B", 0), ("KiB", 1), ("MiB", 1)):
         if count < 1024:
-            return f"{count:.{int(unit != 'B')}f} {unit}"
+            return f"{count:.{decimals}f} {unit}"
         count /= 1024
     return f"{count:.1f} GiB"
 
@@ -43,7 +42,7 @@ def _size(count: float) -> str:
 def _is_graph(path: Path) -> bool:
     with path.open("rb") as file:
         opening = file.read(64)
-    holds_arrays = path.name.endswith(".index.json") or is_safetensors(opening)  # whose length may start with a "{"
+    holds_arrays = path.name.endswith(".index.json") or safetensors.recognises(opening)  # which may start with a "{"
     return document.looks_like_graph(opening) and not holds_arrays
 
 
@@ -56,10 +55,9 @@ def _array_lines(path: Path) -> Iterator[str]:
         is_converted = x.dtype.kind in "biufc" and x.stored_as != x.dtype.name
         dtype = f"{x.stored_as} as {x.dtype}" if is_converted else x.stored_as
         rows.append((_printable(x.name), str(x.shape), dtype, _size(size)))
-    widths = [min(max(map(len, column)), 100) for column in zip(*rows, strict=True)]
-    for *words, size_text in rows:
-        yield "  ".join([*map(str.ljust, words, widths), size_text.rjust(widths[-1])])
-    yield f"{kind}: {len(arrays):,} array{'s' * (len(arrays) != 1)}, {sum(counts):,} elements, {_size(sum(sizes))}"
+    yield from aligned(rows, widest=100)
+    noun = "array" if len(arrays) == 1 else "arrays"
+    yield f"{kind}: {len(arrays):,} {noun}, {sum(counts):,} elements, {_size(sum(sizes))}"
 
 
 def _inspect(options: argparse.Namespace) -> Iterable[str]:
@@ -90,28 +88,24 @@ def _parameters_beside(graph: Path) -> Path:
 
 
 def _example(text: str) -> ndarray:
-    lengths, _, dtype = text.partition(":")
+    shape, _, dtype = text.partition(":")
     try:
-        return zeros(tuple(map(int, lengths.split(","))), dtype or "float32")
+        return zeros(tuple(map(int, shape.split(","))), dtype or "float32")
     except (ValueError, TypeError):
         raise ValueError(f"--input must be like 1,3,224,224 or 1,128:int32, not {text!r}") from None
 
 
 def _write_onnx(options: argparse.Namespace) -> None:
     graph = read_graph(options.source)
-    is_own = isinstance(graph, OwnGraph)
-    if is_own == bool(options.input):
-        wanted = (
-            "knows the shapes of its inputs; leave out" if is_own else "lacks the shapes of its inputs; give each as"
-        )
-        raise ValueError(f"{options.source} {wanted} --input" + " 1,3,224,224" * (not is_own))
+    if isinstance(graph, OwnGraph) and options.input:
+        raise ValueError(f"{options.source} knows the shapes of its inputs; leave out --input")
+    if not isinstance(graph, OwnGraph) and not options.input:
+        raise ValueError(f"{options.source} lacks the shapes of its inputs; give each as --input 1,3,224,224")
     block = graph.block(None, None)
     if block.__glueball_parameters__:
         block = SymbolBlock.imports(options.source, None, options.parameters or _parameters_beside(options.source))
     if isinstance(graph, OwnGraph):
-        write_onnx(
-            options.target, graph.graph, checkpoint.values_by_path(block.__glueball_by_path__(), deduplicate=True)
-        )
+        save_onnx(options.target, graph.graph, block)
     else:
         export_onnx(block, options.target, *map(_example, options.input))
 

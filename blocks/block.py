@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy
+from numpy.exceptions import AxisError
 from numpy.typing import DTypeLike
 
 from glueball.backends.dtypes import DType, as_dtype
-from glueball.blocks import parameter_files, reports, rollback, stray_settings
-from glueball.blocks.error_context import name_layer
-from glueball.blocks.hooks import Hook, HookHandle, call_with_hooks
+from glueball.blocks import parameter_files, pickling, reports, rollback, stray_settings
+from glueball.blocks.hooks import Hook, HookHandle
 from glueball.blocks.initializer import AtPath, Initializer
 from glueball.blocks.members import Tree
-from glueball.blocks.parameter import Parameter
+from glueball.blocks.parameter import DeferredInitializationError, Parameter
 from glueball.blocks.replicas import Devices, block_arguments, chosen_devices
 from glueball.graph.inspect.display import Graph
 from glueball.graph.inspect.tracing import graph_of
@@ -30,14 +30,18 @@ from glueball.graph.runtime.options import Options
 from glueball.graph.trace.base import current_tracer
 from glueball.graph.trace.tracer import lengths_unwatched
 from glueball.nd.core.ctx import accepts_ctx
+from glueball.nd.core.inspector import Inspector
 from glueball.nd.core.interrupts import atomically, saving
 from glueball.nd.core.modes import stop_tracing
-from glueball.nd.files import File, write
+from glueball.nd.files import File, name_of, opened, write
 from glueball.pyx.array import ndarray
-from glueball.pyx.state import Setting
+from glueball.pyx.state import Scope, Setting
 
 # From the folders above. Each gets a block and its result, and may raise.
 OUTPUT_CHECKS: list[Callable[["Block", Any], None]] = []
+
+# Other classes may give their arguments a meaning of their own, so they are left alone.
+_PLAIN_ERRORS = (ValueError, TypeError, IndexError, RuntimeError, OverflowError, DeferredInitializationError)
 
 
 class Block:
@@ -69,7 +73,8 @@ class Block:
             if isinstance(value, ndarray | list | tuple | dict) and block_arguments.get():
                 vars(self)["__glueball_set_in_forward__"] = self.__glueball_set_in_forward__ | {name}
             old = vars(self).get(name, self)
-            if old is not value and not (type(old) is type(value) and isinstance(old, int | str) and old == value):
+            is_same = old is value or (type(old) is type(value) and isinstance(old, int | str) and old == value)
+            if not is_same:
                 self.__changed(name)
             for members, kind in ((self.__glueball_children__, Block), (self.__glueball_parameters__, Parameter)):
                 if isinstance(value, kind):
@@ -85,6 +90,10 @@ class Block:
         self.__changed(name)
         self.__glueball_children__.pop(name, None)
         self.__glueball_parameters__.pop(name, None)
+
+    __reduce_ex__ = pickling.reduce_publicly
+    __copy__ = pickling.shallow_copy
+    __glueball_part__ = staticmethod(pickling.part_named)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Even a shallow copy must not share these, or a change to one block would reach the other.
@@ -104,7 +113,9 @@ class Block:
     def __repr__(self) -> str:
         named = Tree(self).children(self).items()
         children = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in named)
-        return f"{type(self).__name__}({self.__glueball_settings__()}{children}{children and chr(10)})"
+        if children:
+            children += "\n"
+        return f"{type(self).__name__}({self.__glueball_settings__()}{children})"
 
     def __glueball_settings__(self) -> str:
         """What tells this layer from others of its class, for printing and for errors."""
@@ -113,16 +124,25 @@ class Block:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`."""
         try:
-            if not self.__glueball_hooks__:
-                return self.__glueball_call__(args, kwargs)
-            if (tracer := current_tracer()) is not None:
-                tracer.fall_back(
-                    f"{tracer.paths.get(id(self), type(self).__name__)} has a forward hook", with_line=False
-                )
-            return call_with_hooks(self, args, kwargs)
+            if self.__glueball_hooks__:
+                return self.__call_with_hooks(args, kwargs)
+            return self.__glueball_call__(args, kwargs)
         except Exception as error:
-            name_layer(error, self)
+            _name_layer(error, self)
             raise
+
+    def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (tracer := current_tracer()) is not None:
+            tracer.fall_back(f"{tracer.paths.get(id(self), type(self).__name__)} has a forward hook", with_line=False)
+        hooks = self.__glueball_hooks__
+        for hook in hooks:
+            if hook.comes_first:
+                hook.function(self, args)
+        result = self.__glueball_call__(args, kwargs)
+        for hook in hooks:
+            if not hook.comes_first:
+                hook.function(self, args, result)
+        return result
 
     def __glueball_call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (graphs := self.__glueball_graphs__) is None:
@@ -171,7 +191,7 @@ class Block:
             try:
                 return self.forward(*args, **kwargs)
             except Exception as error:
-                name_layer(error, self)  # while it still has the shapes that the message speaks of
+                _name_layer(error, self)  # while it still has the shapes that the message speaks of
                 raise
 
     # Typed loosely, so that a subclass may take whatever arguments it needs.
@@ -190,11 +210,8 @@ class Block:
         if not isinstance(block, Block):
             raise TypeError(f"{type(self).__name__}: a child must be a Block, not {block!r}")
         if name is None:
-            name = next(
-                free
-                for free in map(str, itertools.count(len(self.__glueball_children__)))
-                if free not in self.__glueball_children__
-            )
+            numbers = map(str, itertools.count(len(self.__glueball_children__)))
+            name = next(number for number in numbers if number not in self.__glueball_children__)
         self.__changed(name)
         self.__glueball_children__[name] = block
 
@@ -235,13 +252,11 @@ class Block:
             if verbose:
                 logging.getLogger("glueball").info("initializing %s with %r", path, parameter.init or init or "uniform")
             default = None if init is None else AtPath(init, path)
-            parameter.initialize(default if default and default.is_saved else None, devices, default, force_reinit)
+            saved = default if default and default.is_saved else None  # it comes before the parameter's own
+            parameter.initialize(saved, devices, default, force_reinit)
 
     def __glueball_first_paths__(self) -> dict[Parameter, str]:
-        paths: dict[Parameter, str] = {}
-        for path, parameter in self.__glueball_by_path__().items():
-            paths.setdefault(parameter, path)
-        return paths
+        return parameter_files.first_paths(self.__glueball_by_path__())
 
     @accepts_ctx
     def reset_device(self, device: Devices = None) -> None:
@@ -296,7 +311,7 @@ class Block:
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The fused graph for these arguments in the present mode. It prints, draws itself and has `nodes`.
 
-        Nothing is computed, unless a length or a branch depends on values. HybridizeError says why there is no graph.
+        Nothing is computed, unless a size or a branch depends on values. HybridizeError says why there is no graph.
         """
         stop_tracing("it asks for a graph")
 
@@ -316,7 +331,12 @@ class Block:
 
     def summary(self, /, *args: Any, **kwargs: Any) -> None:
         """Run the block in prediction mode, and print each layer's output shape and number of parameters."""
-        print(reports.summary(self, args, kwargs))
+        summary = reports.Summary(self)
+        with contextlib.ExitStack() as hooks, Scope(False, False, inspector=Inspector()):
+            for block in {id(block): block for _, block in self.__glueball_walk__()}.values():
+                hooks.enter_context(block.register_forward_hook(summary.add_row))
+            self(*args, **kwargs)
+        print(summary)
 
     def register_forward_pre_hook(self, hook: Callable[["Block", tuple[Any, ...]], object]) -> HookHandle:
         """Have `hook(block, args)` called before each call. A hybridized parent then runs imperatively."""
@@ -338,7 +358,8 @@ class Block:
                 raise TypeError(f"share_parameters: '{path}' must be a Parameter, not {type(parameter).__name__}")
             if path not in places:
                 raise ValueError(f"share_parameters: {type(self).__name__} has no '{path}', only {', '.join(places)}")
-            own = places[path][0].__glueball_parameters__[places[path][1]]
+            block, name = places[path]
+            own = block.__glueball_parameters__[name]
             if parameter.shape is not None and not own.__glueball_allows__(parameter.shape):
                 raise ValueError(f"share_parameters: '{path}' has shape {own.shape}, but was offered {parameter.shape}")
         for path, parameter in (shared or {}).items():
@@ -359,8 +380,8 @@ class Block:
                     block.__glueball_cast_own__(wanted)
                     _cast_all(tree.parameters_in_containers(block), wanted)
                 except ValueError as error:
-                    name_layer(error, block)
-                    name_layer(error, self)
+                    _name_layer(error, block)
+                    _name_layer(error, self)
                     raise
 
     def __glueball_cast_own__(self, dtype: DType) -> None:
@@ -368,7 +389,7 @@ class Block:
 
     def apply(self, fn: Callable[["Block"], object]) -> Self:
         """Call `fn` on every block of the tree, children before their parent."""
-        tree = Tree(self)
+        tree: Tree[Block] = Tree(self)
 
         def visit(block: Block, lineage: set[int]) -> None:
             for child in tree.children(block).values():
@@ -407,9 +428,9 @@ class Block:
         `inputs` lists example arguments; a hybridized block otherwise uses those of its latest graph. `batch_axis`, one
         for all arrays or an axis or None for each, overrides the search for the batch. `remove_amp_cast` is ignored.
         """
-        from glueball.blocks.export import export  # it builds on the layers
+        from glueball.blocks.export import export  # few programs need all that it imports
 
-        return export(self, path, epoch, inputs, batch_axis)
+        return export(self, path, epoch, inputs, batch_axis, self.save_parameters)
 
     @accepts_ctx
     def load_parameters(
@@ -427,7 +448,9 @@ class Block:
         `missing` and `extra` names that `allow_missing` and `ignore_extra` have let pass.
         """
         options = parameter_files.LoadOptions(device, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        return parameter_files.load_file(self.__glueball_by_path__(), filename, options)
+        parameters = self.__glueball_by_path__()
+        with opened(filename) as contents:
+            return parameter_files.load(parameters, contents.entries, name_of(filename), options)
 
     @accepts_ctx
     def load_dict(
@@ -441,7 +464,23 @@ class Block:
     ) -> parameter_files.Unmatched:
         """`load_parameters` from arrays by path."""
         options = parameter_files.LoadOptions(device, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        return parameter_files.load(self.__glueball_by_path__(), param_dict, "the dict", options)
+        entries = {path: parameter_files.entry_of(value) for path, value in param_dict.items()}
+        return parameter_files.load(self.__glueball_by_path__(), entries, "the dict", options)
+
+
+def _name_layer(error: Exception, block: Block) -> None:
+    """Call from each block that the error passes through, the innermost first."""
+    is_plain = type(error) in _PLAIN_ERRORS and len(error.args) == 1 and isinstance(error.args[0], str)
+    if not is_plain and type(error) is not AxisError:
+        return
+    label = f"{type(block).__name__}({block.__glueball_settings__()})".removesuffix("()")
+    layer, label, message = vars(error).setdefault("_layer", (id(block), label, str(error)))
+    path = next((path for path, member in block.__glueball_walk__() if id(member) == layer), None)
+    if path is not None:
+        place = f" at {type(block).__name__}.{path.removesuffix('.')}" if path else ""
+        error.args = (f"{label}{place}: {message}",)
+        if isinstance(error, AxisError):  # it prints what its constructor was given, not `args`
+            AxisError.__init__(error, *error.args)
 
 
 def _cast_all(parameters: Mapping[str, Parameter], dtype: DType) -> None:

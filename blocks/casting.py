@@ -7,7 +7,7 @@ import numpy
 from glueball.backends.dtypes import DType
 
 
-def require_room(subject: str, values: Any, dtype: DType) -> None:
+def require_representable(subject: str, values: Any, dtype: DType) -> None:
     """Floats may be rounded to other floats. Nothing may overflow, or lose a fraction or an imaginary part.
 
     `values` is NumPy's array or Glueball's.
@@ -20,6 +20,4 @@ def require_room(subject: str, values: Any, dtype: DType) -> None:
     if values.dtype.kind == "c" and dtype.kind == "f":
         is_lost |= values.imag != 0
     if is_lost.any():
-        raise ValueError(
-            f"{subject} holds {values[is_lost][0]}, which {dtype} cannot; use a dtype that has room for it"
-        )
+        raise ValueError(f"{subject} holds {values[is_lost][0]}, which {dtype} cannot; use a dtype that can hold it")

@@ -37,13 +37,14 @@ class Composite(_AlwaysHybridized):
         tracer = current_tracer()
         if tracer is None or tracer.place.unit is not None:
             return super().__glueball_run__(*args, **kwargs)
-        name, start = type(self).__name__, len(tracer.nodes) if isinstance(tracer, GraphTracer) else 0
+        name = type(self).__name__
+        start = len(tracer.nodes) if isinstance(tracer, GraphTracer) else 0
         with tracer.at(tracer.place._replace(unit=Unit(name, tracer.new_mark()))):
             result = super().__glueball_run__(*args, **kwargs)
         if isinstance(tracer, GraphTracer) and tracer.active:
             body = tracer.graph_since(start, descriptions.arrays_in(result))
             obstacle = (
-                "a length or a branch depends on values" if body is None else obstacle_to_one_kernel(simplified(body))
+                "a size or a branch depends on values" if body is None else obstacle_to_one_kernel(simplified(body))
             )
             if obstacle is not None and not self.__glueball_graphs__.was_warned((id(self), "kernels")):
                 warn_caller(f"the Composite {name} runs as several kernels, because {obstacle}")
@@ -59,7 +60,7 @@ def _recomputed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
 
 
 class Checkpoint(_AlwaysHybridized):
-    """Stands for its function in a tree of blocks, so that parameters keep their paths."""
+    """An activation checkpoint. It stands for its function in a tree of blocks, so that parameters keep their paths."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 
 import numpy
 
-from glueball.blocks.casting import require_room
+from glueball.blocks import pickling
+from glueball.blocks.casting import require_representable
 from glueball.blocks.registry import Registry
 from glueball.blocks.settings import Configured
 from glueball.graph.guards.purity import is_ours
@@ -69,6 +70,9 @@ class Initializer(Configured):
     def _init_weight(self, name: str, arr: ndarray) -> None:
         raise NotImplementedError(f"{type(self).__name__} must override _init_weight(self, name, arr)")
 
+    __reduce_ex__ = pickling.reduce_publicly
+    __copy__ = pickling.shallow_copy
+
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
@@ -98,7 +102,7 @@ def _draw_into(arr: ndarray, distribution: str, scale: float) -> None:
 
 
 def _copy_into(arr: ndarray, value: ArrayLike) -> None:
-    require_room("the initial value", value if isinstance(value, ndarray) else numpy.asarray(value), arr.dtype)
+    require_representable("the initial value", value if isinstance(value, ndarray) else numpy.asarray(value), arr.dtype)
     arr[...] = value.to_device(arr.device) if isinstance(value, ndarray) else value
 
 

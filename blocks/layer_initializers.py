@@ -28,9 +28,9 @@ class Bilinear(Initializer):
         if arr.ndim < 3:
             raise ValueError(f"Bilinear needs a convolution's weight, but '{name}' has shape {arr.shape}")
         window = numpy.ones(())
-        for length in channels_first_shape(name, arr)[2:]:
-            distances = abs(numpy.arange(length) - (length - 1) / 2)
-            window = numpy.multiply.outer(window, 1 - distances / ((length + 1) // 2))
+        for size in channels_first_shape(name, arr)[2:]:
+            distances = abs(numpy.arange(size) - (size - 1) / 2)
+            window = numpy.multiply.outer(window, 1 - distances / ((size + 1) // 2))
         arr[...] = window[..., None] if has_channels_last(name) else window
 
 

@@ -5,21 +5,39 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping, Set, ValuesView
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy
 
 from glueball.blocks.parameter import Parameter
+from glueball.graph.runtime.cache import GraphCache
 from glueball.nd.core.tape import is_variable
 from glueball.pyx.array import ndarray
 
-if TYPE_CHECKING:
-    from glueball.blocks.block import Block
-
 _PLAIN = {type(None), bool, int, float, str, bytes, FunctionType, ModuleType}
 _BOOKKEEPING = ("__glueball_children__", "__glueball_parameters__", "__glueball_hooks__")
+_NAMING = (dict, list, tuple, deque)  # whose items have keys or positions, for their paths
 _DEEPEST_OBJECT = 3  # a helper's helper's attributes are still searched
 _LONGEST_SEARCHED = 10_000  # a longer container is data, and only the classes of its own items are looked at
+
+
+class BlockLike(Protocol):
+    """`Block`, as the modules that it builds on see it."""
+
+    __glueball_parameters__: dict[str, Parameter]
+    __glueball_owns_containers__: bool
+    __glueball_set_in_forward__: frozenset[str]
+
+    @property
+    def __glueball_children__(self) -> Mapping[str, Any]: ...
+    @property
+    def __glueball_graphs__(self) -> GraphCache | None: ...
+    def __glueball_path_of_child__(self, name: str) -> str: ...
+    def __glueball_by_path__(self) -> dict[str, Parameter]: ...
+    def __glueball_call_for_export__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Member = TypeVar("Member", bound=BlockLike)
 
 
 class _Held(NamedTuple):
@@ -28,14 +46,14 @@ class _Held(NamedTuple):
     hidden_by: Any  # the outermost holder whose items have no names that a file could use, if any
 
 
-def _is_block(value: Any) -> bool:
+def is_block(value: Any) -> bool:
     return hasattr(type(value), "__glueball_path_of_child__")
 
 
 def _is_member(value: Any) -> bool:
     if isinstance(value, ndarray):
         return is_variable(value)
-    return isinstance(value, Parameter) or _is_block(value)
+    return isinstance(value, Parameter) or is_block(value)
 
 
 def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int]) -> Iterator[_Held]:
@@ -45,14 +63,13 @@ def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int])
     if id(value) in seen or isinstance(value, type):
         return
     items: Any
-    if isinstance(value, dict):
-        items, has_names = value, None
+    if isinstance(value, (*_NAMING, set, frozenset)):
+        items = value
     elif isinstance(value, numpy.ndarray):
-        items, has_names = value.ravel() if value.dtype == object else (), False
-    elif isinstance(value, list | tuple | deque | set | frozenset):
-        items, has_names = value, not isinstance(value, set | frozenset)
+        items = value.ravel() if value.dtype == object else ()
     elif objects < _DEEPEST_OBJECT and not type(value).__module__.startswith("glueball."):
-        items, has_names, objects = _attributes(value), False, objects + 1
+        items = _attributes(value)
+        objects += 1
     else:
         return
     kinds = set(map(type, items.values() if isinstance(items, dict) else items)) - _PLAIN
@@ -62,7 +79,7 @@ def _search(value: Any, name: str, hidden_by: Any, objects: int, seen: set[int])
         seen.add(id(value))
         for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
             if type(item) in kinds:
-                is_named = isinstance(key, str | int) if has_names is None else has_names
+                is_named = isinstance(value, _NAMING) and isinstance(key, str | int)
                 holder = value if hidden_by is None and not is_named else hidden_by
                 yield from _search(item, f"{name}.{key}", holder, objects, seen)
 
@@ -85,7 +102,7 @@ def _attributes(owner: Any) -> dict[Any, Any]:
     return {**(own or {}), **(slots or {})}
 
 
-def _held_by(block: "Block") -> Iterator[_Held]:
+def _held_by(block: BlockLike) -> Iterator[_Held]:
     """What it holds but for its registered children and parameters."""
     for name, value in list(vars(block).items()):
         is_registered = name in block.__glueball_children__ or name in block.__glueball_parameters__
@@ -93,7 +110,7 @@ def _held_by(block: "Block") -> Iterator[_Held]:
             yield from _search(value, name, None, 0, set())
 
 
-def _registered(root: "Block") -> set[int]:
+def _registered(root: BlockLike) -> set[int]:
     """The ids of the blocks and parameters that attributes and `register_child` alone lead to."""
     found, pending = {id(root)}, [root]
     while pending:
@@ -104,14 +121,14 @@ def _registered(root: "Block") -> set[int]:
     return found
 
 
-class Tree:
+class Tree(Generic[Member]):
     """A member that is both registered and in a container keeps its registered path alone."""
 
-    def __init__(self, root: "Block") -> None:
+    def __init__(self, root: Member) -> None:
         self.root, self._known = root, _registered(root)
         self._held: dict[int, list[_Held]] = {}
 
-    def _unregistered(self, block: "Block") -> list[_Held]:
+    def _unregistered(self, block: Member) -> list[_Held]:
         if id(block) not in self._held:
             held = list(_held_by(block))
             # An object that refers back to the block, such as the experiment that runs it, is its owner and no part.
@@ -123,19 +140,20 @@ class Tree:
             ]
         return self._held[id(block)]
 
-    def _in_containers(self, block: "Block") -> dict[str, Any]:
+    def _in_containers(self, block: Member) -> dict[str, Any]:
         held = self._unregistered(block) if block.__glueball_owns_containers__ else ()
         return {x.name: x.member for x in held if x.hidden_by is None}
 
-    def children(self, block: "Block") -> Mapping[str, "Block"]:
-        return block.__glueball_children__ | {name: x for name, x in self._in_containers(block).items() if _is_block(x)}
+    def children(self, block: Member) -> Mapping[str, Member]:
+        held = {name: x for name, x in self._in_containers(block).items() if is_block(x)}
+        return {**block.__glueball_children__, **held}
 
-    def parameters_in_containers(self, block: "Block") -> dict[str, Parameter]:
+    def parameters_in_containers(self, block: Member) -> dict[str, Parameter]:
         return {name: x for name, x in self._in_containers(block).items() if isinstance(x, Parameter)}
 
-    def walk(self, prefix: str = "") -> Iterator[tuple[str, "Block"]]:
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Member]]:
         """Each block with its path, which ends in a dot. A link back to an ancestor is not followed."""
-        pending: list[tuple[str, Block, frozenset[int]]] = [(prefix, self.root, frozenset())]
+        pending: list[tuple[str, Member, frozenset[int]]] = [(prefix, self.root, frozenset())]
         while pending:
             path, block, ancestors = pending.pop()
             yield path, block
@@ -157,7 +175,7 @@ class Tree:
             self._refuse_strays(path, block, members)
         return found
 
-    def _refuse_strays(self, path: str, block: "Block", members: Set[int]) -> None:
+    def _refuse_strays(self, path: str, block: Member, members: Set[int]) -> None:
         for name, member, hidden_by in self._unregistered(block):
             if id(member) in members or name.partition(".")[0] in block.__glueball_set_in_forward__:
                 continue
@@ -173,5 +191,5 @@ class Tree:
                 )
 
 
-def _leads_to(member: Any, block: "Block") -> bool:
-    return _is_block(member) and id(block) in _registered(member)
+def _leads_to(member: Any, block: BlockLike) -> bool:
+    return is_block(member) and id(block) in _registered(member)

@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike
 from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT32, DType, as_dtype
 from glueball.backends.shapes import Ints, Shape, as_ints
-from glueball.blocks import initializer, rollback, stray_settings
-from glueball.blocks.casting import require_room
+from glueball.blocks import initializer, pickling, rollback, stray_settings
+from glueball.blocks.casting import require_representable
 from glueball.blocks.initializer import InitDesc, Initializer
 from glueball.blocks.replicas import Devices as Devices
 from glueball.blocks.replicas import chosen_devices, device_of_call, merged, overwrite
@@ -49,7 +49,7 @@ class _Pending(NamedTuple):
 class Parameter:
     """An array that a block learns, with its gradient.
 
-    A length of -1 in `shape` is unknown; with `allow_deferred_init`, `initialize` then waits until it is known.
+    A size of -1 in `shape` is unknown; with `allow_deferred_init`, `initialize` then waits until it is known.
     `grad_req` is 'write', 'add' or 'null'. `lr_mult` and `wd_mult` scale the learning rate and weight decay.
     With `grad_stype` 'row_sparse' the gradient is a `RowSparse`. The data is always dense.
     A parameter that is initialized on several devices has a copy of both on each.
@@ -87,11 +87,13 @@ class Parameter:
         if grad_stype not in STYPES:
             raise ValueError(f"Parameter '{name}': grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
         self.__glueball_grad_stype__ = grad_stype
-        self.__glueball_name__, self.__glueball_dtype__ = name, as_dtype(dtype)
+        self.__glueball_name__ = name
+        self.__glueball_dtype__ = as_dtype(dtype)
         self.__glueball_shape__: Shape | None = None
         self.__glueball_copies__: tuple[ndarray, ...] = ()  # one on each device
         self.__glueball_pending__: _Pending | None = None
-        self.__allow_deferred_init, self.__glueball_differentiable__ = allow_deferred_init, differentiable
+        self.__allow_deferred_init = allow_deferred_init
+        self.__glueball_differentiable__ = differentiable
         self.lr_mult, self.wd_mult, self.init = lr_mult, wd_mult, init
         self.__glueball_grad_req__ = "null"
         self.grad_req = grad_req
@@ -105,6 +107,9 @@ class Parameter:
 
     def __repr__(self) -> str:
         return f"Parameter({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+    __reduce_ex__ = pickling.reduce_publicly
+    __copy__ = pickling.shallow_copy
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -134,14 +139,14 @@ class Parameter:
 
     @property
     def shape(self) -> Shape | None:
-        """The shape, with -1 for a length that is not known yet. Assigning may only fill those in."""
+        """The shape, with -1 for a size that is not known yet. Assigning may only fill those in."""
         return self.__glueball_shape__
 
     @shape.setter
     def shape(self, shape: Ints) -> None:
         new = as_ints(f"Parameter '{self.name}'", "the shape", shape)
         if min(new, default=0) < UNKNOWN:
-            raise ValueError(f"Parameter '{self.name}': shape {new} has a negative length; use -1 for an unknown one")
+            raise ValueError(f"Parameter '{self.name}': shape {new} has a negative size; use -1 for an unknown one")
         if not self.__glueball_allows__(new):
             raise ValueError(f"Parameter '{self.name}' has shape {self.shape}, which cannot become {new}")
         known = self.__glueball_shape__
@@ -322,7 +327,7 @@ class Parameter:
         """
         with unrecorded():
             given = data if isinstance(data, ndarray) else numpy.asarray(data)
-            require_room(f"set_data: the array for Parameter '{self.name}'", given, self.dtype)
+            require_representable(f"set_data: the array for Parameter '{self.name}'", given, self.dtype)
         values = as_array(data, self.dtype)
         self.shape = values.shape
         devices = self.__glueball_devices__ or (values.device,)
@@ -359,7 +364,7 @@ class Parameter:
         if self.__glueball_copies__ and wanted != self.__glueball_dtype__:
             with unrecorded():
                 for copy in self.__glueball_copies__:
-                    require_room(f"Parameter '{self.name}'", copy, wanted)
+                    require_representable(f"Parameter '{self.name}'", copy, wanted)
                 self.__glueball_adopt__([copy.astype(wanted) for copy in self.__glueball_copies__])
         self.__glueball_dtype__ = wanted
 

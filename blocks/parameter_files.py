@@ -1,23 +1,22 @@
 """Moves values between a block's parameters and named arrays, all or nothing."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy
-from numpy.typing import NDArray
 
 from glueball.backends.device import cpu
 from glueball.backends.dtypes import DType, as_dtype
-from glueball.blocks.casting import require_room
+from glueball.blocks.casting import require_representable
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.readers import KEY_TRANSLATORS
 from glueball.blocks.replicas import Devices, chosen_devices
-from glueball.nd import files
+from glueball.formats import pytorch
 from glueball.nd.core.asarray import from_host
 from glueball.nd.core.interrupts import atomically
 from glueball.nd.core.modes import stop_tracing, unrecorded
-from glueball.nd.files import Entry, File
+from glueball.nd.files import Entry
 from glueball.nd.files.npz import CHECKPOINT_DOCUMENT
 from glueball.nd.files.numpy_io import array_from
 from glueball.pyx.array import ndarray
@@ -27,15 +26,6 @@ from glueball.pyx.array import ndarray
 Commit: TypeAlias = Callable[[], None]
 
 _MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused quickly too
-
-# The last part of a parameter's path, and what PyTorch calls it.
-_PYTORCH_NAMES = {
-    "gamma": "weight",
-    "alpha": "weight",
-    "beta": "bias",
-    "rnn_param": "weight_ih_l0",
-    **{f"{side}2h_{kind}": f"{kind}_{side}h" for side in "ih" for kind in ("weight", "bias")},
-}
 
 
 def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, ndarray]:
@@ -48,10 +38,6 @@ def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> di
                 raise type(error)(f"cannot save '{path}': {error}") from None
         seen.add(parameter)
     return arrays
-
-
-def values_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, NDArray[Any]]:
-    return {path: array._read() for path, array in arrays_by_path(parameters, deduplicate).items()}
 
 
 class Unmatched(NamedTuple):
@@ -81,36 +67,19 @@ def require_fit(source: str, target: str, problems: Iterable[str]) -> None:
         raise ValueError(f"{source} does not fit the {target}, which is unchanged:\n  {listed}")
 
 
-def load_file(parameters: Mapping[str, Parameter], file: File, options: LoadOptions) -> Unmatched:
-    with files.opened(file) as contents:
-        return load_entries(parameters, contents.entries, file, options)
-
-
-def load_entries(
-    parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], file: File, options: LoadOptions
-) -> Unmatched:
-    if CHECKPOINT_DOCUMENT in entries and CHECKPOINT_DOCUMENT not in parameters:
-        remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
-        raise ValueError(f"{files.name_of(file)} holds a checkpoint or trainer states; {remedy}")
-    return _load(parameters, entries, files.name_of(file), options)
-
-
-def load(
-    parameters: Mapping[str, Parameter], arrays: Mapping[str, Any], source: str, options: LoadOptions
-) -> Unmatched:
-    return _load(parameters, {path: _entry_of(value) for path, value in arrays.items()}, source, options)
-
-
-def _entry_of(value: Any) -> Entry:
+def entry_of(value: Any) -> Entry:
     array = value.__glueball_merged__() if isinstance(value, Parameter) else value
     array = array if isinstance(array, ndarray) else numpy.asarray(array)
     dtype = array.dtype.newbyteorder("=")
     return Entry(array.shape, dtype, dtype.name, lambda out: numpy.copyto(out, numpy.asarray(array)))
 
 
-def _load(
+def load(
     parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], source: str, options: LoadOptions
 ) -> Unmatched:
+    if CHECKPOINT_DOCUMENT in entries and CHECKPOINT_DOCUMENT not in parameters:
+        remedy = "use gluon.utils.load_checkpoint or Trainer.load_states"
+        raise ValueError(f"{source} holds a checkpoint or trainer states; {remedy}")
     if options.dtype_source not in ("current", "saved"):
         raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
     stop_tracing("it loads parameters")
@@ -135,25 +104,16 @@ def commit_all(commits: Sequence[Commit]) -> None:
 
 
 def _unmatched(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> Unmatched:
-    loaded = _first_paths(parameters, entries)
+    loaded = first_paths(parameters, entries)
     missing = [path for path, parameter in parameters.items() if parameter not in loaded]
     return Unmatched(missing, [path for path in entries if path not in parameters])
 
 
-def _in_pytorch(path: str) -> str:
-    layer, dot, name = path.rpartition(".")
-    return layer + dot + _PYTORCH_NAMES[name] if name in _PYTORCH_NAMES else path
-
-
-def _advice_to_rename(ours: str, theirs: str) -> str:
-    remedy = "rename it and the like to l0_i2h_weight and so on" if ours.endswith("rnn_param") else "rename that"
-    return f"'{ours}' is missing, and PyTorch calls it '{theirs}'; {remedy}"
-
-
-def _first_paths(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> dict[Parameter, str]:
+def first_paths(parameters: Mapping[str, Parameter], among: Container[str] | None = None) -> dict[Parameter, str]:
+    """A shared parameter has several paths."""
     paths: dict[Parameter, str] = {}
     for path, parameter in parameters.items():
-        if path in entries:
+        if among is None or path in among:
             paths.setdefault(parameter, path)
     return paths
 
@@ -162,17 +122,21 @@ def mismatches(
     parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], options: LoadOptions, hints: bool = True
 ) -> Iterator[str]:
     """Reads no values, except to compare those of a shared parameter. `hints` name the options that would help."""
-    (missing, extra), first_paths = _unmatched(parameters, entries), _first_paths(parameters, entries)
+
+    def hint(text: str) -> str:
+        return f"; pass {text}" if hints else ""
+
+    missing, extra = _unmatched(parameters, entries)
+    matched = first_paths(parameters, entries)
     # No option lets these pass, since leaving them out would load a model that only looks whole.
-    renamed = {
-        path: theirs for path in missing if (theirs := _in_pytorch(path)) in entries and theirs not in parameters
-    }
-    yield from map(_advice_to_rename, renamed, renamed.values())
-    missing, extra = [x for x in missing if x not in renamed], [x for x in extra if x not in renamed.values()]
+    renamed = pytorch.counterparts(missing, set(extra))
+    yield from map(pytorch.advice_to_rename, renamed, renamed.values())
+    missing = [path for path in missing if path not in renamed]
+    extra = [path for path in extra if path not in renamed.values()]
     if not options.allow_missing:
-        hint = "; pass allow_missing=True to keep it as it is" * (hints and bool(first_paths))
-        yield from (line + hint for line in missing_lines(missing, list(map(str, extra))))
-    elif missing and not first_paths:
+        remedy = hint("allow_missing=True to keep it as it is") if matched else ""
+        yield from (line + remedy for line in missing_lines(missing, list(map(str, extra))))
+    elif missing and not matched:
         yield f"no name matches: it has {_some(list(entries))}, but the block has {_some(missing)}"
     for path, parameter in parameters.items():
         if (entry := entries.get(path)) is None:
@@ -182,16 +146,16 @@ def mismatches(
         if entry.dtype.kind not in ("biufc" if parameter.dtype.kind == "c" else "biuf"):
             yield f"'{path}' holds {entry.dtype}, which a parameter of {parameter.dtype} cannot take"
         elif entry.dtype != parameter.dtype and not options.cast_dtype:
-            hint = "; pass cast_dtype=True" * hints
-            yield f"'{path}' is {entry.stored_as}, but the parameter is {parameter.dtype}{hint}"
-        elif (first := first_paths[parameter]) != path and not _are_equal(entry, entries[first]):
+            yield f"'{path}' is {entry.stored_as}, but the parameter is {parameter.dtype}" + hint("cast_dtype=True")
+        elif (first := matched[parameter]) != path and not _are_equal(entry, entries[first]):
             yield f"'{path}' and '{first}' differ, but are one shared parameter"
     if not options.ignore_extra:
-        yield from (f"'{path}' is not in the block" + "; pass ignore_extra=True to skip it" * hints for path in extra)
+        yield from (f"'{path}' is not in the block" + hint("ignore_extra=True to skip it") for path in extra)
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join([*map(repr, names[:3]), *["..."] * (len(names) > 3)]) or "nothing"
+    shown = ", ".join(map(repr, names[:3])) or "nothing"
+    return f"{shown}, ..." if len(names) > 3 else shown
 
 
 def _are_equal(one: Entry, other: Entry) -> bool:
@@ -205,7 +169,8 @@ def _are_equal(one: Entry, other: Entry) -> bool:
 def _on_host(path: str, entry: Entry, dtype: DType) -> ndarray:
     if entry.dtype == dtype:
         return array_from(entry, cpu())
-    require_room(f"nothing was loaded, because '{path}'", values := entry.read(), dtype)
+    values = entry.read()
+    require_representable(f"nothing was loaded, because '{path}'", values, dtype)
     return from_host(values, dtype, cpu())
 
 
@@ -213,7 +178,7 @@ def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], op
     """Reads entries that have no `mismatches`. Their values wait in main memory, where one copy is all they take."""
     loads = []
     with unrecorded():
-        for parameter, path in _first_paths(parameters, entries).items():
+        for parameter, path in first_paths(parameters, entries).items():
             dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
             usual = parameter.__glueball_devices__ or parameter.__glueball_default_devices__
             devices = chosen_devices(options.device, usual)

@@ -15,6 +15,7 @@ from glueball.nd.core.asarray import ArrayLike, array
 from glueball.nd.core.modes import pause
 from glueball.nd.core.writes import assign
 from glueball.nd.ops.primitives.elementwise import where
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 Devices = Device | Sequence[Device] | None
@@ -48,23 +49,23 @@ def merged(copies: Sequence[ndarray]) -> ndarray:
     first, *others = (copy.to_device(copies[0].device) for copy in copies)
     if not others or first.dtype.kind != "f":
         return first
-    mean, agree = first.astype(computing(first.dtype)) / len(copies), first == first
+    mean = first.astype(computing(first.dtype)) / len(copies)
+    agree = first == first
     for other in others:
-        mean, agree = mean + other.astype(mean.dtype) / len(copies), agree & (other == first)
+        mean = mean + other.astype(mean.dtype) / len(copies)
+        agree = agree & (other == first)
     return where(agree, first, mean.astype(first.dtype))
 
 
 def moved(value: Any, device: Device) -> Any:
-    """A gradient, or an optimizer's state with arrays in tuples, lists and dicts, on this device."""
-    if isinstance(value, ndarray):
-        return value.to_device(device)
-    if isinstance(value, RowSparse):
-        return RowSparse._unchecked(value.indices.to_device(device), value.values.to_device(device), value.shape)
-    if isinstance(value, dict):
-        return {key: moved(item, device) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([moved(item, device) for item in value])
-    return value
+    """A gradient, or an optimizer's state, which is a pytree, on this device."""
+
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, RowSparse):
+            return RowSparse._unchecked(leaf.indices.to_device(device), leaf.values.to_device(device), leaf.shape)
+        return leaf.to_device(device) if isinstance(leaf, ndarray) else leaf
+
+    return pytree.map_leaves(move, value)
 
 
 def overwrite(gradient: ndarray | RowSparse, value: Any, writer: str) -> None:
@@ -103,19 +104,20 @@ def spread(copies: Sequence[ndarray], is_lazy: bool) -> None:
 def split_data(data: ArrayLike, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[ndarray]:
     """`num_slice` views of `data` along `batch_axis`.
 
-    Their lengths must be equal, unless `even_split` is False: then the first ones are longer by one.
+    Their sizes must be equal, unless `even_split` is False: then the first ones are larger by one.
     """
-    data, count = data if isinstance(data, ndarray) else array(data), operator.index(num_slice)
+    data = data if isinstance(data, ndarray) else array(data)
+    count = operator.index(num_slice)
     axis = one_axis(f"split_data of shape {data.shape}", batch_axis, data.ndim)
     if count < 1:
         raise ValueError(f"split_data: num_slice must be at least 1, not {count}")
-    length, rest = divmod(data.shape[axis], count)
+    size, rest = divmod(data.shape[axis], count)
     if rest and even_split:
         raise ValueError(
             f"split_data: axis {batch_axis} of shape {data.shape} does not split into {count} equal parts; use a "
             f"batch size that is a multiple of {count}, or pass even_split=False"
         )
-    bounds = [part * length + min(part, rest) for part in range(count + 1)]
+    bounds = [part * size + min(part, rest) for part in range(count + 1)]
     return [data[(*[slice(None)] * axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
 
 

@@ -1,46 +1,51 @@
 """What a block says about itself: its layers' shapes, and what hybridize has done."""
 
-import contextlib
 import math
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Sequence
+from typing import Any
 
+from glueball.blocks.members import BlockLike, Tree
 from glueball.blocks.parameter import Parameter
-from glueball.formats.graph.model import leaves
-from glueball.nd.core.inspector import Inspector
-from glueball.pyx.state import Scope
-
-if TYPE_CHECKING:
-    from glueball.blocks.block import Block
+from glueball.formats.graph.model import with_plain_containers
+from glueball.pyx import pytree
 
 
 def _size(parameter: Parameter) -> int:
     return math.prod(parameter.shape or ()) if parameter.__glueball_shape_is_known__ else 0
 
 
-def summary(root: "Block", args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    paths = {id(block): path.removesuffix(".") for path, block in reversed(list(root.__glueball_walk__()))}
-    rows = [("Layer", "Type", "Output shape", "Parameters")]
+class Summary:
+    """A table that gets a row for each call of a block, from a forward hook."""
 
-    def add_row(block: "Block", inputs: object, result: Any) -> None:
-        shapes = ", ".join(str(x.shape) for x in leaves(result) if hasattr(x, "shape"))
+    def __init__(self, root: BlockLike) -> None:
+        self._root = root
+        self._paths = {id(block): path.removesuffix(".") for path, block in reversed(list(Tree(root).walk()))}
+        self._rows = [("Layer", "Type", "Output shape", "Parameters")]
+
+    def add_row(self, block: BlockLike, inputs: object, result: Any) -> None:
+        shapes = [str(x.shape) for x in pytree.leaves(with_plain_containers(result)) if hasattr(x, "shape")]
         count = sum(map(_size, block.__glueball_parameters__.values()))
-        rows.append((paths[id(block)] or "(all)", type(block).__name__, shapes, f"{count:,}"))
+        self._rows.append((self._paths[id(block)] or "(all)", type(block).__name__, ", ".join(shapes), f"{count:,}"))
 
-    with contextlib.ExitStack() as hooks, Scope(False, False, inspector=Inspector()):
-        for block in {id(block): block for _, block in root.__glueball_walk__()}.values():
-            hooks.enter_context(block.register_forward_hook(add_row))
-        root(*args, **kwargs)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows]
-    parameters = set(root.__glueball_by_path__().values())
-    total, trainable = sum(map(_size, parameters)), sum(_size(p) for p in parameters if p.grad_req != "null")
-    rule = "-" * len(lines[0])
-    return "\n".join([lines[0], rule, *lines[1:], rule, f"{total:,} parameters, of which {trainable:,} are trainable"])
+    def __str__(self) -> str:
+        header, *lines = aligned(self._rows)
+        parameters = set(self._root.__glueball_by_path__().values())
+        total = sum(map(_size, parameters))
+        trainable = sum(_size(x) for x in parameters if x.grad_req != "null")
+        rule = "-" * len(header)
+        return "\n".join([header, rule, *lines, rule, f"{total:,} parameters, of which {trainable:,} are trainable"])
 
 
-def explanation(root: "Block") -> str:
+def aligned(rows: Sequence[Sequence[str]], widest: int = sys.maxsize) -> list[str]:
+    """The lines of a table whose last column is flush right."""
+    widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
+    return ["  ".join([*map(str.ljust, words, widths), last.rjust(widths[-1])]) for *words, last in rows]
+
+
+def explanation(root: BlockLike) -> str:
     lines = []
-    for path, block in root.__glueball_walk__():
+    for path, block in Tree(root).walk():
         name = f"{type(root).__name__}.{path}".removesuffix(".") + (f" ({type(block).__name__})" if path else "")
         graphs = block.__glueball_graphs__
         if graphs is not None and (told := graphs.history.lines()):

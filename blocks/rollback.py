@@ -5,7 +5,7 @@ A watched array is copied on write, so a parameter that no forward pass writes c
 
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from glueball.blocks.replicas import block_arguments
 from glueball.graph.trace.graph_breaks import repeats_forward
@@ -14,14 +14,14 @@ from glueball.nd.core.modes import is_training, pause
 from glueball.nd.core.writes import store
 from glueball.pyx.array import ndarray
 
-if TYPE_CHECKING:
-    from glueball.blocks.block import Block
-    from glueball.blocks.parameter import Parameter
-
 # By id, the blocks whose parameters have been listed. A trainer may have been given only some of a model's.
-models: "weakref.WeakValueDictionary[int, Block]" = weakref.WeakValueDictionary()
+models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 # Those of all trainers. What was written before an update has been accepted, whichever trainer made that.
 updates = 0
+
+
+class _Parameter(Protocol):
+    __glueball_copies__: tuple[ndarray, ...]
 
 
 class _Watch:
@@ -41,14 +41,15 @@ class _Watch:
         if not (is_training() or block_arguments.get() or repeats_forward.get()):
             self.before = None  # values that are loaded or set must stay
         elif self.before is None or self.since < updates:
-            (self.before,), self.since = COPY.execute(self.array), updates
+            (self.before,) = COPY.execute(self.array)
+            self.since = updates
         self._await_write()
 
 
-_watches: "weakref.WeakKeyDictionary[Parameter, list[_Watch]]" = weakref.WeakKeyDictionary()
+_watches: weakref.WeakKeyDictionary[_Parameter, list[_Watch]] = weakref.WeakKeyDictionary()
 
 
-def follow(parameter: "Parameter") -> None:
+def follow(parameter: _Parameter) -> None:
     """Call when a parameter has got new arrays."""
     if parameter in _watches:
         _watches[parameter] = list(map(_Watch, parameter.__glueball_copies__))
@@ -57,12 +58,12 @@ def follow(parameter: "Parameter") -> None:
 class Rollback:
     """Undoes the writes into these parameters that have come since one trainer's last update."""
 
-    def __init__(self, parameters: Iterable["Parameter"]) -> None:
+    def __init__(self, parameters: Iterable[_Parameter]) -> None:
         self._parameters, self._start = set(parameters), updates
         for parameter in self._parameters:
             _watches[parameter] = list(map(_Watch, parameter.__glueball_copies__))
 
-    def __reduce__(self) -> tuple[type, tuple[set["Parameter"]]]:
+    def __reduce__(self) -> tuple[type, tuple[set[_Parameter]]]:
         return Rollback, (self._parameters,)  # so that a copy watches its own arrays
 
     def accept(self) -> None:

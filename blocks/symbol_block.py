@@ -1,7 +1,7 @@
 """A block that runs an exported graph."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy
 
@@ -9,16 +9,17 @@ from glueball.backends.dtypes import DType
 from glueball.blocks import parameter_files
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.parameter import Parameter
-from glueball.blocks.readers import IMPORTERS
+from glueball.blocks.readers import IMPORTERS, StoredGraph
 from glueball.blocks.replicas import Devices
 from glueball.formats.graph import document, listing
-from glueball.formats.graph.model import Exported, leaves
+from glueball.formats.graph.model import Exported, with_plain_containers
 from glueball.formats.graph.replay import Replay
 from glueball.graph.inspect import display
 from glueball.nd import files
 from glueball.nd.core.asarray import array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.files import Entry, File
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -36,7 +37,9 @@ class SymbolBlock(HybridBlock):
         if not isinstance(graph, Exported):
             raise TypeError("there are no symbols to build a SymbolBlock from; use SymbolBlock.imports")
         names = [given.name for given in graph.inputs]
-        order = names if input_names is None else [input_names] if isinstance(input_names, str) else list(input_names)
+        if isinstance(input_names, str):
+            input_names = [input_names]
+        order = names if input_names is None else list(input_names)
         if sorted(map(str, order)) != sorted(names):
             raise ValueError(f"SymbolBlock: the graph's inputs are named {names}, not {order}")
         self.__replay, self.__input_names = Replay(graph), tuple(order)
@@ -63,17 +66,16 @@ class SymbolBlock(HybridBlock):
         """
         graph = read_graph(symbol_file)
         if param_file is None:
-            return graph.block(input_names, None)
+            return cast(SymbolBlock, graph.block(input_names, None))
+        options = parameter_files.LoadOptions(device, allow_missing, ignore_extra)
         with files.opened(param_file) as contents:
-            block, options = graph.block(input_names, contents.entries), (device, allow_missing, ignore_extra)
-            parameter_files.load_entries(
-                block.__glueball_by_path__(), contents.entries, param_file, parameter_files.LoadOptions(*options)
-            )
+            block: SymbolBlock = graph.block(input_names, contents.entries)
+            parameter_files.load(block.__glueball_by_path__(), contents.entries, files.name_of(param_file), options)
         return block
 
     def forward(self, *args: Any) -> Any:
         graph = self.__replay.graph
-        given = [leaf for leaf in leaves(args) if leaf is not None]
+        given = [leaf for leaf in pytree.leaves(with_plain_containers(args)) if leaf is not None]
         if len(given) != len(graph.inputs) or not all(isinstance(x, ndarray | numpy.ndarray) for x in given):
             kinds = ", ".join(type(x).__name__ for x in given[:8])
             raise TypeError(
@@ -81,30 +83,17 @@ class SymbolBlock(HybridBlock):
                 f"{len(given)} values ({kinds})"
             )
         by_name = dict(zip(self.__input_names, given, strict=True))
-        inputs = [x if isinstance(x := by_name[each.name], ndarray) else array(x) for each in graph.inputs]
+        ordered = (by_name[each.name] for each in graph.inputs)
+        inputs = [x if isinstance(x, ndarray) else array(x) for x in ordered]
         device = inputs[0].device if inputs else None
-        return self.__replay(
-            inputs, [self.__glueball_parameters__[weight.paths[0]].data(device) for weight in graph.parameters]
-        )
+        parameters = [self.__glueball_parameters__[weight.paths[0]].data(device) for weight in graph.parameters]
+        return self.__replay(inputs, parameters)
 
     def __glueball_settings__(self) -> str:
         return self.__replay.graph.name
 
     def __glueball_cast_own__(self, dtype: DType) -> None:
         raise TypeError("SymbolBlock: an exported graph has fixed dtypes; cast the model and export it again")
-
-
-class StoredGraph(Protocol):
-    """A graph that was read from a file."""
-
-    def block(self, input_names: Names, saved: Mapping[str, Entry] | None) -> SymbolBlock:
-        """Its parameters have no values yet. `saved` is what they are going to get."""
-
-    def lines(self) -> list[str]:
-        """For people to read."""
-
-    def drawing(self) -> display.Graph:
-        """Of what it predicts."""
 
 
 class OwnGraph:

@@ -25,8 +25,8 @@ def check_against(reference, block, *inputs, **options):
         x.attach_grad()
     with autograd.record(train_mode=False):
         result = block(*arrays, **options)
-    head = rng.normal(size=result.shape)
-    result.backward(np.asarray(head))
+    cotangent = rng.normal(size=result.shape)
+    result.backward(np.asarray(cotangent))
 
     point = {path: parameter.data().asnumpy() for path, parameter in parameters.items()} | dict(enumerate(inputs))
     gradients = [*(parameter.grad() for parameter in parameters.values()), *(x.grad for x in arrays)]
@@ -38,5 +38,5 @@ def check_against(reference, block, *inputs, **options):
     for key, gradient in zip(point, gradients, strict=True):
         direction = rng.uniform(0.5, 1, gradient.shape) * rng.choice([-1, 1], gradient.shape)
         above, below = (at(point | {key: point[key] + step * direction}) for step in (1e-6, -1e-6))
-        slope = ((above - below) * head).sum() / 2e-6
-        assert_allclose((gradient.asnumpy() * direction).sum(), slope, rtol=1e-6, atol=1e-7, err_msg=str(key))
+        derivative = ((above - below) * cotangent).sum() / 2e-6
+        assert_allclose((gradient.asnumpy() * direction).sum(), derivative, rtol=1e-6, atol=1e-7, err_msg=str(key))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from glueball.formats.graph import values
 from glueball.formats.graph.functions import stored_functions
-from glueball.formats.graph.model import MODES, Batch, Body, Exported, Input, Step, Weight
+from glueball.formats.graph.model import MODES, Batch, Body, Exported, Input, StoredCall, Weight
 from glueball.formats.graph.values import count, decoded, encoded, reject, typed
 from glueball.nd.autograd.variables import GRAD_REQS, STYPES
 from glueball.nd.files import File, check_format, name_of, parse_json, what_it_is
@@ -29,7 +29,7 @@ def checksum(document: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def _step_entry(step: Step) -> dict[str, Any]:
+def _step_entry(step: StoredCall) -> dict[str, Any]:
     entry = step._asdict() | {"args": encoded(list(step.args))}
     entry["kwargs"] = {name: encoded(value) for name, value in step.kwargs.items()}
     return {key: value for key, value in entry.items() if value is not None}
@@ -47,7 +47,7 @@ def _laid_out(value: Any, indent: str = "") -> str:
     return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
 
 
-def as_bytes(graph: Exported) -> bytes:
+def content_of(graph: Exported) -> dict[str, Any]:
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -61,11 +61,15 @@ def as_bytes(graph: Exported) -> bytes:
         ],
         "refusals": dict(graph.refusals),
     }
-    text = _laid_out(document | {"sha256": checksum(document)}).encode() + b"\n"
+    return document | {"sha256": checksum(document)}
+
+
+def as_bytes(graph: Exported) -> bytes:
+    text = _laid_out(content_of(graph)).encode() + b"\n"
     try:
         from_bytes(text)
     except ValueError as error:
-        hint = ", or keep large constant arrays in parameters" * ("header_bytes" in str(error))
+        hint = ", or keep large constant arrays in parameters" if "header_bytes" in str(error) else ""
         raise ValueError(f"cannot export {graph.name}, since its graph could not be read: {error}{hint}") from None
     return text
 
@@ -102,17 +106,17 @@ def _one_of(value: Any, choices: Any) -> str:
     return str(value) if typed(value, str) in choices else reject(value, f"one of {', '.join(choices)}")
 
 
-def _length(entry: Any) -> int | Batch | None:
-    length = decoded(entry, 0)
-    if not isinstance(length, Batch):
-        return None if length is None else count(length)
-    is_multiple = (length.power, length.offset) == (1, 0) and count(length.scale) > 0
-    return Batch(length.scale) if is_multiple else reject(entry, "a multiple of the batch size")
+def _size(entry: Any) -> int | Batch | None:
+    size = decoded(entry, 0)
+    if not isinstance(size, Batch):
+        return None if size is None else count(size)
+    is_multiple = (size.power, size.offset) == (1, 0) and count(size.scale) > 0
+    return Batch(size.scale) if is_multiple else reject(entry, "a multiple of the batch size")
 
 
 def _input(entry: Any) -> Input:
     name, dtype, shape = _fields(entry, "name dtype shape")
-    return Input(typed(name, str), values.dtype_named(dtype), tuple(map(_length, values.lengths(shape))))
+    return Input(typed(name, str), values.dtype_named(dtype), tuple(map(_size, values.sizes_of(shape))))
 
 
 def _weight(entry: Any) -> Weight:
@@ -121,7 +125,7 @@ def _weight(entry: Any) -> Weight:
         tuple(typed(path, str) for path in typed(paths, list) or reject(paths, "at least one path")),
         typed(name, str),
         values.dtype_named(dtype),
-        tuple(map(count, values.lengths(shape))),
+        tuple(map(count, values.sizes_of(shape))),
         _one_of(grad_req, GRAD_REQS),
         _one_of(grad_stype, STYPES),
         typed(differentiable, bool),
@@ -129,7 +133,7 @@ def _weight(entry: Any) -> Weight:
     )
 
 
-def _step(entry: Any, arrays: int) -> Step:
+def _step(entry: Any, arrays: int) -> StoredCall:
     name, args, kwargs, results, block, line, *modes = _fields(
         entry, "function args kwargs results block line", "recording training"
     )
@@ -143,14 +147,14 @@ def _step(entry: Any, arrays: int) -> Step:
     except TypeError as error:
         raise ValueError(f"{name}: {error}") from None
     flags = [None if mode is None else typed(mode, bool) for mode in modes]
-    return Step(name, args, kwargs, count(results, _MOST_RESULTS), typed(block, str), typed(line, str), *flags)
+    return StoredCall(name, args, kwargs, count(results, _MOST_RESULTS), typed(block, str), typed(line, str), *flags)
 
 
 def _body(entry: Any, given: int) -> Body:
     modes, entries, result = _fields(entry, "modes steps result")
     arrays = given
 
-    def read(entry: Any) -> Step:
+    def read(entry: Any) -> StoredCall:
         nonlocal arrays
         step = _step(entry, arrays)
         arrays = given + count(arrays - given + step.results, _MOST_RESULTS)
@@ -162,7 +166,9 @@ def _body(entry: Any, given: int) -> Body:
     return Body(_each("mode", modes, lambda x: _one_of(x, MODES)) or reject(modes, "a mode"), steps, returned)
 
 
-def _graph(document: dict[str, Any]) -> Exported:
+def from_content(document: dict[str, Any]) -> Exported:
+    if document.get("format") != FORMAT:
+        raise ValueError(f"it is JSON, but its 'format' is not '{FORMAT}'; write it with a block's export")
     check_format(document, FORMAT, VERSION)
     _, _, name, inputs, least_batch, parameters, bodies, refusals, digest = _fields(
         document, "format version name inputs least_batch parameters bodies refusals sha256"
@@ -186,12 +192,6 @@ def _parsed(text: bytes) -> dict[str, Any]:
         text = text.decode(encoding, "replace").encode()
     content: dict[str, Any] = typed(parse_json(text), dict)
     return content
-
-
-def from_content(content: dict[str, Any]) -> Exported:
-    if content.get("format") != FORMAT:
-        raise ValueError(f"it is JSON, but its 'format' is not '{FORMAT}'; write it with a block's export")
-    return _graph(content)
 
 
 def from_bytes(text: bytes) -> Exported:

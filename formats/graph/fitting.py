@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from glueball.formats.graph.model import Batch, Elements, Host, Progression, parts_of, with_parts
+from glueball.pyx import pytree
 
 # A float may have been rounded a few times on its way, in another order than `Batch` has.
 _ROUNDING = 2.0**-50
@@ -18,16 +19,16 @@ class UnfitError(Exception):
 
 
 def fit(sizes: Sequence[int], samples: Sequence[Any], rounding: float = _ROUNDING) -> Any:
-    """The nest that gives each of `samples` at its size."""
+    """The pytree that gives each of `samples` at its size."""
     first = samples[0]
     if any(type(sample) is not type(first) for sample in samples):
         raise UnfitError("the kind of an argument changes")
     if type(first) is Host:
         return first if all(sample == first for sample in samples) else _fit_arrays(sizes, samples)
-    if parts_of(first) is not None:
-        if len({tuple(x) if isinstance(x, dict) else len(parts_of(x) or ()) for x in samples}) > 1:
+    if pytree.is_container(first):
+        if len({tuple(x) if isinstance(x, dict) else len(x) for x in samples}) > 1:
             raise UnfitError("the number of its arguments or results changes")
-        columns = zip(*(parts_of(sample) or () for sample in samples), strict=True)
+        columns = zip(*map(parts_of, samples), strict=True)
         return with_parts(first, [fit(sizes, column, rounding) for column in columns])
     if isinstance(first, float | complex):
         if len(set(map(repr, samples))) == 1:  # the text tells 0.0 from -0.0, and makes NaN equal to itself
@@ -65,8 +66,8 @@ def _formulas(sizes: Sequence[int], samples: Sequence[Any]) -> Iterator[Batch]:
         for exponent in (1, -1, 0.5, -0.5, 2, -2):
             yield Batch(_tidy(high * large**-exponent), exponent, 0.0)
             yield Batch(high * large**-exponent, exponent, 0.0)
-        slope = _tidy((high - low) / (large - small))
-        yield Batch(slope, 1, _tidy(low - slope * small))
+        factor = _tidy((high - low) / (large - small))
+        yield Batch(factor, 1, _tidy(low - factor * small))
 
 
 def _tidy(number: float) -> float:
@@ -75,7 +76,8 @@ def _tidy(number: float) -> float:
 
 def _fit_arrays(sizes: Sequence[int], samples: Sequence[Host]) -> Elements | Progression:
     """Such as `array(x.shape)` or `arange(batch)`."""
-    flat, (dtype, shape, _) = [sample.made().ravel() for sample in samples], samples[0]
+    flat = [sample.made().ravel() for sample in samples]
+    dtype, shape, _ = samples[0]
     if all(sample[:2] == (dtype, shape) for sample in samples) and len(flat[0]) <= _MOST_ELEMENTS:
         rounding = max(2 * float(numpy.finfo(dtype).eps), _ROUNDING) if dtype.kind == "f" else 0
         return Elements(dtype, shape, fit(sizes, [x.tolist() for x in flat], rounding))

@@ -1,4 +1,7 @@
-"""The functions that an exported graph may call, by their stored names. These names and signatures are permanent."""
+"""The functions that an exported graph may call, by their stored names. These names and signatures are permanent.
+
+A name comes from a public namespace or from a table here, never from the module that defines the function.
+"""
 
 import functools
 import operator
@@ -9,11 +12,13 @@ from glueball.nd.core import conversion, value_checks, views, writes
 from glueball.nd.core.on_demand import namespaces
 from glueball.nd.core.operator import OPERATORS, Elementwise
 from glueball.nd.ops import dtypes
-from glueball.nd.ops.indexing import getitem as indexing
+from glueball.nd.ops.indexing.getitem import add_at, setitem
 from glueball.nd.ops.manipulation import tiling
 from glueball.nd.ops.nn import activations, batch_norm, embedding, softmax
-from glueball.nd.ops.npx import indexing as picking
+from glueball.nd.ops.nn.recurrent import Recurrence, rnn
+from glueball.nd.ops.npx import indexing
 from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.primitives.filling import zeros
 from glueball.nd.ops.random import continuous, draws
 from glueball.pyx.array import ndarray
 from glueball.pyx.indexing import getitem
@@ -39,8 +44,8 @@ def _in_place(array: ndarray, symbol: str, other: Any) -> Any:
 @operation
 def _checked(x: ndarray, is_bad: ndarray, message: str, is_index: bool) -> ndarray:
     # A file's message must not reach further into `format` than the one plain field.
-    before, field, after = (part.replace("{", "{{").replace("}", "}}") for part in message.partition("{}"))
-    return value_checks.checked(x, is_bad, before + "{}" * bool(field) + after, IndexError if is_index else ValueError)
+    parts = (part.replace("{", "{{").replace("}", "}}") for part in message.split("{}", 1))
+    return value_checks.checked(x, is_bad, "{}".join(parts), IndexError if is_index else ValueError)
 
 
 @operation
@@ -48,11 +53,38 @@ def _detach(array: ndarray) -> ndarray:
     return views.detach(array)
 
 
+def _layer_by_rnn(net: Recurrence, layout: str, x: ndarray, parameters: ndarray, states: Any, lengths: Any) -> Any:
+    x = x.swapaxes(0, 1) if layout == "NTC" else x
+    if states is None:
+        states = [zeros(shape, x.dtype, device=x.device) for shape in net.state_shapes(x.shape[1])]
+    if len(states) != len(net.state_shapes(0)):
+        raise ValueError(f"{net.name}: needs {len(net.state_shapes(0))} states, not {len(states)}")
+    output, *finals = rnn(
+        x,
+        parameters,
+        states[0],
+        states[1] if len(states) > 1 else None,
+        sequence_length=lengths,
+        use_sequence_length=lengths is not None,
+        mode=net.mode,
+        state_size=net.hidden_size,
+        num_layers=net.num_layers,
+        bidirectional=net.bidirectional,
+        state_outputs=True,
+        p=net.dropout,
+        projection_size=net.projection_size,
+        lstm_state_clip_min=net.clip_min,
+        lstm_state_clip_max=net.clip_max,
+        lstm_state_clip_nan=net.clip_nan,
+    )
+    return [output.swapaxes(0, 1).copy() if layout == "NTC" else output, *finals]
+
+
 # What has no public name of its own.
 _PRIVATE: dict[str, Callable[..., Any]] = {
     "getitem": getitem,
-    "setitem": indexing.setitem,
-    "add_at": indexing.add_at,
+    "setitem": setitem,
+    "add_at": add_at,
     "in_place": _in_place,
     "detach": _detach,
     "checked": _checked,
@@ -65,18 +97,18 @@ _PRIVATE: dict[str, Callable[..., Any]] = {
 _REVISED: dict[str, Callable[..., Any]] = {
     "npx.batch_norm": batch_norm.batch_norm_fixing_gamma,
     "npx.batch_norm_v2": batch_norm.batch_norm,
-    "npx.one_hot": picking.one_hot_or_off,
-    "npx.pick": picking.pick_clipped,
-    "npx.topk": picking.topk_as_floats,
-    "npx.one_hot_v2": picking.one_hot,
-    "npx.pick_v2": picking.pick,
-    "npx.topk_v2": picking.topk,
+    "npx.one_hot": indexing.one_hot_or_off,
+    "npx.pick": indexing.pick_clipped,
+    "npx.topk": indexing.topk_as_floats,
+    "npx.one_hot_v2": indexing.one_hot,
+    "npx.pick_v2": indexing.pick,
+    "npx.topk_v2": indexing.topk,
 }
 
 # For a private function or operator, one with the same arguments that does the same through stored functions.
 EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     writes.in_place: lambda function, symbol, array, other: _in_place(array, symbol, other),
-    writes.assign: lambda target, value, what="": indexing.setitem(target, ..., value),
+    writes.assign: lambda target, value, what="": setitem(target, ..., value),
     conversion.COPY: lambda x, attrs: tiling.copy(x),
     conversion.CAST: lambda x, attrs: dtypes.astype(x if attrs.kind == "c" else x.real, attrs),
     conversion.TRUNCATE: lambda x, attrs: dtypes.astype(x.real, attrs),
@@ -89,6 +121,7 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     OPERATORS["softplus"]: lambda x, attrs: activations.activation(x, "softrelu"),
     # `standard_normal` and `randn` take no array, so they are not operations.
     draws.DRAW: lambda key, attrs: {"standard_normal": continuous.normal}[attrs.method](0, 1, attrs.shape, attrs.dtype),
+    "_run_layer": _layer_by_rnn,
     elementwise.POWER: lambda base, exponent, attrs: elementwise.power(base, exponent),
 }
 
@@ -109,8 +142,13 @@ def stored_functions() -> dict[str, Callable[..., Any]]:
 def stored_names() -> dict[Any, str]:
     """Of a function with several names, its own. An elementwise operator goes by its function's."""
     functions = stored_functions()
+
+    def preference(name: str) -> tuple[bool, int, str]:
+        """It leaves nothing to the order in which the namespaces list their names."""
+        return name.rpartition(".")[2] != functions[name].__name__, name.count("."), name
+
     names: dict[Any, str] = {}
-    for name in sorted(functions, key=lambda name: name.rpartition(".")[2] != functions[name].__name__):
+    for name in sorted(functions, key=preference):
         names.setdefault(functions[name], name)
     for name, op in OPERATORS.items():
         if isinstance(op, Elementwise) and f"np.{name}" in functions and op is not conversion.CAST:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy
 
-from glueball.formats.graph.model import Body, Elements, Exported, Host, Input, Progression, Ref, Scalar, Weight, leaves
-from glueball.formats.graph.model import parts_of as parts
+from glueball.formats.graph import model
+from glueball.formats.graph.model import Body, Exported, Input, Weight
 from glueball.graph.inspect import display
+from glueball.pyx import pytree
 
 
 def _type(given: Input | Weight) -> str:
-    return f"{given.dtype}[{', '.join('?' if length is None else repr(length) for length in given.shape)}]"
+    return f"{given.dtype}[{', '.join('?' if size is None else repr(size) for size in given.shape)}]"
 
 
 def _names(graph: Exported, body: Body) -> list[str]:
@@ -20,23 +21,26 @@ def _names(graph: Exported, body: Body) -> list[str]:
 
 
 def _shown(value: Any, names: list[str]) -> str:
-    if isinstance(value, Ref):
+    if isinstance(value, model.Ref):
         return names[value.number]
-    if isinstance(value, Host | Progression | Elements):
+    if isinstance(value, model.Host | model.Progression | model.Elements):
         return f"<{value.dtype}{list(value.shape)}>"
-    if isinstance(value, Scalar | numpy.dtype):
-        return str(value.value if isinstance(value, Scalar) else value)
-    if (items := parts(value)) is None:
+    if isinstance(value, model.Scalar | numpy.dtype):
+        return str(value.value if isinstance(value, model.Scalar) else value)
+    if not pytree.is_container(value):
         return "..." if value is ... else repr(value)
-    shown = [_shown(item, names) for item in items]
-    if isinstance(value, slice):
-        return ":".join("" if text == "None" else text for text in shown[: 2 + (value.step is not None)])
+    shown = [_shown(item, names) for item in model.parts_of(value)]
+    if isinstance(value, model.Slice):
+        bounds = shown[:2] if value.step is None else shown
+        return ":".join("" if text == "None" else text for text in bounds)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {text}" for key, text in zip(value, shown, strict=True)) + "}"
-    kind = "" if type(value) in (tuple, list) else "range"
-    return (
-        f"[{', '.join(shown)}]" if isinstance(value, list) else f"{kind}({', '.join(shown)}{',' * (len(shown) == 1)})"
-    )
+    items = ", ".join(shown)
+    if isinstance(value, model.Range):
+        return f"range({items})"
+    if isinstance(value, list):
+        return f"[{items}]"
+    return f"({items},)" if len(shown) == 1 else f"({items})"
 
 
 def lines_of(graph: Exported) -> list[str]:
@@ -48,14 +52,14 @@ def lines_of(graph: Exported) -> list[str]:
         for step in body.steps:
             arguments = [_shown(value, names) for value in step.args]
             arguments += [f"{key}={_shown(value, names)}" for key, value in step.kwargs.items()]
-            results, made = ", ".join(names[made : made + step.results]), made + step.results
-            modes = [
-                f"{flag}={value}" for flag in ("recording", "training") if (value := getattr(step, flag)) is not None
-            ]
-            notes = ", ".join(filter(None, [step.block, *modes]))
-            lines.append(
-                f"  {results and results + ' = '}{step.function}({', '.join(arguments)}){notes and '  # ' + notes}"
-            )
+            line = f"{step.function}({', '.join(arguments)})"
+            if step.results:
+                line = f"{', '.join(names[made : made + step.results])} = {line}"
+            modes = [f"{flag}={x}" for flag in model.Mode._fields if (x := getattr(step, flag)) is not None]
+            if notes := ", ".join(filter(None, [step.block, *modes])):
+                line += f"  # {notes}"
+            lines.append(f"  {line}")
+            made += step.results
         lines.append(f"  return {_shown(body.result, names)}")
     return lines + [f"{mode}: refused, because {reason}" for mode, reason in graph.refusals.items()]
 
@@ -67,8 +71,8 @@ class Drawing(display.Graph):
         body = graph.body_for("predict")
         names, made = _names(graph, body), len(graph.inputs) + len(graph.parameters)
 
-        def read_by(nest: Any) -> tuple[str, ...]:
-            return tuple(names[leaf.number] for leaf in leaves(nest) if isinstance(leaf, Ref))
+        def read_by(tree: Any) -> tuple[str, ...]:
+            return tuple(names[number] for number in model.arrays_read(tree))
 
         self.name, self.backward, self.nodes = graph.name, None, []
         self.inputs, self.outputs = tuple(names[:made]), read_by(body.result)

@@ -1,11 +1,11 @@
 """What an exported graph holds.
 
-An argument is a nest of tuples, lists, dicts and slices, whose leaves are plain values or of the classes here.
+An argument is a pytree, whose leaves are plain values or of the classes here.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from glueball.backends.dtypes import DType
 from glueball.backends.shapes import Shape
+from glueball.pyx import pytree
 
 
 class ExportError(RuntimeError):
@@ -40,8 +41,10 @@ class Batch:
         return self.scale * size**self.power + self.offset
 
     def __repr__(self) -> str:
-        scale, power = f"{self.scale}*" * (self.scale != 1), f"**{self.power}" * (self.power != 1)
-        return f"{scale}batch{power}" + f"{self.offset:+}" * (self.offset != 0)
+        scale = "" if self.scale == 1 else f"{self.scale}*"
+        power = "" if self.power == 1 else f"**{self.power}"
+        offset = "" if self.offset == 0 else f"{self.offset:+}"
+        return f"{scale}batch{power}{offset}"
 
 
 class Host(NamedTuple):
@@ -102,6 +105,15 @@ class Range(NamedTuple):
         return range(*self)
 
 
+class Slice(NamedTuple):
+    start: Any
+    stop: Any
+    step: Any
+
+    def made(self) -> slice:
+        return slice(*self)
+
+
 class Mode(NamedTuple):
     recording: bool
     training: bool
@@ -115,7 +127,7 @@ MODES = {
 }
 
 
-class Step(NamedTuple):
+class StoredCall(NamedTuple):
     """One call, which gives `results` arrays. A mode that is not None is set for it."""
 
     function: str
@@ -132,12 +144,12 @@ class Body(NamedTuple):
     """What is computed in some of the `MODES`."""
 
     modes: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[StoredCall, ...]
     result: Any
 
 
 class Input(NamedTuple):
-    """A length is fixed, a multiple of the batch size, or with None free."""
+    """A size is fixed, a multiple of the batch size, or with None free."""
 
     name: str
     dtype: DType
@@ -176,29 +188,39 @@ class Exported:
         raise RuntimeError(f"the exported {self.name} cannot run in the mode '{mode}', because {self.refusals[mode]}")
 
 
-def parts_of(nest: Any) -> list[Any] | None:
-    """The items of a nest, or None for a leaf."""
-    if isinstance(nest, slice):
-        return [nest.start, nest.stop, nest.step]
-    return list(nest.values()) if isinstance(nest, dict) else list(nest) if isinstance(nest, tuple | list) else None
+def with_plain_containers(tree: Any) -> Any:
+    """A user's arguments or results, with subclasses such as OrderedDict replaced so that `pytree` looks into them."""
+
+    def converted(leaf: Any) -> Any:
+        for base in (dict, list, tuple):
+            if isinstance(leaf, base):
+                return with_plain_containers(base(leaf))
+        return leaf
+
+    return pytree.map_leaves(converted, tree)
 
 
-def with_parts(nest: Any, parts: list[Any]) -> Any:
-    if isinstance(nest, dict):
-        return dict(zip(nest, parts, strict=True))
-    return type(nest)(parts) if type(nest) in (tuple, list) else type(nest)(*parts)
+def arrays_read(tree: Any) -> list[int]:
+    return [leaf.number for leaf in pytree.leaves(tree) if isinstance(leaf, Ref)]
 
 
-def leaves(nest: Any) -> Iterator[Any]:
-    if (parts := parts_of(nest)) is None:
-        yield nest
-    for part in parts or ():
-        yield from leaves(part)
+def parts_of(container: Any) -> list[Any]:
+    return list(container.values() if isinstance(container, dict) else container)
 
 
-def resolved(nest: Any, array: Callable[[int], Any], batch: int) -> Any:
+def with_parts(container: Any, parts: list[Any]) -> Any:
+    if isinstance(container, dict):
+        return dict(zip(container, parts, strict=True))
+    return type(container)(parts) if type(container) in (tuple, list) else type(container)(*parts)
+
+
+def resolved(tree: Any, array: Callable[[int], Any], batch: int) -> Any:
     """The argument as a function takes it."""
-    if (parts := parts_of(nest)) is None:
-        return array(nest.number) if type(nest) is Ref else nest.at(batch) if type(nest) is Batch else nest
-    filled = with_parts(nest, [resolved(part, array, batch) for part in parts])
-    return filled.made() if isinstance(filled, Host | Progression | Elements | Scalar | Range) else filled
+    if type(tree) is Ref:
+        return array(tree.number)
+    if type(tree) is Batch:
+        return tree.at(batch)
+    if not pytree.is_container(tree):
+        return tree
+    filled = with_parts(tree, [resolved(part, array, batch) for part in parts_of(tree)])
+    return filled.made() if isinstance(filled, Host | Progression | Elements | Scalar | Range | Slice) else filled

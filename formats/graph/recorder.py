@@ -12,7 +12,7 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import DType, as_dtype
 from glueball.backends.shapes import Shape
 from glueball.formats.graph.functions import EQUIVALENTS, stored_names
-from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Step, leaves, parts_of, with_parts
+from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Slice, StoredCall, with_plain_containers
 from glueball.graph.runtime.abstract_evaluation import AbstractEvaluation
 from glueball.graph.trace.base import Tracer, UnrepeatableError
 from glueball.nd.core import writes
@@ -27,7 +27,7 @@ from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage
 from glueball.pyx.state import State, current_state, set_state
 
-_VARYING = "it has a length or a branch that depends on an array's values"
+_VARYING = "it has a size or a branch that depends on an array's values"
 
 
 def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
@@ -39,15 +39,10 @@ def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
         set_state(outer)
 
 
-def each_array(tree: Any) -> list[ndarray]:
-    """An array that stands twice in the tree is listed twice."""
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, ndarray)]
-
-
 class Trace(NamedTuple):
     """Each step has the modes that it ran in."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[StoredCall, ...]
     result: Any
     shapes: tuple[Shape, ...]  # of the arrays, by number
 
@@ -58,7 +53,7 @@ class _Recorder(Tracer):
     def __init__(self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode) -> None:
         super().__init__()
         self.intercepts, self._mode = True, mode
-        self.calls: list[Step] = []
+        self.calls: list[StoredCall] = []
         self.arrays: list[ndarray] = []  # kept, so that their ids stay their own
         self._numbers: dict[int, int] = {}
         for copies in (*([x] for x in inputs), *parameters):
@@ -71,9 +66,9 @@ class _Recorder(Tracer):
         self._reading: list[Callable[..., Any]] = []
 
     def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if function in EQUIVALENTS:
-            return EQUIVALENTS[function](*args, **kwargs)
-        name, is_operator = stored_names().get(function), isinstance(function, Operator)
+        if equivalent := EQUIVALENTS.get(function) or EQUIVALENTS.get(getattr(function, "__name__", None)):
+            return equivalent(*args, **kwargs)
+        name = stored_names().get(function)
         if name is None:
             if isinstance(function, Operator):
                 self.fall_back(f"it uses the internal operator '{function.name}'")
@@ -81,20 +76,22 @@ class _Recorder(Tracer):
         if is_recording() and not self._mode.recording:
             self.fall_back("it records for a backward pass of its own")
         args, kwargs = _listed((args, kwargs))
-        stored_args, stored_kwargs = self.stored((args, {} if is_operator else kwargs), f"it gives {name}")
-        state, self.intercepts = current_state(), False
+        named = {} if isinstance(function, Operator) else kwargs
+        stored_args, stored_kwargs = self.stored((args, named), f"it gives {name}")
+        state = current_state()
+        self.intercepts = False
         try:
             with unrecorded():
                 result = function(*args, **kwargs)
         finally:
             self.intercepts = True
-        self._add(name, stored_args, stored_kwargs, each_array(result), state)
+        self._add(name, stored_args, stored_kwargs, pytree.array_leaves(result), state)
         return result
 
     def _add(self, name: str, args: Any, kwargs: Any, results: Sequence[ndarray], state: State) -> None:
         line = os.path.basename(self.place.line or user_line())
         self.calls.append(
-            Step(name, args, kwargs, len(results), self.place.path, line, state.recording, state.training)
+            StoredCall(name, args, kwargs, len(results), self.place.path, line, state.recording, state.training)
         )
         for result in results:
             self._numbers[id(result)] = len(self.arrays)
@@ -103,11 +100,15 @@ class _Recorder(Tracer):
     def stored(self, value: Any, role: str) -> Any:
         if isinstance(value, ndarray):
             return self._ref(value)
-        if isinstance(value, dict) and not all(type(key) in (str, int) for key in value):
-            self.fall_back(f"{role} a dict whose keys are not strings or integers")
-        if (parts := parts_of(value)) is not None:
-            plain = tuple(value) if isinstance(value, tuple) else list(value) if isinstance(value, list) else value
-            return with_parts(plain, [self.stored(part, role) for part in parts])
+        if isinstance(value, dict):
+            if not all(type(key) in (str, int) for key in value):
+                self.fall_back(f"{role} a dict whose keys are not strings or integers")
+            return {key: self.stored(item, role) for key, item in value.items()}
+        if isinstance(value, tuple | list):
+            items = [self.stored(item, role) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        if isinstance(value, slice):
+            return Slice(*self.stored([value.start, value.stop, value.step], role))
         if value is None or value is ... or type(value) in (bool, int, float, complex, str):
             return value
         if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
@@ -190,12 +191,9 @@ class _Recorder(Tracer):
         self.refuse(f"{reason} (at {user_line()})" if with_line else reason)
 
 
-def _listed(value: Any) -> Any:
+def _listed(tree: Any) -> Any:
     """A generator runs the user's code, which has to happen before the call that takes it."""
-    if isinstance(value, Iterator):
-        value = list(value)
-    parts = parts_of(value) if type(value) in (tuple, list, dict) else None
-    return value if parts is None else with_parts(value, list(map(_listed, parts)))
+    return pytree.map_leaves(lambda leaf: _listed(list(leaf)) if isinstance(leaf, Iterator) else leaf, tree)
 
 
 def record(
@@ -205,8 +203,8 @@ def record(
     mode: Mode,
 ) -> Trace:
     """`parameters` has each one's copies. Raises UnrepeatableError if no graph can stand for the call."""
-    recorder = _Recorder(each_array(arguments), parameters, mode)
-    args, kwargs = pytree.map_arrays(lambda x: x, arguments)
+    recorder = _Recorder(pytree.array_leaves(with_plain_containers(arguments)), parameters, mode)
+    args, kwargs = arguments
     outer = current_state()
     try:
         set_state(State(*mode, recorder))

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy
 
 from glueball.backends.dtypes import DType
-from glueball.formats.graph.model import Batch, Elements, Host, Progression, Range, Ref, Scalar, parts_of
+from glueball.formats.graph.model import Batch, Elements, Host, Progression, Range, Ref, Scalar, Slice
 from glueball.pyx.dtypes import DTYPES
 
 Kind = TypeVar("Kind")
@@ -21,7 +21,7 @@ _NUMBER = int | float | complex | Batch
 _POWERS = (1, 2, -1, -2, 0.5, -0.5)
 _TAGS: dict[type, str] = {
     tuple: "tuple",
-    slice: "slice",
+    Slice: "slice",
     Range: "range",
     Scalar: "scalar",
     Progression: "progression",
@@ -49,7 +49,7 @@ def encoded(value: Any) -> Any:
         return {"constant": [value.dtype.name, list(value.shape), base64.b64encode(data).decode()]}
     if isinstance(value, dict):
         return {"dict": [[key, encoded(item)] for key, item in value.items()]}
-    parts = [encoded(part) for part in parts_of(value) or ()]
+    parts = [encoded(part) for part in value]
     return parts if isinstance(value, list) else {_TAGS[type(value)]: parts}
 
 
@@ -80,12 +80,12 @@ def dtype_named(name: Any) -> DType:
     return _DTYPES[name] if typed(name, str) in _DTYPES else reject(name, f"one of {', '.join(_DTYPES)}")
 
 
-def lengths(value: Any) -> list[Any]:
-    return list(value) if len(typed(value, list)) <= _MOST_AXES else reject(value, f"at most {_MOST_AXES} lengths")
+def sizes_of(value: Any) -> list[Any]:
+    return list(value) if len(typed(value, list)) <= _MOST_AXES else reject(value, f"at most {_MOST_AXES} sizes")
 
 
 def _constant(dtype_name: Any, shape: Any, text: Any) -> Host:
-    dtype, sizes = dtype_named(dtype_name), tuple(map(count, lengths(shape)))
+    dtype, sizes = dtype_named(dtype_name), tuple(map(count, sizes_of(shape)))
     data = base64.b64decode(typed(text, str), validate=True)
     if len(data) != math.prod(sizes) * dtype.itemsize:
         raise ValueError(f"a constant of {dtype} and shape {sizes} has {len(data)} bytes")
@@ -118,7 +118,7 @@ def decoded(value: Any, arrays: int, depth: int = 0) -> Any:
         case "dict", [*pairs] if all(type(x) is list and len(x) == 2 and type(x[0]) in (str, int) for x in pairs):
             return dict(each(pairs))
         case "slice", [_, _, _] as bounds:
-            return slice(*each(bounds))
+            return Slice(*each(bounds))
         case "range", [_, _, _] as bounds if all(map(_is_whole, parts := each(bounds))):
             return Range(*parts)
         case "ellipsis", None:

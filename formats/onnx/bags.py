@@ -26,13 +26,13 @@ def _bounds(w: Writer, attrs: None, out: Type, *ends: Tensor) -> str:
 def _bag_of_each(w: Writer, rows: str, bounds: str) -> str:
     """In the shape of `rows`. An entry's bag is the number of bags that end at or before it."""
     ends, one = w.sliced(bounds, 0, 1, _END), w.constant(1)
-    places = w("Expand", w.constant(0), w.vector([w("Add", w.length(rows, 0), one)]))
+    places = w("Expand", w.constant(0), w.vector([w("Add", w.size(rows, 0), one)]))
     marks = w("ScatterElements", places, ends, w("Expand", one, w("Shape", ends)), reduction="add")
     return w("Expand", w.unsqueezed(w.sliced(w("CumSum", marks, w.constant(0)), 0, 0, -1), [1]), w("Shape", rows))
 
 
 def _reduced(w: Writer, reduction: str, start: float, dtype: DType, rows: str, bounds: str, bags: str) -> str:
-    shape = w.vector([w("Sub", w.length(bounds, 0), w.constant(1)), w.length(rows, 1)])
+    shape = w.vector([w("Sub", w.size(bounds, 0), w.constant(1)), w.size(rows, 1)])
     return w("ScatterElements", w("Expand", w.constant(start, dtype), shape), bags, rows, reduction=reduction)
 
 
@@ -45,7 +45,7 @@ def _pool(w: Writer, attrs: None, out: Type, table: Tensor, ids: Tensor, bounds:
 
 @converts("bag_winners")
 def _winners(w: Writer, attrs: None, out: Type, rows: Tensor, bounds: Tensor) -> str:
-    bags, count = _bag_of_each(w, rows, bounds), w.length(rows, 0)
+    bags, count = _bag_of_each(w, rows, bounds), w.size(rows, 0)
     maxima = _reduced(w, "max", -math.inf, rows.dtype, rows, bounds, bags)
     wins = w("Or", w("Equal", rows, w("GatherElements", maxima, bags)), w("IsNaN", rows))
     entries = w("Where", wins, w.unsqueezed(w.count_to(count), [1]), w.constant(_END))

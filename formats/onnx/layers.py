@@ -1,4 +1,4 @@
-"""Converters of products, convolutions, normalisation and pooling."""
+"""Converters of matmuls, convolutions, normalisation and pooling."""
 
 import functools
 import math
@@ -32,8 +32,8 @@ def _matmul(w: Writer, attrs: None, out: Type, a: Tensor, b: Tensor) -> str:
 def _fully_connected(w: Writer, attrs: None, out: Type, x: Tensor, weight: Tensor, *bias: Tensor) -> str:
     if x.ndim == 2:
         return w("Gemm", x, weight, *bias, transB=1)
-    product = w("MatMul", x, w.transposed(weight, [1, 0]))
-    return w("Add", product, *bias) if bias else product
+    result = w("MatMul", x, w.transposed(weight, [1, 0]))
+    return w("Add", result, *bias) if bias else result
 
 
 def _channels_first(w: Writer, axis: int, compute: Callable[..., str], *images: Tensor) -> str:
@@ -58,10 +58,10 @@ def _convolution(w: Writer, spec: Convolution, out: Type, x: Tensor, weight: Ten
 def _deconvolution(w: Writer, attrs: ConvolutionGradient, out: Type, x: Tensor, weight: Tensor) -> str:
     spec = attrs.spec
     space = slice(1, -1) if spec.channels_last else slice(2, None)
-    lengths = static((out.shape[space], x.shape[space], weight.shape[space]))
+    sizes = static((out.shape[space], x.shape[space], weight.shape[space]))
     extra = [
         after - ((before - 1) * stride + gap * (window - 1) + 1 - 2 * pad)
-        for after, before, window, stride, gap, pad in zip(*lengths, spec.stride, spec.dilate, spec.pad, strict=True)
+        for after, before, window, stride, gap, pad in zip(*sizes, spec.stride, spec.dilate, spec.pad, strict=True)
     ]
     compute = functools.partial(w, "ConvTranspose", output_padding=extra, **_settings(spec))
     return _channels_first(w, -1 if spec.channels_last else 1, compute, x, weight)
@@ -118,7 +118,7 @@ def _pooling(w: Writer, spec: Pooling, out: Type, x: Tensor) -> str:
 
 
 def _resampled(w: Writer, x: Tensor, channels_last: bool, taps: list[Taps], takes_maximum: bool = False) -> str:
-    """Each output reads only its own inputs, so an infinity stays in its bin, as it would not in a matrix product."""
+    """Each output reads only its own inputs, so an infinity stays in its bin, as it would not in a matmul."""
     dtype = computing(x.dtype)
     result = w.cast(x, dtype)
     for axis, (targets, sources, weights) in enumerate(taps, 1 if channels_last else 2):

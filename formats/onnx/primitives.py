@@ -14,8 +14,8 @@ from glueball.backends.device import cpu
 from glueball.formats.graph.batch_axes import shapes_at
 from glueball.formats.graph.fitting import UnfitError, fit
 from glueball.formats.graph.functions import stored_functions
-from glueball.formats.graph.model import Batch, Exported, ExportError, Host, leaves, resolved
-from glueball.formats.graph.recorder import each_array, without_values
+from glueball.formats.graph.model import Batch, Exported, ExportError, Host, resolved
+from glueball.formats.graph.recorder import without_values
 from glueball.formats.graph.replay import Replay
 from glueball.formats.onnx.writer import CONVERTERS, WHOLE, Type
 from glueball.graph.ir.graph import Value
@@ -24,6 +24,7 @@ from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import Literal
 from glueball.nd.core.modes import pause
+from glueball.pyx import pytree
 
 _LARGE = 1021
 _BEYOND_ANY_BATCH = 1 << 20
@@ -63,7 +64,7 @@ class _Expander(GraphTracer):
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """It may read constants, as the sizes of a pooling can be."""
         if self._reading is function:
-            self.fall_back("it has a length that depends on an array's values")
+            self.fall_back("it has a size that depends on an array's values")
         outer, self._reading = self._reading, function
         try:
             return function(*args, **kwargs)
@@ -76,11 +77,12 @@ class _Expander(GraphTracer):
     def as_one(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """The function's own operators are traced too, and die unless its converter declines."""
         function = stored_functions()[name]
-        result, arguments = function(*args, **kwargs), inspect.signature(function).bind(*args, **kwargs)
+        result = function(*args, **kwargs)
+        arguments = inspect.signature(function).bind(*args, **kwargs)
         arguments.apply_defaults()
         if (described := WHOLE[name](**arguments.arguments)) is not None:
             attrs, inputs = described
-            results = each_array(result)
+            results = pytree.array_leaves(result)
             whole = Primitive(name, attrs, [*map(self.value_of, inputs)], [*map(Value.like, results)], self.place)
             self.wholes.append((len(self.nodes), whole))
             for x, value in zip(results, whole.outputs, strict=True):
@@ -102,14 +104,14 @@ def _needed(primitives: Sequence[Primitive], outputs: Sequence[Value]) -> list[P
 
 
 def _essential(primitive: Primitive) -> Any:
-    """Its attributes, without the lengths that the values' types have too, since those may be free."""
+    """Its attributes, without the sizes that the values' types have too, since those may be free."""
     name, attrs = primitive[:2]
     if name not in CONVERTERS:
         is_random = name in ("draw", "multinomial", "choice") or name.startswith("random")
         raise primitive.refusal("draws random numbers" if is_random else "has no counterpart in ONNX")
     if name in ("index", "index_set"):
-        lengths = iter(primitive.inputs[0].shape)
-        return tuple(... if item is not None and item == (0, next(lengths), 1) else item for item in attrs)
+        sizes = iter(primitive.inputs[0].shape)
+        return tuple(... if item is not None and item == (0, next(sizes), 1) else item for item in attrs)
     if isinstance(attrs, Literal):
         return Host.of(attrs.values())
     return None if name in ("reshape", "broadcast_to", "fill", "bag_bounds", "checked") else attrs
@@ -123,7 +125,7 @@ def _at(graph: Exported, batch: int) -> Expanded:
     arrays, count = [argument.array for argument in tracer.arguments], len(graph.inputs)
     try:
         with pause(), tracer.current():
-            outputs = list(map(tracer.value_of, each_array(replay(arrays[:count], arrays[count:]))))
+            outputs = list(map(tracer.value_of, pytree.array_leaves(replay(arrays[:count], arrays[count:]))))
     except UnrepeatableError as error:
         raise ExportError(f"cannot export {graph.name} to ONNX, because {error}") from None
     finally:
@@ -142,9 +144,9 @@ def _at(graph: Exported, batch: int) -> Expanded:
     return Expanded(primitives, [numbers[value] for value in outputs], [Type(x.dtype, x.shape) for x in numbers])
 
 
-def _length(sizes: Sequence[int], samples: Sequence[int]) -> Any:
+def _size(batches: Sequence[int], samples: Sequence[int]) -> Any:
     try:
-        return fit(sizes, samples)
+        return fit(batches, samples)
     except UnfitError:
         return None
 
@@ -152,16 +154,16 @@ def _length(sizes: Sequence[int], samples: Sequence[int]) -> Any:
 def expanded(graph: Exported) -> Expanded:
     """Its numbers depend on the batch size where they have to."""
     # One size lies beyond each bound in the graph, or `x[:2000]` would pass for all of x.
-    numbers = [x for step in graph.body_for("predict").steps for x in leaves(step[1:3]) if type(x) is int]
+    numbers = [x for step in graph.body_for("predict").steps for x in pytree.leaves(step[1:3]) if type(x) is int]
     largest = _LARGE + max((abs(x) for x in numbers if abs(x) < _BEYOND_ANY_BATCH), default=0)
     large = _at(graph, largest)
-    if all(type(length) is int for given in graph.inputs for length in given.shape):
+    if all(type(size) is int for given in graph.inputs for size in given.shape):
         return large
-    samples = {largest: large} | {size: _at(graph, size) for size in _unremarkable_sizes(graph, large)}
-    for size in range(2, 6):  # where a bound or a shift meets the batch size
+    samples = {largest: large} | {batch: _at(graph, batch) for batch in _unremarkable_sizes(graph, large)}
+    for batch in range(2, 6):  # where a bound or a shift meets the batch size
         with contextlib.suppress(Exception):  # the model itself may refuse this size
-            if _wiring(small := _at(graph, size)) == _wiring(large):
-                samples[size] = small
+            if _wiring(small := _at(graph, batch)) == _wiring(large):
+                samples[batch] = small
     program = _fitted(list(samples), list(samples.values()))
     for primitive in program.primitives:
         if primitive.name in ("index", "index_set"):
@@ -172,16 +174,16 @@ def expanded(graph: Exported) -> Expanded:
 def _require_within(primitive: Primitive, indexed: Type, batch: int) -> None:
     """A slice that leaves its axis for the smallest batch was worked out in another way there."""
     index, shape = resolved((primitive.attrs, indexed.shape), int, batch)
-    for item, length in zip((item for item in index if item is not None), shape, strict=True):
-        if isinstance(item, tuple) and length is not None and item[1]:
+    for item, size in zip((item for item in index if item is not None), shape, strict=True):
+        if isinstance(item, tuple) and size is not None and item[1]:
             start, count, step = item
-            if count < 0 or not (0 <= start < length and 0 <= start + (count - 1) * step < length):
+            if count < 0 or not (0 <= start < size and 0 <= start + (count - 1) * step < size):
                 raise primitive.refusal(f"{UNFIT} (a batch of {batch} is special)")
 
 
 def _unremarkable_sizes(graph: Exported, large: Expanded) -> list[int]:
-    """An even one, an odd one and a larger one. The library skips steps where two lengths happen to be equal."""
-    taken = {length for each in large.types for length in each.shape}
+    """An even one, an odd one and a larger one. The library skips steps where two sizes happen to be equal."""
+    taken = {size for each in large.types for size in each.shape}
     factors = {1, *(x.scale for given in graph.inputs for x in given.shape if isinstance(x, Batch))}
     free = (n for n in itertools.count(6) if taken.isdisjoint(n * factor for factor in factors))
     first = next(free)
@@ -192,18 +194,18 @@ def _wiring(program: Expanded) -> list[Any]:
     return [(x.name, x.inputs, x.outputs) for x in program.primitives]
 
 
-def _fitted(sizes: Sequence[int], samples: Sequence[Expanded]) -> Expanded:
+def _fitted(batches: Sequence[int], samples: Sequence[Expanded]) -> Expanded:
     primitives = []
     for calls in itertools.zip_longest(*(sample.primitives for sample in samples)):
         shown: Primitive = next(filter(None, calls))
         try:
             if any(call is None or (call.name, *call[2:4]) != (shown.name, *shown[2:4]) for call in calls):
                 raise UnfitError("other operators are needed")
-            primitives.append(shown._replace(attrs=fit(sizes, [call.attrs for call in calls])))
+            primitives.append(shown._replace(attrs=fit(batches, [call.attrs for call in calls])))
         except UnfitError as error:
             raise shown.refusal(f"{UNFIT} ({error})") from None
     types = [
-        Type(each[0].dtype, tuple(_length(sizes, lengths) for lengths in zip(*(x.shape for x in each), strict=True)))
+        Type(each[0].dtype, tuple(_size(batches, sizes) for sizes in zip(*(x.shape for x in each), strict=True)))
         for each in zip(*(sample.types for sample in samples), strict=True)
     ]
     return Expanded(primitives, samples[0].outputs, types)

@@ -12,7 +12,9 @@ from glueball.nd.ops.sorting import Sort
 
 def _wide(dtype: DType, compares: bool = True) -> DType:
     """One that runtimes reduce. Sums and products wrap around alike with and without a sign."""
-    return computing(dtype) if dtype.kind == "f" else dtype if dtype == UINT64 and compares else INT64
+    if dtype.kind == "f":
+        return computing(dtype)
+    return dtype if dtype == UINT64 and compares else INT64
 
 
 def _reduce(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
@@ -36,7 +38,7 @@ def _locate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
 
 
 def _sort(output: int, w: Writer, how: Sort, out: Type, x: Tensor) -> str:
-    count, dtype = w.vector([w.length(x, how.axis)]), _wide(x.dtype)
+    count, dtype = w.vector([w.size(x, how.axis)]), _wide(x.dtype)
     results = w.several("TopK", 2, w.cast(x, dtype), count, axis=how.axis, largest=int(how.descending))
     return w.cast(results[output], out.dtype, INT64 if output else dtype)
 

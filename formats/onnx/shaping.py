@@ -72,10 +72,10 @@ def _index(w: Writer, index: tuple[Any, ...], out: Type, x: str) -> str:
 
 @converts("diagonal")
 def _diagonal(w: Writer, k: int, out: Type, x: Tensor) -> str:
-    rows, columns, length = static((*x.shape[-2:], out.shape[-1]))
+    rows, columns, size = static((*x.shape[-2:], out.shape[-1]))
     start = max(-static(k), 0) * columns + max(k, 0)
     flat = w.reshaped(x, (*x.shape[:-2], rows * columns))
-    return w("Gather", flat, w.constant([start + step * (columns + 1) for step in range(length)]), axis=-1)
+    return w("Gather", flat, w.constant([start + step * (columns + 1) for step in range(size)]), axis=-1)
 
 
 @converts("gather")

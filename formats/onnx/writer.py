@@ -8,7 +8,8 @@ import numpy
 
 from glueball.backends.dtypes import FLOAT64, INT64, DType
 from glueball.formats.graph.fitting import UnfitError
-from glueball.formats.graph.model import Batch, leaves
+from glueball.formats.graph.model import Batch
+from glueball.pyx import pytree
 
 OPSET = 18
 
@@ -18,7 +19,7 @@ class UnsupportedError(Exception):
 
 
 class Type(NamedTuple):
-    """A length is an integer, a `Batch`, or None if only the running model knows it."""
+    """A size is an integer, a `Batch`, or None if only the running model knows it."""
 
     dtype: DType
     shape: tuple[Any, ...]
@@ -55,10 +56,10 @@ def converts(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-def static(nest: Any) -> Any:
-    if any(isinstance(leaf, Batch) for leaf in leaves(nest)):
+def static(tree: Any) -> Any:
+    if any(isinstance(leaf, Batch) for leaf in pytree.leaves(tree)):
         raise UnfitError("a setting must be a fixed number")
-    return nest
+    return tree
 
 
 def load_onnx() -> Any:
@@ -116,7 +117,7 @@ class Writer:
     def number(self, value: Any, dtype: DType = INT64) -> str:
         """A scalar, which may depend on the batch size."""
         if value is None:
-            raise UnfitError("a length follows no formula")
+            raise UnfitError("a size follows no formula")
         if not isinstance(value, Batch):
             return self.constant(value, dtype)
         if (key := (repr(value), dtype)) not in self._known:
@@ -127,8 +128,8 @@ class Writer:
         if repr(value) == "batch" and dtype == INT64:
             assert self._batch_source is not None
             name, axis, factor = self._batch_source
-            length = self.length(name, axis)
-            return length if factor == 1 else self("Div", length, self.constant(factor))
+            size = self.size(name, axis)
+            return size if factor == 1 else self("Div", size, self.constant(factor))
         wide = FLOAT64 if dtype.kind == "f" else INT64
         x = self.cast(self.number(Batch(1)), wide, INT64)
         for kind, operand, idle in (("Pow", value.power, 1), ("Mul", value.scale, 1), ("Add", value.offset, 0)):
@@ -142,7 +143,7 @@ class Writer:
         scalars = [value if isinstance(value, str) else self.number(value, dtype) for value in values]
         return self("Concat", *(self.unsqueezed(scalar, [0]) for scalar in scalars), axis=0)
 
-    def length(self, x: str, axis: int) -> str:
+    def size(self, x: str, axis: int) -> str:
         return self("Gather", self("Shape", x), self.constant(axis))
 
     def count_to(self, end: str) -> str:
@@ -161,8 +162,8 @@ class Writer:
         return self("Reshape", x, self.constant([-1]))
 
     def reshaped(self, x: str, shape: Sequence[Any]) -> str:
-        if sum(type(length) is not int for length in shape) == 1 and 0 not in shape:
-            return self("Reshape", x, self.constant([length if type(length) is int else -1 for length in shape]))
+        if sum(type(size) is not int for size in shape) == 1 and 0 not in shape:
+            return self("Reshape", x, self.constant([size if type(size) is int else -1 for size in shape]))
         return self("Reshape", x, self.vector(shape), allowzero=1)
 
     def where(self, condition: str, x: str, y: str, dtype: DType) -> str:

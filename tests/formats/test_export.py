@@ -1,5 +1,6 @@
 """`export` and `SymbolBlock`. The reference is always the original block, run imperatively."""
 
+import collections
 import copy
 import inspect
 import json
@@ -14,8 +15,9 @@ import pytest
 import glueball as mx
 from exportable import MODELS, Model, assert_same, built, flat, normal, ready, sequence
 from glueball import autograd, gluon, np, npx
-from glueball.formats.graph.functions import stored_functions
+from glueball.formats.graph.functions import stored_functions, stored_names
 from glueball.gluon import SymbolBlock, nn, rnn
+from glueball.nd.core.operator import OPERATORS
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -188,7 +190,7 @@ def test_batch_axis_names_the_batch(through):
     block = nn.HybridLambda(lambda x, y: x.sum(0) / x.shape[2] + y)
     imported = through(block, normal(2, 3, 3), normal(3, 1), batch_axis=[-1, None])
     assert_same(imported(normal(2, 3, 8), normal(3, 1)), block(normal(2, 3, 8), normal(3, 1)))
-    for axis, message in [([0], "has 1 entries"), (2, "out of range for input 1"), (0, r"lengths \[2, 3\]")]:
+    for axis, message in [([0], "has 1 entries"), (2, "out of range for input 1"), (0, r"sizes \[2, 3\]")]:
         with pytest.raises(ValueError, match=message):
             through(block, normal(2, 3, 3), normal(3, 1), batch_axis=axis)
 
@@ -227,10 +229,10 @@ def swallows_the_refusal(self, x):
         (lambda self, x: x * float(np.random.uniform()), "Python reads an array's value"),
         (swallows_the_refusal, "Python reads an array's value"),
         (records, "a backward pass of its own"),
-        (lambda self, x: x[x > 0], "a length or a branch that depends"),
-        (lambda self, x: np.unique(x), "a length or a branch that depends"),
-        (lambda self, x: npx.cond(x.sum() > 0, lambda: x, lambda: -x), "a length or a branch that depends"),
-        (lambda self, x: mx.nd.operator.OPERATORS["where_positive"](x, x), "operator 'where_positive' .*export.py"),
+        (lambda self, x: x[x > 0], "a size or a branch that depends"),
+        (lambda self, x: np.unique(x), "a size or a branch that depends"),
+        (lambda self, x: npx.cond(x.sum() > 0, lambda: x, lambda: -x), "a size or a branch that depends"),
+        (lambda self, x: OPERATORS["where_positive"](x, x), "operator 'where_positive' .*export.py"),
         (lambda self, x: np.pad(x, 1, lambda *_: None), "gives np.pad a function"),
         (lambda self, x: object(), "returns a object"),
         (lambda self, x: x * random.random(), "other calls each time|changes"),
@@ -308,3 +310,46 @@ def test_no_stored_name_is_lost_and_the_private_ones_keep_their_signatures():
 def test_no_stored_function_takes_a_file_or_a_function():
     signatures = {name: str(inspect.signature(function)) for name, function in stored_functions().items()}
     assert [name for name, text in signatures.items() if re.search(r"Path|IO\[|Callable|\bfile|fname", text)] == []
+
+
+@pytest.mark.parametrize("name", ["convolutional", "time_major_lstm", "writes", "ksum"])
+def test_a_graph_does_not_depend_on_where_functions_are_defined_or_listed(name, tmp_path, monkeypatch):
+    block, inputs = built(name)
+
+    def exported():
+        stored_functions.cache_clear()
+        stored_names.cache_clear()
+        return Path(block.export(tmp_path / "net", inputs=inputs(3))[0]).read_text(), stored_names()
+
+    text, names = exported()
+    assert not re.search(r"glueball\.", text)
+    assert set(re.findall(r"(\w+\.pyx?)\b", text)) <= {"exportable.py", "test_export.py"}
+    for function in set(stored_functions().values()):
+        monkeypatch.setattr(function, "__module__", "glueball.elsewhere")
+        monkeypatch.setattr(function, "__qualname__", "moved", raising=False)
+    for module in (np, np.linalg, np.fft, np.random, npx):
+        monkeypatch.setattr(module, "__all__", module.__all__[::-1])
+    assert exported() == (text, names)
+
+
+@pytest.mark.parametrize("kind", [collections.OrderedDict, lambda items: collections.defaultdict(list, items)])
+def test_inputs_in_a_subclass_of_dict_get_a_free_batch(kind, through):
+    class Mean(gluon.HybridBlock):
+        def forward(self, batch, y):
+            return batch["x"].sum(0) / len(batch["x"]) + y.sum()
+
+    def inputs(size):
+        return kind({"x": normal(size, 2)}), normal(size, 5)
+
+    imported, arguments = through(Mean(), *inputs(3)), inputs(6)
+    assert_same(imported(*arguments), Mean()(*arguments))
+
+
+def test_an_array_that_bounds_a_slice_is_kept_until_that_is_taken(through):
+    class Start(gluon.HybridBlock):
+        def forward(self, x):
+            stop = np.array(2, "int64")
+            return (x + stop)[:, :stop]
+
+    x = normal(3, 4)
+    assert_same(through(Start(), x)(x), Start()(x))
