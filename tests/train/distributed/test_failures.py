@@ -6,7 +6,7 @@ import sys
 import numpy
 import pytest
 
-from train.distributed.launching import FOLDER, launch, succeeded
+from mpi_jobs.launching import FOLDER, launch, succeeded
 
 START = """
 import os, sys, time
@@ -47,7 +47,7 @@ def test_time_spent_suspended_is_no_timeout():
 
 MISTAKES = """
 import pytest
-from train.distributed.scenarios import *
+from mpi_jobs.scenarios import *
 rank, x, y = mpi.rank(), np.array(IMAGES[:4]), np.array(LABELS[:4])
 with pytest.raises(RuntimeError, match=r"rank 0 is in mpi.barrier, but rank 1 in mpi.allreduce of float32\\[2\\]"):
     mpi.allreduce(np.ones(2)) if rank else mpi.barrier()

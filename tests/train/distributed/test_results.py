@@ -5,8 +5,8 @@ from glueball import gluon, mpi
 from glueball.gluon.contrib import estimator
 from glueball.pyx import kernels
 from glueball.train.data import sampler
-from train.distributed.launching import FOLDER, assert_like_one_process, launch, succeeded
-from train.distributed.scenarios import IMAGES, LABELS, LOSS, SCENARIOS, started, values
+from mpi_jobs.launching import FOLDER, assert_like_one_process, launch, succeeded
+from mpi_jobs.scenarios import IMAGES, LABELS, LOSS, SCENARIOS, started, values
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
@@ -19,7 +19,7 @@ def test_a_job_gives_the_results_of_one_process_on_the_whole_batch(ranks, tmp_pa
 
 ON_GPUS = """
 import sys, numpy, glueball as mx
-from train.distributed import scenarios
+from mpi_jobs import scenarios
 from emulated_gpu import nccl, stand_in
 from glueball.backends.cuda import runtime
 runtime.cupy, runtime.nccl = lambda: stand_in.CUPY, lambda: nccl
@@ -121,7 +121,7 @@ def test_a_resumed_fit_goes_on_with_the_order_of_a_loader_s_subclass(last_batch,
 
 
 def test_the_manual_s_example_runs_as_a_job(tmp_path, monkeypatch):
-    page = (FOLDER.parents[1] / "docs/machines.md").read_text()
+    page = (FOLDER.parent / "docs/machines.md").read_text()
     monkeypatch.chdir(tmp_path)
     assert succeeded(launch(2, "-c", page.partition("```python")[2].partition("```")[0])).split() == ["True"]
 

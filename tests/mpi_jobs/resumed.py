@@ -9,7 +9,7 @@ import numpy
 from glueball import gluon, mpi
 from glueball.gluon import nn
 from glueball.gluon.contrib import estimator
-from train.distributed.scenarios import IMAGES, LABELS, LOSS, backward, loader, started, values
+from mpi_jobs.scenarios import IMAGES, LABELS, LOSS, backward, loader, started, values
 
 folder, loop, fatal_step = sys.argv[1], sys.argv[2], int(sys.argv[3])
 os.makedirs(f"{folder}/{mpi.rank()}", exist_ok=True)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy
 
-from train.distributed.scenarios import SCENARIOS
+from mpi_jobs.scenarios import SCENARIOS
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 FOLDER = Path(__file__).parent
 
 
 def launch(ranks, *arguments, before=(), options=(), **variables):
-    paths = os.pathsep.join([str(FOLDER.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    paths = os.pathsep.join([str(FOLDER.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
     environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
     return subprocess.run(
         [*before, MPIEXEC, *options, "-n", str(ranks), sys.executable, "-W", "error", *arguments],
