@@ -121,7 +121,7 @@ def test_a_resumed_fit_goes_on_with_the_order_of_a_loader_s_subclass(last_batch,
 
 
 def test_the_manual_s_example_runs_as_a_job(tmp_path, monkeypatch):
-    page = (FOLDER.parent / "docs/machines.md").read_text()
+    page = (FOLDER.parents[1] / "docs/machines.md").read_text()
     monkeypatch.chdir(tmp_path)
     assert succeeded(launch(2, "-c", page.partition("```python")[2].partition("```")[0])).split() == ["True"]
 
