@@ -10,29 +10,11 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype
+from glueball.nd.readers import NOT_NUMBERS, Entry
 
 _PIECE_BYTES = 1 << 20  # stays in the cache between its checksum and its copy
 _MOST_AXES = 64
-# The dtypes of entries that cannot be read: text, objects and other files; and numbers in an unknown encoding.
-NOT_NUMBERS, UNKNOWN_NUMBERS = numpy.dtype("O"), numpy.dtype("V")
-
-
-class Entry(NamedTuple):
-    """An array in an open file. `fill` reads it into a C-ordered array of this shape and dtype, and checks it."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    stored_as: str
-    fill: Callable[[NDArray[Any]], None]
-
-    def require_readable(self) -> None:
-        if self.dtype.kind in "OV":
-            self.fill(numpy.empty(0))
-
-    def read(self) -> NDArray[Any]:
-        self.require_readable()
-        self.fill(values := numpy.empty(self.shape, self.dtype))
-        return values
+_LONG_DOUBLES = {"g": "float64", "G": "complex128"}  # by NumPy's letters, with the dtypes that they are rounded to
 
 
 class UnreadableError(ValueError):
@@ -46,18 +28,6 @@ class UnreadableError(ValueError):
         self.entry = Entry(shape, dtype, stored_as, fill)
 
 
-class Contents(NamedTuple):
-    """What a file holds. If it `is_single`, its one entry has no name of its own, and if it `is_list` none has."""
-
-    format: str
-    entries: dict[str, Entry]
-    is_single: bool = False
-    is_list: bool = False
-
-    def numbers(self) -> dict[str, Entry]:
-        return {name: entry for name, entry in self.entries.items() if entry.dtype != NOT_NUMBERS}
-
-
 class Encoding(NamedTuple):
     """How values of `dtype` are stored as items of `raw`. Without `decode`, a cast turns one into the other."""
 
@@ -69,8 +39,8 @@ class Encoding(NamedTuple):
 
     def nbytes(self, name: str, shape: Any) -> int:
         """Checks the shape first, since it comes from a file."""
-        is_shape = isinstance(shape, list | tuple) and len(shape) <= _MOST_AXES
-        if not (is_shape and all(type(n) is int and n >= 0 for n in shape) and math.prod(filter(None, shape)) < 2**58):
+        has_sizes = isinstance(shape, list | tuple) and all(type(n) is int and n >= 0 for n in shape)
+        if not has_sizes or len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >= 2**58:
             raise ValueError(f"{name} claims shape {str(shape)[:200]}, which no array has")
         items, rest = divmod(math.prod(shape), self.values_per_item)
         if rest:
@@ -81,8 +51,7 @@ class Encoding(NamedTuple):
 def plain(raw: DType) -> Encoding:
     if raw.kind == "b":
         return Encoding("bool", UINT8, BOOL)  # kernels count on 0 and 1
-    widest = {"f": "float64", "c": "complex128"}.get(raw.kind)  # for long doubles
-    return Encoding(raw.name, raw, as_dtype(widest if widest and raw.itemsize > as_dtype(widest).itemsize else raw))
+    return Encoding(raw.name, raw, as_dtype(_LONG_DOUBLES.get(raw.char, raw)))
 
 
 BFLOAT16 = Encoding("bfloat16", numpy.dtype("<u2"), FLOAT32, lambda raw: (raw.astype("uint32") << 16).view(FLOAT32))
@@ -129,12 +98,6 @@ def read_values(stream: IO[bytes], encoding: Encoding, out: NDArray[Any], crc: i
         for piece in pieces:
             helper.submit(lambda done: running.append(checksum([done], running.pop())), piece)
     return running[0]
-
-
-def stored_dtype(name: str, dtype: DType) -> DType:
-    if dtype.kind not in "biufc":
-        raise TypeError(f"cannot save {name!r}: it holds {dtype}, not numbers")
-    return dtype.newbyteorder("<")
 
 
 def pieces_of(host: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,20 +10,16 @@ from numpy.typing import NDArray
 
 from glueball.backends.dtypes import DType
 from glueball.nd.files import npy, npz, safetensors, shards
-from glueball.nd.files.encodings import Contents, Entry
 from glueball.nd.files.snapshots import Arrays
 from glueball.nd.files.streams import File, for_reading, name_of, naming_errors, what_it_is
-from glueball.nd.readers import OTHER_FORMATS, Format
+from glueball.nd.readers import OTHER_FORMATS, Contents, Entry, Format
 
-_FORMATS = [
-    Format("safetensors", safetensors.recognises, safetensors.scan),  # first, since its length may look like anything
+# A file has the first format that recognises it. safetensors leads, since its first bytes may look like anything.
+FORMATS = [
+    Format("safetensors", safetensors.recognises, safetensors.scan, safetensors.write_safetensors),
     Format("npy", lambda opening: opening.startswith(npy.MAGIC), npy.scan),
-    Format("npz", lambda opening: opening.startswith(npz.MAGICS), npz.scan),
+    Format("npz", lambda opening: opening.startswith(npz.MAGICS), npz.scan, npz.write_npz),
 ]
-_WRITERS: dict[str, Callable[[File, Arrays], None]] = {
-    "npz": npz.write_npz,
-    "safetensors": safetensors.write_safetensors,
-}
 
 
 @contextlib.contextmanager
@@ -32,10 +28,10 @@ def opened(file: File, allow_single: bool = False) -> Iterator[Contents]:
     with contextlib.ExitStack() as stack:
 
         def open_shard(path: Path) -> Contents:
-            return stack.enter_context(_opened_as(_FORMATS, path))
+            return stack.enter_context(_opened_as(FORMATS, path))
 
         index = Format("an index of shards", shards.recognises, functools.partial(shards.scan, open_shard=open_shard))
-        yield stack.enter_context(_opened_as([*OTHER_FORMATS, *_FORMATS, index], file, allow_single))
+        yield stack.enter_context(_opened_as([*OTHER_FORMATS, *FORMATS, index], file, allow_single))
 
 
 @contextlib.contextmanager
@@ -79,9 +75,11 @@ def describe(file: File) -> tuple[str, list[Listing]]:
 
 
 def write(file: File, arrays: Arrays, format: str | None = None) -> None:
-    """As 'npz' or 'safetensors'; by default the second if the file's name ends so, and otherwise the first."""
+    """By default in the format whose name the file's name ends in, and otherwise as npz."""
+    writers = {each.name: each.write for each in FORMATS if each.write is not None}
     if format is None:
-        format = "safetensors" if name_of(file).lower().endswith(".safetensors") else "npz"
-    if format not in _WRITERS:
-        raise ValueError(f"cannot write {name_of(file)}: format must be 'npz' or 'safetensors', not {format!r}")
-    _WRITERS[format](file, arrays)
+        format = next((name for name in writers if name_of(file).lower().endswith(f".{name}")), "npz")
+    if format not in writers:
+        choices = " or ".join(map(repr, sorted(writers)))
+        raise ValueError(f"cannot write {name_of(file)}: format must be {choices}, not {format!r}")
+    writers[format](file, arrays)

@@ -8,9 +8,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from glueball.nd.files import encodings
-from glueball.nd.files.encodings import Contents, Encoding, Entry, UnreadableError
+from glueball.nd.files.encodings import Encoding, UnreadableError
 from glueball.nd.files.snapshots import Frozen, Values, snapshot
 from glueball.nd.files.streams import File, for_writing
+from glueball.nd.readers import UNKNOWN_NUMBERS, Contents, Entry
 
 MAGIC = npy.MAGIC_PREFIX
 _LONGEST_HEADER = 10_000  # NumPy's own limit; no array of numbers comes near it
@@ -55,7 +56,7 @@ def read_header(stream: IO[bytes], name: str) -> Header:
         raise ValueError(f"{name} has a truncated or damaged header ({str(error)[:200]})") from error
     if dtype.kind == "V" and dtype.names is None:
         reason = f"{name} holds {dtype}: bytes of a type that npy cannot name; save bfloat16 as safetensors"
-        raise UnreadableError(reason, dtype.name, shape, encodings.UNKNOWN_NUMBERS)
+        raise UnreadableError(reason, dtype.name, shape, UNKNOWN_NUMBERS)
     if dtype.kind not in "biufc" and dtype != _MXNET_BFLOAT16:
         raise UnreadableError(f"{name} holds {dtype}, not numbers; objects are never unpickled", dtype.name, shape)
     encoding = encodings.BFLOAT16 if dtype.kind == "V" else encodings.plain(dtype)

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from glueball.nd.files import npy
 from glueball.nd.files.documents import check_version
-from glueball.nd.files.encodings import NOT_NUMBERS, Contents, Entry, UnreadableError
+from glueball.nd.files.encodings import UnreadableError
 from glueball.nd.files.limits import checking_before_saving, require_within
 from glueball.nd.files.snapshots import Arrays, snapshot
 from glueball.nd.files.streams import File, for_writing, name_of
+from glueball.nd.readers import NOT_NUMBERS, Contents, Entry
 
 MAGICS = (b"PK\3\4", b"PK\5\6")  # a member, or the end of an empty archive
 # The version is the archive's comment, so that NumPy finds nothing in the file but the arrays.
@@ -23,10 +24,8 @@ _COMMENT_PREFIX = b"glueball arrays "
 # Deflate cannot do better than about 1032 to 1, so a larger claim is a lie.
 _MOST_COMPRESSION = 1100
 
-# Of the zip format's records, the number of members and the directory's size; and the lengths of name and extras.
-_END, _END_64, _LOCATOR_BYTES = struct.Struct("<10xHI6x"), struct.Struct("<32xQQ8x"), 20
-_MEMBER = struct.Struct("<26xHH")
-_LISTING, _MOST_LISTED_EXTRAS = struct.Struct("<28xHHH12x"), 28  # a member in the directory, with its three lengths
+_MEMBER = struct.Struct("<26xHH")  # what precedes a member, with the lengths of its name and its extras
+_MOST_LISTING = 74  # the bytes that a member takes in the directory, besides its name
 _MOST_NPY_HEADER = 512
 # The array that makes an npz a training checkpoint: the bytes of a JSON document about the others.
 CHECKPOINT_DOCUMENT = "checkpoint.json"
@@ -38,7 +37,7 @@ def _require_loadable(arrays: Arrays, compressed: bool) -> None:
         if b"\0" in member or b"PK\6\7" in member or len(member) > 65_000:
             raise ValueError(f"the name {name[:100]!r} has a NUL, a marker of the zip format or over 65,000 bytes")
     require_within("entries", len(members))
-    require_within("header_bytes", sum(_LISTING.size + len(member) + _MOST_LISTED_EXTRAS for member in members))
+    require_within("header_bytes", sum(_MOST_LISTING + len(member) for member in members))
     if compressed:
         require_within("decompressed_bytes", sum(_MOST_NPY_HEADER + x.nbytes for x in arrays.values()))
 
@@ -58,28 +57,17 @@ def write_npz(file: File, arrays: Arrays, compressed: bool = False) -> None:
             raise
 
 
-def _member_count(stream: IO[bytes], size: int) -> int:
-    """Applies the limits before zipfile parses the directory."""
-    stream.seek(-min(size, 0xFFFF + _END.size + _LOCATOR_BYTES + _END_64.size), os.SEEK_END)
-    tail = stream.read()
-    end = tail.rfind(b"PK\5\6", 0, max(len(tail) - _END.size + 4, 0))
-    if end < 0:
+def _claimed_count(stream: IO[bytes], size: int) -> int:
+    """Applies the limits before zipfile parses the directory, whose claimed size only its private names tell."""
+    private: Any = zipfile
+    if (end := private._EndRecData(stream)) is None:
         raise zipfile.BadZipFile("its directory is missing")
-    count, nbytes = _END.unpack_from(tail, end)
-    if end >= _LOCATOR_BYTES + _END_64.size and tail.startswith(b"PK\6\7", end - _LOCATOR_BYTES):
-        end -= _LOCATOR_BYTES + _END_64.size
-        if not tail.startswith(b"PK\6\6", end):
-            raise zipfile.BadZipFile("the end of its directory is missing")
-        count, nbytes = _END_64.unpack_from(tail, end)
-    if nbytes + len(tail) - end > size:
+    nbytes, count = end[private._ECD_SIZE], end[private._ECD_ENTRIES_TOTAL]
+    if nbytes > size:
         raise zipfile.BadZipFile("its directory is larger than the file")
     require_within("header_bytes", nbytes)
-    stream.seek(end - len(tail) - nbytes, os.SEEK_END)
-    directory, at, listed = stream.read(nbytes), 0, 0
-    while at + _LISTING.size <= len(directory):  # zipfile goes by these, whatever the count says
-        at += _LISTING.size + sum(_LISTING.unpack_from(directory, at))
-        listed += 1
-    require_within("entries", listed)
+    if count <= nbytes:  # a larger one is damage, which parsing finds
+        require_within("entries", count)
     return int(count)
 
 
@@ -96,23 +84,26 @@ def _check_sizes(members: list[zipfile.ZipInfo], start: int, size: int) -> None:
 
 
 def scan(stream: IO[bytes], size: int) -> Contents:
-    start, count = stream.tell(), _member_count(stream, size)
+    start, count = stream.tell(), _claimed_count(stream, size)
     archive = zipfile.ZipFile(stream)  # owns nothing, so it need not be closed
     version = archive.comment.removeprefix(_COMMENT_PREFIX)
     if archive.comment.startswith(_COMMENT_PREFIX) and version.isdigit():
         check_version(int(version), FORMAT_VERSION)
-    if len(members := archive.infolist()) != count:
+    members = archive.infolist()
+    require_within("entries", len(members))
+    if len(members) != count:
         raise zipfile.BadZipFile(f"its directory lists {len(members)} of {count} members")
     _check_sizes(members, start, size)
     entries: dict[str, Entry] = {}
     others: dict[str, Entry] = {}
     for info in members:
         name, entry = info.filename.removesuffix(".npy"), _entry(stream, archive, info)
-        if entry.dtype == NOT_NUMBERS:
-            if not info.is_dir():
-                others[name] = entry
-        elif entries.setdefault(name, entry) is not entry:
-            raise ValueError(f"it names {name!r} twice")
+        if entry.dtype != NOT_NUMBERS:
+            if name in entries:
+                raise ValueError(f"it names {name!r} twice")
+            entries[name] = entry
+        elif not info.is_dir():
+            others[name] = entry
     if others and not entries:
         next(iter(others.values())).require_readable()
     return Contents("npz", entries | {name: entry for name, entry in others.items() if name not in entries})

@@ -79,7 +79,9 @@ def load(file: File, *, allow_pickle: bool = False, device: Device | None = None
     place = chosen_device(device)
     with files.opened(file, allow_single=True) as contents:
         arrays = {name: array_from(entry, place) for name, entry in contents.numbers().items()}
-    return arrays.popitem()[1] if contents.is_single else list(arrays.values()) if contents.is_list else arrays
+    if contents.is_single:
+        return arrays.popitem()[1]
+    return list(arrays.values()) if contents.is_list else arrays
 
 
 class Archive(dict[str, ndarray]):

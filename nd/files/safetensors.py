@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from glueball.backends.dtypes import FLOAT32, UINT8
 from glueball.nd.files import encodings
 from glueball.nd.files.documents import check_version, parse_json
-from glueball.nd.files.encodings import Contents, Encoding, Entry
+from glueball.nd.files.encodings import Encoding
 from glueball.nd.files.limits import checking_before_saving, require_within
 from glueball.nd.files.snapshots import Arrays, Frozen, snapshot
 from glueball.nd.files.streams import File, for_writing, name_of
+from glueball.nd.readers import Contents, Entry
 
 FORMAT_VERSION = 1
 _METADATA, _VERSION, _CHECKSUMS = "__metadata__", "glueball.version", "glueball.crc32"
@@ -28,34 +29,31 @@ _OWN_OPENING = b'{ "'
 _PLAIN = {"BOOL": "?", "C64": "<c8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _PLAIN |= {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)}
 _CODES = {numpy.dtype(dtype): code for code, dtype in _PLAIN.items()}
+# By their names in ml_dtypes.
+_SMALL_FLOATS = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn",
+}
 
 
-def _small_floats(exponent_bits: int, mantissa_bits: int, bias: int, special: dict[int, float]) -> NDArray[Any]:
-    """The value of every bit pattern."""
-    exponent, mantissa = numpy.divmod(numpy.arange(1 << (exponent_bits + mantissa_bits)), 1 << mantissa_bits)
-    positive = ((exponent > 0) + mantissa / (1 << mantissa_bits)) * 2.0 ** (numpy.maximum(exponent, 1) - bias)
-    table = numpy.concatenate([positive, -positive]).astype(FLOAT32)
-    table[list(special)] = list(special.values())
-    return table
+@functools.lru_cache(32)
+def _encoding(code: str) -> Encoding | None:
+    if code in _PLAIN:
+        return encodings.plain(numpy.dtype(_PLAIN[code]))
+    if code not in _SMALL_FLOATS:
+        return encodings.BFLOAT16 if code == "BF16" else None
+    import ml_dtypes
 
-
-@functools.cache
-def _encodings() -> dict[str, Encoding]:
-    nan, nibbles, codes = numpy.nan, _small_floats(2, 1, 1, {}), numpy.arange(256)
-    tables = {
-        ("F8_E4M3", "float8_e4m3fn"): _small_floats(4, 3, 7, {0x7F: nan, 0xFF: nan}),
-        ("F8_E4M3FNUZ", "float8_e4m3fnuz"): _small_floats(4, 3, 8, {0x80: nan}),
-        ("F8_E5M2", "float8_e5m2"): (codes << 8).astype("uint16").view("float16"),
-        ("F8_E5M2FNUZ", "float8_e5m2fnuz"): _small_floats(5, 2, 16, {0x80: nan}),
-        ("F8_E8M0", "float8_e8m0fnu"): numpy.where(codes < 255, 2.0 ** (codes - 127), nan),
-    }
-    pairs = numpy.stack([nibbles[codes & 15], nibbles[codes >> 4]], axis=1)
-    return {
-        **{code: encodings.plain(numpy.dtype(dtype)) for code, dtype in _PLAIN.items()},
-        **{code: Encoding(name, UINT8, FLOAT32, table.take) for (code, name), table in tables.items()},
-        "BF16": encodings.BFLOAT16,
-        "F4": Encoding("float4_e2m1fn", UINT8, FLOAT32, lambda raw: pairs[raw].reshape(-1), values_per_item=2),
-    }
+    patterns = numpy.arange(256, dtype=UINT8)[:, None]
+    if code == "F4":  # two values to a byte, the low half first
+        patterns = numpy.hstack([patterns & 15, patterns >> 4])
+    name = _SMALL_FLOATS[code]
+    table = patterns.view(getattr(ml_dtypes, name)).astype(FLOAT32)  # a look-up is faster than their cast
+    return Encoding(name, UINT8, FLOAT32, lambda raw: table.take(raw, axis=0).reshape(-1), table.shape[1])
 
 
 def _label_checksum(name: str, code: str, shape: Sequence[int]) -> int:
@@ -75,7 +73,8 @@ def _write(file: File, arrays: Mapping[str, Frozen]) -> None:
     order = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)  # which aligns each
     places, end = {}, 0
     for name in order:
-        places[name] = [end, end := end + arrays[name].nbytes]
+        places[name] = [end, end + arrays[name].nbytes]
+        end += arrays[name].nbytes
     checksums = (
         encodings.checksum(x.pieces(), _label_checksum(name, codes[name], x.shape)) for name, x in arrays.items()
     )
@@ -118,7 +117,7 @@ def _checksums(text: bytes, metadata: Any, count: int) -> Sequence[int | None]:
 def _place(name: str, record: Any) -> tuple[Encoding, int, int]:
     match record:
         case {"dtype": str(code), "shape": shape, "data_offsets": [int(begin), int(end)]}:
-            if (encoding := _encodings().get(code)) is None:
+            if (encoding := _encoding(code)) is None:
                 raise ValueError(f"{name!r} has the dtype {code[:40]!r}, which is unknown or has no agreed packing")
             if encoding.nbytes(repr(name), shape) != end - begin:
                 raise ValueError(f"{name!r} claims shape {tuple(shape)} of {encoding.name} in {end - begin} bytes")
@@ -134,7 +133,8 @@ def scan(stream: IO[bytes], size: int) -> Contents:
     text, start = stream.read(length), stream.tell()
     header = _parsed(text)
     metadata = header.pop(_METADATA, None)
-    places, reached = {name: _place(name, record) for name, record in header.items()}, 0
+    places = {name: _place(name, record) for name, record in header.items()}
+    reached = 0
     for begin, end in sorted(place[1:] for place in places.values()):
         if begin != reached:
             raise ValueError("its arrays overlap or leave gaps, so it is damaged")

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from glueball.nd.files.documents import parse_json
-from glueball.nd.files.encodings import Contents
 from glueball.nd.files.limits import require_within
+from glueball.nd.readers import Contents
 
 
 def recognises(opening: bytes) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy
 from numpy.typing import NDArray
 
-from glueball.nd.files.encodings import checksum, pieces_of, stored_dtype
+from glueball.nd.files.encodings import checksum, pieces_of
 from glueball.nd.files.streams import File, name_of
 from glueball.pyx.array import ndarray
 from glueball.pyx.memory import Storage
@@ -47,9 +47,12 @@ class Frozen:
     """An array as it was when this was made. A write shows in `unwritten` or, failing that, in its checksum."""
 
     def __init__(self, file: File, name: str, values: Values, unwritten: Set[Storage]) -> None:
+        if values.dtype.kind not in "biufc":
+            raise TypeError(f"cannot save {name!r}: it holds {values.dtype}, not numbers")
         self.shape, self.dtype, self.nbytes = tuple(values.shape), values.dtype, values.nbytes
-        self._file, self._name, self._values, self._unwritten = name_of(file), name, values, unwritten
-        self.stored_dtype = stored_dtype(name, values.dtype)
+        self.stored_dtype = values.dtype.newbyteorder("<")
+        self._file, self._name = name_of(file), name
+        self._values, self._unwritten = values, unwritten
         self._storage = _watchable_storage(values)
         self._crc = checksum(pieces_of(self._host())) if self._storage is None else None
 

@@ -113,7 +113,7 @@ class Replacement:
         self.is_direct = os.path.exists(path) and not os.path.isfile(path)  # a pipe or a device must not be replaced
         if self.is_direct:
             self._file: IO[bytes] = open(path, "wb")  # noqa: SIM115
-            self.stream = _sequential(self._file)
+            self.stream = cast(IO[bytes], _Sequential(self._file))
             return
         with _naming(path):
             if exists := self.target.exists():
@@ -223,10 +223,6 @@ class _Sequential:
             self._file.flush()
 
 
-def _sequential(file: IO[bytes]) -> IO[bytes]:
-    return cast(IO[bytes], _Sequential(file))
-
-
 def _require_binary(file: IO[bytes], method: str) -> None:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
         raise TypeError(f"expected a path or a file opened in binary mode, not {file!r}")
@@ -240,7 +236,8 @@ def for_writing(file: File) -> Iterator[IO[bytes]]:
             yield stream
     else:
         _require_binary(file, "write")
-        yield (stream := _sequential(file))
+        stream = cast(IO[bytes], _Sequential(file))
+        yield stream
         stream.flush()
 
 
@@ -251,11 +248,12 @@ def for_reading(file: File) -> Iterator[tuple[IO[bytes], bytes, int]]:
         if isinstance(file, str | os.PathLike):
             stream: Any = stack.enter_context(open(file, "rb"))
         else:
-            _require_binary(stream := file, "read")
+            _require_binary(file, "read")
+            stream = file
         if not (hasattr(stream, "readinto") and hasattr(stream, "seekable") and stream.seekable()):
             stream = io.BytesIO(stream.read())  # a zip file is read from its end
-        elif isinstance(raw := stream, io.RawIOBase):  # which may give less than it is asked for
-            stream = io.BufferedReader(raw)
+        elif isinstance(stream, io.RawIOBase):  # which may give less than it is asked for
+            stream = io.BufferedReader(stream)
             stack.callback(_unbuffer, stream)
         start = stream.tell()
         opening = stream.read(64)

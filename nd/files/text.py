@@ -118,7 +118,8 @@ def genfromtxt(
     """
     stop_tracing("it reads a file")
     table, place = _Table(numpy.genfromtxt, fname, args, options), chosen_device(device)
-    values = table.values(None if dtype is None else FLOAT64 if dtype is ... else as_dtype(dtype))
+    parsed_as = FLOAT64 if dtype is ... else dtype
+    values = table.values(None if parsed_as is None else as_dtype(parsed_as))
     if "loose" not in options:
         _require_read(table, values)
     if dtype is None or dtype is ...:

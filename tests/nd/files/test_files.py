@@ -109,7 +109,7 @@ BAD_FILES = {
     "claims shape": archive("a.npy", header((10**6, 10**6))),
     "upgrade Glueball": archive("a.npy", header((0,)), b"glueball arrays %d" % (FORMAT_VERSION + 1)),
     "damaged": written().replace(numpy.float32(5).tobytes(), numpy.float32(6).tobytes()),
-    "data.pkl is not an array": archive("model/data.pkl", b"another library's checkpoint"),
+    "data.pkl is not an array": archive("model/data.pkl", b"another library's weights"),
 }
 
 

@@ -99,14 +99,14 @@ def test_archives_that_numpy_never_writes(cause, names, method):
 class Trickle(io.RawIOBase):
     """An unbuffered file that moves a few bytes a call, and fails once when it is full."""
 
-    def __init__(self, room=None):
-        self.inner, self.room = io.BytesIO(), room
+    def __init__(self, capacity=None):
+        self.inner, self.capacity = io.BytesIO(), capacity
         self.seek, self.tell = self.inner.seek, self.inner.tell
         self.readable = self.seekable = lambda: True
 
     def write(self, data):
-        if self.room is not None and self.inner.tell() >= self.room:
-            self.room = None
+        if self.capacity is not None and self.inner.tell() >= self.capacity:
+            self.capacity = None
             raise OSError(errno.ENOSPC, "No space left on device")
         return self.inner.write(data[:50])
 
@@ -123,10 +123,10 @@ def test_short_reads_and_writes_are_completed(write):
 
 
 @pytest.mark.parametrize("write", WRITERS)
-@pytest.mark.parametrize("room", [0, 100, 2000, 2560])
-def test_an_open_file_that_fails_never_looks_whole(write, room):
+@pytest.mark.parametrize("capacity", [0, 100, 2000, 2560])
+def test_an_open_file_that_fails_never_looks_whole(write, capacity):
     with pytest.raises(OSError, match="No space"):
-        write(file := Trickle(room), ARRAYS)
+        write(file := Trickle(capacity), ARRAYS)
     with pytest.raises(ValueError, match="cannot read"):
         files.read(io.BytesIO(file.inner.getvalue()))
 
