@@ -33,7 +33,7 @@ def waitall() -> None:
 
 
 def set_tf32(enabled: bool) -> bool:
-    """Let a GPU round the operands of float32 products and convolutions to 10 bits, which is faster; it starts off.
+    """Let a GPU round the operands of float32 matmuls and convolutions to 10 bits, which is faster; it starts off.
 
     Returns the previous setting.
     """

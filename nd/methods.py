@@ -21,8 +21,8 @@ from glueball.nd.ops import sorting
 from glueball.nd.ops.creation import matrices
 from glueball.nd.ops.indexing import getitem, inserting, selecting
 from glueball.nd.ops.linalg import matmul, vector_products
-from glueball.nd.ops.manipulation import axes as rearranging
 from glueball.nd.ops.manipulation import tiling
+from glueball.nd.ops.manipulation.axes import matrix_transpose
 from glueball.nd.ops.math import rounding
 from glueball.nd.ops.primitives import elementwise, mixed_dtypes
 from glueball.nd.ops.primitives.take import take
@@ -84,13 +84,13 @@ def to_device(self: ndarray, device: Device | None = None, *, stream: None = Non
 
 
 def reshape(self: ndarray, *shape: Any, order: str = "C", copy: bool | None = None) -> ndarray:
-    """The elements in another shape, given as a tuple or as separate lengths; see `np.reshape`."""
+    """The elements in another shape, given as a tuple or as separate sizes; see `np.reshape`."""
     return views.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 def transpose(self: ndarray, *axes: Any) -> ndarray:
     """A view with the axes in this order, by default reversed."""
-    return views.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+    return views.transpose(self, axes[0] if len(axes) == 1 else (axes or None))
 
 
 @operation
@@ -190,8 +190,14 @@ def _reduce(self: ndarray) -> tuple[Any, Sequence[Any]]:
 
 def install() -> None:
     # Pickles name these two, and must keep opening when the private modules move.
-    asarray.array.__module__, Device.__module__ = "glueball.np", "glueball"
+    asarray.array.__module__ = "glueball.np"
+    Device.__module__ = "glueball"
     tape.propagate = propagate
+    _set_hooks()
+    _add_methods()
+
+
+def _set_hooks() -> None:
     arithmetic = "add subtract multiply divide floor_divide remainder negative absolute"
     logic = "equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor invert"
     set_hooks(
@@ -216,6 +222,9 @@ def install() -> None:
         str=printing.array_str,
         repr=printing.array_repr,
     )
+
+
+def _add_methods() -> None:
     methods = (
         *(asnumpy, item, tolist, wait_to_read, copy, copyto, reshape, transpose, flatten, clip, backward),
         *(conversion.astype, to_device, variables.attach_grad, matmul.dot),
@@ -225,17 +234,15 @@ def install() -> None:
         *(take, selecting.nonzero, selecting.choose, put, tiling.repeat, tiling.tile),
         *(matrices.diagonal, vector_products.trace),
         *(views.broadcast_to, views.detach, views.swapaxes, views.squeeze, views.ravel),
-        *(
-            getattr(basic, name)
-            for name in ["sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"]
-        ),
+        *(basic.sum, basic.prod, basic.mean, basic.var, basic.std, basic.max, basic.min),
+        *(basic.argmax, basic.argmin, basic.any, basic.all),
     )
     device = property(lambda self: self.device, doc="Another name for `device`.")
     add_methods(
         **{method.__name__: method for method in methods},
         T=property(transpose, doc="A view with the axes reversed."),
         grad=property(variables.gradient_of, _set_grad),
-        mT=property(rearranging.matrix_transpose),
+        mT=property(matrix_transpose),
         real=property(numpy_attributes.real),
         imag=property(numpy_attributes.imag),
         flat=property(numpy_attributes.FlatView, numpy_attributes.set_flat),

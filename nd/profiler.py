@@ -47,16 +47,11 @@ class Profiler(Scope):
     def events(self) -> list[Event]:
         """What ran, in order. Times count from the first event."""
         timeline = self._timer.timeline
-        return [
-            Event(
-                name,
-                site.path if site else "",
-                site.line if site else "",
-                (start - timeline[0][1]) / 1e9,
-                (end - start) / 1e9,
-            )
-            for (name, site), start, end in timeline
-        ]
+        events = []
+        for (name, site), start, end in timeline:
+            block, line = (site.path, site.line) if site else ("", "")
+            events.append(Event(name, block, line, start=(start - timeline[0][1]) / 1e9, duration=(end - start) / 1e9))
+        return events
 
     def table(self, by: str = "operator") -> str:
         """The calls and the time of each 'operator' or each 'block', the slowest first."""

@@ -22,7 +22,7 @@ from glueball.nd.interop.array_api.creation import (
     zeros_like,
 )
 from glueball.nd.interop.array_api.dtypes import DTYPES as _DTYPES
-from glueball.nd.interop.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype
+from glueball.nd.interop.array_api.dtypes import can_cast, finfo, iinfo, isdtype
 from glueball.nd.interop.array_api.dtypes import namespace_info as __array_namespace_info__
 from glueball.nd.interop.array_api.elementwise import (
     abs,
@@ -140,7 +140,7 @@ from glueball.nd.interop.array_api.statistics import (
 )
 from glueball.nd.interop.array_api.versions import LATEST as __array_api_version__
 from glueball.nd.interop.dlpack import from_dlpack
-from glueball.nd.ops.dtypes import result_type
+from glueball.nd.ops.dtypes import astype, result_type
 from glueball.nd.ops.sets import unique_all, unique_counts, unique_inverse, unique_values
 
 newaxis = None

@@ -1,4 +1,4 @@
-"""Metrics: scores that are gathered batch by batch."""
+"""Metrics, which are gathered batch by batch."""
 
 from glueball.train.metric.base import CompositeEvalMetric, CustomMetric, EvalMetric, create, np, register
 from glueball.train.metric.classification import Accuracy, BinaryAccuracy, CrossEntropy, Perplexity, TopKAccuracy

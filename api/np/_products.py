@@ -1,4 +1,4 @@
-"""Products."""
+"""matmul, einsum and the products of vectors."""
 
 from glueball.nd.ops.linalg.einsum import einsum
 from glueball.nd.ops.linalg.matmul import dot, matmul, tensordot

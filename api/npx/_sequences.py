@@ -1,4 +1,4 @@
-"""Operators for ids, scores and sequences."""
+"""Operators for ids, logits and sequences."""
 
 from glueball.nd.ops.nn.ctc import ctc_loss
 from glueball.nd.ops.nn.embedding import embedding, ksum, ksum_grad

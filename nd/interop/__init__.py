@@ -1,1 +1,1 @@
-"""Arrays from and to other libraries, files and text."""
+"""Arrays from and to other libraries, and as text."""

@@ -31,7 +31,7 @@ _ANY_ORDER = -1  # as a stream
 _KNOWS_VERSIONS = numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.0"
 
 # The arrays that only `from_numpy` has made read-only, by their id.
-_frozen: "weakref.WeakValueDictionary[int, NDArray[Any]]" = weakref.WeakValueDictionary()
+_made_read_only: "weakref.WeakValueDictionary[int, NDArray[Any]]" = weakref.WeakValueDictionary()
 
 
 def dlpack_device(self: ndarray) -> tuple[int, int]:
@@ -73,8 +73,8 @@ def dlpack(
     require_no_gradient(self, "sharing through DLPack")
     stop_tracing(SHARES)
     own = dlpack_device(self)
-    # PyTorch opens pinned memory only under the name of main memory.
-    target: Any = (own if self._storage.on_gpu else _MAIN_MEMORY) if dl_device is None else tuple(dl_device)
+    default = own if self._storage.on_gpu else _MAIN_MEMORY  # PyTorch opens pinned memory only as main memory
+    target: Any = default if dl_device is None else tuple(dl_device)
     if target not in (own, _MAIN_MEMORY):
         raise BufferError(f"cannot export an array on {self.device} to DLPack device {dl_device}")
     if own == _MAIN_MEMORY and stream is not None:
@@ -217,12 +217,12 @@ def from_numpy(ndarray: NDArray[Any], zero_copy: bool = True) -> "ndarray":
     try:
         if not ndarray.flags.c_contiguous:
             raise UnshareableError("it is not C-contiguous")
-        array = share(Memory(ndarray, cpu(), ndarray.flags.writeable or id(ndarray) in _frozen, ndarray))
+        array = share(Memory(ndarray, cpu(), ndarray.flags.writeable or id(ndarray) in _made_read_only, ndarray))
     except UnshareableError as error:
         raise ValueError(f"from_numpy: cannot share this array, because {error}; or pass zero_copy=False") from None
     if ndarray.flags.writeable:
         ndarray.flags.writeable = False
-        _frozen[id(ndarray)] = ndarray
+        _made_read_only[id(ndarray)] = ndarray
     return array
 
 

@@ -21,7 +21,7 @@ NOT_OPERATIONS = {
     "exchanges data with the outside": "from_dlpack from_numpy frombuffer fromiter genfromtxt load loadtxt save savez "
     "save_safetensors savetxt savez_compressed to_dlpack_for_read to_dlpack_for_write",
     "calls the user's function": "apply_along_axis apply_over_axes cond foreach fromfunction piecewise while_loop",
-    "lengths decide the number or rank of its results": "corrcoef cov histogramdd squeeze unstack",
+    "sizes decide the number or rank of its results": "corrcoef cov histogramdd squeeze unstack",
     "values decide its dtype": "eig eigvals poly real_if_close roots",
 }
 MODULES = [np, np.fft, np.linalg, np.random, npx, array_api, array_api.fft, array_api.linalg]

@@ -30,7 +30,7 @@ def test_type_checkers_see_what_programs_get(package):
     assert declared == {name: getattr(package, name) for name in declared}
     assert set(package.__all__) - set(declared) <= {
         "compat",
-        *vars(mx.nd.device),
+        *vars(mx.backends.device),
         "Context",
         "current_context",
         "empty_cache",
@@ -80,7 +80,7 @@ class Net(mx.gluon.HybridBlock):
     def forward(self, x):
         print("traced")
         return mx.npx.relu(numpy.cumsum(x))
-net, x = Net(), mx.nd.ops.creation.array([1.0, -2.0, 4.0])
+net, x = Net(), mx.nd.core.asarray.array([1.0, -2.0, 4.0])
 net.hybridize()
 x.attach_grad()
 for _ in range(3):
@@ -95,7 +95,7 @@ print(*y.tolist(), *x.grad.tolist())
 def test_no_module_holds_an_array():
     """It would get the device, the tape and the trace of whichever code first used the module."""
     program = """
-list(mx.nd.on_demand.public_modules(mx))
+list(mx.nd.core.on_demand.public_modules(mx))
 values = [x for name, module in sys.modules.items() if name.startswith("glueball") for x in vars(module).values()]
 print(len(values) > 1000, sum(isinstance(x, mx.np.ndarray) for x in values))
 """
@@ -174,8 +174,8 @@ def test_an_import_that_ctrl_c_struck_works_the_next_time(statement, where, call
 def test_no_two_operators_have_one_name():
     program = """
 import gc
-list(mx.nd.on_demand.public_modules(mx))
-names = [x.name for x in gc.get_objects() if isinstance(x, mx.nd.operator.Operator)]
+list(mx.nd.core.on_demand.public_modules(mx))
+names = [x.name for x in gc.get_objects() if isinstance(x, mx.nd.core.operator.Operator)]
 print(len(names) > 100, *{name for name in names if names.count(name) > 1})
 """
     assert printed(program) == ["True"]

@@ -6,13 +6,15 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device, chosen_device, cpu
-from glueball.backends.dtypes import DType, DTypeOrWeak, as_dtype, kind_of, promote
+from glueball.backends.dtypes import DType, as_dtype, kind_of, promote
 from glueball.backends.shapes import Ints
-from glueball.nd.core import asarray as creation
 from glueball.nd.core import cuda_interface, foreign_memory
+from glueball.nd.core.asarray import as_array, holds_arrays
+from glueball.nd.core.asarray import asarray as general_asarray
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.ops.creation import grids, matrices, ranges
 from glueball.nd.ops.primitives import filling
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -36,14 +38,9 @@ def _fits(memory: foreign_memory.Memory, dtype: DTypeLike | None, device: Device
     return as_dtype(dtype, memory.values.dtype) == memory.values.dtype and wanted is memory.device
 
 
-def _kinds_in(data: Any) -> list[DTypeOrWeak]:
-    if isinstance(data, list | tuple):
-        return [kind for item in data for kind in _kinds_in(item)]
-    return [kind_of(data if isinstance(data, int | float | complex | numpy.generic) else creation.as_array(data))]
-
-
 def _default_dtype(*values: Any) -> DType:
-    return promote(_kinds_in(values))
+    number = int | float | complex | numpy.generic
+    return promote([kind_of(x if isinstance(x, number) else as_array(x)) for x in pytree.leaves(values)])
 
 
 @operation
@@ -61,9 +58,9 @@ def asarray(
         except foreign_memory.UnshareableError as error:
             if copy is not None:
                 raise ValueError(f"asarray: the buffer has to be copied, which copy=False forbids: {error}") from None
-    if dtype is None and isinstance(obj, list | tuple) and creation.holds_arrays(obj):
-        dtype = _default_dtype(obj)
-    return creation.asarray(obj, dtype, device, copy)
+    if dtype is None and isinstance(obj, list | tuple) and holds_arrays(obj):
+        dtype = _default_dtype(*obj)
+    return general_asarray(obj, dtype, device, copy)
 
 
 def arange(

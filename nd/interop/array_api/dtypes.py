@@ -8,9 +8,8 @@ from numpy.typing import DTypeLike
 from glueball.backends.device import Device, chosen_device, cpu, cpu_pinned, current_device, gpu
 from glueball.backends.dtypes import COMPLEX64, FLOAT32, INT64, DType, as_dtype
 from glueball.nd.devices import num_gpus
-from glueball.nd.ops import dtypes as inquiry
+from glueball.nd.ops import dtypes as dtype_ops
 from glueball.pyx.array import ndarray
-from glueball.pyx.operation import operation
 
 DTYPES: dict[str, DType] = {
     name: numpy.dtype(name)
@@ -42,28 +41,22 @@ class IntegerInfo(NamedTuple):
     dtype: DType
 
 
-@operation
-def astype(x: ndarray, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None) -> ndarray:
-    """The values in another dtype. With `copy=False`, an array that needs no change is returned itself."""
-    return inquiry.astype(x, dtype, copy=copy, device=device)
-
-
 def can_cast(from_: DTypeLike | ndarray, to: DTypeLike, /) -> bool:
     """Whether the standard's promotion leads from one dtype to another: never between bools, integers and floats."""
-    source, target = inquiry.result_type(from_), as_dtype(to)
+    source, target = dtype_ops.result_type(from_), as_dtype(to)
     is_one_family = any(source.kind in family and target.kind in family for family in ("b", "iu", "fc"))
-    return is_one_family and inquiry.can_cast(source, target)
+    return is_one_family and dtype_ops.can_cast(source, target)
 
 
 def finfo(type: DTypeLike | ndarray, /) -> FloatInfo:
     """The limits of a float or complex dtype, or of an array's, as Python numbers."""
-    info = inquiry.finfo(type)
+    info = dtype_ops.finfo(type)
     return FloatInfo(info.bits, float(info.eps), float(info.max), float(info.min), float(info.tiny), info.dtype)
 
 
 def iinfo(type: DTypeLike | ndarray, /) -> IntegerInfo:
     """The limits of an integer dtype, or of an array's."""
-    info = inquiry.iinfo(type)
+    info = dtype_ops.iinfo(type)
     return IntegerInfo(info.bits, info.max, info.min, info.dtype)
 
 

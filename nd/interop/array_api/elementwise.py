@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy
 
 from glueball.nd.core import asarray
+from glueball.nd.interop.array_api.naming import published
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.math import complex_numbers, exponents, floating_point, rounding, trigonometry
 from glueball.nd.ops.primitives import elementwise
-from glueball.nd.ops.primitives.elementwise import Function
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -22,24 +22,18 @@ class Binary(Protocol):
     def __call__(self, x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray: ...
 
 
-def _published(function: Function, name: str, general: Callable[..., ndarray]) -> Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = general.__doc__
-    return operation(function)
-
-
 def _unary(name: str, general: Callable[..., ndarray]) -> Unary:
     def function(x: ndarray, /) -> ndarray:
         return general(x)
 
-    return _published(function, name, general)
+    return published(function, name, general.__doc__)
 
 
 def _binary(name: str, general: Callable[..., ndarray]) -> Binary:
     def function(x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray:
         return general(x1, x2)
 
-    return _published(function, name, general)
+    return published(function, name, general.__doc__)
 
 
 abs = _unary("abs", elementwise.absolute)

@@ -1,39 +1,58 @@
 """The standard's products and its linear algebra extension. The last two axes hold the matrices."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
 
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import (
-    complex_dtype,
-)
+from glueball.backends.dtypes import complex_dtype
 from glueball.backends.shapes import Ints
 from glueball.nd.core import asarray
-from glueball.nd.ops.linalg import chains as stacked
-from glueball.nd.ops.linalg import cholesky_qr, determinants, eigen_svd, least_squares, norms, solving, vector_products
-from glueball.nd.ops.linalg import matmul as products
-from glueball.nd.ops.manipulation import axes as rearranging
+from glueball.nd.interop.array_api.naming import published
+from glueball.nd.ops.linalg import (
+    chains,
+    cholesky_qr,
+    determinants,
+    eigen_svd,
+    least_squares,
+    norms,
+    solving,
+    vector_products,
+)
+from glueball.nd.ops.linalg import matmul as matmul_ops
+from glueball.nd.ops.manipulation import axes as axis_ops
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+
+Result = TypeVar("Result")
+
+
+def _unary(general: Callable[[ndarray], Result], doc: str) -> Callable[[ndarray], Result]:
+    def function(x: ndarray, /) -> Result:
+        return general(x)
+
+    return published(function, general.__name__, doc)
+
+
+matrix_transpose = _unary(axis_ops.matrix_transpose, "A view with the last two axes swapped.")
+det = _unary(determinants.det, "The determinant of each matrix.")
+slogdet = _unary(determinants.slogdet, "The sign of each determinant, and the logarithm of its magnitude.")
+inv = _unary(solving.inv, "The inverse of each matrix.")
+eigh = _unary(eigen_svd.eigh, "The rising eigenvalues and the eigenvectors of each Hermitian matrix.")
+eigvalsh = _unary(eigen_svd.eigvalsh, "The rising eigenvalues of each Hermitian matrix.")
+svdvals = _unary(eigen_svd.svdvals, "The falling singular values of each matrix.")
 
 
 @operation
 def matmul(x1: ndarray, x2: ndarray, /) -> ndarray:
     """`x1 @ x2`"""
-    return products.matmul(x1, x2)
-
-
-@operation
-def matrix_transpose(x: ndarray, /) -> ndarray:
-    """A view with the last two axes swapped."""
-    return rearranging.matrix_transpose(x)
+    return matmul_ops.matmul(x1, x2)
 
 
 @operation
 def tensordot(x1: ndarray, x2: ndarray, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> ndarray:
     """The sum of products over pairs of axes, or over the last and the first `axes` ones."""
-    return products.tensordot(x1, x2, axes)
+    return matmul_ops.tensordot(x1, x2, axes)
 
 
 @operation
@@ -50,20 +69,14 @@ def cholesky(x: ndarray, /, *, upper: bool = False) -> ndarray:
 
 @operation
 def cross(x1: ndarray, x2: ndarray, /, *, axis: int = -1) -> ndarray:
-    """The cross products of the vectors of length 3 along an axis."""
-    return stacked.cross(x1, x2, axis)
-
-
-@operation
-def det(x: ndarray, /) -> ndarray:
-    """The determinant of each matrix."""
-    return determinants.det(x)
+    """The cross products of the vectors of size 3 along an axis."""
+    return chains.cross(x1, x2, axis)
 
 
 @operation
 def diagonal(x: ndarray, /, *, offset: int = 0) -> ndarray:
     """A diagonal of each matrix."""
-    return stacked.diagonal(x, offset)
+    return chains.diagonal(x, offset)
 
 
 def _as_complex(x: ndarray) -> ndarray:
@@ -81,24 +94,6 @@ def eig(x: ndarray, /) -> eigen_svd.EigResult:
 def eigvals(x: ndarray, /) -> ndarray:
     """The eigenvalues of each matrix, which are always complex."""
     return eigen_svd.eigvals(_as_complex(x))
-
-
-@operation
-def eigh(x: ndarray, /) -> eigen_svd.EighResult:
-    """The rising eigenvalues and the eigenvectors of each Hermitian matrix."""
-    return eigen_svd.eigh(x)
-
-
-@operation
-def eigvalsh(x: ndarray, /) -> ndarray:
-    """The rising eigenvalues of each Hermitian matrix."""
-    return eigen_svd.eigvalsh(x)
-
-
-@operation
-def inv(x: ndarray, /) -> ndarray:
-    """The inverse of each matrix."""
-    return solving.inv(x)
 
 
 @operation
@@ -122,7 +117,7 @@ def matrix_rank(x: ndarray, /, *, rtol: float | ndarray | None = None) -> ndarra
 @operation
 def outer(x1: ndarray, x2: ndarray, /) -> ndarray:
     """The product of each element of one vector with each of another."""
-    return stacked.outer(x1, x2)
+    return chains.outer(x1, x2)
 
 
 @operation
@@ -140,12 +135,6 @@ def qr(x: ndarray, /, *, mode: Literal["reduced", "complete"] = "reduced") -> ch
 
 
 @operation
-def slogdet(x: ndarray, /) -> determinants.SlogdetResult:
-    """The sign of each determinant, and the logarithm of its magnitude."""
-    return determinants.slogdet(x)
-
-
-@operation
 def solve(x1: ndarray, x2: ndarray, /) -> ndarray:
     """The `x` for which `x1 @ x` is `x2`."""
     return solving.solve(x1, x2)
@@ -158,15 +147,9 @@ def svd(x: ndarray, /, *, full_matrices: bool = True) -> eigen_svd.SVDResult:
 
 
 @operation
-def svdvals(x: ndarray, /) -> ndarray:
-    """The falling singular values of each matrix."""
-    return eigen_svd.svdvals(x)
-
-
-@operation
 def trace(x: ndarray, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> ndarray:
     """The sum of a diagonal of each matrix."""
-    return stacked.trace(x, offset, dtype=dtype)
+    return chains.trace(x, offset, dtype=dtype)
 
 
 @operation

@@ -6,22 +6,22 @@ from glueball.backends.shapes import Ints, Shape
 from glueball.nd.core import views
 from glueball.nd.ops import dtypes
 from glueball.nd.ops.indexing import selecting
-from glueball.nd.ops.manipulation import axes as rearranging
+from glueball.nd.ops.manipulation import axes as axis_ops
 from glueball.nd.ops.manipulation import joining, tiling
-from glueball.nd.ops.primitives import take as taking
+from glueball.nd.ops.primitives import take as take_ops
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
 @operation
 def broadcast_arrays(*arrays: ndarray) -> tuple[ndarray, ...]:
-    """The arrays in their common shape; those that had to be stretched are read-only views."""
-    return tuple(rearranging.broadcast_arrays(*arrays))
+    """The arrays in their common shape; those that had to be broadcast are read-only views."""
+    return tuple(axis_ops.broadcast_arrays(*arrays))
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
-    return rearranging.broadcast_shapes(*shapes)
+    return axis_ops.broadcast_shapes(*shapes)
 
 
 @operation
@@ -38,14 +38,14 @@ def concat(arrays: Sequence[ndarray], /, *, axis: int | None = 0) -> ndarray:
 
 @operation
 def expand_dims(x: ndarray, /, axis: Ints) -> ndarray:
-    """A view with axes of length 1 at these positions of the result."""
+    """A view with axes of size 1 at these positions of the result."""
     return views.expand_dims(x, axis)
 
 
 @operation
 def flip(x: ndarray, /, *, axis: Ints | None = None) -> ndarray:
     """A view with some axes reversed, by default all."""
-    return rearranging.flip(x, axis)
+    return axis_ops.flip(x, axis)
 
 
 @operation
@@ -80,7 +80,7 @@ def roll(x: ndarray, /, shift: Ints, *, axis: Ints | None = None) -> ndarray:
 
 @operation
 def squeeze(x: ndarray, /, axis: Ints) -> ndarray:
-    """A view without these axes, which must have length 1."""
+    """A view without these axes, which must have size 1."""
     if axis is None:
         raise ValueError("squeeze: the standard needs the axes to remove, not None; np.squeeze finds them")
     return views.squeeze(x, axis)
@@ -100,7 +100,7 @@ def tile(x: ndarray, repetitions: Shape, /) -> ndarray:
 
 def unstack(x: ndarray, /, *, axis: int = 0) -> tuple[ndarray, ...]:
     """A view of each slice along an axis."""
-    return tuple(rearranging.unstack(x, axis))
+    return tuple(axis_ops.unstack(x, axis))
 
 
 @operation
@@ -108,7 +108,7 @@ def take(x: ndarray, indices: ndarray, /, *, axis: int | None = None) -> ndarray
     """The slices at these positions along an axis, which only a vector may leave out."""
     if axis is None and (ndim := dtypes.ndim(x)) > 1:
         raise ValueError(f"take: an array with {ndim} axes needs an axis; np.take flattens it")
-    return taking.take(x, indices, axis)
+    return take_ops.take(x, indices, axis)
 
 
 @operation

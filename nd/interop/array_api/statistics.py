@@ -1,41 +1,33 @@
 """The standard's reductions, running totals and differences."""
 
+from collections.abc import Callable
+from typing import Protocol
+
 from numpy.typing import DTypeLike
 
 from glueball.backends.shapes import Ints
+from glueball.nd.interop.array_api.naming import published
 from glueball.nd.ops.reductions import basic, cumulative, differences
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-@operation
-def all(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    """Whether every element is non-zero along some axes, by default all."""
-    return basic.all(x, axis, keepdims=keepdims)
+class Reduction(Protocol):
+    def __call__(self, x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray: ...
 
 
-@operation
-def any(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    """Whether some element is non-zero along some axes, by default all."""
-    return basic.any(x, axis, keepdims=keepdims)
+def _reduction(general: Callable[..., ndarray], doc: str) -> Reduction:
+    def function(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
+        return general(x, axis, keepdims=keepdims)
+
+    return published(function, general.__name__, doc)
 
 
-@operation
-def max(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    """The largest value along some axes, by default all."""
-    return basic.max(x, axis, keepdims=keepdims)
-
-
-@operation
-def min(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    """The smallest value along some axes, by default all."""
-    return basic.min(x, axis, keepdims=keepdims)
-
-
-@operation
-def mean(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    """The average along some axes, by default all."""
-    return basic.mean(x, axis, keepdims=keepdims)
+all = _reduction(basic.all, "Whether every element is non-zero along some axes, by default all.")
+any = _reduction(basic.any, "Whether some element is non-zero along some axes, by default all.")
+max = _reduction(basic.max, "The largest value along some axes, by default all.")
+min = _reduction(basic.min, "The smallest value along some axes, by default all.")
+mean = _reduction(basic.mean, "The average along some axes, by default all.")
 
 
 @operation

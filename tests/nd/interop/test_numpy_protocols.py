@@ -14,7 +14,7 @@ HOST = numpy.array([[1.0, 5, 2], [4, 3, 6]])
 CALLS = {
     "ufunc": numpy.sin,
     "host first": lambda x: HOST * x - HOST[0] / x + HOST**x,
-    "product": lambda x: HOST.T @ x,
+    "matmul": lambda x: HOST.T @ x,
     "scalar first": lambda x: numpy.float64(2) * x,
     "reduce": numpy.add.reduce,
     "reduce with options": lambda x: numpy.maximum.reduce(x, 1, keepdims=True),
@@ -45,8 +45,8 @@ def test_numpy_s_function_gives_an_array_with_a_gradient(name):
     y.backward()
     assert isinstance(y, np.ndarray)
     assert_allclose(y, function(HOST))
-    slope = (function(HOST + 1e-6 * direction) - function(HOST - 1e-6 * direction)).sum() / 2e-6
-    assert_allclose((x.grad.asnumpy() * direction).sum(), slope, rtol=1e-5)
+    derivative = (function(HOST + 1e-6 * direction) - function(HOST - 1e-6 * direction)).sum() / 2e-6
+    assert_allclose((x.grad.asnumpy() * direction).sum(), derivative, rtol=1e-5)
 
 
 def test_numpy_s_functions_stay_inside_a_graph():
