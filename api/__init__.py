@@ -3,9 +3,15 @@
 from typing import TYPE_CHECKING
 
 from glueball import compat
-from glueball.backends.device import Device, cpu, cpu_pinned, current_device, gpu
-from glueball.backends.device import Device as Context
-from glueball.backends.device import current_device as current_context
+from glueball.backends.device import (
+    Device,
+    Device as Context,
+    cpu,
+    cpu_pinned,
+    current_device,
+    current_device as current_context,
+    gpu,
+)
 from glueball.compat import hooks as _hooks
 from glueball.nd.core import on_demand as _on_demand
 from glueball.nd.devices import empty_cache
@@ -16,6 +22,7 @@ if TYPE_CHECKING:
         autograd,
         gluon,
         initializer,
+        initializer as init,
         lr_scheduler,
         mpi,
         np,
@@ -26,7 +33,6 @@ if TYPE_CHECKING:
         random,
         recordio,
     )
-    from glueball import initializer as init
 else:
     __getattr__, __dir__ = _on_demand.attribute_functions(__name__, init="glueball.initializer")
 

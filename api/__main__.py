@@ -1,7 +1,6 @@
 """The `glueball` command, which `python -m glueball` runs too."""
 
-from glueball._command import COMMANDS as _COMMANDS
-from glueball._command import main, run_if_main
+from glueball._command import COMMANDS as _COMMANDS, main, run_if_main
 from glueball.compat.alias.script import add_command as _add_run
 
 __all__ = ["main"]

@@ -1,5 +1,11 @@
 """Loss scaling for training in float16."""
 
-from glueball.train.amp import LossScaler, init_trainer, scale_loss, unscale
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.amp import (
+    LossScaler as LossScaler,
+    init_trainer as init_trainer,
+    scale_loss as scale_loss,
+    unscale as unscale,
+)
 
-__all__ = ["LossScaler", "init_trainer", "scale_loss", "unscale"]
+_export_all(globals())

@@ -1,36 +1,25 @@
 """Recording computations, and their gradients."""
 
-from glueball.blocks.composite import checkpoint
-from glueball.nd.autograd.anomaly import detect_anomaly
-from glueball.nd.autograd.function import Function
-from glueball.nd.autograd.row_sparse import RowSparse
-from glueball.nd.autograd.variables import backward, grad, grad_fn, mark_variables
-from glueball.nd.core.modes import (
-    is_recording,
-    is_training,
-    pause,
-    predict_mode,
-    record,
-    set_recording,
-    set_training,
-    train_mode,
+from glueball.blocks.composite import checkpoint as checkpoint
+from glueball.nd.autograd.anomaly import detect_anomaly as detect_anomaly
+from glueball.nd.autograd.function import Function as Function
+from glueball.nd.autograd.row_sparse import RowSparse as RowSparse
+from glueball.nd.autograd.variables import (
+    backward as backward,
+    grad as grad,
+    grad_fn as grad_fn,
+    mark_variables as mark_variables,
 )
+from glueball.nd.core.modes import (
+    is_recording as is_recording,
+    is_training as is_training,
+    pause as pause,
+    predict_mode as predict_mode,
+    record as record,
+    set_recording as set_recording,
+    set_training as set_training,
+    train_mode as train_mode,
+)
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = [
-    "Function",
-    "RowSparse",
-    "backward",
-    "checkpoint",
-    "detect_anomaly",
-    "grad",
-    "grad_fn",
-    "is_recording",
-    "is_training",
-    "mark_variables",
-    "pause",
-    "predict_mode",
-    "record",
-    "set_recording",
-    "set_training",
-    "train_mode",
-]
+_export_all(globals())

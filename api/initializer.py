@@ -1,39 +1,22 @@
 """Ways to give parameters their first values; also named `glueball.init`."""
 
 from glueball.blocks.initializer import (
-    Constant,
-    InitDesc,
-    Initializer,
-    Load,
-    Mixed,
-    MSRAPrelu,
-    Normal,
-    One,
-    Orthogonal,
-    Uniform,
-    Xavier,
-    Zero,
-    create,
-    register,
+    Constant as Constant,
+    InitDesc as InitDesc,
+    Initializer as Initializer,
+    Load as Load,
+    Mixed as Mixed,
+    MSRAPrelu as MSRAPrelu,
+    Normal as Normal,
+    One as One,
+    Orthogonal as Orthogonal,
+    Uniform as Uniform,
+    Xavier as Xavier,
+    Zero as Zero,
+    create as create,
+    register as register,
 )
-from glueball.blocks.layer_initializers import Bilinear, LSTMBias, RNNFused
+from glueball.blocks.layer_initializers import Bilinear as Bilinear, LSTMBias as LSTMBias, RNNFused as RNNFused
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = [
-    "Bilinear",
-    "Constant",
-    "InitDesc",
-    "Initializer",
-    "LSTMBias",
-    "Load",
-    "MSRAPrelu",
-    "Mixed",
-    "Normal",
-    "One",
-    "Orthogonal",
-    "RNNFused",
-    "Uniform",
-    "Xavier",
-    "Zero",
-    "create",
-    "register",
-]
+_export_all(globals())

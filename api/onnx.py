@@ -1,5 +1,8 @@
 """Models for other runtimes."""
 
-from glueball.blocks.export import export_onnx as export
+from glueball.blocks.export import export_onnx as _export_onnx
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = ["export"]
+export = _export_onnx
+
+_export_all(globals())

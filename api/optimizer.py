@@ -1,25 +1,22 @@
 """Rules that update parameters from their gradients."""
 
-from glueball.train.optimizer.adam import AdaBelief, Adam, Adamax, AdamW, Nadam
-from glueball.train.optimizer.base import Optimizer, create, register
-from glueball.train.optimizer.layerwise import LAMB, LARS
-from glueball.train.optimizer.rules import NAG, SGD, AdaDelta, AdaGrad, Ftrl, RMSProp
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.optimizer.adam import (
+    AdaBelief as AdaBelief,
+    Adam as Adam,
+    Adamax as Adamax,
+    AdamW as AdamW,
+    Nadam as Nadam,
+)
+from glueball.train.optimizer.base import Optimizer as Optimizer, create as create, register as register
+from glueball.train.optimizer.layerwise import LAMB as LAMB, LARS as LARS
+from glueball.train.optimizer.rules import (
+    NAG as NAG,
+    SGD as SGD,
+    AdaDelta as AdaDelta,
+    AdaGrad as AdaGrad,
+    Ftrl as Ftrl,
+    RMSProp as RMSProp,
+)
 
-__all__ = [
-    "LAMB",
-    "LARS",
-    "NAG",
-    "SGD",
-    "AdaBelief",
-    "AdaDelta",
-    "AdaGrad",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "Ftrl",
-    "Nadam",
-    "Optimizer",
-    "RMSProp",
-    "create",
-    "register",
-]
+_export_all(globals())

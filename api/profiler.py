@@ -1,5 +1,6 @@
 """Where time goes."""
 
-from glueball.nd.profiler import Profiler
+from glueball.nd.exports import export_all as _export_all
+from glueball.nd.profiler import Profiler as Profiler
 
-__all__ = ["Profiler"]
+_export_all(globals())

@@ -1,36 +1,29 @@
 """Losses. Each gives one value for each sample."""
 
-from glueball.blocks.loss.base import Loss
+from glueball.blocks.loss.base import Loss as Loss
 from glueball.blocks.loss.classification import (
-    HingeLoss,
-    KLDivLoss,
-    LogisticLoss,
-    SigmoidBinaryCrossEntropyLoss,
-    SoftmaxCrossEntropyLoss,
-    SquaredHingeLoss,
+    HingeLoss as HingeLoss,
+    KLDivLoss as KLDivLoss,
+    LogisticLoss as LogisticLoss,
+    SigmoidBinaryCrossEntropyLoss as SigmoidBinaryCrossEntropyLoss,
+    SoftmaxCrossEntropyLoss as SoftmaxCrossEntropyLoss,
+    SquaredHingeLoss as SquaredHingeLoss,
 )
-from glueball.blocks.loss.classification import SigmoidBinaryCrossEntropyLoss as SigmoidBCELoss
-from glueball.blocks.loss.classification import SoftmaxCrossEntropyLoss as SoftmaxCELoss
-from glueball.blocks.loss.ctc import CTCLoss
-from glueball.blocks.loss.regression import HuberLoss, L1Loss, L2Loss, PoissonNLLLoss
-from glueball.blocks.loss.similarity import CosineEmbeddingLoss, SDMLLoss, TripletLoss
+from glueball.blocks.loss.ctc import CTCLoss as CTCLoss
+from glueball.blocks.loss.regression import (
+    HuberLoss as HuberLoss,
+    L1Loss as L1Loss,
+    L2Loss as L2Loss,
+    PoissonNLLLoss as PoissonNLLLoss,
+)
+from glueball.blocks.loss.similarity import (
+    CosineEmbeddingLoss as CosineEmbeddingLoss,
+    SDMLLoss as SDMLLoss,
+    TripletLoss as TripletLoss,
+)
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = [
-    "CTCLoss",
-    "CosineEmbeddingLoss",
-    "HingeLoss",
-    "HuberLoss",
-    "KLDivLoss",
-    "L1Loss",
-    "L2Loss",
-    "LogisticLoss",
-    "Loss",
-    "PoissonNLLLoss",
-    "SDMLLoss",
-    "SigmoidBCELoss",
-    "SigmoidBinaryCrossEntropyLoss",
-    "SoftmaxCELoss",
-    "SoftmaxCrossEntropyLoss",
-    "SquaredHingeLoss",
-    "TripletLoss",
-]
+SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
+SoftmaxCELoss = SoftmaxCrossEntropyLoss
+
+_export_all(globals())

@@ -1,43 +1,32 @@
 """Metrics, which are gathered batch by batch."""
 
-from glueball.train.metric.base import CompositeEvalMetric, CustomMetric, EvalMetric, create, np, register
-from glueball.train.metric.classification import Accuracy, BinaryAccuracy, CrossEntropy, Perplexity, TopKAccuracy
-from glueball.train.metric.confusion import F1, MCC, PCC, Fbeta
-from glueball.train.metric.inputs import check_label_shapes
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.metric.base import (
+    CompositeEvalMetric as CompositeEvalMetric,
+    CustomMetric as CustomMetric,
+    EvalMetric as EvalMetric,
+    create as create,
+    np as np,
+    register as register,
+)
+from glueball.train.metric.classification import (
+    Accuracy as Accuracy,
+    BinaryAccuracy as BinaryAccuracy,
+    CrossEntropy as CrossEntropy,
+    Perplexity as Perplexity,
+    TopKAccuracy as TopKAccuracy,
+)
+from glueball.train.metric.confusion import F1 as F1, MCC as MCC, PCC as PCC, Fbeta as Fbeta
+from glueball.train.metric.inputs import check_label_shapes as check_label_shapes
 from glueball.train.metric.regression import (
-    MAE,
-    MSE,
-    RMSE,
-    Loss,
-    MeanCosineSimilarity,
-    MeanPairwiseDistance,
-    PearsonCorrelation,
-    Torch,
+    MAE as MAE,
+    MSE as MSE,
+    RMSE as RMSE,
+    Loss as Loss,
+    MeanCosineSimilarity as MeanCosineSimilarity,
+    MeanPairwiseDistance as MeanPairwiseDistance,
+    PearsonCorrelation as PearsonCorrelation,
+    Torch as Torch,
 )
 
-__all__ = [
-    "F1",
-    "MAE",
-    "MCC",
-    "MSE",
-    "PCC",
-    "RMSE",
-    "Accuracy",
-    "BinaryAccuracy",
-    "CompositeEvalMetric",
-    "CrossEntropy",
-    "CustomMetric",
-    "EvalMetric",
-    "Fbeta",
-    "Loss",
-    "MeanCosineSimilarity",
-    "MeanPairwiseDistance",
-    "PearsonCorrelation",
-    "Perplexity",
-    "TopKAccuracy",
-    "Torch",
-    "check_label_shapes",
-    "create",
-    "np",
-    "register",
-]
+_export_all(globals())

@@ -1,53 +1,36 @@
 """Recurrent layers, which take whole sequences, and cells, which take one step."""
 
-from glueball.blocks.rnn.cell import HybridRecurrentCell, RecurrentCell
-from glueball.blocks.rnn.compound_cells import BidirectionalCell, HybridSequentialRNNCell, SequentialRNNCell
+from glueball.blocks.rnn.cell import HybridRecurrentCell as HybridRecurrentCell, RecurrentCell as RecurrentCell
+from glueball.blocks.rnn.compound_cells import (
+    BidirectionalCell as BidirectionalCell,
+    HybridSequentialRNNCell as HybridSequentialRNNCell,
+    SequentialRNNCell as SequentialRNNCell,
+)
 from glueball.blocks.rnn.convolutional_cells import (
-    Conv1DGRUCell,
-    Conv1DLSTMCell,
-    Conv1DRNNCell,
-    Conv2DGRUCell,
-    Conv2DLSTMCell,
-    Conv2DRNNCell,
-    Conv3DGRUCell,
-    Conv3DLSTMCell,
-    Conv3DRNNCell,
+    Conv1DGRUCell as Conv1DGRUCell,
+    Conv1DLSTMCell as Conv1DLSTMCell,
+    Conv1DRNNCell as Conv1DRNNCell,
+    Conv2DGRUCell as Conv2DGRUCell,
+    Conv2DLSTMCell as Conv2DLSTMCell,
+    Conv2DRNNCell as Conv2DRNNCell,
+    Conv3DGRUCell as Conv3DGRUCell,
+    Conv3DLSTMCell as Conv3DLSTMCell,
+    Conv3DRNNCell as Conv3DRNNCell,
 )
-from glueball.blocks.rnn.gated_cells import GRUCell, LSTMCell, LSTMPCell, RNNCell
-from glueball.blocks.rnn.layers import GRU, LSTM, RNN
+from glueball.blocks.rnn.gated_cells import (
+    GRUCell as GRUCell,
+    LSTMCell as LSTMCell,
+    LSTMPCell as LSTMPCell,
+    RNNCell as RNNCell,
+)
+from glueball.blocks.rnn.layers import GRU as GRU, LSTM as LSTM, RNN as RNN
 from glueball.blocks.rnn.modifier_cells import (
-    DropoutCell,
-    ModifierCell,
-    ResidualCell,
-    VariationalDropoutCell,
-    ZoneoutCell,
+    DropoutCell as DropoutCell,
+    ModifierCell as ModifierCell,
+    ResidualCell as ResidualCell,
+    VariationalDropoutCell as VariationalDropoutCell,
+    ZoneoutCell as ZoneoutCell,
 )
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = [
-    "GRU",
-    "LSTM",
-    "RNN",
-    "BidirectionalCell",
-    "Conv1DGRUCell",
-    "Conv1DLSTMCell",
-    "Conv1DRNNCell",
-    "Conv2DGRUCell",
-    "Conv2DLSTMCell",
-    "Conv2DRNNCell",
-    "Conv3DGRUCell",
-    "Conv3DLSTMCell",
-    "Conv3DRNNCell",
-    "DropoutCell",
-    "GRUCell",
-    "HybridRecurrentCell",
-    "HybridSequentialRNNCell",
-    "LSTMCell",
-    "LSTMPCell",
-    "ModifierCell",
-    "RNNCell",
-    "RecurrentCell",
-    "ResidualCell",
-    "SequentialRNNCell",
-    "VariationalDropoutCell",
-    "ZoneoutCell",
-]
+_export_all(globals())

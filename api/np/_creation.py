@@ -1,62 +1,47 @@
 """Making arrays."""
 
-from glueball.nd.core.asarray import array, asarray, ascontiguousarray
-from glueball.nd.ops.creation.grids import c_, fromfunction, indices, meshgrid, mgrid, ogrid, r_
-from glueball.nd.ops.creation.matrices import diag, diagflat, diagonal, eye, tri, tril, triu, vander
-from glueball.nd.ops.creation.ranges import bartlett, blackman, geomspace, hamming, hanning, kaiser, linspace, logspace
-from glueball.nd.ops.manipulation.tiling import copy
+from glueball.nd.core.asarray import array as array, asarray as asarray, ascontiguousarray as ascontiguousarray
+from glueball.nd.ops.creation.grids import (
+    c_ as c_,
+    fromfunction as fromfunction,
+    indices as indices,
+    meshgrid as meshgrid,
+    mgrid as mgrid,
+    ogrid as ogrid,
+    r_ as r_,
+)
+from glueball.nd.ops.creation.matrices import (
+    diag as diag,
+    diagflat as diagflat,
+    diagonal as diagonal,
+    eye as eye,
+    tri as tri,
+    tril as tril,
+    triu as triu,
+    vander as vander,
+)
+from glueball.nd.ops.creation.ranges import (
+    bartlett as bartlett,
+    blackman as blackman,
+    geomspace as geomspace,
+    hamming as hamming,
+    hanning as hanning,
+    kaiser as kaiser,
+    linspace as linspace,
+    logspace as logspace,
+)
+from glueball.nd.ops.manipulation.tiling import copy as copy
 from glueball.nd.ops.primitives.filling import (
-    arange,
-    empty,
-    empty_like,
-    full,
-    full_like,
-    identity,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
+    arange as arange,
+    empty as empty,
+    empty_like as empty_like,
+    full as full,
+    full_like as full_like,
+    identity as identity,
+    ones as ones,
+    ones_like as ones_like,
+    zeros as zeros,
+    zeros_like as zeros_like,
 )
 
 asanyarray = asarray
-
-__all__ = [
-    "arange",
-    "array",
-    "asanyarray",
-    "asarray",
-    "ascontiguousarray",
-    "bartlett",
-    "blackman",
-    "c_",
-    "copy",
-    "diag",
-    "diagflat",
-    "diagonal",
-    "empty",
-    "empty_like",
-    "eye",
-    "fromfunction",
-    "full",
-    "full_like",
-    "geomspace",
-    "hamming",
-    "hanning",
-    "identity",
-    "indices",
-    "kaiser",
-    "linspace",
-    "logspace",
-    "meshgrid",
-    "mgrid",
-    "ogrid",
-    "ones",
-    "ones_like",
-    "r_",
-    "tri",
-    "tril",
-    "triu",
-    "vander",
-    "zeros",
-    "zeros_like",
-]

@@ -1,35 +1,17 @@
 """matmul, einsum and the products of vectors."""
 
-from glueball.nd.ops.linalg.einsum import einsum
-from glueball.nd.ops.linalg.matmul import dot, matmul, tensordot
+from glueball.nd.ops.linalg.einsum import einsum as einsum
+from glueball.nd.ops.linalg.matmul import dot as dot, matmul as matmul, tensordot as tensordot
 from glueball.nd.ops.linalg.vector_products import (
-    convolve,
-    correlate,
-    cross,
-    inner,
-    kron,
-    matvec,
-    outer,
-    trace,
-    vdot,
-    vecdot,
-    vecmat,
+    convolve as convolve,
+    correlate as correlate,
+    cross as cross,
+    inner as inner,
+    kron as kron,
+    matvec as matvec,
+    outer as outer,
+    trace as trace,
+    vdot as vdot,
+    vecdot as vecdot,
+    vecmat as vecmat,
 )
-
-__all__ = [
-    "convolve",
-    "correlate",
-    "cross",
-    "dot",
-    "einsum",
-    "inner",
-    "kron",
-    "matmul",
-    "matvec",
-    "outer",
-    "tensordot",
-    "trace",
-    "vdot",
-    "vecdot",
-    "vecmat",
-]

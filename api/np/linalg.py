@@ -1,48 +1,41 @@
 """Linear algebra."""
 
-from numpy.linalg import LinAlgError
+from numpy.linalg import LinAlgError as LinAlgError
 
-from glueball.nd.ops.linalg.chains import cross, diagonal, multi_dot, outer, trace, vecdot
-from glueball.nd.ops.linalg.cholesky_qr import cholesky, qr
-from glueball.nd.ops.linalg.determinants import det, slogdet
-from glueball.nd.ops.linalg.eigen_svd import eig, eigh, eigvals, eigvalsh, svd, svdvals
-from glueball.nd.ops.linalg.least_squares import lstsq, matrix_rank, pinv
-from glueball.nd.ops.linalg.matmul import matmul, tensordot
-from glueball.nd.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
-from glueball.nd.ops.linalg.solving import inv, matrix_power, solve, tensorinv, tensorsolve
-from glueball.nd.ops.manipulation.axes import matrix_transpose
+from glueball.nd.exports import export_all as _export_all
+from glueball.nd.ops.linalg.chains import (
+    cross as cross,
+    diagonal as diagonal,
+    multi_dot as multi_dot,
+    outer as outer,
+    trace as trace,
+    vecdot as vecdot,
+)
+from glueball.nd.ops.linalg.cholesky_qr import cholesky as cholesky, qr as qr
+from glueball.nd.ops.linalg.determinants import det as det, slogdet as slogdet
+from glueball.nd.ops.linalg.eigen_svd import (
+    eig as eig,
+    eigh as eigh,
+    eigvals as eigvals,
+    eigvalsh as eigvalsh,
+    svd as svd,
+    svdvals as svdvals,
+)
+from glueball.nd.ops.linalg.least_squares import lstsq as lstsq, matrix_rank as matrix_rank, pinv as pinv
+from glueball.nd.ops.linalg.matmul import matmul as matmul, tensordot as tensordot
+from glueball.nd.ops.linalg.norms import (
+    cond as cond,
+    matrix_norm as matrix_norm,
+    norm as norm,
+    vector_norm as vector_norm,
+)
+from glueball.nd.ops.linalg.solving import (
+    inv as inv,
+    matrix_power as matrix_power,
+    solve as solve,
+    tensorinv as tensorinv,
+    tensorsolve as tensorsolve,
+)
+from glueball.nd.ops.manipulation.axes import matrix_transpose as matrix_transpose
 
-__all__ = [
-    "LinAlgError",
-    "cholesky",
-    "cond",
-    "cross",
-    "det",
-    "diagonal",
-    "eig",
-    "eigh",
-    "eigvals",
-    "eigvalsh",
-    "inv",
-    "lstsq",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "matrix_transpose",
-    "multi_dot",
-    "norm",
-    "outer",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "svd",
-    "svdvals",
-    "tensordot",
-    "tensorinv",
-    "tensorsolve",
-    "trace",
-    "vecdot",
-    "vector_norm",
-]
+_export_all(globals())

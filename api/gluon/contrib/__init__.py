@@ -1,5 +1,6 @@
 """Tools built on the rest of Gluon."""
 
-from glueball.gluon.contrib import estimator
+from glueball.gluon.contrib import estimator as estimator
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = ["estimator"]
+_export_all(globals())

@@ -1,35 +1,19 @@
 """Data sets and batches."""
 
-from glueball.compat.files.record_datasets import RecordFileDataset
-from glueball.gluon.data import batchify, vision
-from glueball.train.data.bags import Bags, batch_bags
-from glueball.train.data.dataset import ArrayDataset, Dataset, SimpleDataset
-from glueball.train.data.loader import DataLoader
+from glueball.compat.files.record_datasets import RecordFileDataset as RecordFileDataset
+from glueball.gluon.data import batchify as batchify, vision as vision
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.data.bags import Bags as Bags, batch_bags as batch_bags
+from glueball.train.data.dataset import ArrayDataset as ArrayDataset, Dataset as Dataset, SimpleDataset as SimpleDataset
+from glueball.train.data.loader import DataLoader as DataLoader
 from glueball.train.data.sampler import (
-    BatchSampler,
-    FilterSampler,
-    IntervalSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-    ShardedSampler,
+    BatchSampler as BatchSampler,
+    FilterSampler as FilterSampler,
+    IntervalSampler as IntervalSampler,
+    RandomSampler as RandomSampler,
+    Sampler as Sampler,
+    SequentialSampler as SequentialSampler,
+    ShardedSampler as ShardedSampler,
 )
 
-__all__ = [
-    "ArrayDataset",
-    "Bags",
-    "BatchSampler",
-    "DataLoader",
-    "Dataset",
-    "FilterSampler",
-    "IntervalSampler",
-    "RandomSampler",
-    "RecordFileDataset",
-    "Sampler",
-    "SequentialSampler",
-    "ShardedSampler",
-    "SimpleDataset",
-    "batch_bags",
-    "batchify",
-    "vision",
-]
+_export_all(globals())

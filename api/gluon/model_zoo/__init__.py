@@ -1,5 +1,6 @@
 """Ready-made models."""
 
-from glueball.gluon.model_zoo import vision
+from glueball.gluon.model_zoo import vision as vision
+from glueball.nd.exports import export_all as _export_all
 
-__all__ = ["vision"]
+_export_all(globals())

@@ -1,111 +1,86 @@
 """Layers."""
 
-from glueball.blocks.block import Block, HybridBlock
-from glueball.blocks.layers.activations import ELU, GELU, SELU, LeakyReLU, PReLU, SiLU, Swish
+from glueball.blocks.block import Block as Block, HybridBlock as HybridBlock
+from glueball.blocks.layers.activations import (
+    ELU as ELU,
+    GELU as GELU,
+    SELU as SELU,
+    LeakyReLU as LeakyReLU,
+    PReLU as PReLU,
+    SiLU as SiLU,
+    Swish as Swish,
+)
 from glueball.blocks.layers.adaptive_pooling import (
-    AdaptiveAvgPool1D,
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2D,
-    AdaptiveAvgPool2d,
-    AdaptiveAvgPool3D,
-    AdaptiveAvgPool3d,
-    AdaptiveMaxPool1D,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2D,
-    AdaptiveMaxPool2d,
-    AdaptiveMaxPool3D,
-    AdaptiveMaxPool3d,
+    AdaptiveAvgPool1D as AdaptiveAvgPool1D,
+    AdaptiveAvgPool1d as AdaptiveAvgPool1d,
+    AdaptiveAvgPool2D as AdaptiveAvgPool2D,
+    AdaptiveAvgPool2d as AdaptiveAvgPool2d,
+    AdaptiveAvgPool3D as AdaptiveAvgPool3D,
+    AdaptiveAvgPool3d as AdaptiveAvgPool3d,
+    AdaptiveMaxPool1D as AdaptiveMaxPool1D,
+    AdaptiveMaxPool1d as AdaptiveMaxPool1d,
+    AdaptiveMaxPool2D as AdaptiveMaxPool2D,
+    AdaptiveMaxPool2d as AdaptiveMaxPool2d,
+    AdaptiveMaxPool3D as AdaptiveMaxPool3D,
+    AdaptiveMaxPool3d as AdaptiveMaxPool3d,
 )
-from glueball.blocks.layers.basic import Activation, Dense, Dropout, Flatten, Identity
-from glueball.blocks.layers.containers import Concatenate, HybridConcatenate, HybridSequential, Sequential
-from glueball.blocks.layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose
-from glueball.blocks.layers.deformable import DeformableConvolution, ModulatedDeformableConvolution
-from glueball.blocks.layers.functions import HybridLambda, Lambda
-from glueball.blocks.layers.normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from glueball.blocks.layers.basic import (
+    Activation as Activation,
+    Dense as Dense,
+    Dropout as Dropout,
+    Flatten as Flatten,
+    Identity as Identity,
+)
+from glueball.blocks.layers.containers import (
+    Concatenate as Concatenate,
+    HybridConcatenate as HybridConcatenate,
+    HybridSequential as HybridSequential,
+    Sequential as Sequential,
+)
+from glueball.blocks.layers.convolution import (
+    Conv1D as Conv1D,
+    Conv1DTranspose as Conv1DTranspose,
+    Conv2D as Conv2D,
+    Conv2DTranspose as Conv2DTranspose,
+    Conv3D as Conv3D,
+    Conv3DTranspose as Conv3DTranspose,
+)
+from glueball.blocks.layers.deformable import (
+    DeformableConvolution as DeformableConvolution,
+    ModulatedDeformableConvolution as ModulatedDeformableConvolution,
+)
+from glueball.blocks.layers.functions import HybridLambda as HybridLambda, Lambda as Lambda
+from glueball.blocks.layers.normalization import (
+    BatchNorm as BatchNorm,
+    BatchNormReLU as BatchNormReLU,
+    GroupNorm as GroupNorm,
+    InstanceNorm as InstanceNorm,
+    LayerNorm as LayerNorm,
+    RMSNorm as RMSNorm,
+)
 from glueball.blocks.layers.pooling import (
-    AvgPool1D,
-    AvgPool2D,
-    AvgPool3D,
-    GlobalAvgPool1D,
-    GlobalAvgPool2D,
-    GlobalAvgPool3D,
-    GlobalMaxPool1D,
-    GlobalMaxPool2D,
-    GlobalMaxPool3D,
-    MaxPool1D,
-    MaxPool2D,
-    MaxPool3D,
+    AvgPool1D as AvgPool1D,
+    AvgPool2D as AvgPool2D,
+    AvgPool3D as AvgPool3D,
+    GlobalAvgPool1D as GlobalAvgPool1D,
+    GlobalAvgPool2D as GlobalAvgPool2D,
+    GlobalAvgPool3D as GlobalAvgPool3D,
+    GlobalMaxPool1D as GlobalMaxPool1D,
+    GlobalMaxPool2D as GlobalMaxPool2D,
+    GlobalMaxPool3D as GlobalMaxPool3D,
+    MaxPool1D as MaxPool1D,
+    MaxPool2D as MaxPool2D,
+    MaxPool3D as MaxPool3D,
 )
-from glueball.blocks.layers.rearranging import PixelShuffle1D, PixelShuffle2D, PixelShuffle3D, ReflectionPad2D
-from glueball.blocks.symbol_block import SymbolBlock
-from glueball.gluon.nn import _sequences
+from glueball.blocks.layers.rearranging import (
+    PixelShuffle1D as PixelShuffle1D,
+    PixelShuffle2D as PixelShuffle2D,
+    PixelShuffle3D as PixelShuffle3D,
+    ReflectionPad2D as ReflectionPad2D,
+)
+from glueball.blocks.symbol_block import SymbolBlock as SymbolBlock
 from glueball.gluon.nn._sequences import *
-from glueball.train.distributed.batch_norm import SyncBatchNorm
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.distributed.batch_norm import SyncBatchNorm as SyncBatchNorm
 
-__all__ = [
-    "ELU",
-    "GELU",
-    "SELU",
-    "Activation",
-    "AdaptiveAvgPool1D",
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2D",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3D",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1D",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2D",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3D",
-    "AdaptiveMaxPool3d",
-    "AvgPool1D",
-    "AvgPool2D",
-    "AvgPool3D",
-    "BatchNorm",
-    "BatchNormReLU",
-    "Block",
-    "Concatenate",
-    "Conv1D",
-    "Conv1DTranspose",
-    "Conv2D",
-    "Conv2DTranspose",
-    "Conv3D",
-    "Conv3DTranspose",
-    "DeformableConvolution",
-    "Dense",
-    "Dropout",
-    "Flatten",
-    "GlobalAvgPool1D",
-    "GlobalAvgPool2D",
-    "GlobalAvgPool3D",
-    "GlobalMaxPool1D",
-    "GlobalMaxPool2D",
-    "GlobalMaxPool3D",
-    "GroupNorm",
-    "HybridBlock",
-    "HybridConcatenate",
-    "HybridLambda",
-    "HybridSequential",
-    "Identity",
-    "InstanceNorm",
-    "Lambda",
-    "LayerNorm",
-    "LeakyReLU",
-    "MaxPool1D",
-    "MaxPool2D",
-    "MaxPool3D",
-    "ModulatedDeformableConvolution",
-    "PReLU",
-    "PixelShuffle1D",
-    "PixelShuffle2D",
-    "PixelShuffle3D",
-    "RMSNorm",
-    "ReflectionPad2D",
-    "Sequential",
-    "SiLU",
-    "Swish",
-    "SymbolBlock",
-    "SyncBatchNorm",
-]
-__all__ += _sequences.__all__
+_export_all(globals())

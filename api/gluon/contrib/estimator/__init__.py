@@ -1,42 +1,31 @@
 """A ready-made training loop."""
 
-from glueball.gluon.contrib.estimator import batch_processor, estimator, event_handler
-from glueball.train.estimator.batches import BatchProcessor
-from glueball.train.estimator.checkpoints import CheckpointHandler
-from glueball.train.estimator.events import (
-    BatchBegin,
-    BatchEnd,
-    EpochBegin,
-    EpochEnd,
-    EventHandler,
-    TrainBegin,
-    TrainEnd,
+from glueball.gluon.contrib.estimator import (
+    batch_processor as batch_processor,
+    estimator as estimator,
+    event_handler as event_handler,
 )
-from glueball.train.estimator.handlers import GradientUpdateHandler, MetricHandler, StoppingHandler, ValidationHandler
-from glueball.train.estimator.history import History
-from glueball.train.estimator.loop import Estimator
-from glueball.train.estimator.monitoring import EarlyStoppingHandler
-from glueball.train.estimator.reporting import LoggingHandler
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.estimator.batches import BatchProcessor as BatchProcessor
+from glueball.train.estimator.checkpoints import CheckpointHandler as CheckpointHandler
+from glueball.train.estimator.events import (
+    BatchBegin as BatchBegin,
+    BatchEnd as BatchEnd,
+    EpochBegin as EpochBegin,
+    EpochEnd as EpochEnd,
+    EventHandler as EventHandler,
+    TrainBegin as TrainBegin,
+    TrainEnd as TrainEnd,
+)
+from glueball.train.estimator.handlers import (
+    GradientUpdateHandler as GradientUpdateHandler,
+    MetricHandler as MetricHandler,
+    StoppingHandler as StoppingHandler,
+    ValidationHandler as ValidationHandler,
+)
+from glueball.train.estimator.history import History as History
+from glueball.train.estimator.loop import Estimator as Estimator
+from glueball.train.estimator.monitoring import EarlyStoppingHandler as EarlyStoppingHandler
+from glueball.train.estimator.reporting import LoggingHandler as LoggingHandler
 
-__all__ = [
-    "BatchBegin",
-    "BatchEnd",
-    "BatchProcessor",
-    "CheckpointHandler",
-    "EarlyStoppingHandler",
-    "EpochBegin",
-    "EpochEnd",
-    "Estimator",
-    "EventHandler",
-    "GradientUpdateHandler",
-    "History",
-    "LoggingHandler",
-    "MetricHandler",
-    "StoppingHandler",
-    "TrainBegin",
-    "TrainEnd",
-    "ValidationHandler",
-    "batch_processor",
-    "estimator",
-    "event_handler",
-]
+_export_all(globals())

@@ -1,5 +1,6 @@
 """What an estimator does with one batch."""
 
-from glueball.train.estimator.batches import BatchProcessor
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.estimator.batches import BatchProcessor as BatchProcessor
 
-__all__ = ["BatchProcessor"]
+_export_all(globals())

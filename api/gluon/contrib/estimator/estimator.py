@@ -1,5 +1,6 @@
 """The training loop."""
 
-from glueball.train.estimator.loop import Estimator
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.estimator.loop import Estimator as Estimator
 
-__all__ = ["Estimator"]
+_export_all(globals())

@@ -1,32 +1,23 @@
 """Handlers that take part in a fit."""
 
-from glueball.train.estimator.checkpoints import CheckpointHandler
+from glueball.nd.exports import export_all as _export_all
+from glueball.train.estimator.checkpoints import CheckpointHandler as CheckpointHandler
 from glueball.train.estimator.events import (
-    BatchBegin,
-    BatchEnd,
-    EpochBegin,
-    EpochEnd,
-    EventHandler,
-    TrainBegin,
-    TrainEnd,
+    BatchBegin as BatchBegin,
+    BatchEnd as BatchEnd,
+    EpochBegin as EpochBegin,
+    EpochEnd as EpochEnd,
+    EventHandler as EventHandler,
+    TrainBegin as TrainBegin,
+    TrainEnd as TrainEnd,
 )
-from glueball.train.estimator.handlers import GradientUpdateHandler, MetricHandler, StoppingHandler, ValidationHandler
-from glueball.train.estimator.monitoring import EarlyStoppingHandler
-from glueball.train.estimator.reporting import LoggingHandler
+from glueball.train.estimator.handlers import (
+    GradientUpdateHandler as GradientUpdateHandler,
+    MetricHandler as MetricHandler,
+    StoppingHandler as StoppingHandler,
+    ValidationHandler as ValidationHandler,
+)
+from glueball.train.estimator.monitoring import EarlyStoppingHandler as EarlyStoppingHandler
+from glueball.train.estimator.reporting import LoggingHandler as LoggingHandler
 
-__all__ = [
-    "BatchBegin",
-    "BatchEnd",
-    "CheckpointHandler",
-    "EarlyStoppingHandler",
-    "EpochBegin",
-    "EpochEnd",
-    "EventHandler",
-    "GradientUpdateHandler",
-    "LoggingHandler",
-    "MetricHandler",
-    "StoppingHandler",
-    "TrainBegin",
-    "TrainEnd",
-    "ValidationHandler",
-]
+_export_all(globals())
