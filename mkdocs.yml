@@ -3,7 +3,20 @@ site_dir: build/site
 strict: true
 use_directory_urls: false
 exclude_docs: hooks/
-hooks: [docs/hooks/reference.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            force_inspection: true  # many functions, and the array's methods, are made at import
+            extensions: [docs/hooks/public_names.py]
+            filters: ["!^_", "^__array_(api_version|namespace_info)__$"]
+            show_root_heading: true
+            show_if_no_docstring: true
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
 theme: {name: readthedocs, highlightjs: false}
 markdown_extensions:
   - toc: {permalink: true}
@@ -17,3 +30,12 @@ nav:
   - Files and export: [files.md, export.md, command.md, migration.md]
   - Hardware: [gpu.md, devices.md, machines.md, performance.md]
   - Working on Glueball: [architecture.md, adding-an-operator.md, releasing.md]
+  - API reference:
+      - reference/glueball.md
+      - reference/np.md
+      - reference/npx.md
+      - reference/array-api.md
+      - reference/gluon.md
+      - reference/layers.md
+      - reference/data.md
+      - reference/training.md
