@@ -23,7 +23,7 @@ class PublicNames(griffe.Extension):
         for name in node.obj.__all__:
             value = getattr(node.obj, name)
             is_ours = (getattr(value, "__module__", None) or "").startswith("glueball")
-            if is_ours and inspect.isfunction(inspect.unwrap(value)):  # a factory's function is not in its module
+            if is_ours and inspect.isroutine(inspect.unwrap(value)):  # a factory's function is not in its module
                 mod.del_member(name)
                 agent.handle_function(griffe.ObjectNode(value, name, node))
             elif not is_ours and not inspect.ismodule(value):  # a constant, or one of NumPy's names

@@ -6,7 +6,6 @@ from typing import Protocol
 import numpy
 
 from glueball.nd.core import asarray
-from glueball.nd.interop.array_api.naming import published
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.math import complex_numbers, exponents, floating_point, rounding, trigonometry
 from glueball.nd.ops.primitives import elementwise
@@ -22,18 +21,24 @@ class Binary(Protocol):
     def __call__(self, x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray: ...
 
 
+def _published(function: Callable[..., ndarray], name: str, general: Callable[..., ndarray]) -> Callable[..., ndarray]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = general.__doc__
+    return operation(function)
+
+
 def _unary(name: str, general: Callable[..., ndarray]) -> Unary:
     def function(x: ndarray, /) -> ndarray:
         return general(x)
 
-    return published(function, name, general.__doc__)
+    return _published(function, name, general)
 
 
 def _binary(name: str, general: Callable[..., ndarray]) -> Binary:
     def function(x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray:
         return general(x1, x2)
 
-    return published(function, name, general.__doc__)
+    return _published(function, name, general)
 
 
 abs = _unary("abs", elementwise.absolute)

@@ -1,14 +1,14 @@
 """The standard's Fourier transform extension."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from typing import Literal, cast
 
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device
 from glueball.backends.shapes import Ints
-from glueball.nd.interop.array_api.naming import published
 from glueball.nd.ops import fft as fft_ops
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -16,40 +16,26 @@ Norm = Literal["backward", "ortho", "forward"]
 Axes = Sequence[int] | None
 
 
-class Transform(Protocol):
-    def __call__(self, x: ndarray, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> ndarray: ...
+def _along_axis(name: str, x: ndarray, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> ndarray:
+    return cast(ndarray, getattr(fft_ops, name)(x, n, axis, norm))
 
 
-def _along_axis(general: Callable[..., ndarray], doc: str) -> Transform:
-    def function(x: ndarray, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> ndarray:
-        return general(x, n, axis, norm)
-
-    return published(function, general.__name__, doc)
-
-
-fft = _along_axis(fft_ops.fft, "The discrete Fourier transform, along one axis.")
-ifft = _along_axis(fft_ops.ifft, "The inverse of `fft`, along one axis.")
-rfft = _along_axis(fft_ops.rfft, "The non-negative frequencies of a real signal, along one axis.")
-irfft = _along_axis(fft_ops.irfft, "The inverse of `rfft`, along one axis.")
-hfft = _along_axis(fft_ops.hfft, "The real spectrum of a signal with Hermitian symmetry, along one axis.")
-ihfft = _along_axis(fft_ops.ihfft, "The inverse of `hfft`, along one axis.")
+fft = variant(_along_axis, "fft", "The discrete Fourier transform, along one axis.")
+ifft = variant(_along_axis, "ifft", "The inverse of `fft`, along one axis.")
+rfft = variant(_along_axis, "rfft", "The non-negative frequencies of a real signal, along one axis.")
+irfft = variant(_along_axis, "irfft", "The inverse of `rfft`, along one axis.")
+hfft = variant(_along_axis, "hfft", "The real spectrum of a signal with Hermitian symmetry, along one axis.")
+ihfft = variant(_along_axis, "ihfft", "The inverse of `hfft`, along one axis.")
 
 
-class TransformOverAxes(Protocol):
-    def __call__(self, x: ndarray, /, *, s: Axes = None, axes: Axes = None, norm: Norm = "backward") -> ndarray: ...
+def _over_axes(name: str, x: ndarray, /, *, s: Axes = None, axes: Axes = None, norm: Norm = "backward") -> ndarray:
+    return cast(ndarray, getattr(fft_ops, name)(x, s, axes, norm))
 
 
-def _over_axes(general: Callable[..., ndarray], doc: str) -> TransformOverAxes:
-    def function(x: ndarray, /, *, s: Axes = None, axes: Axes = None, norm: Norm = "backward") -> ndarray:
-        return general(x, s, axes, norm)
-
-    return published(function, general.__name__, doc)
-
-
-fftn = _over_axes(fft_ops.fftn, "`fft` over several axes, by default all.")
-ifftn = _over_axes(fft_ops.ifftn, "`ifft` over several axes, by default all.")
-rfftn = _over_axes(fft_ops.rfftn, "`rfft` over several axes, by default all.")
-irfftn = _over_axes(fft_ops.irfftn, "`irfft` over several axes, by default all.")
+fftn = variant(_over_axes, "fftn", "`fft` over several axes, by default all.")
+ifftn = variant(_over_axes, "ifftn", "`ifft` over several axes, by default all.")
+rfftn = variant(_over_axes, "rfftn", "`rfft` over several axes, by default all.")
+irfftn = variant(_over_axes, "irfftn", "`irfft` over several axes, by default all.")
 
 
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:

@@ -1,14 +1,13 @@
 """The standard's products and its linear algebra extension. The last two axes hold the matrices."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Sequence
+from typing import Literal
 
 from numpy.typing import DTypeLike
 
 from glueball.backends.dtypes import complex_dtype
 from glueball.backends.shapes import Ints
 from glueball.nd.core import asarray
-from glueball.nd.interop.array_api.naming import published
 from glueball.nd.ops.linalg import (
     chains,
     cholesky_qr,
@@ -24,23 +23,47 @@ from glueball.nd.ops.manipulation import axes as axis_ops
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
-Result = TypeVar("Result")
+
+@operation
+def matrix_transpose(x: ndarray, /) -> ndarray:
+    """A view with the last two axes swapped."""
+    return axis_ops.matrix_transpose(x)
 
 
-def _unary(general: Callable[[ndarray], Result], doc: str) -> Callable[[ndarray], Result]:
-    def function(x: ndarray, /) -> Result:
-        return general(x)
+@operation
+def det(x: ndarray, /) -> ndarray:
+    """The determinant of each matrix."""
+    return determinants.det(x)
 
-    return published(function, general.__name__, doc)
+
+@operation
+def slogdet(x: ndarray, /) -> determinants.SlogdetResult:
+    """The sign of each determinant, and the logarithm of its magnitude."""
+    return determinants.slogdet(x)
 
 
-matrix_transpose = _unary(axis_ops.matrix_transpose, "A view with the last two axes swapped.")
-det = _unary(determinants.det, "The determinant of each matrix.")
-slogdet = _unary(determinants.slogdet, "The sign of each determinant, and the logarithm of its magnitude.")
-inv = _unary(solving.inv, "The inverse of each matrix.")
-eigh = _unary(eigen_svd.eigh, "The rising eigenvalues and the eigenvectors of each Hermitian matrix.")
-eigvalsh = _unary(eigen_svd.eigvalsh, "The rising eigenvalues of each Hermitian matrix.")
-svdvals = _unary(eigen_svd.svdvals, "The falling singular values of each matrix.")
+@operation
+def inv(x: ndarray, /) -> ndarray:
+    """The inverse of each matrix."""
+    return solving.inv(x)
+
+
+@operation
+def eigh(x: ndarray, /) -> eigen_svd.EighResult:
+    """The rising eigenvalues and the eigenvectors of each Hermitian matrix."""
+    return eigen_svd.eigh(x)
+
+
+@operation
+def eigvalsh(x: ndarray, /) -> ndarray:
+    """The rising eigenvalues of each Hermitian matrix."""
+    return eigen_svd.eigvalsh(x)
+
+
+@operation
+def svdvals(x: ndarray, /) -> ndarray:
+    """The falling singular values of each matrix."""
+    return eigen_svd.svdvals(x)
 
 
 @operation

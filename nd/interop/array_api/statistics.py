@@ -1,33 +1,25 @@
 """The standard's reductions, running totals and differences."""
 
-from collections.abc import Callable
-from typing import Protocol
+from typing import cast
 
 from numpy.typing import DTypeLike
 
 from glueball.backends.shapes import Ints
-from glueball.nd.interop.array_api.naming import published
+from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.reductions import basic, cumulative, differences
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-class Reduction(Protocol):
-    def __call__(self, x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray: ...
+def _reduce(name: str, x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
+    return cast(ndarray, getattr(basic, name)(x, axis, keepdims=keepdims))
 
 
-def _reduction(general: Callable[..., ndarray], doc: str) -> Reduction:
-    def function(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-        return general(x, axis, keepdims=keepdims)
-
-    return published(function, general.__name__, doc)
-
-
-all = _reduction(basic.all, "Whether every element is non-zero along some axes, by default all.")
-any = _reduction(basic.any, "Whether some element is non-zero along some axes, by default all.")
-max = _reduction(basic.max, "The largest value along some axes, by default all.")
-min = _reduction(basic.min, "The smallest value along some axes, by default all.")
-mean = _reduction(basic.mean, "The average along some axes, by default all.")
+all = variant(_reduce, "all", "Whether every element is non-zero along some axes, by default all.")
+any = variant(_reduce, "any", "Whether some element is non-zero along some axes, by default all.")
+max = variant(_reduce, "max", "The largest value along some axes, by default all.")
+min = variant(_reduce, "min", "The smallest value along some axes, by default all.")
+mean = variant(_reduce, "mean", "The average along some axes, by default all.")
 
 
 @operation
