@@ -2,10 +2,10 @@
 
 from glueball.nd.exports import export_all as _export_all
 from glueball.train.amp import (
-    LossScaler as LossScaler,
     init_trainer as init_trainer,
     scale_loss as scale_loss,
     unscale as unscale,
 )
+from glueball.train.loss_scaling import LossScaler as LossScaler
 
 _export_all(globals())
