@@ -57,7 +57,8 @@ class Timing(NamedTuple):
 
 def is_model(name: str) -> bool:
     workload = ROWS[name].workload
-    return isinstance(workload, Training | Model) and not getattr(workload, "draws", "")
+    is_variant = getattr(workload, "draws", "") or getattr(workload, "on_digits", False)
+    return isinstance(workload, Training | Model) and not is_variant
 
 
 def _prepare(contestant: str, name: str, device: str = "cpu") -> Entry:

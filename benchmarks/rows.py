@@ -82,17 +82,26 @@ _SQUARE, _CUBE, _TALL = (2048, 2048), (128, 256, 128), (2**20, 4)
 
 ROWS = {
     "MLP step": Row(Training((64, 784), (), (256, 128, 10), "adam"), _COMPILED_PEERS, 1.3),
-    "CNN step": Row(Training((128, 1, 28, 28), (32, 64), (128, 10), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.5),
+    "CNN step": Row(Training((128, 1, 28, 28), (32, 64), (128, 10), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.8),
     "CNN step, odd sizes": Row(
         Training((37, 3, 45, 51), (19, 43, 77), (97, 13), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.0
     ),
     "LSTM step": Row(Model("lstm", (35, 32, 128), "sgd"), _COMPILED_PEERS, 1.3),
     "Transformer step": Row(Model("transformer", (16, 128, 256), "adam"), _COMPILED_PEERS, 1.1),
-    "ResNet-18 step": Row(Model("resnet18", (8, 3, 224, 224), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 1.5),
+    "ResNet-18 step": Row(Model("resnet18", (8, 3, 224, 224), "sgd"), (*_IMAGE_PEERS, "jax.jit"), 2.0),
     "ResNet-18 inference": Row(Model("resnet18", (1, 3, 224, 224)), (*_INFERENCE_PEERS, "jax.jit"), 1.3),
     "ResNet-50 inference": Row(Model("resnet50", (8, 3, 224, 224)), _INFERENCE_PEERS, 1.0),
     "MobileNet v2 inference": Row(Model("mobilenet", (1, 3, 224, 224), offset=1.0), _INFERENCE_PEERS, 1.0),
     "GPT-2 decoding": Row(Decoding("gpt2", (1, 1)), ("PyTorch", "torch.compile", "onnxruntime"), 1.0),
+    "CNN step, flat backgrounds": Row(
+        Training((128, 1, 28, 28), (32, 64), (128, 10), "sgd", on_digits=True), _IMAGE_PEERS, 1.8
+    ),
+    "ResNet-18 step, flat backgrounds": Row(
+        Model("resnet18", (8, 3, 224, 224), "sgd", on_digits=True), _IMAGE_PEERS, 2.0
+    ),
+    "ResNet-18 inference, flat backgrounds": Row(
+        Model("resnet18", (1, 3, 224, 224), on_digits=True), _INFERENCE_PEERS, 1.3
+    ),
     "Retraced ResNet-18 step": _retraced("resnet18", (8, 3, 224, 224), "each layer", "sgd"),
     "Retraced ResNet-18 inference": _retraced("resnet18", (1, 3, 224, 224), "each layer"),
     "Retraced ResNet-18 inference, one draw": _retraced("resnet18", (1, 3, 224, 224), "once"),

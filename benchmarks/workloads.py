@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
@@ -27,6 +28,16 @@ def normal(seed: int, *shape: int) -> Host:
     return numpy.random.default_rng(seed).standard_normal(shape, dtype="float32")
 
 
+def digits(count: int, channels: int, height: int, width: int) -> Host:
+    """Handwritten digits, enlarged by linear interpolation inside a margin. Most of each image is exactly zero."""
+    table = numpy.loadtxt(Path(__file__).parents[1] / "examples" / "digits" / "digits.csv.gz", delimiter=",")
+    rows, columns = (
+        numpy.maximum(1 - abs(numpy.linspace(-2, 9, size)[:, None] - numpy.arange(8)), 0) for size in (height, width)
+    )
+    images = rows @ table[:count, :64].reshape(count, 1, 8, 8) @ columns.T / 16
+    return images.repeat(channels, 1).astype("float32")
+
+
 @dataclass(frozen=True)
 class Training:
     """One step: forward, cross-entropy, backward and the update.
@@ -42,11 +53,11 @@ class Training:
     optimizer: str
     learning_rate: float = 1e-5
     momentum: float = 0.9
+    on_digits: bool = False
 
     def batch(self) -> tuple[Host, Host]:
-        return normal(0, *self.input_shape), numpy.random.default_rng(1).integers(
-            self.dense[-1], size=self.input_shape[0]
-        )
+        inputs = digits(*self.input_shape) if self.on_digits else normal(0, *self.input_shape)
+        return inputs, numpy.random.default_rng(1).integers(self.dense[-1], size=self.input_shape[0])
 
     def weights(self) -> Iterator[Host]:
         """Of the convolutions, then of the dense layers. Biases start at zero."""
@@ -152,9 +163,10 @@ class Model:
     momentum: float = 0.9
     offset: float = 0.5
     draws: str = ""  # "once" or in "each layer", from `random`, which has Glueball retrace the model
+    on_digits: bool = False
 
     def batch(self) -> Host:
-        return normal(0, *self.input_shape)
+        return digits(*self.input_shape) if self.on_digits else normal(0, *self.input_shape)
 
     def targets(self, shape: Sequence[int]) -> Host:
         return normal(1, *shape)

@@ -128,6 +128,27 @@ def test_no_folder_is_crowded():
     assert {folder for folder in folders if folders.count(folder) > MOST_MODULES} == set()
 
 
+def test_only_code_that_moves_data_tells_devices_apart():
+    """Everything else asks the back end what it can do."""
+    moves_data = re.compile(
+        r"pyx|backends|api\._command|train\.distributed|nd\.(devices|methods|interop|files\.numpy_io)"
+        r"|nd\.core\.(asarray|conversion|cuda_interface|foreign_memory)"
+    )
+    asking = {
+        name
+        for name, path in SOURCES.items()
+        if re.search(r"\bon_gpu\b|\.device_type [=!]=|glueball\.backends\.cuda", path.read_text())
+    }
+    assert "nd.devices" in asking
+    assert {name for name in asking if not moves_data.match(name)} == set()
+
+
+def test_only_the_tape_s_own_code_touches_an_array_s_place_on_it():
+    touching = {name for name, path in SOURCES.items() if re.search(r"\._(edge|leaf|epoch)\b", path.read_text())}
+    assert "nd.core.tape" in touching
+    assert {name for name in touching if not name.startswith(("pyx.", "nd.core.", "nd.autograd."))} == set()
+
+
 def test_every_cython_module_has_a_stub():
     assert {path.stem for path in (ROOT / "pyx").glob("*.pyx")} == {path.stem for path in (ROOT / "pyx").glob("*.pyi")}
 
