@@ -1,7 +1,7 @@
 """The processes that `mpiexec` has started. Without it there is one, and MPI is not needed."""
 
 from glueball.nd.exports import export_all as _export_all
-from glueball.train.distributed.functions import (
+from glueball.train.distributed.mpi import (
     allreduce as allreduce,
     barrier as barrier,
     broadcast as broadcast,

@@ -8,15 +8,9 @@ from glueball.train.optimizer.adam import (
     AdamW as AdamW,
     Nadam as Nadam,
 )
+from glueball.train.optimizer.adaptive import AdaDelta as AdaDelta, AdaGrad as AdaGrad, Ftrl as Ftrl, RMSProp as RMSProp
 from glueball.train.optimizer.base import Optimizer as Optimizer, create as create, register as register
 from glueball.train.optimizer.layerwise import LAMB as LAMB, LARS as LARS
-from glueball.train.optimizer.rules import (
-    NAG as NAG,
-    SGD as SGD,
-    AdaDelta as AdaDelta,
-    AdaGrad as AdaGrad,
-    Ftrl as Ftrl,
-    RMSProp as RMSProp,
-)
+from glueball.train.optimizer.sgd import NAG as NAG, SGD as SGD
 
 _export_all(globals())

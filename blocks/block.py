@@ -28,7 +28,7 @@ from glueball.graph.inspect.tracing import graph_of
 from glueball.graph.runtime.cache import GraphCache
 from glueball.graph.runtime.options import Options
 from glueball.graph.trace.base import current_tracer
-from glueball.graph.trace.tracer import lengths_unwatched
+from glueball.graph.trace.tracer import sizes_unwatched
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.inspector import Inspector
 from glueball.nd.core.interrupts import atomically, saving
@@ -183,7 +183,7 @@ class Block:
                 # An input that the layer goes on to refuse must not decide its shape.
                 if parameter.__glueball_pending__ is not None:
                     on_error.enter_context(parameter.__glueball_as_before_on_error__())
-            with lengths_unwatched():
+            with sizes_unwatched():
                 self.infer_shape(*args or inspect.signature(self.forward).bind(**kwargs).args)
             for parameter in self.__glueball_parameters__.values():
                 if parameter.__glueball_shape_is_known__:
@@ -418,7 +418,6 @@ class Block:
         self,
         path: str | os.PathLike[str],
         epoch: int = 0,
-        remove_amp_cast: bool = True,
         *,
         inputs: Any = None,
         batch_axis: int | Sequence[int | None] | None = None,
@@ -426,7 +425,7 @@ class Block:
         """Write `<path>-symbol.json` and `<path>-<epoch>.params` for `SymbolBlock.imports`, and return their names.
 
         `inputs` lists example arguments; a hybridized block otherwise uses those of its latest graph. `batch_axis`, one
-        for all arrays or an axis or None for each, overrides the search for the batch. `remove_amp_cast` is ignored.
+        for all arrays or an axis or None for each, overrides the search for the batch.
         """
         from glueball.blocks.export import export  # few programs need all that it imports
 

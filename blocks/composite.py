@@ -8,7 +8,7 @@ from glueball.blocks.block import Block, HybridBlock
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.sites import Unit
 from glueball.graph.passes.fusion import obstacle_to_one_kernel
-from glueball.graph.passes.lowering import simplified
+from glueball.graph.passes.pipeline import simplified
 from glueball.graph.runtime.cache import GraphCache
 from glueball.graph.runtime.options import Options, warn_caller
 from glueball.graph.trace.base import current_tracer
@@ -53,9 +53,9 @@ class Composite(_AlwaysHybridized):
 
 def _recomputed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     tracer = current_tracer()
-    if tracer is None or tracer.place.checkpoint is not None:
+    if tracer is None or tracer.place.recomputation is not None:
         return function(*args, **kwargs)
-    with tracer.at(tracer.place._replace(checkpoint=tracer.new_mark())):
+    with tracer.at(tracer.place._replace(recomputation=tracer.new_mark())):
         return function(*args, **kwargs)
 
 

@@ -16,8 +16,7 @@ from glueball.backends.shapes import Ints, Shape, as_ints
 from glueball.blocks import initializer, pickling, rollback, stray_settings
 from glueball.blocks.casting import require_representable
 from glueball.blocks.initializer import InitDesc, Initializer
-from glueball.blocks.replicas import Devices as Devices
-from glueball.blocks.replicas import chosen_devices, device_of_call, merged, overwrite
+from glueball.blocks.replicas import Devices, chosen_devices, device_of_call, merged, overwrite
 from glueball.graph.trace.base import current_tracer
 from glueball.nd.autograd.variables import GRAD_REQS, STYPES, forget_history_after_backward
 from glueball.nd.core.asarray import ArrayLike, array, as_array

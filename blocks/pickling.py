@@ -38,12 +38,12 @@ _PARTS = {
     "Recurrence": "nd.ops.nn.recurrent:Recurrence",
     "Replay": "formats.graph.replay:Replay",
     "ResizeTarget": "train.data.transforms.geometry:Target",
-    "brightness": "train.data.transforms.values:_brightness",
-    "contrast": "train.data.transforms.values:_contrast",
-    "hue": "train.data.transforms.values:_hue",
+    "brightness": "train.data.transforms.pixels:_brightness",
+    "contrast": "train.data.transforms.pixels:_contrast",
+    "hue": "train.data.transforms.pixels:_hue",
     "replay_of": "formats.graph.replay:replay_of",
     "resized": "train.data.transforms.resampling:resized",
-    "saturation": "train.data.transforms.values:_saturation",
+    "saturation": "train.data.transforms.pixels:_saturation",
 }
 _PART_NAMES = {f"glueball.{place}": name for name, place in _PARTS.items()}
 

@@ -1,4 +1,4 @@
-"""Continue a text with GPT-2, written as HybridBlocks. Needs huggingface_hub, safetensors and tokenizers.
+"""Continue a text with GPT-2, written as HybridBlocks. Needs huggingface_hub and tokenizers.
 
 The first run downloads the weights, 350 MB for distilbert/distilgpt2, unless --model names a folder that holds them.
 """
@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import numpy
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import glueball as mx
@@ -56,7 +53,7 @@ def model_file(model: str, name: str) -> Path:
     return Path(model, name) if Path(model).is_dir() else Path(huggingface_hub.hf_hub_download(model, name))
 
 
-def renamed(weights: dict[str, numpy.ndarray], layers: int) -> Iterator[tuple[str, numpy.ndarray]]:
+def renamed(weights: dict[str, np.ndarray], layers: int) -> Iterator[tuple[str, np.ndarray]]:
     """The publisher's matrices are (inputs, outputs), and one of them holds query, key and value side by side."""
     weights = {name.removeprefix("transformer."): values for name, values in weights.items()}
     yield from (("tokens.weight", weights["wte.weight"]), ("positions.weight", weights["wpe.weight"]))
@@ -67,7 +64,7 @@ def renamed(weights: dict[str, numpy.ndarray], layers: int) -> Iterator[tuple[st
         dense |= {f"{ours}.expand": f"{theirs}.mlp.c_fc", f"{ours}.contract": f"{theirs}.mlp.c_proj"}
         dense[f"{ours}.attention.output"] = f"{theirs}.attn.c_proj"
         for kind in ("weight", "bias"):
-            parts = numpy.split(weights[f"{theirs}.attn.c_attn.{kind}"].T, 3)
+            parts = np.split(weights[f"{theirs}.attn.c_attn.{kind}"].T, 3)
             yield from zip(
                 (f"{ours}.attention.{role}.{kind}" for role in ("query", "key", "value")), parts, strict=True
             )
@@ -84,7 +81,7 @@ def load(model: str) -> GPT2:
     net = GPT2(config)
     for parameter in net.collect_params().values():
         parameter.grad_req = "null"
-    net.load_dict(dict(renamed(load_file(model_file(model, "model.safetensors")), config["n_layer"])), cast_dtype=True)
+    net.load_dict(dict(renamed(npx.load(model_file(model, "model.safetensors")), config["n_layer"])), cast_dtype=True)
     return net
 
 
@@ -121,7 +118,7 @@ def main() -> None:
     try:
         tokenizer = load_tokenizer(arguments.model)
         net = load(arguments.model)
-    except (OSError, KeyError, ValueError, SafetensorError) as error:
+    except (OSError, KeyError, ValueError) as error:
         parser.error(f"cannot load {arguments.model}: {error}")
     prompt = list(tokenizer.encode(arguments.prompt).ids) or [net.end_of_text]
     if len(prompt) + arguments.tokens > net.context:

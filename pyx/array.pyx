@@ -381,7 +381,7 @@ cdef inline int note_sizes_read(ndarray array) except -1:
     if array._varies:
         tracer = tracer_of(current_state())
         if tracer is not None:
-            tracer.read_lengths(array)
+            tracer.read_sizes(array)
     return 0
 
 

@@ -10,8 +10,7 @@ from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.tape import leaf_of
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Scope
-from glueball.train.loss_scaling import GradientVersion, ScaledGradients, stored_values
-from glueball.train.loss_scaling import LossScaler as LossScaler
+from glueball.train.loss_scaling import GradientVersion, LossScaler, ScaledGradients, stored_values
 from glueball.train.trainer import Trainer, live_trainers
 
 _with_scalers: weakref.WeakSet[Trainer] = weakref.WeakSet()

@@ -45,7 +45,7 @@ class Trainer:
 
     A parameter on several devices is updated on the first, with the sum of its gradients, and copied to the others.
     With `kvstore` 'mpi', also spelled 'dist_sync' or 'horovod', parameters start from rank 0's values, and gradients
-    are summed over all ranks too. `update_on_kvstore` changes nothing.
+    are summed over all ranks too.
     """
 
     def __init__(
@@ -54,22 +54,17 @@ class Trainer:
         optimizer: Optimizer | str,
         optimizer_params: Mapping[str, Any] | None = None,
         kvstore: str | None = "device",
-        compression_params: None = None,
-        update_on_kvstore: bool | None = None,
     ) -> None:
         if not isinstance(params, Iterable):
             raise TypeError(f"Trainer: params must be a dict or list of Parameters, not a {type(params).__name__}")
         if kvstore not in (*_IN_ONE_PROCESS, *_OVER_MPI):
             raise NotImplementedError(f"Trainer: kvstore={kvstore!r} is not supported; use 'device' or 'mpi'")
-        if compression_params is not None:
-            raise NotImplementedError("Trainer: gradients are never compressed; leave out compression_params")
         if not isinstance(optimizer_params, Mapping | None):
             raise TypeError(
                 f"Trainer: optimizer_params must be a dict such as {{'learning_rate': 0.1}}, not {optimizer_params!r}"
             )
         paths = _paths_by_parameter(params)
         self.__glueball_state__ = TrainerState(create(optimizer, **(optimizer_params or {})), paths)
-        self.__glueball_by_index__ = self.__glueball_state__.by_index
         live_trainers.add(self)
         world = self.__glueball_world__ = if_several() if kvstore in _OVER_MPI else None
         self.__sync = ParameterSync(world, {parameter: own[0] for parameter, own in paths.items()}) if world else None

@@ -20,16 +20,7 @@ from glueball.nd.ops.creation.matrices import (
     triu as triu,
     vander as vander,
 )
-from glueball.nd.ops.creation.ranges import (
-    bartlett as bartlett,
-    blackman as blackman,
-    geomspace as geomspace,
-    hamming as hamming,
-    hanning as hanning,
-    kaiser as kaiser,
-    linspace as linspace,
-    logspace as logspace,
-)
+from glueball.nd.ops.creation.ranges import geomspace as geomspace, linspace as linspace, logspace as logspace
 from glueball.nd.ops.manipulation.tiling import copy as copy
 from glueball.nd.ops.primitives.filling import (
     arange as arange,
@@ -42,6 +33,13 @@ from glueball.nd.ops.primitives.filling import (
     ones_like as ones_like,
     zeros as zeros,
     zeros_like as zeros_like,
+)
+from glueball.nd.ops.windows import (
+    bartlett as bartlett,
+    blackman as blackman,
+    hamming as hamming,
+    hanning as hanning,
+    kaiser as kaiser,
 )
 
 asanyarray = asarray

@@ -1,23 +1,21 @@
 """Elementwise functions."""
 
+from glueball.nd.ops.bits import bitwise_count as bitwise_count
 from glueball.nd.ops.logic import (
     allclose as allclose,
     array_equal as array_equal,
     array_equiv as array_equiv,
-    fmax as fmax,
-    fmin as fmin,
-    heaviside as heaviside,
     isclose as isclose,
+    iscomplex as iscomplex,
+    iscomplexobj as iscomplexobj,
     isneginf as isneginf,
     isposinf as isposinf,
+    isreal as isreal,
+    isrealobj as isrealobj,
 )
 from glueball.nd.ops.math.complex_numbers import (
     angle as angle,
     imag as imag,
-    iscomplex as iscomplex,
-    iscomplexobj as iscomplexobj,
-    isreal as isreal,
-    isrealobj as isrealobj,
     real as real,
     real_if_close as real_if_close,
 )
@@ -31,17 +29,21 @@ from glueball.nd.ops.math.exponents import (
     logaddexp2 as logaddexp2,
 )
 from glueball.nd.ops.math.floating_point import (
-    bitwise_count as bitwise_count,
     copysign as copysign,
     fabs as fabs,
     frexp as frexp,
-    gcd as gcd,
-    lcm as lcm,
     ldexp as ldexp,
-    nan_to_num as nan_to_num,
     nextafter as nextafter,
     signbit as signbit,
     spacing as spacing,
+)
+from glueball.nd.ops.math.miscellaneous import (
+    fmax as fmax,
+    fmin as fmin,
+    gcd as gcd,
+    heaviside as heaviside,
+    lcm as lcm,
+    nan_to_num as nan_to_num,
 )
 from glueball.nd.ops.math.rounding import divmod as divmod, fmod as fmod, modf as modf, round as round, trunc as trunc
 from glueball.nd.ops.math.special import i0 as i0, sinc as sinc

@@ -3,8 +3,6 @@
 from glueball.nd.ops.linalg.einsum import einsum as einsum
 from glueball.nd.ops.linalg.matmul import dot as dot, matmul as matmul, tensordot as tensordot
 from glueball.nd.ops.linalg.vector_products import (
-    convolve as convolve,
-    correlate as correlate,
     cross as cross,
     inner as inner,
     kron as kron,
@@ -15,3 +13,4 @@ from glueball.nd.ops.linalg.vector_products import (
     vecdot as vecdot,
     vecmat as vecmat,
 )
+from glueball.nd.ops.math.miscellaneous import convolve as convolve, correlate as correlate

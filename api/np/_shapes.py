@@ -13,27 +13,26 @@ from glueball.nd.core.views import (
 )
 from glueball.nd.ops.bits import packbits as packbits, unpackbits as unpackbits
 from glueball.nd.ops.functional import apply_along_axis as apply_along_axis, apply_over_axes as apply_over_axes
+from glueball.nd.ops.manipulation.adding_removing import (
+    append as append,
+    delete as delete,
+    insert as insert,
+    trim_zeros as trim_zeros,
+)
 from glueball.nd.ops.manipulation.axes import (
-    array_split as array_split,
     atleast_1d as atleast_1d,
     atleast_2d as atleast_2d,
     atleast_3d as atleast_3d,
     broadcast_arrays as broadcast_arrays,
     broadcast_shapes as broadcast_shapes,
-    dsplit as dsplit,
     flip as flip,
     fliplr as fliplr,
     flipud as flipud,
-    hsplit as hsplit,
     matrix_transpose as matrix_transpose,
     rollaxis as rollaxis,
     rot90 as rot90,
-    trim_zeros as trim_zeros,
-    unstack as unstack,
-    vsplit as vsplit,
 )
 from glueball.nd.ops.manipulation.joining import (
-    append as append,
     block as block,
     column_stack as column_stack,
     concatenate as concatenate,
@@ -42,14 +41,14 @@ from glueball.nd.ops.manipulation.joining import (
     stack as stack,
     vstack as vstack,
 )
-from glueball.nd.ops.manipulation.tiling import (
-    delete as delete,
-    insert as insert,
-    repeat as repeat,
-    resize as resize,
-    roll as roll,
-    tile as tile,
+from glueball.nd.ops.manipulation.splitting import (
+    array_split as array_split,
+    dsplit as dsplit,
+    hsplit as hsplit,
+    unstack as unstack,
+    vsplit as vsplit,
 )
+from glueball.nd.ops.manipulation.tiling import repeat as repeat, resize as resize, roll as roll, tile as tile
 from glueball.nd.ops.padding import pad as pad
 
 concat = concatenate

@@ -19,6 +19,7 @@ from glueball.nd.ops.reductions.basic import (
     any as any,
     argmax as argmax,
     argmin as argmin,
+    count_nonzero as count_nonzero,
     max as max,
     mean as mean,
     min as min,
@@ -69,21 +70,15 @@ from glueball.nd.ops.sets import (
 from glueball.nd.ops.sorting import (
     argpartition as argpartition,
     argsort as argsort,
-    digitize as digitize,
     lexsort as lexsort,
     partition as partition,
     searchsorted as searchsorted,
     sort as sort,
 )
-from glueball.nd.ops.statistics.averages import (
-    average as average,
-    corrcoef as corrcoef,
-    count_nonzero as count_nonzero,
-    cov as cov,
-    ptp as ptp,
-)
+from glueball.nd.ops.statistics.averages import average as average, corrcoef as corrcoef, cov as cov, ptp as ptp
 from glueball.nd.ops.statistics.histograms import (
     bincount as bincount,
+    digitize as digitize,
     histogram as histogram,
     histogram2d as histogram2d,
     histogram_bin_edges as histogram_bin_edges,

@@ -62,12 +62,10 @@ from glueball.nd.ops.dtypes import (
     finfo as finfo,
     iinfo as iinfo,
     min_scalar_type as min_scalar_type,
-    ndim as ndim,
     promote_types as promote_types,
     result_type as result_type,
-    shape as shape,
-    size as size,
 )
+from glueball.nd.ops.manipulation.shapes import ndim as ndim, shape as shape, size as size
 from glueball.pyx.array import ndarray as ndarray
 
 # MXNet's spellings, which NumPy 2 dropped.

@@ -3,14 +3,6 @@
 from numpy.linalg import LinAlgError as LinAlgError
 
 from glueball.nd.exports import export_all as _export_all
-from glueball.nd.ops.linalg.chains import (
-    cross as cross,
-    diagonal as diagonal,
-    multi_dot as multi_dot,
-    outer as outer,
-    trace as trace,
-    vecdot as vecdot,
-)
 from glueball.nd.ops.linalg.cholesky_qr import cholesky as cholesky, qr as qr
 from glueball.nd.ops.linalg.determinants import det as det, slogdet as slogdet
 from glueball.nd.ops.linalg.eigen_svd import (
@@ -22,7 +14,7 @@ from glueball.nd.ops.linalg.eigen_svd import (
     svdvals as svdvals,
 )
 from glueball.nd.ops.linalg.least_squares import lstsq as lstsq, matrix_rank as matrix_rank, pinv as pinv
-from glueball.nd.ops.linalg.matmul import matmul as matmul, tensordot as tensordot
+from glueball.nd.ops.linalg.matmul import matmul as matmul, multi_dot as multi_dot, tensordot as tensordot
 from glueball.nd.ops.linalg.norms import (
     cond as cond,
     matrix_norm as matrix_norm,
@@ -35,6 +27,13 @@ from glueball.nd.ops.linalg.solving import (
     solve as solve,
     tensorinv as tensorinv,
     tensorsolve as tensorsolve,
+)
+from glueball.nd.ops.linalg.strict_forms import (
+    cross as cross,
+    diagonal as diagonal,
+    outer as outer,
+    trace as trace,
+    vecdot as vecdot,
 )
 from glueball.nd.ops.manipulation.axes import matrix_transpose as matrix_transpose
 

@@ -12,7 +12,6 @@ from glueball.nd.interop.dlpack import (
     to_dlpack_for_write as to_dlpack_for_write,
 )
 from glueball.nd.ops.indexing.strided_slice import strided_slice as strided_slice
-from glueball.nd.ops.linalg.matmul import fully_connected as fully_connected
 from glueball.nd.ops.math.gamma import digamma as digamma, gamma as gamma, gammaln as gammaln
 from glueball.nd.ops.math.special import erfinv as erfinv
 from glueball.nd.ops.nn.activations import (
@@ -37,6 +36,7 @@ from glueball.nd.ops.nn.deformable import (
     deformable_convolution as deformable_convolution,
     modulated_deformable_convolution as modulated_deformable_convolution,
 )
+from glueball.nd.ops.nn.fully_connected import fully_connected as fully_connected
 from glueball.nd.ops.nn.interpolation import interpolate as interpolate
 from glueball.nd.ops.nn.layer_norm import (
     group_norm as group_norm,
@@ -56,13 +56,6 @@ from glueball.nd.ops.npx.aliases import (
     stop_gradient as stop_gradient,
 )
 from glueball.nd.ops.npx.batches import batch_flatten as batch_flatten, pad as pad
-from glueball.nd.settings import (
-    is_np_array as is_np_array,
-    is_np_shape as is_np_shape,
-    reset_np as reset_np,
-    set_np as set_np,
-    use_np as use_np,
-)
 from glueball.npx._devices import *
 from glueball.npx._sequences import *
 

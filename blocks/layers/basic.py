@@ -12,8 +12,8 @@ from glueball.blocks.initializer import Initializer
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import as_array
-from glueball.nd.ops.linalg.matmul import fully_connected
 from glueball.nd.ops.nn.activations import activation_named, dropout
+from glueball.nd.ops.nn.fully_connected import fully_connected
 from glueball.nd.ops.npx.batches import batch_flatten
 from glueball.pyx.array import ndarray
 

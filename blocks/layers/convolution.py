@@ -6,7 +6,8 @@ from glueball.backends.shapes import Ints, Shape, per_axis
 from glueball.blocks.initializer import Described, Initializer
 from glueball.blocks.layers.basic import Affine, checked_count, count_or_unknown
 from glueball.blocks.layers.layouts import CHANNELS_FIRST, for_layout
-from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
+from glueball.blocks.parameter import UNKNOWN, Parameter
+from glueball.blocks.replicas import Devices
 from glueball.nd.core.asarray import as_array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.nn.convolution import checked_output_padding, convolution, deconvolution

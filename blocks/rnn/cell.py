@@ -12,8 +12,8 @@ from glueball.graph.trace.base import current_tracer
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.views import along
-from glueball.nd.ops.manipulation.axes import unstack
 from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.ops.manipulation.splitting import unstack
 from glueball.nd.ops.nn.sequences import as_lengths, within_steps
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.elementwise import where

@@ -7,8 +7,8 @@ from glueball.blocks.block import Block
 from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell, RecurrentCell
 from glueball.blocks.rnn.states import StateInfo, listed
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.ops.manipulation.axes import unstack
 from glueball.nd.ops.manipulation.joining import concatenate, stack
+from glueball.nd.ops.manipulation.splitting import unstack
 from glueball.nd.ops.nn.sequences import sequence_reverse
 from glueball.pyx.array import ndarray
 

@@ -9,15 +9,14 @@ from glueball.blocks.block import HybridBlock
 from glueball.blocks.layer_initializers import RNNFused
 from glueball.blocks.layers.basic import count_or_unknown
 from glueball.blocks.layers.normalization import changed_settings
-from glueball.blocks.parameter import UNKNOWN, Devices, Parameter
+from glueball.blocks.parameter import UNKNOWN, Parameter
+from glueball.blocks.replicas import Devices
 from glueball.blocks.rnn.states import Init, Stateful, StateInfo, listed
 from glueball.blocks.settings import checking_positional
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.ops.nn.recurrent import Recurrence, run_recurrence
-from glueball.nd.ops.primitives.filling import zeros
+from glueball.nd.ops.nn.recurrent import Recurrence, run_layer
 from glueball.pyx.array import ndarray
-from glueball.pyx.operation import operation
 
 
 def _refuse_pytorchs_order(name: str, args: tuple[Any, ...]) -> None:
@@ -45,22 +44,6 @@ class _FlatParameter(Parameter):
         parts = {f"{name}_initializer": own or default_init for name, own in self.__initializers.items()}
         by_part = RNNFused(net.mode, net.num_layers, net.hidden_size, net.bidirectional, net.projection_size, **parts)
         super().initialize(init, device, by_part, force_reinit)
-
-
-@operation
-def _run_layer(
-    net: Recurrence,
-    layout: str,
-    x: ndarray,
-    parameters: ndarray,
-    states: list[ndarray] | None,
-    lengths: ArrayLike | None,
-) -> list[ndarray]:
-    x = x.swapaxes(0, 1) if layout == "NTC" else x
-    if states is None:
-        states = [zeros(shape, x.dtype, device=x.device) for shape in net.state_shapes(x.shape[1])]
-    output, *states = run_recurrence(net, x, parameters, states, lengths)
-    return [output.swapaxes(0, 1).copy() if layout == "NTC" else output, *states]
 
 
 class _Layer(Stateful, HybridBlock):
@@ -105,9 +88,7 @@ class _Layer(Stateful, HybridBlock):
         if self.__needs_lengths and sequence_length is None:
             raise ValueError("use_sequence_length is set, so pass sequence_length")
         given = None if states is None else listed(states, x)
-        output, *finals = _run_layer(
-            self.__net, self.__layout, x, self.rnn_param.data(x.device), given, sequence_length
-        )
+        output, *finals = run_layer(self.__net, self.__layout, x, self.rnn_param.data(x.device), given, sequence_length)
         return output if states is None else (output, finals)
 
     def __glueball_settings__(self) -> str:

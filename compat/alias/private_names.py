@@ -46,6 +46,6 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
     Parameter: {"_grad_req": _setting("grad_req"), "_differentiable": _setting("__glueball_differentiable__")},
     Trainer: {
         "_optimizer": _Reading(lambda trainer: trainer.optimizer),
-        "_params": _Reading(lambda trainer: list(trainer.__glueball_by_index__.values())),
+        "_params": _Reading(lambda trainer: list(trainer.__glueball_state__.by_index.values())),
     },
 }

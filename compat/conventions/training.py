@@ -5,7 +5,7 @@ from typing import Any
 from glueball.blocks.rnn import layers
 from glueball.nd.ops.nn.batch_norm import batch_norm_fixing_gamma
 from glueball.train import clipping, trainer
-from glueball.train.optimizer import adam, base, rules
+from glueball.train.optimizer import adam, adaptive, base
 
 
 class AdamW(adam.AdamW):
@@ -14,7 +14,7 @@ class AdamW(adam.AdamW):
     __glueball_gluon_rule__ = True
 
 
-class RMSProp(rules.RMSProp):
+class RMSProp(adaptive.RMSProp):
     """Only the `centered` rule uses `momentum`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -23,7 +23,7 @@ class RMSProp(rules.RMSProp):
             self.momentum = 0.0
 
 
-_VARIANTS: dict[type, type[base.Optimizer]] = {adam.AdamW: AdamW, rules.RMSProp: RMSProp}
+_VARIANTS: dict[type, type[base.Optimizer]] = {adam.AdamW: AdamW, adaptive.RMSProp: RMSProp}
 
 
 def create(name: str | base.Optimizer, **kwargs: Any) -> base.Optimizer:

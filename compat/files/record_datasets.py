@@ -10,7 +10,7 @@ from glueball.compat.files.recordio import MXIndexedRecordIO, unpack
 from glueball.nd.core.asarray import array
 from glueball.nd.files.streams import PathName, naming_errors
 from glueball.train.data.dataset import Dataset
-from glueball.train.data.decoding import decoded_pixels, require_flag
+from glueball.train.data.image_decoding import decoded_pixels, require_flag
 
 
 class RecordFileDataset(Dataset):

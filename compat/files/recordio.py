@@ -18,7 +18,7 @@ from glueball.backends.dtypes import FLOAT32
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.nd.files import what_it_is
 from glueball.nd.files.streams import PathName, Replacement, commit, naming_errors
-from glueball.train.data.decoding import decoded_pixels, pillow
+from glueball.train.data.image_decoding import decoded_pixels, pillow
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29

@@ -12,7 +12,7 @@ from glueball.compat.legacy.dialect import Legacy, plain
 from glueball.nd.core.asarray import array
 from glueball.pyx.array import ndarray
 from glueball.train.data import dataset, loader
-from glueball.train.data.batching import stack_samples
+from glueball.train.data.batchify import stack_samples
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:

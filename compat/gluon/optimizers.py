@@ -11,7 +11,7 @@ from glueball.nd.core.modes import pause
 from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 from glueball.train import trainer
-from glueball.train.optimizer import adam, base, rules
+from glueball.train.optimizer import adam, adaptive, base, sgd
 
 
 class Optimizer(base.Optimizer):
@@ -74,7 +74,7 @@ register, create = Optimizer.register, Optimizer.create_optimizer
 
 
 @register
-class SGD(Optimizer, rules.SGD):
+class SGD(Optimizer, sgd.SGD):
     """Its rate defaults to 0.01, and row-sparse gradients are applied lazily."""
 
     __glueball_default_rate__ = 0.01
@@ -84,7 +84,7 @@ class SGD(Optimizer, rules.SGD):
 
 
 @register
-class NAG(Optimizer, rules.NAG):
+class NAG(Optimizer, sgd.NAG):
     """Its rate defaults to 0.01, and its momentum to 0."""
 
     __glueball_default_rate__ = 0.01
@@ -104,7 +104,7 @@ class Adam(Optimizer, adam.Adam):
 
 
 @register
-class AdaGrad(Optimizer, rules.AdaGrad):
+class AdaGrad(Optimizer, adaptive.AdaGrad):
     """`weight -= learning_rate * (gradient / sqrt(history + eps) + wd * weight)`"""
 
     __glueball_couples_decay__ = False
@@ -122,7 +122,7 @@ class AdaGrad(Optimizer, rules.AdaGrad):
 
 
 @register
-class AdaDelta(Optimizer, rules.AdaDelta):
+class AdaDelta(Optimizer, adaptive.AdaDelta):
     """It has no learning rate, and takes `wd * weight` off directly."""
 
     __glueball_couples_decay__ = False
@@ -138,7 +138,7 @@ class AdaDelta(Optimizer, rules.AdaDelta):
 
 
 @register
-class RMSProp(Optimizer, rules.RMSProp):
+class RMSProp(Optimizer, adaptive.RMSProp):
     """`gamma1` is the share of the mean square that stays, and `gamma2` the momentum of the centered rule.
 
     `epsilon` is under the root.
@@ -176,7 +176,7 @@ class Nadam(Optimizer, adam.Nadam):
 
 
 @register
-class Ftrl(Optimizer, rules.Ftrl):
+class Ftrl(Optimizer, adaptive.Ftrl):
     """As in version 2, with `lamda1` first. Its rate never replaces that of a schedule."""
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:

@@ -14,7 +14,7 @@ from glueball.nd.core.asarray import array, as_array
 from glueball.nd.ops import padding
 from glueball.nd.ops.random import continuous, discrete
 from glueball.pyx.array import ndarray
-from glueball.train.data.decoding import decoded_pixels
+from glueball.train.data.image_decoding import decoded_pixels
 
 Size = tuple[int, int]  # width and height
 Box = tuple[int, int, int, int]  # left, top, width and height

@@ -10,7 +10,7 @@ from glueball.nd.ops.manipulation import axes, joining
 from glueball.nd.ops.nn import adaptive_pooling, convolution, interpolation
 from glueball.nd.ops.npx import aliases
 from glueball.pyx.array import ndarray
-from glueball.train.data.transforms import geometry, values
+from glueball.train.data.transforms import geometry, pixels
 
 _ROUNDINGS: dict[str, Callable[[int], int]] = {
     "to_even_down": lambda size: size - size % 2,
@@ -83,8 +83,8 @@ def _upsampling(
     return aliases.add_n(*grown) if multi_input_mode == "sum" else joining.concatenate(grown, 1)
 
 
-operator("_image_to_tensor")(lambda data: values.ToTensor()(data))
-operator("_image_normalize")(lambda data, mean=0, std=1: values.Normalize(mean, std)(data))
+operator("_image_to_tensor")(lambda data: pixels.ToTensor()(data))
+operator("_image_normalize")(lambda data, mean=0, std=1: pixels.Normalize(mean, std)(data))
 operator("_image_flip_left_right")(lambda data: axes.flip(data, -2))
 operator("_image_flip_top_bottom")(lambda data: axes.flip(data, -3))
 operator("_image_random_flip_left_right")(lambda data: geometry.RandomFlipLeftRight()(data))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from glueball.compat.operators.table import operator, with_an_axis
-from glueball.nd.ops.indexing import selecting
+from glueball.nd.ops.indexing import index_arrays, selecting
 from glueball.nd.ops.manipulation import joining
 from glueball.nd.ops.nn import sequences
 from glueball.nd.ops.npx import indexing
@@ -46,9 +46,9 @@ def _index_copy(old_tensor: ndarray, index_vector: ndarray, new_tensor: ndarray)
 
 @operator("ravel_multi_index")
 def _ravel_multi_index(data: ndarray, shape: Any) -> ndarray:
-    return selecting.ravel_multi_index(tuple(_whole(data)), shape).astype(data.dtype)
+    return index_arrays.ravel_multi_index(tuple(_whole(data)), shape).astype(data.dtype)
 
 
 @operator("unravel_index")
 def _unravel_index(data: ndarray, shape: Any) -> ndarray:
-    return joining.stack(selecting.unravel_index(_whole(data), shape)).astype(data.dtype)
+    return joining.stack(index_arrays.unravel_index(_whole(data), shape)).astype(data.dtype)

@@ -5,7 +5,6 @@ from typing import Any
 
 from glueball.backends.shapes import Shape
 from glueball.compat.operators.table import listed, operator
-from glueball.nd.ops.linalg import matmul
 from glueball.nd.ops.manipulation import tiling
 from glueball.nd.ops.nn import (
     activations,
@@ -14,6 +13,7 @@ from glueball.nd.ops.nn import (
     ctc,
     deformable,
     embedding,
+    fully_connected,
     layer_norm,
     pooling,
     rectifiers,
@@ -42,7 +42,7 @@ def _fully_connected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> ndarray:
-    return matmul.fully_connected(data, weight, None if no_bias else bias, num_hidden, flatten=bool(flatten))
+    return fully_connected.fully_connected(data, weight, None if no_bias else bias, num_hidden, flatten=bool(flatten))
 
 
 def _filter_shapes(given: Any, is_transposed: bool = False) -> dict[str, Shape]:

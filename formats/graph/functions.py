@@ -15,7 +15,7 @@ from glueball.nd.ops import dtypes
 from glueball.nd.ops.indexing.getitem import add_at, setitem
 from glueball.nd.ops.manipulation import tiling
 from glueball.nd.ops.nn import activations, batch_norm, embedding, softmax
-from glueball.nd.ops.nn.recurrent import Recurrence, rnn
+from glueball.nd.ops.nn.recurrent import Recurrence, rnn, run_layer
 from glueball.nd.ops.npx import indexing
 from glueball.nd.ops.primitives import elementwise
 from glueball.nd.ops.primitives.filling import zeros
@@ -121,7 +121,7 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     OPERATORS["softplus"]: lambda x, attrs: activations.activation(x, "softrelu"),
     # `standard_normal` and `randn` take no array, so they are not operations.
     draws.DRAW: lambda key, attrs: {"standard_normal": continuous.normal}[attrs.method](0, 1, attrs.shape, attrs.dtype),
-    "_run_layer": _layer_by_rnn,
+    run_layer: _layer_by_rnn,
     elementwise.POWER: lambda base, exponent, attrs: elementwise.power(base, exponent),
 }
 

@@ -13,7 +13,8 @@ from glueball.backends.dtypes import DType, as_dtype
 from glueball.backends.shapes import Shape
 from glueball.formats.graph.functions import EQUIVALENTS, stored_names
 from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Slice, StoredCall, with_plain_containers
-from glueball.graph.runtime.abstract_evaluation import AbstractEvaluation
+from glueball.graph.guards.guard import Guard
+from glueball.graph.trace.abstract_evaluation import AbstractEvaluation
 from glueball.graph.trace.base import Tracer, UnrepeatableError
 from glueball.nd.core import writes
 from glueball.nd.core.callsite import user_line
@@ -66,8 +67,8 @@ class _Recorder(Tracer):
         self._reading: list[Callable[..., Any]] = []
 
     def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if equivalent := EQUIVALENTS.get(function) or EQUIVALENTS.get(getattr(function, "__name__", None)):
-            return equivalent(*args, **kwargs)
+        if function in EQUIVALENTS:
+            return EQUIVALENTS[function](*args, **kwargs)
         name = stored_names().get(function)
         if name is None:
             if isinstance(function, Operator):
@@ -181,7 +182,7 @@ class _Recorder(Tracer):
         """Only `cond` and `while_loop` call this."""
         self.fall_back(_VARYING)
 
-    def need_fixed_lengths(self, reason: str) -> None:
+    def need_fixed_sizes(self, reason: str) -> None:
         self.fall_back(reason)
 
     def before_initialization(self) -> None:
@@ -204,6 +205,7 @@ def record(
 ) -> Trace:
     """`parameters` has each one's copies. Raises UnrepeatableError if no graph can stand for the call."""
     recorder = _Recorder(pytree.array_leaves(with_plain_containers(arguments)), parameters, mode)
+    recorder.guard = Guard(thorough=True)
     args, kwargs = arguments
     outer = current_state()
     try:

@@ -11,7 +11,7 @@ from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.fusion import fuse
-from glueball.graph.passes.lowering import simplified
+from glueball.graph.passes.pipeline import simplified
 from glueball.graph.runtime.options import HybridizeError
 from glueball.graph.runtime.tape_copy import nodes_behind
 from glueball.graph.trace.base import UnrepeatableError

@@ -18,7 +18,7 @@ class Site(NamedTuple):
     path: str = ""  # of the block
     line: str = ""
     unit: Unit | None = None
-    checkpoint: object = None  # marks one call of an activation checkpoint, whose values backward recomputes
+    recomputation: object = None  # marks one call of an activation checkpoint
 
     def explain(self, error: BaseException) -> None:
         """Adds this site to an error that its operator raised on replay."""

@@ -141,7 +141,7 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
     recomputable = {node for node in forward.nodes if not node.inputs}
     recomputable.update(node for node in forward.nodes if node.kind is Kind.VIEW and node.outputs[0] not in parts)
     live = without_dead_code(forward)
-    recomputable.update(node for node in live.nodes if node.site.checkpoint)
+    recomputable.update(node for node in live.nodes if node.site.recomputation)
     for region in () if exact else regions(live):
         recomputable.update(node for node in region.nodes if node.outputs[0] in region.inner)
     ends = _results_of_activation_checkpoints(live)
@@ -176,8 +176,10 @@ def recomputed_from(residuals: Residuals) -> set[Value]:
 
 
 def _results_of_activation_checkpoints(graph: Graph) -> set[Value]:
-    made_in = {value: node.site.checkpoint for node in graph.nodes if node.site.checkpoint for value in node.outputs}
-    read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) != node.site.checkpoint)
+    made_in = {
+        value: node.site.recomputation for node in graph.nodes if node.site.recomputation for value in node.outputs
+    }
+    read_outside = (x for node in graph.nodes for x in node.inputs if made_in.get(x) != node.site.recomputation)
     return made_in.keys() & {*graph.outputs, *read_outside}
 
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
-from glueball.graph.runtime.abstract_evaluation import GIVEN, AbstractResult, abstract_eval
 from glueball.graph.runtime.retracing import Retracer
+from glueball.graph.trace.abstract_evaluation import GIVEN, AbstractResult, abstract_eval
 from glueball.graph.trace.base import Tracer, UnrepeatableError, current_tracer
 from glueball.graph.trace.graph_breaks import SegmentedFunction
 from glueball.graph.trace.tracer import GraphTracer
@@ -143,11 +143,11 @@ def _replay(run: _Function, description: Any, functions: Sequence[_Replayed], *i
     return descriptions.arrays_in(run(pytree.unflatten(description, inputs), *bound))
 
 
-def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = (), name: str | None = None) -> Any:
+def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = ()) -> Any:
     """`then_func(*inputs)` if `pred` is true, or else `else_func(*inputs)`. Only that one is computed.
 
     `pred` is an array of one element, or a function of the inputs that gives one. Both functions must return the same
-    nesting of arrays, of the same dtypes and ranks. The results are copies. `name` is accepted and ignored.
+    nesting of arrays, of the same dtypes and ranks. The results are copies.
     """
     operands = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
 
@@ -165,13 +165,11 @@ def _branch(operands: Sequence[Any], pred: _Function, then_func: _Function, else
     return _copied((then_func if _is_true("cond", pred(*operands)) else else_func)(*operands))
 
 
-def while_loop(
-    cond: _Function, func: _Function, loop_vars: Any, max_iterations: int | None = None, name: str | None = None
-) -> tuple[Any, Any]:
+def while_loop(cond: _Function, func: _Function, loop_vars: Any, max_iterations: int | None = None) -> tuple[Any, Any]:
     """While `cond(*loop_vars)` is true, `outputs, loop_vars = func(*loop_vars)`; at most `max_iterations` times.
 
     Returns the outputs of all iterations, stacked, and the last variables. With `max_iterations` the stacks have that
-    length, and are zero after the last iteration. `name` is accepted and ignored.
+    length, and are zero after the last iteration.
     """
     limit = None if max_iterations is None else operator.index(max_iterations)
     if limit is not None and limit < 0:
@@ -206,11 +204,10 @@ def _iterate(limit: int | None, variables: Sequence[Any], cond: _Function, step:
     return _stacked("while_loop", rows, example, len(rows) if limit is None else limit), _copied(list(variables))
 
 
-def foreach(body: _Function, data: Any, init_states: Any, name: str | None = None) -> tuple[Any, Any]:
+def foreach(body: _Function, data: Any, init_states: Any) -> tuple[Any, Any]:
     """For each row of `data`, `outputs, states = body(row, states)`. Returns the stacked outputs and the last states.
 
-    `data`, the outputs and the states are arrays or nestings of them. A graph holds the loop unrolled. `name` is
-    accepted and ignored.
+    `data`, the outputs and the states are arrays or nestings of them. A graph holds the loop unrolled.
     """
     sizes = {len(x) if x.ndim else None for x in descriptions.arrays_in(data)}
     if len(sizes) != 1 or None in sizes:

@@ -8,7 +8,7 @@ from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, Value
 from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
-from glueball.graph.passes.lowering import plan_of
+from glueball.graph.passes.pipeline import plan_of
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.tape_copy import Kept, keep
 from glueball.graph.runtime.tape_node import CompiledBackward, GraphNode

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from glueball.graph.ir.graph import Fused, Graph, OpNode
 from glueball.graph.ir.listing import Listing
-from glueball.graph.passes.lowering import Observer
+from glueball.graph.passes.pipeline import Observer
 from glueball.nd.files import replacing
 
 _file_numbers = itertools.count(1)

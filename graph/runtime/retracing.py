@@ -217,7 +217,7 @@ class Retracer(LazyTracer, Tracer):
         else:
             self.fall_back("Python reads an array's value")
 
-    def need_fixed_lengths(self, reason: str) -> None:
+    def need_fixed_sizes(self, reason: str) -> None:
         self.flush()
 
     def before_initialization(self) -> None:
@@ -249,7 +249,7 @@ class Retracer(LazyTracer, Tracer):
 
     def place_with_line(self) -> Site:
         place: Site = self.place
-        return place if place.line else Site(place.path, user_line(), place.unit, place.checkpoint)
+        return place if place.line else Site(place.path, user_line(), place.unit, place.recomputation)
 
 
 def _may_fail(action: object) -> bool:

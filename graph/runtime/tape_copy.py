@@ -8,7 +8,7 @@ from typing import NamedTuple
 from glueball.backends.dtypes import is_inexact
 from glueball.graph.ir.graph import Graph, Value
 from glueball.graph.passes.differentiation import Residuals
-from glueball.graph.passes.lowering import plan_of
+from glueball.graph.passes.pipeline import plan_of
 from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core.conversion import COPY

@@ -12,7 +12,7 @@ from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.ir.graph import Graph
 from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
-from glueball.graph.passes.lowering import plan_of
+from glueball.graph.passes.pipeline import plan_of
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.tape_copy import Kept, Place, TapeCopy, is_overwritten, nodes_behind
 from glueball.graph.trace.tracer import GraphTracer

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from glueball.graph.guards.guard import Guard
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base_guard import BaseGuard
 from glueball.nd.core import writes
@@ -68,7 +67,7 @@ class Tracer(TracerBase):
         self.active = True
         self.refusal = ""
         self.steps: list[TracedStep] = []
-        self.guard = guard or Guard(thorough=True)
+        self.guard = guard or BaseGuard()
         self.paths: dict[int, str] = {}  # of blocks, by their ids
         self.new_blocks: dict[int, object] = {}  # that the traced function has made, by their ids
         self.varying: set[int] = set()  # the ids of arrays whose sizes depend on values
@@ -86,8 +85,8 @@ class Tracer(TracerBase):
         what: Call | Literal | str,
         varies: bool = False,
     ) -> None:
-        state, (path, line, unit, checkpoint) = current_state(), self.place
-        self.origin = self._site_in_backward or Site(path, line or user_line(), unit, checkpoint)
+        state, (path, line, unit, recomputation) = current_state(), self.place
+        self.origin = self._site_in_backward or Site(path, line or user_line(), unit, recomputation)
         self.steps.append(
             TracedStep(function, inputs, outputs, (state.recording, state.training), self.origin, what, varies)
         )
@@ -114,7 +113,7 @@ class Tracer(TracerBase):
             self._site_in_backward = None
         else:
             unit = self.place.unit or (origin.unit and origin.unit.backward)
-            self._site_in_backward = Site(origin.path, origin.line, unit, self.place.checkpoint)
+            self._site_in_backward = Site(origin.path, origin.line, unit, self.place.recomputation)
 
     @contextlib.contextmanager
     def at(self, place: Site) -> Iterator[None]:
@@ -153,7 +152,7 @@ class Tracer(TracerBase):
                 array._varies = True
                 self.varying.add(id(array))
 
-    def read_lengths(self, array: ndarray) -> None:
+    def read_sizes(self, array: ndarray) -> None:
         if id(array) in self.varying:
             self.fall_back("Python reads a size that depends on an array's values")
 

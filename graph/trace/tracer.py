@@ -240,7 +240,7 @@ class GraphTracer(Tracer):
                 pending += node.inputs
         return evaluate(Graph((), [needed[position] for position in sorted(needed)], [wanted]))[0]._fetch()
 
-    def need_fixed_lengths(self, reason: str) -> None:
+    def need_fixed_sizes(self, reason: str) -> None:
         self._need_for_fixed_sizes = reason
         if self.intercepts:
             self.leave_to_retracing(f"{reason}, after a size or a branch that depends on values")
@@ -397,7 +397,7 @@ def _traced_copy(argument: ndarray) -> ndarray:
     return traced
 
 
-def lengths_unwatched() -> Scope:
+def sizes_unwatched() -> Scope:
     """For code that reads shapes only to settle something once, and so may see sizes that depend on values."""
     tracer = current_state().tracer
     return Scope(None, None, hides_tracer=tracer is not None and tracer.intercepts)

@@ -5,7 +5,7 @@ from typing import Any
 from glueball.blocks.layers.basic import Dense, Dropout, Flatten
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.pooling import MaxPool2D
-from glueball.blocks.parameter import Devices
+from glueball.blocks.replicas import Devices
 from glueball.models.vision.parts import Classifier, chain
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx

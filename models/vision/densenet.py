@@ -8,7 +8,7 @@ from glueball.blocks.layers.basic import Dense, Dropout, Flatten, Identity
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
-from glueball.blocks.parameter import Devices
+from glueball.blocks.replicas import Devices
 from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx

@@ -5,7 +5,7 @@ from typing import Any
 from glueball.blocks.block import Block
 from glueball.blocks.layers.basic import Dense, Dropout
 from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
-from glueball.blocks.parameter import Devices
+from glueball.blocks.replicas import Devices
 from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx

@@ -83,7 +83,7 @@ def _host_values(data: Any, dtype: DType | None) -> NDArray[Any]:
     is_huge_integer = values.dtype == object and all(isinstance(x, numbers.Real) for x in values.flat)
     if values.dtype.kind not in "biufc" and not is_huge_integer:
         raise TypeError(f"cannot make an array from {type(data).__name__} of {values.dtype}; it must hold numbers")
-    require_room_for_imaginary_parts(values.dtype, dtype)
+    require_imaginary_parts_kept(values.dtype, dtype)
     if dtype is not None and dtype.kind in "iu" and not is_host:
         return numpy.asarray(_without_arrays(data), dtype)  # refuses a number that does not fit
     return values.astype(FLOAT64) if is_huge_integer else values
@@ -94,7 +94,7 @@ def host_dtype(data: Any) -> DType:
     return data.dtype if isinstance(data, ndarray) else _host_values(data, None).dtype
 
 
-def require_room_for_imaginary_parts(source: DType, dtype: DType | None) -> None:
+def require_imaginary_parts_kept(source: DType, dtype: DType | None) -> None:
     if dtype is not None and dtype.kind in "iuf" and source.kind == "c":
         raise TypeError(
             f"cannot make an array of {dtype} from complex numbers; use a complex dtype, or their real part"
@@ -189,7 +189,7 @@ def _from_array(
     name: str, x: ndarray, dtype: DTypeLike | None, device: Device, copy: bool | None, order: str | None
 ) -> ndarray:
     wanted = as_dtype(dtype, x.dtype)
-    require_room_for_imaginary_parts(x.dtype, wanted)
+    require_imaginary_parts_kept(x.dtype, wanted)
     if not copy and wanted == x.dtype and device is x.device and (order != "C" or x._contiguous):
         return x
     _require_copy_allowed(name, copy, "an array with another dtype, device or order")

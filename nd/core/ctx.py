@@ -17,7 +17,7 @@ def accepts_ctx(function: Function) -> Function:
             return function(*args, **kwargs)
         given = inspect.signature(function).bind_partial(*args, **kwargs)
         device = given.arguments.get("device")
-        if device not in (None, "all") and _listed(device) != _listed(ctx):
+        if device is not None and _listed(device) != _listed(ctx):
             raise TypeError(f"got both device={device} and ctx={ctx}; pass only device")
         given.arguments["device"] = ctx
         return function(*given.args, **given.kwargs)

@@ -81,5 +81,5 @@ def using_tape(reason: str) -> Scope:
     """A scope for work that makes its own nodes on the tape, which a graph break or a lazy tracer could not repeat."""
     tracer = current_state().tracer
     if tracer is not None:
-        tracer.need_fixed_lengths(reason)
+        tracer.need_fixed_sizes(reason)
     return Scope(None, None, hides_tracer=tracer is not None and tracer.is_lazy)

@@ -12,7 +12,6 @@ import numpy
 
 from glueball.backends.device import Device
 from glueball.backends.dtypes import UINT64
-from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.state import Setting, current_state
@@ -30,11 +29,10 @@ _keys = _key_sequence(_seed, _counter)
 _repeated: ContextVar[Iterator[Key] | None] = ContextVar("glueball_repeated_keys", default=None)
 
 
-@accepts_ctx
-def seed(seed_state: int, device: Device | str = "all") -> None:
+def seed(seed_state: int) -> None:
     """Restart all of Glueball's random numbers: draws, initial weights, dropout and shuffling.
 
-    All devices share one sequence, so naming a device changes nothing.
+    All devices share one sequence.
     """
     set_state((operator.index(seed_state) % 2**64, 0))
 

@@ -1,15 +1,22 @@
-"""Bits packed into bytes."""
+"""Counting bits, and packing them into bytes. `&`, `|` and the shifts are in `primitives/elementwise.py`."""
 
 from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.backends.dtypes import UINT8
+from glueball.backends.dtypes import (
+    UINT8,
+)
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Constant
 from glueball.nd.ops.primitives.arguments import as_int
+from glueball.nd.ops.primitives.elementwise import (
+    ZERO,
+    as_numeric,
+    unary,
+)
 from glueball.nd.ops.primitives.take import with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -64,3 +71,11 @@ def unpackbits(a: ArrayLike, axis: int | None = None, count: int | None = None, 
     bits = 8 * a.shape[axis]
     size = bits if count is None else as_int("unpackbits", "count", count, -bits)
     return UNPACK(a, attrs=_packing("unpackbits", axis, size if size >= 0 else bits + size, bitorder))
+
+
+bitwise_count = unary(
+    "bitwise_count",
+    lambda kinds, attrs: (as_numeric(kinds, attrs)[0], numpy.dtype("uint8")),
+    ZERO,
+    "The number of one bits in the magnitude of each integer, as uint8.",
+)

@@ -1,6 +1,5 @@
-"""NumPy's functions for dtypes and shapes, which take arrays and host data alike."""
+"""NumPy's functions for dtypes, which take arrays and host data alike, and `errstate`."""
 
-import math
 import numbers
 from typing import Any
 
@@ -9,8 +8,7 @@ from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device
 from glueball.backends.dtypes import DType, DTypeOrWeak, as_dtype, kind_of, promote
-from glueball.backends.shapes import Ints, Shape, distinct_axes
-from glueball.nd.core.asarray import ArrayLike, array, as_array, asarray, holds_arrays
+from glueball.nd.core.asarray import ArrayLike, array, as_array, asarray
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -59,22 +57,6 @@ def min_scalar_type(a: ArrayLike) -> DType:
         a = as_array(a)
         return a.dtype if a.ndim else numpy.min_scalar_type(a.asnumpy())
     return numpy.min_scalar_type(a)
-
-
-def shape(a: ArrayLike) -> Shape:
-    """The size of each axis."""
-    return as_array(a).shape if holds_arrays(a) else numpy.asarray(a).shape
-
-
-def ndim(a: ArrayLike) -> int:
-    """The number of axes."""
-    return a.ndim if isinstance(a, ndarray) else len(shape(a))
-
-
-def size(a: ArrayLike, axis: Ints | None = None) -> int:
-    """The number of elements along some axes, by default all."""
-    sizes = shape(a)
-    return math.prod(sizes if axis is None else (sizes[each] for each in distinct_axes("size", axis, len(sizes))))
 
 
 @operation

@@ -1,4 +1,4 @@
-"""Comparing with a tolerance, as a whole, or past NaN."""
+"""Testing for infinities and complex numbers, and comparing with a tolerance or as a whole."""
 
 import math
 from typing import Any
@@ -7,16 +7,12 @@ import numpy
 
 from glueball.backends.dtypes import FLOAT64, is_inexact, promote
 from glueball.backends.shapes import broadcast_shapes
-from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.asarray import ArrayLike, as_array, holds_arrays
+from glueball.nd.ops.math.complex_numbers import imag
 from glueball.nd.ops.primitives.arguments import device_among
 from glueball.nd.ops.primitives.elementwise import (
-    WHERE,
-    ZERO,
     add,
-    as_floating,
-    as_promoted,
     as_unrounded_array,
-    binary,
     equal,
     isfinite,
     isnan,
@@ -25,26 +21,6 @@ from glueball.nd.ops.primitives.elementwise import (
 )
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-
-# A tie sends the gradient to the first operand.
-fmax = binary(
-    "fmax",
-    as_promoted,
-    (lambda g, a, b: WHERE((a < b) | isnan(a), 0, g), lambda g, a, b: WHERE((a < b) | isnan(a), g, 0)),
-    "The larger of each pair; NaN only if both are.",
-)
-fmin = binary(
-    "fmin",
-    as_promoted,
-    (lambda g, a, b: WHERE((a > b) | isnan(a), 0, g), lambda g, a, b: WHERE((a > b) | isnan(a), g, 0)),
-    "The smaller of each pair; NaN only if both are.",
-)
-heaviside = binary(
-    "heaviside",
-    as_floating,
-    (ZERO, lambda g, a: WHERE(a == 0, g, 0)),
-    "0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero.",
-)
 
 
 @operation
@@ -115,3 +91,25 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     except (TypeError, ValueError):
         return False
     return bool(equal(x, y).all())
+
+
+@operation
+def isreal(x: ArrayLike) -> ndarray:
+    """Whether each element's imaginary part is zero."""
+    return equal(imag(as_unrounded_array(x)), 0)
+
+
+@operation
+def iscomplex(x: ArrayLike) -> ndarray:
+    """Whether each element has an imaginary part other than zero."""
+    return ~isreal(x)
+
+
+def iscomplexobj(x: Any) -> bool:
+    """Whether the dtype is complex, whatever the values."""
+    return (as_array(x) if holds_arrays(x) else numpy.asarray(x)).dtype.kind == "c"
+
+
+def isrealobj(x: Any) -> bool:
+    """Whether the dtype is not complex, whatever the values."""
+    return not iscomplexobj(x)

@@ -14,10 +14,10 @@ from glueball.nd.ops.creation.matrices import vander
 from glueball.nd.ops.linalg.eigen_svd import eigvals
 from glueball.nd.ops.linalg.least_squares import lstsq
 from glueball.nd.ops.linalg.solving import inv
-from glueball.nd.ops.linalg.vector_products import convolve
-from glueball.nd.ops.manipulation.axes import trim_zeros
+from glueball.nd.ops.manipulation.adding_removing import trim_zeros
 from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.math.complex_numbers import real
+from glueball.nd.ops.math.miscellaneous import convolve
 from glueball.nd.ops.primitives.arguments import as_factors, as_int
 from glueball.nd.ops.primitives.elementwise import absolute, sqrt, square, where
 from glueball.nd.ops.primitives.filling import arange, ones, zeros

@@ -198,23 +198,3 @@ def searchsorted(
             raise ValueError(f"searchsorted: sorter must be {a.size} positions, not {sorter.shape} of {sorter.dtype}")
         a = a[sorter]
     return _SEARCHSORTED(a, v, attrs=side)
-
-
-def _digitize(right: bool, x: NDArray[Any], bins: NDArray[Any]) -> NDArray[Any]:
-    if (bins[1:] > bins[:-1]).any() and (bins[1:] < bins[:-1]).any():
-        raise ValueError(f"digitize: the bins must either rise or fall throughout, but they are {bins}")
-    return numpy.digitize(x, bins, right)
-
-
-_DIGITIZE = position_operator("digitize", _digitize)
-
-
-@operation
-def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
-    """The bin of each value, given rising or falling edges. `right` says which of its edges a bin includes."""
-    x, bins = as_comparable(x, bins)
-    if bins.ndim != 1:
-        raise ValueError(f"digitize: the bins must have one axis, but their shape is {bins.shape}")
-    if "c" in (x.dtype.kind, bins.dtype.kind):
-        raise TypeError(f"digitize: needs real numbers, not {x.dtype} and {bins.dtype}")
-    return _DIGITIZE(x, bins, attrs=bool(right))

@@ -64,8 +64,7 @@ SIGNATURES = {
     "gluon.data.SequentialSampler": "length start=0",
     "gluon.data.BatchSampler": "sampler batch_size last_batch='keep'",
     "gluon.data.DataLoader": "dataset batch_size=None shuffle=False sampler=None last_batch=None batch_sampler=None "
-    "batchify_fn=None num_workers=0 pin_memory=False pin_device_id=0 prefetch=None thread_pool=False timeout=120 "
-    "try_nopython=None",
+    "batchify_fn=None num_workers=0 pin_memory=False pin_device_id=0 prefetch=None thread_pool=False timeout=120",
     "gluon.data.vision.MNIST": "root train=True transform=None",
     "gluon.data.vision.datasets.FashionMNIST": "root train=True transform=None",
     "init.Uniform": "scale=0.07",

@@ -112,9 +112,9 @@ def test_a_missing_or_damaged_file_is_named(tmp_path, monkeypatch):
     (tmp_path / "resnet18_v1.safetensors").write_text("version 1\noid sha256:0\n")
     with pytest.raises(ValueError, match=r"resnet18_v1.safetensors is no safetensors file"):
         vision.resnet18_v1(pretrained=True, root=tmp_path)
-    monkeypatch.setitem(sys.modules, "safetensors", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(ImportError, match=r"pip install '.\[hub\]'"):
-        vision.resnet18_v1(pretrained=True, root=tmp_path)
+        vision.resnet18_v1(pretrained=True)
 
 
 @pytest.mark.parametrize(

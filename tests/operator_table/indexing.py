@@ -47,7 +47,7 @@ ENTRIES = [
 ]
 
 REFUSALS = [
-    Refusal(lambda: np.zeros((3, 2))[0, [0, 2]], IndexError, "index 2 is out of range for axis 1, whose length is 2"),
+    Refusal(lambda: np.zeros((3, 2))[0, [0, 2]], IndexError, "index 2 is out of range for axis 1, whose size is 2"),
     Refusal(lambda: np.zeros((3, 0))[[-4]], IndexError, "index -4 is out of range for axis 0"),
     Refusal(lambda: np.zeros(3)[numpy.array([2**64 - 1], "uint64")], IndexError, "index 18446744073709551615"),
     Refusal(lambda: np.zeros(3)[np.array([0, 1.5])], IndexError, r"whole numbers, not 1.5 \(at position 1\)"),

@@ -165,7 +165,7 @@ REFUSALS = [
     Refusal(_convolve(kernel=(2, 2)), ValueError, r"convolution: kernel=\(2, 2\)"),
     Refusal(_convolve(layout="NWC"), ValueError, "convolution: .*'NCHW' or 'NHWC', not 'NWC'"),
     Refusal(_pool(), ValueError, "pooling: give a kernel"),
-    Refusal(_pool(kernel=5), ValueError, "pooling: a window of 5 .*length 4"),
+    Refusal(_pool(kernel=5), ValueError, "pooling: a window of 5 .*size 4"),
     Refusal(_pool(kernel=2, pad=2), ValueError, "pooling: .*padding 2"),
     Refusal(_pool(kernel=2, pool_type="median"), ValueError, "pooling: .*'median'"),
     Refusal(_pool("int32", kernel=2), TypeError, "pooling: .*int32"),

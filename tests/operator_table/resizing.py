@@ -161,7 +161,7 @@ REFUSALS = [
     Refusal(_resize(), ValueError, "interpolate: give either size or scale_factor$"),
     Refusal(_resize(size=2, scale_factor=2), ValueError, "interpolate: .*not both"),
     Refusal(_resize(size=(2, 0)), ValueError, r"interpolate: size .*not 0 \(at position 1\)"),
-    Refusal(_resize(scale_factor=(1, 0.2)), ValueError, r"interpolate: .*0.2 \(at position 1\).*length of 4"),
+    Refusal(_resize(scale_factor=(1, 0.2)), ValueError, r"interpolate: .*0.2 \(at position 1\).*size of 4"),
     Refusal(_resize(scale_factor=math.nan), ValueError, "interpolate: a scale_factor of nan"),
     Refusal(_resize(size=2, mode="lanczos"), ValueError, "interpolate: mode .*'lanczos'"),
     Refusal(_resize(size=2, antialias=True), ValueError, "interpolate: antialias goes with neither"),

@@ -62,7 +62,7 @@ ENTRIES = [
 ]
 
 REFUSALS = [
-    Refusal(lambda: npx.reshape(np.ones((2, 3)), (-3, -2)), ValueError, "-3 drops an axis of length 1, not 2"),
+    Refusal(lambda: npx.reshape(np.ones((2, 3)), (-3, -2)), ValueError, "-3 drops an axis of size 1, not 2"),
     Refusal(lambda: npx.reshape(np.ones((2, 3)), (-2, -5)), ValueError, "does not fit .* runs out of axes"),
     Refusal(lambda: npx.reshape(np.ones(6), (-6, 4, -1)), ValueError, "-6 cannot split 6 into 4 and -1"),
     Refusal(lambda: npx.reshape(np.ones(6), (-7,)), ValueError, "-7 is not a code"),

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from train.distributed.launching import FOLDER, assert_like_one_process, launch, succeeded
-from train.distributed.scenarios import SCENARIOS
+from mpi_jobs.launching import FOLDER, assert_like_one_process, launch, succeeded
+from mpi_jobs.scenarios import SCENARIOS
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]  # reserved for documentation, and the namespaces have no other link
 CABLE = "cable"

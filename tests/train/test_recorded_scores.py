@@ -35,4 +35,6 @@ def test_signatures():
     expected = RECORDED["signatures"] | {
         f"data.vision.transforms.{kind}Compose": "transforms=()" for kind in ("", "Hybrid")
     }
+    # Only the alias takes this idle argument.
+    expected = {name: x.removesuffix("use_shared_mem=False").rstrip() for name, x in expected.items()}
     assert {name: SCRIPT["signature"](operator.attrgetter(name)(mx.gluon)) for name in expected} == expected

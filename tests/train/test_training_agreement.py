@@ -42,4 +42,6 @@ def test_signatures_are_mxnets_but_for_two_defaults():
     with numpy.load(SAMPLES / "mxnet2-training.npz") as recorded:
         expected = [line.replace("multi_precision=False", "multi_precision=True") for line in recorded["signatures"]]
     expected = [line.replace("rho=0.9 momentum=0.9", "rho=0.9 momentum=None") for line in expected]
+    # Only the alias takes these idle arguments.
+    expected = [line.removesuffix(" compression_params=None update_on_kvstore=None") for line in expected]
     assert PROGRAMS["signatures"](mx) == expected

@@ -10,7 +10,7 @@ import numpy
 from glueball.backends.dtypes import FLOAT32, INT64
 from glueball.nd.core.asarray import array
 from glueball.pyx.array import ndarray
-from glueball.train.data.batching import stack_samples
+from glueball.train.data.batchify import stack_samples
 
 _NUMBERS = (int, float, numpy.integer, numpy.floating)
 

@@ -11,11 +11,12 @@ from glueball.backends.dtypes import FLOAT32, INT64, DType, as_dtype, promote
 from glueball.nd.core.asarray import array
 from glueball.nd.core.views import expand_dims
 from glueball.nd.core.whole_numbers import is_safe, require_kept
+from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.primitives.filling import full
 from glueball.pyx.array import ndarray
+from glueball.pyx.state import current_state
 from glueball.train.checks import as_count
-from glueball.train.data.batching import stack_samples
-from glueball.train.data.narrowing import REMEDY, all_narrowed, require_integers_kept
+from glueball.train.data.narrowing import REMEDY, all_narrowed, narrowed, require_integers_kept
 
 
 def _as_values(owner: str, sample: Any) -> Any:
@@ -50,11 +51,8 @@ def _lists_as_arrays(sample: Any) -> Any:
 class Stack:
     """Stacks samples of one shape along a new first axis. Tuples give a list with a batch for each field.
 
-    Unlike in a DataLoader's default, a list of numbers is one sample. `use_shared_mem` changes nothing.
+    Unlike in a DataLoader's default, a list of numbers is one sample.
     """
-
-    def __init__(self, use_shared_mem: bool = False) -> None:
-        pass
 
     def __call__(self, data: Sequence[Any]) -> Any:
         return stack_samples([_lists_as_arrays(sample) for sample in data])
@@ -64,7 +62,6 @@ class Pad:
     """Stacks arrays or lists, after padding the end of every axis with `val` to the largest size in the batch.
 
     `round_to` rounds those sizes up to its multiples. Without `val` it pads with 0 and warns, since 0 may be a token.
-    `use_shared_mem` changes nothing.
     """
 
     def __init__(
@@ -72,7 +69,6 @@ class Pad:
         val: float | None = None,
         dtype: DTypeLike | None = None,
         round_to: int | None = None,
-        use_shared_mem: bool = False,
     ) -> None:
         if val is None:
             warnings.warn("Pad: padding with 0; pass val, such as the vocabulary's padding index", stacklevel=2)
@@ -101,12 +97,9 @@ class Pad:
 
 
 class Append:
-    """A list of the samples as arrays, of any shapes. With `expand` each gets an axis of size 1 at `batch_axis`.
+    """A list of the samples as arrays, of any shapes. With `expand` each gets an axis of size 1 at `batch_axis`."""
 
-    `use_shared_mem` changes nothing.
-    """
-
-    def __init__(self, expand: bool = True, batch_axis: int = 0, use_shared_mem: bool = False) -> None:
+    def __init__(self, expand: bool = True, batch_axis: int = 0) -> None:
         self.__expand, self.__batch_axis = expand, batch_axis
 
     def __call__(self, data: Sequence[Any]) -> list[ndarray]:
@@ -137,3 +130,46 @@ class AsList:
 
     def __call__(self, data: Sequence[Any]) -> list[Any]:
         return list(data)
+
+
+def stack_samples(samples: Sequence[Any]) -> Any:
+    """One array with the samples along its first axis; for tuples or lists, a list of one for each field."""
+    if not samples:
+        raise ValueError("DataLoader: a batch needs at least one sample")
+    fields = {len(x) if isinstance(x, tuple | list) else None for x in samples}
+    if len(fields) > 1:
+        raise ValueError("DataLoader: the samples of a batch differ in their number of fields; pass a batchify_fn")
+    if None not in fields:
+        return [stack_samples(field) for field in zip(*samples, strict=True)]
+    if all(type(x) is int for x in samples):
+        return array(samples, INT64)
+    values = [x if isinstance(x, ndarray) else numpy.asarray(x) for x in samples]
+    for sample, value in zip(samples, values, strict=True):
+        if value.dtype.kind not in "biuf":
+            raise TypeError(f"DataLoader: cannot stack a {type(sample).__name__} of {value.dtype}; pass a batchify_fn")
+        if value.shape != values[0].shape:
+            raise ValueError(
+                f"DataLoader: cannot stack samples of shapes {values[0].shape} and {value.shape}; "
+                "give them one shape with a transform, or pass a batchify_fn"
+            )
+    if any(isinstance(x, ndarray) for x in values):
+        batch = stack(all_narrowed("DataLoader", values))
+    else:
+        batch = narrowed("DataLoader", numpy.array(values))
+    require_integers_kept("DataLoader", values, batch.dtype)
+    return batch
+
+
+def gather(source: Any, indices: Sequence[int]) -> Any:
+    """`stack_samples` of these rows in one step, or None if `source` is not a plain sequence or array."""
+    if type(source) in (list, tuple, range):
+        return stack_samples([source[index] for index in indices])
+    rows = numpy.asarray(indices)
+    if rows.dtype.kind not in "iu" or rows.ndim != 1:
+        return None
+    if type(source) in (numpy.ndarray, numpy.memmap) and source.dtype.kind in "biuf":
+        return narrowed("DataLoader", source[rows], source)
+    state = current_state()
+    if isinstance(source, ndarray) and not state.recording and state.tracer is None:  # the host would hide it from both
+        return array(source._read()[rows], source.dtype, source.device)
+    return None

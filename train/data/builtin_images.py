@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from glueball.backends.device import cpu
 from glueball.backends.dtypes import INT32
 from glueball.nd.core.asarray import array
-from glueball.train.data.batching import gather
+from glueball.train.data.batchify import gather
 from glueball.train.data.dataset import Dataset
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from glueball.train.checks import as_count
-from glueball.train.data.batching import gather
+from glueball.train.data.batchify import gather
 from glueball.train.data.sampler import FilterSampler
 
 

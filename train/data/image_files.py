@@ -20,7 +20,7 @@ from glueball.backends.dtypes import FLOAT32, as_dtype
 from glueball.nd.core.asarray import array
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.train.data.dataset import Dataset
-from glueball.train.data.decoding import EXTENSIONS, pillow, read_image, require_flag
+from glueball.train.data.image_decoding import EXTENSIONS, pillow, read_image, require_flag
 
 _LEFT_BY_SYSTEMS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "desktop.ini", "thumbs.db", "icon\r"}
 

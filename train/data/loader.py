@@ -13,7 +13,7 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.pytree import map_arrays
 from glueball.pyx.state import Setting, current_state
 from glueball.train.checks import as_count
-from glueball.train.data.batching import stack_samples
+from glueball.train.data.batchify import stack_samples
 from glueball.train.data.dataset import ArrayDataset, Dataset, whole_batch
 from glueball.train.data.narrowing import EarlierBatches, earlier_batches
 from glueball.train.data.position import Pass, Resumable
@@ -39,7 +39,7 @@ class DataLoader(Resumable):
     workers; in processes that covers every NumPy and Python generator. Waiting `timeout` seconds for a batch is an
     error; None waits for ever.
 
-    `pin_memory` puts batches on `cpu_pinned(pin_device_id)`. `try_nopython` changes nothing.
+    `pin_memory` puts batches on `cpu_pinned(pin_device_id)`.
     """
 
     def __init__(
@@ -57,7 +57,6 @@ class DataLoader(Resumable):
         prefetch: int | None = None,
         thread_pool: bool = False,
         timeout: float | None = 120,
-        try_nopython: bool | None = None,
     ) -> None:
         self.__num_workers, self.__thread_pool = as_count("DataLoader", "num_workers", num_workers), thread_pool
         self.__prefetch = 2 * num_workers if prefetch is None else as_count("DataLoader", "prefetch", prefetch)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from glueball.train.checks import optional_count
-from glueball.train.distributed.functions import allreduce
+from glueball.train.distributed.mpi import allreduce
 from glueball.train.estimator.events import BatchEnd, EpochBegin, EpochEnd, GivenHandlers, Handlers
 from glueball.train.estimator.state import EstimatorLike, state_of
 from glueball.train.metric.base import CompositeEvalMetric, EvalMetric, create

@@ -15,8 +15,8 @@ from glueball.nd.core.ctx import accepts_ctx
 from glueball.train.checks import optional_count
 from glueball.train.data.loader import DataLoader
 from glueball.train.data.position import Batches
-from glueball.train.distributed.functions import allreduce, merge_over_ranks
-from glueball.train.estimator.batches import BatchProcessor
+from glueball.train.distributed.mpi import allreduce, merge_over_ranks
+from glueball.train.estimator.batch_processor import BatchProcessor
 from glueball.train.estimator.data_checks import classes_of, require_batches, require_same_classes, sharded_for
 from glueball.train.estimator.events import GivenHandlers, Handlers
 from glueball.train.estimator.handlers import (

@@ -308,7 +308,7 @@ def by_device(*columns: Sequence[Any]) -> list[list[list[Any]]]:
 
 
 _registry = Registry(
-    "optimizer", Optimizer, [f"glueball.train.optimizer.{name}" for name in ("adam", "layerwise", "rules")]
+    "optimizer", Optimizer, [f"glueball.train.optimizer.{name}" for name in ("adam", "adaptive", "layerwise", "sgd")]
 )
 register = Optimizer.register
 create = Optimizer.create_optimizer

@@ -9,7 +9,7 @@ from glueball.pyx.array import ndarray
 from glueball.train.checks import not_negative
 from glueball.train.optimizer.adam import MomentsOptimizer, shares_of, updated_moments
 from glueball.train.optimizer.base import register
-from glueball.train.optimizer.rules import MomentumOptimizer
+from glueball.train.optimizer.sgd import MomentumOptimizer
 
 
 def _norm(x: ndarray) -> ndarray:

@@ -14,9 +14,9 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.pytree import array_leaves
 from glueball.train.loss_scaling import LossScaler
 from glueball.train.optimizer.adam import AdamW
+from glueball.train.optimizer.adaptive import RMSProp
 from glueball.train.optimizer.base import Optimizer, factor_of, has_master, keys_of
 from glueball.train.optimizer.fused_update import FusedOptimizer
-from glueball.train.optimizer.rules import RMSProp
 from glueball.train.serialization import archive
 from glueball.train.serialization.packing import Packer, modelled_on, set_attributes, unpack_attributes
 from glueball.train.trainer_state import TrainerState

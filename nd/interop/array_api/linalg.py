@@ -9,13 +9,13 @@ from glueball.backends.dtypes import complex_dtype
 from glueball.backends.shapes import Ints
 from glueball.nd.core import asarray
 from glueball.nd.ops.linalg import (
-    chains,
     cholesky_qr,
     determinants,
     eigen_svd,
     least_squares,
     norms,
     solving,
+    strict_forms,
     vector_products,
 )
 from glueball.nd.ops.linalg import matmul as matmul_ops
@@ -93,13 +93,13 @@ def cholesky(x: ndarray, /, *, upper: bool = False) -> ndarray:
 @operation
 def cross(x1: ndarray, x2: ndarray, /, *, axis: int = -1) -> ndarray:
     """The cross products of the vectors of size 3 along an axis."""
-    return chains.cross(x1, x2, axis)
+    return strict_forms.cross(x1, x2, axis)
 
 
 @operation
 def diagonal(x: ndarray, /, *, offset: int = 0) -> ndarray:
     """A diagonal of each matrix."""
-    return chains.diagonal(x, offset)
+    return strict_forms.diagonal(x, offset)
 
 
 def _as_complex(x: ndarray) -> ndarray:
@@ -140,7 +140,7 @@ def matrix_rank(x: ndarray, /, *, rtol: float | ndarray | None = None) -> ndarra
 @operation
 def outer(x1: ndarray, x2: ndarray, /) -> ndarray:
     """The product of each element of one vector with each of another."""
-    return chains.outer(x1, x2)
+    return strict_forms.outer(x1, x2)
 
 
 @operation
@@ -172,7 +172,7 @@ def svd(x: ndarray, /, *, full_matrices: bool = True) -> eigen_svd.SVDResult:
 @operation
 def trace(x: ndarray, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> ndarray:
     """The sum of a diagonal of each matrix."""
-    return chains.trace(x, offset, dtype=dtype)
+    return strict_forms.trace(x, offset, dtype=dtype)
 
 
 @operation

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from glueball.backends.shapes import Ints, Shape
 from glueball.nd.core import views
-from glueball.nd.ops import dtypes
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.manipulation import axes as axis_ops
-from glueball.nd.ops.manipulation import joining, tiling
+from glueball.nd.ops.manipulation import joining, shapes, splitting, tiling
 from glueball.nd.ops.primitives import take as take_ops
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -100,13 +99,13 @@ def tile(x: ndarray, repetitions: Shape, /) -> ndarray:
 
 def unstack(x: ndarray, /, *, axis: int = 0) -> tuple[ndarray, ...]:
     """A view of each slice along an axis."""
-    return tuple(axis_ops.unstack(x, axis))
+    return tuple(splitting.unstack(x, axis))
 
 
 @operation
 def take(x: ndarray, indices: ndarray, /, *, axis: int | None = None) -> ndarray:
     """The slices at these positions along an axis, which only a vector may leave out."""
-    if axis is None and (ndim := dtypes.ndim(x)) > 1:
+    if axis is None and (ndim := shapes.ndim(x)) > 1:
         raise ValueError(f"take: an array with {ndim} axes needs an axis; np.take flattens it")
     return take_ops.take(x, indices, axis)
 

@@ -7,7 +7,6 @@ from glueball.nd.ops import sets, sorting
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.primitives.elementwise import WHERE
 from glueball.nd.ops.reductions import basic
-from glueball.nd.ops.statistics import averages
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -27,7 +26,7 @@ def argmin(x: ndarray, /, *, axis: int | None = None, keepdims: bool = False) ->
 @operation
 def count_nonzero(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
     """How many elements are not zero."""
-    return averages.count_nonzero(x, axis, keepdims=keepdims)
+    return basic.count_nonzero(x, axis, keepdims=keepdims)
 
 
 @operation

@@ -10,7 +10,7 @@ from glueball.nd.core.asarray import ArrayLike, as_array, from_host
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Geometry, View
 from glueball.nd.core.views import moveaxis, ravel, require_c_order
-from glueball.nd.ops.primitives.arguments import also_spelled, as_int
+from glueball.nd.ops.primitives.arguments import also_spelled, as_int, matrix_shape
 from glueball.nd.ops.primitives.elementwise import POWER, WHERE
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.nd.ops.primitives.variants import variant
@@ -75,11 +75,6 @@ def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
     return diag(ravel(v), k)
 
 
-def _matrix_shape(name: str, rows: int, columns: int | None) -> tuple[int, int]:
-    rows = as_int(name, "the number of rows", rows, 0)
-    return rows, rows if columns is None else as_int(name, "the number of columns", columns, 0)
-
-
 @accepts_ctx
 def eye(
     N: int,
@@ -93,7 +88,7 @@ def eye(
     """An N by M matrix with ones on diagonal `k` and zeros elsewhere, float32 by default."""
     require_c_order("eye", order)
     one = from_host(numpy.ones(()), as_dtype(dtype), chosen_device(device))
-    return on_diagonal(one, _matrix_shape("eye", N, M), as_int("eye", "k", k))
+    return on_diagonal(one, matrix_shape("eye", N, M), as_int("eye", "k", k))
 
 
 def _lower_mask(rows: int, columns: int, k: int, device: Device) -> ndarray:
@@ -109,7 +104,7 @@ def tri(
     N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> ndarray:
     """An N by M matrix with ones on and below diagonal `k`, float32 by default."""
-    mask = _lower_mask(*_matrix_shape("tri", N, M), as_int("tri", "k", k), chosen_device(device))
+    mask = _lower_mask(*matrix_shape("tri", N, M), as_int("tri", "k", k), chosen_device(device))
     return mask.astype(as_dtype(dtype), copy=False)
 
 
@@ -136,53 +131,3 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
     powers = numpy.arange(x.size if N is None else as_int("vander", "N", N, 0))
     dtype = x.dtype if is_inexact(x.dtype) or x.dtype == UINT64 else INT64
     return POWER(x[:, None], from_host(powers if increasing else powers[::-1], dtype, x.device))
-
-
-def _triangle_indices(
-    name: str, n: int, k: int = 0, m: int | None = None, device: Device | None = None
-) -> tuple[ndarray, ...]:
-    rows, columns = _matrix_shape(name, n, m)
-    positions = getattr(numpy, name)(rows, as_int(name, "k", k), columns)
-    return tuple(from_host(part, INT64, chosen_device(device)) for part in positions)
-
-
-tril_indices = variant(
-    _triangle_indices,
-    "tril_indices",
-    "The rows and the columns of the elements on and below diagonal `k` of an n by m matrix.",
-    accepts_ctx,
-)
-triu_indices = variant(
-    _triangle_indices,
-    "triu_indices",
-    "The rows and the columns of the elements on and above diagonal `k` of an n by m matrix.",
-    accepts_ctx,
-)
-
-
-def _triangle_indices_from(name: str, arr: ArrayLike, k: int = 0) -> tuple[ndarray, ...]:
-    arr = as_array(arr)
-    if arr.ndim != 2:
-        raise ValueError(f"{name}: takes a matrix, not shape {arr.shape}")
-    return _triangle_indices(name.removesuffix("_from"), arr.shape[0], k, arr.shape[1], arr.device)
-
-
-tril_indices_from = variant(_triangle_indices_from, "tril_indices_from", "`tril_indices` for the shape of a matrix.")
-triu_indices_from = variant(_triangle_indices_from, "triu_indices_from", "`triu_indices` for the shape of a matrix.")
-
-
-@accepts_ctx
-def diag_indices(n: int, ndim: int = 2, device: Device | None = None) -> tuple[ndarray, ...]:
-    """The index of the main diagonal of an array with `ndim` axes of size n."""
-    positions = numpy.arange(as_int("diag_indices", "n", n, 0))
-    count = as_int("diag_indices", "ndim", ndim, 0)
-    return tuple(from_host(positions, INT64, chosen_device(device)) for _ in range(count))
-
-
-@operation
-def diag_indices_from(arr: ArrayLike) -> tuple[ndarray, ...]:
-    """`diag_indices` for the shape of an array."""
-    arr = as_array(arr)
-    if arr.ndim < 2 or len(set(arr.shape)) > 1:
-        raise ValueError(f"diag_indices_from: needs two or more axes of one size, but the shape is {arr.shape}")
-    return diag_indices(arr.shape[0], arr.ndim, arr.device)

@@ -1,6 +1,5 @@
 """Picking elements by position or by condition."""
 
-import math
 from collections.abc import Sequence
 from typing import overload
 
@@ -8,7 +7,7 @@ import numpy
 
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64
 from glueball.backends.lowering.indexing import Picked
-from glueball.backends.shapes import Ints, Shape, as_ints, broadcast_shapes
+from glueball.backends.shapes import broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.value_checks import checked
@@ -16,7 +15,7 @@ from glueball.nd.core.views import ravel
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
 from glueball.nd.ops.manipulation.joining import stack
-from glueball.nd.ops.primitives.arguments import device_among, in_common_dtype
+from glueball.nd.ops.primitives.arguments import in_common_dtype
 from glueball.nd.ops.primitives.elementwise import WHERE, floor
 from glueball.nd.ops.primitives.gather import GATHER, true_positions
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
@@ -121,7 +120,7 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-def _within(name: str, indices: ndarray, size: int, mode: str) -> ndarray:
+def positions_within(name: str, indices: ndarray, size: int, mode: str) -> ndarray:
     """int64 positions in `range(size)`. Unlike in an index, a negative one does not count from the end."""
     indices = by_mode(name, indices, size, mode)
     if indices.dtype.kind == "f" or mode == "raise" or size == 0:
@@ -140,50 +139,9 @@ def choose(
     if not len(choices):
         raise ValueError("choose: needs at least one choice")
     stacked = choices if isinstance(choices, ndarray) else stack(broadcast_arrays(*in_common_dtype(choices)))
-    chosen = _within("choose", as_indices("choose", a, stacked), len(stacked), mode)
+    chosen = positions_within("choose", as_indices("choose", a, stacked), len(stacked), mode)
     ndim = len(broadcast_shapes("choose", chosen.shape, stacked.shape[1:])) + 1
     stacked = stacked[(slice(None), *[None] * (ndim - stacked.ndim))]
     axes = tuple(range(ndim))
     first, *others = key_along_axis("choose", stacked, with_rank(chosen, ndim), 0)
     return into(out, GATHER(stacked, first[0, ...], *others, attrs=Picked(axes, 0, axes)))
-
-
-def _sizes_and_axes(name: str, shape: Ints, order: str) -> tuple[Shape, range]:
-    """The shape, and its axes from the slowest to the fastest."""
-    sizes = as_ints(name, "the shape", shape)
-    if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**63:
-        raise ValueError(f"{name}: {sizes} is not the shape of an array")
-    if order not in ("C", "F"):
-        raise ValueError(f"{name}: the order must be 'C' or 'F', not {order!r}")
-    return sizes, range(len(sizes))[:: 1 if order == "C" else -1]
-
-
-@operation
-def unravel_index(indices: ArrayLike, shape: Ints, order: str = "C") -> tuple[ndarray, ...]:
-    """Positions in a flattened array, as an index array for each axis of this shape."""
-    flat = as_array(indices)
-    sizes, axes = _sizes_and_axes("unravel_index", shape, order)
-    flat = _within("unravel_index", as_indices("unravel_index", flat, flat), math.prod(sizes), "raise")
-    positions = {}
-    for axis in reversed(axes):
-        flat, positions[axis] = divmod(flat, max(sizes[axis], 1))
-    return tuple(positions[axis] for axis in sorted(axes))
-
-
-@operation
-def ravel_multi_index(
-    multi_index: Sequence[ArrayLike] | ndarray, dims: Ints, mode: str | Sequence[str] = "raise", order: str = "C"
-) -> ndarray:
-    """An index array for each axis of shape `dims`, as positions in the flattened array. Each axis may have a mode."""
-    sizes, axes = _sizes_and_axes("ravel_multi_index", dims, order)
-    parts, modes = list(multi_index), [mode] * len(sizes) if isinstance(mode, str) else mode
-    if not len(parts) == len(modes) == len(sizes):
-        raise ValueError(
-            f"ravel_multi_index: shape {sizes} needs {len(sizes)} index arrays and modes, "
-            f"not {len(parts)} and {len(modes)}"
-        )
-    flat = as_array(0, INT64, device_among(parts))
-    for axis in axes:
-        part = as_indices("ravel_multi_index", parts[axis], flat)
-        flat = flat * sizes[axis] + _within("ravel_multi_index", part, sizes[axis], modes[axis])
-    return flat

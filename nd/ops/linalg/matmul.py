@@ -1,10 +1,12 @@
 """`matmul`, and the sums of products that are one matmul."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy
+from numpy.linalg import LinAlgError
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
@@ -14,9 +16,8 @@ from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import sum_to
-from glueball.nd.core.writes import into
+from glueball.nd.core.writes import compute_into, into
 from glueball.nd.ops.primitives.arguments import as_factors
-from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import multiply
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -28,18 +29,18 @@ def _infer_matmul(attrs: None, a: ndarray, b: ndarray) -> Spec:
     return Spec((*stack, a.shape[-2], b.shape[-1]), promote([a.dtype, b.dtype]))
 
 
-def _rows(x: ndarray) -> ndarray:
+def stacked_rows(x: ndarray) -> ndarray:
     """A stack of matrices as one tall matrix."""
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _right_gradient(g: ndarray, a: ndarray, call: Call) -> ndarray:
     if call.inputs[1].ndim == 2:
-        return MATMUL(_rows(a).T, _rows(g))
+        return MATMUL(stacked_rows(a).T, stacked_rows(g))
     return sum_to(MATMUL(a.swapaxes(-1, -2), g), call.inputs[1].shape)
 
 
-def _lower_matmul(builder: Builder, call: Call, *operands: Any, **epilogue: Any) -> Buffer:
+def lower_matmul(builder: Builder, call: Call, *operands: Any, **epilogue: Any) -> Buffer:
     return lowerings.matmul(builder, call.outputs[0].shape, call.outputs[0].dtype, *operands, **epilogue)
 
 
@@ -48,7 +49,7 @@ MATMUL: Operator = Operator(
     Kind.OPAQUE,
     inputs="a b",
     infer=_infer_matmul,
-    lowering=_lower_matmul,
+    lowering=lower_matmul,
     takes_epilogue=True,
     gradient=(lambda g, b, call: sum_to(MATMUL(g, b.swapaxes(-1, -2)), call.inputs[0].shape), _right_gradient),
 )
@@ -103,63 +104,36 @@ def dot(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     return into(out, contract("dot", left, right, -1, max(right.ndim - 2, 0)))
 
 
-def _infer_linear(attrs: None, x: ndarray, weight: ndarray, bias: ndarray | None = None) -> Spec:
-    dtype = common_float("fully_connected", input=x, weight=weight, bias=bias)
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ValueError(
-            f"fully_connected: {len(weight)} units need a bias of shape {weight.shape[:1]}, not {bias.shape}"
-        )
-    return Spec((*x.shape[:-1], weight.shape[0]), dtype)
+def _cheapest_chain(*factors: ndarray) -> ndarray:
+    sides = [1 if factors[0].ndim == 1 else len(factors[0]), *map(len, factors[1:])]
+    sides.append(1 if factors[-1].ndim == 1 else factors[-1].shape[1])
+    # For the factors from `start` up to `stop`: the fewest multiplications, and where the last product divides them.
+    best = {(start, start + 1): (0, start) for start in range(len(factors))}
+    for count in range(2, len(factors) + 1):
+        for start, stop in enumerate(range(count, len(factors) + 1)):
+            best[start, stop] = min(
+                (best[start, cut][0] + best[cut, stop][0] + sides[start] * sides[cut] * sides[stop], cut)
+                for cut in range(start + 1, stop)
+            )
 
+    def product(start: int, stop: int) -> ndarray:
+        cut = best[start, stop][1]
+        return factors[start] if stop == start + 1 else product(start, cut) @ product(cut, stop)
 
-def _lower_linear(
-    builder: Builder, call: Call, x: Buffer, weight: Buffer, bias: Buffer | None = None, **epilogue: Any
-) -> Buffer:
-    return _lower_matmul(builder, call, x, weight.transposed((1, 0)), bias, **epilogue)
-
-
-LINEAR = Operator(
-    "fully_connected",
-    Kind.OPAQUE,
-    inputs="x weight bias",
-    infer=_infer_linear,
-    takes_epilogue=True,
-    channel_axis=lambda call: call.outputs[0].ndim - 1,
-    lowering=_lower_linear,
-    gradient=(
-        lambda g, weight: MATMUL(g, weight),
-        lambda g, x: MATMUL(_rows(g).T, _rows(x)),
-        lambda g: g.sum(range(g.ndim - 1)),
-    ),
-)
+    return product(0, len(factors))
 
 
 @operation
-def fully_connected(
-    x: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    num_hidden: int | None = None,
-    no_bias: bool | None = None,
-    flatten: bool = True,
-) -> ndarray:
-    """`x @ weight.T + bias`, over all axes of `x` but the first if `flatten`, or else over the last.
-
-    `num_hidden`, if given, must be the number of rows of `weight`. `no_bias=True` leaves the bias out.
-    """
-    x, weight, *rest = as_arrays(x, weight) if bias is None or no_bias else as_arrays(x, weight, bias)
-    if weight.ndim != 2 or num_hidden not in (None, weight.shape[0]):
-        raise ValueError(
-            f"fully_connected: the weight must have shape ({num_hidden or 'units'}, inputs), not {weight.shape}"
-        )
-    if x.ndim == 0:
-        raise ValueError("fully_connected: the input must have a batch axis, but its shape is ()")
-    features = math.prod(x.shape[1:]) if flatten else x.shape[-1]
-    if features != weight.shape[1]:
-        raise ValueError(
-            f"fully_connected: an input of shape {x.shape} has {features} features for each sample, but the weight "
-            f"of shape {weight.shape} takes {weight.shape[1]}"
-        )
-    if flatten and x.ndim != 2:
-        x = x.reshape(x.shape[0], features)
-    return LINEAR(x[None], weight, *rest)[0] if x.ndim == 1 else LINEAR(x, weight, *rest)
+def multi_dot(arrays: Sequence[ArrayLike], *, out: ndarray | None = None) -> ndarray:
+    """The product of matrices, in the order that costs least. The first and the last may be vectors."""
+    factors = as_arrays(*arrays)
+    if len(factors) < 2:
+        raise ValueError(f"multi_dot: needs at least two arrays, not {len(factors)}")
+    if len(factors) == 2:
+        return dot(factors[0], factors[1], out)
+    shapes = [x.shape for x in factors]
+    if any(x.ndim != 2 for x in factors[1:-1]) or not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
+        raise LinAlgError(f"multi_dot: needs matrices, or vectors at the ends, but the shapes are {shapes}")
+    if any(left[-1] != right[0] for left, right in itertools.pairwise(shapes)):
+        raise ValueError(f"multi_dot: each of the shapes {shapes} must end as the next one starts")
+    return compute_into(out, _cheapest_chain, *factors)

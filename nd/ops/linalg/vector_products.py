@@ -1,14 +1,11 @@
-"""Products of vectors, Kronecker products, traces and sliding products."""
+"""Products of vectors, Kronecker products and traces."""
 
-import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.dtypes import computing, promote
-from glueball.backends.shapes import Spec, broadcast_shapes, one_axis
+from glueball.backends.shapes import broadcast_shapes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
-from glueball.nd.core.host_operator import HostOperator
-from glueball.nd.core.operator import Operator
 from glueball.nd.core.views import moveaxis
 from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.creation.matrices import diagonal
@@ -18,7 +15,6 @@ from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.nd.ops.primitives.elementwise import multiply
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
@@ -137,57 +133,3 @@ def trace(
     if a.ndim < 2:
         raise ValueError(f"trace: needs at least two axes, but the shape is {a.shape}")
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
-
-
-def _infer_convolution(mode: str, a: ndarray, v: ndarray) -> Spec:
-    return Spec((a.size + v.size - 1 if mode == "full" else a.size - v.size + 1,), promote([a.dtype, v.dtype]))
-
-
-def _kernel_gradient(g: ndarray, a: ndarray, call: Call) -> ndarray:
-    return CONVOLVE(g, a[::-1], attrs="valid") if call.attrs == "full" else CONVOLVE(a[::-1], g, attrs="valid")
-
-
-# In the mode 'valid', `a` must be the longer one.
-CONVOLVE: Operator = HostOperator(
-    "convolve",
-    lambda mode, a, v: numpy.convolve(a, v, mode),
-    inputs="a v",
-    infer=_infer_convolution,
-    gradient=(
-        lambda g, v, call: CONVOLVE(g, v[::-1], attrs="valid" if call.attrs == "full" else "full"),
-        _kernel_gradient,
-    ),
-)
-
-
-def _sequences(name: str, a: ArrayLike, v: ArrayLike, mode: str) -> list[ndarray]:
-    if mode not in ("full", "same", "valid"):
-        raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', not {mode!r}")
-    a, v = as_factors(name, a, v)
-    if a.ndim > 1 or v.ndim > 1 or a.size == 0 or v.size == 0:
-        raise ValueError(f"{name}: needs two vectors that are not empty, but the shapes are {a.shape} and {v.shape}")
-    return [x.reshape(x.size).astype(promote([a.dtype, v.dtype]), copy=False) for x in (a, v)]
-
-
-def _slide(a: ndarray, v: ndarray, mode: str, starts_late: bool = False) -> ndarray:
-    """`starts_late` says which end loses more in the mode 'same', if the shorter vector's size is even."""
-    if a.size < v.size:
-        a, v = v, a
-    if mode != "same":
-        return CONVOLVE(a, v, attrs=mode)
-    start = (v.size if starts_late else v.size - 1) // 2
-    return CONVOLVE(a, v, attrs="full")[start : start + a.size]
-
-
-@operation
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> ndarray:
-    """The convolution of two vectors: at every overlap ('full'), the middle ones ('same') or whole ones ('valid')."""
-    a, v = _sequences("convolve", a, v, mode)
-    return _slide(a, v, mode)
-
-
-@operation
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> ndarray:
-    """The sums of `a[n + k] * conj(v[n])` over n, for the shifts k that `mode` selects as in `convolve`."""
-    a, v = _sequences("correlate", a, v, mode)
-    return _slide(a, conjugated(v)[::-1], mode, starts_late=a.size < v.size)

@@ -1,4 +1,4 @@
-"""Views that are composed from others: flips, turns, added axes and splits."""
+"""Views that are composed from others: flips, turns, broadcasts and added axes."""
 
 from collections.abc import Sequence
 from typing import overload
@@ -6,11 +6,9 @@ from typing import overload
 from glueball.backends import shapes
 from glueball.backends.shapes import Ints, Shape, as_ints, distinct_axes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
-from glueball.nd.core.modes import sized_by_values
-from glueball.nd.core.views import broadcast_to, expand_dims, moveaxis, split, swapaxes
+from glueball.nd.core.views import broadcast_to, expand_dims, moveaxis, swapaxes
 from glueball.nd.core.writes import into
 from glueball.nd.ops.primitives.arguments import as_int
-from glueball.nd.ops.primitives.gather import true_positions
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -80,7 +78,7 @@ def broadcast_shapes(*args: Ints) -> Shape:
     return shapes.broadcast_shapes("broadcast_shapes", (), *given)
 
 
-def _with_at_least(name: str, a: ArrayLike, ndim: int) -> ndarray:
+def with_at_least(name: str, a: ArrayLike, ndim: int) -> ndarray:
     a = as_array(a)
     if a.ndim < ndim:
         raise ValueError(f"{name}: needs {ndim} or more axes, but the shape is {a.shape}")
@@ -90,13 +88,13 @@ def _with_at_least(name: str, a: ArrayLike, ndim: int) -> ndarray:
 @operation
 def flipud(m: ArrayLike) -> ndarray:
     """A view with the first axis reversed."""
-    return flip(_with_at_least("flipud", m, 1), 0)
+    return flip(with_at_least("flipud", m, 1), 0)
 
 
 @operation
 def fliplr(m: ArrayLike) -> ndarray:
     """A view with the second axis reversed."""
-    return flip(_with_at_least("fliplr", m, 2), 1)
+    return flip(with_at_least("fliplr", m, 2), 1)
 
 
 @operation
@@ -122,62 +120,4 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ndarray:
 @operation
 def matrix_transpose(x: ArrayLike) -> ndarray:
     """A view with the last two axes exchanged."""
-    return swapaxes(_with_at_least("matrix_transpose", x, 2), -2, -1)
-
-
-def unstack(x: ArrayLike, axis: int = 0) -> tuple[ndarray, ...]:
-    """A view for each position along an axis, without that axis."""
-    x = as_array(x)
-    moved = moveaxis(x, one_axis("unstack", axis, x.ndim), 0)
-    return tuple(moved[position, ...] for position in range(len(moved)))
-
-
-@operation
-def array_split(ary: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[ndarray]:
-    """`split` that allows unequal parts: the first ones are then longer by one."""
-    ary = as_array(ary)
-    if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
-        return split(ary, indices_or_sections, axis)
-    sections = as_int("array_split", "the number of parts", indices_or_sections, 1)
-    size, longer = divmod(ary.shape[one_axis("array_split", axis, ary.ndim)], sections)
-    return split(ary, [part * size + min(part, longer) for part in range(1, sections)], axis)
-
-
-@operation
-def vsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[ndarray]:
-    """`split` along the first axis of an array that has two or more."""
-    return split(_with_at_least("vsplit", ary, 2), indices_or_sections, 0)
-
-
-@operation
-def hsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[ndarray]:
-    """`split` along the second axis, or along the only one."""
-    ary = _with_at_least("hsplit", ary, 1)
-    return split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
-
-
-@operation
-def dsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[ndarray]:
-    """`split` along the third axis."""
-    return split(_with_at_least("dsplit", ary, 3), indices_or_sections, 2)
-
-
-@operation
-def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Ints | None = None) -> ndarray:
-    """A view without the all-zero slices at the front ('f'), the back ('b') or both of some axes, by default all."""
-    filt = as_array(filt)
-    if trim.lower() not in ("f", "b", "fb", "bf"):
-        raise ValueError(f"trim_zeros: trim must be 'f', 'b' or 'fb', not {trim!r}")
-    axes = tuple(range(filt.ndim)) if axis is None else distinct_axes("trim_zeros", axis, filt.ndim)
-    return sized_by_values(_trimmed, filt, trim.lower(), axes)
-
-
-def _trimmed(x: ndarray, trim: str, axes: Shape) -> ndarray:
-    is_kept, key = x.detach() != 0, [slice(None)] * x.ndim
-    for axis in axes:
-        (kept,) = true_positions(is_kept.any(tuple(other for other in range(x.ndim) if other != axis)))
-        if kept.size:
-            key[axis] = slice(int(kept[0]) if "f" in trim else None, int(kept[-1]) + 1 if "b" in trim else None)
-        else:
-            key[axis] = slice(0)
-    return x[(*key, ...)]
+    return swapaxes(with_at_least("matrix_transpose", x, 2), -2, -1)

@@ -144,12 +144,6 @@ def column_stack(tup: Iterable[ArrayLike]) -> ndarray:
     return concatenate([x if x.ndim > 1 else with_rank(x, 2).T for x in _at_least_one("column_stack", tup)], 1)
 
 
-@operation
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarray:
-    """A copy with `values` added at the end of an axis, by default after flattening both."""
-    return concatenate(in_common_dtype([arr, values]) if isinstance(values, float) else [arr, values], axis)
-
-
 def _blocks_in(lists: Any, depth: int) -> list[Any]:
     if isinstance(lists, tuple):
         raise TypeError("block: only lists may arrange the blocks, not tuples")

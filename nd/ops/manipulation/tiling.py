@@ -1,4 +1,4 @@
-"""Copies with elements repeated, shifted, added or left out."""
+"""Copies, also with elements repeated or shifted."""
 
 import itertools
 import math
@@ -10,10 +10,9 @@ from glueball.backends.dtypes import INT64
 from glueball.backends.shapes import Ints, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host, holds_arrays
 from glueball.nd.core.conversion import COPY
-from glueball.nd.core.views import along, broadcast_to, moveaxis, ravel
-from glueball.nd.core.writes import fitted, into, value_for
+from glueball.nd.core.views import broadcast_to, ravel
+from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.axes import with_rank
-from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.arguments import reading, whole_numbers
 from glueball.nd.ops.primitives.filling import empty_like, zeros_like
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
@@ -115,58 +114,3 @@ def _rolled_by_array(a: ndarray, shift: ndarray, axis: int) -> ndarray:
     size = a.shape[axis]
     distance = by_mode("roll", as_indices("roll", shift, a), size, "wrap")
     return take(a, from_host(numpy.arange(size), INT64, a.device) - distance, axis)
-
-
-def _positions(name: str, obj: Any, size: int, end: int) -> Any:
-    """What a slice, a mask or indices below `end` name along an axis, as non-negative host integers."""
-    if isinstance(obj, slice):
-        return numpy.arange(*obj.indices(size))
-    positions = whole_numbers(name, "the indices", obj)
-    if positions.dtype.kind == "b":
-        if positions.ndim != 1 or (name == "delete" and positions.size != size):
-            raise ValueError(f"{name}: a mask of shape {positions.shape} does not fit an axis of size {size}")
-        positions = numpy.flatnonzero(positions)
-    outside = positions[(positions < -size) | (positions >= end)]
-    if outside.size:
-        raise IndexError(f"{name}: index {outside[0]} is out of range for an axis of size {size}")
-    return numpy.where(positions < 0, positions + size, positions)
-
-
-@operation
-def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> ndarray:
-    """A copy without what indices, a slice or a mask name along an axis, by default of the flattened array."""
-    return reading(obj, _delete, *with_axis("delete", arr, axis))
-
-
-def _delete(obj: Any, arr: ndarray, axis: int) -> ndarray:
-    size = arr.shape[axis]
-    positions = _positions("delete", obj, size, size)
-    if positions.size == 1:
-        position = positions.item()
-        return concatenate([arr[along(axis, slice(position))], arr[along(axis, slice(position + 1, None))]], axis)
-    return take(arr, numpy.delete(numpy.arange(size), positions), axis)
-
-
-@operation
-def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None) -> ndarray:
-    """A copy with values put before the given positions along an axis, by default of the flattened array."""
-    arr, axis = with_axis("insert", arr, axis)
-    return reading(obj, _insert, arr, as_array(values, arr.dtype, arr.device), axis)
-
-
-def _insert(obj: Any, arr: ndarray, values: ndarray, axis: int) -> ndarray:
-    size = arr.shape[axis]
-    positions, values = _positions("insert", obj, size, size + 1), with_rank(values, arr.ndim)
-    if positions.ndim > 1:
-        raise ValueError(f"insert: the positions must be one number or a vector, not of shape {positions.shape}")
-    if positions.ndim == 0:
-        values = moveaxis(values, 0, axis)
-    count = values.shape[axis] if positions.size == 1 else positions.size
-    shape = (*arr.shape[:axis], count, *arr.shape[axis + 1 :])
-    like = zeros_like(arr, shape=())
-    added = fitted(value_for(like, values, shape), like, shape)
-    if positions.size == 1:
-        cut = positions.item()
-        return concatenate([arr[along(axis, slice(cut))], added, arr[along(axis, slice(cut, None))]], axis)
-    order = numpy.insert(numpy.arange(size), positions, numpy.arange(size, size + count))
-    return take(concatenate([arr, added], axis), order, axis)

@@ -1,14 +1,12 @@
 """Taking complex numbers apart and putting them together."""
 
-from typing import Any
-
 import numpy
 
 from glueball.backends.dtypes import real_dtype
-from glueball.nd.core.asarray import ArrayLike, as_array, holds_arrays
+from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import IMAG
 from glueball.nd.ops.math.trigonometry import arctan2, rad2deg
-from glueball.nd.ops.primitives.elementwise import WHERE, as_unrounded_array, equal
+from glueball.nd.ops.primitives.elementwise import WHERE
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -33,28 +31,6 @@ def angle(z: ArrayLike, deg: bool = False) -> ndarray:
     z = as_array(z)
     radians = arctan2(imag(z), real(z))
     return rad2deg(radians) if deg else radians
-
-
-@operation
-def isreal(x: ArrayLike) -> ndarray:
-    """Whether each element's imaginary part is zero."""
-    return equal(imag(as_unrounded_array(x)), 0)
-
-
-@operation
-def iscomplex(x: ArrayLike) -> ndarray:
-    """Whether each element has an imaginary part other than zero."""
-    return ~isreal(x)
-
-
-def iscomplexobj(x: Any) -> bool:
-    """Whether the dtype is complex, whatever the values."""
-    return (as_array(x) if holds_arrays(x) else numpy.asarray(x)).dtype.kind == "c"
-
-
-def isrealobj(x: Any) -> bool:
-    """Whether the dtype is not complex, whatever the values."""
-    return not iscomplexobj(x)
 
 
 def real_if_close(a: ArrayLike, tol: float = 100) -> ndarray:

@@ -1,4 +1,4 @@
-"""Functions of how numbers are stored: a float's sign, exponent and neighbours, and an integer's bits and factors."""
+"""Functions of how floats are stored: their sign, exponent and neighbours."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,25 +8,19 @@ from numpy.typing import NDArray
 
 from glueball.backends.dtypes import INT32, INT64, UINT64, DType, DTypeOrWeak, floating, is_inexact, kind_of, promote
 from glueball.backends.shapes import Spec
-from glueball.nd.core.asarray import ArrayLike, as_array, as_operands, asarray
-from glueball.nd.core.conversion import COPY, FROM_PARTS
+from glueball.nd.core.asarray import ArrayLike, as_array, as_operands
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Elementwise
-from glueball.nd.core.writes import compute_into, into
-from glueball.nd.ops.math.complex_numbers import imag, real
+from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.math.exponents import LOG_2, exp2
 from glueball.nd.ops.math.rounding import OutPair, into_pair, trunc
 from glueball.nd.ops.primitives.arguments import device_among
 from glueball.nd.ops.primitives.elementwise import (
-    WHERE,
     ZERO,
     as_floating,
-    as_numeric,
-    as_promoted,
     as_tested,
     binary,
     clip,
-    isnan,
     require_real,
     sign,
     unary,
@@ -54,15 +48,6 @@ copysign = binary(
 )
 nextafter = binary("nextafter", as_floating, (lambda g: g, ZERO), "The float next to `x1` in the direction of `x2`.")
 spacing = unary("spacing", as_floating, ZERO, "The step from each element to the next float away from zero.")
-
-gcd = binary("gcd", as_promoted, ZERO, "The greatest common divisor of each pair of integers.")
-lcm = binary("lcm", as_promoted, ZERO, "The least common multiple of each pair of integers.")
-bitwise_count = unary(
-    "bitwise_count",
-    lambda kinds, attrs: (as_numeric(kinds, attrs)[0], numpy.dtype("uint8")),
-    ZERO,
-    "The number of one bits in the magnitude of each integer, as uint8.",
-)
 
 
 def _as_scaled(kinds: Sequence[DTypeOrWeak], attrs: None) -> tuple[list[DType], DType]:
@@ -118,35 +103,3 @@ def frexp(
 ) -> tuple[ndarray, ndarray]:
     """A mantissa of magnitude in [0.5, 1) and an int32 exponent, such that `x == mantissa * 2**exponent`."""
     return into_pair("frexp", (out1, out2), out, *FREXP.all_outputs(require_real("frexp", as_array(x))))
-
-
-@operation
-def nan_to_num(
-    x: ArrayLike,
-    copy: bool = True,
-    nan: ArrayLike = 0.0,
-    posinf: ArrayLike | None = None,
-    neginf: ArrayLike | None = None,
-) -> ndarray:
-    """The values with NaN and the infinities replaced, these by default with the dtype's extremes.
-
-    With `copy=False` the array is changed in place.
-    """
-
-    def finite(part: ndarray) -> ndarray:
-        info, result = numpy.finfo(part.dtype), part
-        for is_chosen, value in (
-            (isnan(part), nan),
-            (part == numpy.inf, info.max if posinf is None else posinf),
-            (part == -numpy.inf, info.min if neginf is None else neginf),
-        ):
-            result = WHERE(is_chosen, asarray(value, part.dtype, part.device), result)
-        if result.shape != part.shape:
-            raise ValueError(f"nan_to_num: the replacements must broadcast to the array's shape {part.shape}")
-        return result
-
-    x = as_array(x)
-    if not is_inexact(x.dtype):
-        return COPY(x) if copy else x
-    result = FROM_PARTS(finite(real(x)), finite(imag(x))) if x.dtype.kind == "c" else finite(x)
-    return into(None if copy else x, result, "nan_to_num")

@@ -129,7 +129,7 @@ def _scaled(space: Shape, scale_factor: Sizes) -> tuple[Shape, tuple[float, ...]
     for position, (size, factor) in enumerate(zip(space, factors, strict=True)):
         if not 1 <= size * factor <= MOST_POSITIONS:
             raise ValueError(
-                f"interpolate: a scale_factor of {factor} (at position {position}) would turn a length of {size} "
+                f"interpolate: a scale_factor of {factor} (at position {position}) would turn a size of {size} "
                 f"into {size * factor}; the result must be at least 1 and below 2**31"
             )
     sizes = [math.floor(size * factor) for size, factor in zip(space, factors, strict=True)]

@@ -101,11 +101,11 @@ def _pool_axis(size: int, window: int, stride: int, pad: int, rounds_up: bool) -
     slack = size + 2 * pad - window
     outputs = (-(-slack // stride) if rounds_up else slack // stride) + 1
     if slack < 0 or size == 0:
-        raise ValueError(f"pooling: a window of {window} does not fit an axis of length {size} with padding {pad}")
+        raise ValueError(f"pooling: a window of {window} does not fit an axis of size {size} with padding {pad}")
     if pad >= window or (outputs - 1) * stride - pad >= size:
         raise ValueError(
             f"pooling: with window {window}, stride {stride} and padding {pad}, a window would lie wholly outside an "
-            f"axis of length {size}; pad less, or round the size down (ceil_mode=False)"
+            f"axis of size {size}; pad less, or round the size down (ceil_mode=False)"
         )
     return PoolAxis(size, outputs, window, stride, pad)
 

@@ -14,9 +14,10 @@ from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind, Operator
-from glueball.nd.ops.linalg.matmul import LINEAR, MATMUL
+from glueball.nd.ops.linalg.matmul import MATMUL
 from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.nn.activations import dropout
+from glueball.nd.ops.nn.fully_connected import LINEAR
 from glueball.nd.ops.nn.fused import composed_gradients, runs_fused
 from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before, within_steps
 from glueball.nd.ops.nn.unrolling import RepeatedLinear, cut
@@ -313,3 +314,19 @@ def rnn(
     lengths = given_lengths("rnn", sequence_length, "use_sequence_length", use_sequence_length)
     results = run_recurrence(net, data, parameters, states, lengths)
     return results if state_outputs else results[0]
+
+
+@operation
+def run_layer(
+    net: Recurrence,
+    layout: str,
+    x: ndarray,
+    parameters: ndarray,
+    states: list[ndarray] | None,
+    lengths: ArrayLike | None,
+) -> list[ndarray]:
+    x = x.swapaxes(0, 1) if layout == "NTC" else x
+    if states is None:
+        states = [zeros(shape, x.dtype, device=x.device) for shape in net.state_shapes(x.shape[1])]
+    output, *states = run_recurrence(net, x, parameters, states, lengths)
+    return [output.swapaxes(0, 1).copy() if layout == "NTC" else output, *states]

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from glueball.nd.core.tape import Edge, Flow, Node, is_differentiable, set_outputs
 from glueball.nd.core.versions import save
 from glueball.nd.core.views import along
-from glueball.nd.ops.linalg.matmul import LINEAR, MATMUL
+from glueball.nd.ops.linalg.matmul import MATMUL
 from glueball.nd.ops.manipulation.joining import CONCATENATE
+from glueball.nd.ops.nn.fully_connected import LINEAR
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of

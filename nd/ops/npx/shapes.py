@@ -36,7 +36,7 @@ def _decoded(codes: Shape, shape: Shape) -> Iterator[int]:
             yield taken(sizes, "axes")
         elif code == _DROP:
             if (size := taken(sizes, "axes")) != 1:
-                raise ValueError(f"-3 drops an axis of length 1, not {size}")
+                raise ValueError(f"-3 drops an axis of size 1, not {size}")
         elif code == _KEEP_REST:
             yield from sizes
         elif code == _MERGE:

@@ -99,3 +99,8 @@ def as_factors(name: str, *values: Any) -> list[ndarray]:
             dtype = promote(each.dtype for each in arrays)
             return [exact_in(name, each, dtype) for each in arrays]
     return arrays
+
+
+def matrix_shape(name: str, rows: int, columns: int | None) -> tuple[int, int]:
+    rows = as_int(name, "the number of rows", rows, 0)
+    return rows, rows if columns is None else as_int(name, "the number of columns", columns, 0)

@@ -1,8 +1,8 @@
 """How elementwise functions are made, and the arithmetic, comparisons and basic functions that others build on."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy
 
@@ -33,7 +33,6 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 ZERO = Constant.ZERO
-Function = TypeVar("Function", bound=Callable[..., ndarray])
 
 
 def as_promoted(kinds: Sequence[DTypeOrWeak], attrs: None) -> tuple[list[DType], DType]:

@@ -13,8 +13,8 @@ from glueball.nd.core.asarray import (
     array,
     as_array,
     from_host,
+    require_imaginary_parts_kept,
     require_known_order,
-    require_room_for_imaginary_parts,
 )
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Kind, Operator
@@ -154,7 +154,7 @@ def arange(
     plain = [x.item() if isinstance(x, ndarray | numpy.complexfloating) else x for x in bounds]
     default = COMPLEX64 if any(map(numpy.iscomplexobj, plain)) else FLOAT32
     wanted = as_dtype(dtype, default)
-    require_room_for_imaginary_parts(default, wanted)
+    require_imaginary_parts_kept(default, wanted)
     # Left to itself, NumPy counts in float64 from 2**63 on.
     is_whole = wanted.kind in "iu" and all(isinstance(x, numbers.Integral) for x in plain)
     values = numpy.arange(*plain, dtype=wanted if is_whole else None)

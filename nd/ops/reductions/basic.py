@@ -1,4 +1,4 @@
-"""The reductions that are also methods of an array, from `sum` to `all`."""
+"""The basic reductions: sums, products, means, variances, extrema, truth and counts."""
 
 import math
 from collections.abc import Callable
@@ -30,7 +30,14 @@ from glueball.nd.core.views import broadcast_to
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.math.complex_numbers import imag, real
-from glueball.nd.ops.primitives.elementwise import WHERE, isnan, maximum, minimum, sqrt, square
+from glueball.nd.ops.primitives.elementwise import (
+    WHERE,
+    isnan,
+    maximum,
+    minimum,
+    sqrt,
+    square,
+)
 from glueball.nd.ops.primitives.filling import full, ones_like
 from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
@@ -368,3 +375,10 @@ def _truth(
 
 any = variant(_truth, "any", "Whether any element is non-zero, over some axes, by default all.")
 all = variant(_truth, "all", "Whether every element is non-zero, over some axes, by default all.")
+
+
+@operation
+def count_nonzero(a: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> ndarray:
+    """How many elements are not zero, over some axes, by default all."""
+    a = as_array(a)
+    return (a if a.dtype.kind == "b" else a != 0).sum(reduced_axes("count_nonzero", a, axis), keepdims=keepdims)

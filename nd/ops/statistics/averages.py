@@ -1,4 +1,4 @@
-"""Weighted averages, counts, ranges and covariances."""
+"""Weighted averages, ranges and covariances. `mean` and `var` are in `reductions/basic.py`."""
 
 from numpy.typing import DTypeLike
 
@@ -56,13 +56,6 @@ def average(
         products = a.astype(computing(dtype) if is_inexact(a.dtype) else wide, copy=False) * weights
         result, total = (products.sum(axes, wide, keepdims=keepdims) / total).astype(dtype), total.astype(dtype)
     return (into(out, result), total) if returned else into(out, result)
-
-
-@operation
-def count_nonzero(a: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> ndarray:
-    """How many elements are not zero, over some axes, by default all."""
-    a = as_array(a)
-    return (a if a.dtype.kind == "b" else a != 0).sum(basic.reduced_axes("count_nonzero", a, axis), keepdims=keepdims)
 
 
 @operation

@@ -22,7 +22,10 @@ from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.elementwise import floor, isinf
 from glueball.nd.ops.primitives.filling import arange
-from glueball.nd.ops.sorting import as_comparable, position_operator
+from glueball.nd.ops.sorting import (
+    as_comparable,
+    position_operator,
+)
 from glueball.nd.ops.statistics.bin_estimates import estimated_bins
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -329,3 +332,23 @@ def histogramdd(
         coordinates = list(points.T) if points.ndim == 2 else [points]
     density = _wants_density("histogramdd", normed, density)
     return _grid("histogramdd", _columns("histogramdd", coordinates), bins, range, weights, density)
+
+
+def _digitize(right: bool, x: NDArray[Any], bins: NDArray[Any]) -> NDArray[Any]:
+    if (bins[1:] > bins[:-1]).any() and (bins[1:] < bins[:-1]).any():
+        raise ValueError(f"digitize: the bins must either rise or fall throughout, but they are {bins}")
+    return numpy.digitize(x, bins, right)
+
+
+_DIGITIZE = position_operator("digitize", _digitize)
+
+
+@operation
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
+    """The bin of each value, given rising or falling edges. `right` says which of its edges a bin includes."""
+    x, bins = as_comparable(x, bins)
+    if bins.ndim != 1:
+        raise ValueError(f"digitize: the bins must have one axis, but their shape is {bins.shape}")
+    if "c" in (x.dtype.kind, bins.dtype.kind):
+        raise TypeError(f"digitize: needs real numbers, not {x.dtype} and {bins.dtype}")
+    return _DIGITIZE(x, bins, attrs=bool(right))

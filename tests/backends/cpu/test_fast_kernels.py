@@ -11,7 +11,7 @@ from glueball import autograd, gluon, np, npx
 from glueball.backends.cpu import winograd
 from glueball.gluon import nn
 from glueball.graph.passes.epilogues import with_epilogues
-from glueball.graph.passes.lowering import simplified
+from glueball.graph.passes.pipeline import simplified
 from glueball.pyx import kernels
 from helpers import Counted, assert_near, normals, outcome
 

@@ -6,7 +6,7 @@ from glueball.gluon.contrib.estimator import (
     event_handler as event_handler,
 )
 from glueball.nd.exports import export_all as _export_all
-from glueball.train.estimator.batches import BatchProcessor as BatchProcessor
+from glueball.train.estimator.batch_processor import BatchProcessor as BatchProcessor
 from glueball.train.estimator.checkpoints import CheckpointHandler as CheckpointHandler
 from glueball.train.estimator.events import (
     BatchBegin as BatchBegin,

@@ -18,7 +18,7 @@ from glueball.train.data.transforms.geometry import (
     Resize as Resize,
     Rotate as Rotate,
 )
-from glueball.train.data.transforms.values import (
+from glueball.train.data.transforms.pixels import (
     Cast as Cast,
     Normalize as Normalize,
     RandomBrightness as RandomBrightness,

@@ -55,7 +55,7 @@ class AbstractEvaluation(Tracer):
         if not self.is_constant(array):
             self.fall_back("Python reads an array's value")
 
-    def need_fixed_lengths(self, reason: str) -> None:
+    def need_fixed_sizes(self, reason: str) -> None:
         self.fall_back(reason)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
