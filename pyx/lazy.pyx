@@ -146,7 +146,7 @@ cdef class LazyTracer(TracerBase):
                     break
             else:
                 self.constants.update([(<ndarray>array)._storage for array in outputs])
-        self.add(call, inputs, outputs, op.may_fail)
+        self.add(call, inputs, outputs, op.may_fail and op.may_fail_with(call.attrs))
 
     def constant(self, ndarray array):
         self.constants.add(array._storage)

@@ -16,6 +16,7 @@ class Picked(NamedTuple):
     axes: Shape
     position: int
     shown_axes: Shape  # as the user counts them, for errors
+    is_in_range: bool = False  # known beforehand, so that a retraced call need not stop to see whether it fails
 
     def result_shape(self, shape: Shape, index_shape: Shape) -> Shape:
         others = [size for axis, size in enumerate(shape) if axis not in self.axes]

@@ -254,5 +254,5 @@ class Retracer(LazyTracer, Tracer):
 
 def _may_fail(action: object) -> bool:
     if isinstance(action, Write):
-        return action.selection is not None and action.selection.update.may_fail
-    return isinstance(action, Call) and action.op.may_fail
+        return action.selection is not None and action.selection.update.may_fail_with(action.selection.attrs)
+    return isinstance(action, Call) and action.op.may_fail_with(action.attrs)

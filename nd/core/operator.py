@@ -142,6 +142,9 @@ class Operator(Dispatcher):
             )
         return getattr(attrs, "device", devices[0] if devices else current_device())
 
+    def may_fail_with(self, attrs: Any) -> bool:
+        return self.may_fail and not getattr(attrs, "is_in_range", False)
+
     def changes_nothing(self, call: Call) -> bool:
         """Whether the result has just the values of the first input, so that a graph can do without it."""
         return False

@@ -1,6 +1,7 @@
 """What the array modules export."""
 
 import inspect
+import pickle
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,11 @@ def test_every_array_function_is_an_operation(module):
 
 def test_every_exception_is_needed():
     assert set(" ".join(NOT_OPERATIONS.values()).split()) - set().union(*map(plain_functions, MODULES)) == set()
+
+
+def test_public_functions_survive_pickling():
+    """Loader workers that are spawned get their transforms that way."""
+    for module in (np, npx, np.fft, np.linalg, np.random):
+        for name in module.__all__:
+            if callable(function := getattr(module, name)):
+                assert pickle.loads(pickle.dumps(function)) == function, name

@@ -31,6 +31,7 @@ class _Index(NamedTuple):
     array: ndarray | NDArray[Any]
     axis: int  # of the view
     shown_axis: int
+    is_in_range: bool  # known for sure
 
     @property
     def is_mask(self) -> bool:
@@ -69,7 +70,8 @@ class _Key(NamedTuple):
             axes += range(index.axis, index.axis + len(parts))
             shown_axes += range(index.shown_axis, index.shown_axis + len(parts))
             arrays += parts
-        return Picked(tuple(axes), self.position, tuple(shown_axes)), arrays
+        is_in_range = all(index.is_in_range for index in self.indices)
+        return Picked(tuple(axes), self.position, tuple(shown_axes), is_in_range), arrays
 
 
 def _as_entry(entry: Any, array: ndarray) -> Any:
@@ -108,7 +110,8 @@ def _axes_taken(entry: Any) -> int:
 
 
 def _split(array: ndarray, key: Any) -> _Key:
-    entries = [_as_entry(entry, array) for entry in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    entries = [_as_entry(entry, array) for entry in given]
     shape, taken = array.shape, sum(map(_axes_taken, entries))
     if taken > array.ndim:
         raise IndexError(f"{taken} indices are too many for an array of shape {shape}")
@@ -129,7 +132,8 @@ def _split(array: ndarray, key: Any) -> _Key:
         else:
             if entry.dtype == BOOL:
                 _require_mask_fits(entry.shape, shape, axis)
-            indices.append(_Index(entry if consumed else entry.reshape(1), view_axis, axis))
+            is_in_range = entry.dtype == BOOL or _is_traced_and_within(given[number], shape[axis])
+            indices.append(_Index(entry if consumed else entry.reshape(1), view_axis, axis, is_in_range))
             basic += [slice(None)] * consumed or [None]
             view_axis += consumed or 1
         axis += consumed
@@ -137,6 +141,14 @@ def _split(array: ndarray, key: Any) -> _Key:
     is_whole = all(isinstance(entry, slice) and entry.start is entry.stop is entry.step is None for entry in basic)
     view = array if is_whole else views.INDEX(array, attrs=parse_index(array, tuple(basic)))
     return _Key(view, indices, picking[0][1] if are_adjacent else 0)
+
+
+def _is_traced_and_within(entry: Any, size: int) -> bool:
+    """For integers on the host, which a tracer can see."""
+    if current_state().tracer is None or holds_arrays(entry):
+        return False
+    values = numpy.asarray(entry)
+    return values.dtype.kind in "iu" and -size <= int(values.min(initial=0)) and int(values.max(initial=0)) < size
 
 
 def _require_mask_fits(mask: Shape, shape: Shape, axis: int) -> None:

@@ -90,6 +90,7 @@ MASK_POSITIONS = Operator(
 )
 MASK_ASSIGN = Update("mask_assign", lowerings.mask_assign, lambda count, x, mask: MASK_SELECT(x, mask, attrs=count))
 MASK_FILL = Update("mask_fill", lowerings.mask_fill, lambda attrs, x, mask: WHERE(mask, x, False))
+MASK_FILL.may_fail = False
 
 
 def true_positions(mask: ndarray) -> list[ndarray]:

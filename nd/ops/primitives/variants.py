@@ -1,5 +1,6 @@
 """Public functions that share a signature and a body, as `max` and `min` do."""
 
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -23,5 +24,9 @@ def variant(
     function = types.FunctionType(family.__code__, family.__globals__, argdefs=family.__defaults__)
     function.__kwdefaults__, function.__annotations__ = family.__kwdefaults__, family.__annotations__
     function.__name__ = function.__qualname__ = which if isinstance(which, str) else which.name
-    function.__doc__ = doc
+    # Pickle looks for it in the module that makes it, which need not be the family's.
+    frame = sys._getframe(1)
+    while frame.f_code.co_name != "<module>" and frame.f_back is not None:
+        frame = frame.f_back
+    function.__doc__, function.__module__ = doc, frame.f_globals["__name__"]
     return cast(Callable[Arguments, Result], decorator(types.MethodType(function, which)))

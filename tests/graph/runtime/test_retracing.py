@@ -512,3 +512,20 @@ def test_a_view_taken_under_pause_after_a_recorded_write_stays_off_the_tape():
             y = block(np.ones(3), w)
         y.backward()
         assert w.grad.tolist() == [2, 3, 0]
+
+
+def test_host_indices_end_a_segment_only_if_they_are_out_of_range():
+    def forward(x):
+        y = (x * 2)[positions]
+        y[y > 3] = 0
+        y[positions] = random.random()
+        reached.append(True)
+        return y
+
+    block, positions, reached = strictly(forward), [1, -2], []
+    assert block(np.arange(3.0)).shape == (2,)
+    assert plans(block) == 1
+    positions = [1, 3]
+    with pytest.raises(IndexError, match="3"):
+        block(np.arange(3.0))
+    assert reached == [True]
