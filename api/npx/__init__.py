@@ -56,6 +56,13 @@ from glueball.nd.ops.npx.aliases import (
     stop_gradient as stop_gradient,
 )
 from glueball.nd.ops.npx.batches import batch_flatten as batch_flatten, pad as pad
+from glueball.nd.settings import (
+    is_np_array as is_np_array,
+    is_np_shape as is_np_shape,
+    reset_np as reset_np,
+    set_np as set_np,
+    use_np as use_np,
+)
 from glueball.npx._devices import *
 from glueball.npx._sequences import *
 
