@@ -22,7 +22,6 @@ from glueball.nd.ops.primitives.filling import zeros
 from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
-from glueball.pyx.operation import operation
 
 # The `norm` with which the opposite transform has the same scale.
 _OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -115,7 +114,12 @@ def _transform_axes(name: str, kind: str, a: ndarray, s: Ints | None, axes: Ints
 def _over_one_axis(
     name: str, a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
 ) -> ndarray:
-    return into(out, _transform(name, name, as_array(a), n, axis, _checked_norm(name, norm)))
+    a, norm = as_array(a), _checked_norm(name, norm)
+    if name == "hfft":
+        return into(out, _transform(name, "irfft", conjugated(a), n, axis, _OPPOSITE[norm]))
+    if name == "ihfft":
+        return into(out, conjugated(_transform(name, "rfft", a, n, axis, _OPPOSITE[norm])))
+    return into(out, _transform(name, name, a, n, axis, norm))
 
 
 def _over_two_axes(
@@ -146,6 +150,12 @@ fft = variant(
 ifft = variant(_over_one_axis, "ifft", "The inverse of `fft`.")
 rfft = variant(_over_one_axis, "rfft", "The `n // 2 + 1` terms of a real array's `fft` that determine the rest.")
 irfft = variant(_over_one_axis, "irfft", "The inverse of `rfft`: `n` real points, by default an even number.")
+hfft = variant(
+    _over_one_axis,
+    "hfft",
+    "The real spectrum, of `n` points, of a signal with Hermitian symmetry whose first half is `a`.",
+)
+ihfft = variant(_over_one_axis, "ihfft", "The inverse of `hfft`.")
 fft2 = variant(_over_two_axes, "fft2", "`fftn`, by default over the last two axes.")
 ifft2 = variant(_over_two_axes, "ifft2", "The inverse of `fft2`.")
 rfft2 = variant(_over_two_axes, "rfft2", "`rfftn`, by default over the last two axes.")
@@ -154,24 +164,6 @@ fftn = variant(_over_axes, "fftn", "`fft` over several axes, by default all, whi
 ifftn = variant(_over_axes, "ifftn", "The inverse of `fftn`.")
 rfftn = variant(_over_axes, "rfftn", "`rfft` over the last of the axes, and `fft` over the others.")
 irfftn = variant(_over_axes, "irfftn", "The inverse of `rfftn`; `s` gives the sizes of the result.")
-
-
-@operation
-def hfft(
-    a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
-) -> ndarray:
-    """The real spectrum, of `n` points, of a signal with Hermitian symmetry whose first half is `a`."""
-    scaling = _OPPOSITE[_checked_norm("hfft", norm)]
-    return into(out, _transform("hfft", "irfft", conjugated(as_array(a)), n, axis, scaling))
-
-
-@operation
-def ihfft(
-    a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: ndarray | None = None
-) -> ndarray:
-    """The inverse of `hfft`."""
-    scaling = _OPPOSITE[_checked_norm("ihfft", norm)]
-    return into(out, conjugated(_transform("ihfft", "rfft", as_array(a), n, axis, scaling)))
 
 
 def _frequencies(

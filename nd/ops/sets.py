@@ -17,6 +17,7 @@ from glueball.nd.core.views import moveaxis
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.filling import arange, full, ones
 from glueball.nd.ops.primitives.gather import true_positions
+from glueball.nd.ops.primitives.take import take
 from glueball.nd.ops.reductions.cumulative import cumsum
 from glueball.nd.ops.sorting import argsort, as_comparable, lexsort, sort
 from glueball.pyx.array import ndarray
@@ -63,7 +64,7 @@ def _unique_by_operators(
     order, is_new = _runs(a, axis, equal_nan)
     (starts,) = true_positions(is_new)
     first = order[starts]
-    results = [_picked(a, first, axis)]
+    results = [take(a, first, axis)]
     if index:
         results.append(first)
     if inverse:
@@ -71,10 +72,6 @@ def _unique_by_operators(
     if counts:
         results.append(concatenate([starts, full(1, order.size, INT64, device=a.device)])[1:] - starts)
     return results
-
-
-def _picked(a: ndarray, positions: ndarray, axis: int | None) -> ndarray:
-    return a.ravel()[positions] if axis is None else a[(*[slice(None)] * axis, positions)]
 
 
 def _unique(a: ndarray, index: bool, inverse: bool, counts: bool, axis: int | None, equal_nan: bool) -> list[ndarray]:
@@ -93,7 +90,7 @@ def _unique(a: ndarray, index: bool, inverse: bool, counts: bool, axis: int | No
         node.differentiable_outputs = 0
         set_outputs(node, results)
     if gathers:
-        results[0] = _picked(a, results[1] if index else results.pop(1), axis)
+        results[0] = take(a, results[1] if index else results.pop(1), axis)
     return results
 
 

@@ -14,6 +14,7 @@ from glueball.nd.core.asarray import asarray as general_asarray
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.ops.creation import grids, matrices, ranges
 from glueball.nd.ops.primitives import filling
+from glueball.nd.ops.primitives.variants import General, variant
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -82,10 +83,15 @@ def empty(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None 
     return filling.empty(shape, dtype, device=device)
 
 
-@operation
-def empty_like(x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """Unspecified values in the shape of `x` and, by default, with its dtype and device."""
-    return filling.empty_like(x, dtype, device=device)
+def _like(general: General, x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
+    return general(x, dtype, device=device)
+
+
+empty_like = variant(
+    _like, filling.empty_like, "Unspecified values in the shape of `x` and, by default, with its dtype and device."
+)
+zeros_like = variant(_like, filling.zeros_like, "Zeros in the shape of `x` and, by default, with its dtype and device.")
+ones_like = variant(_like, filling.ones_like, "Ones in the shape of `x` and, by default, with its dtype and device.")
 
 
 def zeros(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
@@ -93,21 +99,9 @@ def zeros(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None 
     return filling.zeros(shape, dtype, device=device)
 
 
-@operation
-def zeros_like(x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """Zeros in the shape of `x` and, by default, with its dtype and device."""
-    return filling.zeros_like(x, dtype, device=device)
-
-
 def ones(shape: Ints, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """Ones, float32 by default."""
     return filling.ones(shape, dtype, device=device)
-
-
-@operation
-def ones_like(x: ndarray, /, *, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
-    """Ones in the shape of `x` and, by default, with its dtype and device."""
-    return filling.ones_like(x, dtype, device=device)
 
 
 @operation
@@ -159,13 +153,9 @@ def meshgrid(*arrays: ndarray, indexing: Literal["xy", "ij"] = "xy") -> tuple[nd
     return tuple(grids.meshgrid(*arrays, indexing=indexing))
 
 
-@operation
-def tril(x: ndarray, /, *, k: int = 0) -> ndarray:
-    """Each matrix with zeros above diagonal `k`."""
-    return matrices.tril(x, k)
+def _triangle(general: General, x: ndarray, /, *, k: int = 0) -> ndarray:
+    return general(x, k)
 
 
-@operation
-def triu(x: ndarray, /, *, k: int = 0) -> ndarray:
-    """Each matrix with zeros below diagonal `k`."""
-    return matrices.triu(x, k)
+tril = variant(_triangle, matrices.tril, "Each matrix with zeros above diagonal `k`.")
+triu = variant(_triangle, matrices.triu, "Each matrix with zeros below diagonal `k`.")

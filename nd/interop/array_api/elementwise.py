@@ -1,111 +1,89 @@
 """The standard's elementwise functions."""
 
-from collections.abc import Callable
-from typing import Protocol
-
 import numpy
 
 from glueball.nd.core import asarray
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.math import complex_numbers, exponents, floating_point, rounding, trigonometry
 from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.primitives.variants import General, variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-class Unary(Protocol):
-    def __call__(self, x: ndarray, /) -> ndarray: ...
+def _unary(general: General, x: ndarray, /) -> ndarray:
+    return general(x)
 
 
-class Binary(Protocol):
-    def __call__(self, x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray: ...
+def _binary(general: General, x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray:
+    return general(x1, x2)
 
 
-def _published(function: Callable[..., ndarray], name: str, general: Callable[..., ndarray]) -> Callable[..., ndarray]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = general.__doc__
-    return operation(function)
+abs = variant(_unary, elementwise.absolute, name="abs")
+acos = variant(_unary, trigonometry.arccos, name="acos")
+acosh = variant(_unary, trigonometry.arccosh, name="acosh")
+asin = variant(_unary, trigonometry.arcsin, name="asin")
+asinh = variant(_unary, trigonometry.arcsinh, name="asinh")
+atan = variant(_unary, trigonometry.arctan, name="atan")
+atanh = variant(_unary, trigonometry.arctanh, name="atanh")
+bitwise_invert = variant(_unary, elementwise.invert, name="bitwise_invert")
+ceil = variant(_unary, elementwise.ceil)
+conj = variant(_unary, elementwise.conjugate, name="conj")
+cos = variant(_unary, elementwise.cos)
+cosh = variant(_unary, trigonometry.cosh)
+exp = variant(_unary, elementwise.exp)
+expm1 = variant(_unary, elementwise.expm1)
+floor = variant(_unary, elementwise.floor)
+imag = variant(_unary, complex_numbers.imag)
+isfinite = variant(_unary, elementwise.isfinite)
+isinf = variant(_unary, elementwise.isinf)
+isnan = variant(_unary, elementwise.isnan)
+log = variant(_unary, elementwise.log)
+log10 = variant(_unary, exponents.log10)
+log1p = variant(_unary, elementwise.log1p)
+log2 = variant(_unary, exponents.log2)
+logical_not = variant(_unary, elementwise.logical_not)
+negative = variant(_unary, elementwise.negative)
+positive = variant(_unary, elementwise.positive)
+real = variant(_unary, complex_numbers.real)
+reciprocal = variant(_unary, elementwise.reciprocal)
+round = variant(_unary, rounding.round)
+signbit = variant(_unary, floating_point.signbit)
+sin = variant(_unary, elementwise.sin)
+sinh = variant(_unary, trigonometry.sinh)
+sqrt = variant(_unary, elementwise.sqrt)
+square = variant(_unary, elementwise.square)
+tan = variant(_unary, trigonometry.tan)
+tanh = variant(_unary, elementwise.tanh)
+trunc = variant(_unary, rounding.trunc)
 
-
-def _unary(name: str, general: Callable[..., ndarray]) -> Unary:
-    def function(x: ndarray, /) -> ndarray:
-        return general(x)
-
-    return _published(function, name, general)
-
-
-def _binary(name: str, general: Callable[..., ndarray]) -> Binary:
-    def function(x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray:
-        return general(x1, x2)
-
-    return _published(function, name, general)
-
-
-abs = _unary("abs", elementwise.absolute)
-acos = _unary("acos", trigonometry.arccos)
-acosh = _unary("acosh", trigonometry.arccosh)
-asin = _unary("asin", trigonometry.arcsin)
-asinh = _unary("asinh", trigonometry.arcsinh)
-atan = _unary("atan", trigonometry.arctan)
-atanh = _unary("atanh", trigonometry.arctanh)
-bitwise_invert = _unary("bitwise_invert", elementwise.invert)
-ceil = _unary("ceil", elementwise.ceil)
-conj = _unary("conj", elementwise.conjugate)
-cos = _unary("cos", elementwise.cos)
-cosh = _unary("cosh", trigonometry.cosh)
-exp = _unary("exp", elementwise.exp)
-expm1 = _unary("expm1", elementwise.expm1)
-floor = _unary("floor", elementwise.floor)
-imag = _unary("imag", complex_numbers.imag)
-isfinite = _unary("isfinite", elementwise.isfinite)
-isinf = _unary("isinf", elementwise.isinf)
-isnan = _unary("isnan", elementwise.isnan)
-log = _unary("log", elementwise.log)
-log10 = _unary("log10", exponents.log10)
-log1p = _unary("log1p", elementwise.log1p)
-log2 = _unary("log2", exponents.log2)
-logical_not = _unary("logical_not", elementwise.logical_not)
-negative = _unary("negative", elementwise.negative)
-positive = _unary("positive", elementwise.positive)
-real = _unary("real", complex_numbers.real)
-reciprocal = _unary("reciprocal", elementwise.reciprocal)
-round = _unary("round", rounding.round)
-signbit = _unary("signbit", floating_point.signbit)
-sin = _unary("sin", elementwise.sin)
-sinh = _unary("sinh", trigonometry.sinh)
-sqrt = _unary("sqrt", elementwise.sqrt)
-square = _unary("square", elementwise.square)
-tan = _unary("tan", trigonometry.tan)
-tanh = _unary("tanh", elementwise.tanh)
-trunc = _unary("trunc", rounding.trunc)
-
-add = _binary("add", elementwise.add)
-atan2 = _binary("atan2", trigonometry.arctan2)
-bitwise_and = _binary("bitwise_and", elementwise.bitwise_and)
-bitwise_left_shift = _binary("bitwise_left_shift", elementwise.left_shift)
-bitwise_or = _binary("bitwise_or", elementwise.bitwise_or)
-bitwise_right_shift = _binary("bitwise_right_shift", elementwise.right_shift)
-bitwise_xor = _binary("bitwise_xor", elementwise.bitwise_xor)
-copysign = _binary("copysign", floating_point.copysign)
-divide = _binary("divide", elementwise.divide)
-equal = _binary("equal", elementwise.equal)
-floor_divide = _binary("floor_divide", elementwise.floor_divide)
-greater = _binary("greater", elementwise.greater)
-greater_equal = _binary("greater_equal", elementwise.greater_equal)
-hypot = _binary("hypot", trigonometry.hypot)
-less = _binary("less", elementwise.less)
-less_equal = _binary("less_equal", elementwise.less_equal)
-logaddexp = _binary("logaddexp", exponents.logaddexp)
-logical_and = _binary("logical_and", elementwise.logical_and)
-logical_or = _binary("logical_or", elementwise.logical_or)
-logical_xor = _binary("logical_xor", elementwise.logical_xor)
-maximum = _binary("maximum", elementwise.maximum)
-minimum = _binary("minimum", elementwise.minimum)
-multiply = _binary("multiply", elementwise.multiply)
-nextafter = _binary("nextafter", floating_point.nextafter)
-not_equal = _binary("not_equal", elementwise.not_equal)
-remainder = _binary("remainder", elementwise.remainder)
-subtract = _binary("subtract", elementwise.subtract)
+add = variant(_binary, elementwise.add)
+atan2 = variant(_binary, trigonometry.arctan2, name="atan2")
+bitwise_and = variant(_binary, elementwise.bitwise_and)
+bitwise_left_shift = variant(_binary, elementwise.left_shift, name="bitwise_left_shift")
+bitwise_or = variant(_binary, elementwise.bitwise_or)
+bitwise_right_shift = variant(_binary, elementwise.right_shift, name="bitwise_right_shift")
+bitwise_xor = variant(_binary, elementwise.bitwise_xor)
+copysign = variant(_binary, floating_point.copysign)
+divide = variant(_binary, elementwise.divide)
+equal = variant(_binary, elementwise.equal)
+floor_divide = variant(_binary, elementwise.floor_divide)
+greater = variant(_binary, elementwise.greater)
+greater_equal = variant(_binary, elementwise.greater_equal)
+hypot = variant(_binary, trigonometry.hypot)
+less = variant(_binary, elementwise.less)
+less_equal = variant(_binary, elementwise.less_equal)
+logaddexp = variant(_binary, exponents.logaddexp)
+logical_and = variant(_binary, elementwise.logical_and)
+logical_or = variant(_binary, elementwise.logical_or)
+logical_xor = variant(_binary, elementwise.logical_xor)
+maximum = variant(_binary, elementwise.maximum)
+minimum = variant(_binary, elementwise.minimum)
+multiply = variant(_binary, elementwise.multiply)
+nextafter = variant(_binary, floating_point.nextafter)
+not_equal = variant(_binary, elementwise.not_equal)
+remainder = variant(_binary, elementwise.remainder)
+subtract = variant(_binary, elementwise.subtract)
 
 
 @operation

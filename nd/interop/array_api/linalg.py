@@ -20,20 +20,20 @@ from glueball.nd.ops.linalg import (
 )
 from glueball.nd.ops.linalg import matmul as matmul_ops
 from glueball.nd.ops.manipulation import axes as axis_ops
+from glueball.nd.ops.primitives.variants import General, variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-@operation
-def matrix_transpose(x: ndarray, /) -> ndarray:
-    """A view with the last two axes swapped."""
-    return axis_ops.matrix_transpose(x)
+def _unary(general: General, x: ndarray, /) -> ndarray:
+    return general(x)
 
 
-@operation
-def det(x: ndarray, /) -> ndarray:
-    """The determinant of each matrix."""
-    return determinants.det(x)
+matrix_transpose = variant(_unary, axis_ops.matrix_transpose, "A view with the last two axes swapped.")
+det = variant(_unary, determinants.det, "The determinant of each matrix.")
+inv = variant(_unary, solving.inv, "The inverse of each matrix.")
+eigvalsh = variant(_unary, eigen_svd.eigvalsh, "The rising eigenvalues of each Hermitian matrix.")
+svdvals = variant(_unary, eigen_svd.svdvals, "The falling singular values of each matrix.")
 
 
 @operation
@@ -43,33 +43,18 @@ def slogdet(x: ndarray, /) -> determinants.SlogdetResult:
 
 
 @operation
-def inv(x: ndarray, /) -> ndarray:
-    """The inverse of each matrix."""
-    return solving.inv(x)
-
-
-@operation
 def eigh(x: ndarray, /) -> eigen_svd.EighResult:
     """The rising eigenvalues and the eigenvectors of each Hermitian matrix."""
     return eigen_svd.eigh(x)
 
 
-@operation
-def eigvalsh(x: ndarray, /) -> ndarray:
-    """The rising eigenvalues of each Hermitian matrix."""
-    return eigen_svd.eigvalsh(x)
+def _binary(general: General, x1: ndarray, x2: ndarray, /) -> ndarray:
+    return general(x1, x2)
 
 
-@operation
-def svdvals(x: ndarray, /) -> ndarray:
-    """The falling singular values of each matrix."""
-    return eigen_svd.svdvals(x)
-
-
-@operation
-def matmul(x1: ndarray, x2: ndarray, /) -> ndarray:
-    """`x1 @ x2`"""
-    return matmul_ops.matmul(x1, x2)
+matmul = variant(_binary, matmul_ops.matmul, "`x1 @ x2`")
+outer = variant(_binary, strict_forms.outer, "The product of each element of one vector with each of another.")
+solve = variant(_binary, solving.solve, "The `x` for which `x1 @ x` is `x2`.")
 
 
 @operation
@@ -78,22 +63,20 @@ def tensordot(x1: ndarray, x2: ndarray, /, *, axes: int | tuple[Sequence[int], S
     return matmul_ops.tensordot(x1, x2, axes)
 
 
-@operation
-def vecdot(x1: ndarray, x2: ndarray, /, *, axis: int = -1) -> ndarray:
-    """The dot products of the vectors along an axis, with `x1` conjugated."""
-    return vector_products.vecdot(x1, x2, axis=axis)
+def _of_vectors(general: General, x1: ndarray, x2: ndarray, /, *, axis: int = -1) -> ndarray:
+    return general(x1, x2, axis=axis)
+
+
+vecdot = variant(
+    _of_vectors, vector_products.vecdot, "The dot products of the vectors along an axis, with `x1` conjugated."
+)
+cross = variant(_of_vectors, strict_forms.cross, "The cross products of the vectors of size 3 along an axis.")
 
 
 @operation
 def cholesky(x: ndarray, /, *, upper: bool = False) -> ndarray:
     """The triangular factor of each positive definite matrix."""
     return cholesky_qr.cholesky(x, upper)
-
-
-@operation
-def cross(x1: ndarray, x2: ndarray, /, *, axis: int = -1) -> ndarray:
-    """The cross products of the vectors of size 3 along an axis."""
-    return strict_forms.cross(x1, x2, axis)
 
 
 @operation
@@ -138,12 +121,6 @@ def matrix_rank(x: ndarray, /, *, rtol: float | ndarray | None = None) -> ndarra
 
 
 @operation
-def outer(x1: ndarray, x2: ndarray, /) -> ndarray:
-    """The product of each element of one vector with each of another."""
-    return strict_forms.outer(x1, x2)
-
-
-@operation
 def pinv(x: ndarray, /, *, rtol: float | ndarray | None = None) -> ndarray:
     """The pseudo-inverse of each matrix, without singular values up to `rtol` times the largest."""
     return least_squares.pinv(x, rtol=rtol)
@@ -155,12 +132,6 @@ def qr(x: ndarray, /, *, mode: Literal["reduced", "complete"] = "reduced") -> ch
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: mode must be 'reduced' or 'complete', not {mode!r}; np.linalg.qr has more")
     return cholesky_qr.QRResult(*cholesky_qr.qr(x, mode))
-
-
-@operation
-def solve(x1: ndarray, x2: ndarray, /) -> ndarray:
-    """The `x` for which `x1 @ x` is `x2`."""
-    return solving.solve(x1, x2)
 
 
 @operation

@@ -1,31 +1,33 @@
 """The standard's reductions, running totals and differences."""
 
-from typing import cast
-
 from numpy.typing import DTypeLike
 
 from glueball.backends.shapes import Ints
-from glueball.nd.ops.primitives.variants import variant
+from glueball.nd.ops.primitives.variants import General, variant
 from glueball.nd.ops.reductions import basic, cumulative, differences
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-def _reduce(name: str, x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    return cast(ndarray, getattr(basic, name)(x, axis, keepdims=keepdims))
+def _reduce(general: General, x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
+    return general(x, axis, keepdims=keepdims)
 
 
-all = variant(_reduce, "all", "Whether every element is non-zero along some axes, by default all.")
-any = variant(_reduce, "any", "Whether some element is non-zero along some axes, by default all.")
-max = variant(_reduce, "max", "The largest value along some axes, by default all.")
-min = variant(_reduce, "min", "The smallest value along some axes, by default all.")
-mean = variant(_reduce, "mean", "The average along some axes, by default all.")
+all = variant(_reduce, basic.all, "Whether every element is non-zero along some axes, by default all.")
+any = variant(_reduce, basic.any, "Whether some element is non-zero along some axes, by default all.")
+max = variant(_reduce, basic.max, "The largest value along some axes, by default all.")
+min = variant(_reduce, basic.min, "The smallest value along some axes, by default all.")
+mean = variant(_reduce, basic.mean, "The average along some axes, by default all.")
 
 
-@operation
-def sum(x: ndarray, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> ndarray:
-    """The sum along some axes, by default all. Integers widen to 64 bits."""
-    return basic.sum(x, axis, dtype, keepdims=keepdims)
+def _accumulate(
+    general: General, x: ndarray, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> ndarray:
+    return general(x, axis, dtype, keepdims=keepdims)
+
+
+sum = variant(_accumulate, basic.sum, "The sum along some axes, by default all. Integers widen to 64 bits.")
+prod = variant(_accumulate, basic.prod, "The product along some axes, by default all. Integers widen to 64 bits.")
 
 
 @operation
@@ -37,12 +39,6 @@ def cumulative_sum(
 
 
 @operation
-def prod(x: ndarray, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> ndarray:
-    """The product along some axes, by default all. Integers widen to 64 bits."""
-    return basic.prod(x, axis, dtype, keepdims=keepdims)
-
-
-@operation
 def cumulative_prod(
     x: ndarray, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> ndarray:
@@ -50,16 +46,14 @@ def cumulative_prod(
     return cumulative.cumulative_prod(x, axis=axis, dtype=dtype, include_initial=include_initial)
 
 
-@operation
-def var(x: ndarray, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False) -> ndarray:
-    """The variance, with the count less `correction` as the divisor."""
-    return basic.var(x, axis, ddof=correction, keepdims=keepdims)
+def _spread(
+    general: General, x: ndarray, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
+) -> ndarray:
+    return general(x, axis, ddof=correction, keepdims=keepdims)
 
 
-@operation
-def std(x: ndarray, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False) -> ndarray:
-    """The standard deviation, with the count less `correction` as the divisor."""
-    return basic.std(x, axis, ddof=correction, keepdims=keepdims)
+var = variant(_spread, basic.var, "The variance, with the count less `correction` as the divisor.")
+std = variant(_spread, basic.std, "The standard deviation, with the count less `correction` as the divisor.")
 
 
 @operation

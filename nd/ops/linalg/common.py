@@ -13,6 +13,7 @@ from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.ops.creation.matrices import diagonal, tril
+from glueball.nd.ops.math.complex_numbers import real
 from glueball.nd.ops.primitives.arguments import for_arithmetic
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.nd.ops.primitives.filling import identity
@@ -57,10 +58,6 @@ def adjoint(a: ndarray) -> ndarray:
     return transposed(conjugated(a))
 
 
-def real_part(a: ndarray) -> ndarray:
-    return a.astype(real_dtype(a.dtype), copy=False)
-
-
 def diagonal_of(a: ndarray) -> ndarray:
     return diagonal(a, 0, -2, -1)
 
@@ -80,7 +77,7 @@ def as_column(vectors: ndarray) -> ndarray:
 
 def hermitian_from_lower(a: ndarray) -> ndarray:
     below = tril(a, -1)
-    return where(diagonal_mask(a), real_part(a), below + adjoint(below))
+    return where(diagonal_mask(a), real(a), below + adjoint(below))
 
 
 def hermitian_part(a: ndarray) -> ndarray:

@@ -26,15 +26,14 @@ from glueball.nd.ops.linalg.common import (
     lapack_operator,
     leading_columns,
     read_as_hermitian,
-    real_part,
     rounded,
     transposed,
 )
 from glueball.nd.ops.linalg.solving import SOLVE
+from glueball.nd.ops.math.complex_numbers import real
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
@@ -103,11 +102,6 @@ def _eigh_gradient(g: list[Any], values: ndarray, vectors: ndarray) -> list[ndar
     return [hermitian_part(conjugated(left @ adjoint(vectors)))]
 
 
-def _eigvalsh_gradient(g: ndarray, x: ndarray, call: Call) -> list[ndarray]:
-    values, vectors = EIGH.all_outputs(x, attrs=call.attrs)
-    return _eigh_gradient([g, None], values, vectors)
-
-
 def _hermitian_spectra(triangle: Any, a: NDArray[Any], with_vectors: bool) -> tuple[NDArray[Any], ...]:
     """All NaN for a matrix that is not finite, of which LAPACK may give plausible eigenvalues or fail the stack."""
     is_broken = (numpy.tril if triangle == "L" else numpy.triu)(~numpy.isfinite(a)).any((-2, -1))
@@ -131,7 +125,7 @@ EIGVALSH = lapack_operator(
     "eigvalsh",
     lambda triangle, a: _hermitian_spectra(triangle, a, with_vectors=False)[0],
     infer=lambda triangle, a: Spec(a.shape[:-1], real_dtype(a.dtype)),
-    gradient=_eigvalsh_gradient,
+    gradient=lambda g, x, call: _eigh_gradient([g, None], *EIGH.all_outputs(x, attrs=call.attrs)),
 )
 
 
@@ -167,7 +161,7 @@ def _eig_gradient(g: list[Any], values: ndarray, vectors: ndarray) -> list[ndarr
         right = as_column(of_values) * basis
     else:
         overlaps = _free_of_phase("eig", basis @ conjugated(g[1]), g[1])
-        overlaps = overlaps - (basis @ vectors) * as_row(real_part(diagonal_of(overlaps)))  # the lengths stay 1
+        overlaps = overlaps - (basis @ vectors) * as_row(real(diagonal_of(overlaps)))  # the lengths stay 1
         mixing = overlaps / conjugated(_gaps(values, _used(of_values, g[1])))
         right = where(diagonal_mask(values), as_row(of_values), mixing) @ basis
     return [conjugated(SOLVE(basis, right, attrs="the gradient of eig"))]
@@ -194,7 +188,7 @@ def _real_if_possible(name: str, a: ndarray, values: ndarray, *rest: ndarray) ->
         return [values, *rest]
     stop_tracing(f"the dtype that {name} gives for a real matrix depends on its values (a complex matrix avoids that)")
     is_real = not (values != conjugated(values)).sum()
-    return [real_part(x) if is_real else x for x in (values, *rest)]
+    return [real(x) if is_real else x for x in (values, *rest)]
 
 
 def eig(a: ArrayLike) -> EigResult:

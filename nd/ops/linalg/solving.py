@@ -18,6 +18,7 @@ from glueball.nd.core.views import moveaxis
 from glueball.nd.ops.linalg.common import as_matrices, diagonal_mask, require_matrices, rounded, transposed
 from glueball.nd.ops.primitives.arguments import as_int, working_dtype
 from glueball.nd.ops.primitives.elementwise import where
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -75,10 +76,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     return _solved("solve", *as_arrays(a, b))
 
 
-@operation
-def inv(a: ArrayLike) -> ndarray:
-    """The inverse of each matrix."""
-    return _inverted("inv", a)
+inv = variant(_inverted, "inv", "The inverse of each matrix.")
 
 
 @operation

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy
-from numpy.typing import NDArray
 
 from glueball.backends.dtypes import INT32, INT64, UINT64, DType, DTypeOrWeak, floating, is_inexact, kind_of, promote
 from glueball.backends.shapes import Spec
@@ -83,14 +82,9 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     return compute_into(out, _scale, x1, x2)
 
 
-def _frexp(attrs: None, x: NDArray[Any]) -> Any:
-    with numpy.errstate(all="ignore"):
-        return numpy.frexp(x.astype(floating(x.dtype), copy=False))
-
-
 FREXP = HostOperator(
     "frexp",
-    _frexp,
+    lambda attrs, x: numpy.frexp(x.astype(floating(x.dtype), copy=False)),
     infer=lambda attrs, x: [Spec(x.shape, floating(x.dtype)), Spec(x.shape, INT32)],
     gradient=(lambda g, exponent: LDEXP(g, -exponent),),
     outputs="mantissa exponent",

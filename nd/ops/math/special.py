@@ -39,14 +39,9 @@ def _sinc_gradient(g: ndarray, x: ndarray) -> ndarray:
     return g * (WHERE(is_near, series, (cos(far) - sin(far) / far) / far) * math.pi)
 
 
-def _sinc(attrs: None, x: NDArray[Any]) -> NDArray[Any]:
-    with numpy.errstate(all="ignore"):
-        return numpy.asarray(numpy.sinc(x.astype(computing(floating(x.dtype)), copy=False)))
-
-
 SINC = HostOperator(
     "sinc",
-    _sinc,
+    lambda attrs, x: numpy.sinc(x.astype(computing(floating(x.dtype)), copy=False)),
     infer=lambda attrs, x: Spec(x.shape, floating(x.dtype)),
     gradient=(_sinc_gradient,),
 )
@@ -78,10 +73,9 @@ def _bessel_asymptotic_series(order: int, x: NDArray[Any]) -> NDArray[Any]:
 def _bessel(order: int, x: NDArray[Any]) -> NDArray[Any]:
     size = numpy.asarray(abs(x.astype(FLOAT64)))
     is_small, result = size < _ASYMPTOTIC_FROM, numpy.empty_like(size)
-    with numpy.errstate(all="ignore"):
-        result[is_small] = _bessel_power_series(order, size[is_small])
-        result[~is_small] = _bessel_asymptotic_series(order, size[~is_small])
-        return (numpy.copysign(result, x) if order % 2 else result).astype(floating(x.dtype))
+    result[is_small] = _bessel_power_series(order, size[is_small])
+    result[~is_small] = _bessel_asymptotic_series(order, size[~is_small])
+    return (numpy.copysign(result, x) if order % 2 else result).astype(floating(x.dtype))
 
 
 def _bessel_gradient(g: ndarray, x: ndarray, call: Call) -> ndarray:

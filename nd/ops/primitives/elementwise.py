@@ -255,16 +255,12 @@ def isnan(x: ArrayLike, out: ndarray | None = None) -> ndarray:
     return not_equal(x, x, out)
 
 
-@operation
-def isinf(x: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """Whether each element is infinite."""
-    return compute_into(out, ISINF, as_unrounded_array(x))
+def _test_unrounded(op: Elementwise, x: ArrayLike, out: ndarray | None = None) -> ndarray:
+    return compute_into(out, op, as_unrounded_array(x))
 
 
-@operation
-def isfinite(x: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """Whether each element is neither infinite nor NaN."""
-    return compute_into(out, ISFINITE, as_unrounded_array(x))
+isinf = variant(_test_unrounded, ISINF, "Whether each element is infinite.")
+isfinite = variant(_test_unrounded, ISFINITE, "Whether each element is neither infinite nor NaN.")
 
 
 WHERE: Elementwise = Elementwise(

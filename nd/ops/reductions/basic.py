@@ -53,9 +53,6 @@ class Reduce(NamedTuple):
     def reduced_size(self, shape: Shape) -> int:
         return math.prod(shape[axis] for axis in self.axes)
 
-    def kept_shape(self, shape: Shape) -> Shape:
-        return reduced_shape(shape, self.axes, True)
-
 
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
@@ -91,7 +88,7 @@ def _lower_mean(builder: Builder, call: Call, x: Buffer) -> Buffer:
 
 def _kept(value: ndarray, call: Call) -> ndarray:
     """A result's shape with the reduced axes back in place, as ones."""
-    return value.reshape(call.attrs.kept_shape(call.inputs[0].shape))
+    return value.reshape(reduced_shape(call.inputs[0].shape, call.attrs.axes, keepdims=True))
 
 
 def _mean_gradient(g: ndarray, call: Call) -> ndarray:

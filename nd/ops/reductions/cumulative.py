@@ -11,11 +11,13 @@ from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Operator, Rule
-from glueball.nd.core.views import along, ravel
+from glueball.nd.core.views import along
 from glueball.nd.core.writes import into
+from glueball.nd.ops.manipulation.axes import flip
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.elementwise import isinf, where
 from glueball.nd.ops.primitives.filling import full
+from glueball.nd.ops.primitives.take import with_axis
 from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.reductions.basic import accumulator_dtype, dtype_for
 from glueball.nd.ops.reductions.nan import without_nan
@@ -26,10 +28,6 @@ from glueball.pyx.dispatch import Call
 class _Scan(NamedTuple):
     axis: int
     dtype: DType
-
-
-def _reversed(x: ndarray, axis: int) -> ndarray:
-    return x[along(axis, slice(None, None, -1))]
 
 
 def _preceded(x: ndarray, first: int, axis: int) -> ndarray:
@@ -60,7 +58,7 @@ def _scaled(factor: NDArray[Any], value: NDArray[Any]) -> NDArray[Any]:
 
 def _carried_back(g: ndarray, factors: ndarray, axis: int) -> ndarray:
     """`s[i] = g[i] + factors[i + 1] * s[i + 1]`"""
-    return _reversed(_RECURRENCE(_previous(_reversed(factors, axis), 0, axis), _reversed(g, axis), attrs=axis), axis)
+    return flip(_RECURRENCE(_previous(flip(factors, axis), 0, axis), flip(g, axis), attrs=axis), axis)
 
 
 def _recurrence_gradient(g: ndarray, a: ndarray, out: ndarray, call: Call) -> list[ndarray]:
@@ -79,7 +77,7 @@ _RECURRENCE: Operator = HostOperator(
 
 
 def _cumsum_gradient(g: ndarray, call: Call) -> ndarray:
-    return _reversed(_CUMSUM(_reversed(g, call.attrs.axis), attrs=call.attrs), call.attrs.axis)
+    return flip(_CUMSUM(flip(g, call.attrs.axis), attrs=call.attrs), call.attrs.axis)
 
 
 def _cumprod_gradient(g: ndarray, x: ndarray, call: Call) -> ndarray:
@@ -107,12 +105,11 @@ def _neutral(name: str) -> int:
 
 
 def _scanned(name: str, a: ndarray, axis: int | None, dtype: DTypeLike | None) -> ndarray:
-    if axis is None or a.ndim == 0:
-        a = ravel(a)
+    a, axis = with_axis(name, a, axis)
     wanted = accumulator_dtype(a.dtype) if dtype is None else as_dtype(dtype)
     a = a if dtype is None else a.astype(wanted, copy=False)
     op = _CUMSUM if name.endswith("sum") else _CUMPROD
-    return op(a, attrs=_Scan(one_axis(name, axis or 0, a.ndim), wanted))
+    return op(a, attrs=_Scan(axis, wanted))
 
 
 def _running(
