@@ -6,9 +6,8 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy
 
@@ -17,6 +16,7 @@ from glueball.backends.device import gpu
 from glueball.blocks.export import export_onnx, save_onnx
 from glueball.blocks.reports import aligned
 from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
+from glueball.compat.alias import script
 from glueball.formats.graph import document
 from glueball.nd import files
 from glueball.nd.devices import gpu_memory_info, num_gpus
@@ -24,9 +24,6 @@ from glueball.nd.files import safetensors
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
-
-# From the folders above. Each adds a subcommand, whose `hand_over(options)` then has the process to itself.
-COMMANDS: list[Callable[[Any], None]] = []
 
 _ARRAY_FORMATS = {".npz": "npz", ".params": "npz", ".safetensors": "safetensors"}
 
@@ -160,8 +157,7 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("--input", action="append", metavar="SHAPE", help=example)
     convert.set_defaults(run=_convert)
     commands.add_parser("info", help="show the version, instruction set, threads and GPUs").set_defaults(run=_info)
-    for add_command in COMMANDS:
-        add_command(commands)
+    script.add_command(commands)
     return parser
 
 
@@ -175,7 +171,7 @@ def _printable(text: str) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `glueball` command, by default with the program's arguments, and return its exit status."""
     options = _parser().parse_args(arguments)
-    if "hand_over" in options:
+    if "hand_over" in options:  # a script has the process to itself, and its errors are its own
         options.hand_over(options)
         return 0
     try:

@@ -78,10 +78,12 @@ class Fused:
 
     is_free = False
 
-    def __init__(
-        self, nodes: Sequence[OpNode], inputs: Sequence[Value], stored: Sequence[Value], reduction: OpNode | None
-    ) -> None:
-        self.nodes, self.inputs, self.reduction = nodes, inputs, reduction
+    def __init__(self, nodes: Sequence[OpNode], readers: Mapping[Value, int], reduction: OpNode | None) -> None:
+        """`readers` counts the uses of each value in the whole graph."""
+        self.nodes, self.reduction = nodes, reduction
+        self.inputs: Sequence[Value] = outer_inputs(self.all_nodes)
+        read = Counter(value for node in self.all_nodes for value in node.inputs)
+        stored = [value for node in nodes for value in node.outputs if readers[value] > read[value]]
         self.results = [*stored, *(reduction.inputs if reduction else ())]
         self.outputs = [*stored, *(reduction.outputs if reduction else ())]
 

@@ -23,6 +23,8 @@ LEAST_SCORE_BYTES = 256 << 10
 # Smaller heads are not worth a round of kernels each.
 LEAST_HEAD_SCORES = 1024
 ROWS, COLUMNS = -2, -1
+# Where the queries are in each input of a node, and in its output. An output without them is a sum over the blocks.
+QueryAxes = tuple[list[int | None], int | None]
 
 
 @dataclass(eq=False)
@@ -30,11 +32,12 @@ class Region:
     """`inner` has the values that are like scores, each with the axis that its queries are on."""
 
     shape: Shape  # of the scores
-    nodes: list[OpNode] = field(default_factory=list)
+    nodes: list[OpNode] = field(default_factory=list)  # those of `axes` in the graph's order, once it is whole
+    axes: dict[OpNode, QueryAxes] = field(default_factory=dict)
     inner: dict[Value, int] = field(default_factory=dict)
 
-    def query_axes(self, node: OpNode) -> tuple[list[int | None], int | None] | None:
-        """For each input and for the output, if the node can run on a block of queries. An output without is a sum."""
+    def query_axes(self, node: OpNode) -> QueryAxes | None:
+        """None unless the node can run on a block of queries."""
         op, attrs, (out, *_), rank = node.call.op, node.call.attrs, node.outputs, len(self.shape)
         axes = [self.inner.get(value) for value in node.inputs]
         if node.site.unit is not None or len(out.shape) != rank or out.shape[:-2] != self.shape[:-2] or not out.nbytes:
@@ -54,9 +57,7 @@ class Region:
             return [ROWS if x.shape[ROWS:][:-1] == out.shape[ROWS:-1] else None for x in node.inputs], ROWS
         return None
 
-    def _of_matmul(
-        self, node: OpNode, left: int | None, right: int | None
-    ) -> tuple[list[int | None], int | None] | None:
+    def _of_matmul(self, node: OpNode, left: int | None, right: int | None) -> QueryAxes | None:
         if any(value.dtype != FLOAT32 for value in node.inputs) or (left and right):
             return None
         if left == COLUMNS or right == ROWS:
@@ -76,16 +77,16 @@ def regions(graph: Graph) -> Iterator[Region]:
             continue
         joined = Region(out.shape if starts else touched[0].shape)
         for region in touched:
-            joined.nodes += region.nodes
+            joined.axes |= region.axes
             joined.inner |= region.inner
         if (axes := joined.query_axes(node)) is not None:
-            joined.nodes.append(node)
+            joined.axes[node] = axes
             if axes[1] and (starts or node.call.op is not MATMUL):
                 joined.inner[out] = axes[1]
             home |= dict.fromkeys(joined.inner, joined)
     position = {node: index for index, node in enumerate(graph.nodes)}
     for region in dict.fromkeys(home.values()):
-        region.nodes.sort(key=position.__getitem__)
+        region.nodes = sorted(region.axes, key=position.__getitem__)
         has_end = any(node.outputs[0] not in region.inner for node in region.nodes)
         if has_end and any(node.call.op is SOFTMAX for node in region.nodes):
             yield region

@@ -39,7 +39,7 @@ class Attention(OpNode):
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
         queries, keys = self.region.shape[-2:]
         rows = math.ceil(queries / math.ceil(queries / max(BLOCK_SCORES // keys, FEWEST_QUERIES)))  # in even blocks
-        axes = {node.outputs[0]: _query_axes(self.region, node)[1] for node in self.region.nodes}
+        axes = {node.outputs[0]: self.region.axes[node][1] for node in self.region.nodes}
         results = {x: builder.new(x.shape, x.dtype, self._order(buffers, axes[x])) for x in self.outputs}
         summed = [value for value in self.outputs if axes[value] is None and rows < queries]
         for value in summed:
@@ -63,12 +63,6 @@ class Attention(OpNode):
         """The queries' own, so that joining the heads again needs no copy."""
         queries, rank = buffers[self.region.nodes[0].inputs[0]], len(self.region.shape)
         return queries.order if queries.ndim == rank and queries.order[-1] == rank - 1 and axis != COLUMNS else None
-
-
-def _query_axes(region: Region, node: OpNode) -> tuple[list[int | None], int | None]:
-    axes = region.query_axes(node)
-    assert axes is not None
-    return axes
 
 
 class _Blocks(LoopKernelBuilder):
@@ -103,7 +97,7 @@ class _Blocks(LoopKernelBuilder):
             return value
 
         for node in self._region.nodes:
-            (axes, axis), (out,) = _query_axes(self._region, node), node.outputs
+            (axes, axis), (out,) = self._region.axes[node], node.outputs
             inputs = []
             for value, own_axis in zip(node.inputs, axes, strict=True):
                 if value not in small and (value, own_axis) not in small:

@@ -1,7 +1,6 @@
 """Groups elementwise nodes, and a reduction that ends them, into single kernels."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
@@ -22,13 +21,6 @@ def fuse(graph: Graph) -> list[OpNode | Fused]:
     return steps
 
 
-def _fused(nodes: Sequence[OpNode], readers: Mapping[Value, int], reduction: OpNode | None = None) -> Fused:
-    made = dict.fromkeys(node.outputs[0] for node in nodes)
-    read = Counter(value for node in [*nodes, *filter(None, [reduction])] for value in node.inputs)
-    inputs = [value for value in read if value not in made]
-    return Fused(nodes, inputs, [value for value in made if readers[value] > read[value]], reduction)
-
-
 def _connected_groups(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> Iterator[OpNode | Fused]:
     """Connected elementwise nodes of one shape, in one sweep.
 
@@ -41,7 +33,7 @@ def _connected_groups(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> 
     def close(group: list[OpNode], reduction: OpNode | None = None) -> Fused:
         for node in group:
             del open_group[node.outputs[0]]
-        return _fused(sorted(group, key=position.__getitem__), readers, reduction)
+        return Fused(sorted(group, key=position.__getitem__), readers, reduction)
 
     for node in nodes:
         if node.call.op.streams and node.inputs[0] in open_group and readers[node.inputs[0]] == 1:
@@ -89,7 +81,7 @@ def _as_one_kernel(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> lis
             late.update(node.outputs)
         else:
             return None
-    fused = _fused(group, readers, reduction)
+    fused = Fused(group, readers, reduction)
     if len({value.shape for value in fused.results}) != 1 or _most_values(fused) > MOST_VALUES:
         return None
     return [*before, fused, *after]

@@ -16,7 +16,7 @@ from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.whole_numbers import is_safe
-from glueball.nd.files import Entry, File
+from glueball.nd.files import Entry, File, npy
 from glueball.pyx.array import allocate, ndarray
 
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
@@ -42,7 +42,7 @@ def array_from(entry: Entry, device: Device) -> ndarray:
 def save(file: File, arr: ArrayLike) -> None:
     """Write one array in the .npy format, to exactly this path or to a binary file. A path is replaced atomically."""
     stop_tracing("it writes a file")
-    files.write_npy(file, _values("save", arr))
+    npy.write_npy(file, _values("save", arr))
 
 
 def _named(caller: str, args: tuple[ArrayLike, ...], kwds: dict[str, ArrayLike]) -> files.Arrays:
