@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.dtypes import DType, as_dtype
 from glueball.blocks import parameter_files, pickling, reports, rollback, stray_settings
 from glueball.blocks.hooks import Hook, HookHandle
-from glueball.blocks.initializer import AtPath, Initializer
+from glueball.blocks.initializer import Described, Initializer, Load
 from glueball.blocks.members import Tree
 from glueball.blocks.parameter import DeferredInitializationError, Parameter
 from glueball.blocks.replicas import Devices, block_arguments, chosen_devices
@@ -251,9 +251,9 @@ class Block:
         for parameter, path in self.__glueball_first_paths__().items():
             if verbose:
                 logging.getLogger("glueball").info("initializing %s with %r", path, parameter.init or init or "uniform")
-            default = None if init is None else AtPath(init, path)
-            saved = default if default and default.is_saved else None  # it comes before the parameter's own
-            parameter.initialize(saved, devices, default, force_reinit)
+            default = None if init is None else Described(init, path=path)
+            is_saved = isinstance(init, Load) and path in init.param  # that comes before the parameter's own
+            parameter.initialize(default if is_saved else None, devices, default, force_reinit)
 
     def __glueball_first_paths__(self) -> dict[Parameter, str]:
         return parameter_files.first_paths(self.__glueball_by_path__())

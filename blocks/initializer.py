@@ -301,14 +301,3 @@ class Described(Initializer):
 
     def _init_weight(self, name: str, arr: ndarray) -> None:
         self.init(InitDesc(name, _attrs_of(name) | self.attrs), arr)
-
-
-class AtPath(Described):
-    """Tells a block's initializer where in the block its parameter is."""
-
-    def __init__(self, init: Initializer | str, path: str) -> None:
-        super().__init__(init, path=path)
-
-    @property
-    def is_saved(self) -> bool:
-        return isinstance(self.init, Load) and self.attrs["path"] in self.init.param

@@ -29,14 +29,12 @@ _MOST_COMPARISONS = 50_000  # of names, so that a wholly wrong file is refused q
 
 
 def arrays_by_path(parameters: Mapping[str, Parameter], deduplicate: bool) -> dict[str, ndarray]:
-    arrays, seen = {}, set()
-    for path, parameter in parameters.items():
-        if not (deduplicate and parameter in seen):
-            try:
-                arrays[path] = parameter.__glueball_merged__()
-            except RuntimeError as error:
-                raise type(error)(f"cannot save '{path}': {error}") from None
-        seen.add(parameter)
+    arrays = {}
+    for path in first_paths(parameters).values() if deduplicate else parameters:
+        try:
+            arrays[path] = parameters[path].__glueball_merged__()
+        except RuntimeError as error:
+            raise type(error)(f"cannot save '{path}': {error}") from None
     return arrays
 
 

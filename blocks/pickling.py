@@ -22,7 +22,6 @@ _PUBLIC_MODULES += ["gluon.data.vision.transforms", "gluon.model_zoo.vision"]
 # What blocks hold that has no public name. The keys are stored, so they are permanent; the places may change.
 _PARTS = {
     "ActivationCheckpoint": "blocks.composite:Checkpoint",
-    "AtPath": "blocks.initializer:AtPath",
     "BottleneckV1b": "models.vision.resnet:BottleneckV1b",
     "ChannelsLastWeight": "blocks.layers.convolution:_ChannelsLastWeight",
     "ConvolutionGeometry": "blocks.layers.convolution:_Geometry",

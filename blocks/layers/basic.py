@@ -1,7 +1,6 @@
 """Dense, and the layers without parameters."""
 
 import math
-import operator
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -15,17 +14,12 @@ from glueball.nd.core.asarray import as_array
 from glueball.nd.ops.nn.activations import activation_named, dropout
 from glueball.nd.ops.nn.fully_connected import fully_connected
 from glueball.nd.ops.npx.batches import batch_flatten
+from glueball.nd.ops.primitives.arguments import as_int
 from glueball.pyx.array import ndarray
 
 
 def checked_count(layer: HybridBlock, name: str, count: int) -> int:
-    try:
-        count = operator.index(count)
-    except TypeError:
-        raise TypeError(f"{type(layer).__name__}: {name} must be an integer, not {count!r}") from None
-    if count < 1:
-        raise ValueError(f"{type(layer).__name__}: {name} must be at least 1, not {count}")
-    return count
+    return as_int(type(layer).__name__, name, count, 1)
 
 
 def checked_fraction(layer: Block, name: str, value: float) -> float:

@@ -55,6 +55,7 @@ class _ChannelsLastWeight(Parameter):
 
 class _Convolution(Affine):
     __glueball_spatial_axes__: int
+    __glueball_is_transposed__ = False
 
     def __init__(
         self,
@@ -92,16 +93,11 @@ class _Convolution(Affine):
         for role, count in (("output", self.__channels), ("input", in_channels)):
             if count != UNKNOWN and count % groups:
                 raise ValueError(f"{count} {role} channels of a convolution do not divide into {groups} groups")
-        whole, grouped = self.__glueball_whole_and_grouped__(in_channels, self.__channels)
+        whole, grouped = self.__channels, in_channels  # the weight has all of the first, and one group of the second
+        if self.__glueball_is_transposed__:
+            whole, grouped = grouped, whole
         part = UNKNOWN if grouped == UNKNOWN else grouped // groups
         return (whole, *self.__window, part) if self.__channels_last else (whole, part, *self.__window)
-
-    def __glueball_whole_and_grouped__(self, in_channels: int, channels: int) -> tuple[int, int]:
-        """The channels that the weight has all of, and those that it has one group's worth of."""
-        return channels, in_channels
-
-    def __glueball_in_channels__(self, weight_shape: Shape) -> int:
-        return max(weight_shape[-1 if self.__channels_last else 1] * self.__glueball_geometry__.groups, UNKNOWN)
 
     def infer_shape(self, x: ndarray) -> None:
         x = as_array(x)
@@ -123,11 +119,15 @@ class _Convolution(Affine):
             "layout": (layout, self.__channels_last),
         }
         unusual = "".join(f", {name}={value}" for name, (value, is_unusual) in settings.items() if is_unusual)
-        inputs = self.__glueball_in_channels__(self.weight.shape or ())
+        shape = self.weight.shape or ()
+        grouped = max(shape[-1 if self.__channels_last else 1] * groups, UNKNOWN)
+        inputs = shape[0] if self.__glueball_is_transposed__ else grouped
         return f"{inputs} -> {self.__channels}, kernel_size={self.__window}{unusual}"
 
 
 class _Transposed(_Convolution):
+    __glueball_is_transposed__ = True
+
     def __init__(
         self,
         channels: int,
@@ -149,12 +149,6 @@ class _Transposed(_Convolution):
         geometry = self.__glueball_geometry__
         extra = checked_output_padding(type(self).__name__, "output_padding", output_padding, geometry.strides)
         self.__glueball_geometry__ = geometry._replace(output_padding=extra)
-
-    def __glueball_whole_and_grouped__(self, in_channels: int, channels: int) -> tuple[int, int]:
-        return in_channels, channels
-
-    def __glueball_in_channels__(self, weight_shape: Shape) -> int:
-        return weight_shape[0]
 
     def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
         strides, dilation, padding, groups, layout, extra = self.__glueball_geometry__

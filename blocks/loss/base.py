@@ -8,7 +8,7 @@ from glueball.backends.dtypes import DType, computing, floating, promote
 from glueball.backends.shapes import Shape, one_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.loss.domains import ANY, Domain
-from glueball.blocks.loss.weights import aligned, any_along
+from glueball.blocks.loss.weights import aligned
 from glueball.blocks.settings import Configured
 from glueball.nd.core.asarray import as_arrays
 from glueball.nd.ops.primitives.elementwise import isfinite, where
@@ -73,7 +73,8 @@ def weighted_terms(
         weights = loss.__glueball_aligned__(weights, operands[0][0], joined)
         is_unfit = ~isfinite(formula(*(x.detach() for x, _ in operands)))
         for x, domain in operands:
-            is_unfit = is_unfit | any_along(domain.is_unfit(x.detach()), joined)
+            is_outside = domain.is_unfit(x.detach())
+            is_unfit = is_unfit | (is_outside.any(joined, keepdims=True) if joined else is_outside)
         is_spared = is_unfit & (weights == 0)
         operands = [(where(is_spared, domain.example, x), domain) for x, domain in operands]
     terms = formula(*(loss.__glueball_checked__(x, domain) for x, domain in operands))

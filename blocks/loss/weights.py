@@ -7,10 +7,6 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-def any_along(x: ndarray, axes: Shape) -> ndarray:
-    return x.any(axes, keepdims=True) if axes else x
-
-
 @operation
 def aligned(weights: ndarray, pred: ndarray, joined: Shape, batch_axis: int) -> ndarray:
     """The weights with as many axes as the terms, which have the shape of `pred` but size 1 on the `joined` axes."""

@@ -97,20 +97,26 @@ class WeightedCell(HybridRecurrentCell):
 
 
 class _DenseCell(WeightedCell):
+    __glueball_projection_size__: int | None = None
+
     def __init__(
         self,
         hidden_size: int,
-        input_size: int,
-        inits: tuple[Init, Init, Init, Init],
-        *activations: str | Block,
-        projection_size: int | None = None,
+        i2h_weight_initializer: Init = None,
+        h2h_weight_initializer: Init = None,
+        i2h_bias_initializer: Init = "zeros",
+        h2h_bias_initializer: Init = "zeros",
+        input_size: int = 0,
+        activation: str | Block = "tanh",
+        recurrent_activation: str | Block = "sigmoid",
     ) -> None:
         hidden = checked_count(self, "hidden_size", hidden_size)
         cell = CELLS[self.__glueball_mode__]
-        output, rows = projection_size or hidden, cell.gates * hidden
+        output, rows = self.__glueball_projection_size__ or hidden, cell.gates * hidden
         weights = (rows, count_or_unknown(self, "input_size", input_size)), (rows, output)
         states: list[Shape] = [(output,), (hidden,)]
-        super().__init__(states[: cell.states], weights, inits, *activations)
+        inits = (i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer)
+        super().__init__(states[: cell.states], weights, inits, activation, recurrent_activation)
 
     def infer_shape(self, *args: Any) -> None:
         """Also takes Gluon 2's (position in a stack, sample input, is_bidirectional), though no such call is needed."""
@@ -134,32 +140,16 @@ class RNNCell(_DenseCell):
         input_size: int = 0,
     ) -> None:
         inits = (i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer)
-        super().__init__(hidden_size, input_size, inits, activation)
+        super().__init__(hidden_size, *inits, input_size, activation)
 
 
-class _GatedCell(_DenseCell):
-    def __init__(
-        self,
-        hidden_size: int,
-        i2h_weight_initializer: Init = None,
-        h2h_weight_initializer: Init = None,
-        i2h_bias_initializer: Init = "zeros",
-        h2h_bias_initializer: Init = "zeros",
-        input_size: int = 0,
-        activation: str | Block = "tanh",
-        recurrent_activation: str | Block = "sigmoid",
-    ) -> None:
-        inits = (i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer)
-        super().__init__(hidden_size, input_size, inits, activation, recurrent_activation)
-
-
-class LSTMCell(_GatedCell):
+class LSTMCell(_DenseCell):
     """One step of an LSTM. The states are output and memory; the weights' rows go input, forget, candidate, output."""
 
     __glueball_mode__ = "lstm"
 
 
-class GRUCell(_GatedCell):
+class GRUCell(_DenseCell):
     """One step of a GRU. The weights' rows go reset, update, candidate; the reset applies after `h2h_bias`."""
 
     __glueball_mode__ = "gru"
@@ -182,8 +172,8 @@ class LSTMPCell(_DenseCell):
         input_size: int = 0,
     ) -> None:
         inits = (i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer)
-        size = checked_count(self, "projection_size", projection_size)
-        super().__init__(hidden_size, input_size, inits, "tanh", projection_size=size)
+        self.__glueball_projection_size__ = size = checked_count(self, "projection_size", projection_size)
+        super().__init__(hidden_size, *inits, input_size)
         self.h2r_weight = Parameter("h2r_weight", shape=(size, hidden_size), init=h2r_weight_initializer)
 
     def __glueball_combine__(self, from_input: ndarray, from_state: ndarray, states: Arrays) -> Arrays:

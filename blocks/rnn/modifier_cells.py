@@ -109,7 +109,7 @@ class _Remembering(ModifierCell):
     def __init__(self, base_cell: RecurrentCell, needs_steps: bool) -> None:
         super().__init__(base_cell)
         self.__kept: dict[str, ndarray] = {}
-        if needs_steps and _is_bidirectional(base_cell):
+        if needs_steps and any(isinstance(block, BidirectionalCell) for _, block in base_cell.__glueball_walk__()):
             raise ValueError(
                 f"{type(self).__name__} changes the states at each step, which a BidirectionalCell does not show; "
                 "modify the two cells inside that instead"
@@ -127,10 +127,6 @@ class _Remembering(ModifierCell):
     def __glueball_remembered__(self) -> dict[str, ndarray]:
         memory = memory_of(self)
         return self.__kept if memory is None else memory
-
-
-def _is_bidirectional(cell: RecurrentCell) -> bool:
-    return any(isinstance(block, BidirectionalCell) for _, block in cell.__glueball_walk__())
 
 
 def _same_batch(kept: ndarray, x: ndarray) -> ndarray:

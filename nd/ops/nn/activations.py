@@ -13,34 +13,25 @@ from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, Spec, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.modes import is_training
-from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator
+from glueball.nd.core.operator import OPERATORS, Constant, Elementwise, Kind, Operator
 from glueball.nd.core.seed import next_key
-from glueball.nd.core.writes import into
-from glueball.nd.ops.primitives import elementwise
+from glueball.nd.core.writes import compute_into, into
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import clip, softplus, tanh, where
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
-# `npx` calls its argument `data` where `np` calls it `x`.
-@operation
-def relu(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """`max(data, 0)`"""
-    return elementwise.relu(data, out)
+def _apply(op: Operator, data: ArrayLike, out: ndarray | None = None) -> ndarray:
+    """`npx` calls its argument `data` where `np` calls it `x`."""
+    return op(data) if out is None else compute_into(out, op, data)
 
 
-@operation
-def sigmoid(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """`1 / (1 + exp(-data))`, without overflow."""
-    return elementwise.sigmoid(data, out)
-
-
-@operation
-def erf(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """The error function of each element."""
-    return elementwise.erf(data, out)
+relu = variant(_apply, OPERATORS["relu"], "`max(data, 0)`")
+sigmoid = variant(_apply, OPERATORS["sigmoid"], "`1 / (1 + exp(-data))`, without overflow.")
+erf = variant(_apply, OPERATORS["erf"], "The error function of each element.")
 
 
 def _as_float(x: ndarray) -> ndarray:

@@ -2,7 +2,7 @@
 
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype
+from glueball.backends.dtypes import FLOAT64, INT64, as_dtype
 from glueball.backends.lowering.indexing import Picked
 from glueball.backends.shapes import Ints, Shape
 from glueball.nd.core.asarray import ArrayLike, as_array
@@ -83,13 +83,6 @@ def one_hot_or_off(
     return WHERE(expand_dims(ids, -1) == classes, on, off)
 
 
-def _largest_position(dtype: DType) -> int:
-    """Up to which a dtype holds every whole number."""
-    if dtype.kind not in "iuf":
-        raise TypeError(f"topk: positions cannot be {dtype}; pass dtype='int64'")
-    return gapless_range(dtype)[1]
-
-
 @operation
 def topk(
     data: ArrayLike,
@@ -118,7 +111,9 @@ def topk(
     positions = order[along(axis, slice(k))]
     if ret_typ == "value":
         return take_along_axis(values, positions, axis)
-    if size - 1 > _largest_position(wanted):
+    if wanted.kind not in "iuf":
+        raise TypeError(f"topk: positions cannot be {wanted}; pass dtype='int64'")
+    if size - 1 > gapless_range(wanted)[1]:
         raise ValueError(f"topk: {wanted} cannot hold every position up to {size - 1}; pass dtype='int64'")
     indices = positions.astype(wanted)
     return indices if ret_typ == "indices" else [take_along_axis(values, positions, axis), indices]
