@@ -13,7 +13,7 @@ from glueball.nd.core.modes import pause, stop_tracing
 from glueball.nd.core.tape import leaf_of
 from glueball.nd.files import File
 from glueball.pyx.array import ndarray
-from glueball.train.distributed.parameter_sync import ParameterSync
+from glueball.train.distributed.parameter_sync import ParameterSync, own_total
 from glueball.train.distributed.world import if_several
 from glueball.train.optimizer.base import Optimizer, create
 from glueball.train.serialization import trainers
@@ -159,12 +159,9 @@ class Trainer:
         trainers.load(self.__glueball_state__, fname)
 
     def __sum(self, parameter: Parameter) -> None:
-        leaves, adds = [leaf_of(copy) for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
-        if not any(leaf.fresh for leaf in leaves):
-            return
-        with pause():
-            parts = [leaf.gradient for leaf in leaves if leaf.fresh or adds]
-            self.__hold_sum(parameter, replicas.total(parts, leaves[0].gradient.device), self.__reached(parameter))
+        if any(leaf_of(copy).fresh for copy in parameter.__glueball_copies__):
+            with pause():
+                self.__hold_sum(parameter, own_total(parameter), self.__reached(parameter))
 
     def __sum_over_ranks(self, sync: ParameterSync) -> None:
         for parameter, total in sync.totals().items():

@@ -123,12 +123,12 @@ def _opened(file: File, world: World | None) -> Iterator[archive.Saved]:
         read = Path(path).expanduser().read_bytes if isinstance(path, str | os.PathLike) else lambda: path.read()
         file = io.BytesIO(from_first(world, "load_checkpoint", lambda: numpy.frombuffer(read(), UINT8)).tobytes())
         file.name = name
-    with archive.opened(file) as saved:
+    with archive.opened(file) as (name, document, entries):
         if world is not None and world.rank:
-            others = saved.document.get("ranks", [])
+            others = document.get("ranks", [])
             beyond = {"random": _KEPT, "gradients": []}
-            saved.document.update(others[world.rank - 1] if world.rank <= len(others) else beyond)
-        yield saved
+            document.update(others[world.rank - 1] if world.rank <= len(others) else beyond)
+        yield name, document, entries
 
 
 def _staged_copies(parameter: Parameter, copies: Sequence[Entry], mean: Entry) -> Commit:

@@ -93,10 +93,8 @@ class DataLoader(Resumable):
         if current_state().recording and isinstance(data := self.__glueball_dataset__, ArrayDataset):
             map_arrays(_require_constant, data.__glueball_columns__)
         pool = workers.Threads(load) if self.__thread_pool else workers.Processes(load, self.__timeout)
-        try:
+        with contextlib.closing(pool):
             yield from workers.in_order(pool, all_indices, current, self.__num_workers, self.__prefetch, self.__timeout)
-        finally:
-            pool.close()
 
     def __glueball_description__(self) -> dict[str, int | None]:
         samples = None

@@ -1,13 +1,13 @@
 """MNIST and Fashion-MNIST."""
 
 import functools
-import hashlib
-import io
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from glueball.train.data import idx
 from glueball.train.data.builtin_images import LabelledImages, dataset_folder
@@ -70,9 +70,8 @@ class MNIST(LabelledImages):
     ) -> None:
         part = "train" if train else "t10k"
         names = f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte"
-        (image_path, image_content), (label_path, label_content) = _read_files(self.__glueball_source__, root, names)
-        _refuse_other_data_set(type(self), label_path, names[1], label_content)
-        images, labels = idx.as_values(image_content), idx.as_values(label_content)
+        (image_path, images), (label_path, labels) = _read_files(self.__glueball_source__, root, names)
+        _refuse_other_data_set(type(self), label_path, names[1], labels)
         if images.shape[1:] != _IMAGE_SHAPE:
             raise ValueError(f"{image_path} holds images of shape {images.shape[1:]}, not {_IMAGE_SHAPE}; replace it")
         if len(images) != len(labels):
@@ -92,17 +91,17 @@ class FashionMNIST(MNIST):
     __glueball_source__ = _FASHION
 
 
-def _refuse_other_data_set(kind: type[MNIST], path: Path, name: str, content: bytearray) -> None:
+def _refuse_other_data_set(kind: type[MNIST], path: Path, name: str, labels: NDArray[Any]) -> None:
     """The two use the same file names, so one folder for both would give the wrong images without a sign."""
     for other in (MNIST, FashionMNIST):
         source = other.__glueball_source__
-        if source is not kind.__glueball_source__ and source.sha256[name] == _digest(content):
+        if source is not kind.__glueball_source__ and source.sha256[name] == idx.digest(labels):
             raise ValueError(f"{path} belongs to {other.__name__}, not {kind.__name__}; give each a root of its own")
 
 
 def _read_files(
     source: Source, root: str | os.PathLike[str] | None, names: Sequence[str]
-) -> list[tuple[Path, bytearray]]:
+) -> list[tuple[Path, NDArray[Any]]]:
     folder = dataset_folder(source.name, root, " and ".join(names))
     found = {name: _find(folder, name) for name in names}
     # A whole set that the user names may be data of their own. A part of one must match what completes it.
@@ -126,19 +125,15 @@ def _find(folder: Path, name: str) -> Path | None:
     return min(filter(Path.is_file, matches), key=lambda path: (len(path.name), path.name), default=None)
 
 
-def _read(path: Path, name: str, source: Source | None) -> bytearray:
+def _read(path: Path, name: str, source: Source | None) -> NDArray[Any]:
     try:
         return _unpack(path.read_bytes(), name, source)
     except ValueError as error:
         raise ValueError(f"cannot use {path}: {error}. Replace it, or delete it to have it downloaded") from error
 
 
-def _unpack(stored: bytes, name: str, source: Source | None) -> bytearray:
-    content = idx.read_content(io.BytesIO(stored), 3 if "images" in name else 1)
-    if source is not None and _digest(content) != source.sha256[name]:
-        raise ValueError(f"its content has SHA-256 {_digest(content)}, but {source.name}'s has {source.sha256[name]}")
-    return content
-
-
-def _digest(content: bytearray) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _unpack(stored: bytes, name: str, source: Source | None) -> NDArray[Any]:
+    values = idx.parse(stored, 3 if "images" in name else 1)
+    if source is not None and (digest := idx.digest(values)) != source.sha256[name]:
+        raise ValueError(f"its content has SHA-256 {digest}, but {source.name}'s has {source.sha256[name]}")
+    return values

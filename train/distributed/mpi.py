@@ -3,7 +3,7 @@
 import copy
 import json
 import operator
-from typing import Any, TypeVar
+from typing import Any
 
 from glueball.backends.device import current_device
 from glueball.nd.core.asarray import as_array
@@ -11,10 +11,8 @@ from glueball.nd.core.modes import pause, stop_tracing
 from glueball.nd.core.tape_exits import require_no_gradient
 from glueball.train.distributed import objects, sums, watchdog
 from glueball.train.distributed.world import World, if_several
-from glueball.train.metric.base import CompositeEvalMetric, EvalMetric
+from glueball.train.metric.base import CompositeEvalMetric, EvalMetric, Metric
 from glueball.train.serialization.packing import attributes_of, modelled_on, set_attributes
-
-Metric = TypeVar("Metric", bound=EvalMetric)
 
 
 def rank() -> int:

@@ -31,8 +31,8 @@ def _take_from_first(world: World, name: str, parameter: Parameter) -> None:
         )
 
 
-def _own_total(parameter: Parameter) -> Any:
-    """Zero on a rank whose samples did not reach the parameter."""
+def own_total(parameter: Parameter) -> Any:
+    """The gradient, summed over this process's devices. Zero on a rank whose samples did not reach the parameter."""
     leaves, adds = [leaf_of(copy) for copy in parameter.__glueball_copies__], parameter.grad_req == "add"
     parts, first = [leaf.gradient for leaf in leaves if leaf.fresh or adds], leaves[0].gradient
     if parts:
@@ -100,4 +100,4 @@ class ParameterSync:
         self.world.add_up([reached])
         due = [parameter for parameter, count in zip(trained, reached, strict=True) if count]
         with pause():
-            return dict(zip(due, sums.over_ranks(self.world, list(map(_own_total, due))), strict=True))
+            return dict(zip(due, sums.over_ranks(self.world, list(map(own_total, due))), strict=True))

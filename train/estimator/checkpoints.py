@@ -7,21 +7,19 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.parameter_files import arrays_by_path
 from glueball.train.checkpoints.runs import extra_of, load_checkpoint, save_checkpoint
 from glueball.train.checks import as_count, optional_count
-from glueball.train.distributed.objects import from_first
+from glueball.train.distributed.objects import Value, from_first
 from glueball.train.estimator.events import BatchEnd, EpochEnd, EventHandler, TrainBegin
 from glueball.train.estimator.handlers import is_due, measured_metrics
 from glueball.train.estimator.monitoring import Monitor, require_mode
 from glueball.train.estimator.state import EstimatorLike, state_of
 from glueball.train.metric.base import EvalMetric
 from glueball.train.serialization.packing import attributes_of, set_attributes
-
-Result = TypeVar("Result")
 
 
 class Progress(NamedTuple):
@@ -142,7 +140,7 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             best = self.__progress("best").best if has_best else None
             self.__monitor = Monitor("CheckpointHandler", estimator, self.monitor, self.__mode, best)
 
-    def __on_disk(self, action: Callable[[], Result]) -> Result:
+    def __on_disk(self, action: Callable[[], Value]) -> Value:
         return from_first(self.__world, "CheckpointHandler", action)
 
     def __found(self) -> list[str]:

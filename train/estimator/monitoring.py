@@ -86,26 +86,24 @@ class EarlyStoppingHandler(TrainBegin, EpochEnd, TrainEnd):
 
     def train_begin(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
         self.__monitor = Monitor("EarlyStoppingHandler", estimator, self.monitor, self.__mode, self.baseline)
-        self.__failures, self.__has_stopped = 0, False
+        self.__failures = 0
 
     def epoch_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> bool:
         if (has_improved := self.__monitor.has_improved(self.min_delta)) is not None:
             self.__failures = 0 if has_improved else self.__failures + 1
-        self.__has_stopped = self.__glueball_is_reached__(estimator)
-        return self.__has_stopped
+        return self.__glueball_is_reached__(estimator)
 
     def get_state(self) -> Any:
         return self.__monitor.best, self.__monitor.evaluations, self.__failures
 
     def set_state(self, state: Any) -> None:
         self.__monitor.best, self.__monitor.evaluations, self.__failures = state
-        self.__has_stopped = self.__glueball_is_reached__(self.__monitor.estimator)
 
     def __glueball_is_reached__(self, estimator: EstimatorLike) -> bool:
         return self.__failures >= max(self.patience, 1)
 
     def train_end(self, estimator: EstimatorLike, *args: Any, **kwargs: Any) -> None:
-        if self.__has_stopped:
+        if self.__glueball_is_reached__(estimator):
             estimator.logger.info(
                 "Stopped early: %s has not beaten %.4g", self.__monitor.metric.name, self.__monitor.best
             )

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy
 
@@ -17,6 +17,7 @@ from glueball.nd.files.streams import naming_errors
 from glueball.train.serialization.packing import Packer
 
 FORMAT, VERSION = "glueball checkpoint", 2
+Saved: TypeAlias = tuple[str, dict[str, Any], Mapping[str, Entry]]  # the file's name, its document and its arrays
 
 
 def write(file: File, sections: Mapping[str, Any], packer: Packer) -> None:
@@ -26,12 +27,6 @@ def write(file: File, sections: Mapping[str, Any], packer: Packer) -> None:
     except ValueError as error:
         raise ValueError(f"cannot save {files.name_of(file)}, since it could not be loaded: {error}") from None
     files.write_npz(file, {CHECKPOINT_DOCUMENT: numpy.frombuffer(text, UINT8), **packer.arrays})
-
-
-class Saved(NamedTuple):
-    name: str
-    document: dict[str, Any]
-    entries: Mapping[str, Entry]
 
 
 @contextlib.contextmanager
@@ -49,7 +44,7 @@ def opened(file: File) -> Iterator[Saved]:
         with naming_errors(file):
             files.check_format(document := files.parse_json(text), FORMAT, VERSION)
         try:
-            yield Saved(name, document, contents.entries)
+            yield name, document, contents.entries
         except (LookupError, TypeError, AttributeError, OverflowError, ValueError) as error:
             if isinstance(error, ValueError) and name in str(error):
                 raise

@@ -43,7 +43,7 @@ class Target(NamedTuple):
 class _Resizing(Transform):
     __glueball_resize__ = staticmethod(resized)
 
-    def __init__(self, size: Size, interpolation: int) -> None:
+    def __init__(self, size: Size, interpolation: int = 1) -> None:
         super().__init__()
         name = type(self).__name__
         sides: Any = size if numpy.ndim(size) else (size, size)
@@ -117,9 +117,6 @@ def _placed(x: ndarray, height: int, width: int, down: float, across: float) -> 
 
 class CenterCrop(_Resizing):
     """Crops the middle. From a smaller image it crops the largest box of that aspect ratio, and enlarges it."""
-
-    def __init__(self, size: Size, interpolation: int = 1) -> None:
-        super().__init__(size, interpolation)
 
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         require_channels_last(self, x)
