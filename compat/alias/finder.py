@@ -88,16 +88,6 @@ def _patch(kind: type, name: str, value: Any) -> None:
     setattr(kind, name, value)
 
 
-def _accept_idle_arguments(modules: dict[str, ModuleType]) -> None:
-    for owner, name, variant in idle_arguments.variants():
-        if isinstance(owner, type):
-            _patch(owner, name, variant)
-            continue
-        for module in modules.values():
-            if vars(module).get(name) is getattr(owner, name):
-                setattr(module, name, variant)
-
-
 def install(version: str) -> None:
     global _installed
     if version not in _RELEASES:
@@ -110,7 +100,7 @@ def install(version: str) -> None:
             f"install: mxnet is already imported {other}; call install({version!r}) before that, and once"
         )
     modules = _modules(version)
-    _accept_idle_arguments(modules)
+    idle_arguments.accept(modules.values(), _patch)
     sys.modules.update(modules)
     sys.meta_path.insert(0, _Refuser)
     sys.path[-1] = _Carrier(sys.path[-1])

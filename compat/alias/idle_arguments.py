@@ -3,7 +3,8 @@
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
+from types import ModuleType
 from typing import Any
 
 # By the public name: how many positional arguments come before them, counting `self`, and their names in order.
@@ -35,12 +36,16 @@ def _dropping(function: Callable[..., Any], path: str, kept: int, names: list[st
     return call
 
 
-def variants() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
-    """Each class or module, the name of its function, and a variant of that which takes the idle arguments."""
+def accept(modules: Collection[ModuleType], patch: Callable[[type, str, Any], None]) -> None:
+    """Puts variants that take the idle arguments into the alias's modules, and with `patch` into Glueball's classes."""
     for path, (kept, names) in _IDLE.items():
         parent, _, name = path.rpartition(".")
         owner = operator.attrgetter(parent)(sys.modules["glueball"])
         variant = _dropping(getattr(owner, name), path, kept, names)
-        if not isinstance(owner, type):
-            variant.__module__ = f"mxnet.{parent}"  # where pickle finds it
-        yield owner, name, variant
+        if isinstance(owner, type):
+            patch(owner, name, variant)
+            continue
+        variant.__module__ = f"mxnet.{parent}"  # where pickle finds it
+        for module in modules:
+            if vars(module).get(name) is getattr(owner, name):
+                setattr(module, name, variant)

@@ -18,8 +18,7 @@ from glueball.compat.gluon import extras, utils
 from glueball.compat.legacy import autograd, batches, custom, dialect, functions, image, testing
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.bridge import bridged, legacy
-from glueball.compat.operators import OPERATORS
-from glueball.compat.operators.table import operators_after
+from glueball.compat.operators.table import OPERATORS, operators_after
 from glueball.compat.symbols import composing, symbol
 from glueball.nd.core.on_demand import public_modules
 from glueball.pyx.array import ndarray

@@ -32,37 +32,31 @@ def _lanczos_taps(old: int, new: int) -> tuple[NDArray[Any], NDArray[Any]]:
     return places, numpy.sinc(places - centres) * numpy.sinc((places - centres) / 4)
 
 
-class Resize(geometry.Resize):
-    """Resizes to `size`. With `keep_ratio`, a single number is the length of the shorter side."""
-
+class _AsInOpenCV:
     __glueball_resize__ = staticmethod(resized_as_in_opencv)
+
+
+class Resize(_AsInOpenCV, geometry.Resize):
+    """Resizes to `size`. With `keep_ratio`, a single number is the length of the shorter side."""
 
     def __init__(self, size: geometry.Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
         super().__init__(size, keep_ratio and not numpy.ndim(size), interpolation)
 
 
-class CropResize(geometry.CropResize):
+class CropResize(_AsInOpenCV, geometry.CropResize):
     """Crops a box, and resizes it if `size` is given."""
 
-    __glueball_resize__ = staticmethod(resized_as_in_opencv)
 
-
-class CenterCrop(geometry.CenterCrop):
+class CenterCrop(_AsInOpenCV, geometry.CenterCrop):
     """Crops the middle."""
 
-    __glueball_resize__ = staticmethod(resized_as_in_opencv)
 
-
-class RandomCrop(geometry.RandomCrop):
+class RandomCrop(_AsInOpenCV, geometry.RandomCrop):
     """Crops at a random place."""
 
-    __glueball_resize__ = staticmethod(resized_as_in_opencv)
 
-
-class RandomResizedCrop(geometry.RandomResizedCrop):
+class RandomResizedCrop(_AsInOpenCV, geometry.RandomResizedCrop):
     """Crops a random box and resizes it to `size`."""
-
-    __glueball_resize__ = staticmethod(resized_as_in_opencv)
 
 
 MEMBERS: dict[str, dict[str, Any]] = {

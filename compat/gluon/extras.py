@@ -104,16 +104,8 @@ class SparseEmbedding(adapted(Embedding)):  # type: ignore[misc]
         super().__init__(*args, sparse_grad=True, **kwargs)
 
 
-def _names(inputs: Any) -> list[str]:
-    return [name for symbol in ([inputs] if isinstance(inputs, Symbol) else inputs) for name in symbol.list_inputs()]
-
-
-def block_of_symbols(outputs: Any, inputs: Any, params: Any = None) -> ImportedBlock:
-    block = ImportedBlock(Group([outputs] if isinstance(outputs, Symbol) else outputs), _names(inputs))
-    block.__glueball_parameters__.update(
-        {name: params[name] for name in block.__glueball_parameters__ if name in (params or ())}
-    )
-    return block
+def _symbols(given: Any) -> Any:
+    return [given] if isinstance(given, Symbol) else given
 
 
 class _AnyGraph(type):
@@ -129,7 +121,12 @@ class SymbolBlock(metaclass=_AnyGraph):
             raise TypeError(
                 f"{cls.__name__} needs symbols, which blocks do not make; return the inner arrays from forward"
             )
-        return _in_version(block_of_symbols(outputs, inputs, params))
+        graph = Group(_symbols(outputs))
+        names = [name for symbol in _symbols(inputs) for name in symbol.list_inputs()]
+        block = ImportedBlock(graph, names)
+        own = block.__glueball_parameters__
+        own.update({name: params[name] for name in own if name in (params or ())})
+        return _in_version(block)
 
     @staticmethod
     def imports(*args: Any, **kwargs: Any) -> Any:

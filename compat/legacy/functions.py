@@ -10,8 +10,7 @@ from glueball.compat.files import array_list
 from glueball.compat.legacy.array import NDArray, Unshaped
 from glueball.compat.legacy.bridge import back_from_core, legacy, serving
 from glueball.compat.legacy.dialect import mapped, plain
-from glueball.compat.operators import OPERATORS, LegacyOperator
-from glueball.compat.operators.table import METHODS
+from glueball.compat.operators.table import METHODS, OPERATORS, LegacyOperator
 from glueball.graph.runtime import control_flow
 from glueball.nd.core import asarray
 from glueball.nd.files import File, numpy_io

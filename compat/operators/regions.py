@@ -22,11 +22,6 @@ def _check(name: str, data: ndarray, rois: ndarray) -> None:
         )
 
 
-def _check_values(name: str, rois: NDArray[Any], batch: int) -> None:
-    if not numpy.isfinite(rois).all() or (rois[:, 0] >= batch).any():
-        raise ValueError(f"{name}: a region is not finite, or lies in an image beyond the batch of {batch}")
-
-
 def _bins(first: float, last: float, count: int, size: int) -> list[slice]:
     start, end = (int(math.copysign(math.floor(abs(x) + 0.5), x)) for x in (first, last))
     edges = numpy.arange(count + 1, dtype="f") * (numpy.float32(max(end - start + 1, 1)) / count)
@@ -36,7 +31,8 @@ def _bins(first: float, last: float, count: int, size: int) -> list[slice]:
 
 def _maxima(images: NDArray[Any], rois: NDArray[Any], size: tuple[int, int], scale: float) -> NDArray[Any]:
     """The position in the flattened images of each bin's maximum, or -1."""
-    _check_values("ROIPooling", rois, len(images))
+    if not numpy.isfinite(rois).all() or (rois[:, 0] >= len(images)).any():
+        raise ValueError(f"ROIPooling: a region is not finite, or lies in an image beyond the batch of {len(images)}")
     channels, height, width = images.shape[1:]
     result = numpy.full((len(rois), channels, *size), -1)
     for places, (image, *corners) in zip(result, rois, strict=True):

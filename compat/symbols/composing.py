@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy
 
-from glueball.compat.operators import OPERATORS, LegacyOperator
 from glueball.compat.operators.outputs import LABELLED
-from glueball.compat.operators.table import METHODS, TUNING
+from glueball.compat.operators.table import METHODS, OPERATORS, TUNING, LegacyOperator
 from glueball.compat.symbols.document import SymbolNode
 from glueball.compat.symbols.symbol import Symbol, var
 

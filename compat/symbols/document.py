@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from glueball.compat.operators import LegacyOperator, operator_named
 from glueball.compat.operators.outputs import LABELLED
-from glueball.compat.operators.table import TUNING
+from glueball.compat.operators.table import TUNING, LegacyOperator, operator_named
 from glueball.compat.symbols.attributes import parsed
 from glueball.nd.files.limits import require_within
 

@@ -48,9 +48,7 @@ def _checked(x: ndarray, is_bad: ndarray, message: str, is_index: bool) -> ndarr
     return value_checks.checked(x, is_bad, "{}".join(parts), IndexError if is_index else ValueError)
 
 
-@operation
-def _detach(array: ndarray) -> ndarray:
-    return views.detach(array)
+_detach = operation(views.detach)
 
 
 def _layer_by_rnn(net: Recurrence, layout: str, x: ndarray, parameters: ndarray, states: Any, lengths: Any) -> Any:

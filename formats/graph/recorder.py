@@ -4,7 +4,7 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -15,7 +15,7 @@ from glueball.formats.graph.functions import EQUIVALENTS, stored_names
 from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Slice, StoredCall, with_plain_containers
 from glueball.graph.guards.guard import Guard
 from glueball.graph.trace.abstract_evaluation import AbstractEvaluation
-from glueball.graph.trace.base import Tracer, UnrepeatableError
+from glueball.graph.trace.base import UnrepeatableError
 from glueball.nd.core import writes
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.modes import is_recording, unrecorded
@@ -26,18 +26,14 @@ from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage
-from glueball.pyx.state import State, current_state, set_state
+from glueball.pyx.state import Scope, State, Tracing, current_state
 
 _VARYING = "it has a size or a branch that depends on an array's values"
 
 
 def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
-    outer = current_state()
-    try:
-        set_state(State(False, False, AbstractEvaluation(None)))
+    with Scope(False, False, inspector=None), Tracing(AbstractEvaluation(None)):
         return zeros(shape, dtype, device=device)
-    finally:
-        set_state(outer)
 
 
 class Trace(NamedTuple):
@@ -48,11 +44,11 @@ class Trace(NamedTuple):
     shapes: tuple[Shape, ...]  # of the arrays, by number
 
 
-class _Recorder(Tracer):
+class _Recorder(AbstractEvaluation):
     """It `intercepts` between the calls, and not inside one."""
 
     def __init__(self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode) -> None:
-        super().__init__()
+        super().__init__(None)
         self.intercepts, self._mode = True, mode
         self.calls: list[StoredCall] = []
         self.arrays: list[ndarray] = []  # kept, so that their ids stay their own
@@ -175,21 +171,9 @@ class _Recorder(Tracer):
         self._variable.add(array._storage)
         return False
 
-    def alias(self, copy: ndarray, original: ndarray) -> None:
-        """Only the tape takes aliases."""
-
     def note(self, *step: Any, **more: Any) -> None:
         """Only `cond` and `while_loop` call this."""
         self.fall_back(_VARYING)
-
-    def need_fixed_sizes(self, reason: str) -> None:
-        self.fall_back(reason)
-
-    def before_initialization(self) -> None:
-        self.fall_back("it uses a parameter that has no values yet")
-
-    def fall_back(self, reason: str, with_line: bool = True) -> NoReturn:
-        self.refuse(f"{reason} (at {user_line()})" if with_line else reason)
 
 
 def _listed(tree: Any) -> Any:
@@ -207,13 +191,11 @@ def record(
     recorder = _Recorder(pytree.array_leaves(with_plain_containers(arguments)), parameters, mode)
     recorder.guard = Guard(thorough=True)
     args, kwargs = arguments
-    outer = current_state()
     try:
-        set_state(State(*mode, recorder))
-        result = recorder.stored(function(*args, **kwargs), "it returns")
+        with Scope(*mode, inspector=None), Tracing(recorder):
+            result = recorder.stored(function(*args, **kwargs), "it returns")
     finally:
         recorder.active = False
-        set_state(outer)
         change = recorder.guard.undo()
     if recorder.refusal or change:
         raise UnrepeatableError(recorder.refusal or f"it changes {change and change.what}")

@@ -57,10 +57,6 @@ def _log1p(w: Writer, dtype: DType, x: str) -> str:
     return w("Where", w("Less", w("Abs", x), one), near, plain)
 
 
-def _is_finite(w: Writer, dtype: DType, x: str) -> str:
-    return w("Less", w("Abs", x), w.constant(math.inf, dtype))
-
-
 def _logaddexp(w: Writer, dtype: DType, a: str, b: str) -> str:
     gap = w("Where", w("Equal", a, b), w.constant(0, dtype), w("Abs", w("Sub", a, b)))
     return w("Add", w("Max", a, b), _log1p(w, dtype, w("Exp", w("Neg", gap))))
@@ -92,7 +88,7 @@ _COMPOSED: dict[str, Callable[..., str]] = {
     "deg2rad": lambda w, dtype, x: w("Mul", x, w.constant(math.pi / 180, dtype)),
     "rad2deg": lambda w, dtype, x: w("Mul", x, w.constant(180 / math.pi, dtype)),
     "isinf": lambda w, dtype, x: w("Equal", w("Abs", x), w.constant(math.inf, dtype)),
-    "isfinite": _is_finite,
+    "isfinite": lambda w, dtype, x: w("Less", w("Abs", x), w.constant(math.inf, dtype)),
     "where": lambda w, dtype, condition, x, y: w.where(condition, x, y, dtype),
 }
 

@@ -7,7 +7,7 @@ import numpy
 import pytest
 
 from glueball.compat import operators
-from glueball.compat.operators import OPERATORS, LegacyOperator
+from glueball.compat.operators.table import OPERATORS, LegacyOperator
 from glueball.gluon import HybridizeWarning
 from old_mxnet import assert_as_recorded, recorded, sample_module
 
