@@ -107,6 +107,14 @@ class Builder:
         self.steps.append(KernelCall(kernel, self.label, reads, writes, in_place, is_idle_in_place))
         self.streamed = None
 
+    def compute(
+        self, kernel: Kernel, reads: Sequence[Buffer], shape: Shape, dtype: DType, order: Sequence[int] | None = None
+    ) -> Buffer:
+        """Runs a kernel that fills one new buffer."""
+        out = self.new(shape, dtype, order)
+        self.run(kernel, reads, [out])
+        return out
+
     def run_reduction(self, kernel: Kernel, values: Buffer, result: Buffer) -> None:
         """Merges it with the last step if it reads all that was `streamed`, in the order in which that is stored."""
         streamed = self.streamed

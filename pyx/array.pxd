@@ -36,11 +36,10 @@ cdef class ndarray:
 
 
 cdef dict hooks
+# dispatch.pyx and indexing.pyx set these, to give Python's operators a way in that skips the parsing of arguments.
+cdef object (*call_pair)(object function, object left, object right)
+cdef object (*indexer)(ndarray array, object key)
 
-ctypedef object (*PairCaller)(object function, object left, object right)
-ctypedef object (*Indexer)(ndarray array, object key)
-cdef void set_pair_caller(PairCaller caller) noexcept
-cdef void set_indexer(Indexer function) noexcept
 cdef ndarray new_header(int code, int ndim, const int64_t* dims, const int64_t* steps)
 cdef ndarray new_like(ndarray layout, int code, device)
 cdef ndarray new_view(ndarray parent, int ndim, const int64_t* dims, const int64_t* steps, int64_t offset, step, attrs)

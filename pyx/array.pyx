@@ -392,21 +392,6 @@ cdef inline bint is_operand(value):
     )
 
 
-cdef PairCaller call_pair
-cdef Indexer indexer
-
-
-cdef void set_pair_caller(PairCaller caller) noexcept:
-    """Dispatch gives Python's operators a way in that skips the parsing of arguments."""
-    global call_pair
-    call_pair = caller
-
-
-cdef void set_indexer(Indexer function) noexcept:
-    global indexer
-    indexer = function
-
-
 cdef inline forward(str name, array, other):
     return call_pair(hooks[name], array, other) if is_operand(other) else NotImplemented
 

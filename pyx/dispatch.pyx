@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from glueball.pyx.array cimport data_of, hooks, ndarray, new_header, new_like, new_view, set_pair_caller
+from glueball.pyx.array cimport call_pair, data_of, hooks, ndarray, new_header, new_like, new_view
 from glueball.pyx.dtypes cimport (
     BOOL,
     CODE_COUNT,
@@ -194,7 +194,7 @@ cdef inline ndarray compute_small_pair(Dispatcher op, ndarray left, ndarray righ
     return result
 
 
-set_pair_caller(apply_to_pair)
+call_pair = apply_to_pair
 
 
 cdef apply(Dispatcher op, tuple inputs, attrs):

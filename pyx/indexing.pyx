@@ -9,7 +9,7 @@ from cpython.number cimport PyIndex_Check
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t
 
-from glueball.pyx.array cimport MAX_DIMS, hooks, ndarray, new_view, set_indexer
+from glueball.pyx.array cimport MAX_DIMS, hooks, indexer, ndarray, new_view
 from glueball.pyx.dtypes cimport WEAK_BOOL, number_code
 from glueball.pyx.state cimport State, current_state, interceptor_of, tracer_of
 
@@ -158,7 +158,7 @@ def getitem(ndarray array not None, key):
     return indexed(array, key)
 
 
-set_indexer(indexed)
+indexer = indexed
 
 
 cdef indexed(ndarray array, key):

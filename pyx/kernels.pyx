@@ -21,6 +21,16 @@ MAX_TILE_SLOTS = native.MAX_TILE_SLOTS
 MOST_STREAMED = native.MOST_STREAMED
 LAYER_NORM_ROWS = native.LAYER_NORM_ROWS
 
+# Each is in the order of its enum in cpu/kernels.hpp.
+REDUCERS = ("sum", "prod", "max", "min", "argmax", "argmin")
+POOL_MODES = ("max", "sum", "mean", "mean_of_padded")
+RESAMPLE_MODES = ("mean", "weighted", "weighted_in_double", "max", "max_again", "to_winners")
+SOFTMAX_MODES = ("softmax", "log_softmax", "cross_entropy", "cross_entropy_backward")
+INDEXED_MODES = ("gather", "scatter", "scatter_add")
+MASKED_MODES = ("select", "assign", "positions")
+BAGS_MODES = ("pool", "dot", "winners", "spread", "transpose")
+WINOGRAD_MODES = ("survey", "weights", "convolve", "few_tiles", "weight_gradient")
+
 cdef vector[native.KernelsPointer] supported = native.supported_kernels()
 cdef native.KernelsPointer active = supported.back()
 cdef const native.LoopEntry* active_loops = active.loops().const_data()
@@ -89,7 +99,7 @@ cdef void run_loop(int loop, void* out, const void* a, const void* b, const void
 
 
 cdef class Kernel:
-    cdef int run(self, char** data) except -1 nogil:
+    cdef int run(self, char** data) except -1 nogil:  # the result only tells Cython of an exception
         with gil:
             raise NotImplementedError
 
@@ -117,7 +127,6 @@ cdef class Tiles(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.tiles(self.program, data)
-        return 0
 
 
 cdef class Placement(Kernel):
@@ -132,7 +141,6 @@ cdef class Placement(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.place(self.spec, data)
-        return 0
 
 
 cdef native.Axis to_axis(axis) except *:
@@ -159,22 +167,16 @@ cdef class Transposition(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.transpose(self.spec, data)
-        return 0
 
 
 cdef class Reduction(Kernel):
     cdef native.Reduction spec
 
     def __init__(self, str reducer, dtype, outer, size, inner, chunks):
-        code = {
-            "sum": native.SUM, "prod": native.PROD, "max": native.MAX, "min": native.MIN,
-            "argmax": native.ARGMAX, "argmin": native.ARGMIN,
-        }[reducer]
-        self.spec = native.Reduction(code, dtype_code(dtype), outer, size, inner, chunks)
+        self.spec = native.Reduction(REDUCERS.index(reducer), dtype_code(dtype), outer, size, inner, chunks)
 
     cdef int run(self, char** data) except -1 nogil:
         active.reduce(self.spec, data)
-        return 0
 
 
 cdef class TilesReduction(Kernel):
@@ -189,12 +191,6 @@ cdef class TilesReduction(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.reduce_tiles(self.reduction.spec, self.tiles.program, data)
-        return 0
-
-
-cdef native.PoolAxis to_pool_axis(axis) except *:
-    inputs, outputs, window, stride, pad = axis
-    return native.PoolAxis(inputs, outputs, window, stride, pad)
 
 
 cdef class Pooling(Kernel):
@@ -203,35 +199,25 @@ cdef class Pooling(Kernel):
     cdef native.Pooling spec
 
     def __init__(self, str mode, dtype, bint backward, batch, channels, axes):
-        code = {
-            "max": native.POOL_MAX, "sum": native.POOL_SUM, "mean": native.POOL_MEAN,
-            "mean_of_padded": native.POOL_MEAN_OF_PADDED,
-        }[mode]
-        depth, height, width = axes
+        depth, height, width = [(*axis, 1) for axis in axes]
         self.spec = native.Pooling(
-            dtype_code(dtype), code, backward, batch, channels,
-            to_pool_axis(depth), to_pool_axis(height), to_pool_axis(width),
+            dtype_code(dtype), POOL_MODES.index(mode), backward, batch, channels,
+            to_window_axis(depth), to_window_axis(height), to_window_axis(width),
         )
 
     cdef int run(self, char** data) except -1 nogil:
         active.pool(self.spec, data)
-        return 0
 
 
 cdef class Resampling(Kernel):
     cdef native.Resampling spec
 
     def __init__(self, str mode, dtype, outer, inputs, outputs, inner, step=0):
-        code = {
-            "mean": native.RESAMPLE_MEAN, "weighted": native.RESAMPLE_WEIGHTED,
-            "weighted_in_double": native.RESAMPLE_WEIGHTED_IN_DOUBLE, "max": native.RESAMPLE_MAX,
-            "max_again": native.RESAMPLE_MAX_AGAIN, "to_winners": native.RESAMPLE_TO_WINNERS,
-        }[mode]
+        code = RESAMPLE_MODES.index(mode)
         self.spec = native.Resampling(dtype_code(dtype), code, outer, inputs, outputs, inner, step)
 
     cdef int run(self, char** data) except -1 nogil:
         active.resample(self.spec, data)
-        return 0
 
 
 cdef class BatchNorm(Kernel):
@@ -246,7 +232,6 @@ cdef class BatchNorm(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.batch_norm(self.spec, data)
-        return 0
 
 
 cdef class LayerNorm(Kernel):
@@ -257,7 +242,6 @@ cdef class LayerNorm(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.layer_norm(self.spec, data)
-        return 0
 
 
 def label_error(label, position, classes):
@@ -271,18 +255,13 @@ cdef class Softmax(Kernel):
     cdef native.Softmax spec
 
     def __init__(self, str mode, dtype, rows, classes):
-        code = {
-            "softmax": native.SOFTMAX, "log_softmax": native.LOG_SOFTMAX, "cross_entropy": native.CROSS_ENTROPY,
-            "cross_entropy_backward": native.CROSS_ENTROPY_BACKWARD,
-        }[mode]
-        self.spec = native.Softmax(dtype_code(dtype), code, rows, classes)
+        self.spec = native.Softmax(dtype_code(dtype), SOFTMAX_MODES.index(mode), rows, classes)
 
     cdef int run(self, char** data) except -1 nogil:
         cdef int64_t row = active.softmax(self.spec, data)
         if row >= 0:
             with gil:
                 raise label_error((<double*>data[1])[row], row, self.spec.classes)
-        return 0
 
 
 cdef class Bernoulli(Kernel):
@@ -300,7 +279,6 @@ cdef class Bernoulli(Kernel):
     cdef int run(self, char** data) except -1 nogil:
         cdef int64_t first = (<int64_t*>data[0])[0] if self.is_part else 0
         active.bernoulli(first, self.count, self.probability, data + self.is_part)
-        return 0
 
 
 def range_error(index, axis, size):
@@ -332,7 +310,6 @@ cdef class Locate(Kernel):
         if position >= 0:
             with gil:
                 raise self.error(self.value_at(data[0], position), position)
-        return 0
 
     cdef value_at(self, char* indices, int64_t position):
         if self.spec.dtype == INT64:
@@ -351,7 +328,7 @@ cdef class Indexed(Kernel):
     cdef native.Indexed spec
 
     def __init__(self, str mode, dtype, outer, inner, count, step, lowest, highest):
-        self.spec.mode = {"gather": native.GATHER, "scatter": native.SCATTER, "scatter_add": native.SCATTER_ADD}[mode]
+        self.spec.mode = INDEXED_MODES.index(mode)
         self.spec.dtype = dtype_code(dtype)
         self.spec.itemsize = dtype.itemsize
         self.spec.outer = to_axes(outer)
@@ -363,21 +340,18 @@ cdef class Indexed(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.move_indexed(self.spec, data)
-        return 0
 
 
 cdef class Masked(Kernel):
     cdef native.Masked spec
 
     def __init__(self, str mode, int itemsize, size, count):
-        code = {"select": native.MASK_SELECT, "assign": native.MASK_ASSIGN, "positions": native.MASK_POSITIONS}[mode]
-        self.spec = native.Masked(code, itemsize, size, count)
+        self.spec = native.Masked(MASKED_MODES.index(mode), itemsize, size, count)
 
     cdef int run(self, char** data) except -1 nogil:
         if not active.move_masked(self.spec, data):
             with gil:
                 raise mask_error(self.spec.count)
-        return 0
 
 
 include "loop_kernels.pxi"

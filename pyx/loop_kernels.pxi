@@ -13,7 +13,6 @@ cdef class ManyTiles(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.many_tiles(self.programs, data)
-        return 0
 
 
 cdef enum:
@@ -69,7 +68,6 @@ cdef class LoopKernel(Kernel):
             return 0
         for item in range(self.items):
             self.run_item(data, item, 0)
-        return 0
 
     cdef int run_item(self, char** data, int64_t item, int64_t lane) except -1 nogil:
         cdef char* operands[MOST_STEP_OPERANDS]
@@ -92,7 +90,6 @@ cdef class LoopKernel(Kernel):
                     operands[operand] = data[place.base] + place.offset
                 (<Kernel>self.steps[step]).run(operands)
             index[last] += 1
-        return 0
 
 
 cdef void run_item_in_lane(const void* context, int64_t item, int64_t lane) noexcept nogil:

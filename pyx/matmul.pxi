@@ -36,7 +36,6 @@ cdef class Contraction(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         (self.made_for if self.spec.is_packed else active).contract(self.spec, data)
-        return 0
 
 
 cdef native.WindowAxis to_window_axis(axis) except *:
@@ -57,7 +56,6 @@ cdef class Depthwise(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.depthwise(self.spec, data)
-        return 0
 
 
 cdef class Winograd(Kernel):
@@ -75,10 +73,7 @@ cdef class Winograd(Kernel):
         self, str mode, image, filters, strides=(0, 0, 0, 0), pad=(0, 0), epilogue=(0, 0, 0, None), chunks=1,
         Kernel fallback=None,
     ):
-        self.spec.mode = {
-            "survey": native.WINOGRAD_SURVEY, "weights": native.WINOGRAD_WEIGHTS, "convolve": native.WINOGRAD_CONVOLVE,
-            "few_tiles": native.WINOGRAD_FEW_TILES, "weight_gradient": native.WINOGRAD_WEIGHT_GRADIENT,
-        }[mode]
+        self.spec.mode = WINOGRAD_MODES.index(mode)
         self.spec.batch, self.spec.height, self.spec.width, self.spec.channels = image
         self.spec.row_pad, self.spec.column_pad = pad
         self.spec.filters = filters

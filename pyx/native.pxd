@@ -72,9 +72,6 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         int64_t chunks, chunk_stride
         bint is_packed
 
-    cdef enum WinogradMode:
-        WINOGRAD_SURVEY, WINOGRAD_WEIGHTS, WINOGRAD_CONVOLVE, WINOGRAD_FEW_TILES, WINOGRAD_WEIGHT_GRADIENT
-
     cdef struct Winograd:
         int mode
         int64_t batch, height, width, channels, filters, row_pad, column_pad, chunks
@@ -89,28 +86,15 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         WindowAxis height, width
         Epilogue epilogue
 
-    cdef enum Reducer:
-        SUM, PROD, MAX, MIN, ARGMAX, ARGMIN
-
     cdef struct Reduction:
         int reducer, dtype
         int64_t outer, size, inner, chunks
-
-    cdef struct PoolAxis:
-        int64_t input, output, window, stride, pad
-
-    cdef enum PoolMode:
-        POOL_MAX, POOL_SUM, POOL_MEAN, POOL_MEAN_OF_PADDED
 
     cdef struct Pooling:
         int dtype, mode
         bint backward
         int64_t batch, channels
-        PoolAxis depth, height, width
-
-    cdef enum ResampleMode:
-        RESAMPLE_MEAN, RESAMPLE_WEIGHTED, RESAMPLE_WEIGHTED_IN_DOUBLE
-        RESAMPLE_MAX, RESAMPLE_MAX_AGAIN, RESAMPLE_TO_WINNERS
+        WindowAxis depth, height, width
 
     cdef struct Resampling:
         int dtype, mode
@@ -129,9 +113,6 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         int64_t rows, size
         double epsilon
 
-    cdef enum SoftmaxMode:
-        SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD
-
     cdef struct Softmax:
         int dtype, mode
         int64_t rows, classes
@@ -141,23 +122,14 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         bint adds, wraps
         int64_t count, size, stride
 
-    cdef enum IndexedMode:
-        GATHER, SCATTER, SCATTER_ADD
-
     cdef cppclass Indexed:
         int mode, dtype, itemsize
         vector[Axis] outer, inner
         int64_t count, step, lowest, highest
 
-    cdef enum MaskedMode:
-        MASK_SELECT, MASK_ASSIGN, MASK_POSITIONS
-
     cdef struct Masked:
         int mode, itemsize
         int64_t size, count
-
-    cdef enum BagsMode:
-        BAGS_POOL, BAGS_DOT, BAGS_WINNERS, BAGS_SPREAD, BAGS_TRANSPOSE
 
     cdef struct Bags:
         int mode, dtype

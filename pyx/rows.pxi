@@ -37,15 +37,10 @@ cdef class Bags(Kernel):
 
     def __init__(self, str mode, dtype, bint bounded, bint weighted, bags, rows, width, stride, count):
         # The `count` of entries is for a GPU. This kernel reads it from the bounds.
-        code = {
-            "pool": native.BAGS_POOL, "dot": native.BAGS_DOT, "winners": native.BAGS_WINNERS,
-            "spread": native.BAGS_SPREAD, "transpose": native.BAGS_TRANSPOSE,
-        }[mode]
-        self.spec = native.Bags(code, dtype_code(dtype), bounded, weighted, bags, rows, width, stride)
+        self.spec = native.Bags(BAGS_MODES.index(mode), dtype_code(dtype), bounded, weighted, bags, rows, width, stride)
 
     cdef int run(self, char** data) except -1 nogil:
         active.bags(self.spec, data)
-        return 0
 
 
 cdef class RowUpdate(Kernel):
@@ -64,7 +59,6 @@ cdef class RowUpdate(Kernel):
         if not active.update_rows(self.spec, data):
             with gil:
                 raise rows_error()
-        return 0
 
 
 cdef class Scaling(Kernel):
@@ -75,4 +69,3 @@ cdef class Scaling(Kernel):
 
     cdef int run(self, char** data) except -1 nogil:
         active.scale(self.spec, data)
-        return 0

@@ -20,11 +20,9 @@ def forward(
     fits = math.prod(weight.shape[1:]) <= kernels.MOST_DEPTHWISE_TAPS and spec.groups <= kernels.MOST_DEPTHWISE_CHANNELS
     if not (is_depthwise and fits and computing(x.dtype) == FLOAT32 and x.ndim == 4 and x.size):
         return NotImplemented
-    out = builder.new(shape, FLOAT32)
     axes = list(zip(x.shape[1:-1], shape[1:-1], weight.shape[1:-1], spec.stride, spec.pad, spec.dilate, strict=True))
     reads = [pointwise.widen(builder, x), builder.packed(weight, _channels_last), *epilogue.operands]
-    builder.run(kernels.Depthwise(shape[0], shape[-1], axes, epilogue.description), reads, [out])
-    return out
+    return builder.compute(kernels.Depthwise(shape[0], shape[-1], axes, epilogue.description), reads, shape, FLOAT32)
 
 
 def _channels_last(builder: Builder, weight: Buffer) -> Buffer:

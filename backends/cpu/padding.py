@@ -35,6 +35,4 @@ def placed(builder: Builder, shape: Shape, places: Sequence[range], part: Buffer
             axes.append(_Axis(size, place.start, place.step, len(place), stride))
     if not axes or axes[-1].size < _SHORTEST_ROW or abs(axes[-1].stride) > 1:
         return None
-    out = builder.new(shape, part.dtype)
-    builder.run(kernels.Placement(part.dtype.itemsize, axes), [part, rest], [out])
-    return out
+    return builder.compute(kernels.Placement(part.dtype.itemsize, axes), [part, rest], shape, part.dtype)

@@ -84,9 +84,8 @@ def _surveyed(builder: Builder, weight: Buffer, panel: int) -> Buffer:
 
 def _transformed(builder: Builder, weight: Buffer, panel: int) -> Buffer:
     filters, channels = weight.shape[0], weight.shape[-1]
-    out = builder.new((36, channels, -(-filters // panel) * panel), FLOAT32)
-    builder.run(kernels.Winograd("weights", (0, 0, 0, channels), filters, weight.strides), [weight], [out])
-    return out
+    kernel = kernels.Winograd("weights", (0, 0, 0, channels), filters, weight.strides)
+    return builder.compute(kernel, [weight], (36, channels, -(-filters // panel) * panel), FLOAT32)
 
 
 def _mending_workspace(builder: Builder, out: Shape) -> Buffer:

@@ -37,9 +37,8 @@ def even_edges(builder: Builder, call: Call, limits: Buffer) -> Buffer:
 
 
 def _counts(builder: Builder, index: Buffer, bins: int) -> Buffer:
-    (ordered, _), counts = sorting.sorted_with_positions(builder, index, 0), builder.new((bins,), INT64)
-    builder.run(Launch(_HEADERS, "count_in_bins", bins, bins, index.size), [ordered], [counts])
-    return counts
+    ordered, _ = sorting.sorted_with_positions(builder, index, 0)
+    return builder.compute(Launch(_HEADERS, "count_in_bins", bins, bins, index.size), [ordered], (bins,), INT64)
 
 
 def count_between(builder: Builder, call: Call, x: Buffer, edges: Buffer) -> Buffer:
@@ -53,10 +52,8 @@ def tally(builder: Builder, call: Call, index: Buffer, weights: Buffer | None = 
     index, positions = sorting.sorted_with_positions(builder, index, 0)
     weights = pointwise.cast(builder, weights, dtype if dtype == INT64 else promote([dtype, FLOAT64]))
     weights = sorting.taken(builder, scans.widened(builder, weights), 0, positions)
-    totals = builder.new((bins,), weights.dtype)
     kernel = Launch(_HEADERS, f"sum_in_bins<{c_type(weights.dtype)}>", bins, bins, index.size)
-    builder.run(kernel, [index, weights], [totals])
-    return pointwise.cast(builder, totals, dtype)
+    return pointwise.cast(builder, builder.compute(kernel, [index, weights], (bins,), weights.dtype), dtype)
 
 
 def locate_weighted(builder: Builder, call: Call, weights: Buffer, q: Buffer, is_empty: Buffer) -> Buffer:

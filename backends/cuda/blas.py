@@ -85,11 +85,7 @@ def contract(
     depth = math.prod(a.shape[out.ndim - 1 :])
     if not (out.size and depth and suits(out, depth, batch)):
         return NotImplemented
-    return _contract(builder, out, a, b, epilogue.bias, batch)
-
-
-def _contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer | None, batch: int) -> None:
-    split = out.ndim - 1
+    split, bias = out.ndim - 1, epilogue.bias
     layout = _as_matrices(out, batch, split)
     sums = out if layout and not layout.is_transposed else builder.new(out.shape, out.dtype)
     if bias is not None:
@@ -114,6 +110,7 @@ def _contract(builder: Builder, out: Buffer, a: Buffer, b: Buffer, bias: Buffer 
         builder.run(kernel, [left, right], [part])
     if sums is not out:
         pointwise.copy(builder, out, sums)
+    return None
 
 
 def _stacked(builder: Builder, a: Buffer, batch: int, split: int) -> Buffer:

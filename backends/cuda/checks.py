@@ -7,7 +7,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import transfers
 from glueball.backends.cuda.launch import Checked, Kernel, Launch, c_type
-from glueball.backends.cuda.softmax import LabelMask
+from glueball.backends.cuda.softmax import checking_labels
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64
 from glueball.backends.lowering import pointwise
 from glueball.pyx.dispatch import Call
@@ -51,6 +51,6 @@ def bag_bounds(builder: Builder, call: Call, *ends: Buffer) -> Buffer:
 
 
 def label_mask(builder: Builder, call: Call, labels: Buffer) -> Buffer:
-    mask = builder.new(call.outputs[0].shape, BOOL)
-    builder.run(LabelMask(labels.size, call.attrs), [pointwise.dense(builder, labels, None, FLOAT64)], [mask])
-    return mask
+    rows, classes = labels.size, call.attrs
+    kernel = checking_labels(Launch("softmax.cuh", "label_mask", rows * classes, rows, classes), 0, classes)
+    return builder.compute(kernel, [pointwise.dense(builder, labels, None, FLOAT64)], call.outputs[0].shape, BOOL)

@@ -29,8 +29,7 @@ class Contraction(Launch):
         function = f"contract<{c_type(dtype)}, {c_type(computing(dtype))}>"
         threads = math.prod(results[0]) * chunks
         super().__init__("contraction.cuh", function, threads, *results, *columns_of(k, 3), chunks, chunk_stride)
-        self._has_bias = epilogue[0]  # a GPU's epilogues have nothing else
 
     def __call__(self, *addresses: int) -> None:
-        a, b, *bias, out = addresses
-        super().__call__(a, b, bias[0] if self._has_bias else 0, out)
+        a, b, *bias, out = addresses  # a GPU's epilogues have nothing else
+        super().__call__(a, b, bias[0] if bias else 0, out)

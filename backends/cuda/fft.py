@@ -7,14 +7,14 @@ from glueball.backends.builder import Builder
 from glueball.backends.cuda import runtime
 from glueball.backends.dtypes import FLOAT64, complex_dtype, computing, is_inexact, real_dtype
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import inverse_order
+from glueball.backends.shapes import inverse_order, moved_last
 from glueball.pyx.dispatch import Call
 
 
 def transform(builder: Builder, call: Call, x: Buffer) -> Buffer:
     """CuPy gets rows that are already cropped or padded, in the dtype that NumPy would work in."""
     kind, points, axis, norm = call.attrs
-    output, order = call.outputs[0], [*(each for each in range(x.ndim) if each != axis), axis]
+    output, order = call.outputs[0], moved_last(axis, x.ndim)
     rows, dtype = x.transposed(order), computing(x.dtype) if is_inexact(x.dtype) else FLOAT64
     size = points // 2 + 1 if kind == "irfft" else points
     fitted = builder.new((*rows.shape[:-1], size), dtype if kind == "rfft" else complex_dtype(dtype))

@@ -72,13 +72,6 @@ def _integers(builder: Builder, shape: Shape, dtype: DType, first: int, end: int
     return _fill(builder, builder.new(shape, dtype), "n3 + random.up_to(n4)", [key], numbers)
 
 
-def _integers_between(builder: Builder, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
-    wide = [pointwise.dense(builder, x, dtype=UINT64 if x.dtype == UINT64 else INT64) for x in inputs]
-    limits = [numpy.iinfo(dtype).min, _signed(numpy.iinfo(dtype).max)]
-    element = "integer_between(random, a, b, n3, n4, fault, at)"
-    return _fill(builder, builder.new(shape, dtype), element, wide, limits, check)
-
-
 def _draws(builder: Builder, method: str, shape: Shape, dtype: DType, inputs: Sequence[Buffer], check: Check) -> Buffer:
     """By a method of `Random`. With parameters the result is float64 or int64, whatever the dtype."""
     *given, key = inputs
@@ -119,7 +112,10 @@ def draw(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
         first, end = call.attrs.arguments
         return _integers(builder, shape, dtype, first, end, inputs[0])
     if method == "integers":
-        return _integers_between(builder, shape, dtype, inputs, on_host(call))
+        wide = [pointwise.dense(builder, x, dtype=UINT64 if x.dtype == UINT64 else INT64) for x in inputs]
+        limits = [numpy.iinfo(dtype).min, _signed(numpy.iinfo(dtype).max)]
+        element = "integer_between(random, a, b, n3, n4, fault, at)"
+        return _fill(builder, builder.new(shape, dtype), element, wide, limits, on_host(call))
     return _fitted(builder, call, _draws(builder, method, shape, dtype, inputs, on_host(call)))
 
 
@@ -168,27 +164,18 @@ def _even_choice(builder: Builder, population: int, shape: Shape, replace: bool,
         return _integers(builder, shape, INT64, 0, population, key)
     if population <= max(_ALWAYS_SORTED, 2 * math.prod(shape)):
         return _without_replacement(builder, population, shape, [key])
-    out, half = builder.new(shape, INT64), ((population - 1).bit_length() + 1) // 2
-    builder.run(Launch(_CHOICES, "scrambled_positions", out.size, out.size, population, half), [key], [out])
-    return out
-
-
-def _weighted_choice(
-    builder: Builder, shape: Shape, replace: bool, inputs: Sequence[Buffer], slack: float, check: Check
-) -> Buffer:
-    chances, key, count = pointwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1], math.prod(shape)
-    sums = builder.new(chances.shape, FLOAT64)
-    running = Launch(_CHOICES, "running_chances", BLOCK, chances.size, 0 if replace else count, slack)
-    run_checked(builder, running, [chances], [sums], check)
-    if not replace:
-        return _without_replacement(builder, chances.size, shape, [chances, key])
-    out = builder.new(shape, INT64)
-    builder.run(Launch(_CHOICES, "weighted_picks", count, count, chances.size), [sums, key], [out])
-    return out
+    count, half = math.prod(shape), ((population - 1).bit_length() + 1) // 2
+    return builder.compute(Launch(_CHOICES, "scrambled_positions", count, count, population, half), [key], shape, INT64)
 
 
 def choice(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
     population, shape, replace, slack = call.attrs
     if len(inputs) == 1:
         return _even_choice(builder, population, shape, replace, inputs[0])
-    return _weighted_choice(builder, shape, replace, inputs, slack, lambda chances: on_host(call)(chances, None))
+    chances, key, count = pointwise.dense(builder, inputs[0], dtype=FLOAT64), inputs[1], math.prod(shape)
+    sums = builder.new(chances.shape, FLOAT64)
+    running = Launch(_CHOICES, "running_chances", BLOCK, chances.size, 0 if replace else count, slack)
+    run_checked(builder, running, [chances], [sums], lambda chances: on_host(call)(chances, None))
+    if not replace:
+        return _without_replacement(builder, chances.size, shape, [chances, key])
+    return builder.compute(Launch(_CHOICES, "weighted_picks", count, count, chances.size), [sums, key], shape, INT64)

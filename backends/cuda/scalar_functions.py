@@ -25,9 +25,8 @@ def sinc(call: Call, x: Expression) -> Expression:
 
 
 def bessel(builder: Builder, call: Call, x: Buffer) -> Buffer:
-    out = builder.new(x.shape, FLOAT64)
     kernel = Launch("scalar_functions.cuh", "bessel", x.size, x.size, call.attrs, *_BESSEL_SERIES)
-    builder.run(kernel, [pointwise.dense(builder, x, dtype=FLOAT64)], [out])
+    out = builder.compute(kernel, [pointwise.dense(builder, x, dtype=FLOAT64)], x.shape, FLOAT64)
     return pointwise.cast(builder, out, call.outputs[0].dtype)
 
 
@@ -38,16 +37,9 @@ def frexp(builder: Builder, call: Call, x: Buffer) -> list[Buffer]:
     return outputs
 
 
-def _repacked(function: str, builder: Builder, call: Call, x: Buffer) -> Buffer:
-    (axis, size, bitorder), out = call.attrs, builder.new(call.outputs[0].shape, UINT8)
+def repack_bits(builder: Builder, call: Call, x: Buffer) -> Buffer:
+    function, dtype = ("pack_bits", BOOL) if call.op.name == "packbits" else ("unpack_bits", UINT8)
+    (axis, size, bitorder), (out,) = call.attrs, call.outputs
     numbers = (out.size, x.shape[axis], size, math.prod(x.shape[axis + 1 :]), bitorder == "big")
-    builder.run(Launch("bits.cuh", function, out.size, *numbers), [x], [out])
-    return out
-
-
-def packbits(builder: Builder, call: Call, x: Buffer) -> Buffer:
-    return _repacked("pack_bits", builder, call, pointwise.dense(builder, x, dtype=BOOL))
-
-
-def unpackbits(builder: Builder, call: Call, x: Buffer) -> Buffer:
-    return _repacked("unpack_bits", builder, call, pointwise.dense(builder, x))
+    kernel = Launch("bits.cuh", function, out.size, *numbers)
+    return builder.compute(kernel, [pointwise.dense(builder, x, dtype=dtype)], out.shape, UINT8)

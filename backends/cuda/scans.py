@@ -28,10 +28,10 @@ def in_order(builder: Builder, x: Buffer, axis: int, chunk: int | None = None, *
     """The running results of each row, or of each chunk of it, from one thread."""
     rows, size, inner = _rows(x, axis)
     x = widened(builder, x)
-    out, chunk = builder.new(x.shape, x.dtype), chunk or size
+    chunk = chunk or size
     function = f"run_in_chunks<{c_type(x.dtype)}, {int(multiplies)}>"
-    builder.run(Launch(_HEADERS, function, rows * -(-size // chunk), rows, size, inner, chunk), [x], [out])
-    return out
+    kernel = Launch(_HEADERS, function, rows * -(-size // chunk), rows, size, inner, chunk)
+    return builder.compute(kernel, [x], x.shape, x.dtype)
 
 
 def cumsum(builder: Builder, call: Call, x: Buffer) -> Buffer:

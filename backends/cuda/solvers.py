@@ -9,8 +9,7 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from glueball.backends.cuda import runtime
-from glueball.backends.cuda.launch import Launch
-from glueball.backends.dtypes import BOOL, FLOAT64
+from glueball.backends.dtypes import FLOAT64
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply
 from glueball.backends.shapes import Spec
@@ -58,10 +57,8 @@ def run(
 
 def lower_triangle(like: Expression, diagonal_only: bool = False) -> Expression:
     """A mask as large as one of the square matrices."""
-    size = like.shape[-1]
-    mask = like.new((size, size), BOOL)
-    like.builder.run(Launch("triangle.cuh", "triangle", size * size, size, diagonal_only), [], [mask.stored()])
-    return mask
+    columns = Expression.of(like.builder, like.builder.constant(numpy.arange(like.shape[-1])))
+    return apply("equal" if diagonal_only else "greater_equal", columns.expanded(-1), columns)
 
 
 def solve(a: Expression, b: Expression | None, failure: str | None) -> Expression:

@@ -126,7 +126,7 @@ def wait_for(array: ndarray) -> None:
 
 def _move(target: ndarray, source: ndarray) -> None:
     if not source._contiguous:
-        source = _c_ordered(source)
+        (source,) = _copier(source.device, source.shape, source._strides, source.dtype)([source], (source.device,))
     if not source._storage.on_gpu and source._storage.holder is None and _staging_device(source) is not cpu():
         return upload(target, source._host())
     nbytes, to, origin = source.nbytes, target._storage, source._storage
@@ -145,12 +145,9 @@ def _move(target: ndarray, source: ndarray) -> None:
             runtime.stream().synchronize()
 
 
-def _c_ordered(array: ndarray) -> ndarray:
-    return _copier(array.device, array.shape, array._strides, array.dtype)([array], (array.device,))[0]
-
-
 @functools.lru_cache(256)
 def _copier(device: Device, shape: Shape, strides: Shape, dtype: DType) -> Program:
+    """Copies an array of this layout into C order."""
     builder = Builder(device, "copy")
     return builder.finish([pointwise.claim(builder, builder.input(describe(shape, dtype, strides)))])
 

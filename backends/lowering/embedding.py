@@ -35,10 +35,8 @@ def _all_three(entries: Sequence[Operand]) -> list[Operand]:
 
 def check_ids(builder: Builder, name: str, rows: int, idx: Buffer) -> Buffer:
     dtype = index_dtype(idx.dtype)
-    ids = builder.new(idx.shape, INT64)
     kernel = builder.kernels.CheckIds(name, dtype, idx.shape, rows)
-    builder.run(kernel, [pointwise.dense(builder, idx, None, dtype)], [ids])
-    return ids
+    return builder.compute(kernel, [pointwise.dense(builder, idx, None, dtype)], idx.shape, INT64)
 
 
 def read_rows(
@@ -52,9 +50,8 @@ def read_rows(
         table,
         *(pointwise.widen(builder, x) for x in more),
     ]
-    result = builder.new(out.shape, out.dtype)
-    builder.run(_kernel(builder.device, mode, table.dtype, entries, table.shape, table.strides[0]), reads, [result])
-    return result
+    kernel = _kernel(builder.device, mode, table.dtype, entries, table.shape, table.strides[0])
+    return builder.compute(kernel, reads, out.shape, out.dtype)
 
 
 def spread(builder: Builder, out: ndarray, cotangents: Buffer, *entries: Buffer) -> Buffer:

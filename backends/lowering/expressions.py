@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import BOOL, FLOAT64, DType, promote, real_dtype
-from glueball.backends.instructions import Register
+from glueball.backends.dtypes import BOOL, FLOAT64, DType, kind_of, promote, real_dtype
+from glueball.backends.instructions import Register, can_compute
 from glueball.backends.lowering import matmul, pointwise
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, broadcast_shapes
@@ -16,7 +16,6 @@ from glueball.pyx.dispatch import Call
 
 Operand: TypeAlias = "Expression | float"
 
-_GIVE_BOOLS = {"greater", "less", "isfinite"}
 _GIVE_REALS = {"absolute", "imag"}
 _sequence = itertools.count()
 
@@ -111,15 +110,17 @@ class Expression:
 
 
 def apply(loop: str, *operands: Operand) -> Expression:
-    """The elementwise loop of this name, in the arrays' common dtype, which numbers take too."""
+    """The elementwise loop of this name, in the operands' common dtype. A loop that can give bools is a predicate."""
     arrays = [x for x in operands if isinstance(x, Expression)]
-    has_condition = loop == "where"
-    common = promote(x.dtype for x in (arrays[1:] if has_condition else arrays))
-    dtype = BOOL if loop in _GIVE_BOOLS else common
+    conditions = [BOOL] if loop == "where" else []
+    values = operands[len(conditions) :]
+    common = promote(map(kind_of, values))
+    taken = [*conditions, *[common] * len(values)]
+    dtype = BOOL if can_compute(loop, taken, BOOL) else common
     shape = broadcast_shapes(loop, *(x.shape for x in arrays))
     result = Expression(arrays[0].builder, shape, real_dtype(dtype) if loop in _GIVE_REALS else dtype)
     result.loop = loop
-    result.operands = [(x, BOOL if has_condition and position == 0 else common) for position, x in enumerate(operands)]
+    result.operands = list(zip(operands, taken, strict=True))
     return result
 
 

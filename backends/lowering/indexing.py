@@ -7,6 +7,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import BOOL, INT64, computing, index_dtype
 from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.expressions import Expression, apply, store
 from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
 
 
@@ -85,8 +86,7 @@ def last_writes(builder: Builder, sizes: Shape, *indices: Buffer) -> Buffer:
     positions(builder, pointwise.fill(builder, builder.new(offsets.shape, BOOL), True), numbers)
     _move(builder, "scatter", picked, places, numbers, offsets)
     _move(builder, "gather", picked, places, found, offsets)
-    writer = pointwise.PointwiseWriter(builder, offsets.shape)
-    return writer.finish([writer.apply("equal", [writer.load(numbers), writer.load(found)], BOOL)])[0]
+    return apply("equal", Expression.of(builder, numbers), Expression.of(builder, found)).stored()
 
 
 def positions(builder: Builder, mask: Buffer, out: Buffer) -> Buffer:
@@ -96,9 +96,8 @@ def positions(builder: Builder, mask: Buffer, out: Buffer) -> Buffer:
 
 
 def mask_select(builder: Builder, count: int, x: Buffer, mask: Buffer) -> Buffer:
-    out, kernel = builder.new((count,), x.dtype), builder.kernels.Masked("select", x.dtype.itemsize, x.size, count)
-    builder.run(kernel, [pointwise.dense(builder, mask), pointwise.dense(builder, x)], [out])
-    return out
+    kernel = builder.kernels.Masked("select", x.dtype.itemsize, x.size, count)
+    return builder.compute(kernel, [pointwise.dense(builder, mask), pointwise.dense(builder, x)], (count,), x.dtype)
 
 
 def mask_assign(builder: Builder, count: int, x: Buffer, values: Buffer, mask: Buffer) -> None:
@@ -110,5 +109,4 @@ def mask_assign(builder: Builder, count: int, x: Buffer, values: Buffer, mask: B
 
 
 def mask_fill(builder: Builder, attrs: None, x: Buffer, values: Buffer, mask: Buffer) -> None:
-    writer = pointwise.PointwiseWriter(builder, x.shape)
-    writer.finish([writer.apply("where", [writer.load(operand) for operand in (mask, values, x)], x.dtype)], [x])
+    store([apply("where", *(Expression.of(builder, operand) for operand in (mask, values, x)))], [x])

@@ -178,8 +178,7 @@ def bin_maxima(builder: Builder, x: Buffer, shape: Shape, channels_last: bool) -
 def spread_to_winners(builder: Builder, y: Buffer, winners: Buffer, shape: Shape, channels_last: bool) -> Buffer:
     images = _images(winners, channels_last)
     operands = [pointwise.widen(builder, buffer, images.order) for buffer in (y, winners)]
-    values = builder.new(shape, operands[0].dtype, images.order)
+    dtype = operands[0].dtype
     inputs, outputs = math.prod(images.space(y.shape)), math.prod(images.space(shape))
-    kernel = builder.kernels.Resampling("to_winners", values.dtype, images.outer, inputs, outputs, images.inner)
-    builder.run(kernel, operands, [values])
-    return pointwise.cast(builder, values, y.dtype)
+    kernel = builder.kernels.Resampling("to_winners", dtype, images.outer, inputs, outputs, images.inner)
+    return pointwise.cast(builder, builder.compute(kernel, operands, shape, dtype, images.order), y.dtype)

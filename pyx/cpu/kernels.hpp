@@ -1,4 +1,5 @@
 // What the Cython side sees of the CPU kernels: their descriptions, and one implementation per instruction set.
+// The enums of modes are in the order of their names in kernels.pyx.
 #pragma once
 
 #include <cstddef>
@@ -164,18 +165,14 @@ struct Reduction {
 // A reduction can take its input from a tile program if no task has more elements than this.
 constexpr index_t MOST_STREAMED = 1 << 16;
 
-struct PoolAxis {
-    index_t input, output, window, stride, pad;
-};
-
 enum PoolMode { POOL_MAX, POOL_SUM, POOL_MEAN, POOL_MEAN_OF_PADDED };
 
-// Pooling of a dense (batch, depth, height, width, channels).
+// Pooling of a dense (batch, depth, height, width, channels), without dilation.
 struct Pooling {
     int dtype, mode;
     bool backward;
     index_t batch, channels;
-    PoolAxis depth, height, width;
+    WindowAxis depth, height, width;
 };
 
 enum ResampleMode {

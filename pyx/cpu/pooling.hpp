@@ -8,12 +8,12 @@ struct Span {
 };
 
 // The inputs that an output covers.
-ALWAYS_INLINE Span window_of(const PoolAxis& axis, index_t output) {
+ALWAYS_INLINE Span window_of(const WindowAxis& axis, index_t output) {
     const index_t start = output * axis.stride - axis.pad;
     return {std::max<index_t>(start, 0), std::min(start + axis.window, axis.input)};
 }
 
-ALWAYS_INLINE index_t divisor_along(const PoolAxis& axis, int mode, index_t output) {
+ALWAYS_INLINE index_t divisor_along(const WindowAxis& axis, int mode, index_t output) {
     if (mode == POOL_MEAN) return window_of(axis, output).size();
     if (mode == POOL_MEAN_OF_PADDED) return std::min(axis.window, axis.input + 2 * axis.pad - output * axis.stride);
     return 1;
