@@ -29,7 +29,7 @@ nav:
   - Training: [losses-and-metrics.md, optimizers.md, data.md, fit.md]
   - Files and export: [files.md, export.md, command.md, migration.md]
   - Hardware: [gpu.md, devices.md, machines.md, performance.md]
-  - Working on Glueball: [architecture.md, adding-an-operator.md, releasing.md]
+  - Working on Glueball: [architecture.md, internals.md, kernels.md, adding-an-operator.md, releasing.md]
   - API reference:
       - reference/glueball.md
       - reference/np.md
