@@ -64,7 +64,7 @@ def _bins(inputs: int, outputs: int) -> NDArray[Any]:
     return numpy.stack([floors[:-1], floors[1:] + (remainders[1:] > 0)], axis=1)
 
 
-def _mean_taps(inputs: int, outputs: int) -> Taps:
+def mean_taps(inputs: int, outputs: int) -> Taps:
     begins, ends = _bins(inputs, outputs).T
     sizes = ends - begins
     targets = numpy.repeat(numpy.arange(outputs), sizes)
@@ -156,7 +156,7 @@ def spread_over_bins(builder: Builder, y: Buffer, shape: Shape, channels_last: b
     new, old = _merged(images.space(shape), images.space(y.shape))
     values = pointwise.widen(builder, y, images.order)
     for each in _passes(images, old, new, _cheapest_order(old, new)):
-        values = each.weigh(builder, values, _mean_taps(each.outputs, each.inputs).transposed())
+        values = each.weigh(builder, values, mean_taps(each.outputs, each.inputs).transposed())
     return images.finish(builder, values, shape, y.dtype)
 
 

@@ -9,7 +9,7 @@ import numpy
 
 from glueball.backends.dtypes import BOOL, INT64, computing
 from glueball.backends.lowering.convolution import Convolution
-from glueball.backends.lowering.resampling import Taps
+from glueball.backends.lowering.resampling import Taps, mean_taps
 from glueball.backends.shapes import inverse_order
 from glueball.formats.onnx.writer import CONVERTERS, WHOLE, Tensor, Type, UnsupportedError, Writer, converts, static
 from glueball.nd.ops.nn.adaptive_pooling import Bins
@@ -135,16 +135,10 @@ def _resampled(w: Writer, x: Tensor, channels_last: bool, taps: list[Taps], take
     return w.cast(result, x.dtype, dtype)
 
 
-def _bin_taps(inputs: int, outputs: int) -> Taps:
-    bins = [range(i * inputs // outputs, -(-(i + 1) * inputs // outputs)) for i in range(outputs)]
-    entries = [(target, source, 1 / len(each)) for target, each in enumerate(bins) for source in each]
-    return Taps(*map(numpy.array, zip(*entries, strict=True)))
-
-
 def _adaptive(kind: str, w: Writer, bins: Bins, out: Type, x: Tensor) -> str:
     pairs = list(zip(*static(bins[:2]), strict=True))
     if any(inputs % outputs for inputs, outputs in pairs):
-        return _resampled(w, x, bins.channels_last, [_bin_taps(*pair) for pair in pairs], kind == "MaxPool")
+        return _resampled(w, x, bins.channels_last, [mean_taps(*pair) for pair in pairs], kind == "MaxPool")
     windows = [inputs // outputs for inputs, outputs in pairs]
     compute = functools.partial(w, kind, kernel_shape=windows, strides=windows)
     return _channels_first(w, -1 if bins.channels_last else 1, compute, x)

@@ -24,6 +24,7 @@ from glueball.blocks.layers.adaptive_pooling import (
     AdaptiveMaxPool3D as AdaptiveMaxPool3D,
     AdaptiveMaxPool3d as AdaptiveMaxPool3d,
 )
+from glueball.blocks.layers.attention import MultiHeadAttention as MultiHeadAttention
 from glueball.blocks.layers.basic import (
     Activation as Activation,
     Dense as Dense,
@@ -49,6 +50,7 @@ from glueball.blocks.layers.deformable import (
     DeformableConvolution as DeformableConvolution,
     ModulatedDeformableConvolution as ModulatedDeformableConvolution,
 )
+from glueball.blocks.layers.embedding import Embedding as Embedding, EmbeddingBag as EmbeddingBag
 from glueball.blocks.layers.functions import HybridLambda as HybridLambda, Lambda as Lambda
 from glueball.blocks.layers.normalization import (
     BatchNorm as BatchNorm,
@@ -78,9 +80,13 @@ from glueball.blocks.layers.rearranging import (
     PixelShuffle3D as PixelShuffle3D,
     ReflectionPad2D as ReflectionPad2D,
 )
+from glueball.blocks.layers.transformer import (
+    TransformerDecoderLayer as TransformerDecoderLayer,
+    TransformerEncoderLayer as TransformerEncoderLayer,
+)
 from glueball.blocks.symbol_block import SymbolBlock as SymbolBlock
-from glueball.gluon.nn._sequences import *
 from glueball.nd.exports import export_all as _export_all
+from glueball.nd.ops.nn.attention import KeyValueCache as KeyValueCache
 from glueball.train.distributed.batch_norm import SyncBatchNorm as SyncBatchNorm
 
 _export_all(globals())

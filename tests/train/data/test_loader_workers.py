@@ -21,7 +21,6 @@ import glueball as mx
 from glueball import autograd, np
 from glueball.gluon.data import ArrayDataset, DataLoader, SimpleDataset, batchify
 from glueball.train import stopwatch
-from glueball.train.data import channel
 
 both_kinds = pytest.mark.parametrize("thread_pool", [False, True], ids=["processes", "threads"])
 
@@ -197,8 +196,6 @@ def test_leaving_early_and_nesting(thread_pool):
 
 PROGRAM = """
 import multiprocessing, signal, sys, time
-from glueball.blocks import stopwatch
-from glueball.train.data import channel
 from glueball.gluon.data import DataLoader
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
