@@ -63,6 +63,11 @@ class OpNode:
         """Whether it only shows memory in another way."""
         return self.kind is Kind.VIEW or self.call.op.repeats
 
+    @property
+    def is_whole_view(self) -> bool:
+        """Whether it is a view that leaves nothing out, so that any write to its input changes it."""
+        return self.kind is Kind.VIEW and self.outputs[0].nbytes >= self.inputs[0].nbytes
+
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
         results: Sequence[Buffer] = self.call.op.lower(builder, self.call, [buffers[value] for value in self.inputs])
         return results

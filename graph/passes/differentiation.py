@@ -167,10 +167,10 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
 
 
 def recomputed_from(residuals: Residuals) -> set[Value]:
-    """The values from which backward computes others again, as opposed to only viewing them."""
+    """The values from which backward computes others again, or of which it reads only a part."""
     read: set[Value] = set()
     for node in reversed(residuals.recomputed):
-        if node.kind is not Kind.VIEW or node.outputs[0] in read:
+        if not node.is_whole_view or node.outputs[0] in read:
             read.update(node.inputs)
     return read
 

@@ -192,11 +192,15 @@ class Retracer(LazyTracer, Tracer):
         return subgraph, descriptions.renumbered(description, list(map([*arguments, *made].index, returned)))
 
     def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> bool | None:
-        """A write into a part of a real array is left to the caller, so that its position is in no plan."""
+        """A write into a part of a real array is left to the caller, so that its position is in no plan.
+
+        A plan would also count as writing all of it, and so spoil the other parts that the tape keeps.
+        """
         operands = (target, value, *(selection.indices if selection else ()))
         if not all(map(self.is_constant, operands)):
             self.constants.discard(target._storage)
-        if target._promiser is None and target._is_part and self.subgraph_constants is None:
+        is_real = target._promiser is None or target._storage.saved_in_part
+        if is_real and target._is_part and self.subgraph_constants is None:
             self.flush()
             return False
         action = Write(what, selection and selection._replace(indices=()))

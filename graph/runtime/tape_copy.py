@@ -13,7 +13,6 @@ from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core.conversion import COPY
 from glueball.nd.core.modes import is_recording
-from glueball.nd.core.operator import Kind
 from glueball.nd.core.tape import Edge, Node
 from glueball.nd.core.versions import Saved, save
 from glueball.nd.ops.primitives.filling import full
@@ -144,11 +143,11 @@ class TapeCopy:
     def _values(self, residuals: Sequence[Kept]) -> dict[Value, Kept]:
         saved, recomputed, _ = self._residuals
         values = dict(zip(saved, residuals, strict=True))
-        # A view of an overwritten value is as stale as that, and is an error only if it is needed. Anything else is
-        # recomputed from copies that were taken before the write.
+        # A whole view of an overwritten value is as stale as that, and is an error only if it is needed. Anything else
+        # is recomputed from copies that were taken before the write.
         stale = {value: kept for value, kept in values.items() if is_overwritten(kept)}
         for node in recomputed:
-            if node.kind is Kind.VIEW and (cause := stale.get(node.inputs[0])):
+            if node.is_whole_view and (cause := stale.get(node.inputs[0])):
                 stale.update((value, cause) for value in node.outputs if value not in values)
         wanted = {value for copied in self._nodes for value in copied.saved.values()} - values.keys() - stale.keys()
         missing = [value for node in recomputed for value in node.outputs if value in wanted]

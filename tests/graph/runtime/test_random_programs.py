@@ -141,6 +141,10 @@ def test_hybridized_equals_imperative(batch, device, counts):
         Case(68292, (), ("slot",), (("child", 0), ("block", 0)), "sparse"),
         # A value is overwritten that backward needs only to recompute another.
         Case(8315, ("default", "iterator", "namespace"), ("iterator", "iterator", "namespace"), (), "outliers"),
+        # One part of an array is kept for backward, and another is overwritten.
+        Case(84971, ("reloaded code",), ("reloaded code",), (None, None), "sparse"),
+        Case(92444, ("method",), ("global",), (("child", 1), None)),
+        Case(46205, ("iterator", "base class", "namespace"), ("iterator", "base class", "namespace"), (None, None)),
         # An assignment has a 0-d array in its key.
         Case(5914, (), (), (("child", 0), ("block", 0))),
         # A detached view with gaps is written to and returned.
