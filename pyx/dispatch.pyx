@@ -110,7 +110,8 @@ cdef class Dispatcher:
     Calling it gives the result, or a tuple if there are several.
     """
 
-    cdef dict calls, typings
+    cdef readonly dict calls
+    cdef dict typings
     cdef bint elementwise
     cdef Typing last_typing
     cdef int last_key

@@ -31,6 +31,8 @@ class CopyOnWrite:
     def __init__(self, array: ndarray, guard: Saved | None) -> None:
         self.array, self.guard = array._alias(), guard
         storage = array._storage
+        if guard is not None:  # the tape may have kept a part as well, and would then tell writes apart
+            storage.saved_in_part = True
         others = storage.copies_on_write
         if others is None or len(others).bit_count() == 1:  # pruning at powers of two keeps this linear
             others = storage.copies_on_write = [reference for reference in others or () if reference() is not None]

@@ -26,6 +26,7 @@ from numpy.testing import assert_allclose
 import glueball as mx
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
+from glueball.nd.core.operator import OPERATORS
 from helpers import Counted, Counter, recorded, variable
 
 
@@ -457,6 +458,8 @@ def test_a_call_of_many_small_plans_keeps_them_all():
             x = functools.reduce(operator.add, [x] * 50)[np.zeros(count, "int64")] / 50
         return x
 
+    for op in OPERATORS.values():  # a cache that earlier tests had nearly filled would start afresh on the way
+        op.calls.clear()
     block = strictly(forward)
     block(np.ones(1))
     made = plans(block)

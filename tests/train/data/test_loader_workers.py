@@ -21,6 +21,7 @@ import glueball as mx
 from glueball import autograd, np
 from glueball.gluon.data import ArrayDataset, DataLoader, SimpleDataset, batchify
 from glueball.train import stopwatch
+from glueball.train.data import channel
 
 both_kinds = pytest.mark.parametrize("thread_pool", [False, True], ids=["processes", "threads"])
 
