@@ -190,7 +190,7 @@ class Parameter:
         """
         if self.__glueball_copies__ and not force_reinit:
             message = f"Parameter '{self.name}' already has values and keeps them; pass force_reinit=True for new ones"
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=3)
             return
         chosen = next(given for given in (init, self.init, default_init, "uniform") if given is not None)
         devices = chosen_devices(device, self.__glueball_default_devices__)

@@ -74,7 +74,7 @@ class Estimator:
         self.__choose_metrics(train_metrics, val_metrics)
         self.__place_parameters(initializer, device)
         if trainer is None:
-            warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=2)
+            warnings.warn("Estimator: there is no trainer, so SGD at a rate of 0.001 is used", stacklevel=3)
         self.trainer = trainer or Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
         self.history, self.batch_axis = History(), 0
         self.logger: logging.Logger = OwnLogger()
@@ -98,7 +98,7 @@ class Estimator:
         places = (x.__glueball_devices__ or x.__glueball_default_devices__ for x in parameters)
         self.device = list(chosen_devices(device, next(filter(None, places), ())))
         if initializer is not None and all(x.__glueball_devices__ for x in parameters):
-            warnings.warn("Estimator: the net is initialized already, so the initializer is not used", stacklevel=3)
+            warnings.warn("Estimator: the net is initialized already, so the initializer is not used", stacklevel=4)
         for parameter in parameters:
             if not parameter.__glueball_devices__:
                 parameter.initialize(None, self.device, initializer)

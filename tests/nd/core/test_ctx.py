@@ -4,7 +4,8 @@ import pytest
 
 import glueball as mx
 from glueball import np
-from glueball.gluon import nn
+from glueball.gluon import loss, nn
+from glueball.gluon.contrib.estimator import Estimator
 
 
 def test_ctx_fills_a_device_that_is_left_out_or_none():
@@ -29,3 +30,13 @@ def test_ctx_and_device_must_name_the_same_devices():
 def test_a_wrong_argument_beside_ctx_is_reported_with_the_function():
     with pytest.raises(TypeError, match=r"zeros\(\) got an unexpected keyword argument 'size'"):
         np.zeros(2, size=2, ctx=mx.cpu())
+
+
+def test_warnings_name_the_callers_line_and_not_the_decorator():
+    layer = nn.Dense(2, in_units=2)
+    layer.initialize()
+    with pytest.warns(UserWarning, match="already has values") as of_parameter:
+        layer.weight.initialize()
+    with pytest.warns(UserWarning, match="Estimator") as of_estimator:
+        Estimator(layer, loss.L2Loss(), initializer="zeros")
+    assert [warning.filename for warning in [*of_parameter, *of_estimator]] == [__file__] * 3
