@@ -32,5 +32,5 @@ CC=$compiler CXX=$compiler LDSHARED="$compiler -shared" LDCXXSHARED="$compiler -
 export PYTHONPATH=$PWD/build/tree:$work/packages OPENBLAS_NUM_THREADS=1
 "${arm_python[@]}" -c 'from glueball.pyx import kernels; print("instruction sets:", *kernels.instruction_sets())'
 # The modules that run on each instruction set are those of the kernels.
-[ $# -gt 0 ] || set -- $(grep -l instruction_set tests/{nd,graph}/test_*.py)
+[ $# -gt 0 ] || set -- $(grep -rl --include="test_*.py" instruction_set tests/{backends,nd,graph})
 exec "${arm_python[@]}" -m pytest -m 'not gpu' "$@"
