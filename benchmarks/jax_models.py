@@ -35,9 +35,9 @@ def lstm(take: Take, x: jax.Array, training: bool) -> jax.Array:
     from_input, from_state, bias = take(1024, 128), take(1024, 256), take(1024) + take(1024)
 
     def step(state: tuple[jax.Array, jax.Array], given: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-        admit, keep, candidate, show = xp.split(given + state[0] @ from_state, 4, 1)
-        memory = jax.nn.sigmoid(keep) * state[1] + jax.nn.sigmoid(admit) * xp.tanh(candidate)
-        hidden = jax.nn.sigmoid(show) * xp.tanh(memory)
+        input_gate, forget_gate, candidate, output_gate = xp.split(given + state[0] @ from_state, 4, 1)
+        memory = jax.nn.sigmoid(forget_gate) * state[1] + jax.nn.sigmoid(input_gate) * xp.tanh(candidate)
+        hidden = jax.nn.sigmoid(output_gate) * xp.tanh(memory)
         return (hidden, memory), hidden
 
     return lax.scan(step, (xp.zeros((x.shape[1], 256)),) * 2, x @ from_input + bias)[1]

@@ -15,7 +15,7 @@ constexpr index_t MOST_NARROW_TERMS = 1024;
 
 enum RowRule { ROWS_SGD, ROWS_MOMENTUM, ROWS_ADAGRAD, ROWS_ADAM };
 
-// The rules take the steps of the dense ones in blocks/optimizer in the same order, so a row gets the same bits.
+// The rules take the steps of the dense ones in train/optimizer in the same order, so a row gets the same bits.
 // The numbers are the gradient's scale and bound, the weight decay, and then the rule's own.
 template <class T>
 struct RowStep {

@@ -11,7 +11,6 @@ from glueball.backends.dtypes import INT64
 from glueball.backends.shapes import Ints, Shape, as_ints, broadcasts_to, distinct_axes, one_axis
 from glueball.nd.core import views
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
-from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.pyx.array import ndarray
@@ -161,14 +160,15 @@ def shape_array(data: ArrayLike) -> ndarray:
 
 
 @operation
-@accepts_ctx
 def arange_like(
     data: ArrayLike,
     start: float = 0.0,
     step: float = 1.0,
     repeat: int = 1,
-    device: Device | None = None,
+    ctx: Device | None = None,  # by position, also in exported graphs
     axis: int | None = None,
+    *,
+    device: Device | None = None,
 ) -> ndarray:
     """`start`, `start + step` and so on, each `repeat` times, in the dtype and shape of `data` or of one axis of it."""
     data = as_array(data)
@@ -176,4 +176,4 @@ def arange_like(
     counts = numpy.arange(math.prod(shape)) // as_int("arange_like", "repeat", repeat, 1)
     values = (start + step * counts).reshape(shape)
     require_kept("arange_like", values, data.dtype, "use np.arange with dtype='int64'")
-    return from_host(values, data.dtype, chosen_device(device, data.device))
+    return from_host(values, data.dtype, chosen_device(device or ctx, data.device))
