@@ -8,6 +8,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [build/tree]  # the folders as one package, which setup.py links
           options:
             force_inspection: true  # many functions, and the array's methods, are made at import
             extensions: [docs/hooks/public_names.py]
