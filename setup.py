@@ -20,6 +20,7 @@ FLAGS = [
     "-std=c++17",
     "-O3",
     "-g0",
+    "-falign-loops=32",  # or where a short loop happens to lie changes its speed by up to a third
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-trapping-math",

@@ -40,7 +40,7 @@ class ProgramParts(NamedTuple):
 
 
 class Backend(abc.ABC):
-    # The module of its kernels. They have the names and arguments of those in `pyx/kernels.pyi`.
+    # The module of its kernels. They have the names and arguments of those in `pyx/kernels.pyx`.
     kernels: Any
     # Whether its memory is main memory, which NumPy can work on.
     is_host: ClassVar[bool]

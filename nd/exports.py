@@ -7,6 +7,12 @@ an assignment.
 from typing import Any
 
 
+def export_own(members: dict[str, Any]) -> None:
+    """Set `__all__` in a module whose own functions are all public, so that `api/` can take them with `import *`."""
+    own = [name for name, value in members.items() if getattr(value, "__module__", None) == members["__name__"]]
+    members["__all__"] = [name for name in own if not name.startswith("_")]
+
+
 def export_all(members: dict[str, Any], *special: str) -> None:
     """Set `__all__` in a module's globals: the names without a leading underscore, and the `special` ones.
 

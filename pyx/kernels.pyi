@@ -34,6 +34,7 @@ def mask_error(count: int) -> RuntimeError: ...
 def rows_error() -> RuntimeError: ...
 def label_error(label: float, position: int, classes: int) -> IndexError: ...
 
+# Only the kernels that are named directly. The others are reached through `Backend.kernels`.
 class Kernel: ...
 
 class Tiles(Kernel):
@@ -70,23 +71,6 @@ class Depthwise(Kernel):
 class LayerNorm(Kernel):
     def __init__(self, dtype: _DType, backward: bool, rows: int, size: int, epsilon: float) -> None: ...
 
-class Transposition(Kernel):
-    def __init__(self, itemsize: int, batch: Sequence[_Axis], rows: _Axis, columns: _Axis) -> None: ...
-
-class Contraction(Kernel):
-    def __init__(
-        self,
-        dtype: _DType,
-        batch: Sequence[_Axis],
-        m: Sequence[_Axis],
-        n: _Axis,
-        k: Sequence[_Axis],
-        epilogue: _Epilogue,
-        chunks: int,
-        chunk_stride: int,
-        is_packed: bool = False,
-    ) -> None: ...
-
 class Winograd(Kernel):
     @property
     def mended(self) -> int: ...
@@ -101,82 +85,3 @@ class Winograd(Kernel):
         chunks: int = 1,
         fallback: Kernel | None = None,
     ) -> None: ...
-
-class Reduction(Kernel):
-    def __init__(self, reducer: str, dtype: _DType, outer: int, size: int, inner: int, chunks: int) -> None: ...
-
-class TilesReduction(Kernel):
-    def __init__(self, tiles: Tiles, reduction: Reduction) -> None: ...
-
-class Pooling(Kernel):
-    def __init__(
-        self, mode: str, dtype: _DType, backward: bool, batch: int, channels: int, axes: Sequence[_Axis]
-    ) -> None: ...
-
-class Resampling(Kernel):
-    def __init__(
-        self, mode: str, dtype: _DType, outer: int, inputs: int, outputs: int, inner: int, step: int = 0
-    ) -> None: ...
-
-class BatchNorm(Kernel):
-    def __init__(
-        self,
-        dtype: _DType,
-        backward: bool,
-        batch_statistics: bool,
-        shape: Sequence[int],
-        chunks: int,
-        epsilon: float,
-        momentum: float,
-        epilogue: _Epilogue,
-    ) -> None: ...
-
-class Softmax(Kernel):
-    def __init__(self, mode: str, dtype: _DType, rows: int, classes: int) -> None: ...
-
-class Bernoulli(Kernel):
-    def __init__(self, count: int, probability: float, is_part: bool = False) -> None: ...
-
-class Locate(Kernel):
-    def __init__(self, dtype: _DType, adds: bool, count: int, axis: int, size: int, stride: int) -> None: ...
-
-class Indexed(Kernel):
-    def __init__(
-        self,
-        mode: str,
-        dtype: _DType,
-        outer: Sequence[_Axis],
-        inner: Sequence[_Axis],
-        count: int,
-        step: int,
-        lowest: int,
-        highest: int,
-    ) -> None: ...
-
-class Masked(Kernel):
-    def __init__(self, mode: str, itemsize: int, size: int, count: int) -> None: ...
-
-class CheckIds(Kernel):
-    def __init__(self, name: str, dtype: _DType, shape: tuple[int, ...], rows: int) -> None: ...
-
-class Bags(Kernel):
-    def __init__(
-        self,
-        mode: str,
-        dtype: _DType,
-        bounded: bool,
-        weighted: bool,
-        bags: int,
-        rows: int,
-        width: int,
-        stride: int,
-        count: int,
-    ) -> None: ...
-
-class RowUpdate(Kernel):
-    def __init__(
-        self, rule: str, dtype: _DType, count: int, rows: int, width: int, decays: bool, numbers: Sequence[float]
-    ) -> None: ...
-
-class Scaling(Kernel):
-    def __init__(self, dtype: _DType, summed: bool, count: int, factor: float) -> None: ...

@@ -1,6 +1,5 @@
 """Makes `import mxnet` find the alias, in this process and in those that it starts."""
 
-import contextlib
 import functools
 import sys
 from collections.abc import Sequence
@@ -16,7 +15,6 @@ from glueball.pyx.array import add_methods
 
 _RELEASES = {"1.9": "1.9.1", "2.0": "2.0.0"}
 _installed: str | None = None
-_patches = contextlib.ExitStack()  # which undoes them
 
 
 def _is_aliased(name: str) -> bool:
@@ -79,15 +77,6 @@ def _modules(version: str) -> dict[str, ModuleType]:
     return modules
 
 
-def _patch(kind: type, name: str, value: Any) -> None:
-    """Changes one of Glueball's classes for as long as the alias is installed, which reaches all its subclasses."""
-    if name in vars(kind):
-        _patches.callback(setattr, kind, name, vars(kind)[name])
-    else:
-        _patches.callback(delattr, kind, name)
-    setattr(kind, name, value)
-
-
 def install(version: str) -> None:
     global _installed
     if version not in _RELEASES:
@@ -100,26 +89,14 @@ def install(version: str) -> None:
             f"install: mxnet is already imported {other}; call install({version!r}) before that, and once"
         )
     modules = _modules(version)
-    idle_arguments.accept(modules.values(), _patch)
+    idle_arguments.accept(modules.values())
     sys.modules.update(modules)
     sys.meta_path.insert(0, _Refuser)
     sys.path[-1] = _Carrier(sys.path[-1])
     add_methods(as_nd_ndarray=lambda self: NDArray(self), as_np_ndarray=lambda self: self)
     for kind, attributes in private_names.ATTRIBUTES.items():
         for name, attribute in attributes.items():
-            _patch(kind, name, attribute)
+            setattr(kind, name, attribute)
     block.OUTPUT_CHECKS.append(dialect.require_one_kind)
     dialect.set_np(version == "2.0", version == "2.0")
     _installed = version
-
-
-def uninstall() -> None:
-    """For tests. Code that has imported the alias keeps its modules."""
-    global _installed
-    for name in list(filter(_is_aliased, sys.modules)):
-        del sys.modules[name]
-    sys.meta_path.remove(_Refuser)
-    sys.path[:] = ["".join(entry) for entry in sys.path]
-    _patches.close()
-    block.OUTPUT_CHECKS.remove(dialect.require_one_kind)
-    _installed = None

@@ -36,14 +36,14 @@ def _dropping(function: Callable[..., Any], path: str, kept: int, names: list[st
     return call
 
 
-def accept(modules: Collection[ModuleType], patch: Callable[[type, str, Any], None]) -> None:
-    """Puts variants that take the idle arguments into the alias's modules, and with `patch` into Glueball's classes."""
+def accept(modules: Collection[ModuleType]) -> None:
+    """Puts variants that take the idle arguments into the alias's modules, and into Glueball's classes."""
     for path, (kept, names) in _IDLE.items():
         parent, _, name = path.rpartition(".")
         owner = operator.attrgetter(parent)(sys.modules["glueball"])
         variant = _dropping(getattr(owner, name), path, kept, names)
         if isinstance(owner, type):
-            patch(owner, name, variant)
+            setattr(owner, name, variant)
             continue
         variant.__module__ = f"mxnet.{parent}"  # where pickle finds it
         for module in modules:

@@ -6,7 +6,7 @@ from glueball.blocks.layers.basic import Dense, Dropout, Flatten
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.pooling import MaxPool2D
 from glueball.blocks.replicas import Devices
-from glueball.models.vision.parts import Classifier, chain
+from glueball.models.vision.parts import Classifier, chain, listed
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 
@@ -24,6 +24,7 @@ class AlexNet(Classifier):
         super().__init__(features, Dense(classes))
 
 
+@listed
 @accepts_ctx
 def alexnet(pretrained: bool = False, device: Devices = None, root: Folder = None, **kwargs: Any) -> AlexNet:
     """AlexNet; `get_model` describes the options."""

@@ -6,7 +6,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.layers.basic import Dense, Dropout
 from glueball.blocks.layers.pooling import AvgPool2D, MaxPool2D
 from glueball.blocks.replicas import Devices
-from glueball.models.vision.parts import Classifier, branches, chain, normalized_convolution, relu_layer
+from glueball.models.vision.parts import Classifier, branches, chain, listed, normalized_convolution, relu_layer
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 
@@ -77,6 +77,7 @@ class Inception3(Classifier):
         super().__init__(features, Dense(classes))
 
 
+@listed
 @accepts_ctx
 def inception_v3(pretrained: bool = False, device: Devices = None, root: Folder = None, **kwargs: Any) -> Inception3:
     """Inception v3; `get_model` describes the options."""

@@ -1,5 +1,6 @@
 """What the image models are assembled from."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -14,6 +15,9 @@ from glueball.pyx.array import ndarray
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+Constructor = TypeVar("Constructor", bound=Callable[..., Any])
+
+MODELS: dict[str, Callable[..., "Classifier"]] = {}
 
 
 class Classifier(Configured, HybridBlock):
@@ -69,6 +73,13 @@ def preset(owner: str, what: str, key: Key, table: Mapping[Key, Value]) -> Value
     return table[key]
 
 
+def listed(constructor: Constructor) -> Constructor:
+    """Lets `get_model` find it, under Gluon's spelling: `mobilenet_v2_0_5` is 'mobilenetv2_0.5'."""
+    name = re.sub(r"(?<=[a-z])_v", "v", constructor.__name__)
+    MODELS[re.sub(r"(?<=\d)_(?=\d+$)", ".", name)] = constructor
+    return constructor
+
+
 def variant(name: str, title: str, build: Callable[..., Value], *args: object, **fixed: object) -> Callable[..., Value]:
     """The public function, in the module of `build`, that calls it for one size of a family."""
 
@@ -78,4 +89,4 @@ def variant(name: str, title: str, build: Callable[..., Value], *args: object, *
     function.__name__ = function.__qualname__ = name
     function.__module__ = build.__module__
     function.__doc__ = f"{title}; `get_model` describes the options."
-    return function
+    return listed(function)

@@ -9,7 +9,7 @@ from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import BatchNorm
 from glueball.blocks.layers.pooling import GlobalAvgPool2D, MaxPool2D
 from glueball.blocks.replicas import Devices
-from glueball.models.vision.parts import Classifier, chain, normalized_convolution, preset, relu_layer, variant
+from glueball.models.vision.parts import Classifier, chain, listed, normalized_convolution, preset, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.elementwise import relu
@@ -177,6 +177,7 @@ def get_resnet(
     return finished(net, f"resnet{num_layers}_v{version}", pretrained, device, root)
 
 
+@listed
 @accepts_ctx
 def resnet50_v1b(pretrained: bool = False, device: Devices = None, root: Folder = None, **kwargs: Any) -> Classifier:
     """ResNet-50 that strides in its 3x3 convolutions, as PyTorch's does; `get_model` describes the options."""

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy
 import pytest
 
+from alias_removal import uninstall
 from example_runs import train_cnn
-from glueball.compat.alias import finder
 from glueball.nd.core.operator import OPERATORS
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +38,7 @@ def test_the_docs_print_what_they_say(page, tmp_path, monkeypatch, capsys):
         for name in set(OPERATORS) - known:
             del OPERATORS[name]
         if "mxnet" in sys.modules:
-            finder.uninstall()
+            uninstall()
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", source, re.MULTILINE)
     assert promised
     assert capsys.readouterr().out.splitlines() == promised

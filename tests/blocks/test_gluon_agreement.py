@@ -10,7 +10,7 @@ import numpy
 import pytest
 
 import glueball as mx
-from glueball.compat.alias import finder
+from alias_removal import uninstall
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SCENARIOS = runpy.run_path(str(SAMPLES / "scenarios.py"))["SCENARIOS"]
@@ -21,7 +21,7 @@ def test_results_are_mxnets(name, hybridize, request):
     library = mx
     if name == "entropy_logits":  # only the alias takes its positive log-probabilities
         mx.compat.install("2.0")
-        request.addfinalizer(finder.uninstall)
+        request.addfinalizer(uninstall)
         library = sys.modules["mxnet"]
     with numpy.load(SAMPLES / "mxnet2.npz") as recorded:
         expected = {key: recorded[key] for key in recorded if key.startswith(f"{name}.")}

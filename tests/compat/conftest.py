@@ -3,13 +3,13 @@ import sys
 import pytest
 
 import glueball
-from glueball.compat.alias import finder
+from alias_removal import uninstall
 
 
 def _alias(version):
     glueball.compat.install(version)
     yield sys.modules["mxnet"]
-    finder.uninstall()
+    uninstall()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import glueball
-from glueball.compat.alias import finder
+from alias_removal import uninstall
 
 
 @pytest.fixture(params=["mx", "mx2"])
@@ -93,5 +93,5 @@ def test_uninstalling_restores_the_classes():
     kinds = (glueball.gluon.Block, glueball.gluon.Trainer, glueball.gluon.data.batchify.Stack)
     before = [dict(vars(kind)) for kind in kinds]
     glueball.compat.install("2.0")
-    finder.uninstall()
+    uninstall()
     assert [dict(vars(kind)) for kind in kinds] == before

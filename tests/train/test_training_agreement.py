@@ -8,7 +8,7 @@ import numpy
 import pytest
 
 import glueball as mx
-from glueball.compat.alias import finder
+from alias_removal import uninstall
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 PROGRAMS = runpy.run_path(str(SAMPLES / "training_scenarios.py"))
@@ -35,7 +35,7 @@ def test_the_alias_keeps_mxnets_conventions():
         for name in CONVENTIONS:
             assert_is_recorded(name, sys.modules["mxnet"])
     finally:
-        finder.uninstall()
+        uninstall()
 
 
 def test_signatures_are_mxnets_but_for_two_defaults():

@@ -12,6 +12,7 @@ from glueball.nd.core import cuda_interface, foreign_memory
 from glueball.nd.core.asarray import as_array, holds_arrays
 from glueball.nd.core.asarray import asarray as general_asarray
 from glueball.nd.core.modes import stop_tracing
+from glueball.nd.exports import export_own
 from glueball.nd.ops.creation import grids, matrices, ranges
 from glueball.nd.ops.primitives import filling
 from glueball.nd.ops.primitives.variants import General, variant
@@ -159,3 +160,6 @@ def _triangle(general: General, x: ndarray, /, *, k: int = 0) -> ndarray:
 
 tril = variant(_triangle, matrices.tril, "Each matrix with zeros above diagonal `k`.")
 triu = variant(_triangle, matrices.triu, "Each matrix with zeros below diagonal `k`.")
+
+
+export_own(globals())

@@ -2,7 +2,8 @@
 
 import numpy
 
-from glueball.nd.core import asarray
+from glueball.nd.core.asarray import asarray as general_asarray
+from glueball.nd.exports import export_own
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.math import complex_numbers, exponents, floating_point, rounding, trigonometry
 from glueball.nd.ops.primitives import elementwise
@@ -108,5 +109,8 @@ def sign(x: ndarray, /) -> ndarray:
 @operation
 def clip(x: ndarray, /, min: ndarray | float | None = None, max: ndarray | float | None = None) -> ndarray:
     """The values limited to a range, in the dtype of `x`; a bound of None is open."""
-    x = asarray.asarray(x)
+    x = general_asarray(x)
     return elementwise.clip(x, min, max).astype(x.dtype, copy=False)
+
+
+export_own(globals())

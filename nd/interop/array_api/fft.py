@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device
 from glueball.backends.shapes import Ints
+from glueball.nd.exports import export_own
 from glueball.nd.ops import fft as fft_ops
 from glueball.nd.ops.primitives.variants import General, variant
 from glueball.pyx.array import ndarray
@@ -57,3 +58,6 @@ def _shift(general: General, x: ndarray, /, *, axes: Ints | None = None) -> ndar
 
 fftshift = variant(_shift, fft_ops.fftshift, "A spectrum with the zero frequency moved to the middle.")
 ifftshift = variant(_shift, fft_ops.ifftshift, "The inverse of `fftshift`.")
+
+
+export_own(globals())

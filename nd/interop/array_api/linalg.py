@@ -8,6 +8,8 @@ from numpy.typing import DTypeLike
 from glueball.backends.dtypes import complex_dtype
 from glueball.backends.shapes import Ints
 from glueball.nd.core import asarray
+from glueball.nd.exports import export_own
+from glueball.nd.interop.array_api.elementwise import _binary, _unary
 from glueball.nd.ops.linalg import (
     cholesky_qr,
     determinants,
@@ -23,11 +25,6 @@ from glueball.nd.ops.manipulation import axes as axis_ops
 from glueball.nd.ops.primitives.variants import General, variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-
-
-def _unary(general: General, x: ndarray, /) -> ndarray:
-    return general(x)
-
 
 matrix_transpose = variant(_unary, axis_ops.matrix_transpose, "A view with the last two axes swapped.")
 det = variant(_unary, determinants.det, "The determinant of each matrix.")
@@ -46,10 +43,6 @@ def slogdet(x: ndarray, /) -> determinants.SlogdetResult:
 def eigh(x: ndarray, /) -> eigen_svd.EighResult:
     """The rising eigenvalues and the eigenvectors of each Hermitian matrix."""
     return eigen_svd.eigh(x)
-
-
-def _binary(general: General, x1: ndarray, x2: ndarray, /) -> ndarray:
-    return general(x1, x2)
 
 
 matmul = variant(_binary, matmul_ops.matmul, "`x1 @ x2`")
@@ -150,3 +143,6 @@ def trace(x: ndarray, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> 
 def vector_norm(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False, ord: float = 2) -> ndarray:
     """A norm of the elements along some axes, by default all."""
     return norms.vector_norm(x, ord, axis, keepdims)
+
+
+export_own(globals())

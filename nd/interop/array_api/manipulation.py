@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from glueball.backends.shapes import Ints, Shape
 from glueball.nd.core import views
+from glueball.nd.exports import export_own
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.manipulation import axes as axis_ops
 from glueball.nd.ops.manipulation import joining, shapes, splitting, tiling
@@ -114,3 +115,6 @@ def take(x: ndarray, indices: ndarray, /, *, axis: int | None = None) -> ndarray
 def take_along_axis(x: ndarray, indices: ndarray, /, *, axis: int = -1) -> ndarray:
     """From each vector along an axis, the elements that the matching vector of indices names."""
     return selecting.take_along_axis(x, indices, axis)
+
+
+export_own(globals())

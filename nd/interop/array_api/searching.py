@@ -3,6 +3,7 @@
 from typing import Literal
 
 from glueball.backends.shapes import Ints
+from glueball.nd.exports import export_own
 from glueball.nd.ops import sets, sorting
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.primitives.elementwise import WHERE
@@ -65,3 +66,6 @@ def sort(x: ndarray, /, *, axis: int = -1, descending: bool = False, stable: boo
 def argsort(x: ndarray, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> ndarray:
     """The positions that would sort an array. Ties keep their order, unless `stable=False`."""
     return sorting.argsort(x, axis, descending, stable)
+
+
+export_own(globals())

@@ -3,6 +3,7 @@
 from numpy.typing import DTypeLike
 
 from glueball.backends.shapes import Ints
+from glueball.nd.exports import export_own
 from glueball.nd.ops.primitives.variants import General, variant
 from glueball.nd.ops.reductions import basic, cumulative, differences
 from glueball.pyx.array import ndarray
@@ -62,3 +63,6 @@ def diff(
 ) -> ndarray:
     """The differences between neighbours along an axis, taken `n` times."""
     return differences.diff(x, n, axis, prepend, append)
+
+
+export_own(globals())
