@@ -1,6 +1,5 @@
 """Each workload with its peers and its target."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,15 +37,16 @@ def _chain(xp: Any, x: Any, y: Any) -> Any:
 
 
 def _ksum(xp: Any, table: Any, ids: Any, ends: Any, starts: Any) -> Any:
-    return importlib.import_module("glueball.npx").ksum(table, ids, None, ends)
+    return xp.ksum(table, ids, None, ends)
 
 
 def _adaptive_pooling(shape: tuple[int, ...], size: tuple[int, int], target: float | None) -> Row:
     return Row(
         Gradient(
-            lambda xp, x: importlib.import_module("glueball.npx").adaptive_avg_pool2d(x, size),
+            lambda xp, x: xp.adaptive_avg_pool2d(x, size),
             _normals(shape),
             {"torch": lambda xp, x: xp.nn.functional.adaptive_avg_pool2d(x, size)},
+            in_npx=True,
         ),
         _IMAGE_PEERS,
         target,
@@ -60,6 +60,7 @@ def _bags(rows: int, width: int, lengths: Host, target: float | None) -> Row:
             _ksum,
             lambda: [normal(0, rows, width), _ids(ends[-1], rows), ends, ends - lengths],
             {"torch": lambda xp, x, ids, ends, starts: xp.nn.functional.embedding_bag(ids, x, starts, mode="sum")},
+            in_npx=True,
         ),
         ("PyTorch",),
         target,

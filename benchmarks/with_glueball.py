@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy
 
 import glueball as mx
-from glueball import autograd, gluon, np
+from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
 from glueball_models import GPT2, MODELS, PARTS, draw_in_layer, make_drawing
 from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Model, Product, Training, Workload, normal
@@ -132,7 +132,7 @@ def expression(workload: Expression, hybridize: bool) -> Entry:
 def gradient(workload: Gradient, hybridize: bool) -> Entry:
     x, *others = map(np.asarray, workload.operands())
     x.attach_grad()
-    function, last = workload.function_for(np), {}
+    function, last = workload.function_for(npx if workload.in_npx else np), {}
     block, head = Applying(function, hybridize), np.asarray(normal(9, *function(x, *others).shape))
 
     def step() -> None:

@@ -101,6 +101,7 @@ class Gradient:
     function: Callable[..., Any]
     operands: Callable[[], Sequence[Host]]
     spellings: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    in_npx: bool = False  # whether Glueball passes that as `xp`
 
     def function_for(self, xp: Any) -> Callable[..., Any]:
         return functools.partial(self.spellings.get(xp.__name__, self.function), xp)

@@ -33,23 +33,23 @@ WINOGRAD_MODES = ("survey", "weights", "convolve", "few_tiles", "weight_gradient
 
 cdef vector[native.KernelsPointer] supported = native.supported_kernels()
 cdef native.KernelsPointer active = supported.back()
-cdef const native.LoopEntry* active_loops = active.loops().const_data()
+cdef const native.LoopEntry* active_loops = active.loops.const_data()
 native.set_thread_count(default_thread_count())
 
 
 def instruction_sets():
     """The instruction sets that this processor can run; the last is chosen at import."""
-    return [supported[index].name().decode() for index in range(supported.size())]
+    return [supported[index].name.decode() for index in range(supported.size())]
 
 
 def instruction_set():
-    return active.name().decode()
+    return active.name.decode()
 
 
 def set_instruction_set(name):
     global active, active_loops
     active = supported[instruction_sets().index(name)]
-    active_loops = active.loops().const_data()
+    active_loops = active.loops.const_data()
 
 
 def thread_count():
@@ -63,7 +63,7 @@ def set_thread_count(int count):
 def list_loops():
     """(name, input dtypes, output dtype) of each elementwise loop. A loop is known by its place in this list."""
     loops = []
-    for index in range(active.loops().size()):
+    for index in range(active.loops.size()):
         inputs = tuple([dtype_for(code) for code in list(active_loops[index].inputs)])
         loops.append((active_loops[index].name.decode(), inputs, dtype_for(active_loops[index].output)))
     return loops
@@ -126,7 +126,7 @@ cdef class Tiles(Kernel):
         native.plan_chain(self.program, active_loops)
 
     cdef int run(self, char** data) except -1 nogil:
-        active.tiles(self.program, data)
+        active.tiles(self.program, active_loops, data)
 
 
 cdef class Placement(Kernel):
@@ -176,7 +176,7 @@ cdef class Reduction(Kernel):
         self.spec = native.Reduction(REDUCERS.index(reducer), dtype_code(dtype), outer, size, inner, chunks)
 
     cdef int run(self, char** data) except -1 nogil:
-        active.reduce(self.spec, data)
+        active.reduce(self.spec, NULL, NULL, data)
 
 
 cdef class TilesReduction(Kernel):
@@ -190,7 +190,7 @@ cdef class TilesReduction(Kernel):
         self.reduction = reduction
 
     cdef int run(self, char** data) except -1 nogil:
-        active.reduce_tiles(self.reduction.spec, self.tiles.program, data)
+        active.reduce(self.reduction.spec, &self.tiles.program, active_loops, data)
 
 
 cdef class Pooling(Kernel):

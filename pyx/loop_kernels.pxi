@@ -12,7 +12,7 @@ cdef class ManyTiles(Kernel):
             self.programs.push_back(&(<Tiles?>part).program)
 
     cdef int run(self, char** data) except -1 nogil:
-        active.many_tiles(self.programs, data)
+        active.many_tiles(self.programs, active_loops, data)
 
 
 cdef enum:

@@ -9,7 +9,7 @@ MOST_DEPTHWISE_CHANNELS = native.MOST_DEPTHWISE_CHANNELS
 
 
 def panel_width():
-    return active.panel_width()
+    return active.panel_width
 
 
 cdef native.Epilogue to_epilogue(description) except *:

@@ -149,19 +149,18 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         double factor
 
     cdef cppclass Kernels:
-        const char* name()
-        const vector[LoopEntry]& loops()
-        void tiles(const TileProgram&, char**) except +
-        void many_tiles(const vector[TileProgramPointer]&, char**) except +
+        const char* name
+        vector[LoopEntry] loops
+        int panel_width
+        void tiles(const TileProgram&, const LoopEntry*, char**) except +
+        void many_tiles(const vector[TileProgramPointer]&, const LoopEntry*, char**) except +
         void place(const Placement&, char**) except +
         void depthwise(const Depthwise&, char**) except +
         void layer_norm(const LayerNorm&, char**) except +
         void transpose(const Transposition&, char**) except +
-        int panel_width()
         int64_t winograd(const Winograd&, char**) except +
         void contract(const Contraction&, char**) except +
-        void reduce(const Reduction&, char**) except +
-        void reduce_tiles(const Reduction&, const TileProgram&, char**) except +
+        void reduce(const Reduction&, const TileProgram*, const LoopEntry*, char**) except +
         void pool(const Pooling&, char**) except +
         void resample(const Resampling&, char**) except +
         void batch_norm(const BatchNorm&, char**) except +

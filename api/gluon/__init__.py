@@ -5,16 +5,30 @@ from typing import TYPE_CHECKING
 from glueball.nd.core import on_demand as _on_demand
 
 if TYPE_CHECKING:
-    from glueball.blocks.block import Block, HybridBlock
-    from glueball.blocks.composite import Composite
-    from glueball.blocks.parameter import Constant, DeferredInitializationError, Parameter
-    from glueball.blocks.symbol_block import SymbolBlock
-    from glueball.gluon import contrib, data, loss, metric, model_zoo, nn, rnn, utils
-    from glueball.graph.runtime.options import HybridizeError, HybridizeWarning
-    from glueball.train.trainer import Trainer
+    from glueball.blocks.block import Block as Block, HybridBlock as HybridBlock
+    from glueball.blocks.composite import Composite as Composite
+    from glueball.blocks.parameter import (
+        Constant as Constant,
+        DeferredInitializationError as DeferredInitializationError,
+        Parameter as Parameter,
+    )
+    from glueball.blocks.symbol_block import SymbolBlock as SymbolBlock
+    from glueball.gluon import (
+        contrib as contrib,
+        data as data,
+        loss as loss,
+        metric as metric,
+        model_zoo as model_zoo,
+        nn as nn,
+        rnn as rnn,
+        utils as utils,
+    )
+    from glueball.graph.runtime.options import HybridizeError as HybridizeError, HybridizeWarning as HybridizeWarning
+    from glueball.train.trainer import Trainer as Trainer
 else:
     __getattr__, __dir__ = _on_demand.attribute_functions(
         __name__,
+        *("contrib", "data", "loss", "metric", "model_zoo", "nn", "rnn", "utils"),
         Block="glueball.blocks.block:Block",
         Composite="glueball.blocks.composite:Composite",
         Constant="glueball.blocks.parameter:Constant",
@@ -26,24 +40,3 @@ else:
         SymbolBlock="glueball.blocks.symbol_block:SymbolBlock",
         Trainer="glueball.train.trainer:Trainer",
     )
-
-__all__ = [
-    "Block",
-    "Composite",
-    "Constant",
-    "DeferredInitializationError",
-    "HybridBlock",
-    "HybridizeError",
-    "HybridizeWarning",
-    "Parameter",
-    "SymbolBlock",
-    "Trainer",
-    "contrib",
-    "data",
-    "loss",
-    "metric",
-    "model_zoo",
-    "nn",
-    "rnn",
-    "utils",
-]

@@ -18,15 +18,6 @@ from glueball.train.metric.classification import (
 )
 from glueball.train.metric.confusion import F1 as F1, MCC as MCC, PCC as PCC, Fbeta as Fbeta
 from glueball.train.metric.inputs import check_label_shapes as check_label_shapes
-from glueball.train.metric.regression import (
-    MAE as MAE,
-    MSE as MSE,
-    RMSE as RMSE,
-    Loss as Loss,
-    MeanCosineSimilarity as MeanCosineSimilarity,
-    MeanPairwiseDistance as MeanPairwiseDistance,
-    PearsonCorrelation as PearsonCorrelation,
-    Torch as Torch,
-)
+from glueball.train.metric.regression import *
 
 _export_all(globals())

@@ -6,17 +6,7 @@ from glueball.blocks.rnn.compound_cells import (
     HybridSequentialRNNCell as HybridSequentialRNNCell,
     SequentialRNNCell as SequentialRNNCell,
 )
-from glueball.blocks.rnn.convolutional_cells import (
-    Conv1DGRUCell as Conv1DGRUCell,
-    Conv1DLSTMCell as Conv1DLSTMCell,
-    Conv1DRNNCell as Conv1DRNNCell,
-    Conv2DGRUCell as Conv2DGRUCell,
-    Conv2DLSTMCell as Conv2DLSTMCell,
-    Conv2DRNNCell as Conv2DRNNCell,
-    Conv3DGRUCell as Conv3DGRUCell,
-    Conv3DLSTMCell as Conv3DLSTMCell,
-    Conv3DRNNCell as Conv3DRNNCell,
-)
+from glueball.blocks.rnn.convolutional_cells import *
 from glueball.blocks.rnn.gated_cells import (
     GRUCell as GRUCell,
     LSTMCell as LSTMCell,

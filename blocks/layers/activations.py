@@ -6,6 +6,7 @@ from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.settings import Configured
 from glueball.nd.core.asarray import as_array
+from glueball.nd.exports import export_own
 from glueball.nd.ops.nn.rectifiers import leaky_relu, swish
 from glueball.pyx.array import ndarray
 
@@ -106,3 +107,6 @@ class SiLU(HybridBlock):
 
     def forward(self, x: ndarray) -> ndarray:
         return swish(x)
+
+
+export_own(globals())

@@ -68,11 +68,3 @@ class AdaptiveMaxPool3D(_AdaptivePool):
     """The maximum of each of `output_size` bins. `data_format` is 'NCDHW' (the default) or 'NDHWC'."""
 
     __glueball_pool__, __glueball_channels_first__ = adaptive_pooling.adaptive_max_pool3d, "NCDHW"
-
-
-AdaptiveAvgPool1d = AdaptiveAvgPool1D
-AdaptiveAvgPool2d = AdaptiveAvgPool2D
-AdaptiveAvgPool3d = AdaptiveAvgPool3D
-AdaptiveMaxPool1d = AdaptiveMaxPool1D
-AdaptiveMaxPool2d = AdaptiveMaxPool2D
-AdaptiveMaxPool3d = AdaptiveMaxPool3D

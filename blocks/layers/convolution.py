@@ -10,6 +10,7 @@ from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.replicas import Devices
 from glueball.nd.core.asarray import as_array
 from glueball.nd.core.ctx import accepts_ctx
+from glueball.nd.exports import export_own
 from glueball.nd.ops.nn.convolution import checked_output_padding, convolution, deconvolution
 from glueball.nd.ops.primitives.checks import is_channels_last, require_image
 from glueball.pyx.array import ndarray
@@ -157,10 +158,7 @@ class _Transposed(_Convolution):
 
 @for_layout("NCW")
 class Conv1D(_Convolution):
-    """Convolves (batch, channels, width) with `channels` filters, adds a bias and applies `activation`.
-
-    With `layout='NWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
-    """
+    """`Conv2D` for (batch, channels, width), or with `layout='NWC'` for the channels last."""
 
 
 @for_layout("NCHW", _refuse_pytorchs_order, strides=(1, 1), padding=(0, 0), dilation=(1, 1))
@@ -173,18 +171,12 @@ class Conv2D(_Convolution):
 
 @for_layout("NCDHW", _refuse_pytorchs_order, strides=(1, 1, 1), padding=(0, 0, 0), dilation=(1, 1, 1))
 class Conv3D(_Convolution):
-    """Convolves (batch, channels, depth, height, width) with `channels` filters, adds a bias and applies `activation`.
-
-    With `layout='NDHWC'` the channels come last, in the weight too. If `in_channels` is 0, the first call tells it.
-    """
+    """`Conv2D` for (batch, channels, depth, height, width), or with `layout='NDHWC'` for the channels last."""
 
 
 @for_layout("NCW")
 class Conv1DTranspose(_Transposed):
-    """The transpose of `Conv1D`, which upsamples by `strides`; `npx.deconvolution` gives the output's size.
-
-    `output_padding`, which is less than the stride, lengthens the output at its far end.
-    """
+    """The transpose of `Conv1D`, with the arguments of `Conv2DTranspose`."""
 
 
 @for_layout("NCHW", _refuse_pytorchs_order, strides=(1, 1), padding=(0, 0), output_padding=(0, 0), dilation=(1, 1))
@@ -199,7 +191,7 @@ class Conv2DTranspose(_Transposed):
     "NCDHW", _refuse_pytorchs_order, strides=(1, 1, 1), padding=(0, 0, 0), output_padding=(0, 0, 0), dilation=(1, 1, 1)
 )
 class Conv3DTranspose(_Transposed):
-    """The transpose of `Conv3D`, which upsamples by `strides`; `npx.deconvolution` gives the output's size.
+    """The transpose of `Conv3D`, with the arguments of `Conv2DTranspose`."""
 
-    `output_padding`, which is less than the stride, lengthens the output at its far end.
-    """
+
+export_own(globals())

@@ -36,15 +36,17 @@ class _Norm(Configured, HybridBlock):
     """A layer whose parameters all have one value for each channel along an axis."""
 
     epsilon: float
-    gamma: Parameter
     __glueball_defaults__: tuple[float, bool, bool] = (1e-5, True, True)  # of epsilon, center and scale
 
-    def __init__(self, axis: int, epsilon: float, center: bool, scale: bool, in_channels: int) -> None:
+    def __init__(
+        self, axis: int, epsilon: float, center: bool, scale: bool, gamma: Initializer | str, in_channels: int
+    ) -> None:
         super().__init__()
         self.__glueball_axis__, self.epsilon = axis, checked_epsilon(self, epsilon)
         self.__glueball_center__ = checked_flag(self, "center", center)
         self.__glueball_scale__ = checked_flag(self, "scale", scale)
         self.__glueball_channels__ = count_or_unknown(self, "in_channels", in_channels)
+        self.gamma = _vector(self, "gamma", gamma, scale)
 
     def infer_shape(self, x: ndarray) -> None:
         shape = as_array(x).shape
@@ -99,12 +101,11 @@ class BatchNorm(_Norm):
         running_variance_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, center, scale, in_channels)
+        super().__init__(axis, epsilon, center, scale, gamma_initializer, in_channels)
         self.momentum = checked_fraction(self, "momentum", momentum)
         if not scale:
             _require_default(self, "gamma_initializer", gamma_initializer, initializer.One, "scale")
         self.use_global_stats = checked_flag(self, "use_global_stats", use_global_stats)
-        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
         self.beta = _vector(self, "beta", beta_initializer, center)
         self.running_mean = _vector(self, "running_mean", running_mean_initializer, False)
         self.running_var = _vector(self, "running_var", running_variance_initializer, False)
@@ -155,8 +156,7 @@ class LayerNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, center, scale, in_channels)
-        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        super().__init__(axis, epsilon, center, scale, gamma_initializer, in_channels)
         self.beta = _vector(self, "beta", beta_initializer, center)
 
     def forward(self, x: ndarray) -> ndarray:
@@ -185,9 +185,8 @@ class GroupNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(1, epsilon, center, scale, in_channels)
+        super().__init__(1, epsilon, center, scale, gamma_initializer, in_channels)
         self.__groups = checked_count(self, "num_groups", num_groups)
-        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
         self.beta = _vector(self, "beta", beta_initializer, center)
 
     def forward(self, x: ndarray) -> ndarray:
@@ -216,8 +215,7 @@ class InstanceNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, center, scale, in_channels)
-        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        super().__init__(axis, epsilon, center, scale, gamma_initializer, in_channels)
         self.beta = _vector(self, "beta", beta_initializer, center)
 
     def forward(self, x: ndarray) -> ndarray:
@@ -245,8 +243,7 @@ class RMSNorm(_Norm):
         gamma_initializer: Initializer | str = "ones",
         in_channels: int = 0,
     ) -> None:
-        super().__init__(axis, epsilon, center, scale, in_channels)
-        self.gamma = _vector(self, "gamma", gamma_initializer, scale)
+        super().__init__(axis, epsilon, center, scale, gamma_initializer, in_channels)
         if not center:
             _require_default(self, "beta_initializer", beta_initializer, initializer.Zero, "center")
         self.beta = _vector(self, "beta", beta_initializer, True) if center else None

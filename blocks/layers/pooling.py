@@ -4,6 +4,7 @@ from glueball.backends.shapes import Ints, per_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.layers.layouts import CHANNELS_FIRST, for_layout
 from glueball.blocks.settings import Configured, checked_flag
+from glueball.nd.exports import export_own
 from glueball.nd.ops.nn.pooling import pooling
 from glueball.nd.ops.primitives.checks import is_channels_last
 from glueball.pyx.array import ndarray
@@ -78,10 +79,7 @@ class _GlobalAvgPool(_Pool):
 
 @for_layout("NCW")
 class MaxPool1D(_MaxPool):
-    """The largest value in each window of (batch, channels, width). `strides` defaults to `pool_size`.
-
-    With `ceil_mode`, a last window that overhangs is kept.
-    """
+    """`MaxPool2D` for (batch, channels, width)."""
 
 
 @for_layout("NCHW", pool_size=(2, 2))
@@ -94,10 +92,7 @@ class MaxPool2D(_MaxPool):
 
 @for_layout("NCDHW")
 class MaxPool3D(_MaxPool):
-    """The largest value in each window of (batch, channels, depth, height, width). `strides` defaults to `pool_size`.
-
-    With `ceil_mode`, a last window that overhangs is kept.
-    """
+    """`MaxPool2D` for (batch, channels, depth, height, width)."""
 
     def __init__(
         self,
@@ -112,10 +107,7 @@ class MaxPool3D(_MaxPool):
 
 @for_layout("NCW")
 class AvgPool1D(_AvgPool):
-    """The mean of each window of (batch, channels, width). `strides` defaults to `pool_size`.
-
-    With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
-    """
+    """`AvgPool2D` for (batch, channels, width)."""
 
     def __init__(
         self,
@@ -139,10 +131,7 @@ class AvgPool2D(_AvgPool):
 
 @for_layout("NCDHW", pool_size=(2, 2, 2))
 class AvgPool3D(_AvgPool):
-    """The mean of each window of (batch, channels, depth, height, width). `strides` defaults to `pool_size`.
-
-    With `ceil_mode`, a last window that overhangs is kept. Padding counts as zeros if `count_include_pad`.
-    """
+    """`AvgPool2D` for (batch, channels, depth, height, width)."""
 
 
 @for_layout("NCW")
@@ -173,3 +162,6 @@ class GlobalAvgPool2D(_GlobalAvgPool):
 @for_layout("NCDHW")
 class GlobalAvgPool3D(_GlobalAvgPool):
     """The mean of each channel: (batch, channels, depth, height, width) gives (batch, channels, 1, 1, 1)."""
+
+
+export_own(globals())

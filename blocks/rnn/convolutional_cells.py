@@ -6,6 +6,7 @@ from glueball.blocks.block import Block
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.rnn.gated_cells import WeightedCell
 from glueball.blocks.rnn.states import Init
+from glueball.nd.exports import export_own
 from glueball.nd.ops.nn.convolution import convolution, convolved_sizes
 from glueball.nd.ops.primitives.checks import is_channels_last
 from glueball.pyx.array import ndarray
@@ -120,3 +121,6 @@ class Conv3DGRUCell(_ConvolutionalCell):
     """A `GRUCell` of convolutions. `input_shape` is (channels, depth, height, width), or follows `conv_layout`."""
 
     __glueball_space__, __glueball_mode__ = "DHW", "gru"
+
+
+export_own(globals())

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from glueball.backends.dtypes import FLOAT32
 from glueball.nd.core.whole_numbers import require_kept
+from glueball.nd.exports import export_own
 from glueball.nd.files import what_it_is
 from glueball.nd.files.streams import PathName, Replacement, commit, naming_errors
 from glueball.train.data.image_decoding import decoded_pixels, pillow
@@ -303,3 +304,6 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, NDArray[Any]]:
     header, encoded = unpack(s)
     pixels = decoded_pixels(io.BytesIO(encoded), f"of record {header.id}", iscolor)
     return header, numpy.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels[..., 0])
+
+
+export_own(globals())

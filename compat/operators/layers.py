@@ -1,6 +1,8 @@
 """The operators of neural networks."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from glueball.backends.shapes import Shape
@@ -25,8 +27,6 @@ from glueball.nd.ops.npx import indexing
 from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 
-Bias = ndarray | None
-
 
 def _dense_shapes(given: Any) -> dict[str, Shape]:
     inputs = math.prod(given.data.shape[1:]) if given.flatten else given.data.shape[-1]
@@ -37,7 +37,7 @@ def _dense_shapes(given: Any) -> dict[str, Shape]:
 def _fully_connected(
     data: ndarray,
     weight: ndarray,
-    bias: Bias = None,
+    bias: ndarray | None = None,
     num_hidden: int | None = None,
     no_bias: bool = False,
     flatten: bool = True,
@@ -53,73 +53,26 @@ def _filter_shapes(given: Any, is_transposed: bool = False) -> dict[str, Shape]:
     return {"weight": (first, *rest), "bias": (given.num_filter,)}
 
 
-def _per_axis(*settings: Any) -> Any:
-    return [listed(each) or None for each in settings]
+def _taking_empty_settings(function: Callable[..., ndarray]) -> Callable[..., ndarray]:
+    """MXNet writes `()` for a setting's default, and for that of `target_shape` also zeros."""
+
+    def given(value: Any) -> Any:
+        return None if isinstance(value, tuple | list) and not value else value
+
+    @functools.wraps(function)
+    def call(*args: Any, **settings: Any) -> ndarray:
+        if not any(listed(settings.get("target_shape"))):
+            settings.pop("target_shape", None)
+        return function(*map(given, args), **{name: given(value) for name, value in settings.items()})
+
+    return call
 
 
-@operator("Convolution Convolution_v1 _npx_convolution", _filter_shapes)
-def _convolution(
-    data: ndarray,
-    weight: ndarray,
-    bias: Bias = None,
-    kernel: Any = (),
-    stride: Any = (),
-    dilate: Any = (),
-    pad: Any = (),
-    num_filter: int | None = None,
-    num_group: int = 1,
-    no_bias: bool = False,
-    layout: str | None = None,
-) -> ndarray:
-    settings: Any = (*_per_axis(kernel, stride, dilate, pad), num_filter, num_group)
-    bias = None if no_bias else bias
-    return convolution.convolution(data, weight, bias, *settings, no_bias=bias is None, layout=layout)
-
-
-@operator("Deconvolution _npx_deconvolution", lambda given: _filter_shapes(given, is_transposed=True))
-def _deconvolution(
-    data: ndarray,
-    weight: ndarray,
-    bias: Bias = None,
-    kernel: Any = (),
-    stride: Any = (),
-    dilate: Any = (),
-    pad: Any = (),
-    adj: Any = (),
-    target_shape: Any = (),
-    num_filter: int | None = None,
-    num_group: int = 1,
-    no_bias: bool = True,
-    layout: str | None = None,
-) -> ndarray:
-    if any(listed(target_shape)):
-        pad = adj = ()
-    else:
-        target_shape = ()
-    settings: Any = (*_per_axis(kernel, stride, dilate, pad, adj, target_shape), num_filter, num_group)
-    bias = None if no_bias else bias
-    return convolution.deconvolution(data, weight, bias, *settings, no_bias=bias is None, layout=layout)
-
-
-@operator("_contrib_DeformableConvolution", _filter_shapes)
-def _deformable_convolution(
-    data: ndarray,
-    offset: ndarray,
-    weight: ndarray,
-    bias: Bias = None,
-    kernel: Any = (),
-    stride: Any = (),
-    dilate: Any = (),
-    pad: Any = (),
-    num_filter: int | None = None,
-    num_group: int = 1,
-    num_deformable_group: int = 1,
-    no_bias: bool = False,
-    layout: str | None = None,
-) -> ndarray:
-    settings: Any = (*_per_axis(kernel, stride, dilate, pad), num_filter, num_group, num_deformable_group)
-    bias = None if no_bias else bias
-    return deformable.deformable_convolution(data, offset, weight, bias, *settings, no_bias=bias is None, layout=layout)
+operator("Convolution Convolution_v1 _npx_convolution", _filter_shapes)(_taking_empty_settings(convolution.convolution))
+operator("_contrib_DeformableConvolution", _filter_shapes)(_taking_empty_settings(deformable.deformable_convolution))
+operator("Deconvolution _npx_deconvolution", lambda given: _filter_shapes(given, is_transposed=True))(
+    _taking_empty_settings(functools.partial(convolution.deconvolution, no_bias=True))
+)
 
 
 @operator("Pooling Pooling_v1 _npx_pooling")
@@ -139,7 +92,12 @@ def _pooling(
     if output_size is not None:
         raise NotImplementedError("Pooling: output_size is not supported; use contrib.AdaptiveAvgPooling2D")
     options: Any = {"p_value": p_value, "count_include_pad": count_include_pad, "layout": layout}
-    settings: Any = (*_per_axis(kernel, stride, pad), pool_type, pooling_convention, global_pool)
+    settings: Any = (
+        *(listed(each) or None for each in (kernel, stride, pad)),
+        pool_type,
+        pooling_convention,
+        global_pool,
+    )
     return pooling.pooling(data, *settings, **options)
 
 

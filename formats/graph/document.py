@@ -1,10 +1,9 @@
 """An exported graph as a JSON file, which is checked throughout when it is read."""
 
-import contextlib
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from glueball.formats.graph import values
@@ -13,7 +12,7 @@ from glueball.formats.graph.model import MODES, Batch, Body, Exported, Input, St
 from glueball.formats.graph.values import count, decoded, encoded, reject, typed
 from glueball.nd.autograd.variables import GRAD_REQS, STYPES
 from glueball.nd.files import File, check_format, name_of, parse_json, what_it_is
-from glueball.nd.files.limits import require_within
+from glueball.nd.files.limits import prefixing_errors, require_within
 from glueball.nd.files.streams import for_reading
 
 FORMAT = "glueball-graph"
@@ -74,14 +73,6 @@ def as_bytes(graph: Exported) -> bytes:
     return text
 
 
-@contextlib.contextmanager
-def _within(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
-
-
 def _fields(entry: Any, required: str, optional: str = "") -> list[Any]:
     names = required.split()
     if missing := [name for name in names if name not in typed(entry, dict)]:
@@ -94,10 +85,10 @@ def _fields(entry: Any, required: str, optional: str = "") -> list[Any]:
 
 def _each(kind: str, entries: Any, read: Callable[[Any], Any]) -> tuple[Any, ...]:
     results = []
-    with _within(f"the list of each {kind}"):
+    with prefixing_errors(f"the list of each {kind}"):
         typed(entries, list)
     for position, entry in enumerate(entries):
-        with _within(f"{kind} {position}"):
+        with prefixing_errors(f"{kind} {position}"):
             results.append(read(entry))
     return tuple(results)
 
@@ -161,7 +152,7 @@ def _body(entry: Any, given: int) -> Body:
         return step
 
     steps = _each("step", entries, read)
-    with _within("its result"):
+    with prefixing_errors("its result"):
         returned = decoded(result, arrays)
     return Body(_each("mode", modes, lambda x: _one_of(x, MODES)) or reject(modes, "a mode"), steps, returned)
 
@@ -205,7 +196,7 @@ def looks_like_graph(opening: bytes) -> bool:
 
 def read_json(file: File, interpret: Callable[[dict[str, Any]], Result]) -> Result:
     """What `interpret` makes of the JSON object in a file. Its errors get the file's name."""
-    with for_reading(file) as (stream, opening, size), _within(f"cannot read {name_of(file)}"):
+    with for_reading(file) as (stream, opening, size), prefixing_errors(f"cannot read {name_of(file)}"):
         if not looks_like_graph(opening):
             raise ValueError(f"it is not a JSON graph: {what_it_is(opening)}")
         require_within("header_bytes", size)

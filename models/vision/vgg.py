@@ -12,6 +12,7 @@ from glueball.blocks.replicas import Devices
 from glueball.models.vision.parts import Classifier, chain, preset, relu_layer, variant
 from glueball.models.vision.pretrained import Folder, finished
 from glueball.nd.core.ctx import accepts_ctx
+from glueball.nd.exports import export_own
 
 _STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 
@@ -58,3 +59,6 @@ vgg11_bn = variant("vgg11_bn", "VGG-11 with BatchNorm", get_vgg, 11, batch_norm=
 vgg13_bn = variant("vgg13_bn", "VGG-13 with BatchNorm", get_vgg, 13, batch_norm=True)
 vgg16_bn = variant("vgg16_bn", "VGG-16 with BatchNorm", get_vgg, 16, batch_norm=True)
 vgg19_bn = variant("vgg19_bn", "VGG-19 with BatchNorm", get_vgg, 19, batch_norm=True)
+
+
+export_own(globals())

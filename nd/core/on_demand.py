@@ -29,12 +29,16 @@ def namespaces() -> dict[str, ModuleType]:
     return {name: imported(module) for name, module in NAMESPACES.items()}
 
 
-def attribute_functions(package: str, **sources: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+def attribute_functions(
+    package: str, *submodules: str, **sources: str
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """The `__getattr__` and `__dir__` of a package, which supply what it lacks of its `__all__`.
 
-    Such a name is a submodule, unless `sources` gives another module, or 'module:attribute', for it.
+    Such a name is a submodule, unless `sources` gives another module, or 'module:attribute', for it. A package
+    without an `__all__` gets one of the `submodules` and the `sources`.
     """
     members = vars(sys.modules[package])
+    members.setdefault("__all__", sorted([*submodules, *sources]))
 
     def attribute(name: str) -> Any:
         if name not in members.get("__all__", ()):

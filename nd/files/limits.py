@@ -38,9 +38,13 @@ def require_within(name: str, amount: int) -> None:
 
 
 @contextlib.contextmanager
-def checking_before_saving(name: str) -> Iterator[None]:
-    """For a reader's checks, made on what is about to be written."""
+def prefixing_errors(place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"cannot save {name}, since it could not be loaded: {error}") from None
+        raise ValueError(f"{place}: {error}") from None
+
+
+def checking_before_saving(name: str) -> contextlib.AbstractContextManager[None]:
+    """For a reader's checks, made on what is about to be written."""
+    return prefixing_errors(f"cannot save {name}, since it could not be loaded")

@@ -16,10 +16,11 @@ from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Operator
 from glueball.nd.core.views import along
 from glueball.nd.core.writes import into
+from glueball.nd.exports import export_own
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.primitives.arguments import as_int, working_dtype
 from glueball.nd.ops.primitives.filling import zeros
-from glueball.nd.ops.primitives.variants import variant
+from glueball.nd.ops.primitives.variants import variant, with_defaults
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 
@@ -27,7 +28,7 @@ from glueball.pyx.dispatch import Call
 _OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-class Transform(NamedTuple):
+class _Transform(NamedTuple):
     kind: str  # fft, ifft, rfft or irfft
     points: int
     axis: int
@@ -38,12 +39,12 @@ def _with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def _infer(attrs: Transform, x: ndarray) -> Spec:
+def _infer(attrs: _Transform, x: ndarray) -> Spec:
     shape = _with_size(x.shape, attrs.axis, attrs.points // 2 + 1 if attrs.kind == "rfft" else attrs.points)
     return Spec(shape, real_dtype(floating(x.dtype)) if attrs.kind == "irfft" else complex_dtype(x.dtype))
 
 
-def _compute(attrs: Transform, x: NDArray[Any]) -> Any:
+def _compute(attrs: _Transform, x: NDArray[Any]) -> Any:
     if x.size == 0:
         return 0
     x = x.astype(working_dtype(x.dtype), copy=False)
@@ -54,12 +55,14 @@ def _gradient(g: ndarray, call: Call) -> ndarray:
     """The transform's matrix is symmetric, so it is applied again; then cropping and padding change places."""
     kind, points, axis, norm = call.attrs
     if kind == "irfft":
-        half = conjugated(FOURIER(g.astype(computing(g.dtype)), attrs=Transform("rfft", points, axis, _OPPOSITE[norm])))
+        half = conjugated(
+            FOURIER(g.astype(computing(g.dtype)), attrs=_Transform("rfft", points, axis, _OPPOSITE[norm]))
+        )
         end = (points + 1) // 2  # the terms from 1 up to here stand for their mirror images too
         first, mirrored, last = (half[along(axis, slice(*ends))] for ends in ((0, 1), (1, end), (end, None)))
         result = concatenate([first, 2 * mirrored, last], axis)
     else:
-        result = FOURIER(g, attrs=Transform("fft" if kind == "rfft" else kind, points, axis, norm))
+        result = FOURIER(g, attrs=_Transform("fft" if kind == "rfft" else kind, points, axis, norm))
     size = call.inputs[0].shape[axis]
     if size <= result.shape[axis]:
         return result[along(axis, slice(size))]
@@ -84,7 +87,7 @@ def _transform(name: str, kind: str, a: ndarray, n: int | None, axis: int, norm:
         )
     if n is None:
         n = 2 * (a.shape[axis] - 1) if kind == "irfft" else a.shape[axis]
-    return FOURIER(a, attrs=Transform(kind, as_int(name, "the number of points", n, 1), axis, norm))
+    return FOURIER(a, attrs=_Transform(kind, as_int(name, "the number of points", n, 1), axis, norm))
 
 
 def _transform_axes(name: str, kind: str, a: ndarray, s: Ints | None, axes: Ints | None, norm: str) -> ndarray:
@@ -122,17 +125,6 @@ def _over_one_axis(
     return into(out, _transform(name, name, a, n, axis, norm))
 
 
-def _over_two_axes(
-    name: str,
-    a: ArrayLike,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = (-2, -1),
-    norm: str | None = None,
-    out: ndarray | None = None,
-) -> ndarray:
-    return _over_axes(name, a, s, axes, norm, out)
-
-
 def _over_axes(
     name: str,
     a: ArrayLike,
@@ -156,6 +148,7 @@ hfft = variant(
     "The real spectrum, of `n` points, of a signal with Hermitian symmetry whose first half is `a`.",
 )
 ihfft = variant(_over_one_axis, "ihfft", "The inverse of `hfft`.")
+_over_two_axes = with_defaults(_over_axes, "_over_two_axes", axes=(-2, -1))
 fft2 = variant(_over_two_axes, "fft2", "`fftn`, by default over the last two axes.")
 ifft2 = variant(_over_two_axes, "ifft2", "The inverse of `fft2`.")
 rfft2 = variant(_over_two_axes, "rfft2", "`rfftn`, by default over the last two axes.")
@@ -205,3 +198,6 @@ def _shift(name: str, x: ArrayLike, axes: Ints | None = None) -> ndarray:
 
 fftshift = variant(_shift, "fftshift", "Moves the term of frequency zero to the middle of some axes, by default all.")
 ifftshift = variant(_shift, "ifftshift", "The inverse of `fftshift`.")
+
+
+export_own(globals())

@@ -1,4 +1,4 @@
-// Memory for arrays: freed blocks wait in size classes, so a frozen training step makes no system call and
+// Memory for arrays: freed blocks wait in size classes, so a repeated training step makes no system call and
 // takes no page fault. pyx/reclaiming.py decides when they go back to the system. Only called with the GIL held.
 #pragma once
 

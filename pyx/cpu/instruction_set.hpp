@@ -72,59 +72,41 @@ namespace {
 #include "bags.hpp"
 #include "updates.hpp"
 
-class Implementation final : public Kernels {
-    const std::vector<LoopEntry> loops_ = list_loops();
-
-    const char* name() const override { return QUOTE(ISA); }
-    const std::vector<LoopEntry>& loops() const override { return loops_; }
-    void tiles(const TileProgram& program, char** data) const override { run_tiles(program, loops_.data(), data); }
-    void many_tiles(const std::vector<const TileProgram*>& programs, char** data) const override {
-        run_many_tiles(programs, loops_.data(), data);
-    }
-    void place(const Placement& spec, char** data) const override { run_placement(spec, data); }
-    void transpose(const Transposition& spec, char** data) const override { run_transposition(spec, data); }
-    void reduce(const Reduction& spec, char** data) const override { run_reduction(spec, {data[0]}, data[1]); }
-    void reduce_tiles(const Reduction& spec, const TileProgram& program, char** data) const override {
-        const TileRunner runner(program, loops_.data(), data);
-        run_reduction(spec, {nullptr, &runner}, data[program.operands.size() - 1]);
-    }
-    void contract(const Contraction& spec, char** data) const override {
-        spec.dtype == FLOAT32 ? run_contraction<float>(spec, data) : run_contraction<double>(spec, data);
-    }
-    void depthwise(const Depthwise& spec, char** data) const override { run_depthwise(spec, data); }
-    int panel_width() const override { return PANEL<float>; }
-    index_t winograd(const Winograd& spec, char** data) const override { return run_winograd(spec, data); }
-    void pool(const Pooling& spec, char** data) const override {
-        spec.dtype == FLOAT32 ? run_pooling<float>(spec, data) : run_pooling<double>(spec, data);
-    }
-    void resample(const Resampling& spec, char** data) const override {
-        spec.dtype == FLOAT32 ? run_resampling<float>(spec, data) : run_resampling<double>(spec, data);
-    }
-    void batch_norm(const BatchNorm& spec, char** data) const override {
-        spec.dtype == FLOAT32 ? run_batch_norm<float>(spec, data) : run_batch_norm<double>(spec, data);
-    }
-    void layer_norm(const LayerNorm& spec, char** data) const override {
-        spec.dtype == FLOAT32 ? run_layer_norm<float>(spec, data) : run_layer_norm<double>(spec, data);
-    }
-    index_t softmax(const Softmax& spec, char** data) const override {
-        return spec.dtype == FLOAT32 ? run_softmax<float>(spec, data) : run_softmax<double>(spec, data);
-    }
-    void bernoulli(index_t first, index_t count, double probability, char** data) const override {
-        run_bernoulli(first, count, probability, data);
-    }
-    index_t locate(const IndexAxis& spec, char** data) const override { return run_locate(spec, data); }
-    void move_indexed(const Indexed& spec, char** data) const override { run_indexed(spec, data); }
-    bool move_masked(const Masked& spec, char** data) const override { return run_masked(spec, data); }
-    void bags(const Bags& spec, char** data) const override { run_bags(spec, data); }
-    bool update_rows(const RowUpdate& spec, char** data) const override { return run_row_update(spec, data); }
-    void scale(const Scaling& spec, char** data) const override { run_scaling(spec, data); }
-};
+template <auto FOR_FLOAT, auto FOR_DOUBLE, class Spec>
+auto by_dtype(const Spec& spec, char** data) {
+    return (spec.dtype == FLOAT32 ? FOR_FLOAT : FOR_DOUBLE)(spec, data);
+}
 
 }  // namespace
 
+// In the order of the struct. No two members have one type, so the compiler checks that.
 const Kernels* kernels() {
-    static const Kernels* implementation = new Implementation;
-    return implementation;
+    static const Kernels* table = new Kernels{
+        QUOTE(ISA),
+        list_loops(),
+        PANEL<float>,
+        run_tiles,
+        run_many_tiles,
+        run_placement,
+        run_transposition,
+        run_winograd,
+        by_dtype<run_contraction<float>, run_contraction<double>, Contraction>,
+        run_depthwise,
+        run_reduction,
+        by_dtype<run_pooling<float>, run_pooling<double>, Pooling>,
+        by_dtype<run_resampling<float>, run_resampling<double>, Resampling>,
+        by_dtype<run_batch_norm<float>, run_batch_norm<double>, BatchNorm>,
+        by_dtype<run_layer_norm<float>, run_layer_norm<double>, LayerNorm>,
+        by_dtype<run_softmax<float>, run_softmax<double>, Softmax>,
+        run_bernoulli,
+        run_locate,
+        run_indexed,
+        run_masked,
+        run_bags,
+        run_row_update,
+        run_scaling,
+    };
+    return table;
 }
 
 }  // namespace glueball::ISA

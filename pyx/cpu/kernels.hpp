@@ -1,4 +1,4 @@
-// What the Cython side sees of the CPU kernels: their descriptions, and one implementation per instruction set.
+// What the Cython side sees of the CPU kernels: their descriptions, and a table of them for each instruction set.
 // The enums of modes are in the order of their names in kernels.pyx.
 #pragma once
 
@@ -265,43 +265,39 @@ struct Scaling {
 };
 
 // `data` holds a pointer for each operand: the inputs, then the outputs, as each kernel's header lists them.
-class Kernels {
-public:
-    virtual const char* name() const = 0;
-    virtual const std::vector<LoopEntry>& loops() const = 0;
-    virtual void tiles(const TileProgram&, char** data) const = 0;
-    virtual void many_tiles(const std::vector<const TileProgram*>&, char** data) const = 0;
-    virtual void place(const Placement&, char** data) const = 0;
-    virtual void transpose(const Transposition&, char** data) const = 0;
-    virtual int panel_width() const = 0;  // in floats
+struct Kernels {
+    const char* name;
+    std::vector<LoopEntry> loops;
+    int panel_width;  // in floats
+    void (*tiles)(const TileProgram&, const LoopEntry*, char** data);
+    void (*many_tiles)(const std::vector<const TileProgram*>&, const LoopEntry*, char** data);
+    void (*place)(const Placement&, char** data);
+    void (*transpose)(const Transposition&, char** data);
     // Returns how many results needed the direct sum, or -1 if it left the weights' gradient to the direct kernel.
-    virtual index_t winograd(const Winograd&, char** data) const = 0;
-    virtual void contract(const Contraction&, char** data) const = 0;
-    virtual void depthwise(const Depthwise&, char** data) const = 0;
-    virtual void reduce(const Reduction&, char** data) const = 0;
-    virtual void reduce_tiles(const Reduction&, const TileProgram&, char** data) const = 0;
-    virtual void pool(const Pooling&, char** data) const = 0;
-    virtual void resample(const Resampling&, char** data) const = 0;
-    virtual void batch_norm(const BatchNorm&, char** data) const = 0;
-    virtual void layer_norm(const LayerNorm&, char** data) const = 0;
+    index_t (*winograd)(const Winograd&, char** data);
+    void (*contract)(const Contraction&, char** data);
+    void (*depthwise)(const Depthwise&, char** data);
+    // Of the input in memory or, if there is a program, of its last output.
+    void (*reduce)(const Reduction&, const TileProgram*, const LoopEntry*, char** data);
+    void (*pool)(const Pooling&, char** data);
+    void (*resample)(const Resampling&, char** data);
+    void (*batch_norm)(const BatchNorm&, char** data);
+    void (*layer_norm)(const LayerNorm&, char** data);
     // Returns the first row whose label is no class, or -1.
-    virtual index_t softmax(const Softmax&, char** data) const = 0;
-    virtual void bernoulli(index_t first, index_t count, double probability, char** data) const = 0;
+    index_t (*softmax)(const Softmax&, char** data);
+    void (*bernoulli)(index_t first, index_t count, double probability, char** data);
     // Returns the first position whose index is out of range or not whole, or -1.
-    virtual index_t locate(const IndexAxis&, char** data) const = 0;
-    virtual void move_indexed(const Indexed&, char** data) const = 0;
+    index_t (*locate)(const IndexAxis&, char** data);
+    void (*move_indexed)(const Indexed&, char** data);
     // Returns false, having moved nothing, if the mask does not hold `count` trues.
-    virtual bool move_masked(const Masked&, char** data) const = 0;
-    virtual void bags(const Bags&, char** data) const = 0;
+    bool (*move_masked)(const Masked&, char** data);
+    void (*bags)(const Bags&, char** data);
     // Returns false, having changed nothing, unless the indices rise and lie among the rows.
-    virtual bool update_rows(const RowUpdate&, char** data) const = 0;
-    virtual void scale(const Scaling&, char** data) const = 0;
-
-protected:
-    ~Kernels() = default;
+    bool (*update_rows)(const RowUpdate&, char** data);
+    void (*scale)(const Scaling&, char** data);
 };
 
-// The implementations that this processor can run, the fastest last.
+// The tables that this processor can run, the fastest last.
 std::vector<const Kernels*> supported_kernels();
 
 }  // namespace glueball

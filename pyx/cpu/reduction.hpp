@@ -166,7 +166,7 @@ void find_extreme(const Reduction& spec, const Source& source, std::int64_t* out
     });
 }
 
-inline void run_reduction(const Reduction& spec, const Source& source, char* output) {
+inline void reduce_source(const Reduction& spec, const Source& source, char* output) {
     const auto reduce = [&](auto element) {
         using T = decltype(element);
         using Value = std::conditional_t<std::is_same_v<T, Bool>, std::uint8_t, T>;
@@ -183,4 +183,10 @@ inline void run_reduction(const Reduction& spec, const Source& source, char* out
     };
     reduce(Bool());
     for_each_number(reduce);
+}
+
+inline void run_reduction(const Reduction& spec, const TileProgram* program, const LoopEntry* loops, char** data) {
+    if (!program) return reduce_source(spec, {data[0]}, data[1]);
+    const TileRunner runner(*program, loops, data);
+    reduce_source(spec, {nullptr, &runner}, data[program->operands.size() - 1]);
 }

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 
 from glueball.nd.core.seed import host_generator
+from glueball.nd.exports import export_own
 from glueball.train.checks import as_count
 from glueball.train.distributed.world import if_several
 
@@ -141,3 +142,6 @@ class BatchSampler(Sampler):
         samples = len(self.__glueball_left_over__) + len(self.__glueball_sampler__)
         whole, rest = divmod(samples, self.__glueball_batch_size__)
         return whole + 1 if rest and self.__last_batch == "keep" else whole
+
+
+export_own(globals())

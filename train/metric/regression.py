@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy
 
+from glueball.nd.exports import export_own
 from glueball.pyx.array import ndarray
 from glueball.train.metric.base import METRICS, EvalMetric, Names, register
 from glueball.train.metric.inputs import Host, aligned, on_host, outputs_in
@@ -154,3 +155,6 @@ class Torch(Loss):
 
     def __init__(self, name: str = "torch", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
+
+
+export_own(globals())

@@ -11,7 +11,7 @@ from glueball.backends.dtypes import UINT8
 from glueball.nd import files
 from glueball.nd.core.modes import stop_tracing, unrecorded
 from glueball.nd.files import Entry, File
-from glueball.nd.files.limits import require_within
+from glueball.nd.files.limits import checking_before_saving, require_within
 from glueball.nd.files.npz import CHECKPOINT_DOCUMENT
 from glueball.nd.files.streams import naming_errors
 from glueball.train.serialization.packing import Packer
@@ -22,10 +22,8 @@ Saved: TypeAlias = tuple[str, dict[str, Any], Mapping[str, Entry]]  # the file's
 
 def write(file: File, sections: Mapping[str, Any], packer: Packer) -> None:
     text = json.dumps({"format": FORMAT, "version": VERSION, **sections}, separators=(",", ":")).encode()
-    try:
+    with checking_before_saving(files.name_of(file)):
         files.parse_json(text)
-    except ValueError as error:
-        raise ValueError(f"cannot save {files.name_of(file)}, since it could not be loaded: {error}") from None
     files.write_npz(file, {CHECKPOINT_DOCUMENT: numpy.frombuffer(text, UINT8), **packer.arrays})
 
 

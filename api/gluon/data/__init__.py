@@ -6,14 +6,6 @@ from glueball.nd.exports import export_all as _export_all
 from glueball.train.data.bags import Bags as Bags, batch_bags as batch_bags
 from glueball.train.data.dataset import ArrayDataset as ArrayDataset, Dataset as Dataset, SimpleDataset as SimpleDataset
 from glueball.train.data.loader import DataLoader as DataLoader
-from glueball.train.data.sampler import (
-    BatchSampler as BatchSampler,
-    FilterSampler as FilterSampler,
-    IntervalSampler as IntervalSampler,
-    RandomSampler as RandomSampler,
-    Sampler as Sampler,
-    SequentialSampler as SequentialSampler,
-    ShardedSampler as ShardedSampler,
-)
+from glueball.train.data.sampler import *
 
 _export_all(globals())

@@ -49,18 +49,7 @@ from glueball.models.vision.squeezenet import (
     squeezenet1_0 as squeezenet1_0,
     squeezenet1_1 as squeezenet1_1,
 )
-from glueball.models.vision.vgg import (
-    VGG as VGG,
-    get_vgg as get_vgg,
-    vgg11 as vgg11,
-    vgg11_bn as vgg11_bn,
-    vgg13 as vgg13,
-    vgg13_bn as vgg13_bn,
-    vgg16 as vgg16,
-    vgg16_bn as vgg16_bn,
-    vgg19 as vgg19,
-    vgg19_bn as vgg19_bn,
-)
+from glueball.models.vision.vgg import *
 from glueball.nd.exports import export_all as _export_all
 
 _export_all(globals())

@@ -2,32 +2,22 @@
 
 from typing import Literal
 
-from glueball.backends.shapes import Ints
 from glueball.nd.exports import export_own
 from glueball.nd.ops import sets, sorting
 from glueball.nd.ops.indexing import selecting
 from glueball.nd.ops.primitives.elementwise import WHERE
+from glueball.nd.ops.primitives.variants import General, variant
 from glueball.nd.ops.reductions import basic
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
-@operation
-def argmax(x: ndarray, /, *, axis: int | None = None, keepdims: bool = False) -> ndarray:
-    """The first position of the largest value along an axis, or among all elements."""
-    return basic.argmax(x, axis, keepdims=keepdims)
+def _locate(general: General, x: ndarray, /, *, axis: int | None = None, keepdims: bool = False) -> ndarray:
+    return general(x, axis, keepdims=keepdims)
 
 
-@operation
-def argmin(x: ndarray, /, *, axis: int | None = None, keepdims: bool = False) -> ndarray:
-    """The first position of the smallest value along an axis, or among all elements."""
-    return basic.argmin(x, axis, keepdims=keepdims)
-
-
-@operation
-def count_nonzero(x: ndarray, /, *, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
-    """How many elements are not zero."""
-    return basic.count_nonzero(x, axis, keepdims=keepdims)
+argmax = variant(_locate, basic.argmax)
+argmin = variant(_locate, basic.argmin)
 
 
 @operation
@@ -56,16 +46,11 @@ def isin(x1: ndarray | int, x2: ndarray | int, /, *, invert: bool = False) -> nd
     return sets.isin(x1, x2, invert=invert)
 
 
-@operation
-def sort(x: ndarray, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> ndarray:
-    """A sorted copy. Equal values keep their order, unless `stable=False`."""
-    return sorting.sort(x, axis, descending, stable)
+def _sort(general: General, x: ndarray, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> ndarray:
+    return general(x, axis, descending, stable)
 
 
-@operation
-def argsort(x: ndarray, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> ndarray:
-    """The positions that would sort an array. Ties keep their order, unless `stable=False`."""
-    return sorting.argsort(x, axis, descending, stable)
-
+sort = variant(_sort, sorting.sort, "A sorted copy. Equal values keep their order, unless `stable=False`.")
+argsort = variant(_sort, sorting.argsort, "The positions that would sort it. Ties keep their order, if `stable`.")
 
 export_own(globals())

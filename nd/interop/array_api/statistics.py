@@ -18,6 +18,7 @@ all = variant(_reduce, basic.all, "Whether every element is non-zero along some 
 any = variant(_reduce, basic.any, "Whether some element is non-zero along some axes, by default all.")
 max = variant(_reduce, basic.max, "The largest value along some axes, by default all.")
 min = variant(_reduce, basic.min, "The smallest value along some axes, by default all.")
+count_nonzero = variant(_reduce, basic.count_nonzero)
 mean = variant(_reduce, basic.mean, "The average along some axes, by default all.")
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
-from glueball.backends.instructions import Register
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
+from glueball.backends.lowering.expressions import Expression, apply
 from glueball.backends.shapes import Shape, Spec, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording, is_training, unrecorded
@@ -18,6 +18,7 @@ from glueball.nd.core.writes import assign
 from glueball.nd.ops.nn.layer_norm import require_channel_vectors
 from glueball.nd.ops.primitives.elementwise import isfinite, where
 from glueball.nd.ops.primitives.filling import zeros_like
+from glueball.nd.ops.primitives.variants import with_defaults
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -51,16 +52,8 @@ def _channel_scale(builder: Builder, call: Call, gamma: Buffer, variance: Buffer
 
 
 def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) -> Buffer:
-    writer = pointwise.PointwiseWriter(builder, gamma.shape)
-
-    def wide(vector: Buffer) -> Register:
-        return writer.cast(writer.load(vector), FLOAT64)
-
-    def apply(loop: str, *operands: Register) -> Register:
-        return writer.apply(loop, operands, FLOAT64)
-
-    deviation = apply("sqrt", apply("add", wide(variance), writer.number(epsilon, FLOAT64)))
-    return writer.finish([writer.cast(apply("divide", wide(gamma), deviation), FLOAT32)])[0]
+    gain, spread = (Expression.of(builder, vector).in_double() for vector in (gamma, variance))
+    return (gain / apply("sqrt", spread + epsilon)).astype(FLOAT32).stored()
 
 
 def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:
@@ -209,20 +202,7 @@ def update_statistics(x: ndarray, mean: ndarray, variance: ndarray, new_mean: nd
         assign(variance, new_variance, "batch_norm's update of its running variance")
 
 
-@operation
-def batch_norm_fixing_gamma(
-    x: ArrayLike,
-    gamma: ArrayLike,
-    beta: ArrayLike,
-    running_mean: ndarray,
-    running_var: ndarray,
-    eps: float = 1e-3,
-    momentum: float = 0.9,
-    fix_gamma: bool = True,
-    use_global_stats: bool = False,
-    *,
-    axis: int = 1,
-    cudnn_off: bool = False,
-) -> ndarray:
-    """`batch_norm` with `fix_gamma` on by default, as MXNet and stored graphs have it."""
-    return batch_norm(x, gamma, beta, running_mean, running_var, eps, momentum, fix_gamma, use_global_stats, axis=axis)
+# Stored graphs and old programs call this for its default.
+batch_norm_fixing_gamma = operation(
+    with_defaults(batch_norm, "batch_norm_fixing_gamma", batch_norm.__doc__, fix_gamma=True)
+)

@@ -19,6 +19,7 @@ from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import exp, where
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
@@ -105,11 +106,11 @@ def _normalise(
 def _up_to_length(
     op: Operator,
     data: ArrayLike,
-    length: ArrayLike | None,
-    axis: int,
-    temperature: float | None,
-    use_length: bool,
-    dtype: DTypeLike | None,
+    length: ArrayLike | None = None,
+    axis: int = -1,
+    temperature: float | None = None,
+    use_length: bool = False,
+    dtype: DTypeLike | None = None,
 ) -> ndarray:
     data, mask = as_array(data), None
     if isinstance(length, int) and not use_length:
@@ -122,20 +123,12 @@ def _up_to_length(
     return _normalise(op, data, mask, axis, temperature, dtype)
 
 
-@operation
-def softmax(
-    data: ArrayLike,
-    length: ArrayLike | None = None,
-    axis: int = -1,
-    temperature: float | None = None,
-    use_length: bool = False,
-    dtype: DTypeLike | None = None,
-) -> ndarray:
-    """`exp(data / temperature)`, scaled to sum to 1 along an axis.
-
-    With `use_length`, only the first `length` elements of each row take part, and the others give 0.
-    """
-    return _up_to_length(SOFTMAX, data, length, axis, temperature, use_length, dtype)
+softmax = variant(
+    _up_to_length,
+    SOFTMAX,
+    "`exp(data / temperature)`, scaled to sum to 1 along an axis.\n\n"
+    "With `use_length`, only the first `length` elements of each row take part, and the others give 0.",
+)
 
 
 @operation

@@ -19,6 +19,7 @@ from glueball.nd.ops.primitives.elementwise import WHERE, as_unrounded_array, fl
 from glueball.nd.ops.primitives.filling import arange, full, zeros
 from glueball.nd.ops.primitives.gather import GATHER, SCATTER, SCATTER_ADD
 from glueball.nd.ops.primitives.take import as_indices, by_mode, with_axis
+from glueball.nd.ops.primitives.variants import with_defaults
 from glueball.nd.ops.sorting import argsort
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -120,25 +121,8 @@ def topk(
 
 
 # Stored graphs and old programs call these two, and `one_hot_or_off`, for their defaults.
-@operation
-def pick_clipped(
-    data: ArrayLike, index: ArrayLike, axis: int | None = -1, mode: str = "clip", keepdims: bool = False
-) -> ndarray:
-    """From each 1-D slice along an axis, the one element that `index` names, which by default is clipped into range."""
-    return pick(data, index, axis, mode, keepdims)
-
-
-@operation
-def topk_as_floats(
-    data: ArrayLike,
-    axis: int | None = -1,
-    k: int = 1,
-    ret_typ: str = "indices",
-    is_ascend: bool = False,
-    dtype: DTypeLike = "float32",
-) -> ndarray | list[ndarray]:
-    """The `k` largest elements along an axis, or the smallest, whose positions are float32 by default."""
-    return topk(data, axis, k, ret_typ, is_ascend, dtype)
+pick_clipped = operation(with_defaults(pick, "pick_clipped", "`pick`, which by default clips.", mode="clip"))
+topk_as_floats = operation(with_defaults(topk, "topk_as_floats", "`topk`, by default in float32.", dtype="float32"))
 
 
 def _coordinates(name: str, indices: ndarray, shape: Shape) -> tuple[list[ndarray], Picked]:

@@ -22,6 +22,7 @@ from glueball.nd.core.tape import sum_to
 from glueball.nd.core.tape_exits import require_no_gradient
 from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.whole_numbers import require_kept
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.state import current_state
@@ -92,9 +93,8 @@ def full_like(
     return full(sizes, fill_value, wanted, "C", place)
 
 
-@operation
-@accepts_ctx
-def zeros_like(
+def _filled_like(
+    name: str,
     a: ArrayLike,
     dtype: DTypeLike | None = None,
     order: str = "C",
@@ -102,22 +102,11 @@ def zeros_like(
     *,
     shape: Ints | None = None,
 ) -> ndarray:
-    """Zeros with, by default, the shape, dtype and device of `a`."""
-    return full_like(a, 0, dtype, order, device, shape=shape)
+    return full_like(a, 0 if name == "zeros_like" else 1, dtype, order, device, shape=shape)
 
 
-@operation
-@accepts_ctx
-def ones_like(
-    a: ArrayLike,
-    dtype: DTypeLike | None = None,
-    order: str = "C",
-    device: Device | None = None,
-    *,
-    shape: Ints | None = None,
-) -> ndarray:
-    """Ones with, by default, the shape, dtype and device of `a`."""
-    return full_like(a, 1, dtype, order, device, shape=shape)
+zeros_like = operation(variant(_filled_like, "zeros_like", "`full_like` with zeros.", accepts_ctx))
+ones_like = operation(variant(_filled_like, "ones_like", "`full_like` with ones.", accepts_ctx))
 
 
 @operation

@@ -13,6 +13,7 @@ from glueball.backends.dtypes import computing
 from glueball.backends.shapes import Ints
 from glueball.nd.core.asarray import ArrayLike, holds_arrays
 from glueball.nd.core.ctx import accepts_ctx
+from glueball.nd.exports import export_own
 from glueball.nd.ops.primitives.elementwise import exp, expm1, sqrt, where
 from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.random.draws import NOT_NEGATIVE, POSITIVE, Request, finite_in, sampler
@@ -264,3 +265,6 @@ def randn(
 ) -> ndarray:
     """`standard_normal` with the sizes as separate arguments."""
     return standard_normal(size or None, dtype, device, out)
+
+
+export_own(globals())

@@ -15,6 +15,7 @@ from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Constant, Kind
 from glueball.nd.core.seed import generator_for, next_key
 from glueball.nd.core.writes import assign, into
+from glueball.nd.exports import export_own
 from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.random.draws import (
     COUNT,
@@ -153,14 +154,14 @@ def multinomial(
     return into(out, MULTINOMIAL(n, pvals, next_key(draw.device), attrs=attrs))
 
 
-class Choice(NamedTuple):
+class _Choice(NamedTuple):
     population: int
     shape: Shape
     replace: bool
     slack: float = 0  # how far from 1 the sum of the chances may be
 
 
-def _choice_chances(choice: Choice, p: NDArray[Any]) -> Any:
+def _choice_chances(choice: _Choice, p: NDArray[Any]) -> Any:
     chances = p.astype(FLOAT64)
     if not abs(chances.sum() - 1) <= choice.slack:
         raise ValueError(f"choice: p adds up to {chances.sum()}, not 1; normalise it")
@@ -169,7 +170,7 @@ def _choice_chances(choice: Choice, p: NDArray[Any]) -> Any:
     return chances / chances.sum()
 
 
-def _choose(choice: Choice, *inputs: NDArray[Any]) -> Any:
+def _choose(choice: _Choice, *inputs: NDArray[Any]) -> Any:
     chances = _choice_chances(choice, inputs[0]) if len(inputs) > 1 else None
     return generator_for(inputs[-1]).choice(choice.population, choice.shape, choice.replace, chances)
 
@@ -215,7 +216,7 @@ def choice(
     if chances and chances[0].shape != (count,):
         raise ValueError(f"choice: p must have shape {(count,)}, one chance for each item, not {chances[0].shape}")
     slack = _rounding_of(chances[0].dtype) if chances else 0
-    picks = CHOICE(*chances, next_key(draw.device), attrs=Choice(count, shape, bool(replace), slack))
+    picks = CHOICE(*chances, next_key(draw.device), attrs=_Choice(count, shape, bool(replace), slack))
     return into(out, picks if rows is None else rows.to_device(draw.device)[picks])
 
 
@@ -224,7 +225,7 @@ def permutation(x: ArrayLike, *, device: Device | None = None) -> ndarray:
     """The rows of `x`, or the integers below it, in a random order."""
     place = chosen_device(device, x.device if isinstance(x, ndarray) else None)
     rows, count = _population("permutation", x, place)
-    order = CHOICE(next_key(place), attrs=Choice(count, (count,), False))
+    order = CHOICE(next_key(place), attrs=_Choice(count, (count,), False))
     return order if rows is None else rows.to_device(place)[order]
 
 
@@ -234,3 +235,6 @@ def shuffle(x: ndarray) -> None:
     if not isinstance(x, ndarray) or x.ndim == 0:
         raise TypeError(f"shuffle: expected a Glueball array with at least one axis, not {x!r:.60}")
     assign(x, permutation(x), "shuffle")
+
+
+export_own(globals())

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.dtypes import FLOAT32, as_dtype
 from glueball.nd.core.asarray import array
 from glueball.nd.core.modes import sized_by_values
+from glueball.nd.exports import export_own
 from glueball.nd.ops.primitives.elementwise import clip, minimum, where
 from glueball.nd.ops.random.continuous import normal, uniform
 from glueball.pyx.array import ndarray
@@ -217,3 +218,6 @@ class RandomGray(Transform):
         _require_colours(self, x)
         real = as_real(x) if _white(x) == 255 else as_real(x) * (255 / _white(x))
         return where(happens(self.p, x), _grey(real), real)
+
+
+export_own(globals())

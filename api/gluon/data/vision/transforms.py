@@ -18,17 +18,6 @@ from glueball.train.data.transforms.geometry import (
     Resize as Resize,
     Rotate as Rotate,
 )
-from glueball.train.data.transforms.pixels import (
-    Cast as Cast,
-    Normalize as Normalize,
-    RandomBrightness as RandomBrightness,
-    RandomColorJitter as RandomColorJitter,
-    RandomContrast as RandomContrast,
-    RandomGray as RandomGray,
-    RandomHue as RandomHue,
-    RandomLighting as RandomLighting,
-    RandomSaturation as RandomSaturation,
-    ToTensor as ToTensor,
-)
+from glueball.train.data.transforms.pixels import *
 
 _export_all(globals())
