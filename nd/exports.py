@@ -7,10 +7,15 @@ an assignment.
 from typing import Any
 
 
+def defined_in(members: dict[str, Any]) -> dict[str, Any]:
+    """The public functions and classes among a module's globals, without those that it imports."""
+    module = members["__name__"]
+    return {name: x for name, x in members.items() if name[0] != "_" and getattr(x, "__module__", None) == module}
+
+
 def export_own(members: dict[str, Any]) -> None:
-    """Set `__all__` in a module whose own functions are all public, so that `api/` can take them with `import *`."""
-    own = [name for name, value in members.items() if getattr(value, "__module__", None) == members["__name__"]]
-    members["__all__"] = [name for name in own if not name.startswith("_")]
+    """Set `__all__` in a module whose own functions and classes are all public, for `api/` to `import *`."""
+    members["__all__"] = list(defined_in(members))
 
 
 def export_all(members: dict[str, Any], *special: str) -> None:

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from glueball.blocks import block as core_block
@@ -19,6 +18,7 @@ from glueball.compat.gluon.layers import adapted, adopted
 from glueball.compat.legacy import functions
 from glueball.compat.legacy.array import NDArray
 from glueball.compat.legacy.bridge import in_dialect, serving
+from glueball.nd.exports import defined_in
 from glueball.train.data import dataset, loader
 
 _REPLACED: dict[type, type] = {
@@ -58,11 +58,6 @@ def _in_first_version(path: str, member: Any) -> Any:
     return data.adapted_dataset(member) if path.startswith("gluon.data.vision") else member
 
 
-def defined_in(source: ModuleType) -> dict[str, Any]:
-    members = vars(source).items()
-    return {name: x for name, x in members if name[0] != "_" and getattr(x, "__module__", None) == source.__name__}
-
-
 def changed(modules: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     result = {
         path: {name: _in_first_version(path, x) for name, x in members.items()}
@@ -94,6 +89,6 @@ def changed(modules: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     }
     for path, members in more.items():
         result.setdefault(path, {}).update(members)
-    result["optimizer"] = {name: x for name, x in defined_in(optimizers).items() if name != "Trainer"}
-    result["metric"] = defined_in(metrics)
+    result["optimizer"] = {name: x for name, x in defined_in(vars(optimizers)).items() if name != "Trainer"}
+    result["metric"] = defined_in(vars(metrics))
     return result

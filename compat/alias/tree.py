@@ -11,7 +11,6 @@ import numpy
 
 from glueball.compat import module
 from glueball.compat.alias import first_version
-from glueball.compat.alias.first_version import defined_in
 from glueball.compat.conventions import arrays as array_conventions
 from glueball.compat.conventions import data, losses_and_metrics, training
 from glueball.compat.gluon import extras, utils
@@ -21,6 +20,7 @@ from glueball.compat.legacy.bridge import bridged, legacy
 from glueball.compat.operators.table import OPERATORS, operators_after
 from glueball.compat.symbols import composing, symbol
 from glueball.nd.core.on_demand import public_modules
+from glueball.nd.exports import defined_in
 from glueball.pyx.array import ndarray
 
 Members: TypeAlias = dict[str, Any]
@@ -115,13 +115,13 @@ def _legacy_modules(public: dict[str, Members]) -> dict[str, Members]:
         "autograd": {name: bridged(public["autograd"][name]) for name in ("backward", "grad", "mark_variables")}
         | {"Function": autograd.Function},
         "operator": _picked(custom, "CustomOp CustomOpProp register"),
-        "io": defined_in(batches),
+        "io": defined_in(vars(batches)),
         "model": _picked(module, "load_checkpoint load_params save_checkpoint"),
         "module": {"Module": module.Module},
         "symbol": _nodes("") | _picked(symbol, "Symbol Group load load_json var") | {"Variable": symbol.var},
         "symbol.contrib": _nodes("_contrib_"),
         "symbol.linalg": _nodes("linalg_"),
-        **{path: defined_in(image) | _picked(image, "_get_interp_method") for path in ("image", "image.image")},
+        **{path: defined_in(vars(image)) | _picked(image, "_get_interp_method") for path in ("image", "image.image")},
     }
 
 
@@ -144,11 +144,11 @@ def _general_modules(public: dict[str, Members]) -> dict[str, Members]:
         "device": devices,
         "base": base,
         "util": semantics,
-        "test_utils": defined_in(testing) | defaults,
+        "test_utils": defined_in(vars(testing)) | defaults,
         "contrib": {},
         "contrib.amp": public["amp"],
         "gluon": {"SymbolBlock": extras.SymbolBlock},
-        "gluon.utils": {name: bridged(x) for name, x in public["gluon.utils"].items()} | defined_in(utils),
+        "gluon.utils": {name: bridged(x) for name, x in public["gluon.utils"].items()} | defined_in(vars(utils)),
         "gluon.block": {name: gluon[name] for name in ("Block", "HybridBlock")} | {"SymbolBlock": extras.SymbolBlock},
         "gluon.parameter": {name: gluon[name] for name in ("Parameter", "Constant", "DeferredInitializationError")},
         "gluon.trainer": {"Trainer": gluon["Trainer"]},

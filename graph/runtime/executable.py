@@ -190,13 +190,13 @@ class Executable:
 
     def _before_writing(self, inputs: tuple[ndarray, ...]) -> dict[int, Kept]:
         """Announces the writes, and first keeps what backward needs of the inputs, if the plan may change them."""
-        kept = {}
-        if self._writes.by_plan:
+        kept, writer = {}, self.planner.writer
+        if self._writes.by_plan and self._kept:
             kept = {index: keep(inputs[index], *how) for index, *how in self._kept if index < len(inputs)}
         for index in self._writes.by_plan:
-            announce_write(inputs[index], self.planner.writer)
+            announce_write(inputs[index], writer)
         for index, is_partial in self._writes.unrecorded.items():
-            writes.note_unrecorded_write(inputs[index], self.planner.writer, is_partial)
+            writes.note_unrecorded_write(inputs[index], writer, is_partial)
         return kept
 
     def _record(self, inputs: Sequence[ndarray], arrays: Sequence[ndarray], early: dict[int, Kept] | None) -> GraphNode:

@@ -134,7 +134,7 @@ class GraphNode(CompoundNode):
         if cotangents:
             saved = [kept.array for kept in self.kept]
             plan, inputs, terms, reads = self.compiled.plan_for(cotangents, saved)
-            if any(is_overwritten(self.kept[index]) for index in reads):  # an error only if the tape reads it too
+            if any(map(is_overwritten, map(self.kept.__getitem__, reads))):  # an error only if the tape reads it
                 return self._by_tape(gradients, wanted)
             arrays = [*saved, *cotangents.values()]
             outputs = plan.run(arrays)

@@ -1,5 +1,6 @@
 """Variables, and the ways to ask for their gradients."""
 
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from glueball.nd.core.interrupts import atomically, count_update
 from glueball.nd.core.modes import is_recording, stop_tracing, using_tape
 from glueball.nd.core.operator import OPERATORS
 from glueball.nd.core.tape import Edge, Flat, Leaf, Rows, exact_integers, is_differentiable
-from glueball.nd.core.views import broadcast_to, original_of
+from glueball.nd.core.views import BROADCAST, original_of
 from glueball.nd.core.writes import compute_into, may_overlap, require_writable, store
 from glueball.nd.ops.primitives.filling import zeros, zeros_like
 from glueball.pyx.array import ndarray, replace_unshared
@@ -25,6 +26,7 @@ GRAD_REQS = ("write", "add", "null")
 STYPES = ("default", "row_sparse")
 
 _of_thread = threading.local()
+_accumulates = operator.attrgetter("accumulates")
 
 
 def attach_grad(array: ndarray, grad_req: str = "write", stype: str | None = None) -> None:
@@ -110,7 +112,7 @@ def backward(
     with Scope(False, train_mode):
         reached = propagate_parts(_starts("backward", heads, head_grads), release=not retain_graph)
         gradients = {node: gradient for (node, _), gradient in reached.items() if isinstance(node, Leaf)}
-        if any(leaf.accumulates for leaf in gradients):
+        if any(map(_accumulates, gradients)):
             with atomically():
                 _deliver(gradients)
                 count_update()
@@ -298,7 +300,7 @@ def _start(name: str, head: ndarray, gradient: Any) -> tuple[Edge, ndarray]:
     if edge[0].has_released(edge[1]):
         raise released_error()
     if gradient is None:
-        return edge, broadcast_to(number_like(1, head), head.shape)
+        return edge, BROADCAST(number_like(1, head), attrs=head.shape)
     is_integer = head.dtype.kind in "iu"
     gradient = as_array(gradient, None if is_integer else head.dtype, head.device)
     if gradient.shape != head.shape or gradient.device is not head.device:

@@ -58,8 +58,11 @@ CONSTANT = Operator(
 
 def from_host(values: NDArray[Any], dtype: DType, device: Device) -> ndarray:
     result = allocate(values.shape, dtype, device)
-    with numpy.errstate(over="ignore", invalid="ignore"):
-        result._fill(values.real if values.dtype.kind == "c" and dtype.kind in "iuf" else values)
+    if values.dtype is dtype:
+        result._fill(values)
+    else:
+        with numpy.errstate(over="ignore", invalid="ignore"):
+            result._fill(values.real if values.dtype.kind == "c" and dtype.kind in "iuf" else values)
     return _as_constant(result)
 
 

@@ -6,6 +6,7 @@ with `set_edge` or `set_outputs`. The array's own fields may lag behind writes t
 
 import copy
 import itertools
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -177,9 +178,7 @@ def is_variable(array: ndarray) -> bool:
     return array._leaf is not None
 
 
-def leaf_of(variable: ndarray) -> Leaf:
-    leaf: Leaf = variable._leaf
-    return leaf
+leaf_of: Callable[[ndarray], Leaf] = operator.attrgetter("_leaf")  # of a variable
 
 
 class Flat(Node):

@@ -23,7 +23,7 @@ from glueball.train.optimizer.master_weights import reconciled
 
 _SETS_OF_WEIGHTS = 8
 _WRITER = "the optimizer's update"
-_UPDATING_METHODS = ("update", "step", "fused_step")
+_updating_methods = operator.attrgetter("update", "step", "fused_step")
 _decay_in = operator.itemgetter(2)  # a row of numbers
 
 
@@ -127,7 +127,7 @@ class FusedOptimizer(Optimizer):
         if (
             not self.multi_precision
             or (self.lazy_update and RowSparse in map(type, grads))
-            or any(getattr(type(self), name) is not getattr(FusedOptimizer, name) for name in _UPDATING_METHODS)
+            or _updating_methods(type(self)) != _updating_methods(FusedOptimizer)
         ):
             return super().update_multi_precision(indices, weights, grads, states)
         with pause():

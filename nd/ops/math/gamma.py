@@ -8,12 +8,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.ops.math.special import in_float64
 from glueball.nd.ops.primitives.elementwise import cos, exp, floor, log, minimum, rint, sin, where
 from glueball.nd.ops.primitives.filling import ones_like
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
-from glueball.pyx.operation import operation
 
 Function: TypeAlias = Callable[[ndarray], ndarray]
 
@@ -125,19 +124,6 @@ def _digamma(x: ndarray) -> ndarray:
     return where(is_negative, where(angle == 0, math.nan, mirrored), value)
 
 
-@operation
-def gamma(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """The gamma function, which is `(n - 1)!` at a positive whole number `n`, and NaN at a negative one."""
-    return in_float64("gamma", _gamma, data, out)
-
-
-@operation
-def gammaln(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """`log(abs(gamma(data)))`, without overflow."""
-    return in_float64("gammaln", _gammaln, data, out)
-
-
-@operation
-def digamma(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """The derivative of `gammaln`. As in SciPy, it is -inf at zero and NaN at negative whole numbers."""
-    return in_float64("digamma", _digamma, data, out)
+gamma = variant(in_float64, _gamma, "The gamma function: `(n - 1)!` at a whole `n` above 0, and NaN at one below 0.")
+gammaln = variant(in_float64, _gammaln, "`log(abs(gamma(data)))`, without overflow.")
+digamma = variant(in_float64, _digamma, "The derivative of `gammaln`: -inf at 0, and NaN at negative whole numbers.")

@@ -16,6 +16,7 @@ from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Operator
 from glueball.nd.core.writes import into
 from glueball.nd.ops.primitives.elementwise import WHERE, cos, log, log1p, require_real, sin, square, widened
+from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
@@ -98,9 +99,9 @@ def i0(x: ArrayLike) -> ndarray:
     return BESSEL(require_real("i0", as_array(x)), attrs=0)
 
 
-def in_float64(name: str, function: Callable[[ndarray], ndarray], data: ArrayLike, out: ndarray | None) -> ndarray:
+def in_float64(function: Callable[[ndarray], ndarray], data: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Applies a chain of operators in float64, and gives the result in the input's floating dtype."""
-    x = require_real(name, as_array(data))
+    x = require_real(function.__name__.lstrip("_"), as_array(data))
     return into(out, function(x.astype(FLOAT64, copy=False)).astype(floating(x.dtype), copy=False))
 
 
@@ -136,7 +137,4 @@ def _erfinv(x: ndarray) -> ndarray:
     return WHERE(is_end, end * math.inf, inner * (doubled / 2 * current - previous + first))
 
 
-@operation
-def erfinv(data: ArrayLike, out: ndarray | None = None) -> ndarray:
-    """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
-    return in_float64("erfinv", _erfinv, data, out)
+erfinv = variant(in_float64, _erfinv, "The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them.")

@@ -46,6 +46,6 @@ def variant(
     if isinstance(which, str):
         name = which
     elif not name:
-        name = which.name if isinstance(which, Operator) else which.__name__
+        name = which.name if isinstance(which, Operator) else which.__name__.lstrip("_")
     function = with_defaults(family, name, doc or which.__doc__)
     return cast(Callable[Arguments, Result], decorator(types.MethodType(function, which)))
