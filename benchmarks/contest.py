@@ -19,7 +19,7 @@ import numpy
 
 from machine import peak_resident_bytes, restart_peak
 from rows import ROWS
-from workloads import Entry, Expression, Host, Model, Product, Training, Workload
+from workloads import Entry, Expression, Host, Matmul, Model, Training, Workload
 
 OURS, IMPERATIVE, ONE_THREAD = "Glueball", "Glueball imperative", "Glueball on one thread"
 EAGER_PYTORCH = ("PyTorch", "PyTorch channels-last")
@@ -111,7 +111,7 @@ def _require_agreement(workload: Workload, results: dict[str, list[Host]]) -> No
 def contestants_of(name: str, device: str) -> list[str]:
     """On a GPU, Glueball is timed alone if PyTorch is not installed."""
     row = ROWS[name]
-    ours = [OURS] if isinstance(row.workload, Product | Expression) else [OURS, IMPERATIVE]
+    ours = [OURS] if isinstance(row.workload, Matmul | Expression) else [OURS, IMPERATIVE]
     if device == "cpu":
         return [*ours, *[ONE_THREAD] * is_model(name), *row.peers]
     has_torch = importlib.util.find_spec("torch") is not None
@@ -162,6 +162,6 @@ def _send_operations(connection: Connection, name: str) -> None:
 
 
 def operations(name: str) -> int:
-    """In a step's products and convolutions, as PyTorch counts them for the direct algorithms."""
+    """In a step's matmuls and convolutions, as PyTorch counts them for the direct algorithms."""
     count: int = _started(_send_operations, {}, name).recv()
     return count

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from workloads import Decoding, Expression, Gradient, Host, LazyStep, Model, Product, Training, Workload, normal
+from workloads import Decoding, Expression, Gradient, Host, LazyStep, Matmul, Model, Training, Workload, normal
 
 
 class Row(NamedTuple):
@@ -148,12 +148,12 @@ ROWS = {
     "Chain of ten operators": Row(
         Expression(_chain, _normals((2**22,), (2**22,)), compiled=True), ("Glueball imperative",), 3.0
     ),
-    "Product 1024 x 1024 x 1024": Row(Product(1024, 1024, 1024), ("NumPy",), 1 / 1.1),
-    "Product 2048 x 2048 x 2048": Row(Product(2048, 2048, 2048), ("NumPy",), 1 / 1.1),
-    "Product 2048 x 1024 x 256": Row(Product(2048, 1024, 256), ("NumPy",), 1 / 1.1),
-    "Product 1531 x 1277 x 1109": Row(Product(1531, 1277, 1109), ("NumPy",), 1 / 1.1),
-    "Product 1024 x 1024 x 1024, a.T": Row(Product(1024, 1024, 1024, "a"), ("NumPy",), 1 / 1.1),
-    "Product 1024 x 1024 x 1024, b.T": Row(Product(1024, 1024, 1024, "b"), ("NumPy",), 1 / 1.1),
+    "Matmul 1024 x 1024 x 1024": Row(Matmul(1024, 1024, 1024), ("NumPy",), 1 / 1.1),
+    "Matmul 2048 x 2048 x 2048": Row(Matmul(2048, 2048, 2048), ("NumPy",), 1 / 1.1),
+    "Matmul 2048 x 1024 x 256": Row(Matmul(2048, 1024, 256), ("NumPy",), 1 / 1.1),
+    "Matmul 1531 x 1277 x 1109": Row(Matmul(1531, 1277, 1109), ("NumPy",), 1 / 1.1),
+    "Matmul 1024 x 1024 x 1024, a.T": Row(Matmul(1024, 1024, 1024, "a"), ("NumPy",), 1 / 1.1),
+    "Matmul 1024 x 1024 x 1024, b.T": Row(Matmul(1024, 1024, 1024, "b"), ("NumPy",), 1 / 1.1),
     "Everyday: strided copy": _everyday(lambda xp, x: x[::2, 1::3].copy(), (4096, 4096)),
     "Everyday: transposed copy": _everyday(lambda xp, x: x.T.copy(), (2047, 2049)),
     "Everyday: sum of all": _everyday(lambda xp, x: x.sum(), _SQUARE),

@@ -30,7 +30,7 @@ class TransformerLayer(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    """Its parameters are declared in Glueball's order, and `join` then makes one product of the first three."""
+    """Its parameters are declared in Glueball's order, and `join` then makes one matmul of the first three."""
 
     def __init__(self, width: int, heads: int, caches: torch.Tensor) -> None:
         super().__init__()

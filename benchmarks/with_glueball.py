@@ -11,7 +11,7 @@ import glueball as mx
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
 from glueball_models import GPT2, MODELS, PARTS, draw_in_layer, make_drawing
-from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Model, Product, Training, Workload, normal
+from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Matmul, Model, Training, Workload, normal
 
 
 def prepare(workload: Workload, hybridize: bool, device: str = "cpu", proved: bool = False) -> Entry:
@@ -20,7 +20,7 @@ def prepare(workload: Workload, hybridize: bool, device: str = "cpu", proved: bo
     mx.Device(device).__enter__()
     kinds = {Training: training, Model: model, Decoding: decoding}
     kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient}
-    entry = product(workload) if isinstance(workload, Product) else kinds[type(workload)](workload, hybridize)
+    entry = matmul(workload) if isinstance(workload, Matmul) else kinds[type(workload)](workload, hybridize)
     return entry.waiting(mx.npx.waitall) if device == "gpu" else entry
 
 
@@ -143,7 +143,7 @@ def gradient(workload: Gradient, hybridize: bool) -> Entry:
     return Entry(step, lambda: [last["y"].asnumpy(), x.grad.asnumpy()])
 
 
-def product(workload: Product) -> Entry:
+def matmul(workload: Matmul) -> Entry:
     a, b = workload.operands(np.array)
     return Entry(lambda: a @ b, lambda: [(a @ b).asnumpy()])
 

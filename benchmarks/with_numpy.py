@@ -4,10 +4,10 @@ import functools
 
 import numpy
 
-from workloads import Entry, Expression, Product
+from workloads import Entry, Expression, Matmul
 
 
-def prepare(workload: Expression | Product) -> Entry:
+def prepare(workload: Expression | Matmul) -> Entry:
     if isinstance(workload, Expression):
         return workload.entry(functools.partial(workload.function, numpy), workload.operands(), numpy.asarray)
     a, b = workload.operands(lambda values: values)

@@ -108,7 +108,7 @@ class Gradient:
 
 
 @dataclass(frozen=True)
-class Product:
+class Matmul:
     """`a @ b`, where the operands named in `transposed` are stored that way."""
 
     rows: int
@@ -198,4 +198,4 @@ class Decoding(Model):
         return normal(1, self.layers, 2, self.input_shape[0], self.heads, self.capacity, self.width // self.heads)
 
 
-Workload = Model | Training | Expression | Gradient | Product | LazyStep
+Workload = Model | Training | Expression | Gradient | Matmul | LazyStep
