@@ -343,7 +343,7 @@ class Reachable(BaseGuard):
         """Of a module that is only a step on the way, as in `math.pi`, nothing else is reachable."""
         label, value = chain[0], self._global(function.__globals__, chain[0])
         if value is ABSENT:
-            value = self._global(function.__builtins__, chain[0])  # type: ignore[attr-defined]
+            value = self._global(function.__builtins__, chain[0])
         for name in chain[1:]:
             if not issubclass(type(value), types.ModuleType):
                 break
