@@ -1,7 +1,10 @@
 """Refuses assignments that look like settings, mostly other libraries', and would change nothing."""
 
+import dis
+import inspect
 import sys
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 _FREEZE = ("requires_grad", "trainable", "stop_gradient", "frozen")
@@ -35,12 +38,21 @@ OF_TRAINERS = {
 }
 
 
+def _is_read_by(kind: type, name: str) -> bool:
+    """Whether a method that the user wrote reads `self.<name>`."""
+    theirs = [base for base in kind.__mro__ if base.__module__.partition(".")[0] != "glueball"]
+    methods = [inspect.unwrap(each) for base in theirs for each in vars(base).values() if inspect.isfunction(each)]
+    pairs = (pair for method in filter(inspect.isfunction, methods) for pair in pairwise(dis.get_instructions(method)))
+    return any(a.argrepr.split(", ")[-1] == "self" and (b.opname, b.argval) == ("LOAD_ATTR", name) for a, b in pairs)
+
+
 def refuse(owner: Any, name: str, remedies: Mapping[str, str]) -> None:
-    """Call from `__setattr__`. An attribute that the owner's class has, or its own methods set, means what they say."""
-    if name in vars(owner) or (hasattr(type(owner), name) and not callable(getattr(type(owner), name))):
+    """Call from `__setattr__`. An attribute that the owner's class has, or its methods use, means what they say."""
+    kind = type(owner)
+    if name in vars(owner) or (not callable(getattr(kind, name)) if hasattr(kind, name) else _is_read_by(kind, name)):
         return
     caller = sys._getframe(2)
     while caller.f_code.co_name == "__setattr__" and caller.f_back:
         caller = caller.f_back
     if not (caller.f_code.co_argcount and caller.f_locals.get(caller.f_code.co_varnames[0]) is owner):
-        raise AttributeError(f"setting {name} on a {type(owner).__name__} would change nothing; {remedies[name]}")
+        raise AttributeError(f"setting {name} on a {kind.__name__} would change nothing; {remedies[name]}")

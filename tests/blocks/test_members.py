@@ -153,6 +153,26 @@ def test_a_setting_that_would_do_nothing_on_a_block_is_refused(name):
     assert getattr(copy.deepcopy(own), name) == 0
 
 
+def test_a_setting_that_the_blocks_own_methods_read_can_be_set_from_outside():
+    class Model(gluon.HybridBlock):
+        def forward(self, x):
+            return x * self.lr
+
+        def freeze(self, parameter):
+            return parameter.grad_req
+
+    class Derived(Model):
+        pass
+
+    net = Derived()
+    net.hybridize()
+    for rate in (2, 3):
+        net.lr = rate
+        assert net(np.ones(1)).tolist() == [rate]
+    with pytest.raises(AttributeError, match="would change nothing; "):
+        net.grad_req = "null"
+
+
 @pytest.mark.parametrize("name", ["requires_grad", "trainable", "lr", "data", "grad", "device"])
 def test_a_setting_that_would_do_nothing_on_a_parameter_is_refused(name):
     with pytest.raises(AttributeError, match="would change nothing; "):

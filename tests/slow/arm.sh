@@ -19,7 +19,8 @@ fi
 arm_python=(qemu-aarch64 -L "$root" "$root/usr/bin/python3")
 version=$("${arm_python[@]}" -c 'import sysconfig; print(sysconfig.get_python_version())')
 [ -d "$work/packages" ] || "$python" -m pip install --quiet --target "$work/packages" --only-binary :all: \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version "$version" numpy pytest scipy tqdm
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version "$version" \
+    numpy pytest scipy tqdm pillow ml_dtypes urllib3
 
 mkdir -p "$work/checkout"
 git ls-files -z --cached --others --exclude-standard | tar --null --ignore-failed-read -T - -c | tar -x -C "$work/checkout"

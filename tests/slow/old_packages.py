@@ -79,6 +79,7 @@ def test_gluonts_deepar_trains_and_forecasts(mx, hybridizes, tmp_path):
     from gluonts.mx import DeepAREstimator, Trainer
 
     numpy.random.seed(0)
+    mx.random.seed(0)
     wave = 10 + 5 * numpy.sin(numpy.arange(24 * 12) * numpy.pi / 12)
     data = ListDataset([{"start": "2020-01-01", "target": wave[:-24] * scale} for scale in (1, 2, 3)], freq="h")
     trainer = Trainer(epochs=4, num_batches_per_epoch=50, learning_rate=0.01, hybridize=hybridizes)
@@ -104,6 +105,7 @@ def d2l(mx, monkeypatch, tmp_path):
     (tmp_path / "datasets").mkdir()
     (tmp_path / "datasets" / "fashion-mnist").symlink_to(Path("/usr/share/datasets/fashion-mnist"))
     monkeypatch.setenv("MXNET_HOME", str(tmp_path))
+    mx.random.seed(0)
     mx.npx.set_np()
     yield d2l
     mx.npx.reset_np()
