@@ -18,6 +18,7 @@ from glueball.blocks.reports import aligned
 from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
 from glueball.compat.alias import script
 from glueball.formats.graph import document
+from glueball.formats.onnx.files import data_files
 from glueball.nd import files
 from glueball.nd.devices import gpu_memory_info, num_gpus
 from glueball.nd.files import safetensors
@@ -114,15 +115,15 @@ def _convert(options: argparse.Namespace) -> Iterable[str]:
         if suffix != ".onnx":
             raise ValueError(f"a graph converts only to a file that ends in .onnx, not {target}")
         _write_onnx(options)
-    elif suffix not in _ARRAY_FORMATS or options.parameters or options.input:
+        return [f"wrote {name}" for name in (target, *(data.name for data in data_files(target)))]
+    if suffix not in _ARRAY_FORMATS or options.parameters or options.input:
         raise ValueError(
             f"{source} is no exported graph, so it takes no --parameters or --input, and converts only to a file that "
             f"ends in {', '.join(_ARRAY_FORMATS)}"
         )
-    else:
-        files.write(target, files.read(source), _ARRAY_FORMATS[suffix])
-        if left_out := [x.name for x in files.describe(source)[1] if x.dtype.kind not in "biufc"]:
-            return [f"wrote {target}, without what holds no numbers: {', '.join(left_out)}"]
+    files.write(target, files.read(source), _ARRAY_FORMATS[suffix])
+    if left_out := [x.name for x in files.describe(source)[1] if x.dtype.kind not in "biufc"]:
+        return [f"wrote {target}, without what holds no numbers: {', '.join(left_out)}"]
     return [f"wrote {target}"]
 
 

@@ -87,5 +87,4 @@ def export_onnx(block: BlockLike, path: str | os.PathLike[str], *inputs: Any, ba
 
 
 def save_onnx(path: str | os.PathLike[str], graph: Exported, block: BlockLike) -> None:
-    arrays = arrays_by_path(block.__glueball_by_path__(), deduplicate=True)
-    write_onnx(path, graph, {name: array._read() for name, array in arrays.items()})
+    write_onnx(path, graph, arrays_by_path(block.__glueball_by_path__(), deduplicate=True))

@@ -4,23 +4,12 @@ import math
 
 from glueball.backends.dtypes import INT64, DType
 from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, Writer, converts
-from glueball.nd.ops.nn.embedding_operators import Limit
 
 _END = 2**63 - 1
 
 CONVERTERS["look_up"] = lambda w, attrs, out, table, ids: w("Gather", table, ids)
-
-
-@converts("check_ids")
-def _check_ids(w: Writer, limit: Limit, out: Type, idx: Tensor) -> str:
-    """A negative id would count from the end, so it becomes one that the runtime refuses."""
-    ids = w.cast(idx, INT64)
-    return w("Where", w("Less", ids, w.constant(0)), w.number(limit.length), ids)
-
-
-@converts("bag_bounds")
-def _bounds(w: Writer, attrs: None, out: Type, *ends: Tensor) -> str:
-    return w("Concat", w.constant([0]), w.cast(ends[-1], INT64), axis=0)
+CONVERTERS["check_ids"] = lambda w, limit, out, idx: w.cast(idx, INT64)
+CONVERTERS["bag_bounds"] = lambda w, name, out, *ends: w("Concat", w.constant([0]), ends[-1], axis=0)
 
 
 def _bag_of_each(w: Writer, rows: str, bounds: str) -> str:
@@ -38,7 +27,7 @@ def _reduced(w: Writer, reduction: str, start: float, dtype: DType, rows: str, b
 
 @converts("pool_bags")
 def _pool(w: Writer, attrs: None, out: Type, table: Tensor, ids: Tensor, bounds: Tensor, *weights: Tensor) -> str:
-    rows = w.cast(w("Gather", table, ids), out.dtype, table.dtype)
+    rows = w.cast(w("Gather", table, ids), out.dtype)
     rows = w("Mul", rows, w.unsqueezed(weights[0], [1])) if weights else rows
     return _reduced(w, "add", 0, out.dtype, rows, bounds, _bag_of_each(w, rows, bounds))
 

@@ -1,32 +1,35 @@
 """Writes an exported graph and its parameters as an ONNX model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from glueball.formats.graph.fitting import UnfitError
 from glueball.formats.graph.model import Batch, Exported, ExportError
-from glueball.formats.onnx import bags, elementwise, layers, recurrent, reductions, shaping
+from glueball.formats.onnx import bags, checks, elementwise, layers, recurrent, reductions, shaping
+from glueball.formats.onnx.files import write_model
 from glueball.formats.onnx.primitives import UNFIT, Expanded, expanded
-from glueball.formats.onnx.writer import CONVERTERS, OPSET, Tensor, Type, UnsupportedError, Writer, load_onnx
-from glueball.nd.files import Arrays, replacing, snapshot
-from glueball.nd.files.snapshots import Frozen
+from glueball.formats.onnx.writer import CHECKS, CONVERTERS, OPSET, Tensor, Type, UnsupportedError, Writer, load_onnx
+from glueball.nd.files import Arrays, snapshot
 
-# Importing them fills `CONVERTERS`. They are named here so that no tool takes the import for an unused one.
-_CONVERTER_MODULES = (bags, elementwise, layers, recurrent, reductions, shaping)
+# Importing them fills the tables. They are named here so that no tool takes the import for an unused one.
+_CONVERTER_MODULES = (bags, checks, elementwise, layers, recurrent, reductions, shaping)
 _IR_VERSION = 8  # the one that came with the opset
-_MOST_BYTES = 2**31 - 1  # of a protocol buffer
 
 
 def _convert_all(w: Writer, program: Expanded, given: Sequence[str]) -> list[str]:
     """The names of the outputs."""
     names = dict(enumerate(given))
+    w.dtypes.update({name: program.types[number].dtype for number, name in names.items()})
     for primitive in program.primitives:
         w.scope = primitive.site.path
         try:
             inputs = [Tensor(names[number], program.types[number]) for number in primitive.inputs]
             for number in (*primitive.inputs, *primitive.outputs):
                 w.code(program.types[number].dtype)
+            if primitive.name in CHECKS:
+                passed = CHECKS[primitive.name](w, primitive.attrs, *inputs)
+                inputs = [Tensor(x, Type(w.dtypes[x], old.shape)) for x, old in zip(passed, inputs, strict=True)]
             out = program.types[primitive.outputs[0]]
             made: str | Sequence[str]
             if 0 in out.shape and None not in out.shape and len(primitive.outputs) == 1:  # runtimes stumble over these
@@ -38,7 +41,18 @@ def _convert_all(w: Writer, program: Expanded, given: Sequence[str]) -> list[str
         except UnfitError as error:
             raise primitive.refusal(f"{UNFIT} ({error})") from None
         names.update(zip(primitive.outputs, [made] if isinstance(made, str) else made, strict=False))
-    return [str(names[number]) for number in program.outputs]
+    w.scope = ""
+    return w.after_all_checks([str(names[number]) for number in program.outputs])
+
+
+def _without_dead_nodes(nodes: Sequence[Any], outputs: Sequence[str]) -> tuple[list[Any], set[str]]:
+    """With the names that the others read."""
+    used, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not used.isdisjoint(node.output):
+            used.update(node.input)
+            kept.append(node)
+    return kept[::-1], used
 
 
 def _declared(w: Writer, name: str, kind: Type) -> Any:
@@ -46,14 +60,16 @@ def _declared(w: Writer, name: str, kind: Type) -> Any:
     return w.onnx.helper.make_tensor_value_info(name, w.onnx.helper.np_dtype_to_tensor_dtype(kind.dtype), shape)
 
 
-def _model(graph: Exported, values: Mapping[str, Frozen]) -> Any:
+def _model(graph: Exported, values: Arrays) -> tuple[Any, Arrays]:
+    """The model without its initializers, and those."""
     onnx = load_onnx()
     program = expanded(graph)
     inputs = [given.name for given in graph.inputs]
-    count = len(program.outputs)
-    if not count:
+    if not program.outputs:
         raise ExportError(f"cannot export {graph.name} to ONNX, because it returns no array")
+    count = len(program.outputs) - len(program.written)
     outputs = ["output"] if count == 1 else [f"output{number}" for number in range(count)]
+    outputs += [f"{inputs[number]}_updated" for number in program.written]
     paths = [weight.paths[0] for weight in graph.parameters]
     weights = [f"parameters/{path}" if path in (*inputs, *outputs, "") else path for path in paths]
     sources = [
@@ -65,31 +81,24 @@ def _model(graph: Exported, values: Mapping[str, Frozen]) -> Any:
     w = Writer([*inputs, *weights, *outputs], next(iter(sources), None))
     results = _convert_all(w, program, [*inputs, *weights])
     w.nodes += [onnx.helper.make_node("Identity", [x], [name], name) for x, name in zip(results, outputs, strict=True)]
-    used = {name for node in w.nodes for name in node.input}
-    stored = {name: values[path] for name, path in zip(weights, paths, strict=True) if name in used}
-    total = sum(x.nbytes for x in stored.values()) + sum(x.ByteSize() for x in (*w.initializers, *w.nodes))
-    if total > _MOST_BYTES - (1 << 20):
-        raise ExportError(f"cannot export {graph.name} to ONNX: it has {total} bytes, and one file holds under 2 GiB")
+    nodes, used = _without_dead_nodes(w.nodes, outputs)
+    stored = {name: values[path] for name, path in zip(weights, paths, strict=True)} | w.constants
     model = onnx.helper.make_model(
         onnx.helper.make_graph(
-            w.nodes,
+            nodes,
             graph.name or "model",
             [_declared(w, given.name, Type(given.dtype, given.shape)) for given in graph.inputs],
             [_declared(w, name, program.types[number]) for name, number in zip(outputs, program.outputs, strict=True)],
-            [x for x in w.initializers if x.name in used],
         ),
         producer_name="glueball",
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
     )
-    for name, array in stored.items():  # one at a time, since each step on the way copies
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array.read(), name))
-    return model
+    return model, {name: array for name, array in stored.items() if name in used}
 
 
 def write_onnx(path: str | os.PathLike[str], graph: Exported, values: Arrays) -> None:
     """`values` has each parameter under its first path."""
-    with snapshot(path, values) as frozen:
-        model = _model(graph, frozen)
-    with replacing(path) as file:
-        file.write(model.SerializeToString())
+    model, tensors = _model(graph, values)
+    with snapshot(path, tensors) as frozen:
+        write_model(path, model, frozen)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, INT64, computing
+from glueball.backends.dtypes import BOOL, FLOAT64, computing
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.lowering.resampling import Taps, mean_taps
 from glueball.backends.shapes import inverse_order
@@ -22,17 +22,21 @@ from glueball.pyx.array import ndarray
 CONVERTERS["dropout"] = lambda w, attrs, out, x: x  # one that trains has a key, and is refused for that
 
 
-@converts("matmul")
-def _matmul(w: Writer, attrs: None, out: Type, a: Tensor, b: Tensor) -> str:
-    dtype = out.dtype if out.dtype.kind == "f" else INT64
-    return w.cast(w("MatMul", w.cast(a, dtype), w.cast(b, dtype)), out.dtype, dtype)
+def _product(w: Writer, a: str, b: str) -> str:
+    if w.dtypes[a] != FLOAT64:
+        return w("MatMul", a, b)
+    # onnxruntime would take a factor next to the matmul into it, rounded to float32. A sum of one term is in its way.
+    return w("Sum", w("MatMul", w("Sum", a), w("Sum", b)))
+
+
+CONVERTERS["matmul"] = lambda w, attrs, out, a, b: _product(w, w.cast(a, out.dtype), w.cast(b, out.dtype))
 
 
 @converts("fully_connected")
 def _fully_connected(w: Writer, attrs: None, out: Type, x: Tensor, weight: Tensor, *bias: Tensor) -> str:
-    if x.ndim == 2:
+    if x.ndim == 2 and out.dtype.kind == "f":
         return w("Gemm", x, weight, *bias, transB=1)
-    result = w("MatMul", x, w.transposed(weight, [1, 0]))
+    result = _product(w, x, w.transposed(weight, [1, 0]))
     return w("Add", result, *bias) if bias else result
 
 
@@ -74,8 +78,11 @@ def _batch_norm(w: Writer, spec: BatchNorm, out: Type, x: Tensor, *vectors: Tens
     dtype = vectors[0].dtype
 
     def compute(x: str) -> str:
-        result = w("BatchNormalization", w.cast(x, dtype, out.dtype), *vectors, epsilon=spec.epsilon)
-        return w.cast(result, out.dtype, dtype)
+        gamma, beta, mean, variance = vectors
+        if dtype != FLOAT64:
+            return w.cast(w("BatchNormalization", w.cast(x, dtype), *vectors, epsilon=spec.epsilon), out.dtype)
+        padded = w("Add", variance, w.constant(spec.epsilon, dtype))  # an attribute would be rounded to float32
+        return w.cast(w("BatchNormalization", w.cast(x, dtype), gamma, beta, mean, padded, epsilon=0.0), out.dtype)
 
     if x.ndim == 1:
         return w.flat(compute(w.unsqueezed(x, [0])))
@@ -132,7 +139,7 @@ def _resampled(w: Writer, x: Tensor, channels_last: bool, taps: list[Taps], take
             if not (is_own := places < counts[:, None]).all():
                 result = w("Where", w.constant(is_own.reshape(shape), BOOL), result, w.constant(0, dtype))
         result = w("ReduceMax" if takes_maximum else "ReduceSum", result, w.constant([axis + 1]), keepdims=0)
-    return w.cast(result, x.dtype, dtype)
+    return w.cast(result, x.dtype)
 
 
 def _adaptive(kind: str, w: Writer, bins: Bins, out: Type, x: Tensor) -> str:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,7 +18,7 @@ from glueball.formats.graph.functions import stored_functions
 from glueball.formats.graph.model import Batch, Exported, ExportError, Host, resolved
 from glueball.formats.graph.recorder import without_values
 from glueball.formats.graph.replay import Replay
-from glueball.formats.onnx.writer import CONVERTERS, WHOLE, Type
+from glueball.formats.onnx.writer import CHECKS, CONVERTERS, WHOLE, Type
 from glueball.graph.ir.graph import Value
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base import UnrepeatableError
@@ -39,6 +40,7 @@ class Primitive(NamedTuple):
     inputs: Sequence[Any]
     outputs: Sequence[Any]
     site: Site
+    may_fail: bool = False  # on some values, so that it counts even if nothing uses its results
 
     def refusal(self, reason: str) -> ExportError:
         place = ", ".join(filter(None, [self.site.path, self.site.line]))
@@ -46,11 +48,12 @@ class Primitive(NamedTuple):
 
 
 class Expanded(NamedTuple):
-    """The graph's inputs and parameters are the first values."""
+    """The graph's inputs and parameters are the first values. The last outputs are what the `written` inputs end as."""
 
     primitives: list[Primitive]
     outputs: list[int]
     types: list[Type]
+    written: list[int]
 
 
 class _Expander(GraphTracer):
@@ -59,6 +62,7 @@ class _Expander(GraphTracer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.wholes: list[tuple[int, Primitive]] = []  # with the number of nodes before each
+        self._replaced: set[int] = set()  # the positions of the nodes that those stand for
         self._reading: object = None
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,12 +80,13 @@ class _Expander(GraphTracer):
 
     def as_one(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """The function's own operators are traced too, and die unless its converter declines."""
-        function = stored_functions()[name]
+        function, start = stored_functions()[name], len(self.nodes)
         result = function(*args, **kwargs)
         arguments = inspect.signature(function).bind(*args, **kwargs)
         arguments.apply_defaults()
         if (described := WHOLE[name](**arguments.arguments)) is not None:
             attrs, inputs = described
+            self._replaced.update(range(start, len(self.nodes)))
             results = pytree.array_leaves(result)
             whole = Primitive(name, attrs, [*map(self.value_of, inputs)], [*map(Value.like, results)], self.place)
             self.wholes.append((len(self.nodes), whole))
@@ -90,14 +95,17 @@ class _Expander(GraphTracer):
         return result
 
     def primitives(self) -> list[Primitive]:
-        plain = [Primitive(x.name, x.call.attrs, x.inputs, x.outputs, x.site) for x in self.nodes]
+        plain = [
+            Primitive(x.name, x.call.attrs, x.inputs, x.outputs, x.site, x.call.op.may_fail and n not in self._replaced)
+            for n, x in enumerate(self.nodes)
+        ]
         return [primitive for _, primitive in sorted([*self.wholes, *enumerate(plain)], key=lambda pair: pair[0])]
 
 
 def _needed(primitives: Sequence[Primitive], outputs: Sequence[Value]) -> list[Primitive]:
     live, kept = set(outputs), []
     for primitive in reversed(primitives):
-        if not live.isdisjoint(primitive.outputs):
+        if primitive.may_fail or primitive.name in CHECKS or not live.isdisjoint(primitive.outputs):
             live.update(primitive.inputs)
             kept.append(primitive)
     return kept[::-1]
@@ -114,7 +122,12 @@ def _essential(primitive: Primitive) -> Any:
         return tuple(... if item is not None and item == (0, next(sizes), 1) else item for item in attrs)
     if isinstance(attrs, Literal):
         return Host.of(attrs.values())
-    return None if name in ("reshape", "broadcast_to", "fill", "bag_bounds", "checked") else attrs
+    if name == "checked":  # a node's name cannot show the value
+        parts = string.Formatter().parse(attrs.message)
+        return "".join(text if field is None else f"{text}<value>" for text, field, _, _ in parts)
+    if name == "bag_bounds":
+        return attrs.name
+    return None if name in ("reshape", "broadcast_to", "fill") else attrs
 
 
 def _at(graph: Exported, batch: int) -> Expanded:
@@ -126,6 +139,8 @@ def _at(graph: Exported, batch: int) -> Expanded:
     try:
         with pause(), tracer.current():
             outputs = list(map(tracer.value_of, pytree.array_leaves(replay(arrays[:count], arrays[count:]))))
+            written = [number for number in range(count) if arrays[number]._storage in tracer.written]
+            outputs += [tracer.value_of(arrays[number]) for number in written]
     except UnrepeatableError as error:
         raise ExportError(f"cannot export {graph.name} to ONNX, because {error}") from None
     finally:
@@ -141,7 +156,8 @@ def _at(graph: Exported, batch: int) -> Expanded:
         made = [numbers.setdefault(value, len(numbers)) for value in primitive.outputs]
         read = [numbers[value] for value in primitive.inputs]
         primitives.append(primitive._replace(attrs=_essential(primitive), inputs=read, outputs=made))
-    return Expanded(primitives, [numbers[value] for value in outputs], [Type(x.dtype, x.shape) for x in numbers])
+    types = [Type(x.dtype, x.shape) for x in numbers]
+    return Expanded(primitives, [numbers[value] for value in outputs], types, written)
 
 
 def _size(batches: Sequence[int], samples: Sequence[int]) -> Any:
@@ -194,6 +210,11 @@ def _wiring(program: Expanded) -> list[Any]:
     return [(x.name, x.inputs, x.outputs) for x in program.primitives]
 
 
+def _common(messages: Sequence[str]) -> str:
+    words = zip(*(message.split(" ") for message in messages), strict=False)
+    return " ".join(same[0] if len(set(same)) == 1 else "<size>" for same in words)
+
+
 def _fitted(batches: Sequence[int], samples: Sequence[Expanded]) -> Expanded:
     primitives = []
     for calls in itertools.zip_longest(*(sample.primitives for sample in samples)):
@@ -201,11 +222,12 @@ def _fitted(batches: Sequence[int], samples: Sequence[Expanded]) -> Expanded:
         try:
             if any(call is None or (call.name, *call[2:4]) != (shown.name, *shown[2:4]) for call in calls):
                 raise UnfitError("other operators are needed")
-            primitives.append(shown._replace(attrs=fit(batches, [call.attrs for call in calls])))
+            attrs = [call.attrs for call in calls]
+            primitives.append(shown._replace(attrs=_common(attrs) if shown.name == "checked" else fit(batches, attrs)))
         except UnfitError as error:
             raise shown.refusal(f"{UNFIT} ({error})") from None
     types = [
         Type(each[0].dtype, tuple(_size(batches, sizes) for sizes in zip(*(x.shape for x in each), strict=True)))
         for each in zip(*(sample.types for sample in samples), strict=True)
     ]
-    return Expanded(primitives, samples[0].outputs, types)
+    return Expanded(primitives, samples[0].outputs, types, samples[0].written)

@@ -1,10 +1,12 @@
 """Converts `npx.rnn` to ONNX's own recurrent operators. What those lack, such as a projection, is unrolled."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from glueball.backends.dtypes import FLOAT32, INT32
-from glueball.formats.onnx.writer import WHOLE, Tensor, Type, Writer, converts, static
+from glueball.formats.onnx.checks import is_whole_within
+from glueball.formats.onnx.writer import CHECKS, WHOLE, Tensor, Type, Writer, converts, static
 from glueball.nd.core.modes import is_training
 from glueball.nd.ops.nn.recurrent import Recurrence
 from glueball.pyx.array import ndarray
@@ -23,7 +25,16 @@ def _describe(**given: Any) -> Any:
     return (settings, bool(given["state_outputs"])), arrays
 
 
-WHOLE["npx.rnn"] = _describe
+def _check(w: Writer, attrs: Any, data: Tensor, *rest: Tensor) -> Sequence[str]:
+    *others, lengths = rest
+    if lengths.ndim != 1:  # a state, so there are none
+        return [data, *rest]
+    holds = is_whole_within(w, lengths, w.constant(0), w("Add", w.size(data, 0), w.constant(1)))
+    reason = "rnn: a length is not a whole number from 0 to the number of steps"
+    return [data, *others, *w.require(holds, reason, lengths)]
+
+
+WHOLE["npx.rnn"], CHECKS["npx.rnn"] = _describe, _check
 
 
 def _weights(w: Writer, net: Recurrence, parameters: Tensor, inputs: int) -> dict[tuple[int, str], str]:

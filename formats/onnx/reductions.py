@@ -2,55 +2,85 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, computing
+from glueball.backends.dtypes import FLOAT64, INT64, computing
 from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer, converts
 from glueball.nd.ops.reductions.basic import Reduce
 from glueball.nd.ops.sorting import Sort
 
-
-def _wide(dtype: DType, compares: bool = True) -> DType:
-    """One that runtimes reduce. Sums and products wrap around alike with and without a sign."""
-    if dtype.kind == "f":
-        return computing(dtype)
-    return dtype if dtype == UINT64 and compares else INT64
+_EXACT_IN_FLOAT64 = 2**53
 
 
-def _reduce(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
+def _integer_sum(w: Writer, x: str, axes: Sequence[int]) -> str:
+    """With the axes kept. onnxruntime's `ReduceSum` adds integers in float64, and its `CumSum` does not."""
+    for axis in axes:
+        padded = w("Pad", x, w.constant([1, 0]), "", w.constant([axis]))  # so that an empty axis has a last element
+        x = w("Gather", w("CumSum", padded, w.constant(axis)), w.constant([-1]), axis=axis)
+    return x
+
+
+def _accumulate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
     if not how.axes:
         return w.cast(x, out.dtype)
-    is_mean, is_extreme = kind == "ReduceMean", kind in ("ReduceMax", "ReduceMin")
-    dtype = FLOAT64 if is_mean and (x.dtype.kind != "f" or out.dtype.kind != "f") else _wide(out.dtype, is_extreme)
     axes, keepdims = w.constant(how.axes), int(how.keepdims)
-    result = w(kind, w.cast(x, dtype), axes, keepdims=keepdims)
-    if is_extreme and dtype.kind == "f":  # ONNX does not say that a NaN wins
-        has_nan = w.cast(w("ReduceMax", w.cast(w("IsNaN", x), INT32), axes, keepdims=keepdims), BOOL)
-        result = w("Where", has_nan, w.constant(math.nan, dtype), result)
-    return w.cast(result, out.dtype, dtype)
+    if kind == "ReduceMean" or out.dtype.kind == "f":
+        is_whole = x.dtype.kind != "f" or out.dtype.kind != "f"
+        dtype = FLOAT64 if kind == "ReduceMean" and is_whole else computing(out.dtype)
+        return w.cast(w(kind, w.cast(x, dtype), axes, keepdims=keepdims), out.dtype)
+    wide = w.cast(w.cast(x, out.dtype), INT64)
+    if kind == "ReduceSum" and x.dtype.itemsize > 2:
+        sums = _integer_sum(w, wide, how.axes)
+        return w.cast(sums if keepdims else w("Squeeze", sums, axes), out.dtype)
+    result = w(kind, wide, axes, keepdims=keepdims)
+    if kind == "ReduceProd":
+        is_exact = w("Less", w("Abs", w.cast(result, FLOAT64)), w.constant(_EXACT_IN_FLOAT64, FLOAT64))
+        (result,) = w.require(is_exact, "prod: onnxruntime rounds a product of integers from 2**53 up", result)
+    return w.cast(result, out.dtype)
+
+
+def _extreme(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
+    if not how.axes:
+        return w.cast(x, out.dtype)
+    axes, keepdims = w.constant(how.axes), int(how.keepdims)
+    result = w(kind, x, axes, keepdims=keepdims)
+    if x.dtype.kind == "f":  # ONNX does not say that a NaN wins
+        has_nan = w("ReduceMax", w("IsNaN", x), axes, keepdims=keepdims)
+        result = w("Where", has_nan, w.constant(math.nan, x.dtype), result)
+    return w.cast(result, out.dtype)
 
 
 def _locate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
-    wide = w.cast(x, _wide(x.dtype))
     if len(how.axes) == 1:
-        return w(kind, wide, axis=how.axes[0], keepdims=int(how.keepdims))
-    return w.reshaped(w(kind, w.flat(wide)), out.shape)
+        return w(kind, x, axis=how.axes[0], keepdims=int(how.keepdims))
+    return w.reshaped(w(kind, w.flat(x)), out.shape)
 
 
 def _sort(output: int, w: Writer, how: Sort, out: Type, x: Tensor) -> str:
-    count, dtype = w.vector([w.size(x, how.axis)]), _wide(x.dtype)
-    results = w.several("TopK", 2, w.cast(x, dtype), count, axis=how.axis, largest=int(how.descending))
-    return w.cast(results[output], out.dtype, INT64 if output else dtype)
+    results = w.several("TopK", 2, x, w.vector([w.size(x, how.axis)]), axis=how.axis, largest=int(how.descending))
+    return w.cast(results[output], out.dtype)
+
+
+@converts("log_softmax")
+def _log_softmax(w: Writer, axis: int, out: Type, x: Tensor) -> str:
+    if x.dtype != FLOAT64:
+        return w("LogSoftmax", x, axis=axis)
+    # For float64, onnxruntime's own gives numbers in a row that has a NaN.
+    axes = w.constant([axis])
+    shifted = w("Sub", x, w("ReduceMax", x, axes))
+    return w("Sub", shifted, w("Log", w("ReduceSum", w("Exp", shifted), axes)))
 
 
 CONVERTERS.update(
-    {name: functools.partial(_reduce, f"Reduce{name.title()}") for name in ("sum", "mean", "prod", "max", "min")},
+    {name: functools.partial(_accumulate, f"Reduce{name.title()}") for name in ("sum", "mean", "prod")},
+    max=functools.partial(_extreme, "ReduceMax"),
+    min=functools.partial(_extreme, "ReduceMin"),
     argmax=functools.partial(_locate, "ArgMax"),
     argmin=functools.partial(_locate, "ArgMin"),
     sort=functools.partial(_sort, 0),
     argsort=functools.partial(_sort, 1),
     softmax=lambda w, axis, out, x: w("Softmax", x, axis=axis),
-    log_softmax=lambda w, axis, out, x: w("LogSoftmax", x, axis=axis),
 )
 
 
@@ -60,16 +90,17 @@ def _norm(w: Writer, axes: tuple[int, ...], out: Type, x: Tensor) -> str:
         raise UnsupportedError("of float64 could overflow there; cast to float32, or write out the root of the sum")
     wide = w.cast(x, FLOAT64)  # where no square overflows or underflows
     total = w("ReduceSum", w("Mul", wide, wide), w.vector(axes), keepdims=0, noop_with_empty_axes=1)
-    return w.cast(w("Sqrt", total), out.dtype, FLOAT64)
+    return w.cast(w("Sqrt", total), out.dtype)
 
 
 @converts("cumsum")
 def _cumsum(w: Writer, scan: Any, out: Type, x: Tensor) -> str:
-    dtype = _wide(out.dtype, compares=False)
-    return w.cast(w("CumSum", w.cast(w.cast(x, out.dtype), dtype, out.dtype), w.constant(scan.axis)), out.dtype, dtype)
+    dtype = computing(out.dtype) if out.dtype.kind == "f" else out.dtype
+    return w.cast(w("CumSum", w.cast(w.cast(x, out.dtype), dtype), w.constant(scan.axis)), out.dtype)
 
 
 @converts("softmax_cross_entropy")
 def _cross_entropy(w: Writer, axis: int, out: Type, x: Tensor, labels: Tensor) -> str:
-    picked = w("GatherElements", w("LogSoftmax", x, axis=axis), w.unsqueezed(w.cast(labels, INT64), [axis]), axis=axis)
+    places = w.unsqueezed(w.cast(labels, INT64), [axis])
+    picked = w("GatherElements", _log_softmax(w, axis, out, x), places, axis=axis)
     return w("Neg", w("Squeeze", picked, w.constant([axis])))

@@ -17,7 +17,7 @@ CONVERTERS.update(
     reshape=lambda w, attrs, out, x: w.reshaped(x, out.shape),
     transpose=lambda w, order, out, x: w.transposed(x, order),
     concatenate=lambda w, axis, out, *parts: w("Concat", *(w.cast(x, out.dtype) for x in parts), axis=axis),
-    mask_fill=lambda w, attrs, out, x, value, mask: w.where(mask, value, x, out.dtype),
+    mask_fill=lambda w, attrs, out, x, value, mask: w("Where", mask, value, x),
 )
 
 
@@ -29,7 +29,7 @@ def _constant(w: Writer, values: Host | Elements | Progression, out: Type) -> st
         return w.reshaped(w.vector(values.values, out.dtype), out.shape)
     counted = w.count_to(w("ReduceProd", w.vector(values.shape), keepdims=0))
     flat = w("Add", w("Mul", counted, w.number(values.step)), w.number(values.start))
-    return w.reshaped(w.cast(flat, out.dtype, INT64), values.shape)
+    return w.reshaped(w.cast(flat, out.dtype), values.shape)
 
 
 @converts("broadcast_to", "fill")

@@ -108,8 +108,32 @@ def test_an_id_out_of_range_is_an_error_and_bags_may_all_be_empty(path):
     run = session_for(mx.onnx.export(block, path, *inputs(3)))
     empty = [whole(7, 0), normal(0), np.zeros(2, "int64")]
     assert_same(run(empty), block(*empty))
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match="names no row of the table"):
         run([np.full(1, -1, "int64"), normal(1), np.ones(1, "int64")])
+
+
+def test_an_input_that_is_written_into_is_one_more_output(path):
+    def forward(self, x, cache, unwritten, count):
+        count += 1
+        cache[:, count] = x
+        cache[:, 0] *= unwritten
+        return cache.sum(1)
+
+    def inputs(n):
+        return [normal(n, 2), normal(n, 4, 2), normal(n, 2) * 3, np.array(numpy.int64(1))]
+
+    block = Model(forward)
+    run = session_for(mx.onnx.export(block, path, *inputs(3)))
+    assert [x.name for x in onnx.load(path).graph.output] == ["output", "data1_updated", "data3_updated"]
+    for size in (1, 5):
+        given = inputs(size)
+        assert_same(run(given), (block(*given), given[1], given[3]), 1e-6)
+
+
+def test_a_model_may_do_nothing_but_write(path):
+    run = session_for(mx.onnx.export(Model(lambda self, x: x.__setitem__((..., 0), 7)), path, normal(3, 2)))
+    assert [x.name for x in onnx.load(path).graph.output] == ["data_updated"]
+    assert run([np.ones((1, 2))])[0].tolist() == [[7, 1]]
 
 
 def in_training(self, x):

@@ -6,6 +6,8 @@ import numpy
 import pytest
 import safetensors
 
+import glueball as mx
+from exportable import Model, session_for
 from glueball import gluon, np, npx
 
 COUNT = int(os.environ.get("LARGE_FILE_BYTES", 2**32 + 2**20)) // 8
@@ -59,6 +61,20 @@ def test_an_array_over_4_gib_and_one_behind_it(path, format):
     else:
         with safetensors.safe_open(path, "numpy") as theirs:
             check(theirs.get_slice("large"), theirs.get_tensor("after"))
+
+
+def test_an_onnx_model_with_external_data(tmp_path):
+    net = Model(lambda self, i: self.arrays.large.data()[i] + self.after.data()[i % 1000], arrays=filled())
+    net.after = gluon.Parameter(grad_req="null", shape=1000, dtype="int64")
+    net.after.initialize("ones")
+    places = np.array([0, COUNT // 2, COUNT - 1], "int64")
+    try:
+        run = session_for(mx.onnx.export(net, tmp_path / "net.onnx", places))
+        assert run([places])[0].tolist() == (places + 1).tolist()
+        assert sum(file.stat().st_size for file in tmp_path.glob("net.onnx.*.data")) > 8 * COUNT
+    finally:
+        for file in tmp_path.iterdir():
+            file.unlink()
 
 
 @pytest.mark.parametrize("save", [numpy.savez, numpy.savez_compressed])

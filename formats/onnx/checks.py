@@ -1,0 +1,99 @@
+"""Makes a model fail on the values on which Glueball raises, where ONNX's own operators would take them or may."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from glueball.backends.dtypes import FLOAT64, INT64
+from glueball.backends.lowering.indexing import Picked
+from glueball.formats.onnx.writer import CHECKS, Function, Tensor, Writer
+from glueball.nd.ops.nn.embedding_operators import Limit
+
+_END = 2**63 - 1
+
+
+def _checks(*names: str) -> Callable[[Function], Function]:
+    def register(check: Function) -> Function:
+        CHECKS.update(dict.fromkeys(names, check))
+        return check
+
+    return register
+
+
+def is_whole_within(w: Writer, x: Tensor, least: str, end: str) -> str:
+    """Whether each element is a whole number from `least` up to but not including `end`, which are int64."""
+    dtype = FLOAT64 if x.dtype.kind == "f" else INT64
+    if x.dtype.kind == "u":  # the largest of which the cast makes negative
+        least = w("Max", least, w.constant(0))
+    wide = w.cast(x, dtype)
+    is_within = w("And", w("GreaterOrEqual", wide, w.cast(least, dtype)), w("Less", wide, w.cast(end, dtype)))
+    return w("And", is_within, w("Equal", w("Floor", wide), wide)) if dtype == FLOAT64 else is_within
+
+
+@_checks("checked")
+def _checked(w: Writer, message: str, x: Tensor, is_bad: Tensor) -> Sequence[str]:
+    return [*w.require(w("Not", is_bad), message, x), is_bad]
+
+
+@_checks("gather")
+def _indices(w: Writer, picked: Picked, x: Tensor, *indices: Tensor) -> Sequence[str]:
+    sizes = [w.size(x, axis) for axis in picked.axes]
+    are_good = [is_whole_within(w, index, w("Neg", size), size) for index, size in zip(indices, sizes, strict=True)]
+    reason = f"an index is not a whole number, or is out of range for axis {' or '.join(map(str, picked.shown_axes))}"
+    return [x, *w.require(functools.reduce(functools.partial(w, "And"), are_good), reason, *indices)]
+
+
+@_checks("scatter", "scatter_add")
+def _targets(w: Writer, picked: Picked, x: Tensor, value: Tensor, *indices: Tensor) -> Sequence[str]:
+    return [x, value, *_indices(w, picked, x, *indices)[1:]]
+
+
+@_checks("check_ids")
+def _ids(w: Writer, limit: Limit, idx: Tensor) -> Sequence[str]:
+    holds = is_whole_within(w, idx, w.constant(0), w.number(limit.length))
+    return w.require(holds, f"{limit.name}: an id is not a whole number, or names no row of the table", idx)
+
+
+def _labels(w: Writer, labels: Tensor, classes: str) -> list[str]:
+    holds = is_whole_within(w, labels, w.constant(0), classes)
+    return w.require(holds, "softmax_cross_entropy: a label is not a whole number, or names no class", labels)
+
+
+CHECKS["softmax_cross_entropy"] = lambda w, axis, x, labels: [x, *_labels(w, labels, w.size(x, axis))]
+CHECKS["label_mask"] = lambda w, classes, labels: _labels(w, labels, w.number(classes))
+
+
+def _offsets(w: Writer, name: str, role: str, ends: Tensor) -> str:
+    holds = is_whole_within(w, ends, w.constant(0), w.constant(_END))
+    (whole,) = w.require(holds, f"{name}: an offset of {role} is negative or not a whole number", ends)
+    whole = w.cast(whole, INT64)
+    rises = w("LessOrEqual", w.sliced(whole, 0, 0, -1), w.sliced(whole, 0, 1, _END))
+    return w.require(rises, f"{name}: an offset of {role} falls below the one before", whole)[0]
+
+
+@_checks("bag_bounds")
+def _bounds(w: Writer, name: str, *ends: Tensor) -> Sequence[str]:
+    """`_entries` checks the rest, since only the operators that read the bounds are given the ids."""
+    segments, *groups = (_offsets(w, name, role, x) for role, x in zip(("segments", "groups"), ends, strict=False))
+    if not groups:
+        return [segments]
+    samples, count, one = w.size(segments, 0), w.size(groups[0], 0), w.constant(1)
+    each = w("Div", count, w("Max", samples, one))
+    shared = w("Equal", w("Mul", each, samples), count)
+    (each,) = w.require(shared, f"{name}: the groups cannot be shared equally among the segments", each)
+    last = w("Gather", groups[0], w("Sub", w("Mul", w("Add", w.count_to(samples), one), each), one))
+    reason = f"{name}: each sample's last group must end where the sample does"
+    return [segments, *w.require(w("Equal", last, segments), reason, *groups)]
+
+
+def _entries(w: Writer, entries: Tensor, bounds: Tensor) -> list[str]:
+    holds = w("Equal", w("Gather", bounds, w.constant(-1)), w.size(entries, 0))
+    return w.require(holds, "the last offset of the bags is not the number of ids", bounds)
+
+
+@_checks("pool_bags")
+def _pool(w: Writer, attrs: Any, table: Tensor, ids: Tensor, bounds: Tensor, *weights: Tensor) -> Sequence[str]:
+    return [table, ids, *_entries(w, ids, bounds), *weights]
+
+
+CHECKS["bag_winners"] = lambda w, attrs, rows, bounds: [rows, *_entries(w, rows, bounds)]
