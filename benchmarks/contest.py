@@ -19,7 +19,7 @@ import numpy
 
 from machine import peak_resident_bytes, restart_peak
 from rows import ROWS
-from workloads import Entry, Expression, Host, Matmul, Model, Training, Workload
+from workloads import Entry, Expression, Host, Matmul, Model, Training, WhileLoop, Workload
 
 OURS, IMPERATIVE, ONE_THREAD = "Glueball", "Glueball imperative", "Glueball on one thread"
 EAGER_PYTORCH = ("PyTorch", "PyTorch channels-last")
@@ -29,6 +29,7 @@ CONTESTANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "Glueball proved": ("with_glueball", {"hybridize": True, "proved": True}),
     IMPERATIVE: ("with_glueball", {"hybridize": False}),
     "PyTorch": ("with_torch", {}),
+    "PyTorch packed": ("with_torch", {"packed": True}),
     "PyTorch channels-last": ("with_torch", {"channels_last": True}),
     "PyTorch frozen": ("with_torch", {"channels_last": True, "compiler": "freeze"}),
     "torch.compile": ("with_torch", {"channels_last": True, "compiler": "inductor"}),
@@ -61,15 +62,15 @@ def is_model(name: str) -> bool:
     return isinstance(workload, Training | Model) and not is_variant
 
 
-def _prepare(contestant: str, name: str, device: str = "cpu") -> Entry:
+def prepare(contestant: str, workload: Workload, device: str = "cpu") -> Entry:
     module, settings = CONTESTANTS[contestant]
     on_gpu = {"device": device} if device == "gpu" else {}
-    entry: Entry = importlib.import_module(module).prepare(ROWS[name].workload, **settings, **on_gpu)
+    entry: Entry = importlib.import_module(module).prepare(workload, **settings, **on_gpu)
     return entry
 
 
 def _take_turns(connection: Connection, contestant: str, name: str, device: str) -> None:
-    entry = _prepare(contestant, name, device)
+    entry = prepare(contestant, ROWS[name].workload, device)
 
     def timed_step() -> float:
         start = time.perf_counter()
@@ -85,7 +86,7 @@ def _take_turns(connection: Connection, contestant: str, name: str, device: str)
         connection.send(statistics.median(times[1:]))
 
 
-def _started(target: Callable[..., None], environment: Mapping[str, str], *arguments: str) -> Connection:
+def started(target: Callable[..., None], environment: Mapping[str, str], *arguments: str) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     with mock.patch.dict(os.environ, environment):
@@ -94,7 +95,7 @@ def _started(target: Callable[..., None], environment: Mapping[str, str], *argum
     return ours
 
 
-def _require_agreement(workload: Workload, results: dict[str, list[Host]]) -> None:
+def require_agreement(workload: Workload, results: dict[str, list[Host]]) -> None:
     convolutions = (
         len(workload.input_shape) == 4 if isinstance(workload, Model) else len(getattr(workload, "convolutions", ()))
     )
@@ -111,7 +112,7 @@ def _require_agreement(workload: Workload, results: dict[str, list[Host]]) -> No
 def contestants_of(name: str, device: str) -> list[str]:
     """On a GPU, Glueball is timed alone if PyTorch is not installed."""
     row = ROWS[name]
-    ours = [OURS] if isinstance(row.workload, Matmul | Expression) else [OURS, IMPERATIVE]
+    ours = [OURS] if isinstance(row.workload, Matmul | Expression | WhileLoop) else [OURS, IMPERATIVE]
     if device == "cpu":
         return [*ours, *[ONE_THREAD] * is_model(name), *row.peers]
     has_torch = importlib.util.find_spec("torch") is not None
@@ -126,9 +127,9 @@ def timings(name: str, contestants: list[str], rounds: int, device: str) -> dict
             environment["TORCHINDUCTOR_FREEZING"] = "1"
         for contestant in contestants:
             threads = {"OMP_NUM_THREADS": "1"} if contestant == ONE_THREAD else {}
-            connections[contestant] = _started(_take_turns, environment | threads, contestant, name, device)
+            connections[contestant] = started(_take_turns, environment | threads, contestant, name, device)
             first_calls[contestant], results[contestant] = connections[contestant].recv()
-        _require_agreement(ROWS[name].workload, results)
+        require_agreement(ROWS[name].workload, results)
         times: dict[str, list[float]] = {contestant: [] for contestant in connections}
         for _ in range(rounds):
             for contestant, connection in connections.items():
@@ -145,7 +146,7 @@ def timings(name: str, contestants: list[str], rounds: int, device: str) -> dict
 def _send_memory(connection: Connection, contestant: str, name: str) -> None:
     importlib.import_module(CONTESTANTS[contestant][0]).load_library()
     restart_peak()
-    before, entry = peak_resident_bytes(), _prepare(contestant, name)
+    before, entry = peak_resident_bytes(), prepare(contestant, ROWS[name].workload)
     for _ in range(STEPS_FOR_MEMORY):
         entry.step()
     connection.send(before and peak_resident_bytes() - before)
@@ -153,7 +154,7 @@ def _send_memory(connection: Connection, contestant: str, name: str) -> None:
 
 def peak_memory(contestant: str, name: str) -> int | None:
     """What building the model and a few steps add to a process that has imported the library. `malloc` is untuned."""
-    added: int | None = _started(_send_memory, {}, contestant, name).recv()
+    added: int | None = started(_send_memory, {}, contestant, name).recv()
     return added
 
 
@@ -163,5 +164,5 @@ def _send_operations(connection: Connection, name: str) -> None:
 
 def operations(name: str) -> int:
     """In a step's matmuls and convolutions, as PyTorch counts them for the direct algorithms."""
-    count: int = _started(_send_operations, {}, name).recv()
+    count: int = started(_send_operations, {}, name).recv()
     return count

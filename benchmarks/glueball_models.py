@@ -5,7 +5,7 @@ import random
 from glueball import gluon, np, npx
 from glueball.gluon import nn
 from glueball.gluon.model_zoo import vision
-from workloads import Decoding
+from workloads import Decoding, ManyLengths
 
 
 class TransformerLayer(gluon.HybridBlock):
@@ -61,6 +61,30 @@ class GPT2(gluon.HybridBlock):
         return npx.fully_connected(self.norm(x), self.tokens.weight.data(), flatten=False), new
 
 
+class Encoder(gluon.HybridBlock):
+    def __init__(self, shape: ManyLengths) -> None:
+        super().__init__()
+        width = shape.width
+        self.tokens, self.positions = nn.Embedding(shape.vocabulary, width), nn.Embedding(shape.longest, width)
+        self.layers = nn.HybridSequential()
+        for _ in range(shape.layers):
+            self.layers.add(nn.TransformerEncoderLayer(width, shape.heads, 4 * width, 0, "gelu", pre_norm=True))
+
+    def forward(self, ids: np.ndarray) -> np.ndarray:
+        return self.layers(self.tokens(ids) + self.positions.weight.data()[: ids.shape[1]]).mean(1)
+
+
+class BidirectionalGRU(gluon.HybridBlock):
+    def __init__(self, shape: ManyLengths) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(shape.vocabulary, shape.width // 2)
+        self.gru = gluon.rnn.GRU(shape.width // 2, bidirectional=True, use_sequence_length=True)
+
+    def forward(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return self.gru(self.tokens(ids.T), sequence_length=lengths).mean(0)
+
+
+SEQUENCE_MODELS = {"encoder": Encoder, "gru": BidirectionalGRU}
 MODELS = {
     "lstm": lambda: gluon.rnn.LSTM(256),
     "transformer": transformer,
@@ -69,5 +93,5 @@ MODELS = {
     "resnet50": vision.resnet50_v1,
     "mobilenet": vision.mobilenet_v2_1_0,
 }
-# Gluon keeps these in one parameter.
-PARTS = {"lstm": [(1024, 128), (1024, 256), (1024,), (1024,)]}
+# Gluon keeps these in one parameter, `rnn_param`.
+PARTS = {"lstm": [(1024, 128), (1024, 256), (1024,), (1024,)], "gru": [(384, 128)] * 4 + [(384,)] * 4}

@@ -24,7 +24,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def _line(cells: Iterable[str]) -> str:
+def table_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
@@ -64,7 +64,7 @@ class Result:
         peer, imperative = self.peer, self.timings.get(IMPERATIVE)
         cells = [self.name, duration(self.timings[OURS].step)]
         cells += [f"{peer} {duration(self.timings[peer].step)}", f"{self.lead:.2f}"] if peer else ["", ""]
-        return _line(
+        return table_row(
             [*cells, f"{self.target:.2f}" if self.target else "", duration(imperative.step) if imperative else ""]
         )
 
@@ -79,7 +79,7 @@ class Result:
             f"{threads:.2f}",
             f"{self.share_of_peak or math.nan:.0%}",
         ]
-        return _line([self.name, *("" if "nan" in cell else cell for cell in cells)])
+        return table_row([self.name, *("" if "nan" in cell else cell for cell in cells)])
 
     def misses(self) -> Iterator[str]:
         if self.lead < (self.target or 0):

@@ -5,7 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from workloads import Decoding, Expression, Gradient, Host, LazyStep, Matmul, Model, Training, Workload, normal
+from workloads import (
+    Decoding,
+    Expression,
+    Gradient,
+    Host,
+    LazyStep,
+    Matmul,
+    Model,
+    Training,
+    WhileLoop,
+    Workload,
+    normal,
+)
 
 
 class Row(NamedTuple):
@@ -148,6 +160,7 @@ ROWS = {
     "Chain of ten operators": Row(
         Expression(_chain, _normals((2**22,), (2**22,)), compiled=True), ("Glueball imperative",), 3.0
     ),
+    "`while_loop` of 200 small iterations": Row(WhileLoop(200, 16), ("Glueball imperative",), 1.0),
     "Matmul 1024 x 1024 x 1024": Row(Matmul(1024, 1024, 1024), ("NumPy",), 1 / 1.1),
     "Matmul 2048 x 2048 x 2048": Row(Matmul(2048, 2048, 2048), ("NumPy",), 1 / 1.1),
     "Matmul 2048 x 1024 x 256": Row(Matmul(2048, 1024, 256), ("NumPy",), 1 / 1.1),

@@ -1,11 +1,12 @@
 """The networks of the `Model` workloads in PyTorch, with its fused attention and in-place ReLU."""
 
 import itertools
+from collections.abc import Iterator
 
 import torch
 from torch import nn
 
-from workloads import Decoding, Model
+from workloads import Decoding, ManyLengths, Model
 
 
 class LSTM(nn.LSTM):
@@ -29,16 +30,15 @@ class TransformerLayer(nn.Module):
         return x + self.feed(x)
 
 
-class DecoderLayer(nn.Module):
+class EncoderLayer(nn.Module):
     """Its parameters are declared in Glueball's order, and `join` then makes one matmul of the first three."""
 
-    def __init__(self, width: int, heads: int, caches: torch.Tensor) -> None:
+    def __init__(self, width: int, heads: int, approximation: str = "none") -> None:
         super().__init__()
         self.heads, self.parts = heads, nn.ModuleList(nn.Linear(width, width) for _ in range(3))
         self.merge, self.attention_norm = nn.Linear(width, width), nn.LayerNorm(width)
-        self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
+        self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(approximation), nn.Linear(4 * width, width))
         self.feed_norm = nn.LayerNorm(width)
-        self.register_buffer("caches", caches)
 
     def join(self) -> None:
         self.project = nn.Linear(*self.merge.weight.shape)
@@ -46,13 +46,58 @@ class DecoderLayer(nn.Module):
         self.project.bias.data = torch.cat([part.bias for part in self.parts])
         del self.parts
 
+    def attend(self, parts: torch.Tensor) -> torch.Tensor:
+        return nn.functional.scaled_dot_product_attention(*parts.unbind())
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        parts = self.project(self.attention_norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        keys, values = torch.cat([self.caches, parts[1:]], 3)
-        x = x + self.merge(
-            nn.functional.scaled_dot_product_attention(parts[0], keys, values).transpose(1, 2).flatten(2)
-        )
+        parts = self.project(self.attention_norm(x)).reshape(*x.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        x = x + self.merge(self.attend(parts).transpose(1, 2).flatten(2))
         return x + self.feed(self.feed_norm(x))
+
+
+class DecoderLayer(EncoderLayer):
+    def __init__(self, width: int, heads: int, caches: torch.Tensor) -> None:
+        super().__init__(width, heads, "tanh")
+        self.register_buffer("caches", caches)
+
+    def attend(self, parts: torch.Tensor) -> torch.Tensor:
+        return nn.functional.scaled_dot_product_attention(parts[0], *torch.cat([self.caches, parts[1:]], 3))
+
+
+class Encoder(nn.Module):
+    def __init__(self, shape: ManyLengths) -> None:
+        super().__init__()
+        width = shape.width
+        self.tokens, self.positions = nn.Embedding(shape.vocabulary, width), nn.Embedding(shape.longest, width)
+        self.layers = nn.Sequential(*(EncoderLayer(width, shape.heads) for _ in range(shape.layers)))
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.layers(self.tokens(ids) + self.positions.weight[: ids.shape[1]]).mean(1)
+
+
+class BidirectionalGRU(nn.Module):
+    """It runs on packed sequences, or else on the padding too, with each sample reversed within its length."""
+
+    def __init__(self, shape: ManyLengths, packed: bool) -> None:
+        super().__init__()
+        units, self.packed = shape.width // 2, packed
+        self.tokens = nn.Embedding(shape.vocabulary, units)
+        self.grus = nn.ModuleList(nn.GRU(units, units, bidirectional=packed) for _ in range(1 if packed else 2))
+
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        """In Glueball's order, which has the biases last."""
+        return iter(sorted(super().parameters(recurse), key=lambda parameter: parameter.ndim == 1))
+
+    def forward(self, ids: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        if self.packed:
+            tokens = nn.utils.rnn.pack_padded_sequence(ids.T, lengths, enforce_sorted=False)
+            outputs, _ = self.grus[0](tokens._replace(data=self.tokens(tokens.data)))
+            return nn.utils.rnn.pad_packed_sequence(outputs)[0].mean(0)
+        steps = torch.arange(ids.shape[1])[:, None]
+        mirrored = ids.T.gather(0, (lengths - 1 - steps).clamp(min=0))
+        # The mean over the steps does not need the second direction's outputs put back in order.
+        outputs = [gru(self.tokens(each))[0] for gru, each in zip(self.grus, (ids.T, mirrored), strict=True)]
+        return (torch.cat(outputs, 2) * (steps < lengths)[..., None]).mean(0)
 
 
 class GPT2(nn.Module):
@@ -138,11 +183,17 @@ MODELS = {
 }
 
 
+def _network(workload: Model, packed: bool) -> nn.Module:
+    if isinstance(workload, ManyLengths):
+        return BidirectionalGRU(workload, packed) if workload.name == "gru" else Encoder(workload)
+    return GPT2(workload) if isinstance(workload, Decoding) else MODELS[workload.name]()
+
+
 @torch.no_grad()
-def build(workload: Model) -> nn.Module:
-    net = GPT2(workload) if isinstance(workload, Decoding) else MODELS[workload.name]()
+def build(workload: Model, packed: bool = False) -> nn.Module:
+    net = _network(workload, packed)
     for parameter, start in zip(net.parameters(), workload.starts(x.shape for x in net.parameters()), strict=True):
         parameter.copy_(torch.from_numpy(start))
-    for layer in [module for module in net.modules() if isinstance(module, DecoderLayer)]:
+    for layer in [module for module in net.modules() if isinstance(module, EncoderLayer)]:
         layer.join()
     return net.train(workload.optimizer is not None)

@@ -10,15 +10,28 @@ import numpy
 import glueball as mx
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
-from glueball_models import GPT2, MODELS, PARTS, draw_in_layer, make_drawing
-from workloads import Decoding, Entry, Expression, Gradient, LazyStep, Matmul, Model, Training, Workload, normal
+from glueball_models import GPT2, MODELS, PARTS, SEQUENCE_MODELS, draw_in_layer, make_drawing
+from workloads import (
+    Decoding,
+    Entry,
+    Expression,
+    Gradient,
+    LazyStep,
+    ManyLengths,
+    Matmul,
+    Model,
+    Training,
+    WhileLoop,
+    Workload,
+    normal,
+)
 
 
 def prepare(workload: Workload, hybridize: bool, device: str = "cpu", proved: bool = False) -> Entry:
     if proved:
         workload = dataclasses.replace(workload, draws="")
     mx.Device(device).__enter__()
-    kinds = {Training: training, Model: model, Decoding: decoding}
+    kinds = {Training: training, Model: model, Decoding: decoding, ManyLengths: many_lengths, WhileLoop: while_loop}
     kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient}
     entry = matmul(workload) if isinstance(workload, Matmul) else kinds[type(workload)](workload, hybridize)
     return entry.waiting(mx.npx.waitall) if device == "gpu" else entry
@@ -38,11 +51,10 @@ def trainer_for(net: gluon.Block, workload: Training | Model) -> gluon.Trainer:
 def started(net: gluon.Block, workload: Model) -> list[gluon.Parameter]:
     """Gives the parameters that are trained their first values, and returns them."""
     trained = [parameter for parameter in net.collect_params().values() if parameter.grad_req != "null"]
-    starts = workload.starts(PARTS.get(workload.name, [parameter.shape for parameter in trained]))
-    if workload.name in PARTS:
-        starts = [numpy.concatenate([start.ravel() for start in starts])]
-    for parameter, start in zip(trained, starts, strict=True):
-        parameter.set_data(start)
+    parts = [PARTS[workload.name] if each.name.endswith("rnn_param") else [each.shape] for each in trained]
+    starts = workload.starts(itertools.chain(*parts))
+    for parameter, shapes in zip(trained, parts, strict=True):
+        parameter.set_data(numpy.concatenate([next(starts).ravel() for _ in shapes]).reshape(parameter.shape))
         parameter.grad_req = "write" if workload.optimizer else "null"
     return trained
 
@@ -83,6 +95,48 @@ def model(workload: Model, hybridize: bool) -> Entry:
         return [last["outputs"].asnumpy(), numpy.concatenate([each.grad().asnumpy().ravel() for each in trained])]
 
     return Entry(step, results)
+
+
+def many_lengths(workload: ManyLengths, hybridize: bool) -> Entry:
+    net = SEQUENCE_MODELS[workload.name](workload)
+    net.initialize(mx.init.Zero())
+    net(*(np.ones((1,) * x.ndim, "int64") for x in next(workload.inputs())))  # which settles the parameters' shapes
+    started(net, workload)
+    net.hybridize(hybridize, strict=True)
+    if workload.optimizer is None:
+        return workload.entry(net, np.array, np.ndarray.asnumpy)
+    targets, trainer = np.array(workload.targets((*workload.input_shape, workload.width))), trainer_for(net, workload)
+    # A sum keeps the gradients far above Adam's epsilon, which the libraries add at different places.
+    squared_error = Applying(lambda outputs: ((outputs - targets) ** 2).sum(), hybridize)
+
+    def train(*inputs: np.ndarray) -> np.ndarray:
+        with autograd.record():
+            outputs = net(*inputs)
+            loss = squared_error(outputs)
+        loss.backward()
+        trainer.step(1)
+        return outputs.detach()
+
+    return workload.entry(train, np.array, np.ndarray.asnumpy, lambda: [net.tokens.weight.grad()])
+
+
+def while_loop(workload: WhileLoop, hybridize: bool) -> Entry:
+    iterations = workload.iterations
+
+    def in_graph(count: np.ndarray, x: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        def body(count: np.ndarray, x: np.ndarray) -> tuple[None, list[np.ndarray]]:
+            return None, [count + 1, np.tanh(x * factor + 1)]
+
+        return npx.while_loop(lambda count, x: count < iterations, body, [count, x])[1][1]
+
+    def in_python(count: np.ndarray, x: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        while count < iterations:
+            count, x = count + 1, np.tanh(x * factor + 1)
+        return x
+
+    loop = Applying(in_graph, True) if hybridize else in_python
+    operands = [np.array(0), np.array(normal(0, workload.size)), np.array(normal(1, workload.size) / 4)]
+    return Entry(lambda: [loop(*operands) for _ in range(workload.repeats)], lambda: [loop(*operands).asnumpy()])
 
 
 def training(workload: Training, hybridize: bool) -> Entry:

@@ -12,15 +12,19 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from torch_models import build
-from workloads import Entry, Expression, Gradient, LazyStep, Model, Training, Workload, normal
+from workloads import Entry, Expression, Gradient, LazyStep, ManyLengths, Model, Training, Workload, normal
 
 
-def prepare(workload: Workload, channels_last: bool = False, compiler: str = "", device: str = "cpu") -> Entry:
+def prepare(
+    workload: Workload, channels_last: bool = False, compiler: str = "", device: str = "cpu", packed: bool = False
+) -> Entry:
     """The compiler is 'inductor', which is `torch.compile`, or 'freeze', which is TorchScript's for inference."""
     if device == "gpu":
         torch.set_default_device("cuda")
         torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False  # as Glueball's is off
         return prepare(workload, channels_last, compiler).waiting(torch.cuda.synchronize)
+    if isinstance(workload, ManyLengths):
+        return many_lengths(workload, packed)
     if isinstance(workload, LazyStep):
         return lazy_step(workload)
     if isinstance(workload, Expression):
@@ -84,6 +88,23 @@ def model(workload: Model, channels_last: bool, compiler: str) -> Entry:
     return Entry(
         step, lambda: [to_host(last["outputs"]), to_host(torch.cat([p.grad.ravel() for p in net.parameters()]))]
     )
+
+
+def many_lengths(workload: ManyLengths, packed: bool) -> Entry:
+    net = build(workload, packed)
+    if workload.optimizer is None:
+        return workload.entry(torch.inference_mode()(net), torch.as_tensor, to_host)
+    targets = torch.as_tensor(workload.targets((*workload.input_shape, workload.width)))
+    optimizer = optimizer_for(net, workload)
+
+    def train(*inputs: torch.Tensor) -> torch.Tensor:
+        optimizer.zero_grad()
+        outputs = net(*inputs)
+        nn.functional.mse_loss(outputs, targets, reduction="sum").backward()
+        optimizer.step()
+        return outputs.detach()
+
+    return workload.entry(train, torch.as_tensor, to_host, lambda: [net.tokens.weight.grad])
 
 
 def training(workload: Training, channels_last: bool, compiler: str) -> Entry:

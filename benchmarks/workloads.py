@@ -198,4 +198,58 @@ class Decoding(Model):
         return normal(1, self.layers, 2, self.input_shape[0], self.heads, self.capacity, self.width // self.heads)
 
 
-Workload = Model | Training | Expression | Gradient | Matmul | LazyStep
+@dataclass(frozen=True)
+class ManyLengths(Model):
+    """A step is a pass over `batches` batches, each of `shortest` to `longest` tokens. `input_shape` is the batch size.
+
+    The network embeds the tokens and gives `width` numbers for each sample. If the batches are `ragged`, it also gets
+    each sample's own length. The results are the outputs of the whole pass and the embedding's last gradient.
+    """
+
+    batches: int = 1
+    shortest: int = 1
+    longest: int = 1
+    layers: int = 1
+    width: int = 256
+    heads: int = 4
+    ragged: bool = False
+    vocabulary: int = 2000
+
+    def inputs(self) -> Iterator[list[Host]]:
+        random, (samples,) = numpy.random.default_rng(0), self.input_shape
+        for tokens in random.integers(self.shortest, self.longest + 1, self.batches):
+            ids, lengths = random.integers(self.vocabulary, size=(samples, tokens)), random.integers(1, tokens, samples)
+            lengths[random.integers(samples)] = tokens  # a batch is padded to its longest sample
+            yield [ids, lengths] if self.ragged else [ids]
+
+    def entry(
+        self,
+        on_batch: Callable[..., Any],
+        convert: Callable[[Host], Any],
+        to_host: Callable[[Any], Host],
+        gradients: Callable[[], list[Any]] = list,
+    ) -> Entry:
+        batches, outputs = [list(map(convert, inputs)) for inputs in self.inputs()], []
+
+        def step() -> None:
+            outputs[:] = [on_batch(*inputs) for inputs in batches]
+
+        def results() -> list[Host]:
+            return [numpy.concatenate([to_host(x).ravel() for x in group]) for group in (outputs, gradients()) if group]
+
+        return Entry(step, results)
+
+
+@dataclass(frozen=True)
+class WhileLoop:
+    """`x = tanh(x * factor + 1)` on `size` values, while a counter in an array is below `iterations`.
+
+    Imperatively, it is Python's own `while`.
+    """
+
+    iterations: int
+    size: int
+    repeats: int = 20
+
+
+Workload = Model | Training | Expression | Gradient | Matmul | LazyStep | WhileLoop
