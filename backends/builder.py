@@ -15,6 +15,7 @@ from glueball.backends.shapes import Shape, dense_strides
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.packed import Packing
 from glueball.pyx.program import Program
+from glueball.pyx.sizes import Valuation
 from glueball.pyx.writing import WritingProgram
 
 
@@ -47,6 +48,7 @@ class Builder:
         self.frozen: Collection[Block] = ()
         self.packings: list[Packing] = []
         self.right_operands: set[Buffer] = set()  # of the matmuls so far
+        self.valuation = Valuation()  # of a graph's symbols
         self._inputs: list[Block] = []
         self._constants: dict[tuple[DType, Shape, bytes], tuple[Buffer, ndarray]] = {}
         self._redirected: dict[Block, Block] = {}
@@ -64,6 +66,10 @@ class Builder:
             buffer = Buffer(Block(0, is_scratch=False), 0, array.shape, array._strides, array.dtype)
             self._constants[key] = buffer, array
         return self._constants[key][0]
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(array.nbytes for _, array in self._constants.values())
 
     def packed(self, source: Buffer, recipe: Callable[..., Buffer], *settings: Hashable) -> Buffer:
         """`recipe(builder, source, *settings)`, which gives a new buffer, done once.

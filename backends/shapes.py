@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.exceptions import AxisError
 
 from glueball.backends.dtypes import DType
+from glueball.pyx import sizes
 
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = int | Sequence[int]
@@ -17,7 +18,7 @@ def as_ints(name: str, what: str, value: Any) -> Shape:
     """One integer or a sequence of them, as a tuple."""
     try:
         is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
-        return tuple(map(operator.index, value)) if is_sequence else (operator.index(value),)
+        return tuple(map(sizes.index, value)) if is_sequence else (sizes.index(value),)
     except TypeError:
         raise TypeError(f"{name}: {what} must be an integer or a sequence of integers, not {value!r}") from None
 
@@ -58,13 +59,26 @@ def moved_last(axis: int, ndim: int) -> Shape:
     return (*range(axis), *range(axis + 1, ndim), axis)
 
 
+def _is_plain_one(size: int) -> bool:
+    return type(size) is int and size == 1
+
+
+def _broadcasts(size: int, wanted: int) -> bool:
+    """In this order, a trace gets no needless condition on whether a size is 1."""
+    return _is_plain_one(size) or size == wanted or size == 1
+
+
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
+            if _is_plain_one(result[axis]):
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif _broadcasts(size, result[axis]):
+                continue
+            elif result[axis] == 1:
+                result[axis] = size
+            else:
                 raise ValueError(
                     f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast; counted from the last, "
                     "sizes must be equal or 1"
@@ -74,11 +88,12 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+    return len(shape) <= len(target) and all(_broadcasts(size, wanted) for size, wanted in pairs)
 
 
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
-    kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    axes = zip(shape, strides, target[len(target) - len(shape) :], strict=True)
+    kept = (0 if _is_plain_one(size) or size != wanted else stride for size, stride, wanted in axes)
     return (0,) * (len(target) - len(shape)) + tuple(kept)
 
 
@@ -105,6 +120,15 @@ def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Shape]:
 
 def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
     """The strides that show the same elements in another shape, or None if that takes a copy."""
+    numbers = *shape, *strides, *target
+    if sizes.Size not in map(type, numbers) or (symbols := sizes.symbols_of(numbers)) is None:
+        return _reshaped_strides(shape, strides, target)
+    with symbols.about_layout():
+        is_dense = sizes.structure(strides) == sizes.structure(dense_strides(shape))
+        return dense_strides(target) if is_dense else _reshaped_strides(shape, strides, target)
+
+
+def _reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
     if math.prod(shape) <= 1:
         return dense_strides(target)
     runs = merged_axes(shape, strides)

@@ -43,9 +43,10 @@ class Composite(_AlwaysHybridized):
             result = super().__glueball_run__(*args, **kwargs)
         if isinstance(tracer, GraphTracer) and tracer.active:
             body = tracer.graph_since(start, descriptions.arrays_in(result))
-            obstacle = (
-                "a size or a branch depends on values" if body is None else obstacle_to_one_kernel(simplified(body))
-            )
+            obstacle: str | None = "a size or a branch depends on values"
+            if body is not None:
+                with tracer.symbols.closed():
+                    obstacle = obstacle_to_one_kernel(simplified(body))
             if obstacle is not None and not self.__glueball_graphs__.was_warned((id(self), "kernels")):
                 warn_caller(f"the Composite {name} runs as several kernels, because {obstacle}")
         return result

@@ -26,6 +26,7 @@ from glueball.nd.core.tape_exits import carries_gradient
 from glueball.nd.core.writes import assign
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
+from glueball.pyx.sizes import fixed
 
 UNKNOWN = -1
 
@@ -143,7 +144,7 @@ class Parameter:
 
     @shape.setter
     def shape(self, shape: Ints) -> None:
-        new = as_ints(f"Parameter '{self.name}'", "the shape", shape)
+        new = fixed(as_ints(f"Parameter '{self.name}'", "the shape", shape))
         if min(new, default=0) < UNKNOWN:
             raise ValueError(f"Parameter '{self.name}': shape {new} has a negative size; use -1 for an unknown one")
         if not self.__glueball_allows__(new):

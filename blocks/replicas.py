@@ -17,6 +17,7 @@ from glueball.nd.core.writes import assign
 from glueball.nd.ops.primitives.elementwise import where
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
+from glueball.pyx.sizes import example
 
 Devices = Device | Sequence[Device] | None
 
@@ -108,7 +109,7 @@ def split_data(data: ArrayLike, num_slice: int, batch_axis: int = 0, even_split:
     """
     data = data if isinstance(data, ndarray) else array(data)
     count = operator.index(num_slice)
-    axis = one_axis(f"split_data of shape {data.shape}", batch_axis, data.ndim)
+    axis = one_axis(f"split_data of shape {example(data.shape)}", batch_axis, data.ndim)
     if count < 1:
         raise ValueError(f"split_data: num_slice must be at least 1, not {count}")
     size, rest = divmod(data.shape[axis], count)

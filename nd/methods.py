@@ -11,7 +11,7 @@ from glueball.backends.device import Device, current_device
 from glueball.backends.shapes import Ints, one_axis
 from glueball.nd.autograd import variables
 from glueball.nd.autograd.backward import propagate
-from glueball.nd.core import asarray, conversion, cuda_interface, tape, tape_exits, views, writes
+from glueball.nd.core import asarray, conversion, cuda_interface, size_values, tape, tape_exits, views, writes
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import OPERATORS
@@ -217,6 +217,7 @@ def _set_hooks() -> None:
         before_becoming_numpy=tape_exits.before_becoming_numpy,
         before_becoming_number=tape_exits.before_becoming_number,
         as_operands=asarray.as_operands,
+        from_size=size_values.from_size,
         apply_widened=mixed_dtypes.apply_widened,
         current_device=current_device,
         str=printing.array_str,

@@ -17,9 +17,11 @@ cdef class ndarray:
     cdef readonly int ndim
     """The number of axes."""
     cdef int code
-    cdef readonly bint _contiguous
+    cdef bint contiguous
     cdef public bint _read_only
     cdef public bint _varies  # a trace has found that its lengths depend on values
+
+    cdef public object _symbolic  # in a trace, a `SymbolicLayout`, of which the fields above are an example
 
     # A view is `_step(_parent, _step_attrs)`.
     cdef public ndarray _parent
@@ -36,6 +38,7 @@ cdef class ndarray:
 
 
 cdef dict hooks
+cdef set tracing
 # dispatch.pyx and indexing.pyx set these, to give Python's operators a way in that skips the parsing of arguments.
 cdef object (*call_pair)(object function, object left, object right)
 cdef object (*indexer)(ndarray array, object key)

@@ -12,6 +12,10 @@ from glueball.pyx.dtypes cimport COMPLEX64, FLOAT16, ITEMSIZES, dtype_code, dtyp
 from glueball.pyx.memory cimport Storage, new_storage
 from glueball.pyx.state cimport current_state, tracer_of
 
+from glueball.pyx import sizes
+from glueball.pyx.symbolic_layout import SymbolicLayout
+from glueball.pyx.symbolic_layout import tracing as tracing_symbols
+
 cnp.import_array()
 
 
@@ -21,7 +25,9 @@ cdef extern from "Python.h":
     Py_ssize_t count_references "Py_REFCNT"(PyObject*)
 
 
+cdef type Size = sizes.Size
 hooks = {}
+tracing = tracing_symbols
 cdef Storage no_storage = new_storage(0, None)
 
 
@@ -62,27 +68,37 @@ cdef class ndarray:
     def shape(self):
         """The size of each axis."""
         note_sizes_read(self)
+        if self._symbolic is not None:
+            return self._symbolic.shape
         return tuple([self.dims[axis] for axis in range(self.ndim)])
 
     @property
     def size(self):
         """The number of elements."""
         note_sizes_read(self)
-        return self.count
+        return self.count if self._symbolic is None else self._symbolic.size
 
     @property
     def strides(self):
         """The distance in bytes between neighbours along each axis."""
         note_sizes_read(self)
+        fix_sizes(self)
         return tuple([self.steps[axis] * ITEMSIZES[self.code] for axis in range(self.ndim)])
 
     @property
     def _offset(self):
+        fix_sizes(self)
         return self.offset // ITEMSIZES[self.code]
+
+    @property
+    def _contiguous(self):
+        return self.contiguous if self._symbolic is None else self._symbolic.is_contiguous()
 
     @property
     def _strides(self):
         note_sizes_read(self)
+        if self._symbolic is not None:
+            return self._symbolic.strides
         return tuple([self.steps[axis] for axis in range(self.ndim)])
 
     @property
@@ -113,6 +129,11 @@ cdef class ndarray:
     def _is_part(self):
         """Whether its storage holds elements that it does not show."""
         cdef int64_t nbytes = ITEMSIZES[self.code]
+        cdef ndarray root = self
+        if self._symbolic is not None and self._parent is not None:
+            while root._parent is not None:
+                root = root._parent
+            return self._symbolic.shows_less_than(root.size) or root._is_part
         for axis in range(self.ndim):
             if self.steps[axis] != 0 or self.dims[axis] == 0:
                 nbytes *= self.dims[axis]
@@ -130,6 +151,7 @@ cdef class ndarray:
 
     def _footprint(self):
         """A NumPy view that is good only for its addresses, since they may be a GPU's."""
+        fix_sizes(self)
         return host_view(self, data_of(self), self._storage)
 
     def _fetch(self):
@@ -154,14 +176,19 @@ cdef class ndarray:
         if self._promiser is not None:
             self._promiser.flush()
         cdef ndarray alias = new_view(self, self.ndim, self.dims, self.steps, 0, None, None)
-        alias._parent = None
+        alias._parent, alias._symbolic = None, self._symbolic
         return alias
 
     def _same_elements(self, ndarray other not None):
-        return (
-            self._storage is other._storage and self.offset == other.offset
-            and self.shape == other.shape and self._strides == other._strides
-        )
+        if self._storage is not other._storage or self.offset != other.offset:
+            return False
+        if self._symbolic is not None or other._symbolic is not None:
+            if self._parent is other._parent is not None and self._step is other._step:
+                if self._step_attrs == other._step_attrs:
+                    return True
+            fix_sizes(self)
+            fix_sizes(other)
+        return self.shape == other.shape and self._strides == other._strides
 
     def __array__(self, dtype=None, copy=None):
         if copy is False and self._storage.on_gpu:
@@ -182,7 +209,7 @@ cdef class ndarray:
         if self.ndim == 0:
             raise TypeError("len() of a 0-d array")
         note_sizes_read(self)
-        return self.dims[0]
+        return self.dims[0] if self._symbolic is None else self._symbolic.shape[0]
 
     def __iter__(self):
         if self.ndim == 0:
@@ -385,6 +412,20 @@ cdef inline int note_sizes_read(ndarray array) except -1:
     return 0
 
 
+cdef inline int fix_sizes(ndarray array) except -1:
+    """For what depends on an array's offset, which has no formula."""
+    if array._symbolic is not None:
+        array._symbolic.symbols.fix_all()
+    return 0
+
+
+def length_of(value, /):
+    """`len` that keeps a Size one, which no `__len__` can."""
+    if isinstance(value, ndarray) and (<ndarray>value)._symbolic is not None and (<ndarray>value).ndim:
+        return value.shape[0]
+    return len(value)
+
+
 cdef inline bint is_operand(value):
     return (
         isinstance(value, ndarray) or number_code(value) >= 0
@@ -435,7 +476,7 @@ cdef ndarray new_header(int code, int ndim, const int64_t* dims, const int64_t* 
     array.ndim = ndim
     array.code = code
     array.count = size
-    array._contiguous = contiguous or size == 0
+    array.contiguous = contiguous or size == 0
     return array
 
 
@@ -488,11 +529,24 @@ cdef object host_view(ndarray layout, char* data, owner):
     return view
 
 
+cdef inline bint has_sizes(tuple numbers) noexcept:
+    if numbers is not None:
+        for number in numbers:
+            if type(number) is Size:
+                return True
+    return False
+
+
 def describe(tuple shape not None, dtype, tuple strides=None):
     """An array without storage that stands for a layout; `strides` count elements."""
     cdef int64_t dims[MAX_DIMS]
     cdef int64_t steps[MAX_DIMS]
     cdef int axis, code = dtype_code(dtype)
+    cdef ndarray layout
+    if (has_sizes(shape) or has_sizes(strides)) and (symbols := sizes.symbols_of((shape, strides))) is not None:
+        layout = describe(sizes.example(shape), dtype, sizes.example(strides))
+        layout._symbolic = SymbolicLayout(symbols, shape, strides)
+        return layout
     if len(shape) > MAX_DIMS:
         raise ValueError(f"an array has at most {MAX_DIMS} axes, not {len(shape)}")
     nbytes = <object>ITEMSIZES[code]
@@ -509,7 +563,7 @@ def describe(tuple shape not None, dtype, tuple strides=None):
 
 def allocate(tuple shape not None, dtype, device):
     """A C-ordered array of unspecified values that neither the tape nor the tracer knows of."""
-    cdef ndarray array = describe(shape, dtype)
+    cdef ndarray array = describe(sizes.fixed(shape) if has_sizes(shape) else shape, dtype)
     cdef Storage storage = new_storage(array.count * ITEMSIZES[array.code], device)
     storage.allocate()
     array._storage = storage
@@ -551,6 +605,6 @@ def replace_unshared(holder, str name, ndarray new not None):
 
 cdef bint is_whole(ndarray array):
     return (
-        array._contiguous and array._parent is None and array._edge is None and array._storage.owner is None
+        array.contiguous and array._parent is None and array._edge is None and array._storage.owner is None
         and not array._storage.exposed and array.count * ITEMSIZES[array.code] == array._storage.nbytes
     )

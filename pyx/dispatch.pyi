@@ -2,6 +2,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from glueball.pyx.array import ndarray
+from glueball.pyx.sizes import Valuation
+from glueball.pyx.symbols import Symbols
 
 class Call:
     def __init__(
@@ -23,6 +25,9 @@ class Call:
     def inputs(self) -> tuple[ndarray, ...]: ...
     @property
     def outputs(self) -> tuple[ndarray, ...]: ...
+    @property
+    def symbols(self) -> Symbols | None: ...
+    def at(self, valuation: Valuation) -> Call: ...
     def fill(self, inputs: tuple[ndarray, ...], outputs: tuple[ndarray, ...]) -> None: ...
 
 class Dispatcher:

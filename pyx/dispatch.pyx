@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from glueball.pyx.array cimport call_pair, data_of, hooks, ndarray, new_header, new_like, new_view
+from glueball.pyx.array cimport call_pair, data_of, hooks, ndarray, new_header, new_like, new_view, tracing
 from glueball.pyx.dtypes cimport (
     BOOL,
     CODE_COUNT,
@@ -32,7 +32,12 @@ from glueball.pyx.memory cimport is_gpu, new_storage
 from glueball.pyx.program cimport Program, promise
 from glueball.pyx.state cimport State, TracerBase, current_state, interceptor_of, tracer_of
 
+from glueball.pyx import sizes
+from glueball.pyx.array import describe
 from glueball.pyx.kernels import list_loops
+from glueball.pyx.symbolic_layout import SymbolicLayout
+
+cdef type Size = sizes.Size
 
 cdef enum:
     CALLS_KEPT = 2048  # for each operator
@@ -56,22 +61,39 @@ cdef class Call:
     """An operator with its attributes and its operands' layouts: all that is worth computing only once.
 
     `inputs` and `outputs` are arrays without storage. A view operator has an `offset`, in elements.
+    If they or the attributes hold Sizes, it has their `symbols`.
     """
 
     cdef readonly object op, attrs, device
     cdef readonly tuple inputs, outputs
     cdef int64_t offset
     cdef bint is_view
+    cdef readonly object symbols
     cdef Program program
 
     def __init__(self, op, attrs, inputs, outputs, device, offset=None):
         self.op = op
-        self.attrs = attrs
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
+        self.symbols = symbols_among(self.inputs + self.outputs, attrs)
+        self.attrs = sizes.fixed(attrs) if self.symbols is None else attrs
         self.device = device
         self.is_view = offset is not None
-        self.offset = offset or 0
+        self.offset = 0 if offset is None else sizes.example(offset)
+
+    cpdef Call at(self, valuation):
+        """The call for these values of the symbols, to lower or to differentiate."""
+        if self.symbols is None:
+            return self
+        cdef dict known = valuation.calls
+        cdef Call call = known.get(self)
+        if call is None:
+            call = Call.__new__(Call)
+            call.op, call.attrs, call.device = self.op, valuation(self.attrs), self.device
+            call.inputs = tuple([layout_at(layout, valuation) for layout in self.inputs])
+            call.outputs = tuple([layout_at(layout, valuation) for layout in self.outputs])
+            known[self] = call
+        return call
 
     cpdef fill(self, tuple inputs, tuple outputs):
         """Allocate and compute outputs that were promised."""
@@ -79,18 +101,55 @@ cdef class Call:
             return
         cdef Program program = self.program  # held, since a thread that compiles at the same time replaces it
         if program is None:
-            program = self.program = self.op.compile(self)
+            if self.symbols is not None:
+                self.symbols.fix_all()
+            program = self.program = self.op.compile(self if self.symbols is None else self.at(sizes.Valuation()))
         program.fill(inputs, outputs)
 
     cdef tuple promise_outputs(self, tuple inputs):
+        cdef ndarray layout
         if not self.is_view:
-            return promise(self.outputs, self.device)
-        cdef ndarray layout = <ndarray>self.outputs[0]
+            outputs = promise(self.outputs, self.device)
+            if self.symbols is not None:
+                for output, layout in zip(outputs, self.outputs):
+                    (<ndarray>output)._symbolic = layout._symbolic
+            return outputs
+        layout = <ndarray>self.outputs[0]
         cdef ndarray view = new_view(
             <ndarray>inputs[0], layout.ndim, layout.dims, layout.steps, self.offset, self.op, self.attrs
         )
         view._read_only |= layout._read_only
+        view._symbolic = layout._symbolic
         return (view,)
+
+
+cdef ndarray layout_at(ndarray layout, valuation):
+    if layout._symbolic is None:
+        return layout
+    shape, strides = layout._symbolic.at(valuation)
+    return describe(shape, layout.dtype, strides)
+
+
+cdef symbols_among(tuple inputs, attrs):
+    for operand in inputs:
+        if isinstance(operand, ndarray) and (<ndarray>operand)._symbolic is not None:
+            if (<ndarray>operand)._symbolic.varies():
+                return (<ndarray>operand)._symbolic.symbols
+    return None if attrs is None else sizes.symbols_of(attrs)
+
+
+cdef Call symbolic_call(Dispatcher op, tuple inputs, attrs, symbols):
+    cdef ndarray array
+    layouts = tuple([array._symbolic and array._symbolic.key for array in inputs])
+    key = op, layout_key(inputs, False), layouts, sizes.structure(attrs)
+    cdef Call call = symbols.calls.get(key)
+    if call is None:
+        call = symbols.calls[key] = op.make_call(inputs, attrs)
+        call.symbols, call.attrs = symbols, attrs
+        array = call.outputs[0] if call.is_view else None
+        if array is not None and array._symbolic is None:  # its offset may still vary
+            array._symbolic = SymbolicLayout(symbols, array.shape, array._strides)
+    return call
 
 
 @cython.final
@@ -125,6 +184,8 @@ cdef class Dispatcher:
         return apply(self, inputs, attrs)
 
     cpdef Call prepare(self, tuple inputs, attrs):
+        if tracing and (symbols := symbols_among(inputs, attrs)) is not None:
+            return symbolic_call(self, inputs, attrs, symbols)
         key = layout_key(inputs, False)
         if attrs is not None:
             key = (key, attrs)
@@ -184,7 +245,7 @@ cdef inline ndarray compute_small_pair(Dispatcher op, ndarray left, ndarray righ
         return None
     if not (0 < left.count <= DIRECT_ELEMENTS and typing.inputs[0] == left.code and typing.inputs[1] == right.code):
         return None
-    if left._storage.on_gpu or not (left._contiguous and right._contiguous and are_alike(left, right)):
+    if left._storage.on_gpu or not (left.contiguous and right.contiguous and are_alike(left, right)):
         return None
     cdef State state = current_state()
     if state.recording or state.last_tracer is not None or state.inspector is not None:
@@ -296,7 +357,7 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
             if first is None:
                 first = array
                 may_compute &= not array._storage.on_gpu
-            may_compute &= array._contiguous and (array is first or are_alike(array, first))
+            may_compute &= array.contiguous and (array is first or are_alike(array, first))
         else:
             codes[index] = number_code(operand)
             if codes[index] < 0:
@@ -326,6 +387,10 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
     operands = list(inputs)
     for index in range(count):
         if codes[index] >= WEAK_BOOL:
+            if tracer is not None and varies(inputs[index]):
+                operands[index] = hooks["from_size"](inputs[index], dtype_for(typing.inputs[index]), device)
+                if operands[index] is not None:
+                    continue
             compared = typing.output == BOOL and first is not None
             operands[index] = number_operand(op, inputs[index], typing.inputs[index], compared, device)
             if tracer is not None:
@@ -333,9 +398,20 @@ cdef elementwise_operands(Dispatcher op, tuple inputs, attrs, TracerBase tracer,
     return tuple(operands)
 
 
+cdef inline bint varies(number) except -1:
+    return type(number) is Size and type(sizes.settled(number)) is Size
+
+
 cdef inline bint outgrows(number, int kind, int code, Typing typing) except -1:
     """Whether a number of this weak `kind` asks for a wider dtype than `code`."""
     cdef double value
+    if type(number) is Size:  # which is compared, so that it keeps a range of values
+        limit = LARGEST_HALF if kind == WEAK_FLOAT else int(min(typing.gapless, 1 << 62))
+        if code < FLOAT16 or typing.gapless == INFINITY or (kind == WEAK_FLOAT and code != FLOAT16):
+            return False
+        if -limit <= number and number <= limit:
+            return False
+        number = sizes.fixed(number)
     if kind == WEAK_FLOAT and code == FLOAT16 and typing.gapless < INFINITY:
         return LARGEST_HALF < fabs(number) < INFINITY
     if kind != WEAK_INT:

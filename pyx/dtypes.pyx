@@ -5,6 +5,8 @@ from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 
 import numpy
 
+from glueball.pyx.sizes import Size
+
 cnp.import_array()
 
 DTYPES = tuple(map(
@@ -16,6 +18,7 @@ cdef tuple kinds = DTYPES + (bool, int, float, complex)
 cdef dict codes = {dtype: code for code, dtype in enumerate(DTYPES)}
 cdef type numpy_bool = numpy.bool_, numpy_integer = numpy.integer, numpy_floating = numpy.floating
 cdef type numpy_timedelta = numpy.timedelta64, numpy_complex = numpy.complexfloating
+cdef type size_type = Size
 ITEMSIZES[:] = [dtype.itemsize for dtype in DTYPES]
 
 
@@ -47,4 +50,6 @@ cdef int number_code(value) noexcept:
         return WEAK_INT
     if isinstance(value, complex) or has_type(value, numpy_complex):
         return WEAK_COMPLEX
+    if type(value) is size_type:
+        return WEAK_FLOAT if value.__class__ is float else WEAK_INT
     return WEAK_BOOL if has_type(value, numpy_bool) else -1

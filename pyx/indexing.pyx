@@ -9,13 +9,15 @@ from cpython.number cimport PyIndex_Check
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t
 
-from glueball.pyx.array cimport MAX_DIMS, hooks, indexer, ndarray, new_view
+from glueball.pyx.array cimport MAX_DIMS, hooks, indexer, ndarray, new_view, tracing
 from glueball.pyx.dtypes cimport WEAK_BOOL, number_code
 from glueball.pyx.state cimport State, current_state, interceptor_of, tracer_of
 
 import numpy
 
+from glueball.pyx import sizes
 from glueball.pyx.kernels import range_error
+from glueball.pyx.symbolic_layout import position_in, slice_in
 
 
 cdef extern from "Python.h":
@@ -148,10 +150,37 @@ cdef tuple items_of(Parsed* parsed):
     return tuple(items)
 
 
+cdef inline bint is_symbolic(ndarray array, key) except -1:
+    return tracing and (array._symbolic is not None or sizes.holds_sizes(key))
+
+
+cdef tuple symbolic_items(ndarray array, key):
+    """For a basic key that fits in the example. The rules are those of `parse`."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    shape, items, axis = array.shape, [], 0
+    rest = [slice(None)] * (array.ndim - sum([entry is not None and entry is not Ellipsis for entry in entries]))
+    gap = next(iter([place for place, entry in enumerate(entries) if entry is Ellipsis]), len(entries))
+    entries[gap:gap + 1] = rest
+    for entry in entries:
+        if entry is None:
+            items.append(None)
+            continue
+        if isinstance(entry, slice):
+            bounds = [None if x is None else sizes.index(x) for x in (entry.start, entry.stop, entry.step)]
+            items.append(slice_in(shape[axis], *bounds))
+        else:
+            items.append(position_in(shape[axis], entry if type(entry) is sizes.Size else whole_number(entry)))
+        axis += 1
+    return tuple(items)
+
+
 def parse_index(ndarray array not None, key):
     """The parsed index, or None if the key is not basic. One with a 0-d array is not, as in a trace."""
     cdef Parsed parsed
-    return items_of(&parsed) if parse(array, key, &parsed) and not parsed.has_array else None
+    cdef bint symbolic = is_symbolic(array, key)
+    if not parse(array, sizes.example(key) if symbolic else key, &parsed) or parsed.has_array:
+        return None
+    return symbolic_items(array, key) if symbolic else items_of(&parsed)
 
 
 def getitem(ndarray array not None, key):
@@ -167,9 +196,12 @@ cdef indexed(ndarray array, key):
     interceptor = interceptor_of(state)
     if interceptor is not None and (result := interceptor.intercept(getitem, (array, key), {})) is not NotImplemented:
         return result
-    if not parse(array, key, &parsed):
+    cdef bint symbolic = is_symbolic(array, key)
+    if not parse(array, sizes.example(key) if symbolic else key, &parsed):
         return hooks["read_advanced"](array, key)
-    if state.recording or tracer_of(state) is not None or not parsed.immutable:
+    if symbolic:
+        view = hooks["index"](array, attrs=symbolic_items(array, key))
+    elif state.recording or tracer_of(state) is not None or not parsed.immutable:
         view = hooks["index"](array, attrs=items_of(&parsed))
     else:
         view = direct_view(array, key, &parsed)

@@ -16,6 +16,7 @@ from glueball.nd.ops.nn.batch_norm import batch_norm
 from glueball.nd.ops.nn.layer_norm import group_norm, instance_norm, layer_norm, rms_norm
 from glueball.nd.ops.primitives.elementwise import relu
 from glueball.pyx.array import ndarray
+from glueball.pyx.sizes import example
 
 
 def checked_epsilon(layer: Block, epsilon: float) -> float:
@@ -51,7 +52,7 @@ class _Norm(Configured, HybridBlock):
     def infer_shape(self, x: ndarray) -> None:
         shape = as_array(x).shape
         for parameter in self.__glueball_parameters__.values():
-            parameter.shape = shape[one_axis(f"an input of shape {shape}", self.__glueball_axis__, len(shape))]
+            parameter.shape = shape[one_axis(f"an input of shape {example(shape)}", self.__glueball_axis__, len(shape))]
 
     def __glueball_settings__(self) -> str:
         return f"{(self.gamma.shape or ())[0]} channels, axis={self.__glueball_axis__}{_shared_settings(self)}"

@@ -131,8 +131,8 @@ def shaped_like(pred: ndarray, label: ndarray) -> ndarray:
     if label.size != pred.size:
         raise ValueError(f"predictions of shape {pred.shape} need as many labels, but those have shape {label.shape}")
     if label.shape != pred.shape and pred.size:
-        ours, theirs = ({1, *itertools.accumulate(x.shape, operator.mul)} for x in (pred, label))
-        if not (ours <= theirs or theirs <= ours):
+        ours, theirs = ([1, *itertools.accumulate(x.shape, operator.mul)] for x in (pred, label))
+        if not (all(count in theirs for count in ours) or all(count in ours for count in theirs)):
             raise ValueError(
                 f"labels of shape {label.shape} have other axes than the predictions, {pred.shape}, or have them in "
                 "another order; transpose or reshape them"

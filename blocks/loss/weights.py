@@ -24,14 +24,14 @@ def aligned(weights: ndarray, pred: ndarray, joined: Shape, batch_axis: int) -> 
         readings = [expand_dims(weights, joined)]
     else:
         readings = [expand_dims(weights, tuple(range(weights.ndim, pred.ndim))), with_rank(weights, pred.ndim)]
-    fitting = {x.shape: x for x in readings if broadcasts_to(x.shape, shape)}
-    if len(fitting) != 1:
+    fitting = [x for x in readings if broadcasts_to(x.shape, shape)]
+    if not fitting or fitting[0].shape != fitting[-1].shape:
         problem = "fits both the first and the last axes of" if fitting else "does not fit"
         raise ValueError(
             f"sample_weight of shape {given} {problem} the losses' shape {shape}; pass a vector with a weight for "
             "each sample, or an array with all the axes, as weights[None, :] is for columns"
         )
-    return fitting.popitem()[1]
+    return fitting[-1]
 
 
 @operation

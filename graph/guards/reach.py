@@ -36,6 +36,7 @@ from glueball.graph.guards.watches import (
 )
 from glueball.graph.ir import descriptions
 from glueball.graph.trace.base_guard import BaseGuard
+from glueball.graph.trace.symbolic_sizes import original
 from glueball.nd.autograd.function import Function
 from glueball.nd.core.operator import Operator
 from glueball.pyx.array import ndarray
@@ -77,6 +78,7 @@ class Reachable(BaseGuard):
     def __init__(self, owner: object = None, thorough: bool = False) -> None:
         self.obstacle: str | None = None
         self.compares_identity = False
+        self._can_tell_sizes = False
         self.arrays: list[ndarray] = []
         self.snapshot = Snapshot(owner)  # of the watches, once it is taken
         self._watches: list[Watch] = []
@@ -98,6 +100,11 @@ class Reachable(BaseGuard):
     def may_store(self) -> bool:
         """A guess, made before the call, of whether it will change what it can reach."""
         return self._sets_attributes or (self._mutates and self._has_containers)
+
+    @property
+    def needs_plain_sizes(self) -> bool:
+        """Whether the code could tell a Size from an int, by `type`, or leave one in an object that outlives it."""
+        return self._can_tell_sizes or self.may_store
 
     def ignore(self, value: object) -> None:
         self._seen[id(value)] = value
@@ -134,6 +141,7 @@ class Reachable(BaseGuard):
         elif issubclass(kind, type):
             self._visit_class(label, value)
             self._construct(value)
+            self._can_tell_sizes |= _may_keep_sizes(value)
         elif issubclass(kind, types.ModuleType):
             self._modules.append(value)
             self._open.append(vars(value))
@@ -164,6 +172,7 @@ class Reachable(BaseGuard):
         if type(function) is abc.ABCMeta:
             self._watch_virtual_subclasses()
         if function is type:
+            self._can_tell_sizes = True
             self._add_names(["__init_subclass__"])
             self._construct_any()
         elif any(function is each for each in (str, repr, format, print, operator.mod)):
@@ -371,7 +380,7 @@ class Reachable(BaseGuard):
         if (id(mapping), name) not in self._seen:
             self._seen[id(mapping), name] = mapping
             self._watches.append(Global(mapping, name))
-        return mapping.get(name, ABSENT)
+        return original(mapping.get(name, ABSENT))
 
     def _watch_own_attributes(self, label: str, function: Any) -> None:
         """Most functions have none, and then cost a call nothing."""
@@ -407,6 +416,12 @@ class Reachable(BaseGuard):
 def _of_class(kind: type, name: str) -> Any:
     """Without running a metaclass's code."""
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+
+
+def _may_keep_sizes(kind: type) -> bool:
+    """Whether its instances have attributes that could be returned. Named tuples are looked into, as all pytrees are."""
+    is_own = purity.is_ours(kind.__module__) or _of_class(kind, "__glueball_reads__")
+    return not (is_own or issubclass(kind, tuple | enum.Enum))
 
 
 def _is_implicit(name: str, member: Any) -> bool:

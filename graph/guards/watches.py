@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from glueball.graph.ir import descriptions
 from glueball.graph.trace.base_guard import Change
+from glueball.graph.trace.symbolic_sizes import original
 from glueball.pyx.snapshot import Snapshot, dict_of
 
 ABSENT: Any = object()
@@ -136,10 +137,10 @@ def _parts_of(function: FunctionType) -> tuple[Any, ...]:
 
 class Global(Watch):
     def __init__(self, mapping: dict[str, Any], name: str) -> None:
-        self.mapping, self.name, self.before = mapping, name, mapping.get(name, ABSENT)
+        self.mapping, self.name, self.before = mapping, name, original(mapping.get(name, ABSENT))
 
     def change(self) -> Change | None:
-        return _change(f"the global '{self.name}'", self.before, self.mapping.get(self.name, ABSENT))
+        return _change(f"the global '{self.name}'", self.before, original(self.mapping.get(self.name, ABSENT)))
 
     def undo(self) -> None:
         _put(self.mapping, self.name, self.before)

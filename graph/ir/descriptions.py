@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from glueball.backends.device import Device
-from glueball.pyx import pytree
+from glueball.pyx import pytree, sizes
 from glueball.pyx.array import ndarray
 
 _PLAIN = (
@@ -63,6 +63,9 @@ def describe_leaf(tree: Any) -> object:
         return None, kind, tree
     if kind is float and tree == tree:
         return float, kind, tree.hex()
+    if kind is sizes.Size:
+        number = sizes.settled(tree)
+        return (None, tree.__class__, tree) if number is tree else describe_leaf(number)
     if not is_plain(tree):
         raise OpaqueValueError(f"{kind.__module__}.{kind.__qualname__}")
     if not isinstance(tree, float | numpy.floating):
@@ -143,7 +146,7 @@ class TracedArguments:
         if id(tree) in self._originals:
             return self._originals[id(tree)]
         if not pytree.is_container(tree):
-            return tree
+            return sizes.fixed(tree)
         before = _contents(tree)
         after = [self.restored(item) for item in before]
         if _are_same(before, after):

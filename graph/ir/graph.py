@@ -1,5 +1,6 @@
 """A graph: pure operators on immutable values, in an order in which they can run."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,13 +16,14 @@ from glueball.graph.ir.sites import Site
 from glueball.nd.core.operator import Kind
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
+from glueball.pyx.sizes import is_certainly
 
 _NOWHERE = Site()
 
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """Has no layout: that is chosen when the graph is lowered."""
+    """Has no layout: that is chosen when the graph is lowered. Until then its shape may hold Sizes."""
 
     shape: Shape
     dtype: DType
@@ -34,6 +36,11 @@ class Value:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+
+def _covers(view: Value, whole: Value) -> bool:
+    """Whether a view is as large as what it is a view of, at all sizes."""
+    return is_certainly(view.nbytes, ">=", whole.nbytes)
 
 
 @dataclass(eq=False, slots=True)
@@ -66,10 +73,11 @@ class OpNode:
     @property
     def is_whole_view(self) -> bool:
         """Whether it is a view that leaves nothing out, so that any write to its input changes it."""
-        return self.kind is Kind.VIEW and self.outputs[0].nbytes >= self.inputs[0].nbytes
+        return self.kind is Kind.VIEW and _covers(self.outputs[0], self.inputs[0])
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
-        results: Sequence[Buffer] = self.call.op.lower(builder, self.call, [buffers[value] for value in self.inputs])
+        call = self.call.at(builder.valuation)
+        results: Sequence[Buffer] = call.op.lower(builder, call, [buffers[value] for value in self.inputs])
         return results
 
 
@@ -108,7 +116,7 @@ class Fused:
         return names[0] if len(names) == 1 else f"fused({', '.join(names)})"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Graph:
     inputs: Sequence[Value]
     nodes: Sequence[OpNode]
@@ -117,6 +125,20 @@ class Graph:
     def use_counts(self) -> Counter[Value]:
         """Being an output counts as a use."""
         return Counter(value for node in self.nodes for value in node.inputs) + Counter(self.outputs)
+
+    @functools.cached_property
+    def parts_of_updated(self) -> set[Value]:
+        """The views that show a part of a value that is updated. If they are copied, the update can be done in place."""
+        roots: dict[Value, Value] = {}
+        updated, read = set(), set(self.outputs)
+        for node in self.nodes:
+            if node.kind is Kind.VIEW and not node.call.op.repeats:
+                roots[node.outputs[0]] = roots.get(node.inputs[0], node.inputs[0])
+            else:
+                read.update(node.inputs)
+            if node.kind is Kind.UPDATE:
+                updated.add(roots.get(node.inputs[0], node.inputs[0]))
+        return {view for view, root in roots.items() if root in updated and view in read and not _covers(view, root)}
 
 
 def outer_inputs(steps: Sequence[Any]) -> list[Any]:

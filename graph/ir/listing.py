@@ -10,7 +10,7 @@ from glueball.pyx.array import ndarray
 
 
 def type_of(value: Value | ndarray) -> str:
-    return f"{value.dtype}[{', '.join('?' if size < 0 else str(size) for size in value.shape)}]"
+    return f"{value.dtype}[{', '.join('?' if size == -1 else str(size) for size in value.shape)}]"
 
 
 class Node(NamedTuple):

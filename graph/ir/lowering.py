@@ -16,12 +16,14 @@ from glueball.nd.core.operator import Kind
 from glueball.pyx.array import ndarray
 from glueball.pyx.packed import Packing, with_packed_weights
 from glueball.pyx.program import Program
+from glueball.pyx.sizes import Valuation
 
 
 class Plan(NamedTuple):
     program: Program
     devices: tuple[Device, ...]
     packings: Sequence[Packing]
+    constant_bytes: int
 
     def run(self, inputs: Sequence[ndarray]) -> tuple[ndarray, ...]:
         if self.packings:
@@ -29,9 +31,9 @@ class Plan(NamedTuple):
         return self.program(inputs, self.devices)
 
 
-def evaluate(graph: Graph) -> tuple[ndarray, ...]:
+def evaluate(graph: Graph, valuation: Valuation | None = None) -> tuple[ndarray, ...]:
     """The outputs of a graph without inputs, to the bit as imperative mode has them."""
-    return lower(graph, graph.nodes, (), len(graph.outputs), exact=True).run(())
+    return lower(graph, graph.nodes, (), len(graph.outputs), exact=True, valuation=valuation).run(())
 
 
 def lower(
@@ -43,23 +45,25 @@ def lower(
     updated: Collection[int] = (),
     exact: bool = False,
     frozen: Collection[int] = (),
+    valuation: Valuation | None = None,
 ) -> Plan:
     made = [value for step in steps for value in step.outputs]
     builder = Builder(next((value.device for value in (*made, *graph.outputs)), cpu()))
     buffers = dict(zip(graph.inputs, map(builder.input, inputs), strict=True))
     builder.is_exact, builder.frozen = exact, {buffers[graph.inputs[index]].block for index in frozen}
+    builder.valuation = valuation or builder.valuation
     emit(builder, graph, steps, buffers)
     builder.label = Label("copy")
     ends = (buffers[value] for value in graph.outputs)
     outputs = [pointwise.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
     pointwise.write_back(builder, [(buffers[graph.inputs[index]], next(ends)) for index in updated])
     devices = tuple(value.device for value in graph.outputs[:output_count])
-    return Plan(builder.finish(outputs), devices, builder.packings)
+    return Plan(builder.finish(outputs), devices, builder.packings, builder.constant_bytes)
 
 
 def emit(builder: Builder, graph: Graph, steps: Sequence[OpNode | Fused], buffers: dict[Value, Buffer]) -> None:
     """Adds the buffers of what the steps make."""
-    parts = parts_of_updated(graph)
+    parts = graph.parts_of_updated
     for step in steps:
         builder.label = Label(step.name, step.site)
         results = _lower_group(builder, step, buffers) if isinstance(step, Fused) else step.lower(builder, buffers)
@@ -73,7 +77,7 @@ def emit(builder: Builder, graph: Graph, steps: Sequence[OpNode | Fused], buffer
 
 
 def _lower_group(builder: Builder, group: Fused, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
-    shape = group.results[0].shape
+    shape = builder.valuation(group.results[0].shape)
     writer = pointwise.PointwiseWriter(builder, shape, tuple(range(len(shape))) if builder.is_exact else None)
     registers = {value: writer.load(buffers[value]) for value in group.inputs}
     for node in group.nodes:
@@ -84,18 +88,5 @@ def _lower_group(builder: Builder, group: Fused, buffers: Mapping[Value, Buffer]
         return results
     *stored, reduced = results
     builder.streamed = reduced
-    return [*stored, *group.reduction.call.op.lower(builder, group.reduction.call, [reduced])]
-
-
-def parts_of_updated(graph: Graph) -> set[Value]:
-    """The views that show a part of a value that is updated. If they are copied, the update can be done in place."""
-    roots: dict[Value, Value] = {}
-    updated, read = set(), set(graph.outputs)
-    for node in graph.nodes:
-        if node.kind is Kind.VIEW and not node.call.op.repeats:
-            roots[node.outputs[0]] = roots.get(node.inputs[0], node.inputs[0])
-        else:
-            read.update(node.inputs)
-        if node.kind is Kind.UPDATE:
-            updated.add(roots.get(node.inputs[0], node.inputs[0]))
-    return {view for view, root in roots.items() if root in updated and view in read and view.nbytes < root.nbytes}
+    call = group.reduction.call.at(builder.valuation)
+    return [*stored, *call.op.lower(builder, call, [reduced])]

@@ -4,6 +4,7 @@ A region starts at matmuls that give scores, takes in what works on their rows (
 dropout), and ends at the matmuls that read the results. The backward pass has the same form.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from glueball.nd.ops.linalg.matmul import MATMUL
 from glueball.nd.ops.nn.activations import DROPOUT
 from glueball.nd.ops.nn.softmax import SOFTMAX
 from glueball.nd.ops.reductions.basic import SUM
+from glueball.pyx.sizes import is_certainly
 
 # Smaller scores stay in the cache as they are.
 LEAST_SCORE_BYTES = 256 << 10
@@ -54,7 +56,9 @@ class Region:
         if is_on_rows or (op is DROPOUT and not attrs.shared_axes):
             return axes, ROWS
         if node.kind is Kind.ELEMENTWISE and not op.repeats:
-            return [ROWS if x.shape[ROWS:][:-1] == out.shape[ROWS:-1] else None for x in node.inputs], ROWS
+            rows = [(1, 1, *x.shape)[ROWS] for x in node.inputs]
+            if all(count in (1, out.shape[ROWS]) for count in rows):
+                return [ROWS if x.shape[ROWS:][:-1] == out.shape[ROWS:-1] else None for x in node.inputs], ROWS
         return None
 
     def _of_matmul(self, node: OpNode, left: int | None, right: int | None) -> QueryAxes | None:
@@ -66,7 +70,7 @@ class Region:
 
 
 def regions(graph: Graph) -> Iterator[Region]:
-    shapes = {node.outputs[0].shape for node in graph.nodes if node.call.op is SOFTMAX and _is_large(node.outputs[0])}
+    shapes = {x.outputs[0].shape for x in graph.nodes if x.call.op is SOFTMAX and _may_be_large(x.outputs[0])}
     if not shapes:
         return
     home: dict[Value, Region] = {}
@@ -92,10 +96,16 @@ def regions(graph: Graph) -> Iterator[Region]:
             yield region
 
 
-def _is_large(scores: Value) -> bool:
+def is_small(shape: Shape) -> bool:
+    """Whether scores of this shape are not worth blocks, at any size that it may have."""
+    has_small_heads = is_certainly(shape[-2] * shape[-1], "<", LEAST_HEAD_SCORES)
+    return has_small_heads or is_certainly(math.prod(shape) * FLOAT32.itemsize, "<", LEAST_SCORE_BYTES)
+
+
+def _may_be_large(scores: Value) -> bool:
     if scores.dtype != FLOAT32 or "attention" not in backend_of(scores.device).fused_operators or len(scores.shape) < 2:
         return False
-    return scores.nbytes >= LEAST_SCORE_BYTES and scores.shape[-2] * scores.shape[-1] >= LEAST_HEAD_SCORES
+    return not is_small(scores.shape)
 
 
 def with_region_replaced(nodes: Sequence[OpNode], region: Region, replacement: OpNode) -> Sequence[OpNode] | None:

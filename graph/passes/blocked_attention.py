@@ -14,9 +14,9 @@ from glueball.backends.dtypes import INT64
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, store
 from glueball.backends.shapes import Shape
-from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.ir.lowering import emit
-from glueball.graph.passes.attention import COLUMNS, ROWS, Region, regions, with_region_replaced
+from glueball.graph.passes.attention import COLUMNS, ROWS, Region, is_small, regions, with_region_replaced
 from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.simplify import with_dropout_split
 from glueball.nd.ops.nn.activations import DROPOUT
@@ -31,16 +31,24 @@ FEWEST_QUERIES = 96
 @dataclass(eq=False, slots=True)
 class Attention(OpNode):
     region: Region = None  # type: ignore[assignment]  # a default, since the fields before it have one
+    whole: Graph = None  # type: ignore[assignment]  # for sizes that are too small for blocks
+    steps: Sequence[OpNode | Fused] = ()  # of that
 
     @property
     def name(self) -> str:
         return "attention"
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
-        queries, keys = self.region.shape[-2:]
+        *_, queries, keys = shape = builder.valuation(self.region.shape)
+        if is_small(shape):
+            own = {value: buffers[value] for value in self.inputs}
+            emit(builder, self.whole, self.steps, own)
+            return [own[value] for value in self.outputs]
         rows = math.ceil(queries / math.ceil(queries / max(BLOCK_SCORES // keys, FEWEST_QUERIES)))  # in even blocks
         axes = {node.outputs[0]: self.region.axes[node][1] for node in self.region.nodes}
-        results = {x: builder.new(x.shape, x.dtype, self._order(buffers, axes[x])) for x in self.outputs}
+        results = {
+            x: builder.new(builder.valuation(x.shape), x.dtype, self._order(buffers, axes[x])) for x in self.outputs
+        }
         summed = [value for value in self.outputs if axes[value] is None and rows < queries]
         for value in summed:
             pointwise.fill(builder, results[value], 0)
@@ -68,11 +76,12 @@ class Attention(OpNode):
 class _Blocks(LoopKernelBuilder):
     def __init__(self, outer: Builder, region: Region, starts: range, in_order: bool) -> None:
         self._region, self._starts, self._ending = region, starts, () if in_order else (0,)
-        super().__init__(outer, (*region.shape[:-2], len(starts), *[1] * len(self._ending)))
+        self._shape = outer.valuation(region.shape)
+        super().__init__(outer, (*self._shape[:-2], len(starts), *[1] * len(self._ending)))
 
     def part(self, whole: Buffer, axis: int | None) -> Buffer:
         """What one point has of an operand. Without an axis for the queries, that is a whole matrix."""
-        heads = self._region.shape[:-2]
+        heads = self._shape[:-2]
         whole = whole.broadcast((*heads, *(1, 1, *whole.shape)[-2:]))
         first = whole.view((*[1] * len(heads), *whole.shape[-2:]), whole.strides)
         if axis is not None:
@@ -82,7 +91,7 @@ class _Blocks(LoopKernelBuilder):
 
     def _mask_start(self, columns: int) -> Buffer:
         """Where the block's part of a dropout mask starts in the whole."""
-        *heads, queries, _ = self._region.shape
+        *heads, queries, _ = self._shape
         first_rows = numpy.arange(math.prod(heads), dtype=INT64).reshape(*heads, 1) * queries + self._starts
         starts = self._outer.constant(first_rows * columns)
         return self.moving(starts.view((), ()), (*starts.strides, *self._ending))
@@ -97,7 +106,8 @@ class _Blocks(LoopKernelBuilder):
             return value
 
         for node in self._region.nodes:
-            (axes, axis), (out,) = self._region.axes[node], node.outputs
+            (axes, axis), call = self._region.axes[node], node.call.at(self._outer.valuation)
+            (out,) = call.outputs
             inputs = []
             for value, own_axis in zip(node.inputs, axes, strict=True):
                 if value not in small and (value, own_axis) not in small:
@@ -109,8 +119,8 @@ class _Blocks(LoopKernelBuilder):
             if axis is not None:
                 shape[axis] = self._starts.step
             layouts = [describe(x.shape, x.dtype) for x in inputs], [describe(tuple(shape), out.dtype)]
-            nodes.append(OpNode.of(Call(node.call.op, node.call.attrs, *layouts, self.device), inputs, node.site))
-            small[out] = nodes[-1].outputs[0]
+            nodes.append(OpNode.of(Call(call.op, call.attrs, *layouts, self.device), inputs, node.site))
+            small[node.outputs[0]] = nodes[-1].outputs[0]
         graph = Graph(list(given), nodes, [small[value] for value in outputs])
         emit(self, graph, fuse(with_dropout_split(graph)), given)
         return [given[value] for value in graph.outputs]
@@ -126,6 +136,7 @@ def with_attention_in_blocks(graph: Graph) -> Graph:
             continue  # it reads one of its own ends, which is not there until all blocks are done
         inputs, outputs = [x for x in read if x not in made], [x for x in made if readers[x] > read[x]]
         first = region.nodes[0]
-        node = Attention(first.call, inputs, outputs, first.site, region)
+        whole = with_dropout_split(Graph(inputs, region.nodes, outputs))
+        node = Attention(first.call, inputs, outputs, first.site, region, whole, fuse(whole))
         nodes = with_region_replaced(nodes, region, node) or nodes
     return replace(graph, nodes=nodes)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
-from glueball.graph.ir.lowering import parts_of_updated
 from glueball.graph.passes.attention import regions
 from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.simplify import without_dead_code
@@ -23,6 +22,7 @@ from glueball.nd.ops.nn.embedding_operators import expanded
 from glueball.nd.ops.primitives.filling import FILL, zeros
 from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.sizes import nominal
 from glueball.pyx.state import Scope
 
 
@@ -123,7 +123,7 @@ class Residuals(NamedTuple):
 def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Value], exact: bool) -> Residuals:
     producers = {value: node for node in forward.nodes for value in node.outputs}
 
-    parts = parts_of_updated(forward)  # keeping what they are part of would mean a copy of it for each write
+    parts = forward.parts_of_updated  # keeping what they are part of would mean a copy of it for each write
 
     def behind_views(values: Iterable[Value]) -> set[Value]:
         result = set()
@@ -149,8 +149,8 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
         if isinstance(group, Fused):
             # These never reach memory in the forward pass, and need not if the group's inputs are cheaper to keep.
             inner = [node for node in group.nodes if node.outputs[0] not in group.outputs]
-            cost_of_saving = sum(node.outputs[0].nbytes for node in inner if node.outputs[0] in needed)
-            if sum(value.nbytes for value in behind_views(group.inputs) - free) < cost_of_saving:
+            cost_of_saving = sum(nominal(node.outputs[0].nbytes) for node in inner if node.outputs[0] in needed)
+            if sum(nominal(value.nbytes) for value in behind_views(group.inputs) - free) < cost_of_saving:
                 recomputable.update(inner)
 
     saved: dict[Value, None] = {}

@@ -35,9 +35,12 @@ class WithEpilogue(OpNode):
         epilogue = Epilogue(residual=buffers[self.residual] if self.residual else None, bounds=self.bounds)
         if self.batch_norm is not None:
             gamma, beta, mean, variance = (buffers[value] for value in self.batch_norm.inputs[1:])
-            scale = self.batch_norm.call.op.channel_scale(builder, self.batch_norm.call, gamma, variance)
+            scale = self.batch_norm.call.op.channel_scale(
+                builder, self.batch_norm.call.at(builder.valuation), gamma, variance
+            )
             epilogue = epilogue._replace(centre=mean, scale=scale, bias=beta)
-        results = self.call.op.lowering(builder, self.call, *map(buffers.get, self.chain[0].inputs), epilogue=epilogue)
+        call = self.call.at(builder.valuation)
+        results = call.op.lowering(builder, call, *map(buffers.get, self.chain[0].inputs), epilogue=epilogue)
         return results if isinstance(results, list) else [results]
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.ir.lowering import Plan, lower
-from glueball.graph.passes import simplify
+from glueball.graph.passes import folding, simplify
 from glueball.graph.passes.blocked_attention import with_attention_in_blocks
 from glueball.graph.passes.epilogues import with_epilogues
 from glueball.graph.passes.fusion import fuse
 from glueball.pyx.array import ndarray
+from glueball.pyx.sizes import Valuation
 
 # Is shown a graph's steps after each pass, with the name of that pass.
 Observer = Callable[[str, Graph, Sequence[OpNode | Fused]], None]
@@ -26,10 +27,11 @@ class Pass(NamedTuple):
 PASSES = [
     Pass("traced", []),
     Pass("dead-code", [simplify.without_dead_code]),
-    Pass("constant-folding", [simplify.with_constants_folded]),
+    Pass("constant-folding", [folding.with_constants_folded]),
     # A copy changes the layout, and with it the order in which a sum is taken.
     Pass("idle-nodes", [simplify.without_idle_nodes], keeps_bits=False),
     Pass("common-subexpressions", [simplify.without_common_subexpressions]),
+    Pass("size-folding", [folding.with_sizes_folded], chooses_kernels=True),
     Pass(
         "epilogues",
         [with_attention_in_blocks, simplify.with_dropout_split, with_epilogues],
@@ -53,24 +55,41 @@ def simplified(graph: Graph, exact: bool = False) -> Graph:
     return _after([each for each in PASSES if not each.chooses_kernels], graph, exact)
 
 
-def plan_of(
+class Optimized(NamedTuple):
+    """A graph that has been through the passes, which serves all sizes. Its last outputs are stored into inputs."""
+
+    graph: Graph
+    steps: Sequence[OpNode | Fused]
+    output_count: int
+    updated: Sequence[int]
+    exact: bool
+
+    def plan(
+        self,
+        inputs: Sequence[ndarray],
+        valuation: Valuation | None = None,
+        any_layout: Collection[int] = (),
+        frozen: Collection[int] = (),
+    ) -> Plan:
+        """Outputs are C-ordered, unless their position is in `any_layout`.
+
+        Packed forms of the `frozen` inputs are kept from call to call.
+        """
+        graph, steps, output_count, updated, exact = self
+        return lower(graph, steps, inputs, output_count, any_layout, updated, exact, frozen, valuation)
+
+
+def optimized(
     graph: Graph,
-    inputs: Sequence[ndarray],
-    any_layout: Collection[int] = (),
     updates: Mapping[int, Value] = {},
     exact: bool = False,
     observer: Observer | None = None,
-    frozen: Collection[int] = (),
     keeps_checks: bool = False,
-) -> Plan:
-    """Outputs are C-ordered, unless their position is in `any_layout`. `updates` are stored into those inputs.
-
-    Packed forms of the `frozen` inputs are kept from call to call. With `keeps_checks`, an operator that may raise
-    runs even if nothing uses its result.
-    """
+) -> Optimized:
+    """`updates` are stored into those inputs. With `keeps_checks`, an operator that may raise runs even if unused."""
     whole = Graph(graph.inputs, graph.nodes, [*graph.outputs, *updates.values()])
     rewritten = _after(PASSES, simplify.with_unused_checks(whole) if keeps_checks else whole, exact, observer)
     steps = fuse(rewritten)
     if observer is not None:
         observer("fusion", rewritten, steps)
-    return lower(rewritten, steps, inputs, len(graph.outputs), any_layout, updates, exact, frozen)
+    return Optimized(rewritten, steps, len(graph.outputs), list(updates), exact)

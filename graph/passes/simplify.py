@@ -4,13 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from glueball.graph.ir.graph import Graph, OpNode, Value
-from glueball.graph.ir.lowering import evaluate
-from glueball.graph.trace.base import literal_of
-from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.ops.nn.activations import DROPOUT, dropout_halves
-
-# A plan keeps what is folded for as long as it lives.
-MOST_FOLDED_BYTES = 4 << 20
 
 
 def without_dead_code(graph: Graph) -> Graph:
@@ -59,31 +53,6 @@ def without_common_subexpressions(graph: Graph) -> Graph:
         return None if first is node else first.outputs
 
     return _substituted(graph, earlier)
-
-
-def with_constants_folded(graph: Graph) -> Graph:
-    """Replaces what depends on no input by its value. Views and repetitions of constants are free as they are."""
-    constant: set[Value] = set()
-    computed: dict[Value, OpNode] = {}
-    for node in graph.nodes:
-        is_free = node.is_free or not node.inputs
-        if constant.issuperset(node.inputs) and (is_free or all(x.nbytes <= MOST_FOLDED_BYTES for x in node.outputs)):
-            constant.update(node.outputs)
-            computed.update((value, node) for value in node.outputs if not is_free)
-    if not computed:
-        return graph
-    rest = without_dead_code(replace(graph, nodes=[node for node in graph.nodes if node.outputs[0] not in computed]))
-    read = dict.fromkeys([*(value for node in rest.nodes for value in node.inputs), *graph.outputs])
-    folded = [value for value in read if value in computed]
-    try:
-        arrays = evaluate(without_dead_code(Graph((), graph.nodes, folded)))
-    except (IndexError, ValueError, ArithmeticError):  # which the plan will raise each time that it runs
-        return graph
-    constants = [
-        OpNode(CONSTANT.make_call((), literal_of(array)), [], [value], computed[value].site)
-        for value, array in zip(folded, arrays, strict=True)
-    ]
-    return replace(graph, nodes=[*constants, *rest.nodes])
 
 
 def with_dropout_split(graph: Graph) -> Graph:

@@ -4,30 +4,27 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from glueball.backends.device import _entered as entered_devices
 from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
-from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff, RareCalls
+from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff
 from glueball.graph.runtime.checking import checked_call
 from glueball.graph.runtime.executable import NO_BOUNDARY, Executable
 from glueball.graph.runtime.history import History, Miss, Record, Signature
 from glueball.graph.runtime.options import HybridizeError, Options, Planner, warn_caller
 from glueball.graph.runtime.retracing import Retraced, Retracer
 from glueball.graph.runtime.segments import Segment, executable_of, first_run
+from glueball.graph.runtime.store import PLANS_KEPT, VARIANTS_KEPT, Key, Store, Trace, kind_of_call
+from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.graph_breaks import SegmentedExecutable, SegmentedFunction, captured_by
 from glueball.graph.trace.tracer import OVERLAP, GraphTracer
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
+from glueball.pyx.formulas import Condition
 from glueball.pyx.state import current_state
-
-# Of graphs for the same arrays, such as one for each value of a flag. What varies more than that is retraced.
-VARIANTS_KEPT = 8
-
-# The arguments' description and layouts, recording, training and the default device.
-_Key: TypeAlias = tuple[Hashable, bytes, bool, bool, Hashable]
 
 
 class _Call(NamedTuple):
@@ -35,7 +32,7 @@ class _Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     arrays: tuple[ndarray, ...]
-    key: _Key
+    key: Key
     opaque: str = ""  # the class of an argument that a key cannot stand for
 
     @property
@@ -47,13 +44,6 @@ class _Call(NamedTuple):
 
     def imperatively(self) -> Any:
         return self.function(*self.args, **self.kwargs)
-
-
-@dataclass(slots=True, eq=False)
-class _Entry:
-    guard: Guard
-    executable: Executable | SegmentedExecutable | None  # None if the function has to run imperatively
-    record: Record
 
 
 @dataclass(slots=True, eq=False)
@@ -91,24 +81,30 @@ class _Retracing:
 
 
 class GraphCache:
-    """The graphs of one function, by its arguments' nesting, shapes, dtypes and layouts, and by the modes.
+    """The graphs of one function, by its arguments' nesting, ranks and dtypes, and by the modes.
 
     `name` is for warnings, and `writer` says who wrote to an array in errors. Caches that share `warned` warn of each
     thing once between them. The function is passed on each call so that the cache does not keep its owner in a cycle.
+    With `fixed_sizes`, each graph is for one shape of the arguments, which makes tracing quicker.
     """
 
     def __init__(
-        self, name: str, writer: str, options: Options | None = None, warned: set[Hashable] | None = None
+        self,
+        name: str,
+        writer: str,
+        options: Options | None = None,
+        warned: set[Hashable] | None = None,
+        fixed_sizes: bool = False,
     ) -> None:
         self.name, self.options = name, options or Options()
-        self.entries: dict[_Key, list[_Entry]] = {}
-        self.latest: _Key | None = None  # of the calls that were traced, and that it stands for
+        self._store, self._fixed_sizes = Store(), fixed_sizes
+        self.entries = self._store.entries
+        self.latest: Key | None = None  # of the calls that were traced, and that it stands for
         self.history = History()
         self._planner, self._warned = Planner(name, writer, self.options), set() if warned is None else warned
         self._variants: Counter[Hashable] = Counter()
         self._retracings: dict[Hashable, _Retracing] = {}
         self._retraced_records: dict[Hashable, Record] = {}
-        self._rare = RareCalls()
         self._has_fallen_back = False
 
     @functools.cached_property
@@ -147,6 +143,9 @@ class GraphCache:
                 if self.options.check:
                     return checked_call(self._planner, executable, arrays, functools.partial(function, *args, **kwargs))
                 return executable.run(arrays + executable.captured)
+        if not opaque and self._store.resize(key, owner, arrays):
+            self.latest = key
+            return self.call(function, args, kwargs)
         return self._without_graph(_Call(function, args, kwargs, arrays, key, opaque))
 
     def _without_graph(self, call: _Call) -> Any:
@@ -158,16 +157,14 @@ class GraphCache:
             retracing.reason, retracing.guard, retracing.has_ended = "", None, True
             self._variants[call.key[1:]] = VARIANTS_KEPT - 1
         varies = self._variants[call.key[1:]] >= VARIANTS_KEPT
-        if not (varies or self._is_worth_tracing(call.key)):
-            self.history.untraced["it was traced too often, and this kind of call is still rare"] += 1
-            return call.imperatively()
         guard = call.guard()
         if guard.obstacle or call.opaque:
             retracing.reason = guard.obstacle or f"one argument is a {call.opaque}"
             retracing.is_final = bool(call.opaque)
         elif varies:
-            retracing.reason = f"{(self._drop_stale(call.key) or Miss('a Python argument')).subject} keeps changing"
-            self._set(call.key, [])
+            miss = self._store.drop_stale(call.key, call.arrays) or Miss("a Python argument")
+            retracing.reason = f"{miss.subject} keeps changing"
+            self._store.drop_all(call.key, call.arrays)
             retracing.backoff.fail()
         elif guard.may_store and not retracing.has_ended:
             retracing.reason = "it may store state"
@@ -177,10 +174,6 @@ class GraphCache:
         if call.opaque:
             retracing.guard = None
         return self._retrace(call, retracing)
-
-    def _is_worth_tracing(self, key: _Key) -> bool:
-        is_early = self.history.traces <= GRAPHS_KEPT or self.options.strict
-        return is_early or self._rare.is_worth_tracing(key, trains=key[2] or key[3])
 
     def _retrace(self, call: _Call, retracing: _Retracing) -> Any:
         if (record := self._retraced_records.get(call.key[1:])) is None:
@@ -201,9 +194,12 @@ class GraphCache:
         return result
 
     def _first_call(self, call: _Call, guard: Guard, retracing: _Retracing) -> Any:
-        signature, miss = Signature.of(call.key[0], call.arrays), self._drop_stale(call.key)
+        signature, miss = Signature.of(call.key[0], call.arrays), self._store.drop_stale(call.key, call.arrays)
+        kind = kind_of_call(call.key, call.arrays)
         segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
-        tracer = GraphTracer(call.arrays, guard, segment)
+        tracer = GraphTracer(
+            call.arrays, guard, segment, is_symbolic=not (self._fixed_sizes or guard.needs_plain_sizes)
+        )
         result = tracer.run(call.function, (call.args, call.kwargs))
         executable = self._finish(tracer, result) if tracer.active else None
         tracer.active, self.latest = False, call.key
@@ -214,7 +210,10 @@ class GraphCache:
             return tracer.given.restored(result)
         record = self.history.add(signature, miss)
         record.reason, record.has_graph_breaks = tracer.reason, isinstance(executable, SegmentedExecutable)
-        self._keep(call.key, _Entry(guard, executable, record))
+        trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record)
+        self._store.add(trace, kind)
+        self._count_variant(call.key)
+        executable = self._store.enter(call.key, trace, call.arrays).executable
         if executable is None:
             self._fall_back(tracer.reason)
         else:
@@ -236,27 +235,10 @@ class GraphCache:
         function = SegmentedFunction(tracer.steps, [*arguments, *captured], description, results, tracer.compiler)
         return SegmentedExecutable(function, captured)
 
-    def _drop_stale(self, key: _Key) -> Miss | None:
-        """Keeps the entries for these arguments that may hold again, and says why the newest does not now."""
-        entries = self.entries.get(key, [])
-        changes = [entry.guard.change() for entry in entries]
-        self._set(key, [x for x, change in zip(entries, changes, strict=True) if change and change.is_plain])
-        if not entries:
-            return None
-        return Miss(changes[0].what if changes[0] else "whether a parameter or captured array is on the tape")
-
-    def _keep(self, key: _Key, entry: _Entry) -> None:
-        self._set(key, [entry, *self.entries.get(key, ())[: VARIANTS_KEPT - 1]])
+    def _count_variant(self, key: Key) -> None:
         self._variants[key[1:]] += 1
-        for oldest in list(self.entries)[:-GRAPHS_KEPT]:
-            self._set(oldest, [])
-            self._variants.pop(oldest[1:], None)
-
-    def _set(self, key: _Key, entries: list[_Entry]) -> None:
-        for old in self.entries.pop(key, ()):
-            old.record.is_cached = old in entries
-        if entries:
-            self.entries[key] = entries
+        for oldest in list(self._variants)[:-PLANS_KEPT]:
+            self._variants.pop(oldest, None)
 
     def _warn_of_churn(self) -> None:
         if self.history.traces > GRAPHS_KEPT and not self.was_warned((id(self), "churn")):
@@ -279,3 +261,18 @@ class GraphCache:
             return True
         self._warned.add(subject)
         return False
+
+
+def _conditions(tracer: GraphTracer, call: _Call, record: Record, executable: object) -> list[Condition]:
+    """Those under which a trace serves other sizes. The record is told what to show of them."""
+    symbols = tracer.symbols
+    if not symbols.names:
+        values = enumerate(symbolic_sizes.values_of(call.arrays))
+        return [Condition(("symbol", number), "==", value) for number, value in values]
+    conditions = symbols.conditions if executable else tracer.conditions_of_fall_back
+    record.names = symbols.names
+    if isinstance(executable, Executable):
+        record.summary = Signature.of(call.key[0], [argument.array for argument in tracer.arguments]).summary
+        # An equation for a symbol shows in the summary already.
+        record.conditions = [x for x in conditions if symbols.simplified(x.left) != symbols.simplified(x.right)]
+    return conditions

@@ -1,5 +1,6 @@
 """A finished trace, ready to replay: the forward plan, what it writes and keeps, and how results are put together."""
 
+import copy
 import functools
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,10 +9,10 @@ from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, Value
 from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
-from glueball.graph.passes.pipeline import plan_of
+from glueball.graph.passes.pipeline import optimized
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.tape_copy import Kept, keep
-from glueball.graph.runtime.tape_node import CompiledBackward, GraphNode
+from glueball.graph.runtime.tape_node import CompiledBackward, GraphNode, collector_paused
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.graph.trace.written_arguments import count_uses
@@ -23,6 +24,7 @@ from glueball.nd.core.versions import announce_write
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of, layout_key
+from glueball.pyx.sizes import Valuation
 from glueball.pyx.state import Scope
 
 
@@ -53,7 +55,6 @@ class Boundary(NamedTuple):
     frozen_inputs: Collection[int] = ()  # parameters, whose packed forms are worth keeping
     loose_inputs: Collection[int] = ()
     loose_results: Collection[int] = ()
-    layouts: Sequence[ndarray] = ()  # that the inputs really have
 
 
 NO_BOUNDARY = Boundary()
@@ -76,8 +77,11 @@ class _Writes:
 class Executable:
     """Its inputs are the arguments, the arrays that the function captured, and fresh random keys.
 
-    Its plan computes the arrays that the results are views of, and then those that only backward needs.
+    Its plan computes the arrays that the results are views of, and then those that only backward needs. It has one
+    only for particular sizes, which `at` gives it.
     """
+
+    plan: Plan
 
     def __init__(
         self,
@@ -90,7 +94,8 @@ class Executable:
         self.planner, self._description = planner, description
         self.captured = tuple(given.array for given in tracer.captured)
         self.captured_key = layout_key(self.captured, True)  # with their roles on the tape, which may change
-        self._key_devices = [key.array.device for key in tracer.keys]
+        self._keys = [key.array for key in tracer.keys]
+        self._key_devices = [key.device for key in self._keys]
         self._writes = _Writes(tracer)
         self.may_write = bool(self._writes.targets)
 
@@ -105,8 +110,21 @@ class Executable:
         self.graph = Graph([given.value for given in tracer.inputs], list(tracer.nodes), [*outputs, *updates.values()])
         self.backward = CompiledBackward(planner, tracer, self.graph, roots, [*results, *rewritten])
         hidden = self._choose_how_to_keep(tracer, [*self.graph.inputs, *outputs], [*inputs, *roots])
-        self.plan = self._plan_forward(tracer, outputs, hidden, updates, boundary)
+        self._optimize(tracer, outputs, hidden, updates, boundary)
         self._prepare_results()
+
+    @collector_paused()
+    def at(self, arguments: Sequence[ndarray], values: Sequence[int] = ()) -> "Executable":
+        """With a plan for arguments of these layouts, whose sizes give the symbols these values."""
+        sized, valuation = copy.copy(self), Valuation(values)
+        inputs = [*arguments, *self.captured, *self._keys]
+        sized.plan = self._forward.plan(inputs, valuation, self._any_layout, self._frozen)
+        sized._description = valuation(self._description)
+        if self._returns_views:
+            sized._results = valuation(self._results)
+        if self.backward.reaches:
+            sized.backward = self.backward.at(Valuation(values))
+        return sized
 
     def _choose_how_to_keep(self, tracer: GraphTracer, visible: list[Value], arrays: list[ndarray]) -> list[Value]:
         """For each value that backward reads. Gives those that are not `visible` as inputs or outputs anyway."""
@@ -128,25 +146,24 @@ class Executable:
         self._kept = [(position[value], value in copied, value in guarded) for value in residuals.saved]
         return hidden
 
-    def _plan_forward(
+    def _optimize(
         self,
         tracer: GraphTracer,
         outputs: list[Value],
         hidden: list[Value],
         updates: dict[int, Value],
         boundary: Boundary,
-    ) -> Plan:
+    ) -> None:
         inputs = tracer.inputs
         graph = Graph(self.graph.inputs, self.graph.nodes, [*outputs, *hidden])
-        layouts = [*boundary.layouts, *(given.array for given in inputs[len(boundary.layouts) :])]
         loose = [self._results[at].root - len(inputs) for at in boundary.loose_results if not self._results[at].steps]
-        any_layout = {*loose, *range(len(outputs), len(graph.outputs))}
+        self._any_layout = {*loose, *range(len(outputs), len(graph.outputs))}
         captured = range(len(tracer.arguments), len(tracer.arguments) + len(tracer.captured))
         weights = [at for at in (*captured, *boundary.frozen_inputs) if at not in self._writes.targets]
         # A weight that is being trained is different at the next call.
-        frozen = [at for at in weights if not (self.backward.reaches and inputs[at].edge)]
+        self._frozen = [at for at in weights if not (self.backward.reaches and inputs[at].edge)]
         exact, observer = self.planner.options.exact, self.planner.observer("forward")
-        return plan_of(graph, layouts, any_layout, updates, exact, observer, frozen, keeps_checks=True)
+        self._forward = optimized(graph, updates, exact, observer, keeps_checks=True)
 
     def _prepare_results(self) -> None:
         # Views and recorded writes are done again after the plan, so each has a second place on the inner tape.

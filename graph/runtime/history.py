@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from glueball.backends.device import current_device
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.listing import type_of
-from glueball.pyx import pytree
+from glueball.pyx import formulas, pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
+from glueball.pyx.formulas import Condition
 from glueball.pyx.state import current_state
 
 _RECORDS_KEPT = 64
@@ -39,7 +40,7 @@ class Signature(NamedTuple):
         state, facts, shown = current_state(), {}, []
         for label, value in _arguments(*pytree.unflatten(description, arrays)):
             if isinstance(value, ndarray):
-                facts[f"the shape of {label}"] = str(value.shape), "pad the arguments to a few shapes"
+                facts[f"the shape of {label}"] = str(value.shape), ""
                 facts[f"the dtype of {label}"] = str(value.dtype), ""
                 facts[f"the device of {label}"] = str(value.device), ""
                 facts[f"the strides of {label}"] = str(value._strides), "pass a copy"
@@ -79,7 +80,16 @@ class Record:
     unproved: str = ""  # why it is traced on every call
     has_graph_breaks: bool = False
     calls: int = 1
+    plans: int = 0
     is_cached: bool = True
+    names: Sequence[str] = ()  # of the symbols
+    conditions: Sequence[Condition] = ()
+
+    def miss_of(self, condition: Condition, values: Sequence[int]) -> Miss:
+        used = sorted(formulas.symbols_in(condition.left) | formulas.symbols_in(condition.right))
+        now = " and ".join(f"{self.names[number]} = {values[number]}" for number in used)
+        detail = f" to {now}, which breaks {condition.text(self.names)}"
+        return Miss(f"a size that {condition.line} relies on", detail)
 
     def __str__(self) -> str:
         outcome, because = "graph", ""
@@ -91,7 +101,9 @@ class Record:
             outcome = "graphs with steps between"
         dropped = "" if self.is_cached else ", since dropped"
         miss = f"\n  traced because {self.miss}" if self.miss else ""
-        return f"{outcome} for {self.summary}: {_calls(self.calls)}{dropped}{miss}{because}"
+        plans = f", {self.plans} plans" if self.plans > 1 and not self.reason else ""
+        conditions = "".join(f"\n  if {each.text(self.names)} (at {each.line})" for each in self.conditions)
+        return f"{outcome} for {self.summary}: {_calls(self.calls)}{plans}{dropped}{conditions}{miss}{because}"
 
 
 def _calls(count: int) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from glueball.backends.device import Device
 from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
-from glueball.graph.runtime.backoff import GRAPHS_KEPT, RareCalls
+from glueball.graph.runtime.backoff import GRAPHS_KEPT
 from glueball.graph.runtime.executable import Boundary
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.segments import Segment
@@ -100,10 +100,10 @@ class Schedules:
 
     def __init__(self, planner: Planner) -> None:
         self.plans_made = 0
-        self._planner, self._rare = planner, RareCalls()
+        self._planner = planner
         self._schedules: dict[Hashable, tuple[Sequence[_Stage], int]] = {}  # with their sizes
         self._segments: dict[Hashable, tuple[Segment, int]] = {}  # with their sizes
-        self._size_made, self._largest_call = 0, _LEAST_CALL_SIZE
+        self._largest_call = _LEAST_CALL_SIZE
 
     def run(
         self, steps: tuple[Any, ...], arrays: list[Any], frozen: tuple[int, ...], wanted: tuple[int, ...], earlier: int
@@ -117,10 +117,9 @@ class Schedules:
             size = sum(step.size for step in listed)
             self._largest_call = max(self._largest_call, earlier + size)
             stages = self._schedule(listed, frozen, wanted)
-            if all(isinstance(stage.run, Segment) for stage in stages):
-                if len(self._schedules) >= _SCHEDULES_KEPT:
-                    self._schedules.clear()
-                self._schedules[key] = stages, size
+            if len(self._schedules) >= _SCHEDULES_KEPT:
+                self._schedules.clear()
+            self._schedules[key] = stages, size
         for run, inputs, outputs, dying in stages:
             for slot, array in zip(outputs, run(*[arrays[slot] for slot in inputs]), strict=True):
                 arrays[slot] = array
@@ -186,14 +185,10 @@ class Schedules:
         if (known := self._segments.get(key)) is not None:
             return known[0]
         function = Instructions([step.instruction() for step in own], range(len(inputs)), ends)
-        segment, most = Segment(self._planner, function, boundary), GRAPHS_KEPT * self._largest_call
-        trains = any(step.recording or step.training for step in steps)
-        if self._size_made > most and not (self._planner.options.strict or self._rare.is_worth_tracing(key, trains)):
-            return segment.imperatively
-        size = sum(step.size for step in steps)
-        self._segments[key] = segment, size
-        self.plans_made, self._size_made = self.plans_made + 1, self._size_made + size
-        self._drop_oldest(most)
+        segment = Segment(self._planner, function, boundary)
+        self._segments[key] = segment, sum(step.size for step in steps)
+        self.plans_made += 1
+        self._drop_oldest(GRAPHS_KEPT * self._largest_call)
         return segment
 
     def _drop_oldest(self, most: int) -> None:

@@ -9,6 +9,7 @@ from glueball.graph.runtime.executable import NO_BOUNDARY, Boundary, Executable
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.tape_node import collector_paused
 from glueball.graph.trace.base import UnprovedError, UnrepeatableError
+from glueball.graph.trace.symbolic_sizes import using
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
@@ -25,7 +26,7 @@ def executable_of(
     try:
         if not tracer.admit(results):
             return None
-        with collector_paused():
+        with collector_paused(), using(tracer.symbols):
             return Executable(planner, tracer, description, results, boundary)
     except UnrepeatableError as error:
         tracer.forget_since(end_of_forward)
@@ -84,9 +85,10 @@ class Segment:
         tracer = GraphTracer(recorded)
         results = tracer.run(self._function, (tuple(recorded), {}))
         distinct, description = descriptions.flatten(results)
-        boundary = self._boundary._replace(layouts=arrays)
-        executable = executable_of(self._planner, tracer, description, distinct, boundary) if tracer.active else None
-        tracer.active = False
+        executable = (
+            executable_of(self._planner, tracer, description, distinct, self._boundary) if tracer.active else None
+        )
+        tracer.active, executable = False, executable and executable.at(arrays)
         if len(self._executables) >= _PLANS_KEPT:
             self._executables.clear()
         self._executables[key] = executable

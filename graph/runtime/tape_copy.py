@@ -8,7 +8,7 @@ from typing import NamedTuple
 from glueball.backends.dtypes import is_inexact
 from glueball.graph.ir.graph import Graph, Value
 from glueball.graph.passes.differentiation import Residuals
-from glueball.graph.passes.pipeline import plan_of
+from glueball.graph.passes.pipeline import optimized
 from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate
 from glueball.nd.core.conversion import COPY
@@ -18,6 +18,7 @@ from glueball.nd.core.versions import Saved, save
 from glueball.nd.ops.primitives.filling import full
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
+from glueball.pyx.sizes import Valuation
 
 # An input's position, or a (position among the copied nodes, output) pair.
 Place = int | tuple[int, int] | None
@@ -99,6 +100,7 @@ class TapeCopy:
             )
             for node in numbers
         ]
+        self.valuation = Valuation()
         self.ends, self._residuals = list(map(place, ends)), residuals
         # Of the arrays that the call hands out, those that it has on its own tape.
         self.shown = [place(edge) if edge and edge[0] in numbers else None for edge in map(edge_of, shown)]
@@ -133,8 +135,9 @@ class TapeCopy:
             return sources[place] if isinstance(place, int) else (nodes[place[0]], place[1])
 
         for node, places, saved in self._nodes:
-            kept = {key: values.get(value) or save(_unused(value)) for key, value in saved.items()}
+            kept = {key: values.get(value) or save(_unused(value, self.valuation)) for key, value in saved.items()}
             nodes.append(node.clone(list(map(edge_at, places)), kept))
+            nodes[-1].resize(self.valuation)
         if is_recording():
             copies.append(nodes)
         start = [(edge, gradient) for output, gradient in gradients.items() if (edge := edge_at(self.ends[output]))]
@@ -154,7 +157,7 @@ class TapeCopy:
         wanted = {value for copied in self._nodes for value in copied.saved.values()} - values.keys() - stale.keys()
         missing = [value for node in recomputed for value in node.outputs if value in wanted]
         arrays = [kept.array for kept in residuals]
-        computed = plan_of(Graph(saved, recomputed, missing), arrays).run(arrays)
+        computed = optimized(Graph(saved, recomputed, missing)).plan(arrays, self.valuation).run(arrays)
         return values | stale | dict(zip(missing, map(save, computed), strict=True))
 
 
@@ -166,6 +169,6 @@ def is_overwritten(kept: Kept) -> bool:
     return False
 
 
-def _unused(value: Value) -> ndarray:
+def _unused(value: Value, valuation: Valuation) -> ndarray:
     """For a value that no gradient of the inputs depends on, and that the plan therefore did not keep."""
-    return full(value.shape, math.nan if is_inexact(value.dtype) else 0, value.dtype, device=value.device)
+    return full(valuation(value.shape), math.nan if is_inexact(value.dtype) else 0, value.dtype, device=value.device)

@@ -1,6 +1,7 @@
 """A hybridized call on the tape: its backward plans, and how gradients pass through it."""
 
 import contextlib
+import copy
 import functools
 import gc
 import itertools
@@ -12,7 +13,7 @@ from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.ir.graph import Graph
 from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
-from glueball.graph.passes.pipeline import plan_of
+from glueball.graph.passes.pipeline import Optimized, optimized
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.tape_copy import Kept, Place, TapeCopy, is_overwritten, nodes_behind
 from glueball.graph.trace.tracer import GraphTracer
@@ -22,6 +23,7 @@ from glueball.nd.core import tape
 from glueball.nd.core.modes import is_recording
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of, layout_key
+from glueball.pyx.sizes import Valuation
 
 _BACKWARD_PLANS_KEPT = 16
 _WORTH_HANDING_OVER = 1 << 12  # elements of a gradient, which then need not be copied
@@ -39,11 +41,20 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class BackwardPlan(NamedTuple):
-    plan: Plan
+class BackwardGraph(NamedTuple):
+    optimized: Optimized
     inputs: Sequence[int]  # whose dense gradients it gives first
     terms: Sequence[differentiation.RowsTerm]
     reads: Sequence[int]  # among the saved values
+
+
+class BackwardPlan(NamedTuple):
+    """A `BackwardGraph` for particular sizes and layouts."""
+
+    plan: Plan
+    inputs: Sequence[int]
+    terms: Sequence[differentiation.RowsTerm]
+    reads: Sequence[int]
 
 
 class CompiledBackward:
@@ -56,6 +67,7 @@ class CompiledBackward:
         self, planner: Planner, tracer: GraphTracer, forward: Graph, outputs: list[ndarray], shown: list[ndarray]
     ) -> None:
         self._planner, self._exact = planner, planner.options.exact
+        self._graphs: dict[tuple[int, ...], BackwardGraph] = {}
         self._plans: dict[Hashable, BackwardPlan] = {}
         self.reaches = differentiation.reaches(outputs, tracer.inputs)
         differentiable = [output for output in outputs if tape.is_differentiable(edge_of(output))]
@@ -66,8 +78,16 @@ class CompiledBackward:
         # A second derivative can reach an output that the first did not, whose rule then reads more of what was saved.
         reading_more = [node for node in nodes if self.custom is not None or node.differentiable_outputs > 1]
         also_read = [tracer.value_of(saved.array) for node in reading_more for saved in node.saved.values()]
+        tracer.symbols.close()
         self.residuals = differentiation.choose_residuals(forward, self._traced, also_read, self._exact)
         self.tape = TapeCopy(tracer, outputs, self.residuals, shown)
+
+    def at(self, valuation: Valuation) -> "CompiledBackward":
+        """For particular sizes. It shares the graphs, and has plans of its own."""
+        sized = copy.copy(self)
+        sized._plans, sized.tape = {}, copy.copy(self.tape)
+        sized.tape.valuation = valuation
+        return sized
 
     def plan_for(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
         """Planned on first use, for the outputs that have a gradient and for the layouts of what it reads."""
@@ -82,13 +102,22 @@ class CompiledBackward:
 
     @collector_paused()
     def _new_plan(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
-        backward = differentiation.for_cotangents(self._traced, cotangents)
+        if (known := self._graphs.get(outputs := tuple(cotangents))) is None:
+            if len(self._graphs) >= _BACKWARD_PLANS_KEPT:
+                self._graphs.clear()
+            known = self._graphs[outputs] = self._new_graph(outputs)
+        valuation = Valuation(self.tape.valuation.values)
+        plan = known.optimized.plan([*saved, *cotangents.values()], valuation, range(known.optimized.output_count))
+        return BackwardPlan(plan, known.inputs, valuation(known.terms), known.reads)
+
+    def _new_graph(self, outputs: Sequence[int]) -> BackwardGraph:
+        backward = differentiation.for_cotangents(self._traced, outputs)
         graph = differentiation.backward_graph(self.residuals, backward)
         observer = self._planner.observer("backward")
         read = {value for node in graph.nodes for value in node.inputs}
         graph, terms = differentiation.with_terms_unexpanded(graph, backward.gradients)
-        return BackwardPlan(
-            plan_of(graph, [*saved, *cotangents.values()], range(len(graph.outputs)), {}, self._exact, observer),
+        return BackwardGraph(
+            optimized(graph, {}, self._exact, observer),
             [part.input for part in backward.gradients if part.term is None],
             terms,
             [index for index, value in enumerate(self.residuals.saved) if value in read],
@@ -154,8 +183,8 @@ class GraphNode(CompoundNode):
         return self.uses_of(self.compiled.tape.ends[output])
 
     def uses_of(self, place: Place) -> InnerUses | None:
-        copy, sources, kept = self.compiled.tape, self.sources, self.kept  # which backward may release
-        outputs = [output for output in copy.outputs_after(place) if output < self.differentiable_outputs]
+        inner_tape, sources, kept = self.compiled.tape, self.sources, self.kept  # which backward may release
+        outputs = [output for output in inner_tape.outputs_after(place) if output < self.differentiable_outputs]
         was_released = list(map(self.has_released, outputs))
 
         copied = [(nodes[place[0]], place[1]) for nodes in self.copies] if isinstance(place, tuple) else []
@@ -168,7 +197,7 @@ class GraphNode(CompoundNode):
             }
             if any(output in given for output in itertools.compress(outputs, was_released)):
                 raise released_error()
-            inner = copy.backward(sources, kept, given, self.copies, place).values() if given else ()
+            inner = inner_tape.backward(sources, kept, given, self.copies, place).values() if given else ()
             terms = [term for term in (*inner, *cotangents[len(outputs) :]) if term is not None]
             return functools.reduce(operator.add, terms) if terms else None
 

@@ -17,6 +17,7 @@ from glueball.backends.device import Device
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.graph.ir.lowering import evaluate
+from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import VARYING, Compiler, Tracer
 from glueball.graph.trace.base_guard import BaseGuard
 from glueball.graph.trace.graph_breaks import WholeCall
@@ -26,10 +27,13 @@ from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import View
 from glueball.nd.core.tape import Edge, OperatorNode, Selection, set_edge, set_outputs
+from glueball.pyx import sizes
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.formulas import Condition
 from glueball.pyx.memory import Storage
 from glueball.pyx.state import Scope, Tracing, current_state
+from glueball.pyx.symbols import Symbols
 
 OVERLAP = "it writes into an array that shares memory with another that it uses"
 
@@ -49,7 +53,10 @@ class _Binding(NamedTuple):
 
 
 class GraphTracer(Tracer):
-    """Unless it `draws`, random keys are left unset, for a trace that is not going to run."""
+    """Unless it `draws`, random keys are left unset, for a trace that is not going to run.
+
+    If it `is_symbolic`, the arguments' sizes are symbols. Once it has to compute anything, they are all fixed.
+    """
 
     given: descriptions.TracedArguments
 
@@ -59,6 +66,7 @@ class GraphTracer(Tracer):
         guard: BaseGuard | None = None,
         compiler: Compiler | None = None,
         draws: bool = True,
+        is_symbolic: bool = False,
     ) -> None:
         super().__init__(guard)
         self.compiler = compiler or self.compiler
@@ -78,7 +86,11 @@ class GraphTracer(Tracer):
         self._inputs: dict[int, Input] = {}
         self._input_storages: dict[Storage, int] = {}
         self._constants: set[Storage] = set()
-        self.arguments = [self._add_input(_traced_copy(argument)) for argument in arguments]
+        traced = [argument._alias() for argument in arguments]
+        self.symbols = symbolic_sizes.make_symbolic(traced) if is_symbolic else Symbols()
+        self.conditions_of_fall_back: list[Condition] = []  # under which a call gets as far as this one did
+        with symbolic_sizes.using(self.symbols):
+            self.arguments = [self._add_input(_joined(*pair)) for pair in zip(traced, arguments, strict=True)]
         self._originals = {id(given.array): x for given, x in zip(self.arguments, arguments, strict=True)}
         self.captured: list[Input] = []
         self.keys: list[Input] = []
@@ -97,7 +109,7 @@ class GraphTracer(Tracer):
         self.given = descriptions.TracedArguments(given, [argument.array for argument in self.arguments])
         args, kwargs = self.given.copy
         try:
-            with self.current():
+            with symbolic_sizes.using(self.symbols), self.current():
                 result = function(*args, **kwargs)
         except Exception:
             if self.active:
@@ -238,10 +250,14 @@ class GraphTracer(Tracer):
             if position not in needed:
                 needed[position] = node
                 pending += node.inputs
-        return evaluate(Graph((), [needed[position] for position in sorted(needed)], [wanted]))[0]._fetch()
+                sizes.fixed((node.call.attrs, [value.shape for value in node.outputs]))
+        graph = Graph((), [needed[position] for position in sorted(needed)], [wanted])
+        return evaluate(graph, sizes.Valuation(self.symbols.examples))[0]._fetch()
 
     def need_fixed_sizes(self, reason: str) -> None:
         self._need_for_fixed_sizes = reason
+        if current_state().recording:  # the nodes would keep Sizes where nothing can replace them
+            self.symbols.fix_all()
         if self.intercepts:
             self.leave_to_retracing(f"{reason}, after a size or a branch that depends on values")
 
@@ -310,6 +326,8 @@ class GraphTracer(Tracer):
             self._run_log()
 
     def _run_log(self) -> None:
+        self.conditions_of_fall_back = self.symbols.conditions
+        self.symbols.fix_all()
         self._bindings.clear()
         while self._history_log:  # these writes came before any recorded ones to the same inputs
             self._history_log.popleft()()
@@ -389,11 +407,10 @@ class GraphTracer(Tracer):
         return self.nodes[-1].outputs[0]
 
 
-def _traced_copy(argument: ndarray) -> ndarray:
+def _joined(traced: ndarray, argument: ndarray) -> ndarray:
     """The argument under another identity, so that passing a parameter once does not tie the graph to it."""
-    traced, edge = argument._alias(), edge_of(argument)
-    if edge is not None:
-        set_outputs(OperatorNode(views.IDENTITY.prepare((argument,), None), [edge]), [traced])
+    if (edge := edge_of(argument)) is not None:
+        set_outputs(OperatorNode(views.IDENTITY.prepare((traced,), None), [edge]), [traced])
     return traced
 
 

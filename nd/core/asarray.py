@@ -24,11 +24,14 @@ from glueball.nd.core import cuda_interface, foreign_memory
 from glueball.nd.core.conversion import to_device
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator
+from glueball.nd.core.size_values import from_size, is_held
 from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.whole_numbers import CHOOSE_DTYPE, CONVERT_FIRST, holds_all, is_safe, require_kept
+from glueball.pyx import sizes
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.state import current_state
+from glueball.pyx.symbolic_layout import tracing
 
 ArrayLike: TypeAlias = ndarray | NDArray[Any] | numpy.generic | complex | Sequence[Any]
 
@@ -108,6 +111,8 @@ def _without_arrays(data: Any) -> Any:
     """NumPy would read a 0-d array in a list through `float`, and lose its dtype and precision."""
     if isinstance(data, ndarray):
         return numpy.zeros(data.shape, data.dtype) if _is_followed() or data._storage.on_gpu else data._read()
+    if type(data) is sizes.Size:
+        return sizes.example(data)
     return list(map(_without_arrays, data)) if _may_hold_arrays(data) else data
 
 
@@ -133,7 +138,8 @@ def _is_followed() -> bool:
 
 
 def _converted(data: Any, values: NDArray[Any], dtype: DType, device: Device, checker: str = "") -> ndarray:
-    """`values` is `data` as the host sees it, with zeros for the arrays in it that are followed or on a GPU.
+    """`values` is `data` as the host sees it, with zeros for the arrays in it that are followed or on a GPU, and
+    the example's value for a Size.
 
     In the name of a `checker`, those arrays must keep their integers.
     """
@@ -141,7 +147,11 @@ def _converted(data: Any, values: NDArray[Any], dtype: DType, device: Device, ch
         if checker and data.dtype != dtype:
             data = exact_in(checker, data, dtype)
         return to_device(data.astype(dtype, copy=False), device)
-    if not (holds_arrays(data) if _is_followed() else _gpu_in(data)):
+    has_sizes = bool(tracing) and sizes.symbols_of(data) is not None
+    if has_sizes and type(data) is sizes.Size:
+        result = from_size(data, dtype, device) if is_held(data, dtype) else None
+        return from_host(numpy.array(sizes.fixed(data)), dtype, device) if result is None else result
+    if not (has_sizes or (holds_arrays(data) if _is_followed() else _gpu_in(data))):
         return from_host(values, dtype, device)
     rows = [_converted(item, values[row, ...], dtype, device, checker)[None] for row, item in enumerate(data)]
     return OPERATORS["concatenate"](*rows, attrs=0)  # by name, since its module builds on this one

@@ -268,9 +268,11 @@ class View(Operator):
 
     def changes_nothing(self, call: Call) -> bool:
         shape = call.inputs[0].shape
+        if call.outputs[0].shape != shape:
+            return False
         strides = dense_strides(shape)
         view = self._view(call.attrs, shape, strides)
-        return view.shape == shape and merged_axes(shape, view.strides) == merged_axes(shape, strides)
+        return merged_axes(shape, view.strides) == merged_axes(shape, strides)
 
     def _view(self, attrs: Any, shape: Shape, strides: Shape) -> Geometry:
         view = self.geometry(attrs, shape, strides)

@@ -18,6 +18,7 @@ from glueball.nd.core.operator import Constant, Kind, Operator, Update, View
 from glueball.nd.core.versions import Saved, save
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
+from glueball.pyx.sizes import Size, Valuation
 from glueball.pyx.state import current_state
 
 Edge: TypeAlias = tuple["Node", int]
@@ -128,6 +129,9 @@ class Node:
         node.sequence, node.sources, node.saved = next(_sequence), sources, saved
         return node
 
+    def resize(self, valuation: Valuation) -> None:
+        """Put numbers in place of the Sizes that a clone of a traced node holds."""
+
     def saved_value(self, place: int, role: str) -> ndarray:
         """While backward is itself recorded, an input or output comes back with its place on the tape."""
         saved: Saved = self.saved[place]
@@ -227,6 +231,9 @@ class OperatorNode(Node):
     def name(self) -> str:
         return str(self.call.op.name)
 
+    def resize(self, valuation: Valuation) -> None:
+        self.call = self.call.at(valuation)
+
     def view_step(self) -> tuple[View, Any, ndarray] | None:
         op = self.call.op
         return (op, self.call.attrs, self.call.inputs[0]) if op.kind is Kind.VIEW and op.inverse else None
@@ -322,12 +329,18 @@ def _comes_from_integer_variable(edge: Edge) -> bool:
     return False
 
 
+def _was_repeated(size: int, given: int) -> bool:
+    return (type(size) is int and size == 1 and type(given) is Size) or size != given
+
+
 def sum_to(gradient: ndarray, shape: tuple[int, ...]) -> ndarray:
     """Undoes broadcasting from `shape`."""
-    if gradient.shape == shape:
-        return gradient
+    # A sum over one element changes nothing, so a trace need not ask whether a size is 1.
     padded = (1,) * (gradient.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
+    pairs = enumerate(zip(padded, gradient.shape, strict=True))
+    axes = tuple(axis for axis, (size, given) in pairs if _was_repeated(size, given))
+    if not axes and gradient.ndim == len(shape):
+        return gradient
     return (gradient.sum(axes) if axes else gradient).reshape(shape)
 
 

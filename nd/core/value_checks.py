@@ -16,11 +16,12 @@ from glueball.pyx.array import ndarray
 class _Complaint(NamedTuple):
     error: type[Exception]
     message: str
+    limit: int | None
 
 
 def _pass_on(complaint: _Complaint, x: NDArray[Any], is_bad: NDArray[Any]) -> NDArray[Any]:
     if is_bad.any():
-        raise complaint.error(complaint.message.format(x.flat[numpy.argmax(is_bad)]))
+        raise complaint.error(complaint.message.format(x.flat[numpy.argmax(is_bad)], limit=complaint.limit))
     return x
 
 
@@ -33,12 +34,15 @@ _CHECKED = HostOperator(
 )
 
 
-def checked(x: ndarray, is_bad: ndarray, message: str, error: type[Exception] = ValueError) -> ndarray:
+def checked(
+    x: ndarray, is_bad: ndarray, message: str, error: type[Exception] = ValueError, limit: int | None = None
+) -> ndarray:
     """A copy of `x`, unless `is_bad`, of the same shape, is true anywhere. `{}` in the message shows that element.
 
-    Carry on with the copy, so that in a graph the check comes before what relies on it.
+    Carry on with the copy, so that in a graph the check comes before what relies on it. A size goes into the message as
+    `{limit}`, since formatting it here would tie a trace to its value.
     """
-    return _CHECKED(x, is_bad, attrs=_Complaint(error, message))
+    return _CHECKED(x, is_bad, attrs=_Complaint(error, message, limit))
 
 
 def not_held(name: str, dtype: DType) -> str:

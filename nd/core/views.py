@@ -145,7 +145,7 @@ def reshape(
     known = math.prod(size for size in given if size != -1)
     if shape.count(-1) == 1 and known > 0:
         shape = tuple(a.size // known if size == -1 else size for size in shape)
-    if min(shape, default=0) < 0 or math.prod(shape) != a.size:
+    if any(size < 0 for size in shape) or math.prod(shape) != a.size:
         raise ValueError(f"reshape: the {a.size} elements of shape {a.shape} do not make shape {given}")
     if order != "C":
         return _reshape_by_columns(a, shape, order, copy)
@@ -182,8 +182,8 @@ def expand_dims(a: ArrayLike, axis: Ints) -> ndarray:
     """A view with new axes of size 1 at these positions of the result."""
     a = as_array(a)
     ndim = a.ndim + len(as_ints("expand_dims", "axis", axis))
-    new_axes, sizes = distinct_axes("expand_dims", axis, ndim), iter(a.shape)
-    return reshape(a, [1 if position in new_axes else next(sizes) for position in range(ndim)])
+    new_axes, old = distinct_axes("expand_dims", axis, ndim), iter(a.shape)
+    return reshape(a, [1 if position in new_axes else next(old) for position in range(ndim)])
 
 
 def squeeze(a: ArrayLike, axis: Ints | None = None) -> ndarray:

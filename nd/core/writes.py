@@ -19,6 +19,7 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.exchange import address_of
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import Valuation
 from glueball.pyx.state import current_state
 
 # Below this size, a temporary costs less than the checks that could spare it.
@@ -107,7 +108,7 @@ def value_for(target: ndarray, value: Any, shape: Shape) -> ndarray:
     if result.dtype != target.dtype:
         result = exact_in("assignment", result, target.dtype)
     extra = result.ndim - len(shape)
-    if extra > 0 and set(result.shape[:extra]) == {1}:
+    if extra > 0 and all(size == 1 for size in result.shape[:extra]):
         result = result.reshape(result.shape[extra:])
     if not broadcasts_to(result.shape, shape):
         raise ValueError(f"cannot write a value of shape {result.shape} into shape {shape}: it does not broadcast")
@@ -218,6 +219,9 @@ class Overwrite(Node):
     @property
     def name(self) -> str:
         return "an assignment"
+
+    def resize(self, valuation: Valuation) -> None:
+        self.steps, self.selection, self.shape = valuation((self.steps, self.selection, self.shape))
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         (old, value), gradient = self.sources, gradients[0]

@@ -50,7 +50,7 @@ def _zeros(count: int, like: ndarray) -> ndarray:
 @operation
 def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
     """The polynomial's value at each of `x`, by Horner's rule."""
-    weak = type(x) if type(x) in (int, float, complex) else None
+    weak = x.__class__ if x.__class__ in (int, float, complex) else None
     p, x = as_factors("polyval", p, x)
     if not p.ndim:
         raise ValueError("polyval: needs a vector of coefficients, not one number")

@@ -162,8 +162,9 @@ _LEXSORT = position_operator("lexsort", lambda axis, *keys: numpy.lexsort(keys, 
 def lexsort(keys: ndarray | NDArray[Any] | Sequence[ArrayLike], axis: int = -1) -> ndarray:
     """The positions that would sort by the last key, then by the one before it, and so on."""
     arrays = as_comparable(*keys)
-    shapes = list(dict.fromkeys(key.shape for key in arrays))
-    if len(shapes) != 1:
+    shapes = [key.shape for key in arrays]
+    if not shapes or shapes.count(shapes[0]) < len(shapes):
+        shapes = list(dict.fromkeys(shapes))
         raise ValueError(f"lexsort: needs at least one key, all of one shape, but their shapes are {shapes}")
     if not shapes[0]:
         return _LEXSORT(stack(arrays[:1]), attrs=0).reshape(())

@@ -31,7 +31,7 @@ class _Graphs:
     """One graph updates all the weights. If the set with gradients keeps changing, each shape gets a graph."""
 
     def __init__(self, name: str) -> None:
-        self.together = GraphCache(name, _WRITER)
+        self.together = GraphCache(name, _WRITER, fixed_sizes=True)
         self._by_shape: dict[Hashable, GraphCache] = {}
         self._sets: set[Hashable] = set()  # of the indices that are updated together: the first, and any that stay
         self._latest: deque[Hashable] = deque(maxlen=_SETS_OF_WEIGHTS)
@@ -55,7 +55,7 @@ class _Graphs:
             return
         for row, weight, *others in zip(table, *arrays, strict=True):
             if (graphs := self._by_shape.get(weight.shape)) is None:
-                graphs = self._by_shape[weight.shape] = GraphCache(self.together.name, _WRITER)
+                graphs = self._by_shape[weight.shape] = GraphCache(self.together.name, _WRITER, fixed_sizes=True)
             own = from_host(row[None], FLOAT64, weight.device)
             graphs.call(function, (own, [weight], *([x] for x in others)), flags)
 

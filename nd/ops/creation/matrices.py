@@ -12,7 +12,7 @@ from glueball.nd.core.operator import Geometry, View
 from glueball.nd.core.views import moveaxis, ravel, require_c_order
 from glueball.nd.ops.primitives.arguments import also_spelled, as_int, matrix_shape
 from glueball.nd.ops.primitives.elementwise import POWER, WHERE
-from glueball.nd.ops.primitives.filling import zeros
+from glueball.nd.ops.primitives.filling import arange, zeros
 from glueball.nd.ops.primitives.variants import variant
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -93,10 +93,9 @@ def eye(
 
 def _lower_mask(rows: int, columns: int, k: int, device: Device) -> ndarray:
     """True on and below diagonal `k`."""
-    k = min(max(k, -rows), columns)
-    dtype = INT32 if rows + columns < 2**31 else INT64
-    last = from_host(numpy.arange(k, rows + k)[:, None], dtype, device)
-    return from_host(numpy.arange(columns), dtype, device) <= last
+    k = k if -(2**30) < k < 2**30 else min(max(k, -rows), columns)
+    dtype = INT32 if rows + columns < 2**30 else INT64
+    return arange(0, columns, 1, dtype, device) <= arange(k, rows + k, 1, dtype, device)[:, None]
 
 
 @accepts_ctx

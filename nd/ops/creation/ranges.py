@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from glueball.backends.device import Device, chosen_device
 from glueball.backends.dtypes import COMPLEX128, FLOAT64, DType, as_dtype, floating, promote
 from glueball.backends.shapes import one_axis
-from glueball.nd.core.asarray import ArrayLike, as_array, asarray, from_host, holds_arrays
+from glueball.nd.core.asarray import ArrayLike, as_array, asarray, holds_arrays
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import moveaxis
@@ -17,6 +17,7 @@ from glueball.nd.ops.manipulation.axes import broadcast_arrays
 from glueball.nd.ops.math.exponents import log10
 from glueball.nd.ops.primitives.arguments import as_int, device_among
 from glueball.nd.ops.primitives.elementwise import POWER, WHERE, as_unrounded_array, floor, sign
+from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -34,7 +35,7 @@ def _widened(bounds: list[Any], dtype: DTypeLike | None, device: Device | None) 
 
 def _counting(num: int, like: ndarray) -> ndarray:
     """0 to num - 1, along an axis before those of `like`."""
-    return from_host(numpy.arange(num).reshape(num, *[1] * like.ndim), FLOAT64, like.device)
+    return arange(num, dtype=FLOAT64, device=like.device).reshape(num, *[1] * like.ndim)
 
 
 def evenly_spaced(start: ndarray, stop: ndarray, num: int, endpoint: bool) -> tuple[ndarray, ndarray]:

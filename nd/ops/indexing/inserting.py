@@ -112,7 +112,7 @@ def fill_diagonal(a: ndarray, val: ArrayLike, wrap: bool = False) -> None:
 def copyto(dst: ndarray, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:
     """Write `src`, which broadcasts, into `dst` at the places where `where` is true."""
     _require_target("copyto", dst)
-    is_weak = type(src) in (bool, int, float, complex)
+    is_weak = src.__class__ in (bool, int, float, complex)
     given = promote([dst.dtype, type(src)]) if is_weak else as_array(src).dtype
     if not numpy.can_cast(given, dst.dtype, casting):  # type: ignore[arg-type]
         raise TypeError(f"copyto: casting={casting!r} does not allow {given} to become {dst.dtype}")

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import overload
 
-import numpy
-
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64
 from glueball.backends.lowering.indexing import Picked
 from glueball.backends.shapes import broadcast_shapes
-from glueball.nd.core.asarray import ArrayLike, as_array, from_host
+from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.value_checks import checked
 from glueball.nd.core.views import ravel
@@ -17,6 +15,7 @@ from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
 from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.primitives.arguments import in_common_dtype
 from glueball.nd.ops.primitives.elementwise import WHERE, floor
+from glueball.nd.ops.primitives.filling import arange
 from glueball.nd.ops.primitives.gather import GATHER, true_positions
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
@@ -33,7 +32,7 @@ def key_along_axis(name: str, arr: ndarray, indices: ArrayLike, axis: int) -> tu
     return tuple(
         indices
         if position == axis
-        else from_host(numpy.arange(size).reshape(size, *[1] * (arr.ndim - position - 1)), INT64, arr.device)
+        else arange(size, dtype=INT64, device=arr.device).reshape(size, *[1] * (arr.ndim - position - 1))
         for position, size in enumerate(arr.shape)
     )
 
@@ -126,8 +125,8 @@ def positions_within(name: str, indices: ndarray, size: int, mode: str) -> ndarr
     if indices.dtype.kind == "f" or mode == "raise" or size == 0:
         wide = indices.astype(FLOAT64 if indices.dtype.kind == "f" else INT64, copy=False)
         is_bad = (wide < 0) | (wide >= size) | (floor(wide) != wide)
-        message = f"{name}: index {{}} is not a whole number from 0 up to but not including {size}"
-        indices = checked(indices, is_bad, message)
+        message = f"{name}: index {{}} is not a whole number from 0 up to but not including {{limit}}"
+        indices = checked(indices, is_bad, message, limit=size)
     return indices.astype(INT64, copy=False)
 
 

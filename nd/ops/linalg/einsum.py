@@ -19,6 +19,7 @@ from glueball.nd.ops.linalg.matmul import MATMUL
 from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import fixed
 
 # A label is a position in `_LETTERS` or, for an axis under the ellipsis, its negative position there.
 Labels: TypeAlias = tuple[int, ...]
@@ -166,7 +167,7 @@ def _path(terms: Sequence[_Operand], output: Labels, optimize: Any) -> Path:
     if count <= 2:
         return [range(count)]
     is_thorough = optimize == "optimal" or count <= _MOST_FOR_FULL_SEARCH
-    return _search(tuple(x.labels for x in terms), tuple(x.array.shape for x in terms), output, is_thorough)
+    return _search(tuple(x.labels for x in terms), tuple(fixed(x.array.shape) for x in terms), output, is_thorough)
 
 
 def _evaluate(subscripts: str, dtype: DType, optimize: Any, *arrays: ndarray) -> ndarray:
@@ -207,7 +208,7 @@ def einsum(
         raise NotImplementedError(f"einsum: only order='C' or 'K' is supported, not {order!r}")
     subscripts, given = _subscripts_and_operands(operands)
     arrays = as_factors("einsum", *given) if dtype is None else as_arrays(*given)
-    is_weak = [type(x) in (int, float, complex) for x in given]
+    is_weak = [x.__class__ in (int, float, complex) for x in given]
     wanted = as_dtype(dtype, promote(type(x) if w else y.dtype for x, y, w in zip(given, arrays, is_weak, strict=True)))
     for x, weak in zip(arrays, is_weak, strict=True):
         is_checked = not weak and (dtype is not None or casting in ("no", "equiv"))

@@ -22,10 +22,11 @@ from glueball.nd.ops.primitives.elementwise import multiply
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import example
 
 
 def _infer_matmul(attrs: None, a: ndarray, b: ndarray) -> Spec:
-    stack = broadcast_shapes(f"matmul of {a.shape} and {b.shape}", a.shape[:-2], b.shape[:-2])
+    stack = broadcast_shapes(f"matmul of {example(a.shape)} and {example(b.shape)}", a.shape[:-2], b.shape[:-2])
     return Spec((*stack, a.shape[-2], b.shape[-1]), promote([a.dtype, b.dtype]))
 
 

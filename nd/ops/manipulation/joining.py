@@ -100,9 +100,10 @@ def stack(
 ) -> ndarray:
     """Join arrays of one shape along a new axis."""
     parts = _at_least_one("stack", arrays)
-    shapes = list(dict.fromkeys(part.shape for part in parts))
-    if len(shapes) > 1:
-        raise ValueError(f"stack: the arrays must have one shape, but there are {shapes[0]} and {shapes[1]}")
+    shape = parts[0].shape
+    for part in parts:
+        if part.shape != shape:
+            raise ValueError(f"stack: the arrays must have one shape, but there are {shape} and {part.shape}")
     axis = one_axis("stack", axis, parts[0].ndim + 1)
     return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype, casting=casting)
 

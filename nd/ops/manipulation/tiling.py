@@ -8,13 +8,13 @@ import numpy
 
 from glueball.backends.dtypes import INT64
 from glueball.backends.shapes import Ints, as_ints, one_axis
-from glueball.nd.core.asarray import ArrayLike, as_array, from_host, holds_arrays
+from glueball.nd.core.asarray import ArrayLike, as_array, holds_arrays
 from glueball.nd.core.conversion import COPY
 from glueball.nd.core.views import broadcast_to, ravel
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.nd.ops.primitives.arguments import reading, whole_numbers
-from glueball.nd.ops.primitives.filling import empty_like, zeros_like
+from glueball.nd.ops.primitives.filling import arange, empty_like, zeros_like
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -113,4 +113,4 @@ def _rolled_by_array(a: ndarray, shift: ndarray, axis: int) -> ndarray:
     """The shift is not read, so a graph can take it as an input."""
     size = a.shape[axis]
     distance = by_mode("roll", as_indices("roll", shift, a), size, "wrap")
-    return take(a, from_host(numpy.arange(size), INT64, a.device) - distance, axis)
+    return take(a, arange(size, dtype=INT64, device=a.device) - distance, axis)

@@ -63,8 +63,8 @@ def extended(cache: KeyValueCache, keys: ndarray, values: ndarray) -> KeyValueCa
         )
     common_float("attention", input=keys, cache=cache.keys)
     end = cache.length + count
-    message = f"the cache has a capacity of {shape[2]} tokens, but would need {{}}; begin it with a larger one"
-    end = checked(end, end > shape[2], message)
+    message = "the cache has a capacity of {limit} tokens, but would need {}; begin it with a larger one"
+    end = checked(end, end > shape[2], message, limit=shape[2])
     places = arange(-count, 0, dtype=INT64, device=keys.device) + end
     result = KeyValueCache(cache.keys.copy(), cache.values.copy(), end)
     result.keys[:, :, places] = keys

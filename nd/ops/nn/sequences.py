@@ -10,6 +10,7 @@ from glueball.nd.ops.primitives.elementwise import WHERE, floor
 from glueball.nd.ops.primitives.filling import arange, full
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import example
 
 
 @operation
@@ -20,8 +21,8 @@ def batch_dot(
     a, b = as_arrays(a, b)
     if forward_stype not in ("default", None):
         raise ValueError(f"batch_dot: results are dense, so forward_stype must be 'default', not {forward_stype!r}")
-    shown = f"batch_dot of {a.shape}{' transposed' if transpose_a else ''}"
-    shown += f" and {b.shape}{' transposed' if transpose_b else ''}"
+    shown = f"batch_dot of {example(a.shape)}{' transposed' if transpose_a else ''}"
+    shown += f" and {example(b.shape)}{' transposed' if transpose_b else ''}"
     if not a.ndim == b.ndim >= 3:
         raise ValueError(f"{shown}: both need the same number of axes, at least 3; for other shapes use matmul")
     left = a.swapaxes(-1, -2) if transpose_a else a
@@ -45,8 +46,8 @@ def as_lengths(name: str, lengths: ArrayLike, shape: Shape, like: ndarray) -> nd
 def within_steps(name: str, lengths: ndarray, least: int, steps: int) -> ndarray:
     """The lengths as int64, which raises an error on every call unless they are from `least` to `steps`."""
     is_bad = (lengths < least) | (lengths > steps) | (floor(lengths) != lengths)
-    message = f"{name}: length {{}} is not a whole number from {least} to {steps}, the number of steps"
-    return checked(lengths, is_bad, message).astype(INT64, copy=False)
+    message = f"{name}: length {{}} is not a whole number from {least} to {{limit}}, the number of steps"
+    return checked(lengths, is_bad, message, limit=steps).astype(INT64, copy=False)
 
 
 def is_before(lengths: ndarray, steps: int, axis: int) -> ndarray:

@@ -16,6 +16,7 @@ from glueball.nd.ops.nn.fully_connected import LINEAR
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
+from glueball.pyx.sizes import Valuation
 from glueball.pyx.state import current_state
 
 
@@ -34,6 +35,9 @@ class _Cut(Node):
         self.axis, self.specs = axis, [(part.shape, part.dtype, part.device) for part in parts]
 
     name = "split"
+
+    def resize(self, valuation: Valuation) -> None:
+        self.specs = valuation(self.specs)
 
     def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
         (source,) = filter(None, self.sources)

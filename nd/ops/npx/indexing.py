@@ -61,8 +61,8 @@ def one_hot(
     """
     ids, count = as_unrounded_array(data), as_int("one_hot", "depth", depth, 0)
     ids = as_indices("one_hot", ids, ids)
-    message = f"one_hot: id {{}} is out of range for a depth of {count}; ids count from 0, and -1 is padding"
-    ids = checked(ids, (ids < -1) | (ids >= count), message, IndexError)
+    message = "one_hot: id {} is out of range for a depth of {limit}; ids count from 0, and -1 is padding"
+    ids = checked(ids, (ids < -1) | (ids >= count), message, IndexError, count)
     return one_hot_or_off(ids, count, on_value, off_value, dtype)
 
 

@@ -11,10 +11,12 @@ from glueball.backends.dtypes import INT64
 from glueball.backends.shapes import Ints, Shape, as_ints, broadcasts_to, distinct_axes, one_axis
 from glueball.nd.core import views
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
+from glueball.nd.core.size_values import counted
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import symbols_of
 
 _INFER, _KEEP, _DROP, _KEEP_REST, _MERGE, _SPLIT = -1, -2, -3, -4, -5, -6
 
@@ -156,7 +158,7 @@ def slice_channel(
 def shape_array(data: ArrayLike) -> ndarray:
     """The shape, as a vector of int64."""
     data = as_array(data)
-    return from_host(numpy.array(data.shape, INT64), INT64, data.device)
+    return as_array(data.shape, INT64, data.device)
 
 
 @operation
@@ -173,7 +175,11 @@ def arange_like(
     """`start`, `start + step` and so on, each `repeat` times, in the dtype and shape of `data` or of one axis of it."""
     data = as_array(data)
     shape = data.shape if axis is None else (data.shape[one_axis("arange_like", axis, data.ndim)],)
-    counts = numpy.arange(math.prod(shape)) // as_int("arange_like", "repeat", repeat, 1)
-    values = (start + step * counts).reshape(shape)
+    size, device = math.prod(shape), chosen_device(device or ctx, data.device)
+    if as_int("arange_like", "repeat", repeat, 1) == 1 and symbols_of(size) and step and start % 1 == step % 1 == 0:
+        result = counted(int(start), int(start) + size * int(step), int(step), data.dtype, device)
+        if result is not None:
+            return result.reshape(shape)
+    values = (start + step * (numpy.arange(size) // repeat)).reshape(shape)
     require_kept("arange_like", values, data.dtype, "use np.arange with dtype='int64'")
-    return from_host(values, data.dtype, chosen_device(device or ctx, data.device))
+    return from_host(values, data.dtype, device)

@@ -1,7 +1,6 @@
 """Reading and checking the arguments of NumPy's functions."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -13,6 +12,7 @@ from glueball.backends.dtypes import FLOAT64, DType, computing, is_inexact, prom
 from glueball.nd.core.asarray import as_array, as_arrays, holds_arrays
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.value_checks import exact_in
+from glueball.pyx import sizes
 from glueball.pyx.array import ndarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ def also_spelled(**spellings: str) -> Callable[[Function], Function]:
 
 def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
     try:
-        number = operator.index(value)
+        number = sizes.index(value)
     except TypeError:
         raise TypeError(f"{name}: {what} must be an integer, not {value!r}") from None
     if least is not None and number < least:
@@ -63,11 +63,11 @@ def for_arithmetic(x: ndarray) -> ndarray:
 def in_common_dtype(values: Sequence[Any]) -> list[ndarray]:
     """Arrays of one dtype, in whose choice Python numbers are weak."""
     weak = (bool, int, float, complex)
-    arrays = as_arrays(*(value for value in values if type(value) not in weak))
-    dtype = promote([*(x.dtype for x in arrays), *(type(value) for value in values if type(value) in weak)])
+    arrays = as_arrays(*(value for value in values if value.__class__ not in weak))
+    dtype = promote([*(x.dtype for x in arrays), *(value.__class__ for value in values if value.__class__ in weak)])
     device, remaining = device_among(arrays), iter(arrays)
     given = [
-        as_array(value, dtype, device) if type(value) in weak else exact_in("conversion", next(remaining), dtype)
+        as_array(value, dtype, device) if value.__class__ in weak else exact_in("conversion", next(remaining), dtype)
         for value in values
     ]
     return [x.astype(dtype, copy=False) for x in given]

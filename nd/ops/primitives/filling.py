@@ -6,7 +6,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import BOOL, COMPLEX64, FLOAT32, as_dtype
+from glueball.backends.dtypes import COMPLEX64, FLOAT32, INT64, as_dtype
 from glueball.backends.shapes import Ints, Spec, as_ints, broadcasts_to
 from glueball.nd.core.asarray import (
     ArrayLike,
@@ -18,11 +18,14 @@ from glueball.nd.core.asarray import (
 )
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Kind, Operator
+from glueball.nd.core.size_values import counted
 from glueball.nd.core.tape import sum_to
 from glueball.nd.core.tape_exits import require_no_gradient
 from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.whole_numbers import require_kept
+from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.variants import variant
+from glueball.pyx import sizes
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.state import current_state
@@ -46,10 +49,10 @@ def full(
     """An array filled with a value, which may be an array that broadcasts. Numbers give float32 by default."""
     if order != "C":
         raise NotImplementedError(f"only order='C' is supported, not {order!r}")
-    sizes, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device)
-    if not broadcasts_to(value.shape, sizes):
-        raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {sizes}")
-    return FILL(value, attrs=sizes)
+    shape, value = as_ints("full", "the shape", shape), array(fill_value, dtype, device)
+    if not broadcasts_to(value.shape, shape):
+        raise ValueError(f"full: a fill value of shape {value.shape} does not broadcast to {shape}")
+    return FILL(value, attrs=shape)
 
 
 @accepts_ctx
@@ -86,11 +89,10 @@ def full_like(
     """`full` with, by default, the shape, dtype and device of `a`."""
     a = as_array(a)
     require_known_order("full_like", order)
-    sizes = a.shape if shape is None else shape
     wanted, place = as_dtype(dtype, a.dtype), chosen_device(device, a.device)
     if dtype is None and not (type(fill_value) is int and fill_value in (0, 1)):  # those fit every dtype
         fill_value = exact_in("full_like", as_array(fill_value, wanted, place), wanted)
-    return full(sizes, fill_value, wanted, "C", place)
+    return full(a.shape if shape is None else shape, fill_value, wanted, "C", place)
 
 
 def _filled_like(
@@ -141,6 +143,11 @@ def arange(
         if isinstance(bound, ndarray):
             require_no_gradient(bound, "arange", "item()")
     plain = [x.item() if isinstance(x, ndarray | numpy.complexfloating) else x for x in bounds]
+    if sizes.symbols_of(plain) is not None:
+        result = counted(plain[0], plain[1], plain[2], as_dtype(dtype), chosen_device(device))
+        if result is not None:
+            return result
+    plain = sizes.fixed(plain)
     default = COMPLEX64 if any(map(numpy.iscomplexobj, plain)) else FLOAT32
     wanted = as_dtype(dtype, default)
     require_imaginary_parts_kept(default, wanted)
@@ -155,4 +162,5 @@ def arange(
 @accepts_ctx
 def identity(n: int, dtype: DTypeLike | None = None, device: Device | None = None) -> ndarray:
     """The n by n identity matrix, float32 by default."""
-    return array(numpy.identity(n, BOOL), as_dtype(dtype), device)
+    positions = arange(as_int("identity", "n", n, 0), dtype=INT64, device=device)
+    return array(positions[:, None] == positions, as_dtype(dtype), device)

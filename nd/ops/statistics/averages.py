@@ -15,6 +15,7 @@ from glueball.nd.ops.primitives.filling import arange, full
 from glueball.nd.ops.reductions import basic
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import example
 
 
 def fitted_weights(name: str, weights: ndarray, a: ndarray, axis: Ints | None) -> ndarray:
@@ -71,7 +72,7 @@ def _variables(
 ) -> tuple[ndarray, DType]:
     """One variable in each row, in double precision, and the dtype of the result."""
     given = as_arrays(m) if y is None else as_arrays(m, y)
-    shapes = " and ".join(str(x.shape) for x in given)
+    shapes = " and ".join(str(example(x.shape)) for x in given)
     if any(x.ndim > 2 for x in given):
         raise ValueError(f"{name}: the data can have at most two axes, not shape {shapes}")
     common = floating(promote(x.dtype for x in given))

@@ -1,0 +1,102 @@
+"""The geometry of a traced array, in Sizes. The array's own fields hold the example's."""
+
+import math
+from typing import Any
+
+from glueball.pyx.sizes import Size, Valuation, settled, structure
+from glueball.pyx.symbols import Symbols
+
+# Those of the traces under way. While there are none, operators need not look for Sizes.
+tracing: set[Symbols] = set()
+
+
+class SymbolicLayout:
+    """Without `strides` it is in C order. Only a constant size can be 0, so passes need not allow for empty arrays."""
+
+    __slots__ = ("_shape", "_strides", "symbols")
+
+    def __init__(self, symbols: Symbols, shape: tuple[Any, ...], strides: tuple[Any, ...] | None = None) -> None:
+        self.symbols = symbols
+        self._shape = tuple(0 if type(size) is Size and size == 0 else size for size in shape)
+        self._strides = None
+        if strides is not None:
+            # As in a real array, the stride of a lone element is the one that C order would give it.
+            dense = self._dense_strides()
+            own = tuple(
+                d if type(n) is int and n == 1 else s for n, s, d in zip(self.shape, strides, dense, strict=True)
+            )
+            self._strides = None if structure(own) == structure(dense) else own
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(settled, self._shape))
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        return self._dense_strides() if self._strides is None else tuple(map(settled, self._strides))
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def key(self) -> Any:
+        return structure((self._shape, self._strides))
+
+    def varies(self) -> bool:
+        """Whether it may differ from the example, if only in its offset."""
+        return not self.symbols.are_all_fixed
+
+    def at(self, valuation: Valuation) -> Any:
+        """The shape, and the strides or None."""
+        return valuation((self._shape, self._strides))
+
+    def is_contiguous(self) -> bool:
+        if self._strides is None or 0 in self.shape:
+            return True
+        axes = zip(self.shape, self.strides, self._dense_strides(), strict=True)
+        with self.symbols.about_layout():
+            return all(stride == dense or size == 1 for size, stride, dense in axes)
+
+    def shows_less_than(self, size: Any) -> bool:
+        with self.symbols.about_layout():
+            return bool(math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride) < size)
+
+    def _dense_strides(self) -> tuple[Any, ...]:
+        strides = [1]
+        for size in self.shape[:0:-1]:
+            strides.append(strides[-1] * size)
+        return tuple(strides[: len(self._shape)][::-1])
+
+
+def _bound(bound: Any, size: Any, default: Any, low: Any, high: Any) -> Any:
+    if bound is None:
+        return default
+    position = bound + size if bound < 0 else bound
+    # In this order, a bound that lies just at the end needs no condition of its own.
+    if not position >= low:
+        return low
+    return position if position <= high else high
+
+
+def slice_in(size: Any, start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
+    """The (start, count, step) that Python's rules give a slice of an axis of this size."""
+    if step is None or step > 0:
+        step = 1 if step is None else step
+        first = _bound(start, size, 0, 0, size)
+        span, stride = _bound(stop, size, size, 0, size) - first, step
+    else:
+        first = _bound(start, size, size - 1, -1, size - 1)
+        span, stride = first - _bound(stop, size, -1, -1, size - 1), -step
+    if span <= 0:
+        return 0, 0, 1
+    count = (span - 1) // stride + 1
+    return first, count, 1 if type(count) is int and count == 1 else step
+
+
+def position_in(size: Any, index: Any) -> Any:
+    """Counted from the start."""
+    position = index + size if index < 0 else index
+    if not 0 <= position < size:
+        raise IndexError(f"index {index} is out of range for an axis of size {size}")
+    return position
