@@ -10,10 +10,9 @@ from numpy.testing import assert_array_equal
 from glueball import autograd, np, npx
 from glueball.backends.buffer_planning import Lifetime, plan_scratch
 from glueball.graph.ir.graph import Fused
+from glueball.graph.passes.folding import MOST_FOLDED_BYTES, with_constants_folded
 from glueball.graph.passes.fusion import MOST_NODES, fuse
 from glueball.graph.passes.simplify import (
-    MOST_FOLDED_BYTES,
-    with_constants_folded,
     without_common_subexpressions,
     without_dead_code,
 )

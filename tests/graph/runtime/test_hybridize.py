@@ -85,9 +85,9 @@ def test_passing_one_array_twice_or_a_parameter_does_not_tie_the_graph_to_it():
 
 
 def test_the_cache_is_bounded_and_says_what_keeps_changing():
-    block, count = Counted(np.sum), 2 * GRAPHS_KEPT
-    with pytest.warns(UserWarning, match="shapes") as caught:
-        assert [block(np.ones(n)).item() for n in range(count)] == list(range(count))
+    block, count = Counted(lambda x: sum(x[i] for i in range(len(x)))), GRAPHS_KEPT + 5
+    with pytest.warns(UserWarning, match=r"a size that .*test_hybridize.py:\d+ relies on keeps changing") as caught:
+        assert [block(np.ones(n)).item() for n in range(1, count)] == list(range(1, count))
     assert (len(caught), len(block.__glueball_graphs__.entries)) == (1, GRAPHS_KEPT)
 
 
