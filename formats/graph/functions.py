@@ -112,7 +112,9 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     conversion.TRUNCATE: lambda x, attrs: dtypes.astype(x.real, attrs),
     views.DETACH: lambda x, attrs: _detach(x),
     views.BROADCAST: lambda x, attrs: views.broadcast_to(x, attrs),
-    OPERATORS["checked"]: lambda x, is_bad, attrs: _checked(x, is_bad, attrs.message, attrs.error is IndexError),
+    OPERATORS["checked"]: lambda x, is_bad, attrs: _checked(
+        x, is_bad, attrs.message.replace("{limit}", str(attrs.limit)), attrs.error is IndexError
+    ),
     OPERATORS["relu"]: lambda x, attrs: activations.relu(x),
     OPERATORS["sigmoid"]: lambda x, attrs: activations.sigmoid(x),
     OPERATORS["erf"]: lambda x, attrs: activations.erf(x),

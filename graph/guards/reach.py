@@ -419,7 +419,7 @@ def _of_class(kind: type, name: str) -> Any:
 
 
 def _may_keep_sizes(kind: type) -> bool:
-    """Whether its instances have attributes that could be returned. Named tuples are looked into, as all pytrees are."""
+    """Whether its instances could be returned with attributes. Named tuples are looked into, as all pytrees are."""
     is_own = purity.is_ours(kind.__module__) or _of_class(kind, "__glueball_reads__")
     return not (is_own or issubclass(kind, tuple | enum.Enum))
 

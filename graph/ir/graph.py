@@ -128,7 +128,7 @@ class Graph:
 
     @functools.cached_property
     def parts_of_updated(self) -> set[Value]:
-        """The views that show a part of a value that is updated. If they are copied, the update can be done in place."""
+        """The views of a part of a value that is updated. If they are copied, the update can be done in place."""
         roots: dict[Value, Value] = {}
         updated, read = set(), set(self.outputs)
         for node in self.nodes:

@@ -24,9 +24,10 @@ class Miss(NamedTuple):
     subject: str
     detail: str = ""
     remedy: str = ""
+    sentence: str = ""  # if it has one of its own
 
     def __str__(self) -> str:
-        return f"{self.subject} changed{self.detail}"
+        return self.sentence or f"{self.subject} changed{self.detail}"
 
 
 class Signature(NamedTuple):
@@ -88,8 +89,10 @@ class Record:
     def miss_of(self, condition: Condition, values: Sequence[int]) -> Miss:
         used = sorted(formulas.symbols_in(condition.left) | formulas.symbols_in(condition.right))
         now = " and ".join(f"{self.names[number]} = {values[number]}" for number in used)
-        detail = f" to {now}, which breaks {condition.text(self.names)}"
-        return Miss(f"a size that {condition.line} relies on", detail)
+        text, subject = condition.text(self.names), f"a size that {condition.line} relies on"
+        remedy = "`range`, `int`, hashing and NumPy need a size's value, while arithmetic and comparisons do not"
+        sentence = f"{now} breaks {text} (at {condition.line})"
+        return Miss(subject, f" to {now}", remedy if condition.relation == "==" else "", sentence)
 
     def __str__(self) -> str:
         outcome, because = "graph", ""

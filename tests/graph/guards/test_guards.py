@@ -292,18 +292,6 @@ def test_a_block_s_own_hooks_leave_it_hybridized():
     assert (seen, block.runs) == ([1, -1, 2, -2], 1)
 
 
-def test_many_shapes_that_are_only_predicted():
-    block = Counted(np.sum)
-    with pytest.warns(
-        gluon.HybridizeWarning, match=r"argument 0 keeps changing, last from \(64,\) to \(65,\)"
-    ) as caught:
-        assert all(block(np.ones(n)).item() == n for n in range(1, 1001))
-    assert (len(caught), len(block.__glueball_graphs__.entries)) == (1, 64)
-    for _ in range(20):
-        block(np.ones(2000))
-    assert block.runs == 1008  # what comes again and again gets a graph after all
-
-
 def test_a_block_that_stops_storing_state_is_proved():
     log = []
     block = Counted(lambda x: (block.logs and log.append(x)) or x * 2)

@@ -116,13 +116,13 @@ def test_explain():
     net(np.ones(1))
     assert [line.split(" (at ")[0] for line in net.explain().splitlines()] == [
         "HybridSequential:",
-        "  graph for (float32[2]), predicting: 2 calls",
-        "  graph for (float32[3]), predicting: 1 call",
-        "    traced because the shape of argument 0 changed from (2,) to (3,)",
-        "  graph for (float32[3]), predicting: 1 call",
+        "  graph for (float32[n0]), predicting: 3 calls, 2 plans",
+        "    if n0 >= 2",
+        "  graph for (float32[n0]), predicting: 1 call",
+        "    if n0 >= 2",
         "    traced because HybridSequential.k changed",
         "  imperative for (float32[1]), predicting: 2 calls",
-        "    traced because the shape of argument 0 changed from (3,) to (1,)",
+        "    traced because n0 = 1 breaks n0 >= 2",
         "    imperative because Python reads an array's value",
         "HybridSequential.0 (Counted):",
         "  imperative for (float32[1]), predicting: 1 call",

@@ -18,6 +18,7 @@ from glueball.graph.passes.simplify import (
 )
 from glueball.graph.runtime.cache import GraphCache
 from glueball.pyx import kernels
+from glueball.pyx.sizes import example
 
 
 def compiled(function, *inputs):
@@ -89,7 +90,7 @@ def test_a_chain_is_recomputed_from_its_input():
 
 def test_a_value_is_saved_if_its_operands_would_take_more_memory():
     executable, _ = compiled_for_training(lambda x: np.sin(x.sum(0) + x.sum(1)), np.ones((9, 9)))
-    assert [value.shape for value in executable.backward.residuals.saved] == [(9,)]
+    assert [example(value.shape) for value in executable.backward.residuals.saved] == [(9,)]
     assert "add" not in [node.call.op.name for node in executable.backward.residuals.recomputed]
 
 
@@ -120,7 +121,7 @@ def test_scratch_does_not_grow_with_depth():
 
 def test_idle_views_do_not_cut_a_group():
     def function(x):
-        return np.exp((x + 1).detach()[...].reshape(3, 3)) * 2
+        return np.exp((x + 1).detach()[...].reshape(x.shape)) * 2
 
     assert len(compiled(function, np.ones((3, 3)))[0].plan.program.kernels) == 1
     assert len(compiled(lambda x: (x + 1).T * 2, np.ones((3, 3)))[0].plan.program.kernels) > 1

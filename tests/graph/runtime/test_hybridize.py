@@ -39,13 +39,13 @@ def test_replay_does_not_run_forward():
     assert block.runs == 4
 
 
-def test_graphs_are_kept_by_shape_dtype_layout_and_device():
+def test_graphs_are_kept_by_dtype_layout_and_device():
     block = Counted(lambda x: x.sum() / x.shape[0])
     inputs = [np.ones(2), np.ones(6), np.ones(2, "float64"), np.ones(4)[::2], np.ones(2, device=mx.cpu(1))]
     for x in inputs * 2:
         y = block(x)
         assert (y.item(), y.dtype, y.device) == (1, x.dtype, x.device)
-    assert block.runs == len(inputs)
+    assert block.runs == len(inputs) - 1  # the first two share a trace
 
 
 def test_graphs_are_kept_by_mode():

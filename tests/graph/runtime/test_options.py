@@ -113,8 +113,8 @@ def test_graphs_are_saved_after_each_pass(tmp_path):
     recorded(hybridized(body, save_graphs=tmp_path / "graphs"), variable([1, 2])).backward()
     files = {path.stem.split("-", 2)[2]: path.read_text() for path in (tmp_path / "graphs").iterdir()}
     passes = ["0-traced", "1-dead-code", "2-constant-folding", "3-idle-nodes", "4-common-subexpressions"]
-    passes += ["5-epilogues", "6-fusion"]
+    passes += ["5-size-folding", "6-epilogues", "7-fusion"]
     assert sorted(files) == [f"{direction}-{name}" for direction in ("backward", "forward") for name in passes]
     counts = [[files[f"forward-{name}"].count(word) for word in ("sin(", "add(", "exp(")] for name in passes[:5]]
     assert counts == [[1, 1, 2], [0, 1, 2], [0, 0, 2], [0, 0, 2], [0, 0, 1]]
-    assert "fused[exp, multiply, multiply](x0, 3.0)" in files["forward-6-fusion"]
+    assert "fused[exp, multiply, multiply](x0, 3.0)" in files["forward-7-fusion"]
