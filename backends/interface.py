@@ -39,6 +39,53 @@ class ProgramParts(NamedTuple):
     only_updates: bool = False  # it stores results into its inputs, and has no outputs
 
 
+class Subprogram(NamedTuple):
+    """A program whose inputs and outputs are at these positions among the operands of a kernel."""
+
+    program: Program
+    positions: Sequence[int]
+
+
+class IfParts(NamedTuple):
+    predicate: int  # the position of a scalar bool
+    then: Subprogram
+    otherwise: Subprogram
+
+
+class Carried(NamedTuple):
+    """The positions of a value that each iteration hands to the next. They write the last two in turns."""
+
+    initial: int  # where the body reads it
+    final: int  # where the body writes it, and where it is at the end
+    spare: int
+    nbytes: int
+
+
+class LoopParts(NamedTuple):
+    """All numbers but the `limit` and the strides are positions of operands."""
+
+    body: Subprogram
+    carried: Sequence[Carried]
+    sliced: Sequence[tuple[int, int]]  # operands that lie a stride, in bytes, further on for each iteration
+    limit: int
+    done: int  # gets the number of iterations
+    verdict: int  # where the condition, which runs before each iteration, leaves a bool
+    condition: Subprogram | None = None
+    trips: int | None = None  # holds a number that takes the place of the limit
+    is_reversed: bool = False
+
+
+class RoundTripParts(NamedTuple):
+    """Two loops with the same `trips`. The kernel allocates the sliced operands that the first fills for the second."""
+
+    there: LoopParts
+    back: LoopParts
+    history: Sequence[tuple[int, int]]
+
+
+ControlFlowParts: TypeAlias = IfParts | LoopParts | RoundTripParts
+
+
 class Backend(abc.ABC):
     # The module of its kernels. They have the names and arguments of those in `pyx/kernels.pyx`.
     kernels: Any
@@ -61,6 +108,14 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def array_kernel(self, function: Callable[..., object], layouts: Sequence[ndarray]) -> Kernel:
         """A kernel that calls a Python function with its operands as NumPy's or CuPy's arrays."""
+
+    def host_kernel(self, function: Callable[..., object], layouts: Sequence[ndarray]) -> Kernel:
+        """Likewise with NumPy's arrays, for small C-ordered operands. The function fills the last."""
+        return self.array_kernel(function, layouts)
+
+    @abc.abstractmethod
+    def control_flow_kernel(self, parts: ControlFlowParts, operand_count: int) -> Kernel:
+        """A kernel that runs programs of this back end."""
 
     @abc.abstractmethod
     def program(self, device: Device, parts: ProgramParts) -> Program:

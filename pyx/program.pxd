@@ -20,6 +20,7 @@ cdef class Program:
     cdef bint releases_gil
 
     cdef int fill(self, tuple inputs, tuple outputs) except -1
+    cdef explain(self, error, size_t step)
     cdef int replay(self, char** data, size_t* step, size_t stop) except -1 nogil
     cdef int replay_interruptibly(self, char** data, size_t* step) except -1 nogil
     cdef int replay_timed(self, char** data, size_t* step, list timeline) except -1

@@ -1,8 +1,11 @@
 """Replay: a fixed sequence of kernels, for one operator or for a whole graph."""
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+from libcpp.vector cimport vector
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from glueball.pyx.array cimport data_of, host_view, ndarray, new_like
@@ -82,12 +85,15 @@ cdef class Program:
                 else:
                     self.replay(data, &step, self.steps.size())
             except Exception as error:
-                if step < self.steps.size() and self.labels[step].site is not None:
-                    self.labels[step].site.explain(error)
+                self.explain(error, step)
                 raise
         finally:
             release(scratch)
         return 0
+
+    cdef explain(self, error, size_t step):
+        if step < self.steps.size() and self.labels[step].site is not None:
+            self.labels[step].site.explain(error)
 
     cdef int replay(self, char** data, size_t* step, size_t stop) except -1 nogil:
         """Advances `step`, which after an error is the one that failed."""
@@ -164,3 +170,6 @@ cdef class HostKernel(Kernel):
                 traceback.clear_frames(error.__traceback__)  # their locals look into memory that is about to be freed
                 raise
         return 0
+
+
+include "control_flow.pxi"

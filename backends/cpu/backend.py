@@ -9,10 +9,10 @@ from glueball.backends.cpu.merged_updates import with_updates_merged
 from glueball.backends.cpu.tiles import tiles_kernel
 from glueball.backends.device import Device
 from glueball.backends.dtypes import DType, computing
-from glueball.backends.interface import Backend, Kernel, Lowering, ProgramParts
+from glueball.backends.interface import Backend, ControlFlowParts, IfParts, Kernel, LoopParts, Lowering, ProgramParts
 from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
-from glueball.pyx.program import HostKernel, Program
+from glueball.pyx.program import ControlFlow, HostKernel, If, Loop, Program, RoundTrip
 
 # Taking the GIL back can mean waiting for another thread, which a short program should not risk.
 _ELEMENTS_WORTH_RELEASING_GIL = 1 << 16
@@ -39,10 +39,16 @@ class CpuBackend(Backend):
     def array_kernel(self, function: Callable[..., object], layouts: Sequence[ndarray]) -> Kernel:
         return HostKernel(numpy.errstate(all="ignore")(function), layouts)  # as quiet as the other kernels
 
+    def control_flow_kernel(self, parts: ControlFlowParts, operand_count: int) -> Kernel:
+        if isinstance(parts, IfParts):
+            return If(parts, operand_count)
+        return (Loop if isinstance(parts, LoopParts) else RoundTrip)(parts, operand_count)
+
     def program(self, device: Device, parts: ProgramParts) -> Program:
         steps = with_updates_merged(parts.steps) if parts.only_updates else parts.steps
         listed = [(step.kernel, [*step.reads, *step.writes], step.label) for step in steps]
-        releases_gil = parts.elements >= _ELEMENTS_WORTH_RELEASING_GIL
+        may_take_long = any(isinstance(step.kernel, ControlFlow) and step.kernel.may_take_long for step in steps)
+        releases_gil = may_take_long or parts.elements >= _ELEMENTS_WORTH_RELEASING_GIL
         return Program(listed, parts.input_count, parts.outputs, parts.constants, parts.scratch_bytes, releases_gil)
 
     def matmul_dtype(self, dtype: DType) -> DType:

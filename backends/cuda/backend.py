@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 
 from glueball.backends.cuda import elementwise, kernels, reduction, transfers
-from glueball.backends.cuda.program import CupyKernel, GpuProgram
+from glueball.backends.cuda.program import ControlFlow, CupyKernel, GpuProgram, NumpyKernel
 from glueball.backends.dtypes import DType
 from glueball.backends.interface import Backend, Lowering
 
@@ -21,6 +21,8 @@ class CudaBackend(Backend):
 
     pointwise_kernel = staticmethod(elementwise.Tiles)
     array_kernel = staticmethod(CupyKernel)
+    host_kernel = staticmethod(NumpyKernel)
+    control_flow_kernel = staticmethod(ControlFlow)
     program = staticmethod(GpuProgram)
     reduction_chunks = staticmethod(reduction.chunks_for)
     concatenate = staticmethod(transfers.join)

@@ -61,6 +61,16 @@ def set_bytes(address: int, byte: int, nbytes: int) -> None:
         runtime.cupy().cuda.runtime.memsetAsync(address, byte, nbytes, runtime.stream().ptr)
 
 
+def copy_bytes(target: int, source: int, nbytes: int) -> None:
+    """Within the current GPU's memory."""
+    _queue(target, source, nbytes, _WITHIN_DEVICE)
+
+
+def write_all(address: int, values: NDArray[Any]) -> None:
+    """Put C-ordered values into the current GPU's memory."""
+    _queue(address, values.ctypes.data, values.nbytes, _TO_DEVICE)
+
+
 def read_all(address: int, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     """Wait for the current GPU, and get C-ordered values from its memory."""
     values = numpy.empty(shape, dtype)

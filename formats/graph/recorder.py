@@ -171,10 +171,6 @@ class _Recorder(AbstractEvaluation):
         self._variable.add(array._storage)
         return False
 
-    def note(self, *step: Any, **more: Any) -> None:
-        """Only `cond` and `while_loop` call this."""
-        self.fall_back(_VARYING)
-
 
 def _listed(tree: Any) -> Any:
     """A generator runs the user's code, which has to happen before the call that takes it."""

@@ -41,6 +41,7 @@ from glueball.nd.autograd.function import Function
 from glueball.nd.core.operator import Operator
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import Size
 from glueball.pyx.snapshot import Snapshot, dict_of
 
 # Beyond these, comparing on every call would cost more than running `forward`.
@@ -129,7 +130,7 @@ class Reachable(BaseGuard):
 
     def _visit(self, label: str, value: Any) -> None:
         kind = type(value)
-        if kind in descriptions.CONSTANT_TYPES or value is ABSENT or id(value) in self._seen:
+        if kind in descriptions.CONSTANT_TYPES or kind is Size or value is ABSENT or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if kind is ndarray:

@@ -23,28 +23,7 @@ class Graph(Listing):
         """The drawing, in Graphviz's language."""
         lines = ['node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11, color="#555555"]']
         lines.append('edge [fontname=Helvetica, fontsize=9, color="#555555"]')
-        read = {*self.outputs, *(name for node in self.nodes for name in node.inputs)}
-        sources = {name: f"input{number}" for number, name in enumerate(self.inputs) if name in read}
-        lines += [f'{source} [label={_quoted(name)}, fillcolor="#eeeeee"]' for name, source in sources.items()]
-
-        def edges(names: Sequence[str], target: str) -> list[str]:
-            return [f"{sources[x]} -> {target} [label={_quoted(' ' + self.types[x])}]" for x in names if x in sources]
-
-        for number, node in enumerate(self.nodes):
-            is_group = node.operators != (node.name,)
-            title = "fused" if node.name.startswith("fused(") else node.name
-            rows = [title]
-            if is_group:
-                rows += [", ".join(node.operators[at : at + 4]) for at in range(0, len(node.operators), 4)]
-            if node.block not in ("", self.name):
-                rows.append(node.block)
-            label = "\n".join(rows)
-            lines.append(f'node{number} [label={_quoted(label)}, fillcolor="{"#ffe2b3" if is_group else "#cfe5ff"}"]')
-            lines += edges(node.inputs, f"node{number}")
-            sources.update(dict.fromkeys(node.outputs, f"node{number}"))
-        for number, name in enumerate(self.outputs):
-            lines.append(f'output{number} [label="output {number}", fillcolor="#d5f0d5"]')
-            lines += edges([name], f"output{number}")
+        lines += _statements(self, self.name)
         return "\n  ".join([f"digraph {_quoted(self.name, backslash='&#92;')} {{", *lines]) + "\n}\n"
 
     def draw(self, path: str | os.PathLike[str]) -> None:
@@ -69,6 +48,36 @@ class Graph(Listing):
             return {"text/plain": str(self), "image/svg+xml": self._rendered("svg").decode()}
         except (ImportError, RuntimeError) as error:  # the second if Graphviz's programs are missing
             return {"text/plain": f"{self}\n({error})"}
+
+
+def _statements(listing: Listing, block: str, prefix: str = "") -> list[str]:
+    """Each body is a cluster, whose `prefix` keeps its boxes apart from the others."""
+    read = {*listing.outputs, *(name for node in listing.nodes for name in node.inputs)}
+    sources = {name: f"{prefix}input{number}" for number, name in enumerate(listing.inputs) if name in read}
+    lines = [f'{source} [label={_quoted(name)}, fillcolor="#eeeeee"]' for name, source in sources.items()]
+
+    def edges(names: Sequence[str], target: str) -> list[str]:
+        return [f"{sources[x]} -> {target} [label={_quoted(' ' + listing.types[x])}]" for x in names if x in sources]
+
+    for number, node in enumerate(listing.nodes):
+        box, is_group = f"{prefix}node{number}", node.operators != (node.name,)
+        rows = ["fused" if node.name.startswith("fused(") else node.name]
+        if is_group:
+            rows += [", ".join(node.operators[at : at + 4]) for at in range(0, len(node.operators), 4)]
+        if node.block not in ("", block):
+            rows.append(node.block)
+        label = "\n".join(rows)
+        lines.append(f'{box} [label={_quoted(label)}, fillcolor="{"#ffe2b3" if is_group else "#cfe5ff"}"]')
+        lines += edges(node.inputs, box)
+        for position, body in enumerate(node.bodies):
+            inner = f"{box}_{position}_"
+            lines += [f"subgraph cluster_{inner} {{", f"label={_quoted(body.name)}", *_statements(body, block, inner)]
+            lines += ["}", f"{inner}output0 -> {box} [style=dashed]"]
+        sources.update(dict.fromkeys(node.outputs, box))
+    for number, name in enumerate(listing.outputs):
+        lines.append(f'{prefix}output{number} [label="output {number}", fillcolor="#d5f0d5"]')
+        lines += edges([name], f"{prefix}output{number}")
+    return lines
 
 
 def _quoted(text: str, backslash: str = "\\\\") -> str:

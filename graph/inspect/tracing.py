@@ -1,5 +1,6 @@
 """Traces a function only to show its graph."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
@@ -8,7 +9,7 @@ from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.guards.guard import Guard
 from glueball.graph.inspect import display
 from glueball.graph.ir import descriptions
-from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.pipeline import simplified
@@ -68,9 +69,14 @@ def _input_names(arguments: Sequence[ndarray], others: Sequence[ndarray], names:
     return [*(f"x{position}" for position in range(len(arguments))), *captured]
 
 
-def _shown(name: str, graph: Graph, names: Mapping[Value, str], exact: bool) -> display.Graph:
+def _arranged(exact: bool, graph: Graph) -> tuple[Graph, Sequence[OpNode | Fused]]:
     simple = simplified(graph, exact)
-    return display.Graph(name, simple, fuse(simple), names)
+    return simple, fuse(simple)
+
+
+def _shown(name: str, graph: Graph, names: Mapping[Value, str], exact: bool) -> display.Graph:
+    arrange = functools.partial(_arranged, exact)
+    return display.Graph(name, *arrange(graph), names, arrange=arrange)
 
 
 def _without_breaks(
@@ -126,4 +132,4 @@ def _with_breaks(
         call = _Opaque(what) if isinstance(what, str) else what
         nodes.append(OpNode(cast(Call, call), read, [values[id(x)] for x in outputs or inputs[:1]], site))
     graph = Graph(list(names), nodes, [values[id(x)] for x in results])
-    return display.Graph(name, graph, fuse(graph), names)
+    return display.Graph(name, graph, fuse(graph), names, arrange=functools.partial(_arranged, exact))

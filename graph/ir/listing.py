@@ -1,12 +1,16 @@
 """A graph as a list of nodes with named values, and as text."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from glueball.graph.ir.control_flow import If, bodies_of
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value, outer_inputs
 from glueball.nd.core.asarray import CONSTANT
 from glueball.pyx.array import ndarray
+
+# Gives a graph in the form in which it is to be listed, and its steps.
+Arranger: TypeAlias = Callable[[Graph], tuple[Graph, Sequence[OpNode | Fused]]]
 
 
 def type_of(value: Value | ndarray) -> str:
@@ -14,7 +18,10 @@ def type_of(value: Value | ndarray) -> str:
 
 
 class Node(NamedTuple):
-    """One operator, one fused group or one Composite. `inputs` and `outputs` are names of values, or numbers."""
+    """One operator, one fused group or one Composite. `inputs` and `outputs` are names of values, or numbers.
+
+    A loop or a branch has `bodies`, which are named after their roles. In them, what they close over keeps its name.
+    """
 
     name: str
     operators: tuple[str, ...]
@@ -22,6 +29,7 @@ class Node(NamedTuple):
     outputs: tuple[str, ...]
     block: str
     line: str
+    bodies: tuple["Listing", ...] = ()
 
 
 class Listing:
@@ -32,11 +40,14 @@ class Listing:
         steps: Sequence[OpNode | Fused],
         input_names: Mapping[Value, str],
         is_fused: bool = True,
+        arrange: Arranger = lambda body: (body, body.nodes),
+        outer: "Listing | None" = None,
     ) -> None:
-        self.name = name
+        self.name, self._is_fused, self._arrange = name, is_fused, arrange
+        self._top: str = outer._top if outer else name
         self.types: dict[str, str] = {}
         self._names = dict(input_names)
-        self._numbers = itertools.count()
+        self._numbers: itertools.count[int] = outer._numbers if outer else itertools.count()
         for step in steps:
             if isinstance(step, OpNode) and step.call.op is CONSTANT:
                 values = step.call.attrs.values()
@@ -59,7 +70,21 @@ class Listing:
         outputs = [value for step in group for value in step.outputs if value in wanted] or last.outputs
         name = last.site.unit.name if last.site.unit and len(group) > 1 else last.name
         inputs = tuple(map(self._name, outer_inputs(group)))
-        return Node(name, tuple(operators), inputs, tuple(map(self._name, outputs)), last.site.path, last.site.line)
+        made = tuple(map(self._name, outputs))
+        bodies = tuple(body for step in group if isinstance(step, OpNode) for body in self._bodies(step))
+        return Node(name, tuple(operators), inputs, made, last.site.path, last.site.line, bodies)
+
+    def _bodies(self, node: OpNode) -> list["Listing"]:
+        attrs: Any = getattr(node.call, "attrs", None)
+        listings = []
+        for role, body in bodies_of(attrs).items():
+            changing = first_closed_over = 0 if isinstance(attrs, If) else attrs.carried + attrs.scanned
+            if role == "forward":
+                changing = len(body.graph.outputs)
+            closed_over = map(self._name, node.inputs[first_closed_over:])
+            names = dict(zip(body.graph.inputs[changing:], closed_over, strict=False))
+            listings.append(Listing(role, *self._arrange(body.graph), names, self._is_fused, self._arrange, self))
+        return listings
 
     def __str__(self) -> str:
         def typed(names: Sequence[str]) -> str:
@@ -67,9 +92,10 @@ class Listing:
 
         lines = [f"{self.name}({typed(self.inputs)}):"]
         for node in self.nodes:
-            place = f"  # {node.block}" if node.block and node.block != self.name else ""
+            place = f"  # {node.block}" if node.block and node.block != self._top else ""
             name = f"fused[{', '.join(node.operators)}]" if node.name.startswith("fused(") else node.name
             lines.append(f"  {typed(node.outputs)} = {name}({', '.join(node.inputs)}){place}")
+            lines += [f"    {line}" for body in node.bodies for line in str(body).splitlines()]
         return "\n".join([*lines, f"  return {', '.join(self.outputs)}"])
 
     __repr__ = __str__

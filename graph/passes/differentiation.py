@@ -15,6 +15,7 @@ from glueball.graph.passes.simplify import without_dead_code
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate_parts
+from glueball.nd.autograd.conditional import Presence, truth_of
 from glueball.nd.core.asarray import CONSTANT, Literal
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.tape import Edge, is_differentiable
@@ -27,24 +28,28 @@ from glueball.pyx.state import Scope
 
 
 class Part(NamedTuple):
-    """Of the gradient of the input at this position: its dense part, or a term of rows with this number."""
+    """Of the gradient of the input at this position: its dense part, or a term of rows with this number.
+
+    With `~position` it is a scalar bool that says whether the branches taken have given that input a gradient at all.
+    """
 
     input: int
     term: int | None = None
 
 
 class Backward(NamedTuple):
-    """It has a cotangent for each differentiable output."""
+    """It has a cotangent for each differentiable output. Without a gradient, the `optional` inputs are not reached."""
 
     nodes: Sequence[OpNode]
     cotangents: Sequence[Value]
     gradients: Mapping[Part, Value]
+    optional: Collection[int] = ()
 
 
 def trace_backward(tracer: GraphTracer, outputs: Sequence[ndarray], custom: CustomGradients | None) -> Backward:
     """Run the imperative backward pass under the tracer, so that the two cannot disagree."""
     inputs, first_node = tracer.inputs, len(tracer.nodes)
-    cotangents, start = [], []
+    cotangents, start, presences = [], [], dict[Edge, Presence]()
     with custom.tracing() if custom else contextlib.nullcontext(), Scope(False, True), tracer.current():
         for output in outputs:
             cotangent, edge = zeros(output.shape, output.dtype, device=output.device), edge_of(output)
@@ -54,12 +59,15 @@ def trace_backward(tracer: GraphTracer, outputs: Sequence[ndarray], custom: Cust
             start.append((edge, cotangent))
         tracer.is_in_backward = True
         try:
-            reached = propagate_parts(start, release=False, boundary={given.edge for given in inputs if given.edge})
+            boundary = {given.edge for given in inputs if given.edge}
+            reached = propagate_parts(start, release=False, boundary=boundary, presences=presences)
             found: dict[Part, ndarray | None] = {}
             for index, given in enumerate(inputs):
                 if given.edge in reached:
                     found[Part(index)], rows, _ = reached[given.edge]
                     found |= {Part(index, number): expanded(term) for number, term in enumerate(rows)}
+                if given.edge in presences and (condition := presences[given.edge].condition):
+                    found[Part(~index)] = truth_of(condition)
             tracer.admit([gradient for gradient in found.values() if gradient is not None])
         except Exception as error:  # imperatively, this would only be raised if backward were called
             raise UnrepeatableError(f"its backward pass would fail: {error}") from None
@@ -69,7 +77,8 @@ def trace_backward(tracer: GraphTracer, outputs: Sequence[ndarray], custom: Cust
             raise UnrepeatableError(tracer.refusal)
     gradients = {part: tracer.value_of(gradient) for part, gradient in found.items() if gradient is not None}
     live = without_dead_code(Graph((), tracer.nodes[first_node:], list(gradients.values())))
-    return Backward(live.nodes, cotangents, gradients)
+    optional = {at for at, x in enumerate(inputs) if x.edge in presences and not presences[x.edge].is_always_reached}
+    return Backward(live.nodes, cotangents, gradients, optional)
 
 
 class Reach(NamedTuple):
@@ -88,7 +97,7 @@ def reaches(outputs: Sequence[ndarray], inputs: Sequence[Input]) -> list[Reach]:
     while pending:
         edge = pending.pop()
         if edge not in sources:
-            sources[edge] = [] if edge in positions else [source for source in edge[0].sources if source is not None]
+            sources[edge] = [] if edge in positions else list(filter(None, edge[0].sources_of(edge[1])))
             pending += sources[edge]
 
     # For each edge, bit masks of the outputs that lead to it, and of those whose gradient passes through it.
@@ -248,7 +257,7 @@ def for_cotangents(backward: Backward, present: Collection[int]) -> Backward:
                 nodes += _zeros(value)
             nodes.append(node)
     gradients = {part: value for part, value in backward.gradients.items() if value not in zero}
-    return Backward(nodes, [backward.cotangents[index] for index in present], gradients)
+    return Backward(nodes, [backward.cotangents[index] for index in present], gradients, backward.optional)
 
 
 def _zeros(value: Value) -> list[OpNode]:

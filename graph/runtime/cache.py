@@ -210,6 +210,7 @@ class GraphCache:
             return tracer.given.restored(result)
         record = self.history.add(signature, miss)
         record.reason, record.has_graph_breaks = tracer.reason, isinstance(executable, SegmentedExecutable)
+        record.remarks = tracer.remarks if executable else ()
         trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record)
         self._store.add(trace, kind)
         self._count_variant(call.key)

@@ -1,42 +1,25 @@
-"""Branches and loops that depend on values and yet stay inside a hybridized block."""
+"""Branches and loops that depend on values or sizes, and yet are one node in the graph of a hybridized block."""
 
-import dataclasses
-import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
-from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
+from glueball.graph.runtime import control_nodes
+from glueball.graph.runtime.control_nodes import layouts, outputs_if_it_ran
 from glueball.graph.runtime.retracing import Retracer
-from glueball.graph.trace.abstract_evaluation import GIVEN, AbstractResult, abstract_eval
-from glueball.graph.trace.base import Tracer, UnrepeatableError, current_tracer
-from glueball.graph.trace.graph_breaks import SegmentedFunction
+from glueball.graph.trace.base import UnprovedError, UnrepeatableError, current_tracer
+from glueball.graph.trace.bodies import NotYetError
 from glueball.graph.trace.tracer import GraphTracer
-from glueball.nd.core.asarray import as_array, number_like
-from glueball.nd.core.modes import unrecorded, untraced
-from glueball.nd.core.views import broadcast_to
-from glueball.nd.ops.manipulation.joining import stack
+from glueball.nd.core.asarray import as_array
+from glueball.nd.core.callsite import user_line
+from glueball.nd.core.modes import sized_by_values
+from glueball.nd.ops.manipulation.joining import concatenate, stack
 from glueball.nd.ops.primitives.filling import zeros, zeros_like
-from glueball.pyx import pytree
+from glueball.pyx import pytree, sizes
 from glueball.pyx.array import ndarray
 
 _Function: TypeAlias = Callable[..., Any]
-
-
-def _layouts(tree: Any, with_sizes: bool = True) -> Any:
-    """Equal for equal pytrees of alike arrays."""
-    return pytree.map_arrays(lambda x: (x.dtype.name, x.shape if with_sizes else x.ndim, x.device), tree)
-
-
-def _are_interchangeable(first: Any, second: Any, with_sizes: bool = True) -> bool:
-    """A replay passes arrays on by position, so unlike `==` this minds the order of keys, and tells 1 from 1.0."""
-    outlines = [descriptions.flatten(_layouts(tree, with_sizes))[1] for tree in (first, second)]
-    return outlines[0] == outlines[1]
-
-
-def _evaluated(function: _Function, args: Sequence[Any] = ()) -> AbstractResult:
-    return abstract_eval(function, args, Guard(thorough=True))
 
 
 def _copied(tree: Any) -> Any:
@@ -44,103 +27,24 @@ def _copied(tree: Any) -> Any:
     return pytree.map_arrays(ndarray.copy, tree)
 
 
-def _is_true(name: str, value: Any) -> bool:
-    if getattr(value, "size", 1) != 1:
-        raise ValueError(f"{name}: the condition must have one element, not shape {value.shape}; use any() or all()")
-    tracer = current_tracer()
-    return bool(tracer.run_untraced(lambda: bool(value)) if isinstance(tracer, Retracer) else value)
+def _checked(name: str, condition: Any) -> Any:
+    if getattr(condition, "size", 1) != 1:
+        shape = condition.shape
+        raise ValueError(f"{name}: the condition must have one element, not shape {shape}; use any() or all()")
+    return condition
 
 
-def _as_one_step(
-    name: str,
-    run: _Function,
-    functions: Sequence[_Function],
-    operands: Sequence[Any],
-    predict: Callable[..., tuple[Any, bool]],
-) -> Any:
-    """`run(operands, *functions)`, where each function takes the operands or arrays like them.
-
-    From the functions' traced results, `predict` gives arrays like those of `run`, and whether their sizes can vary.
-    """
-    tracer = current_tracer()
-    if tracer is None or tracer.is_lazy:
-        return run(operands, *functions)
-    result = None
-    if isinstance(tracer, GraphTracer):  # as opposed to the abstract evaluation of an enclosing branch or loop
-        if not tracer.break_graph(f"it calls {name}"):
-            return run(operands, *functions)
-        guard = Guard(thorough=True)  # unlike the tracer's, it sees the locals of the `forward` that made the functions
-        guard.watch(tuple(functions))
-        guard.watch(tuple(operands), GIVEN)
-        result = tracer.run_untraced(functools.partial(run, operands, *functions))
-        if change := tracer.guard.change() or guard.change():
-            tracer.leave_to_retracing(f"it changes {change.what}", stores=True)
-        elif guard.obstacle:  # an abstract evaluation could leave a mark
-            tracer.leave_to_retracing(guard.obstacle)
-        if not tracer.active:
-            return result
-    try:
-        evaluated = [_evaluated(function, operands) for function in functions]
-        if change := next(filter(None, (each.change for each in evaluated)), None):
-            if isinstance(tracer, GraphTracer):
-                tracer.leave_to_retracing(f"a function given to {name} changes {change.what}")
-            if not tracer.active:
-                return result
-            raise UnrepeatableError(f"it changes {change.what}")
-        with unrecorded():
-            predicted, sizes_vary = _evaluated(lambda: predict(*(each.returned for each in evaluated))).returned
-    except UnrepeatableError as error:
-        tracer.fall_back(f"in a function given to {name}, {error}", with_line=False)
-        return result
-    if not isinstance(tracer, GraphTracer):
-        if sizes_vary:
-            tracer.fall_back(f"the results of an inner {name} have sizes that depend on values")
-        result = predicted
-    _note(tracer, name, run, operands, evaluated, result, sizes_vary)
-    return result
+def _is_true(condition: Any) -> bool:
+    return sized_by_values(bool, condition) if isinstance(condition, ndarray) else bool(condition)
 
 
-def _note(
-    tracer: Tracer,
-    name: str,
-    run: _Function,
-    operands: Sequence[Any],
-    evaluated: Sequence[AbstractResult],
-    result: Any,
-    sizes_vary: bool,
-) -> None:
-    given, description = descriptions.flatten(tuple(operands))
-    inputs, functions = list(given), []
-    for each in evaluated:
-        function = SegmentedFunction(
-            each.steps, [*each.arguments, *each.captured], each.description, each.results, tracer.compiler
-        )
-        with untraced():
-            example = pytree.map_arrays(lambda x: broadcast_to(number_like(0, x), x.shape), each.returned)
-        functions.append(_Replayed(function, slice(len(inputs), len(inputs) + len(each.captured)), example))
-        inputs += each.captured
-    outputs = descriptions.arrays_in(result)
-    tracer.note(functools.partial(_replay, run, description, functions), inputs, outputs, name, varies=True)
-    if sizes_vary:
-        tracer.mark_varying(outputs)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Replayed:
-    """Takes the place of one of the user's functions."""
-
-    function: SegmentedFunction
-    captured: slice  # of the step's inputs
-    example: Any  # of its results
-    inputs: Sequence[ndarray] = ()
-
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*descriptions.arrays_in(args), *self.inputs[self.captured])
-
-
-def _replay(run: _Function, description: Any, functions: Sequence[_Replayed], *inputs: ndarray) -> list[ndarray]:
-    bound = [dataclasses.replace(function, inputs=inputs) for function in functions]
-    return descriptions.arrays_in(run(pytree.unflatten(description, inputs), *bound))
+def _give_way(tracer: GraphTracer, name: str, error: UnrepeatableError) -> None:
+    """Ends the trace, so that Python can run the functions."""
+    reason = f"in a function given to {name}, {error}"
+    if isinstance(error, UnprovedError):
+        tracer.leave_to_retracing(reason, stores=isinstance(error, NotYetError))
+    else:
+        tracer.fall_back(reason, with_line=False)
 
 
 def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = ()) -> Any:
@@ -150,19 +54,18 @@ def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = ()
     nesting of arrays, of the same dtypes and ranks. The results are copies.
     """
     operands = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    condition, tracer = _checked("cond", pred(*operands) if callable(pred) else pred), current_tracer()
+    if isinstance(tracer, GraphTracer) and isinstance(condition, ndarray) and not tracer.is_constant(condition):
+        try:
+            branches = [_copying(then_func), _copying(else_func)]
+            return control_nodes.branch(tracer, condition, branches, operands)
+        except UnrepeatableError as error:
+            _give_way(tracer, "cond", error)
+    return _copied((then_func if _is_true(condition) else else_func)(*operands))
 
-    def predict(condition: Any, first: Any, second: Any) -> tuple[Any, bool]:
-        if not _are_interchangeable(first, second, with_sizes=False):
-            raise TypeError("the branches return different nestings, orders of keys, dtypes or ranks")
-        return _copied(first), _layouts(first) != _layouts(second)
 
-    return _as_one_step(
-        "cond", _branch, [pred if callable(pred) else lambda *_: pred, then_func, else_func], operands, predict
-    )
-
-
-def _branch(operands: Sequence[Any], pred: _Function, then_func: _Function, else_func: _Function) -> Any:
-    return _copied((then_func if _is_true("cond", pred(*operands)) else else_func)(*operands))
+def _copying(function: _Function) -> _Function:
+    return lambda *args: _copied(function(*args))
 
 
 def while_loop(cond: _Function, func: _Function, loop_vars: Any, max_iterations: int | None = None) -> tuple[Any, Any]:
@@ -171,81 +74,105 @@ def while_loop(cond: _Function, func: _Function, loop_vars: Any, max_iterations:
     Returns the outputs of all iterations, stacked, and the last variables. With `max_iterations` the stacks have that
     length, and are zero after the last iteration.
     """
-    limit = None if max_iterations is None else operator.index(max_iterations)
+    limit = None if max_iterations is None else sizes.index(max_iterations)
     if limit is not None and limit < 0:
         raise ValueError(f"while_loop: max_iterations cannot be negative, got {limit}")
     is_single = not isinstance(loop_vars, tuple | list)
     variables = [x if pytree.is_container(x) else as_array(x) for x in ([loop_vars] if is_single else loop_vars)]
-    variables = _copied(variables)
 
-    def step(*current: Any) -> tuple[Any, list[Any]]:
+    def test(current: Sequence[Any]) -> Any:
+        return _checked("while_loop", cond(*current))
+
+    def step(current: Sequence[Any], row: None = None) -> tuple[Any, list[Any]]:
         outputs, new = _pair("while_loop", "func", func(*current))
         listed = list(new) if isinstance(new, tuple | list) else [new]
         if len(listed) != len(current):
             raise ValueError(f"while_loop: func got {len(current)} loop variables but returned {len(listed)}")
-        return [] if outputs is None else outputs, _copied(listed)
+        return _copied(outputs), _copied(listed)
 
-    def predict(condition: Any, returned: tuple[Any, Any]) -> tuple[Any, bool]:
-        if not _are_interchangeable(returned[1], variables):
-            raise TypeError("the loop variables change their nesting, order of keys, shapes or dtypes")
-        outputs = _stacked("while_loop", [], returned[0], limit or 0)
-        return (outputs, _copied(variables)), limit is None and bool(descriptions.arrays_in(outputs))
-
-    outputs, last = _as_one_step("while_loop", functools.partial(_iterate, limit), [cond, step], variables, predict)
+    outputs, last = _while(test, step, _copied(variables), limit)
     return outputs, last[0] if is_single else last
 
 
-def _iterate(limit: int | None, variables: Sequence[Any], cond: _Function, step: _Function) -> tuple[Any, list[Any]]:
+def _while(test: _Function, step: _Function, variables: list[Any], limit: int | None) -> tuple[Any, list[Any]]:
+    def step_on_copies(current: Sequence[Any], row: None) -> Any:  # which it may write to, unlike a body's inputs
+        return step(_copied(current))
+
+    if isinstance(tracer := current_tracer(), GraphTracer):
+        try:
+            return control_nodes.loop(tracer, step_on_copies, variables, condition=test, limit=limit)
+        except UnrepeatableError as error:
+            _give_way(tracer, "while_loop", error)
+    if isinstance(tracer, Retracer):  # a plan for each iteration would cost more than it saves
+        return cast(tuple[Any, list[Any]], tracer.run_untraced(lambda: _while(test, step, variables, limit)))
     rows: list[Any] = []
-    while len(rows) != limit and _is_true("while_loop", cond(*variables)):
-        outputs, variables = step(*variables)
-        rows.append(_copied(outputs))
-    example = rows[0] if rows else _outputs_if_it_ran(step, variables)
-    return _stacked("while_loop", rows, example, len(rows) if limit is None else limit), _copied(list(variables))
+    while len(rows) != limit and _is_true(test(variables)):
+        outputs, variables = step(variables)
+        rows.append(outputs)
+    example = rows[0] if rows else outputs_if_it_ran(step, [variables])
+    return _stacked("while_loop", rows, example, len(rows) if limit is None else limit), variables
 
 
 def foreach(body: _Function, data: Any, init_states: Any) -> tuple[Any, Any]:
     """For each row of `data`, `outputs, states = body(row, states)`. Returns the stacked outputs and the last states.
 
-    `data`, the outputs and the states are arrays or nestings of them. A graph holds the loop unrolled.
+    `data`, the outputs and the states are arrays or nestings of them. The results are copies.
     """
-    sizes = {len(x) if x.ndim else None for x in descriptions.arrays_in(data)}
-    if len(sizes) != 1 or None in sizes:
-        shapes = [x.shape for x in descriptions.arrays_in(data)]
+    shapes = [x.shape for x in descriptions.arrays_in(data)]
+    if not shapes or not all(shape and shape[0] == shapes[0][0] for shape in shapes):
         raise ValueError(f"foreach: data must be arrays whose first axes are equally long, not of shapes {shapes}")
-    rows, states = [], init_states
-    for index in range(sizes.pop() or 0):
-        row = pytree.map_arrays(operator.itemgetter((index, ...)), data)
+
+    def step(states: Any, row: Any) -> tuple[Any, Any]:
         outputs, states = _pair("foreach", "body", body(row, states))
-        rows.append(_copied([] if outputs is None else outputs))
+        return _copied(outputs), states
+
+    rows, states, count = list[Any](), init_states, shapes[0][0]
+    while len(rows) < count:
+        # After one row, states that began as numbers have their final shapes, and parameters their values.
+        if len(rows) < 2 and (rest := _as_loop(step, states, data, len(rows))) is not None:
+            return _prefixed(rows[0], rest[0]) if rows else rest[0], rest[1]
+        outputs, states = step(states, pytree.map_arrays(operator.itemgetter((len(rows), ...)), data))
+        rows.append(outputs)
     if rows:
-        return _stacked("foreach", rows, rows[0], len(rows)), states
+        return _stacked("foreach", rows, rows[0], len(rows)), _copied(states)
     row = pytree.map_arrays(lambda x: zeros(x.shape[1:], x.dtype, device=x.device), data)
-    return _stacked("foreach", rows, _outputs_if_it_ran(body, (row, states)), 0), states
+    return _stacked("foreach", rows, outputs_if_it_ran(step, (states, row)), 0), _copied(states)
+
+
+def _as_loop(step: _Function, states: Any, data: Any, start: int) -> tuple[Any, Any] | None:
+    """None if the rows from `start` on have to be unrolled."""
+    if not isinstance(tracer := current_tracer(), GraphTracer):
+        return None
+    remaining = pytree.map_arrays(operator.itemgetter(slice(start, None)), data) if start else data
+    try:
+        return control_nodes.loop(tracer, _copying(step), states, remaining)
+    except UnrepeatableError as error:
+        if start:
+            tracer.remarks.append(f"foreach at {user_line()} is unrolled, because {error}")
+        return None
 
 
 def _pair(name: str, role: str, returned: Any) -> tuple[Any, Any]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise TypeError(f"{name}: {role} must return a pair of the outputs (or None) and the new state")
-    return returned[0], returned[1]
+    return [] if returned[0] is None else returned[0], returned[1]
 
 
-def _outputs_if_it_ran(function: _Function, args: Sequence[Any]) -> Any:
-    """Arrays of the right shapes and dtypes, or no arrays if that cannot be known."""
-    try:
-        outputs = (function.example if isinstance(function, _Replayed) else _evaluated(function, args).returned)[0]
-    except UnrepeatableError:
-        return []
-    return [] if outputs is None else outputs
+def _require_alike(name: str, index: int, row: Any, first: Any) -> None:
+    if layouts(row) != layouts(first):
+        raise ValueError(f"{name}: iteration {index} gives {layouts(row)}, but the first gave {layouts(first)}")
+
+
+def _columns(rows: Sequence[Any], example: Any) -> list[list[ndarray]]:
+    """For each array of the example, those at its path, since a row's keys may come in another order."""
+    by_path = [dict(descriptions.subtrees(row)) for row in rows]
+    return [[row[path] for row in by_path] for path, x in descriptions.subtrees(example) if isinstance(x, ndarray)]
 
 
 def _stacked(name: str, rows: Sequence[Any], example: Any, size: int) -> Any:
     for index, row in enumerate(rows):
-        if _layouts(row) != _layouts(example):
-            raise ValueError(f"{name}: iteration {index} gives {_layouts(row)}, but the first gave {_layouts(example)}")
-    # By their paths, since a row's keys may come in another order.
-    by_path = [dict(descriptions.subtrees(row)) for row in rows]
-    columns = ([row[path] for row in by_path] for path, x in descriptions.subtrees(example) if isinstance(x, ndarray))
+        _require_alike(name, index, row, example)
+    columns = iter(_columns(rows, example))
 
     def padded(like: ndarray) -> ndarray:
         if not rows:
@@ -253,3 +180,9 @@ def _stacked(name: str, rows: Sequence[Any], example: Any, size: int) -> Any:
         return stack([*next(columns), *[zeros_like(like)] * (size - len(rows))])
 
     return pytree.map_arrays(padded, example)
+
+
+def _prefixed(first: Any, stacks: Any) -> Any:
+    _require_alike("foreach", 1, pytree.map_arrays(operator.itemgetter((0, ...)), stacks), first)
+    columns = iter(_columns([stacks], first))
+    return pytree.map_arrays(lambda x: concatenate([x[None], *next(columns)]), first)

@@ -85,6 +85,7 @@ class Record:
     is_cached: bool = True
     names: Sequence[str] = ()  # of the symbols
     conditions: Sequence[Condition] = ()
+    remarks: Sequence[str] = ()
 
     def miss_of(self, condition: Condition, values: Sequence[int]) -> Miss:
         used = sorted(formulas.symbols_in(condition.left) | formulas.symbols_in(condition.right))
@@ -106,7 +107,8 @@ class Record:
         miss = f"\n  traced because {self.miss}" if self.miss else ""
         plans = f", {self.plans} plans" if self.plans > 1 and not self.reason else ""
         conditions = "".join(f"\n  if {each.text(self.names)} (at {each.line})" for each in self.conditions)
-        return f"{outcome} for {self.summary}: {_calls(self.calls)}{plans}{dropped}{conditions}{miss}{because}"
+        remarks = "".join(f"\n  {line}" for line in self.remarks)
+        return f"{outcome} for {self.summary}: {_calls(self.calls)}{plans}{dropped}{conditions}{remarks}{miss}{because}"
 
 
 def _calls(count: int) -> str:

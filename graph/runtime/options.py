@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from glueball.graph.ir.graph import Fused, Graph, OpNode
 from glueball.graph.ir.listing import Listing
+from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.pipeline import Observer
 from glueball.nd.files import replacing
 
@@ -45,7 +46,8 @@ class Planner(NamedTuple):
 
         def save(stage: str, graph: Graph, steps: Sequence[OpNode | Fused]) -> None:
             names = {value: f"x{position}" for position, value in enumerate(graph.inputs)}
-            text = Listing(self.name, graph, steps, names, is_fused=stage == "fusion")
+            is_fused = stage == "fusion"
+            text = Listing(self.name, graph, steps, names, is_fused, lambda x: (x, fuse(x) if is_fused else x.nodes))
             folder.mkdir(parents=True, exist_ok=True)
             with replacing(folder / f"{stem}-{direction}-{next(passes)}-{stage}.txt") as file:
                 file.write(f"{text}\n".encode())

@@ -7,7 +7,7 @@ import gc
 import itertools
 import operator
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.ir.graph import Graph
@@ -18,6 +18,7 @@ from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.tape_copy import Kept, Place, TapeCopy, is_overwritten, nodes_behind
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.autograd.backward import released_error
+from glueball.nd.autograd.conditional import BranchingNode
 from glueball.nd.autograd.inner_uses import CompoundNode, InnerUses
 from glueball.nd.core import tape
 from glueball.nd.core.modes import is_recording
@@ -75,8 +76,10 @@ class CompiledBackward:
         nodes = nodes_behind(tracer.inputs, differentiable)
         self.custom = CustomGradients.among(tracer, nodes)
         self._traced = differentiation.trace_backward(tracer, differentiable, self.custom)
+        self.optional, self.has_flags = self._traced.optional, any(part.input < 0 for part in self._traced.gradients)
         # A second derivative can reach an output that the first did not, whose rule then reads more of what was saved.
         reading_more = [node for node in nodes if self.custom is not None or node.differentiable_outputs > 1]
+        reading_more += [node for node in nodes if isinstance(node, BranchingNode)]
         also_read = [tracer.value_of(saved.array) for node in reading_more for saved in node.saved.values()]
         tracer.symbols.close()
         self.residuals = differentiation.choose_residuals(forward, self._traced, also_read, self._exact)
@@ -170,8 +173,21 @@ class GraphNode(CompoundNode):
             results.update(zip(inputs, map(_offered, outputs), strict=False))
             arrays += outputs
             rows = [(index, tape.Rows(table, tuple(arrays[at] for at in places))) for index, table, places in terms]
+            if self.compiled.has_flags:
+                absent = self._drop_absent(results, gradients)
+                rows = [term for term in rows if term[0] not in absent]
         flow: list[tuple[int, ndarray | tape.Owned | tape.Rows | None]] = [*results.items(), *rows]
         return [(edge, gradient) for index, gradient in flow if (edge := self.sources[index]) is not None]
+
+    def _drop_absent(self, results: dict[int, Any], gradients: dict[int, ndarray | None]) -> list[int]:
+        """Takes out the flags, and the zeros for inputs that only a branch that was not taken has used."""
+        absent = [~index for index in list(results) if index < 0 and not results.pop(index)]
+        reaches = [self.compiled.reaches[output] for output, gradient in gradients.items() if gradient is None]
+        for index in absent:
+            results[index] = None
+            if index in self.compiled.optional and not any(index in reach.inputs for reach in reaches):
+                del results[index]
+        return absent
 
     def _by_tape(self, gradients: dict[int, ndarray | None], wanted: Collection[tape.Edge] | None) -> tape.Flow:
         return self.compiled.tape.backward(self.sources, self.kept, gradients, self.copies, wanted=wanted).items()

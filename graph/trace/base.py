@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from glueball.backends.device import Device
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base_guard import BaseGuard
 from glueball.nd.core import writes
@@ -163,6 +164,10 @@ class Tracer(TracerBase):
 
     def alias(self, copy: ndarray, original: ndarray) -> None:
         """The tape has saved `original` as `copy`."""
+
+    def derived_key(self, device: Device) -> ndarray | None:
+        """The next random key, if the graph has to compute it."""
+        return None
 
     def before_initialization(self) -> None:
         """A parameter is about to get its first values."""

@@ -1,4 +1,4 @@
-"""Replays a trace with graph breaks: steps whose sizes or way through depend on values, as `x[mask]` or `npx.cond`.
+"""Replays a trace with graph breaks: steps whose sizes depend on values, as `x[mask]`.
 
 Those, and the steps that depend on their sizes, are called again. Each segment between is a graph of its own.
 """

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
+from glueball.backends.dtypes import UINT64
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.graph.ir.lowering import evaluate
@@ -21,14 +22,15 @@ from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import VARYING, Compiler, Tracer
 from glueball.graph.trace.base_guard import BaseGuard
 from glueball.graph.trace.graph_breaks import WholeCall
+from glueball.graph.trace.random_keys import BORROW_KEYS, NEXT_KEY, RETURN_KEYS, OnDevice
 from glueball.graph.trace.written_arguments import record_again
 from glueball.nd.core import views, writes
 from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.core.callsite import user_line
-from glueball.nd.core.operator import View
+from glueball.nd.core.operator import Operator, View
 from glueball.nd.core.tape import Edge, OperatorNode, Selection, set_edge, set_outputs
 from glueball.pyx import sizes
-from glueball.pyx.array import ndarray
+from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.formulas import Condition
 from glueball.pyx.memory import Storage
@@ -74,6 +76,7 @@ class GraphTracer(Tracer):
         self.unproved = ""  # why the function turned out not to be proved
         self.stores = False  # whether that is a change to Python's state, which may not come again
         self.reason = ""  # why it fell back
+        self.remarks: list[str] = []  # on its loops and branches, for `explain`
         self.nodes: list[OpNode] = []
         self.written: set[Storage] = set()
         self.written_unrecorded: dict[int, bool] = {}  # by the ids of inputs, whether only in part
@@ -94,6 +97,7 @@ class GraphTracer(Tracer):
         self._originals = {id(given.array): x for given, x in zip(self.arguments, arguments, strict=True)}
         self.captured: list[Input] = []
         self.keys: list[Input] = []
+        self.last_key: ndarray | None = None  # once a loop or a branch has drawn; see `random_keys.py`
         self.is_in_backward = False
         self._processor: Device | None = None
         self._need_for_fixed_sizes = ""
@@ -222,6 +226,36 @@ class GraphTracer(Tracer):
         self.note_key(array)
         self.keys.append(self._add_input(array))
         return self._draws
+
+    def derived_key(self, device: Device) -> ndarray | None:
+        if self.last_key is None or self.is_in_backward:
+            return None
+        return self._in_order(NEXT_KEY, device, self.last_key)
+
+    def borrow_keys(self, device: Device) -> ndarray:
+        """The first key for a loop or a branch. `return_keys` is then told which one follows its last."""
+        if self.last_key is None:  # any array from outside will do, as nothing that depends on one is folded
+            self.last_key = allocate((2,), UINT64, device)
+            self.last_key._fill(0)
+        return self._in_order(BORROW_KEYS, device, self.last_key)
+
+    def return_keys(self, first: ndarray, following: ndarray) -> None:
+        self._in_order(RETURN_KEYS, first.device, first, following)
+
+    def _in_order(self, op: Operator, device: Device, *keys: ndarray) -> ndarray:
+        with self.at(self.place._replace(recomputation=None)):
+            key: ndarray = op(*keys, attrs=OnDevice(device))
+        self.last_key = key
+        return key
+
+    @property
+    def may_initialize(self) -> bool:
+        """Whether a parameter's first values would have the random keys that they have imperatively."""
+        return self.last_key is None or self.intercepts
+
+    def before_initialization(self) -> None:
+        if not self.may_initialize:
+            self.leave_to_retracing("it uses a parameter that has no values yet", stores=True)
 
     def alias(self, copy: ndarray, original: ndarray) -> None:
         if self.admit([original]):

@@ -3,9 +3,10 @@
 import functools
 import heapq
 import operator
-from collections.abc import Collection, Container, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from glueball.nd.autograd.conditional import BranchingNode, Condition, Conditional, Presence, Term, zero_unless
 from glueball.nd.autograd.inner_uses import inner_uses_of
 from glueball.nd.autograd.row_sparse import RowSparse, add_rows, coalesced, nonzero_rows, summed
 from glueball.nd.core.tape import Edge, Flow, Leaf, Node, Owned, Patch, Rows, is_differentiable
@@ -148,6 +149,53 @@ def _pass_through(node: Node, gradients: dict[int, _Gradient], wanted: Collectio
     return node.backward(arrays) if wanted is None else node.backward_to(arrays, wanted)
 
 
+_Alternatives: TypeAlias = dict[Condition, list[Term]]
+
+
+def _set_aside(uncertain: dict[Any, _Alternatives], key: Any, condition: Condition, term: Term | None) -> None:
+    terms = uncertain.setdefault(key, {}).setdefault(condition, [])
+    if term is not None:
+        terms.append(term)
+
+
+def _join(
+    gradients: dict[Any, _Gradient], uncertain: Mapping[Any, _Alternatives], keys: Sequence[Any], ends: bool = False
+) -> Presence:
+    """Adds the conditional terms to the gradients with these keys, which then have one condition between them."""
+    certain = [gradients[key] for key in keys if key in gradients]
+    groups = [(key, *group) for key in keys for group in uncertain.get(key, {}).items()]
+    conditions = {condition for _, condition, _ in groups}
+    present = {condition for _, condition, terms in groups if terms}
+    is_certain = any(gradient is not None for gradient in certain)
+    are_masked = ends or is_certain or len(present) > 1
+    for key, condition, terms in groups:
+        masked = (zero_unless(condition, term) if are_masked else term for term in terms)
+        gradients[key] = functools.reduce(_add, masked, gradients.get(key))
+    if not (certain or ends) and len(conditions) == 1:
+        return Presence(conditions.pop(), is_always_reached=False)
+    if is_certain or not present:
+        return Presence()
+    return Presence(frozenset().union(*present), is_always_reached=bool(certain) or present != conditions)
+
+
+def _pass_conditionally(
+    node: Node, gradients: dict[int, _Gradient], uncertain: Mapping[int, _Alternatives], wanted: Collection[Edge] | None
+) -> Iterable[tuple[Edge, Any]]:
+    """`_pass_through` for a node that some gradients reach only if the values say so."""
+    outputs = sorted({*gradients, *uncertain})
+    if isinstance(node, BranchingNode):
+        presences = {output: _join(gradients, uncertain, [output]) for output in outputs}
+        arrays = {output: _whole(gradient) for output, gradient in gradients.items()}
+        flow = list(node.backward_if(arrays, {output: each.condition for output, each in presences.items()}))
+    else:
+        presence = _join(gradients, uncertain, outputs)
+        presences, flow = dict.fromkeys(outputs, presence), list(_pass_through(node, gradients, wanted))
+        if presence.condition is not None:
+            flow = [(edge, Conditional(term, presence.condition)) for edge, term in flow]
+    sure = [output for output, each in presences.items() if each.condition is not None and each.is_always_reached]
+    return [*flow, *((edge, None) for output in sure for edge in node.sources_of(output) if edge is not None)]
+
+
 def propagate(
     start: Flow, release: bool, boundary: Container[Edge] = (), wanted: Collection[Edge] | None = None
 ) -> dict[Edge, ndarray | None]:
@@ -159,9 +207,16 @@ def propagate(
 
 
 def propagate_parts(
-    start: Flow, release: bool, boundary: Container[Edge] = (), wanted: Collection[Edge] | None = None
+    start: Flow,
+    release: bool,
+    boundary: Container[Edge] = (),
+    wanted: Collection[Edge] | None = None,
+    presences: dict[Edge, Presence] | None = None,
 ) -> dict[Edge, Parts]:
-    """`propagate`, for callers that can do better with terms of rows than to expand them."""
+    """`propagate`, for callers that can do better with terms of rows than to expand them.
+
+    `presences` is told of the results that a traced branch or loop may leave without a gradient. They are zero then.
+    """
     start = list(start)
     tracer = current_state().tracer
     leading = () if wanted is None else _leading_to(wanted, [edge for edge, _ in start])
@@ -170,9 +225,14 @@ def propagate_parts(
     # A node is younger than its sources, so taking the youngest first sees each node once, with all its gradients.
     queue: list[tuple[int, Node]] = []
 
-    def send(flow: Flow) -> None:
+    uncertain_results: dict[Edge, _Alternatives] = {}
+    uncertain: dict[Node, dict[int, _Alternatives]] = {}
+
+    def send(flow: Iterable[tuple[Edge, Any]]) -> None:
         for edge, gradient in flow:
-            node, output = edge
+            (node, output), condition = edge, None
+            if type(gradient) is Conditional:
+                gradient, condition = gradient
             if gradient is not None and not is_differentiable(edge):
                 gradient = None
 
@@ -186,7 +246,10 @@ def propagate_parts(
             if is_result:
                 if not ends_here and isinstance(gradient, Owned):  # it now has two owners
                     gradient = gradient.array
-                reached[edge] = _add(reached.get(edge), gradient)
+                if condition is None:
+                    reached[edge] = _add(reached.get(edge), gradient)
+                else:
+                    _set_aside(uncertain_results, edge, condition, gradient)
             if ends_here:
                 continue
             if node.has_released(output):
@@ -196,7 +259,10 @@ def propagate_parts(
             if node not in waiting:
                 waiting[node] = {}
                 heapq.heappush(queue, (-node.sequence, node))
-            waiting[node][output] = _add(waiting[node].get(output), gradient)
+            if condition is None:
+                waiting[node][output] = _add(waiting[node].get(output), gradient)
+            else:
+                _set_aside(uncertain.setdefault(node, {}), output, condition, gradient)
 
     send(start)
     while queue:
@@ -207,11 +273,18 @@ def propagate_parts(
         needed = None
         if wanted is not None:
             needed = {edge for edge in node.sources if edge and (edge in wanted or edge in leading)}
-        send(_pass_through(node, gradients, needed))
+        if node in uncertain:
+            send(_pass_conditionally(node, gradients, uncertain.pop(node), needed))
+        else:
+            send(_pass_through(node, gradients, needed))
         # A node that only a zero went through may still be needed by another result.
         used = [output for output, gradient in gradients.items() if gradient is not None]
         if release and (used or not node.differentiable_outputs):
             node.release(used)
+    for edge in uncertain_results:
+        presence = _join(reached, uncertain_results, [edge], ends=True)
+        if presences is not None and presence.condition is not None:
+            presences[edge] = presence
     results = {edge: g.parts() if isinstance(g, _Sum) else Parts(g) for edge, g in reached.items()}
     if tracer is not None:
         tracer.go_back_through(None)

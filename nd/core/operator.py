@@ -85,6 +85,7 @@ class Operator(Dispatcher):
     """
 
     repeats = streams = False
+    record: Callable[..., object] | None = None  # puts a call's outputs on the tape, if rules cannot say how
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ import itertools
 import operator
 import os
 import random
+import threading
 from collections.abc import Iterator, MutableSequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
@@ -19,14 +20,16 @@ from glueball.pyx.state import Setting, current_state
 Key: TypeAlias = tuple[int, ...]
 
 
-def _key_sequence(seed_value: int, counter: Iterator[int] | None = None) -> Iterator[Key]:
+def _key_sequence(seed_value: int, counter: Iterator[int]) -> Iterator[Key]:
     # Built from C iterators, so threads can share it without a lock.
-    return zip(itertools.repeat(seed_value), counter or itertools.count())
+    return zip(itertools.repeat(seed_value), counter)
 
 
 _seed, _counter = int.from_bytes(os.urandom(8)), itertools.count()
 _keys = _key_sequence(_seed, _counter)
-_repeated: ContextVar[Iterator[Key] | None] = ContextVar("glueball_repeated_keys", default=None)
+_repeated: ContextVar["_Own | _Noting | _Repeating | None"] = ContextVar("glueball_repeated_keys", default=None)
+_LENT_KEYS = 1 << 32
+_lending = threading.RLock()
 
 
 def seed(seed_state: int) -> None:
@@ -43,8 +46,12 @@ def state() -> Key:
 
 
 def set_state(key: Key) -> None:
-    global _seed, _counter, _keys
     stop_tracing("it sets the random seed")
+    _move_to(key)
+
+
+def _move_to(key: Key) -> None:
+    global _seed, _counter, _keys
     _seed, _counter = key[0], itertools.count(key[1])
     _keys = _key_sequence(_seed, _counter)
 
@@ -70,37 +77,95 @@ def check_foreign_states(states: Any) -> None:
         raise ValueError("the position of NumPy's generator is out of bounds")
 
 
+class _Own:
+    def __init__(self, seed_value: int) -> None:
+        self._next: Key = seed_value, 0
+
+    def __next__(self) -> Key:
+        key, self._next = self._next, (self._next[0], self._next[1] + 1)
+        return key
+
+    def peek(self) -> Key:
+        return self._next
+
+
+class _Noting:
+    def __init__(self, words: MutableSequence[int]) -> None:
+        self._words, self._outer = words, _repeated.get()
+
+    def __next__(self) -> Key:
+        self._words.extend(key := next(self._outer or _keys))
+        return key
+
+    def peek(self) -> Key:
+        return state() if self._outer is None else self._outer.peek()
+
+
+class _Repeating:
+    def __init__(self, keys: list[Key]) -> None:
+        self._keys, self._position = keys, 0
+
+    def __next__(self) -> Key:
+        if self._position == len(self._keys):
+            self._keys.append(next(_keys))
+        self._position += 1
+        return self._keys[self._position - 1]
+
+    def peek(self) -> Key:
+        return self._keys[self._position] if self._position < len(self._keys) else state()
+
+
+def apart(seed_value: int) -> Setting:
+    """Draws in this context come from a sequence of their own."""
+    return Setting(_repeated, _Own(seed_value))
+
+
 def noting(words: MutableSequence[int]) -> Setting:
     """Draws in this context are what they would have been, and their keys are added to `words`."""
-    outer = _repeated.get()
-
-    def source() -> Iterator[Key]:
-        while True:
-            words.extend(key := next(outer or _keys))
-            yield key
-
-    return Setting(_repeated, source())
+    return Setting(_repeated, _Noting(words))
 
 
 def repeating(keys: list[Key]) -> Setting:
     """Draws in this context take these keys first, and add any further ones to the list."""
+    return Setting(_repeated, _Repeating(keys))
 
-    def source() -> Iterator[Key]:
-        for position in itertools.count():
-            if position == len(keys):
-                keys.append(next(_keys))
-            yield keys[position]
 
-    return Setting(_repeated, source())
+def take() -> Key:
+    return next(_repeated.get() or _keys)
+
+
+def borrow() -> Key:
+    """The next key, for a caller that counts on from it and then tells `give_back` how many it has used.
+
+    Until then, other threads draw from further on.
+    """
+    if (source := _repeated.get()) is not None:
+        return source.peek()
+    with _lending:
+        earlier = _keys
+        _move_to((_seed, state()[1] + _LENT_KEYS))
+        return next(earlier)
+
+
+def give_back(first: Key, used: int) -> None:
+    if (source := _repeated.get()) is not None:
+        for _ in range(used):
+            next(source)
+        return
+    with _lending:
+        if state() == (first[0], first[1] + _LENT_KEYS):  # no other thread has drawn since
+            _move_to((first[0], first[1] + used))
 
 
 def next_key(device: Device) -> ndarray:
-    key = allocate((2,), UINT64, device)
     tracer = current_state().tracer
+    if tracer is not None and (derived := tracer.derived_key(device)) is not None:
+        return derived
+    key = allocate((2,), UINT64, device)
     if tracer is not None:
         key._fill(0)
     if tracer is None or tracer.random_key(key):
-        key._fill(next(_repeated.get() or _keys))
+        key._fill(take())
     return key
 
 
@@ -110,7 +175,7 @@ def generator_for(key: Any) -> "numpy.random.Generator":
 
 def host_key() -> Key:
     stop_tracing("it draws random numbers on the host")
-    return next(_repeated.get() or _keys)
+    return take()
 
 
 def host_generator() -> "numpy.random.Generator":

@@ -345,6 +345,9 @@ def sum_to(gradient: ndarray, shape: tuple[int, ...]) -> ndarray:
 
 
 def record(call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+    if call.op.record is not None:
+        call.op.record(call, inputs, outputs)
+        return
     node = OperatorNode(call, [edge_of(x) for x in inputs])
     if node.differentiable_outputs:
         node.save_values(inputs, outputs)

@@ -69,8 +69,8 @@ class Threads:
                 self._outcomes.put(Outcome(task.number, error=error))
 
     def _run(self, task: Task) -> Any:
-        own_random._repeated.set(own_random._key_sequence(task.seeds()[0]))
-        return self._load(task.indices)
+        with own_random.apart(task.seeds()[0]):
+            return self._load(task.indices)
 
     def submit(self, task: Task) -> None:
         self._tasks.put(task)

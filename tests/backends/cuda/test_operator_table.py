@@ -11,6 +11,7 @@ from glueball import autograd, np, npx
 from glueball.nd.core.operator import OPERATORS, Operator
 from helpers import falls_back
 from operator_table import ENTRIES, REFUSALS, checks
+from operator_table.control_flow import CONTROL_OPERATORS
 from operator_table.entry import FLOATS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
@@ -85,9 +86,9 @@ def test_operator(entry, watched):
 def test_every_operator_reaches_the_gpu_in_some_entry(watched):
     """It makes up for the entries that this process has not run."""
     for entry in ENTRIES:
-        if id(entry) not in _done and not _lowered >= set(OPERATORS) - CPU_ONLY:
+        if id(entry) not in _done and not _lowered >= set(OPERATORS) - CPU_ONLY - CONTROL_OPERATORS:
             _check(entry)
-    assert set(OPERATORS) - _lowered == CPU_ONLY
+    assert set(OPERATORS) - _lowered - CONTROL_OPERATORS == CPU_ONLY
 
 
 @pytest.mark.parametrize("refusal", REFUSALS, ids=lambda refusal: refusal.message)

@@ -62,7 +62,7 @@ def test_steps_that_depend_on_values_are_nodes():
     block = Counted(lambda x: npx.cond(x[x * x > 1].sum() > 0, np.exp, np.sin, x) * 2 + 1)
     graph = block.graph(np.ones(3))
     assert [node.name for node in graph.nodes] == [
-        "fused(multiply, greater)", "getitem", "sum", "greater", "cond", "fused(multiply, add)"
+        "fused(multiply, greater)", "getitem", "sum", "greater", "if", "fused(multiply, add)"
     ]  # fmt: skip
     assert "float32[?] = getitem" in str(graph)
 

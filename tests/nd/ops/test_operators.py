@@ -8,6 +8,7 @@ from glueball import np, npx
 from glueball.nd.core.operator import OPERATORS, Elementwise, Operator
 from glueball.pyx import kernels
 from operator_table import ENTRIES, REFUSALS, TESTED_ELSEWHERE, checks
+from operator_table.control_flow import CONTROL_OPERATORS
 from operator_table.entry import FLOATS
 
 # Public functions that give no array.
@@ -76,7 +77,7 @@ def test_every_operator_runs_in_some_entry(monkeypatch):
         if entry.dtypes[0] in FLOATS:
             checks.differentiate(entry, checks.inputs_for(entry, entry.dtypes[0]))
         checks.check_hybridized(entry, entry.dtypes[-1], "contiguous")
-    assert set(OPERATORS) - seen == set()
+    assert set(OPERATORS) - seen - CONTROL_OPERATORS == set()
 
 
 @pytest.mark.parametrize("module", [np, np.fft, np.linalg, np.random, npx], ids=lambda module: module.__name__)
