@@ -356,4 +356,5 @@ cdef class Masked(Kernel):
 
 include "loop_kernels.pxi"
 include "matmul.pxi"
+include "recurrence.pxi"
 include "rows.pxi"

@@ -1,4 +1,4 @@
-# The declarations of cpu/kernels.hpp and cpu/threads.hpp.
+# The declarations of cpu/kernels.hpp, cpu/recurrence.hpp and cpu/threads.hpp.
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
@@ -175,6 +175,46 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
 
     ctypedef const Kernels* KernelsPointer "const glueball::Kernels*"
     vector[KernelsPointer] supported_kernels() except +
+
+
+cdef extern from "recurrence.hpp" namespace "glueball" nogil:
+    const int64_t CELL_ROWS
+
+    cdef struct RecurrentWeight:
+        int64_t direction_stride, k_stride, n_stride
+        bint is_packed
+
+    cdef struct CellOperand:
+        int area
+        int64_t offset
+
+    cdef cppclass RecurrentCell:
+        TileProgram program
+        vector[CellOperand] operands
+        vector[double] constants
+
+    cdef struct RecordColumns:
+        int64_t states, size
+
+    cdef struct WorkColumns:
+        int64_t product, unprojected, size
+
+    cdef struct GradientColumns:
+        int64_t of_h, of_hidden, unprojected, size
+
+    cdef struct Recurrence:
+        int dtype
+        int64_t steps, batch, directions, inputs, units, width, states, gates
+        bint has_lengths, projects, has_direct_path, needs_x, needs_weights
+        int64_t x_strides[2]
+        int64_t cotangent_strides[2]
+        RecurrentWeight i2h, h2h, h2r
+        RecordColumns record
+        WorkColumns work
+        GradientColumns gradients
+
+    int64_t run_recurrence(const Kernels&, const Recurrence&, const RecurrentCell&, char**) except +
+    int64_t run_recurrence_gradient(const Kernels&, const Recurrence&, const RecurrentCell&, char**) except +
 
 
 cdef extern from "threads.hpp" namespace "glueball" nogil:

@@ -1,136 +1,206 @@
-"""A recurrent net over a whole sequence as one kernel: at each step a matmul and a fused cell. For float32 on the CPU.
+"""A recurrent layer as one kernel each way on the CPU (`pyx/cpu/recurrence.cpp`), which skips the padding.
 
-The forward pass leaves a record (slots, steps + 1, batch, units): first the states, then what else a cell keeps for
-backward. Step t reads the states at t and writes all slots at t + 1. Running backwards, it is the other way round.
+The elementwise part of a step is compiled once from the cell's formula, since it depends on no size but the layer's.
 """
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from glueball.backends.buffer import Buffer
+from numpy.typing import NDArray
+
+from glueball.backends.buffer import Block, Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu.loop_kernel import LoopKernelBuilder
-from glueball.backends.dtypes import FLOAT32
+from glueball.backends.device import cpu
+from glueball.backends.dtypes import FLOAT32, FLOAT64, DType
 from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.cells import CELLS
-from glueball.backends.lowering.epilogue import Epilogue
 from glueball.backends.lowering.expressions import FUNCTIONS, Expression, store
-from glueball.backends.lowering.matmul import contract, matmul
+from glueball.backends.lowering.matmul import FEW_ROWS, packed_panels, packs
+from glueball.backends.lowering.recurrence import GradientColumns, Sweep, SweepGradient, blocks, loaded
 from glueball.pyx import kernels
 from glueball.pyx.dispatch import Call
 
-# A thread's share of the batch stays above the few rows that have a kernel with other rounding.
-_FEWEST_ROWS = 8
+_CACHE_LINE = 16  # in floats
 
 
-class Sweep(NamedTuple):
-    mode: str
-    backwards: bool
+class _WorkColumns(NamedTuple):
+    """A sample's row of scratch space. It starts with the states or, in backward, with their cotangents."""
 
-    def halves(self, record: Buffer) -> tuple[Buffer, Buffer]:
-        """The record as each step finds it, and as each step leaves it."""
-        earlier, later = (record.sliced(1, start, record.shape[1] - 1) for start in (0, 1))
-        return (later, earlier) if self.backwards else (earlier, later)
+    product: int  # the gates of the state, or the part of the hidden state's cotangent that bypasses the matmul
+    unprojected: int  # the hidden state before its projection, or the cotangent of that
+    size: int
 
 
-class _Loop(LoopKernelBuilder):
-    """Goes through the steps, for each thread's share of the batch if that divides well."""
-
-    def __init__(self, outer: Builder, steps: int, batch: int, descends: bool) -> None:
-        threads = kernels.thread_count()
-        shares = threads if batch % threads == 0 and batch >= _FEWEST_ROWS * threads else 1
-        super().__init__(outer, (shares, steps))
-        self.rows, self._descends = batch // shares, descends
-
-    def at_step(self, sequence: Buffer) -> Buffer:
-        """From (steps, batch, width), the rows that one point has."""
-        steps = sequence.shape[0]
-        ordered = sequence.sliced(0, steps - 1, steps, -1) if self._descends else sequence
-        return self.moving(
-            _first(ordered).sliced(0, 0, self.rows), (self.rows * ordered.strides[1], ordered.strides[0])
-        )
-
-    def slots(self, record: Buffer, count: int) -> list[Buffer]:
-        return [self.at_step(slot) for slot in _each(record, count)]
-
-    def carried(self, state: Buffer) -> Buffer:
-        return self.moving(state.sliced(0, 0, self.rows), (self.rows * state.strides[0], 0))
+def _padded(size: int) -> int:
+    """An odd number of cache lines keeps the rows of a matmul's tile out of each other's cache sets."""
+    return (-(-size // _CACHE_LINE) | 1) * _CACHE_LINE
 
 
-def _first(x: Buffer) -> Buffer:
-    return x.view(x.shape[1:], x.strides[1:])
+def _work_columns(sweep: Sweep) -> _WorkColumns:
+    product = sum(sweep.state_sizes)
+    unprojected = product + sweep.gates
+    return _WorkColumns(product, unprojected, _padded(unprojected + (sweep.units if sweep.projection else 0)))
 
 
-def _each(x: Buffer, count: int) -> list[Buffer]:
-    return [_first(x.sliced(0, index, 1)) for index in range(count)]
+def _gradient_columns(sweep: Sweep) -> GradientColumns:
+    columns = sweep.gradient_columns
+    return columns._replace(size=_padded(columns.size))
 
 
-def _gates(x: Buffer, units: int) -> list[Buffer]:
-    return [x.sliced(-1, start, units) for start in range(0, x.shape[-1], units)]
+class _CellBuilder(Builder):
+    """Takes one elementwise kernel, whose operands lie in the areas that the recurrence's kernel gives it."""
+
+    def __init__(self, sweep: Sweep, dtype: DType) -> None:
+        super().__init__(cpu())
+        self._dtype = dtype
+        self._areas: dict[Block, str] = {}
+        self._numbers: list[float] = []
+        self._number_area = self._area("constants", 0)
+        self.record = self._area("record", sweep.record_columns.size)
+        self.work = self._area("work", _work_columns(sweep).size)
+        self.gradients = self._area("gradients", _gradient_columns(sweep).size)
+
+    def _area(self, name: str, columns: int) -> Buffer:
+        block = Block(0, is_scratch=False)
+        self._areas[block] = name
+        return Buffer(block, 0, (kernels.CELL_ROWS, columns), (columns, 1), self._dtype)
+
+    def constant(self, values: NDArray[Any]) -> Buffer:
+        if values.item() not in self._numbers:
+            self._numbers.append(values.item())
+        return self._number_area.view((), (), self._numbers.index(values.item()))
+
+    def cell(self, results: Sequence[Expression], targets: Sequence[Buffer]) -> kernels.RecurrentCell:
+        store(results, targets)
+        (step,) = self.steps
+        operands = [(self._areas[x.block], x.offset) for x in (*step.reads, *step.writes)]
+        return kernels.RecurrentCell(step.kernel, operands, self._numbers)
 
 
-def _states_at(record: Buffer, count: int, step: int) -> Buffer:
-    return _first(record.sliced(0, 0, count).sliced(1, step, 1).transposed((1, 0, 2, 3)))
+def _carried(sweep: Sweep, work: Buffer) -> list[Buffer]:
+    """The states, or their cotangents, on the cell's side of a projection."""
+    states = blocks(work, 0, sweep.state_sizes)
+    if sweep.projection:
+        states[0] = work.sliced(-1, _work_columns(sweep).unprojected, sweep.units)
+    return states
 
 
-def _expressions(loop: _Loop, buffers: Sequence[Buffer]) -> list[Expression]:
-    return [Expression.of(loop, x) for x in buffers]
+def _forward_cell(sweep: Sweep, builder: _CellBuilder) -> kernels.RecurrentCell:
+    gates = [sweep.units] * sweep.cell.gates
+    x, h = blocks(builder.record, 0, gates), blocks(builder.work, _work_columns(sweep).product, gates)
+    old = blocks(builder.record, sweep.record_columns.states, sweep.state_sizes)
+    results = sweep.cell.forward(FUNCTIONS, *(loaded(builder, each) for each in (x, h, old)), **sweep.options)
+    # Each gate is stored over its own input, which nothing else reads.
+    kept = blocks(builder.record, 0, [sweep.units] * sweep.cell.kept)
+    return builder.cell(results, [*_carried(sweep, builder.work), *kept])
 
 
-def forward(builder: Builder, call: Call, x: Buffer, states: Buffer, *weights: Buffer) -> list[Buffer]:
-    """The hidden state after each step, the final states and the record."""
+def _backward_cell(sweep: Sweep, builder: _CellBuilder) -> kernels.RecurrentCell:
+    gates, columns = [sweep.units] * sweep.cell.gates, sweep.gradient_columns
+    cotangents = _carried(sweep, builder.work)
+    kept = blocks(builder.record, 0, [sweep.units] * sweep.cell.kept)
+    old = blocks(builder.record, sweep.record_columns.states, sweep.state_sizes)
+    found = sweep.cell.backward(
+        FUNCTIONS, *(loaded(builder, each) for each in (cotangents, kept, old)), **sweep.options
+    )
+    results = [*found.of_x, *found.of_memory, *found.of_hidden, *found.of_h]
+    targets = [*blocks(builder.gradients, 0, gates), *cotangents[1:]]
+    if sweep.has_direct_path:
+        targets.append(builder.work.sliced(-1, _work_columns(sweep).product, sweep.units))
+        targets += blocks(builder.gradients, columns.of_h, gates)
+    if sweep.projection:
+        results.append(found.new_hidden)
+        targets.append(builder.gradients.sliced(-1, columns.unprojected, sweep.units))
+    return builder.cell(results, targets)
+
+
+@functools.lru_cache(256)
+def _settings(sweep: Sweep, dtype: DType, backward: bool) -> dict[str, Any]:
+    """The kernel's arguments that are the same for every input."""
+    return {
+        "name": sweep.name,
+        "dtype": dtype,
+        "backward": backward,
+        "cell": (_backward_cell if backward else _forward_cell)(sweep, _CellBuilder(sweep, dtype)),
+        "directions": sweep.directions,
+        "units": sweep.units,
+        "width": sweep.width,
+        "states": sum(sweep.state_sizes),
+        "gates": sweep.gates,
+        "has_lengths": sweep.has_lengths,
+        "projects": bool(sweep.projection),
+        "has_direct_path": sweep.has_direct_path,
+        "record": sweep.record_columns._asdict(),
+        "work": _work_columns(sweep)._asdict(),
+        "gradients": (_gradient_columns(sweep) if backward else GradientColumns(0, 0, 0, 0))._asdict(),
+    }
+
+
+def _with_dense_rows(builder: Builder, x: Buffer) -> Buffer:
+    return x if x.strides[-1] == 1 else pointwise.dense(builder, x)
+
+
+def _right_operand(builder: Builder, matrices: Buffer, is_packed: bool) -> tuple[Buffer, dict[str, int]]:
+    """With its description. Once packed, it gives the same bits however the threads share the rows of a matmul."""
+    is_packed = is_packed and matrices.size > 0
+    _, k_stride, n_stride = matrices.strides
+    if is_packed:
+        width = builder.backend.panel_width() * FLOAT32.itemsize // matrices.dtype.itemsize
+        matrices = builder.packed(matrices, packed_panels, 1, width)
+    strides = {"direction_stride": matrices.strides[0], "k_stride": k_stride, "n_stride": n_stride}
+    return matrices, {**strides, "is_packed": is_packed}
+
+
+def _run(
+    builder: Builder,
+    call: Call,
+    settings: dict[str, Any],
+    lengths: Sequence[Buffer],
+    x: Buffer,
+    weights: Sequence[tuple[Buffer, dict[str, int]]],
+    others: Sequence[Buffer],
+) -> list[Buffer]:
+    (steps, batch, inputs), x = x.shape, _with_dense_rows(builder, x)
+    matrices, (i2h, h2h, h2r) = zip(*weights, strict=True)
+    kernel = kernels.Recurrence(
+        steps=steps, batch=batch, inputs=inputs, x_strides=x.strides[:2], i2h=i2h, h2h=h2h, h2r=h2r, **settings
+    )
+    for_each_sample = settings["work"]["size"] + steps * settings["gradients"]["size"]
+    scratch = builder.new((batch * (settings["directions"] * for_each_sample + steps * inputs),), x.dtype)
+    given = pointwise.dense(builder, lengths[0], dtype=FLOAT64) if lengths else x  # which is then not read
+    results = [builder.new(out.shape, out.dtype) for out in call.outputs]
+    builder.run(kernel, [given, x, *matrices, *others], [*results, scratch])
+    return results
+
+
+def forward(
+    builder: Builder, call: Call, x: Buffer, weights: Buffer, biases: Buffer, states: Buffer, *lengths: Buffer
+) -> list[Buffer]:
     sweep: Sweep = call.attrs
-    cell = CELLS[sweep.mode]
-    i2h_weight, h2h_weight, bias, h2h_bias = weights
-    (steps, batch, _), (width, units) = x.shape, h2h_weight.shape
-    is_gru = sweep.mode == "gru"  # which alone needs the two biases apart
-    if not is_gru:
-        bias = (Expression.of(builder, bias) + Expression.of(builder, h2h_bias)).stored()
-    from_inputs = matmul(builder, (steps, batch, width), x.dtype, x, i2h_weight.transposed((1, 0)), bias)
-
-    record = builder.new((cell.slots, steps + 1, batch, units), FLOAT32)
-    start, end = (steps, 0) if sweep.backwards else (0, steps)
-    pointwise.copy(builder, _states_at(record, cell.states, start), states)
-    pointwise.fill(builder, record.sliced(0, cell.states, cell.slots - cell.states).sliced(1, start, 1), 0)
-    before, after = sweep.halves(record)
-
-    loop = _Loop(builder, steps, batch, sweep.backwards)
-    old = loop.slots(before, cell.states)
-    from_state = loop.new((loop.rows, width), FLOAT32)
-    epilogue = Epilogue(loop.fixed(pointwise.dense(builder, h2h_bias)) if is_gru else None)
-    contract(loop, from_state, old[0], loop.fixed(h2h_weight.transposed((1, 0))), epilogue)
-    operands = _gates(loop.at_step(from_inputs), units), _gates(from_state, units), old
-    slots = cell.forward(FUNCTIONS, *(_expressions(loop, each) for each in operands))
-    store(slots, loop.slots(after, cell.slots))
-    loop.emit()
-    return [_first(after), _states_at(record, cell.states, end), record]
+    steps, batch, inputs = x.shape
+    i2h, *recurrent = (w.transposed((0, 2, 1)) for w in sweep.matrices(pointwise.dense(builder, weights), inputs))
+    operands = [_right_operand(builder, i2h, packs(builder, steps * batch, i2h))]
+    operands += [_right_operand(builder, w, batch > FEW_ROWS) for w in recurrent]
+    unused = {"needs_x": False, "needs_weights": False, "cotangent_strides": (0, 0)}
+    others = [pointwise.dense(builder, biases), pointwise.dense(builder, states)]
+    return _run(builder, call, _settings(sweep, x.dtype, False) | unused, lengths, x, operands, others)
 
 
 def backward(
-    builder: Builder, call: Call, of_outputs: Buffer, of_finals: Buffer, weight: Buffer, record: Buffer
+    builder: Builder,
+    call: Call,
+    of_outputs: Buffer,
+    of_finals: Buffer,
+    x: Buffer,
+    weights: Buffer,
+    record: Buffer,
+    *lengths: Buffer,
 ) -> list[Buffer]:
-    """The gradients of the first states and of the input's gates and, for a GRU, that of the state's gates."""
-    sweep: Sweep = call.attrs
-    cell = CELLS[sweep.mode]
-    steps, batch, units = of_outputs.shape
-    of_states = pointwise.copy(builder, builder.new(of_finals.shape, FLOAT32), of_finals)
-    of_gates = [builder.new(output.shape, FLOAT32) for output in call.outputs[1:]]
-    before, after = sweep.halves(pointwise.dense(builder, record))
-
-    loop = _Loop(builder, steps, batch, not sweep.backwards)
-    carried = list(map(loop.carried, _each(of_states, cell.states)))
-    cotangents = _expressions(loop, carried)
-    cotangents[0] += Expression.of(loop, loop.at_step(of_outputs))
-    slots = _expressions(loop, loop.slots(after, cell.slots))
-    old = _expressions(loop, loop.slots(before, cell.states))
-    gradients = cell.backward(FUNCTIONS, cotangents, slots, old)
-
-    direct = loop.new(carried[0].shape, FLOAT32) if gradients.of_hidden else None
-    rows = list(map(loop.at_step, of_gates))
-    targets = [*_gates(rows[0], units), *carried[1:]]
-    if direct is not None:
-        targets += [direct, *_gates(rows[1], units)]
-    store([gradient for group in gradients for gradient in group], targets)
-    contract(loop, carried[0], rows[-1], loop.fixed(weight), Epilogue(residual=direct))
-    loop.emit()
-    return [of_states, *of_gates]
+    attrs: SweepGradient = call.attrs
+    _, batch, inputs = x.shape
+    i2h, *recurrent = attrs.sweep.matrices(pointwise.dense(builder, weights), inputs)
+    operands = [_right_operand(builder, i2h, False), *(_right_operand(builder, w, batch > FEW_ROWS) for w in recurrent)]
+    of_outputs = _with_dense_rows(builder, of_outputs)
+    own = {"needs_x": attrs.needs_x, "needs_weights": attrs.needs_weights, "cotangent_strides": of_outputs.strides[:2]}
+    others = [pointwise.dense(builder, record), of_outputs, pointwise.dense(builder, of_finals)]
+    return _run(builder, call, _settings(attrs.sweep, x.dtype, True) | own, lengths, x, operands, others)

@@ -9,7 +9,9 @@ from glueball.backends.cuda import transfers
 from glueball.backends.cuda.launch import Checked, Kernel, Launch, c_type
 from glueball.backends.cuda.softmax import checking_labels
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64
-from glueball.backends.lowering import pointwise
+from glueball.backends.lowering import masked_recurrence, pointwise
+from glueball.backends.lowering.expressions import Expression, apply
+from glueball.pyx import kernels
 from glueball.pyx.dispatch import Call
 
 
@@ -54,3 +56,18 @@ def label_mask(builder: Builder, call: Call, labels: Buffer) -> Buffer:
     rows, classes = labels.size, call.attrs
     kernel = checking_labels(Launch("softmax.cuh", "label_mask", rows * classes, rows, classes), 0, classes)
     return builder.compute(kernel, [pointwise.dense(builder, labels, None, FLOAT64)], call.outputs[0].shape, BOOL)
+
+
+def recurrence(builder: Builder, call: Call, x: Buffer, *others: Buffer) -> list[Buffer]:
+    sweep, steps = call.attrs, x.shape[0]
+
+    def error(sample: int, address: int, *rest: int) -> Exception:
+        return kernels.length_error(sweep.name, transfers.read(address, FLOAT64, sample), steps)
+
+    if sweep.has_lengths:
+        lengths = pointwise.dense(builder, others[-1], dtype=FLOAT64)
+        given = Expression.of(builder, lengths)
+        is_bad = apply("less", given, 0) | (given > steps) | apply("not_equal", apply("floor", given), given)
+        kernel = Launch("checks.cuh", "refuse_flagged", lengths.size, lengths.size)
+        builder.run(Checked(kernel, error), [lengths, is_bad.stored()], [])
+    return masked_recurrence.forward(builder, call, x, *others)

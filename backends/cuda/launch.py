@@ -162,3 +162,23 @@ class Checked(Kernel):
         self._kernel(*addresses)
         if (position := transfers.read(addresses[-1], INT64)) >= 0:
             raise self._error(position, *addresses[:-1])
+
+
+class LoopKernel(Kernel):
+    """Launches `steps` at each point of a `grid`, in order, as the CPU's kernel of this name does in one lane."""
+
+    def __init__(
+        self,
+        steps: Sequence[tuple[Kernel, Sequence[tuple[int, int]]]],
+        grid: Sequence[int],
+        strides: Sequence[Sequence[int]],
+        lanes: int,
+        lane_bytes: int,
+    ) -> None:
+        self._steps, self._grid, self._strides = steps, grid, [*strides, [0] * len(grid)]
+
+    def __call__(self, *addresses: int) -> None:
+        for point in itertools.product(*map(range, self._grid)):
+            distances = [sum(map(operator.mul, point, strides)) for strides in self._strides]
+            for kernel, operands in self._steps:
+                kernel(*[addresses[base] + distances[base] + offset for base, offset in operands])

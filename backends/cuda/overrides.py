@@ -5,7 +5,7 @@ docs/gpu.md says how to add one.
 
 from glueball.backends.cuda import binning, blas, checks, fft, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.interface import Lowering
-from glueball.backends.lowering import matmul
+from glueball.backends.lowering import masked_recurrence, matmul
 
 OVERRIDES: dict[str | Lowering, Lowering] = {
     matmul.contract: blas.contract,
@@ -23,6 +23,8 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     "cumprod": scans.cumprod,
     "cumsum": scans.cumsum,
     "linear_recurrence": scans.recurrence,
+    "recurrence": checks.recurrence,
+    "recurrence_gradient": masked_recurrence.backward,
     "argpartition": sorting.argsort,
     "argsort": sorting.argsort,
     "isin": sorting.isin,

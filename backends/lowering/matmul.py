@@ -54,7 +54,7 @@ def packs(builder: Builder, rows: int, b: Buffer) -> bool:
     return is_reused and can_pack and rows > FEW_ROWS and b.shape[-1] >= _NARROWEST_PACKED
 
 
-def _packed(builder: Builder, b: Buffer, batch: int, width: int) -> Buffer:
+def packed_panels(builder: Builder, b: Buffer, batch: int, width: int) -> Buffer:
     """(*batch, panels, *k, width)"""
     whole, rest = divmod(b.shape[-1], width)
     out = builder.new((*b.shape[:batch], whole + bool(rest), *b.shape[batch:-1], width), b.dtype)
@@ -72,7 +72,7 @@ def _contract(builder: Builder, sums: Buffer, a: Buffer, b: Buffer, epilogue: Ep
     m, k = slice(batch, len(shape) - 1), slice(len(shape) - 1, None)
     settings, k_strides = {}, b.strides[batch:-1]
     if packs(builder, math.prod(shape[m]), b):
-        b = builder.packed(b, _packed, batch, builder.backend.panel_width())
+        b = builder.packed(b, packed_panels, batch, builder.backend.panel_width())
         settings, k_strides = {"is_packed": True}, (0,) * len(k_strides)
     elif not batch:
         builder.right_operands.add(b)

@@ -12,7 +12,7 @@ from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell
 from glueball.blocks.rnn.states import Init, StateInfo, listed
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.ops.nn.fully_connected import fully_connected
-from glueball.nd.ops.nn.recurrent import cell_step
+from glueball.nd.ops.nn.unrolling import cell_step
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.pyx.array import ndarray
 

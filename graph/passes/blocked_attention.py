@@ -9,10 +9,10 @@ import numpy
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cpu.loop_kernel import LoopKernelBuilder
 from glueball.backends.dtypes import INT64
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, store
+from glueball.backends.lowering.loop_kernel import LoopKernelBuilder
 from glueball.backends.shapes import Shape
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.ir.lowering import emit

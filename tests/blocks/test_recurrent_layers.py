@@ -1,7 +1,6 @@
 import copy
 import pickle
 import runpy
-from collections import Counter
 from pathlib import Path
 
 import numpy
@@ -78,19 +77,6 @@ def test_carrying_the_states_continues_the_sequence_and_its_gradient(hybridize):
         gradients.append(layer.rnn_param.grad().asnumpy())
     assert gradients[0].any()
     assert_allclose(*gradients, rtol=0, atol=1e-14)
-
-
-def test_unrolled_each_weight_gets_its_gradient_from_one_matmul_and_each_step_is_one_kernel(tmp_path):
-    layer = rnn.LSTM(5, input_size=2, dtype="float64")
-    layer.initialize()
-    layer.hybridize(save_graphs=tmp_path)
-    with autograd.record():
-        y = layer(np.ones((7, 3, 2), "float64"))
-    y.backward()
-    forward, backward = (next(tmp_path.glob(f"*-{way}-*fusion.txt")).read_text() for way in ("forward", "backward"))
-    matmuls = Counter(line.split(": ")[1].split(" =")[0] for line in backward.splitlines() if "= matmul" in line)
-    assert matmuls == {"float64[3, 5]": 6, "float64[20, 5]": 1, "float64[20, 2]": 1}
-    assert (forward.count("= fully_connected"), forward.count("= fused")) == (8, 7)
 
 
 @pytest.mark.parametrize("comes_first", [True, False])

@@ -2,35 +2,30 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+import numpy
 
 from glueball.backends.cpu import recurrence
-from glueball.backends.cpu.recurrence import Sweep
-from glueball.backends.dtypes import FLOAT32
-from glueball.backends.lowering.cells import CELLS
+from glueball.backends.dtypes import UINT8, DType, computing
+from glueball.backends.lowering.cells import CELLS, Clipping
+from glueball.backends.lowering.recurrence import Sweep, SweepGradient
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind, Operator
-from glueball.nd.ops.linalg.matmul import MATMUL
-from glueball.nd.ops.manipulation.joining import concatenate, stack
+from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.nn.activations import dropout
-from glueball.nd.ops.nn.fully_connected import LINEAR
-from glueball.nd.ops.nn.fused import composed_gradients, runs_fused
-from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before, within_steps
-from glueball.nd.ops.nn.unrolling import RepeatedLinear, cut
-from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.nn.fused import composed_gradients, keeps_fused_operators
+from glueball.nd.ops.nn.sequences import as_lengths, given_lengths
+from glueball.nd.ops.nn.unrolling import cut, unrolled
 from glueball.nd.ops.primitives.arguments import as_int
 from glueball.nd.ops.primitives.checks import common_float
-from glueball.nd.ops.primitives.elementwise import clip, isnan, where
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
-
-_WEIGHTS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 
 
 @dataclass(frozen=True)
@@ -78,15 +73,26 @@ class Recurrence:
         widths = [self.output_size, self.hidden_size] if self.mode == "lstm" else [self.hidden_size]
         return [(self.num_layers * self.directions, batch, width) for width in widths]
 
+    def sweep(self, clipping: Clipping | None = None, has_lengths: bool = False) -> Sweep:
+        sizes = (int(self.hidden_size), int(self.projection_size or 0), self.directions)
+        return Sweep(self.name, self.mode, *sizes, clipping, has_lengths)
+
+    def clipping(self, dtype: DType) -> Clipping | None:
+        if self.clip_min is None or self.clip_max is None:
+            return None
+        with numpy.errstate(over="ignore"):  # a bound beyond the dtype's range limits nothing
+            low, high = numpy.array([self.clip_min, self.clip_max], dtype).tolist()
+        return Clipping(low, high, bool(self.clip_nan))
+
+    def inputs_by_layer(self, inputs: int) -> list[int]:
+        return [inputs, *[self.directions * self.output_size] * (self.num_layers - 1)]
+
     def parts(self, inputs: int) -> Iterator[tuple[int, str, Shape]]:
         """What the flat vector holds, in order: the cell, counted by layer and then direction, a name and a shape."""
-        rows, cells = CELLS[self.mode].gates * self.hidden_size, range(self.num_layers * self.directions)
+        sweep, sizes, cells = self.sweep(), self.inputs_by_layer(inputs), range(self.num_layers * self.directions)
         for cell in cells:
-            yield cell, "i2h_weight", (rows, inputs if cell < self.directions else self.directions * self.output_size)
-            yield cell, "h2h_weight", (rows, self.output_size)
-            if self.projection_size:
-                yield cell, "h2r_weight", (self.projection_size, self.hidden_size)
-        yield from ((cell, name, (rows,)) for cell in cells for name in ("i2h_bias", "h2h_bias"))
+            yield from ((cell, *part) for part in sweep.weight_shapes(sizes[cell // self.directions]).items())
+        yield from ((cell, name, (sweep.gates,)) for cell in cells for name in ("i2h_bias", "h2h_bias"))
 
     def parameter_count(self, inputs: int) -> int:
         return sum(math.prod(shape) for _, _, shape in self.parts(inputs))
@@ -94,30 +100,6 @@ class Recurrence:
     def inputs_for(self, parameter_count: int) -> int:
         fixed = self.parameter_count(0)
         return (parameter_count - fixed) // (self.parameter_count(1) - fixed)
-
-    def clipped(self, memory: ndarray) -> ndarray:
-        if self.clip_nan and self.clip_min is not None:
-            memory = where(isnan(memory), self.clip_min, memory)
-        return clip(memory, self.clip_min, self.clip_max)
-
-
-def cell_step(
-    mode: str,
-    from_input: ndarray,
-    from_state: ndarray,
-    states: Sequence[ndarray],
-    xp: object = elementwise,
-    axis: int = 1,
-    **options: object,
-) -> list[ndarray]:
-    """The new states, from the transformed input and hidden state. `xp` holds the activation functions.
-
-    The gates are cut apart along `axis` first, so that all the rest has one shape and fuses into one kernel.
-    """
-    cell = CELLS[mode]
-    sizes = [from_input.shape[axis] // cell.gates] * cell.gates
-    slots = cell.forward(xp, cut(from_input, axis, sizes), cut(from_state, axis, sizes), states, **options)
-    return list(slots[: cell.states])
 
 
 def _check(net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence[ndarray]) -> None:
@@ -136,100 +118,62 @@ def _check(net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence
         raise ValueError(f"{net.name}: a batch of {data.shape[1]} needs states of the shapes {wanted}, not {given}")
 
 
-def _weights_by_cell(net: Recurrence, parameters: ndarray, inputs: int) -> list[dict[str, ndarray]]:
-    parts = list(net.parts(inputs))
-    cells: list[dict[str, ndarray]] = [{} for _ in range(net.num_layers * net.directions)]
-    flat = cut(parameters, 0, [math.prod(shape) for _, _, shape in parts])
-    for (cell, name, shape), values in zip(parts, flat, strict=True):
-        cells[cell][name] = values.reshape(shape)
-    return cells
-
-
-def _unrolled(
-    net: Recurrence,
-    x: ndarray,
-    weights: Mapping[str, ndarray],
-    states: Sequence[ndarray],
-    is_valid: ndarray | None,
-    backwards: bool,
-) -> tuple[ndarray, Sequence[ndarray]]:
-    steps, batch, _ = x.shape
-    if not steps:
-        # Results that come from the operands stay on the tape, and give each of those a gradient of zeros.
-        nothing = LINEAR(x, weights["i2h_weight"]).sum(2, keepdims=True)
-        nothing = sum((state.sum(1, keepdims=True) for state in states), nothing)
-        return nothing + states[0], [state + nothing.sum(0) for state in states]
-    # Only a GRU needs the two biases apart.
-    is_gru = net.mode == "gru"
-    bias = weights["i2h_bias"] if is_gru else weights["i2h_bias"] + weights["h2h_bias"]
-    from_inputs = cut(LINEAR(x, weights["i2h_weight"], bias).reshape(steps * batch, len(bias)), 0, [batch] * steps)
-    recur = RepeatedLinear(steps, weights["h2h_weight"], weights["h2h_bias"] if is_gru else None)
-    project = RepeatedLinear(steps, weights["h2r_weight"]) if net.projection_size else None
-    options: dict[str, Any] = {} if net.clip_min is None else {"clip": net.clipped}
-    outputs = {}
-    for step in reversed(range(steps)) if backwards else range(steps):
-        new = cell_step(net.mode, from_inputs[step], recur(step, states[0]), states, **options)
-        if project is not None:
-            new[0] = project(step, new[0])
-        states = new if is_valid is None else [where(is_valid[step], *pair) for pair in zip(new, states, strict=True)]
-        outputs[step] = states[0]
-    return concatenate([outputs[step] for step in range(steps)]).reshape(steps, batch, net.output_size), states
-
-
-def _composed(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -> list[ndarray]:
-    net = Recurrence("rnn", sweep.mode, states.shape[2], 1, False, 0)
-    outputs, finals = _unrolled(net, x, dict(zip(_WEIGHTS, weights, strict=True)), list(states), None, sweep.backwards)
-    return [outputs, stack(finals)]
-
-
-def _infer_sweep(sweep: Sweep, x: ndarray, states: ndarray, *weights: ndarray) -> list[Spec]:
-    steps, state = len(x), states.shape[1:]
-    shapes = ((steps, *state), states.shape, (CELLS[sweep.mode].slots, steps + 1, *state))
-    return [Spec(shape, x.dtype) for shape in shapes]
+def _infer_sweep(
+    sweep: Sweep, x: ndarray, weights: ndarray, biases: ndarray, states: ndarray, *_: ndarray
+) -> list[Spec]:
+    steps, batch = x.shape[:2]
+    record = (sweep.directions, steps, batch, sweep.record_columns.size * x.dtype.itemsize)
+    outputs = (steps, batch, sweep.directions * sweep.width)
+    return [Spec(outputs, x.dtype), Spec(states.shape, x.dtype), Spec(record, UINT8)]
 
 
 def _sweep_gradient(
     cotangents: Sequence[ndarray | None],
     x: ndarray,
+    weights: ndarray,
+    biases: ndarray,
     states: ndarray,
-    weights: Sequence[ndarray],
+    lengths: Sequence[ndarray],
     record: ndarray,
     call: Call,
     needs: Sequence[bool],
 ) -> Sequence[ndarray | None]:
     sweep: Sweep = call.attrs
+    of_lengths = [None] * len(lengths)
     if is_recording():
-        return composed_gradients(functools.partial(_composed, sweep), [x, states, *weights], cotangents)
+        composed = functools.partial(unrolled, sweep, lengths=lengths[0] if lengths else None)
+        return [*composed_gradients(composed, [x, weights, biases, states], cotangents), *of_lengths]
     given = [
         zeros(out.shape, out.dtype, device=call.device) if g is None else g
         for g, out in zip(cotangents, call.outputs, strict=False)
     ]
-    of_states, *of_gates = SWEEP_GRADIENT.all_outputs(*given, weights[1], record, attrs=sweep)
-    # The gates of the input come first and those of the state last. Except in a GRU, they have one gradient.
-    rows = [each.reshape(-1, each.shape[2]) for each in of_gates]
-    old_hidden = record[0, 1:] if sweep.backwards else record[0, :-1]
-    of_i2h = MATMUL(rows[0].T, x.reshape(len(rows[0]), x.shape[2])) if needs[2] else None
-    of_h2h = MATMUL(rows[-1].T, old_hidden.reshape(len(rows[-1]), old_hidden.shape[2])) if needs[3] else None
-    of_biases = [each.sum(0) for each in rows]
-    of_x = MATMUL(of_gates[0], weights[0]) if needs[0] else None
-    return [of_x, of_states, of_i2h, of_h2h, of_biases[0], of_biases[-1]]
+    attrs = SweepGradient(sweep, needs_x=bool(needs[0]), needs_weights=bool(needs[1] or needs[2]))
+    gradients = SWEEP_GRADIENT.all_outputs(*given, x, weights, record, *lengths, attrs=attrs)
+    return [
+        *(gradient if is_needed else None for gradient, is_needed in zip(gradients, needs, strict=False)),
+        *of_lengths,
+    ]
 
 
-def _infer_sweep_gradient(sweep: Sweep, g: ndarray, of_finals: ndarray, weight: ndarray, record: ndarray) -> list[Spec]:
-    of_gates = Spec((*g.shape[:2], len(weight)), g.dtype)
-    return [Spec(of_finals.shape, g.dtype), *[of_gates] * (2 if sweep.mode == "gru" else 1)]
+def _infer_sweep_gradient(
+    attrs: SweepGradient, of_outputs: ndarray, of_finals: ndarray, x: ndarray, weights: ndarray, *_: ndarray
+) -> list[Spec]:
+    """A gradient that is not needed is empty."""
+    of_weights = [weights.shape, (attrs.sweep.bias_count,)] if attrs.needs_weights else [(0,), (0,)]
+    return [Spec(shape, x.dtype) for shape in (x.shape if attrs.needs_x else (0,), *of_weights, of_finals.shape)]
 
 
-# One layer in one direction, as a loop kernel.
+# One layer in all its directions, for any number of steps. `Sweep` describes the operands.
 SWEEP = Operator(
     "recurrence",
     Kind.OPAQUE,
-    inputs="x states *weights",
+    inputs="x weights biases states *lengths",
     outputs="out finals record",
     differentiable=2,
     infer=_infer_sweep,
     lowering=recurrence.forward,
     gradient=_sweep_gradient,
+    checks_values=True,
 )
 SWEEP_GRADIENT = Operator(
     "recurrence_gradient",
@@ -240,48 +184,28 @@ SWEEP_GRADIENT = Operator(
 )
 
 
-def _one_direction(
-    net: Recurrence,
-    x: ndarray,
-    weights: Mapping[str, ndarray],
-    states: Sequence[ndarray],
-    is_valid: ndarray | None,
-    backwards: bool,
-) -> tuple[ndarray, Sequence[ndarray]]:
-    is_plain = is_valid is None and net.projection_size is None and net.clip_min is None
-    if not (is_plain and len(x) and x.dtype == FLOAT32 and runs_fused("recurrence", x)):
-        return _unrolled(net, x, weights, states, is_valid, backwards)
-    outputs, finals, _ = SWEEP.all_outputs(
-        x, stack(states), *map(weights.get, _WEIGHTS), attrs=Sweep(net.mode, backwards)
-    )
-    return outputs, list(finals)
-
-
 def run_recurrence(
     net: Recurrence, data: ndarray, parameters: ndarray, states: Sequence[ndarray], lengths: ArrayLike | None
 ) -> list[ndarray]:
     """The last layer's outputs, followed by the final states. The steps are the first axis."""
     _check(net, data, parameters, states)
-    steps, batch, inputs = data.shape
-    is_valid = None
-    if lengths is not None:
-        lengths = within_steps(net.name, as_lengths(net.name, lengths, (batch,), data), 0, steps)
-        is_valid = is_before(lengths.reshape(1, batch, 1), steps, 0)
-        data = where(is_valid, data, 0)  # a NaN in the padding would reach the weights' gradients
-    weights = _weights_by_cell(net, parameters, inputs)
-    finals = []
-    for layer in range(net.num_layers):
+    (_, batch, inputs), dtype, wide = data.shape, data.dtype, computing(data.dtype)
+    sweep, layers = net.sweep(net.clipping(wide), lengths is not None), net.num_layers
+    # The lengths and the states are copied, so that the caller may write to them before backward.
+    given = [] if lengths is None else [as_lengths(net.name, lengths, (batch,), data).copy()]
+    sizes = [*map(sweep.weight_count, net.inputs_by_layer(inputs)), *[sweep.bias_count] * layers]
+    parts = cut(parameters.astype(wide, copy=False), 0, sizes)
+    firsts = cut(concatenate(states, 2).astype(wide, copy=False), 0, [net.directions] * layers)
+    x, finals = data.astype(wide, copy=False), []
+    for layer in range(layers):
         if layer and net.dropout:
-            data = dropout(data, net.dropout)
-        outputs = []
-        for direction in range(net.directions):
-            cell = layer * net.directions + direction
-            first = [state[cell] for state in states]
-            output, final = _one_direction(net, data, weights[cell], first, is_valid, backwards=direction == 1)
-            outputs.append(output)
-            finals.append(final)
-        data = concatenate(outputs, 2) if net.bidirectional else outputs[0]
-    return [data if is_valid is None else where(is_valid, data, 0), *map(stack, zip(*finals, strict=True))]
+            x = dropout(x, net.dropout)
+        operands = (x, parts[layer], parts[layers + layer], firsts[layer], *given)
+        x, final, *_ = (
+            SWEEP.all_outputs(*operands, attrs=sweep) if keeps_fused_operators() else unrolled(sweep, *operands)
+        )
+        finals.append(cut(final, 2, sweep.state_sizes))
+    return [result.astype(dtype, copy=False) for result in (x, *map(concatenate, zip(*finals, strict=True)))]
 
 
 @operation

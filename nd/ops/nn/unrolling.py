@@ -1,18 +1,18 @@
-"""Cheaper backward passes for what a recurrent loop does at every step.
-
-Both tools record ordinary operators, and then move the results to tape nodes of their own. So they need no kernels,
-and whatever repeats the operators without those nodes, as a graph break does, gets the same gradients more slowly.
-"""
+"""Recurrent steps in ordinary operators: for the cells, and for a layer's second derivatives and its export."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
+from glueball.backends.lowering.cells import CELLS
+from glueball.backends.lowering.recurrence import Sweep
 from glueball.nd.core.tape import Edge, Flow, Node, is_differentiable, set_outputs
-from glueball.nd.core.versions import save
 from glueball.nd.core.views import along
-from glueball.nd.ops.linalg.matmul import MATMUL
-from glueball.nd.ops.manipulation.joining import CONCATENATE
+from glueball.nd.ops.manipulation.joining import CONCATENATE, concatenate, stack
 from glueball.nd.ops.nn.fully_connected import LINEAR
+from glueball.nd.ops.nn.sequences import is_before, within_steps
+from glueball.nd.ops.primitives import elementwise
+from glueball.nd.ops.primitives.elementwise import where
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
@@ -60,53 +60,70 @@ def cut(x: ndarray, axis: int, sizes: Sequence[int]) -> list[ndarray]:
     return parts
 
 
-class _AllSteps(Node):
-    """Backward sends it each step's gradient as output `2 * step`, and that step's input as the next output."""
+def cell_step(
+    mode: str,
+    from_input: ndarray,
+    from_state: ndarray,
+    states: Sequence[ndarray],
+    xp: object = elementwise,
+    axis: int = 1,
+    **options: object,
+) -> list[ndarray]:
+    """The new states, from the transformed input and hidden state. `xp` holds the activation functions.
 
-    __slots__ = ()
-    name = LINEAR.name
-
-    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
-        sent = [gradient for _, gradient in sorted(gradients.items()) if gradient is not None]
-        if not sent:
-            return [(edge, None) for edge in self.sources if edge]
-        g, x = CONCATENATE(*sent[::2], attrs=0), CONCATENATE(*sent[1::2], attrs=0)
-        weight, bias = self.sources
-        flow = [(weight, MATMUL(g.T, x))] if weight else []
-        return [*flow, (bias, g.sum(0))] if bias else flow
-
-
-class _OneStep(Node):
-    """Its sources are the input, the weight, and its two places in `_AllSteps`, which finds the weight's gradient.
-
-    The weight is a source so that a recorded backward pass reads it with its place on the tape.
+    The gates are cut apart along `axis` first, so that all the rest has one shape and fuses into one kernel.
     """
-
-    __slots__ = ()
-    name = LINEAR.name
-
-    def backward(self, gradients: dict[int, ndarray | None]) -> Flow:
-        g, flow = gradients[0], dict.fromkeys(range(4))
-        if g is not None:
-            flow |= {2: g, 3: self.saved_value(0, f"'x' of {self.name}")}
-            if is_differentiable(self.sources[0]):
-                flow[0] = MATMUL(g, self.saved_value(1, f"'weight' of {self.name}"))
-        return [(edge, flow[place]) for place, edge in enumerate(self.sources) if edge]
+    cell = CELLS[mode]
+    sizes = [from_input.shape[axis] // cell.gates] * cell.gates
+    results = cell.forward(xp, cut(from_input, axis, sizes), cut(from_state, axis, sizes), states, **options)
+    return list(results[: cell.states])
 
 
-class RepeatedLinear:
-    """`x @ weight.T + bias` for a matrix `x` at each step. The weight's gradient is one matmul over all the steps."""
+def _one_direction(
+    sweep: Sweep,
+    x: ndarray,
+    weights: Mapping[str, ndarray],
+    states: Sequence[ndarray],
+    is_valid: ndarray | None,
+    backwards: bool,
+) -> tuple[ndarray, Sequence[ndarray]]:
+    steps, batch, _ = x.shape
+    from_inputs = LINEAR(x, weights["i2h_weight"], weights["i2h_bias"])
+    if not steps:
+        # Results that come from the operands stay on the tape, and give each of those a gradient of zeros.
+        nothing = sum((state.sum(1, keepdims=True) for state in states), from_inputs.sum(2, keepdims=True))
+        return nothing + states[0], [state + nothing.sum(0) for state in states]
+    by_step = cut(from_inputs.reshape(steps * batch, sweep.gates), 0, [batch] * steps)
+    outputs = {}
+    for step in reversed(range(steps)) if backwards else range(steps):
+        from_state = LINEAR(states[0], weights["h2h_weight"], weights["h2h_bias"])
+        new = cell_step(sweep.mode, by_step[step], from_state, states, **sweep.options)
+        if sweep.projection:
+            new[0] = LINEAR(new[0], weights["h2r_weight"])
+        states = new if is_valid is None else [where(is_valid[step], *pair) for pair in zip(new, states, strict=True)]
+        outputs[step] = states[0]
+    return concatenate([outputs[step] for step in range(steps)]).reshape(steps, batch, sweep.width), states
 
-    def __init__(self, steps: int, weight: ndarray, bias: ndarray | None = None) -> None:
-        self._operands = [weight] if bias is None else [weight, bias]
-        sources = [_varying_edge(weight), _varying_edge(bias)]
-        self._all = _AllSteps(sources, 2 * steps) if any(sources) else None
 
-    def __call__(self, step: int, x: ndarray) -> ndarray:
-        """Call it at most once for each step."""
-        out, weight = LINEAR(x, *self._operands), self._operands[0]
-        if self._all is not None:
-            node = _OneStep([edge_of(x), edge_of(weight), (self._all, 2 * step), (self._all, 2 * step + 1)], 1)
-            node.saved = {0: save(x), 1: save(weight)}
-            set_outputs(node, [out])
-        return out
+def unrolled(
+    sweep: Sweep, x: ndarray, weights: ndarray, biases: ndarray, states: ndarray, lengths: ndarray | None = None
+) -> list[ndarray]:
+    """The outputs and the final states of one layer, as its operator gives them."""
+    steps, batch, inputs = x.shape
+    is_valid = None
+    if lengths is not None:
+        is_valid = is_before(within_steps(sweep.name, lengths, 0, steps).reshape(1, batch, 1), steps, 0)
+        x = where(is_valid, x, 0)  # a NaN in the padding would reach the weights' gradients
+    shapes = sweep.weight_shapes(inputs)
+    matrices = iter(cut(weights, 0, [math.prod(shape) for shape in shapes.values()] * sweep.directions))
+    vectors = iter(cut(biases, 0, [sweep.gates] * 2 * sweep.directions))
+    outputs, finals = [], []
+    for direction in range(sweep.directions):
+        own = {name: next(matrices).reshape(shape) for name, shape in shapes.items()}
+        own |= {"i2h_bias": next(vectors), "h2h_bias": next(vectors)}
+        first = cut(states[direction], 1, sweep.state_sizes)
+        output, last = _one_direction(sweep, x, own, first, is_valid, backwards=direction == 1)
+        outputs.append(output)
+        finals.append(concatenate(last, 1))
+    joined = concatenate(outputs, 2)
+    return [joined if is_valid is None else where(is_valid, joined, 0), stack(finals)]

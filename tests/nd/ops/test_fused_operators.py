@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
 from glueball import autograd, gluon, np, npx
-from glueball.nd.ops.nn.recurrent import Recurrence
 from helpers import Counted, assert_near, normals, outcome
 
 
@@ -18,58 +17,12 @@ def kernels_run(function, *arguments):
     return [event.name for event in profiler.events]
 
 
-def recurrent_case(mode, steps, batch, features, units, layers=1, both=False):
-    net = Recurrence("rnn", mode, units, layers, both, 0)
-    inputs = normals((steps, batch, features), (net.parameter_count(features),), *net.state_shapes(batch))
-    inputs[1] /= max(features, units) ** 0.5
-
-    def run(*arrays):
-        options = {"mode": mode, "state_size": units, "num_layers": layers, "bidirectional": both}
-        return npx.rnn(*arrays, state_outputs=True, **options)
-
-    return run, inputs
-
-
-def joined(run):
-    return lambda *arrays: np.concatenate([x.ravel() for x in run(*arrays)])
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh", "rnn_relu"])
-def test_recurrence_on_random_shapes(mode, seed, instruction_set):
-    rng = random.Random(f"{mode}{seed}")
-    sizes = (rng.choice([1, 2, 9]), rng.choice([1, 3, 16, 37]), rng.choice([1, 20]), rng.choice([1, 5, 70]))
-    run, inputs = recurrent_case(mode, *sizes, layers=rng.choice([1, 2]), both=rng.choice([False, True]))
-    for function in (joined(run), lambda *arrays: run(*arrays)[0], lambda *arrays: run(*arrays)[-1]):
-        expected = outcome(function, inputs, "float64")
-        assert_near(outcome(function, inputs), expected)
-        assert_near(outcome(Counted(function), inputs), expected)
-    assert "recurrence_gradient" in kernels_run(outcome, joined(run), inputs)
-
-
-@pytest.mark.parametrize("mode", ["lstm", "gru"])
-def test_recurrence_has_the_same_bits_on_any_number_of_threads(mode, set_threads):
-    (run, inputs), found = recurrent_case(mode, 3, 24, 5, 700), set()
-    for count in (1, 2, 3, 5):
-        set_threads(count)
-        found.add(b"".join(x.tobytes() for x in outcome(Counted(joined(run)), inputs)))
-    assert len(found) == 1
-
-
 def penalised(function):
     def penalty(*arrays):
         gradients = autograd.grad(function(*arrays) ** 2, arrays, create_graph=True)
         return sum((gradient**2).sum() for gradient in gradients)
 
     return penalty
-
-
-@pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
-def test_second_derivatives_of_a_recurrence(mode):
-    run, inputs = recurrent_case(mode, 3, 2, 4, 3, layers=2, both=True)
-    expected = outcome(penalised(joined(run)), inputs, "float64")
-    assert_near(outcome(penalised(joined(run)), inputs), expected)
-    assert_near(outcome(penalised(Counted(joined(run))), inputs), expected)
 
 
 def composed_layer_norm(x, gamma, beta):

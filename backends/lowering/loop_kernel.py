@@ -22,7 +22,7 @@ class _Outer(NamedTuple):
 class LoopKernelBuilder(Builder):
     """Builds the kernels for one point. Those along the grid's last axis run in order, and the others in any.
 
-    It is for the CPU, and for kernels that cannot fail.
+    It is for kernels that cannot fail.
     """
 
     def __init__(self, outer: Builder, grid: Shape) -> None:
@@ -63,7 +63,7 @@ class LoopKernelBuilder(Builder):
         writes = [block for block in self._parts if block in changed]
         steps, lane_bytes = place(self.steps, self._uses, [*reads, *writes], {})
         parts = [self._parts[block] for block in (*reads, *writes)]
-        kernel = kernels.LoopKernel(
+        kernel = self.kernels.LoopKernel(
             [(step.kernel, [*step.reads, *step.writes]) for step in steps],
             self._grid,
             [[step * part.first.dtype.itemsize for step in part.steps] for part in parts],
