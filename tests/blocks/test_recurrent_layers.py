@@ -243,3 +243,35 @@ def call(layer, *args):
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: rnn.GRU(3, 2, "NTC", 0.5, bidirectional=True),
+        lambda: rnn.LSTM(3, 2, "NTC", projection_size=2, state_clip_min=-0.3, state_clip_max=0.3, dtype="float16"),
+    ],
+    ids=["GRU", "LSTM"],
+)
+@pytest.mark.parametrize("has_lengths", [False, True])
+def test_one_trace_serves_all_steps_and_batches(make, has_lengths, device):
+    layer, rng = make(), numpy.random.default_rng(0)
+    layer.initialize("normal")
+    layer(np.ones((1, 1, 7), layer.rnn_param.dtype))
+    block = Counted(lambda x, lengths: layer(x, None, lengths))
+
+    def outcome(function, values, lengths):
+        mx.random.seed(0)
+        x = variable(values, layer.rnn_param.dtype)
+        with autograd.record():
+            y = function(x, lengths)
+        y.backward()
+        return numpy.concatenate([z.asnumpy().ravel() for z in (y, x.grad, layer.rnn_param.grad())])
+
+    for batch, steps in [(4, 5), (4, 9), (11, 2), (6, 6)]:
+        inputs = (
+            rng.normal(size=(batch, steps, 7)),
+            np.array(rng.integers(steps + 1, size=batch)) if has_lengths else None,
+        )
+        assert_array_equal(outcome(block, *inputs), outcome(block.function, *inputs))
+    assert block.runs == 1
