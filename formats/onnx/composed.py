@@ -19,6 +19,15 @@ def _parts_of_pi() -> list[float]:
     return [float(after - before) for before, after in zip([Fraction(0), *cuts], [*cuts, _PI], strict=True)]
 
 
+def add(w: Writer, dtype: DType, a: str, b: str) -> str:
+    """onnxruntime drops an `Add` or `Sub` of a constant that is zero in float32, as in `log(x + 1e-300)`."""
+    return w("Sum" if dtype == FLOAT64 else "Add", a, b)
+
+
+def subtract(w: Writer, dtype: DType, a: str, b: str) -> str:
+    return add(w, dtype, a, w("Neg", b)) if dtype == FLOAT64 else w("Sub", a, b)
+
+
 def _truncated_division(w: Writer, dtype: DType, a: str, b: str) -> tuple[str, str]:
     """The quotient and the remainder. Integers give 0 for a divisor of 0, as they do in NumPy."""
     if dtype.kind == "f":

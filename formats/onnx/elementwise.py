@@ -10,7 +10,7 @@ from glueball.formats.onnx import composed
 from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer
 from glueball.nd.core.operator import Elementwise, operator_named
 
-_SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"}
+_SAME = {"multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"}
 _SAME |= {"float_power": "Pow", "negative": "Neg", "absolute": "Abs", "fabs": "Abs", "rint": "Round"}
 _SAME |= {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
 _SAME |= {name: name.title() for name in ["sqrt", "exp", "log", "erf", "sign", "sinh", "cosh"]}
@@ -21,6 +21,8 @@ _LOGIC |= {"invert": "Not", "logical_not": "Not"}
 
 # Each takes the dtype that it computes in, and the operands in that dtype. These round at most once.
 _SIMPLE: dict[str, Callable[..., str]] = {
+    "add": composed.add,
+    "subtract": composed.subtract,
     "copy": lambda w, dtype, x: x,
     "astype": lambda w, dtype, x: x,
     "cast_to_integer": lambda w, dtype, x: x,

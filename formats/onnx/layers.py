@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT64, computing
+from glueball.backends.dtypes import BOOL, FLOAT64
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.lowering.resampling import Taps, mean_taps
 from glueball.backends.shapes import inverse_order
+from glueball.formats.onnx.reductions import summing
 from glueball.formats.onnx.writer import CONVERTERS, WHOLE, Tensor, Type, UnsupportedError, Writer, converts, static
 from glueball.nd.ops.nn.adaptive_pooling import Bins
 from glueball.nd.ops.nn.batch_norm import BatchNorm
@@ -81,7 +82,7 @@ def _batch_norm(w: Writer, spec: BatchNorm, out: Type, x: Tensor, *vectors: Tens
         gamma, beta, mean, variance = vectors
         if dtype != FLOAT64:
             return w.cast(w("BatchNormalization", w.cast(x, dtype), *vectors, epsilon=spec.epsilon), out.dtype)
-        padded = w("Add", variance, w.constant(spec.epsilon, dtype))  # an attribute would be rounded to float32
+        padded = w("Sum", variance, w.constant(spec.epsilon, dtype))  # an attribute would be rounded to float32
         return w.cast(w("BatchNormalization", w.cast(x, dtype), gamma, beta, mean, padded, epsilon=0.0), out.dtype)
 
     if x.ndim == 1:
@@ -109,7 +110,10 @@ def _pooling(w: Writer, spec: Pooling, out: Type, x: Tensor) -> str:
     def compute(x: str) -> str:
         if spec.mode == "max":
             return w("MaxPool", x, **settings)
-        if windows == inputs and not any(ends):
+        is_global = windows == inputs and not any(ends)
+        if is_global and summing(out.dtype, windows) == FLOAT64:
+            means = w.cast(w("ReduceMean", w.cast(x, FLOAT64), w.constant(range(2, 2 + len(windows)))), out.dtype)
+        elif is_global:
             means = w("GlobalAveragePool", x)
         else:
             means = w("AveragePool", x, count_include_pad=int(spec.mode != "mean"), **settings)
@@ -126,7 +130,7 @@ def _pooling(w: Writer, spec: Pooling, out: Type, x: Tensor) -> str:
 
 def _resampled(w: Writer, x: Tensor, channels_last: bool, taps: list[Taps], takes_maximum: bool = False) -> str:
     """Each output reads only its own inputs, so an infinity stays in its bin, as it would not in a matmul."""
-    dtype = computing(x.dtype)
+    dtype = summing(x.dtype, [int(numpy.bincount(targets).max()) for targets, _, _ in taps])
     result = w.cast(x, dtype)
     for axis, (targets, sources, weights) in enumerate(taps, 1 if channels_last else 2):
         counts = numpy.bincount(targets)
@@ -144,9 +148,10 @@ def _resampled(w: Writer, x: Tensor, channels_last: bool, taps: list[Taps], take
 
 def _adaptive(kind: str, w: Writer, bins: Bins, out: Type, x: Tensor) -> str:
     pairs = list(zip(*static(bins[:2]), strict=True))
-    if any(inputs % outputs for inputs, outputs in pairs):
-        return _resampled(w, x, bins.channels_last, [mean_taps(*pair) for pair in pairs], kind == "MaxPool")
     windows = [inputs // outputs for inputs, outputs in pairs]
+    needs_float64 = kind == "AveragePool" and summing(x.dtype, windows) == FLOAT64
+    if needs_float64 or any(inputs % outputs for inputs, outputs in pairs):
+        return _resampled(w, x, bins.channels_last, [mean_taps(*pair) for pair in pairs], kind == "MaxPool")
     compute = functools.partial(w, kind, kernel_shape=windows, strides=windows)
     return _channels_first(w, -1 if bins.channels_last else 1, compute, x)
 

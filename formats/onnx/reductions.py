@@ -5,12 +5,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from glueball.backends.dtypes import FLOAT64, INT64, computing
+from glueball.backends.dtypes import FLOAT64, INT64, DType, computing
 from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer, converts
 from glueball.nd.ops.reductions.basic import Reduce
 from glueball.nd.ops.sorting import Sort
 
 _EXACT_IN_FLOAT64 = 2**53
+_MOST_TERMS_IN_FLOAT32 = 4096
+
+
+def summing(dtype: DType, sizes: Sequence[Any]) -> DType:
+    """The float to add over axes of these sizes in. onnxruntime adds in a row: in float32, 2**20 terms are 1% off."""
+    is_short = all(type(size) is int for size in sizes) and math.prod(sizes) <= _MOST_TERMS_IN_FLOAT32
+    return computing(dtype) if is_short else FLOAT64
 
 
 def _integer_sum(w: Writer, x: str, axes: Sequence[int]) -> str:
@@ -25,9 +32,9 @@ def _accumulate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
     if not how.axes:
         return w.cast(x, out.dtype)
     axes, keepdims = w.constant(how.axes), int(how.keepdims)
-    if kind == "ReduceMean" or out.dtype.kind == "f":
-        is_whole = x.dtype.kind != "f" or out.dtype.kind != "f"
-        dtype = FLOAT64 if kind == "ReduceMean" and is_whole else computing(out.dtype)
+    if out.dtype.kind == "f":
+        is_product = kind == "ReduceProd"
+        dtype = computing(out.dtype) if is_product else summing(out.dtype, [x.shape[axis] for axis in how.axes])
         return w.cast(w(kind, w.cast(x, dtype), axes, keepdims=keepdims), out.dtype)
     wide = w.cast(w.cast(x, out.dtype), INT64)
     if kind == "ReduceSum" and x.dtype.itemsize > 2:
@@ -38,6 +45,20 @@ def _accumulate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
         is_exact = w("Less", w("Abs", w.cast(result, FLOAT64)), w.constant(_EXACT_IN_FLOAT64, FLOAT64))
         (result,) = w.require(is_exact, "prod: onnxruntime rounds a product of integers from 2**53 up", result)
     return w.cast(result, out.dtype)
+
+
+@converts("mean")
+def _mean(w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
+    if not how.axes:
+        return w.cast(x, out.dtype)
+    sizes = [x.shape[axis] for axis in how.axes]
+    dtype = summing(out.dtype, sizes) if x.dtype.kind == out.dtype.kind == "f" else FLOAT64
+    terms, axes, keepdims = w.cast(x, dtype), w.constant(how.axes), int(how.keepdims)
+    if all(type(size) is int and size > 0 for size in sizes):
+        return w.cast(w("ReduceMean", terms, axes, keepdims=keepdims), out.dtype)
+    # onnxruntime's mean of nothing is 0, not NaN.
+    count = w("ReduceProd", w("Gather", w("Shape", x), axes), keepdims=0)
+    return w.cast(w("Div", w("ReduceSum", terms, axes, keepdims=keepdims), w.cast(count, dtype)), out.dtype)
 
 
 def _extreme(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
@@ -52,9 +73,14 @@ def _extreme(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
 
 
 def _locate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
-    if len(how.axes) == 1:
-        return w(kind, x, axis=how.axes[0], keepdims=int(how.keepdims))
-    return w.reshaped(w(kind, w.flat(x)), out.shape)
+    is_flat = len(how.axes) != 1
+    values, axis, keepdims = (w.flat(x), 0, 1) if is_flat else (x, how.axes[0], int(how.keepdims))
+    result = w(kind, values, axis=axis, keepdims=keepdims)
+    if x.dtype.kind == "f":  # the first NaN wins
+        is_nan = w("IsNaN", values)
+        has_nan = w("ReduceMax", is_nan, w.constant([axis]), keepdims=keepdims)
+        result = w("Where", has_nan, w("ArgMax", is_nan, axis=axis, keepdims=keepdims), result)
+    return w.reshaped(result, out.shape) if is_flat else result
 
 
 def _sort(output: int, w: Writer, how: Sort, out: Type, x: Tensor) -> str:
@@ -73,7 +99,8 @@ def _log_softmax(w: Writer, axis: int, out: Type, x: Tensor) -> str:
 
 
 CONVERTERS.update(
-    {name: functools.partial(_accumulate, f"Reduce{name.title()}") for name in ("sum", "mean", "prod")},
+    sum=functools.partial(_accumulate, "ReduceSum"),
+    prod=functools.partial(_accumulate, "ReduceProd"),
     max=functools.partial(_extreme, "ReduceMax"),
     min=functools.partial(_extreme, "ReduceMin"),
     argmax=functools.partial(_locate, "ArgMax"),
@@ -95,7 +122,7 @@ def _norm(w: Writer, axes: tuple[int, ...], out: Type, x: Tensor) -> str:
 
 @converts("cumsum")
 def _cumsum(w: Writer, scan: Any, out: Type, x: Tensor) -> str:
-    dtype = computing(out.dtype) if out.dtype.kind == "f" else out.dtype
+    dtype = summing(out.dtype, [x.shape[scan.axis]]) if out.dtype.kind == "f" else out.dtype
     return w.cast(w("CumSum", w.cast(w.cast(x, out.dtype), dtype), w.constant(scan.axis)), out.dtype)
 
 

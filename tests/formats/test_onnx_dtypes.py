@@ -21,7 +21,7 @@ ELEMENTWISE = {
     if name in CONVERTERS and isinstance(op, Elementwise) and name not in ("astype", "cast_to_integer", "where")
 }
 NO_FLOAT64 = {"erf", "sinh", "cosh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"}
-NO_FLOAT64 |= {"norm", "convolution", "deconvolution", "avg pooling", "adaptive avg pooling"}
+NO_FLOAT64 |= {"norm", "convolution", "deconvolution", "avg pooling"}
 
 
 @pytest.fixture
@@ -106,6 +106,43 @@ def test_the_logarithm_of_a_small_sigmoid(path):
     assert_allclose(got, x, 1e-6)
 
 
+def test_a_float64_constant_that_is_zero_in_float32_is_still_added(path):
+    x = numpy.array([0, 3e-300])
+    functions = {"add": lambda x: np.log(x + 1e-300), "subtract": lambda x: (x - 1e-300) * 2}
+    results = [got for _, got, _ in compared(functions, [x], path)]
+    assert_allclose(results, [numpy.log(x + 1e-300), (x - 1e-300) * 2], 1e-15)
+
+
+@pytest.mark.parametrize("batch_axis", [0, None])
+def test_long_sums_of_float32_keep_their_digits(batch_axis, path):
+    def means(x):
+        totals = x.sum(0)[0], x.sum() / 2, x.cumsum(0)[-1, 0]
+        return x.mean(0)[0], x.mean(), *(total / len(x) for total in totals)
+
+    x = np.full((2**17, 2), 0.1)
+    example = x if batch_axis is None else x[:3]
+    run = session_for(mx.onnx.export(nn.HybridLambda(means), path, example, batch_axis=[batch_axis]))
+    assert_allclose(run([x]), 0.1, 2e-7)
+
+
+@pytest.mark.parametrize("pool", [nn.GlobalAvgPool2D(), nn.AdaptiveAvgPool2D(1), nn.AdaptiveAvgPool2D(2)])
+def test_the_mean_of_a_large_image_keeps_its_digits(pool, path):
+    x = np.full((1, 2, 512, 512), 0.1)
+    assert_allclose(session_for(mx.onnx.export(pool, path, x))([x]), 0.1, 2e-7)
+
+
+def test_the_mean_of_an_empty_batch_is_nan(path):
+    run = session_for(mx.onnx.export(nn.HybridLambda(lambda x: x.mean(0)), path, np.ones((3, 2))))
+    assert_array_equal(run([np.ones((0, 2))]), [[numpy.nan] * 2])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_nan_has_its_place_in_every_order(dtype, path):
+    x = numpy.random.default_rng(0).choice(edges(dtype), (9, 17))
+    for name, got, wanted in compared(EXACT, [x], path):
+        assert_array_equal(got, wanted, name, strict=True)
+
+
 def written(x, adds):
     y = x.copy()
     y[0, 1:] = x[1, :-1]
@@ -180,6 +217,7 @@ LAYERS = {
     "deconvolution": lambda x: npx.deconvolution(images(x), x.reshape(2, 3, 2, 2), kernel=(2, 2), num_filter=3),
     "max pooling": lambda x: npx.pooling(images(x), (2, 2), pool_type="max"),
     "avg pooling": lambda x: npx.pooling(images(x), (2, 2), pool_type="avg"),
+    "global avg pooling": lambda x: npx.pooling(images(x), pool_type="avg", global_pool=True),
     "adaptive avg pooling": lambda x: npx.adaptive_avg_pool2d(images(x), (2, 1)),
     "uneven bins": lambda x: npx.adaptive_max_pool2d(images(x), (3, 2)),
     "interpolate": lambda x: npx.interpolate(images(x), (5, 2), mode="bilinear"),
