@@ -123,8 +123,9 @@ def _essential(primitive: Primitive) -> Any:
     if isinstance(attrs, Literal):
         return Host.of(attrs.values())
     if name == "checked":  # a node's name cannot show the value
+        shown = {None: "", "limit": str(attrs.limit)}
         parts = string.Formatter().parse(attrs.message)
-        return "".join(text if field is None else f"{text}<value>" for text, field, _, _ in parts)
+        return "".join(text + shown.get(field, "<value>") for text, field, _, _ in parts)
     if name == "bag_bounds":
         return attrs.name
     return None if name in ("reshape", "broadcast_to", "fill") else attrs
