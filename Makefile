@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 # With their versions: the setuptools in a new environment may be too old.
 BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
-COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/*)
+COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx backends/*.pxd)
 
 .PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
@@ -43,7 +43,7 @@ build-in-place:
 lint: build $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint pyx/*.pyx pyx/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint pyx/*.pyx pyx/*.pxd backends/*.pyx backends/*.pxd
 	$(BIN)/mypy
 
 docs: build $(VENV)/.extra-docs
@@ -119,7 +119,7 @@ test-fashion-mnist: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest -s tests/slow/fashion_mnist.py
 
 clean:
-	rm -rf build dist *.egg-info pyx/*.so $(VENV)/.built
+	rm -rf build dist *.egg-info pyx/*.so backends/*.so $(VENV)/.built
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Glueball needs Python 3.11+: make PYTHON=python3.11")'

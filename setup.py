@@ -58,7 +58,7 @@ def extension(source: Path) -> Extension:
     native_sources = sorted(NATIVE.glob("*.cpp")) if source.stem == "kernels" else []
     headers = {"kernels": "*.hpp", "memory": "allocator.hpp"}.get(source.stem)
     return Extension(
-        f"glueball.pyx.{source.stem}",
+        f"glueball.{source.parent}.{source.stem}",
         [str(path) for path in (source, *native_sources)],
         depends=[str(path) for path in NATIVE.glob(headers)] if headers else [],
         language="c++",
@@ -92,12 +92,13 @@ setup(
     package_data={
         "glueball": ["py.typed"],
         "glueball.pyx": ["*.pyi", "cpu/*.hpp"],  # the GPU compiles some of the headers
+        "glueball.backends": ["*.pyi"],
         "glueball.backends.cuda": ["source/*.cuh"],
     },
     include_package_data=False,
     cmdclass={"build_ext": ParallelBuild},
     ext_modules=cythonize(
-        [extension(source) for source in sorted(Path("pyx").glob("*.pyx"))],
+        [extension(source) for source in sorted([*Path("pyx").glob("*.pyx"), *Path("backends").glob("*.pyx")])],
         include_path=[str(TREE)],
         build_dir="build/cython",
         compiler_directives={"language_level": 3, "wraparound": False, "boundscheck": IS_SANITIZED},

@@ -1,5 +1,6 @@
 """Collects kernels and their operands, and turns them into a Program."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -7,11 +8,12 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from glueball.backends.buffer import Block, Buffer
-from glueball.backends.buffer_planning import KernelCall, can_redirect, place
+from glueball.backends.buffer_planning import KernelCall, can_redirect, count_elements, note_uses, place
 from glueball.backends.device import Device
 from glueball.backends.dtypes import UINT8, DType
 from glueball.backends.interface import Kernel, PlacedKernel, ProgramParts, backend_of
 from glueball.backends.shapes import Shape, dense_strides
+from glueball.pyx import kernels
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.packed import Packing
 from glueball.pyx.program import Program
@@ -24,6 +26,15 @@ class Label(NamedTuple):
 
     name: str
     site: Any = None
+
+
+class PackedInput(NamedTuple):
+    """An input that `program` makes from others, and that is kept with them under `key`."""
+
+    block: Block
+    sources: Sequence[Block]
+    key: Hashable
+    program: Program
 
 
 class Builder:
@@ -46,13 +57,14 @@ class Builder:
         self.splits_sums = True  # of a contraction, into chunks for the threads
         # Inputs that are likely to hold the same values at the next call, and the further inputs that come from them.
         self.frozen: Collection[Block] = ()
-        self.packings: list[Packing] = []
-        self.right_operands: set[Buffer] = set()  # of the matmuls so far
+        self.packed_inputs: list[PackedInput] = []
+        self.blocks: list[Block] = []  # of the new buffers
+        self.constant_blocks: set[Block] = set()
         self.valuation = Valuation()  # of a graph's symbols
         self._inputs: list[Block] = []
         self._constants: dict[tuple[DType, Shape, bytes], tuple[Buffer, ndarray]] = {}
         self._redirected: dict[Block, Block] = {}
-        self._uses: dict[Block, list[int]] = {}  # the steps that touch each block
+        self.uses: dict[Block, list[int]] = {}  # the steps that touch each block
 
     def input(self, layout: ndarray) -> Buffer:
         self._inputs.append(Block(0, is_scratch=False))
@@ -65,6 +77,7 @@ class Builder:
             array._fill(values)
             buffer = Buffer(Block(0, is_scratch=False), 0, array.shape, array._strides, array.dtype)
             self._constants[key] = buffer, array
+            self.constant_blocks.add(buffer.block)
         return self._constants[key][0]
 
     @property
@@ -77,7 +90,7 @@ class Builder:
         If the source is frozen, the result outlives the call.
         """
         known = self.conversions.setdefault(source.block, {})
-        key = (recipe, settings, *source[1:])
+        key = (recipe, settings, source.geometry)
         if key not in known:
             known[key] = self.packed_jointly([source], recipe, *settings)
         return known[key]
@@ -86,14 +99,24 @@ class Builder:
         """`recipe(builder, *sources, *settings)`, which outlives the call if all the sources are frozen."""
         if not all(source.block in self.frozen for source in sources):
             return recipe(self, *sources, *settings)
-        apart = Builder(self.device, self.label.name)
-        result = recipe(apart, *[x._replace(block=apart.input(x.layout()).block) for x in sources], *settings)
-        key = (recipe, settings, *(source[1:] for source in sources))
-        self.packings.append(Packing([self._inputs.index(x.block) for x in sources], key, apart.finish([result])))
-        return self.input(result.layout())
+        key = (recipe, settings, *(source.geometry for source in sources))
+        program, result = _packing_program(self.device, kernels.instruction_set(), *key)
+        return result.on(self.packed_input([source.block for source in sources], key, program))
+
+    def packed_input(self, sources: Sequence[Block], key: Hashable, program: Program) -> Block:
+        self._inputs.append(block := Block(0, is_scratch=False))
+        self.packed_inputs.append(PackedInput(block, sources, key, program))
+        return block
+
+    @property
+    def packings(self) -> list[Packing]:
+        position = {block: index for index, block in enumerate(self._inputs)}
+        return [
+            Packing([position[x] for x in sources], key, program) for _, sources, key, program in self.packed_inputs
+        ]
 
     def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Buffer:
-        block = Block(math.prod(shape) * dtype.itemsize, is_scratch=True)
+        self.blocks.append(block := Block(math.prod(shape) * dtype.itemsize, True))
         return Buffer(block, 0, shape, dense_strides(shape, order), dtype)
 
     def run(
@@ -106,11 +129,11 @@ class Builder:
     ) -> None:
         if workspace := getattr(kernel, "workspace", 0):
             writes = [*writes, self.new((workspace,), UINT8)]
-        for block in {buffer.block for buffer in (*reads, *writes)}:
-            self._uses.setdefault(block, []).append(len(self.steps))
+        step = KernelCall(kernel, self.label, reads, writes, in_place, is_idle_in_place)
+        note_uses(self.uses, step, len(self.steps))
         for buffer in writes:  # an update changes a buffer that may already have been converted
             self.conversions.pop(buffer.block, None)
-        self.steps.append(KernelCall(kernel, self.label, reads, writes, in_place, is_idle_in_place))
+        self.steps.append(step)
         self.streamed = None
 
     def compute(
@@ -129,8 +152,10 @@ class Builder:
             return self.run(kernel, [values], [result])
         in_place = [pair for pair in last.in_place if pair[1].block is not streamed.block]
         merged = self.kernels.TilesReduction(last.kernel, kernel)
-        self.steps[-1] = last._replace(kernel=merged, writes=[*last.writes[:-1], result], in_place=in_place)
-        self._uses[result.block] = self._uses.pop(streamed.block)
+        self.steps[-1] = KernelCall(
+            merged, last.label, last.reads, [*last.writes[:-1], result], in_place, last.is_idle_in_place
+        )
+        self.uses[result.block] = self.uses.pop(streamed.block)
         self.streamed = None
 
     def run_function(self, function: Callable[..., object], reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
@@ -139,7 +164,7 @@ class Builder:
 
     def redirect(self, value: Buffer, target: Buffer) -> bool:
         """Have `value` computed straight into the input `target`, if no kernel would notice."""
-        if not can_redirect(self.steps, self._uses, value, target):
+        if not can_redirect(self.steps, self.uses, value, target):
             return False
         value.block.is_scratch = False
         self._redirected[value.block] = target.block
@@ -149,7 +174,7 @@ class Builder:
         """Each output must be a block of its own, as `pointwise.claim` gives."""
         constants = list(self._constants.values())
         fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
-        steps, scratch_bytes = place(self.steps, self._uses, fixed, self._redirected)
+        steps, scratch_bytes = place(self.steps, self.uses, fixed, self._redirected)
         written = {base for step in steps for base, _ in step.writes if base < len(self._inputs)}
         parts = ProgramParts(
             steps,
@@ -157,11 +182,22 @@ class Builder:
             outputs=[output.layout() for output in outputs],
             constants=[array for _, array in constants],
             scratch_bytes=scratch_bytes,
-            elements=sum(buffer.size for step in self.steps for buffer in (*step.reads, *step.writes)),
+            elements=count_elements(self.steps),
             only_updates=bool(self._redirected) and not outputs,
         )
         program = self.backend.program(self.device, parts)
         return WritingProgram(program, written) if written else program
+
+
+@functools.lru_cache(256)
+def _packing_program(
+    device: Device, instruction_set: str, recipe: Callable[..., Buffer], settings: tuple[Hashable, ...], *layouts: Any
+) -> tuple[Program, Buffer]:
+    """With its result. The plans for all sizes share it, as long as kernels are for this `instruction_set`."""
+    builder = Builder(device, "packing")
+    sources = [Buffer(Block(0, is_scratch=False), *layout) for layout in layouts]
+    result = recipe(builder, *[x.on(builder.input(x.layout()).block) for x in sources], *settings)
+    return builder.finish([result]), result
 
 
 def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Sequence[int] = ()) -> None:

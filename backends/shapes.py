@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.exceptions import AxisError
 
 from glueball.backends.dtypes import DType
+from glueball.backends.strides import broadcast_strides as broadcast_strides
+from glueball.backends.strides import dense_strides as dense_strides
+from glueball.backends.strides import merged_axes as merged_axes
 from glueball.pyx import sizes
 
 Shape: TypeAlias = tuple[int, ...]
@@ -89,33 +92,6 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(_broadcasts(size, wanted) for size, wanted in pairs)
-
-
-def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
-    axes = zip(shape, strides, target[len(target) - len(shape) :], strict=True)
-    kept = (0 if _is_plain_one(size) or size != wanted else stride for size, stride, wanted in axes)
-    return (0,) * (len(target) - len(shape)) + tuple(kept)
-
-
-def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
-    """Strides without gaps; `order` lists the axes from the slowest to the fastest."""
-    strides, stride = [0] * len(shape), 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = stride
-        stride *= shape[axis]
-    return tuple(strides)
-
-
-def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Shape]:
-    """The fewest (size, stride in each operand) axes that visit the same elements in the same order."""
-    axes: list[Shape] = []
-    for size, *steps in zip(shape, *strides, strict=True):
-        if size == 1:
-            continue
-        if axes and all(outer == step * size for outer, step in zip(axes[-1][1:], steps, strict=True)):
-            size *= axes.pop()[0]
-        axes.append((size, *steps))
-    return axes
 
 
 def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:

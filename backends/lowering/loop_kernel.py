@@ -36,7 +36,7 @@ class LoopKernelBuilder(Builder):
         """A part of an outer buffer, which lies `steps` elements further on for each step along the grid's axes."""
         block = Block(0, is_scratch=False)
         self._parts[block] = _Outer(first, steps)
-        return first._replace(block=block, offset=0)
+        return Buffer(block, 0, first.shape, first.strides, first.dtype)
 
     def fixed(self, buffer: Buffer) -> Buffer:
         """An outer buffer that every point reads. What is packed from it is packed once."""
@@ -59,9 +59,9 @@ class LoopKernelBuilder(Builder):
         rows, threads = math.prod(self._grid[:-1]), kernels.thread_count()
         lanes = threads if rows % threads == 0 or rows >= 4 * threads else 1
         changed = {buffer.block for step in self.steps for buffer in step.writes}
-        reads = [block for block in self._parts if block in self._uses and block not in changed]
+        reads = [block for block in self._parts if block in self.uses and block not in changed]
         writes = [block for block in self._parts if block in changed]
-        steps, lane_bytes = place(self.steps, self._uses, [*reads, *writes], {})
+        steps, lane_bytes = place(self.steps, self.uses, [*reads, *writes], {})
         parts = [self._parts[block] for block in (*reads, *writes)]
         kernel = self.kernels.LoopKernel(
             [(step.kernel, [*step.reads, *step.writes]) for step in steps],

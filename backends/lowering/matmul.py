@@ -17,6 +17,7 @@ from glueball.backends.shapes import Shape, merged_axes
 _CHUNK_DEPTH = 1024
 FEW_ROWS = 4  # which the kernel multiplies without packing
 _NARROWEST_PACKED = 8
+_AS_RIGHT_OPERAND = "right operand"  # among a block's conversions, it says that a matmul has read it unpacked
 
 
 @overridable
@@ -49,7 +50,7 @@ def contract(
 
 def packs(builder: Builder, rows: int, b: Buffer) -> bool:
     """Whether `b` is worth packing beforehand, because later calls or later matmuls are going to read it too."""
-    is_reused = b.block in builder.frozen or b in builder.right_operands
+    is_reused = b.block in builder.frozen or (_AS_RIGHT_OPERAND, b.geometry) in builder.conversions.get(b.block, ())
     can_pack = builder.backend.panel_width() > 0 and b.dtype == FLOAT32 and not b.is_broadcast
     return is_reused and can_pack and rows > FEW_ROWS and b.shape[-1] >= _NARROWEST_PACKED
 
@@ -75,7 +76,7 @@ def _contract(builder: Builder, sums: Buffer, a: Buffer, b: Buffer, epilogue: Ep
         b = builder.packed(b, packed_panels, batch, builder.backend.panel_width())
         settings, k_strides = {"is_packed": True}, (0,) * len(k_strides)
     elif not batch:
-        builder.right_operands.add(b)
+        builder.conversions.setdefault(b.block, {})[_AS_RIGHT_OPERAND, b.geometry] = b
     vector = epilogue.bias or epilogue.scale
     vector_strides = vector.strides[:batch] if vector else [0] * batch
     kernel = builder.kernels.Contraction(

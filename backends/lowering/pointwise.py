@@ -145,7 +145,7 @@ def dense(builder: Builder, buffer: Buffer, order: Sequence[int] | None = None, 
     dtype = buffer.dtype if dtype is None else dtype
     if buffer.dtype == dtype and buffer.is_dense(order):
         return buffer.view(buffer.shape, dense_strides(buffer.shape, order))
-    key = (buffer, dense_strides(buffer.shape, order), dtype)
+    key = (buffer.geometry, dense_strides(buffer.shape, order), dtype)
     known = builder.conversions.setdefault(buffer.block, {})
     if key not in known:
         known[key] = copy(builder, builder.new(buffer.shape, dtype, order), buffer)

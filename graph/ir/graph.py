@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from glueball.graph.ir.sites import Site
 from glueball.nd.core.operator import Kind
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
-from glueball.pyx.sizes import is_certainly
+from glueball.pyx.sizes import is_certainly, structure
 
 _NOWHERE = Site()
 
@@ -75,6 +75,17 @@ class OpNode:
         """Whether it is a view that leaves nothing out, so that any write to its input changes it."""
         return self.kind is Kind.VIEW and _covers(self.outputs[0], self.inputs[0])
 
+    @property
+    def signature(self) -> Hashable:
+        """Equal for nodes that lower alike, given alike inputs. A subclass has to say more, or else gives None."""
+        return self.call_signature if type(self) is OpNode else None
+
+    @property
+    def call_signature(self) -> Hashable:
+        call = self.call
+        layouts = tuple((x.shape, x._strides, x.dtype) for x in (*call.inputs, *call.outputs))
+        return call.op, call.device, structure((call.attrs, layouts))
+
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
         call = self.call.at(builder.valuation)
         results: Sequence[Buffer] = call.op.lower(builder, call, [buffers[value] for value in self.inputs])
@@ -115,6 +126,10 @@ class Fused:
         names = [node.name for node in self.all_nodes]
         return names[0] if len(names) == 1 else f"fused({', '.join(names)})"
 
+    @property
+    def signature(self) -> Hashable:
+        return signature_of(self.inputs, self.all_nodes, [*self.results, *self.outputs])
+
 
 @dataclass(eq=False)
 class Graph:
@@ -139,6 +154,14 @@ class Graph:
             if node.kind is Kind.UPDATE:
                 updated.add(roots.get(node.inputs[0], node.inputs[0]))
         return {view for view, root in roots.items() if root in updated and view in read and not _covers(view, root)}
+
+
+def signature_of(inputs: Sequence[Value], nodes: Sequence[OpNode], outputs: Sequence[Value]) -> Hashable:
+    """Of plain nodes, with the way in which they are connected."""
+    values = [*inputs, *(value for node in nodes for value in node.outputs)]
+    number = {value: position for position, value in enumerate(values)}.get
+    wiring = tuple((node.call_signature, *map(number, node.inputs)) for node in nodes)
+    return wiring, tuple(map(number, outputs))
 
 
 def outer_inputs(steps: Sequence[Any]) -> list[Any]:

@@ -4,13 +4,14 @@ Each operator gives its result in the layout that suits it and takes what it is 
 from a convolution through the operators after it, and data is rearranged only where two of them disagree.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder, Label
 from glueball.backends.device import Device, cpu
 from glueball.backends.lowering import pointwise
+from glueball.backends.repeats import Repeats
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.nd.core.operator import Kind
 from glueball.pyx.array import ndarray
@@ -46,13 +47,14 @@ def lower(
     exact: bool = False,
     frozen: Collection[int] = (),
     valuation: Valuation | None = None,
+    repeated: Mapping[OpNode | Fused, int] = {},
 ) -> Plan:
     made = [value for step in steps for value in step.outputs]
     builder = Builder(next((value.device for value in (*made, *graph.outputs)), cpu()))
     buffers = dict(zip(graph.inputs, map(builder.input, inputs), strict=True))
     builder.is_exact, builder.frozen = exact, {buffers[graph.inputs[index]].block for index in frozen}
     builder.valuation = valuation or builder.valuation
-    emit(builder, graph, steps, buffers)
+    emit(builder, graph, steps, buffers, repeated)
     builder.label = Label("copy")
     ends = (buffers[value] for value in graph.outputs)
     outputs = [pointwise.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
@@ -61,12 +63,32 @@ def lower(
     return Plan(builder.finish(outputs), devices, builder.packings, builder.constant_bytes)
 
 
-def emit(builder: Builder, graph: Graph, steps: Sequence[OpNode | Fused], buffers: dict[Value, Buffer]) -> None:
-    """Adds the buffers of what the steps make."""
-    parts = graph.parts_of_updated
+def repeated_steps(steps: Sequence[OpNode | Fused]) -> dict[OpNode | Fused, int]:
+    """Those that have the same signature as another, each with a number for it."""
+    alike: dict[Hashable, list[OpNode | Fused]] = {}
     for step in steps:
-        builder.label = Label(step.name, step.site)
-        results = _lower_group(builder, step, buffers) if isinstance(step, Fused) else step.lower(builder, buffers)
+        if (signature := step.signature) is not None:
+            alike.setdefault(signature, []).append(step)
+    return {step: number for number, group in enumerate(alike.values()) if len(group) > 1 for step in group}
+
+
+def emit(
+    builder: Builder,
+    graph: Graph,
+    steps: Sequence[OpNode | Fused],
+    buffers: dict[Value, Buffer],
+    repeated: Mapping[OpNode | Fused, int] = {},
+) -> None:
+    """Adds the buffers of what the steps make. `repeated` is what `repeated_steps` gives."""
+    parts, repeats = graph.parts_of_updated, Repeats(builder)
+    for step in steps:
+        builder.label, builder.streamed = Label(step.name, step.site), None
+        results: Sequence[Buffer]
+        if step in repeated:
+            operands = map(buffers.__getitem__, step.inputs)
+            results = repeats.lower(repeated[step], operands, _lower_step, builder, step, buffers)
+        else:
+            results = _lower_step(builder, step, buffers)
         if builder.is_exact and not (isinstance(step, OpNode) and step.kind is Kind.VIEW):
             results = [pointwise.dense(builder, result) for result in results]
         elif step.outputs[0] in parts:
@@ -74,6 +96,10 @@ def emit(builder: Builder, graph: Graph, steps: Sequence[OpNode | Fused], buffer
         if builder.is_exact:  # an array has its own stride for an axis of size 1, and kernels may choose by it
             results = [x.view(x.shape, x.layout()._strides) if 1 in x.shape else x for x in results]
         buffers.update(zip(step.outputs, results, strict=True))
+
+
+def _lower_step(builder: Builder, step: OpNode | Fused, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
+    return _lower_group(builder, step, buffers) if isinstance(step, Fused) else step.lower(builder, buffers)
 
 
 def _lower_group(builder: Builder, group: Fused, buffers: Mapping[Value, Buffer]) -> list[Buffer]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy
@@ -14,7 +14,7 @@ from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, store
 from glueball.backends.lowering.loop_kernel import LoopKernelBuilder
 from glueball.backends.shapes import Shape
-from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
+from glueball.graph.ir.graph import Fused, Graph, OpNode, Value, signature_of
 from glueball.graph.ir.lowering import emit
 from glueball.graph.passes.attention import COLUMNS, ROWS, Region, is_small, regions, with_region_replaced
 from glueball.graph.passes.fusion import fuse
@@ -37,6 +37,10 @@ class Attention(OpNode):
     @property
     def name(self) -> str:
         return "attention"
+
+    @property
+    def signature(self) -> Hashable:
+        return "attention", signature_of(self.inputs, self.region.nodes, self.outputs)
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
         *_, queries, keys = shape = builder.valuation(self.region.shape)

@@ -6,7 +6,7 @@ shape, and constant bounds such as ReLU's.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from glueball.backends.buffer import Buffer
@@ -14,7 +14,7 @@ from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT32
 from glueball.backends.interface import backend_of
 from glueball.backends.lowering.epilogue import Epilogue
-from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.graph.ir.graph import Graph, OpNode, Value, signature_of
 from glueball.nd.core.asarray import CONSTANT
 
 
@@ -30,6 +30,10 @@ class WithEpilogue(OpNode):
     @property
     def name(self) -> str:
         return " + ".join(node.name for node in self.chain)
+
+    @property
+    def signature(self) -> Hashable:
+        return signature_of(self.inputs, self.chain, self.outputs), self.bounds
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
         epilogue = Epilogue(residual=buffers[self.residual] if self.residual else None, bounds=self.bounds)

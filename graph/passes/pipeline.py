@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
-from glueball.graph.ir.lowering import Plan, lower
+from glueball.graph.ir.lowering import Plan, lower, repeated_steps
 from glueball.graph.passes import folding, simplify
 from glueball.graph.passes.blocked_attention import with_attention_in_blocks
 from glueball.graph.passes.epilogues import with_epilogues
@@ -63,6 +63,7 @@ class Optimized(NamedTuple):
     output_count: int
     updated: Sequence[int]
     exact: bool
+    repeated: Mapping[OpNode | Fused, int]
 
     def plan(
         self,
@@ -75,8 +76,8 @@ class Optimized(NamedTuple):
 
         Packed forms of the `frozen` inputs are kept from call to call.
         """
-        graph, steps, output_count, updated, exact = self
-        return lower(graph, steps, inputs, output_count, any_layout, updated, exact, frozen, valuation)
+        graph, steps, output_count, updated, exact, repeated = self
+        return lower(graph, steps, inputs, output_count, any_layout, updated, exact, frozen, valuation, repeated)
 
 
 def optimized(
@@ -92,4 +93,4 @@ def optimized(
     steps = fuse(rewritten)
     if observer is not None:
         observer("fusion", rewritten, steps)
-    return Optimized(rewritten, steps, len(graph.outputs), list(updates), exact)
+    return Optimized(rewritten, steps, len(graph.outputs), list(updates), exact, repeated_steps(steps))

@@ -150,7 +150,7 @@ def test_only_the_tape_s_own_code_touches_an_array_s_place_on_it():
 
 
 def test_every_cython_module_has_a_stub():
-    assert {path.stem for path in (ROOT / "pyx").glob("*.pyx")} == {path.stem for path in (ROOT / "pyx").glob("*.pyi")}
+    assert {path.with_suffix(".pyi") for path in ROOT.glob("*/*.pyx")} == set(ROOT.glob("*/*.pyi"))
 
 
 def test_api_has_no_logic_but_the_command_line():

@@ -1,5 +1,6 @@
 """Each pass by itself: fusion, dead code, recomputation and scratch planning."""
 
+import collections
 import itertools
 import random
 from collections import Counter
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from glueball import autograd, np, npx
-from glueball.backends.buffer_planning import Lifetime, plan_scratch
+from glueball.backends.buffer_planning import plan_scratch
 from glueball.graph.ir.graph import Fused
 from glueball.graph.passes.folding import MOST_FOLDED_BYTES, with_constants_folded
 from glueball.graph.passes.fusion import MOST_NODES, fuse
@@ -19,6 +20,8 @@ from glueball.graph.passes.simplify import (
 from glueball.graph.runtime.cache import GraphCache
 from glueball.pyx import kernels
 from glueball.pyx.sizes import example
+
+Lifetime = collections.namedtuple("Lifetime", "nbytes first_step last_step")
 
 
 def compiled(function, *inputs):
