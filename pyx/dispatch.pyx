@@ -103,7 +103,7 @@ cdef class Call:
         if program is None:
             if self.symbols is not None:
                 self.symbols.fix_all()
-            program = self.program = self.op.compile(self if self.symbols is None else self.at(sizes.Valuation()))
+            program = self.program = self.op.compile(self if self.symbols is None else self.at(sizes.Valuation(self.symbols.examples)))
         program.fill(inputs, outputs)
 
     cdef tuple promise_outputs(self, tuple inputs):

@@ -269,10 +269,14 @@ class Valuation:
         self._known: dict[Formula, Any] = {}
 
     def __call__(self, tree: Any) -> Any:
-        return mapped(self._value, tree)
+        return tree if tree is None else mapped(self._value, tree)
+
+    def numbers(self, shape: Sequence[Any]) -> tuple[Any, ...]:
+        """The quick way, for ints and Sizes alone."""
+        return tuple([self._value(size) if type(size) is Size else size for size in shape])
 
     def _value(self, size: Size) -> Any:
-        formula = size.formula
+        formula = size._formula  # which has the same value as its simplest form, wherever the conditions hold
         if (value := self._known.get(formula)) is None:
             value = self._known[formula] = formulas.evaluate(formula, self.values)
         return value

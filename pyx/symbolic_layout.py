@@ -49,7 +49,7 @@ class SymbolicLayout:
 
     def at(self, valuation: Valuation) -> Any:
         """The shape, and the strides or None."""
-        return valuation((self._shape, self._strides))
+        return valuation.numbers(self._shape), self._strides and valuation.numbers(self._strides)
 
     def is_contiguous(self) -> bool:
         if self._strides is None or 0 in self.shape:

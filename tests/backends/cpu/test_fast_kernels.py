@@ -141,9 +141,16 @@ FIRSTS = {
     "one row": (lambda: nn.Dense(37, use_bias=False), (1, 50), 1),
     "one column": (lambda: nn.Dense(1), (50, 9), 1),
 }
+
+
+def with_residual(y, other):
+    assert other.shape == y.shape  # or else the trace would allow for one column that broadcasts
+    return npx.relu(other + y)
+
+
 ENDINGS = {
     "": lambda y, other: y,
-    " + add + relu": lambda y, other: npx.relu(other + y),
+    " + add + relu": with_residual,
     " + maximum + minimum": lambda y, other: np.clip(y, -0.5, 2),
 }
 
