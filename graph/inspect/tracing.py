@@ -9,10 +9,10 @@ from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.guards.guard import Guard
 from glueball.graph.inspect import display
 from glueball.graph.ir import descriptions
-from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
+from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.fusion import fuse
-from glueball.graph.passes.pipeline import simplified
+from glueball.graph.passes.pipeline import arranged
 from glueball.graph.runtime.options import HybridizeError
 from glueball.graph.runtime.tape_copy import nodes_behind
 from glueball.graph.trace.base import UnrepeatableError
@@ -47,6 +47,7 @@ def graph_of(
     try:
         tracer = _DisplayTracer(descriptions.flatten((args, kwargs))[0], Guard(thorough=True), draws=False)
         tracer.guard.watch(function)
+        tracer.is_exact = exact
         results = descriptions.flatten(tracer.run(function, (args, kwargs)))[0]
         if tracer.active:
             tracer.admit(results)
@@ -69,13 +70,8 @@ def _input_names(arguments: Sequence[ndarray], others: Sequence[ndarray], names:
     return [*(f"x{position}" for position in range(len(arguments))), *captured]
 
 
-def _arranged(exact: bool, graph: Graph) -> tuple[Graph, Sequence[OpNode | Fused]]:
-    simple = simplified(graph, exact)
-    return simple, fuse(simple)
-
-
 def _shown(name: str, graph: Graph, names: Mapping[Value, str], exact: bool) -> display.Graph:
-    arrange = functools.partial(_arranged, exact)
+    arrange = functools.partial(arranged, exact)
     return display.Graph(name, *arrange(graph), names, arrange=arrange)
 
 
@@ -132,4 +128,4 @@ def _with_breaks(
         call = _Opaque(what) if isinstance(what, str) else what
         nodes.append(OpNode(cast(Call, call), read, [values[id(x)] for x in outputs or inputs[:1]], site))
     graph = Graph(list(names), nodes, [values[id(x)] for x in results])
-    return display.Graph(name, graph, fuse(graph), names, arrange=functools.partial(_arranged, exact))
+    return display.Graph(name, graph, fuse(graph), names, arrange=functools.partial(arranged, exact))

@@ -13,6 +13,10 @@ from glueball.pyx.array import ndarray
 Arranger: TypeAlias = Callable[[Graph], tuple[Graph, Sequence[OpNode | Fused]]]
 
 
+def as_traced(graph: Graph) -> tuple[Graph, Sequence[OpNode | Fused]]:
+    return graph, graph.nodes
+
+
 def type_of(value: Value | ndarray) -> str:
     return f"{value.dtype}[{', '.join('?' if size == -1 else str(size) for size in value.shape)}]"
 
@@ -40,7 +44,7 @@ class Listing:
         steps: Sequence[OpNode | Fused],
         input_names: Mapping[Value, str],
         is_fused: bool = True,
-        arrange: Arranger = lambda body: (body, body.nodes),
+        arrange: Arranger = as_traced,
         outer: "Listing | None" = None,
     ) -> None:
         self.name, self._is_fused, self._arrange = name, is_fused, arrange
@@ -69,7 +73,8 @@ class Listing:
         operators = [node.name for step in group for node in (step.all_nodes if isinstance(step, Fused) else [step])]
         outputs = [value for step in group for value in step.outputs if value in wanted] or last.outputs
         name = last.site.unit.name if last.site.unit and len(group) > 1 else last.name
-        inputs = tuple(map(self._name, outer_inputs(group)))
+        is_positional = len(group) == 1 and isinstance(last, OpNode) and bodies_of(getattr(last.call, "attrs", None))
+        inputs = tuple(map(self._name, last.inputs if is_positional else outer_inputs(group)))
         made = tuple(map(self._name, outputs))
         bodies = tuple(body for step in group if isinstance(step, OpNode) for body in self._bodies(step))
         return Node(name, tuple(operators), inputs, made, last.site.path, last.site.line, bodies)

@@ -7,7 +7,12 @@ import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy
+
+from glueball.backends.dtypes import BOOL
+from glueball.backends.shapes import Spec
 from glueball.graph.guards.custom_gradients import CustomGradients
+from glueball.graph.ir.control_flow import bodies_of
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.passes.attention import regions
 from glueball.graph.passes.fusion import fuse
@@ -15,9 +20,9 @@ from glueball.graph.passes.simplify import without_dead_code
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate_parts
-from glueball.nd.autograd.conditional import Presence, truth_of
+from glueball.nd.autograd.conditional import Conditional, Presence, condition_of, truth_of
 from glueball.nd.core.asarray import CONSTANT, Literal
-from glueball.nd.core.operator import Kind
+from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import Edge, is_differentiable
 from glueball.nd.ops.nn.embedding_operators import expanded
 from glueball.nd.ops.primitives.filling import FILL, zeros
@@ -25,6 +30,15 @@ from glueball.pyx.array import describe, ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.sizes import nominal
 from glueball.pyx.state import Scope
+
+# It is true, unless `for_cotangents` makes it zero along with all else that comes from a cotangent that is not given.
+IS_GIVEN = Operator(
+    "is_given",
+    Kind.OPAQUE,
+    infer=lambda attrs, x: Spec((), BOOL),
+    lowering=lambda builder, call, x: builder.constant(numpy.array(True)),
+    gradient=None,
+)
 
 
 class Part(NamedTuple):
@@ -49,14 +63,17 @@ class Backward(NamedTuple):
 def trace_backward(tracer: GraphTracer, outputs: Sequence[ndarray], custom: CustomGradients | None) -> Backward:
     """Run the imperative backward pass under the tracer, so that the two cannot disagree."""
     inputs, first_node = tracer.inputs, len(tracer.nodes)
-    cotangents, start, presences = [], [], dict[Edge, Presence]()
+    cotangents, start, presences = [], list[Any](), dict[Edge, Presence]()
+    # A plan for some outputs has zeros for the others, which must not pass for a gradient where a branch gives none.
+    may_be_absent = len(outputs) > 1 and any(bodies_of(node.call.attrs) for node in tracer.nodes)
     with custom.tracing() if custom else contextlib.nullcontext(), Scope(False, True), tracer.current():
         for output in outputs:
             cotangent, edge = zeros(output.shape, output.dtype, device=output.device), edge_of(output)
             assert edge is not None
             cotangents.append(Value.like(output))
             tracer.bind(cotangent, cotangents[-1])
-            start.append((edge, cotangent))
+            flag = condition_of(IS_GIVEN(cotangent)) if may_be_absent else None
+            start.append((edge, cotangent if flag is None else Conditional(cotangent, flag)))
         tracer.is_in_backward = True
         try:
             boundary = {given.edge for given in inputs if given.edge}

@@ -55,6 +55,12 @@ def simplified(graph: Graph, exact: bool = False) -> Graph:
     return _after([each for each in PASSES if not each.chooses_kernels], graph, exact)
 
 
+def arranged(exact: bool, graph: Graph) -> tuple[Graph, Sequence[OpNode | Fused]]:
+    """A graph and its steps as users see them."""
+    simple = simplified(graph, exact)
+    return simple, fuse(simple)
+
+
 class Optimized(NamedTuple):
     """A graph that has been through the passes, which serves all sizes. Its last outputs are stored into inputs."""
 

@@ -200,6 +200,7 @@ class GraphCache:
         tracer = GraphTracer(
             call.arrays, guard, segment, is_symbolic=not (self._fixed_sizes or guard.needs_plain_sizes)
         )
+        tracer.is_exact = self.options.exact
         result = tracer.run(call.function, (call.args, call.kwargs))
         executable = self._finish(tracer, result) if tracer.active else None
         tracer.active, self.latest = False, call.key

@@ -1,8 +1,7 @@
 """The tape's nodes for `if` and `loop`.
 
 In a trace, the gradient of an `if` is an `if`, and that of a loop is a loop over the same iterations in the opposite
-order. Their bodies repeat the forward body on a tape and go back through that. Each gradient comes with a flag that
-says whether the tape led to it at all.
+order.
 
 Outside a trace, and for higher derivatives, Python repeats the iterations or the branch that ran, on the real tape.
 """
@@ -11,38 +10,26 @@ import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy
-
-from glueball.backends.dtypes import BOOL, is_inexact
-from glueball.backends.shapes import Spec
-from glueball.graph.ir.control_flow import ArrayFunction, Body, If, Loop, LoopGradient, Sizing, sizing_of
-from glueball.graph.ir.graph import Graph, Value
+from glueball.backends.dtypes import is_inexact
+from glueball.graph.ir.control_flow import Body, If, Loop, LoopGradient, Sizing, sizing_of
+from glueball.graph.ir.graph import Graph
 from glueball.graph.passes.control_flow import IF, LOOP, LOOP_GRADIENT, cut
 from glueball.graph.passes.differentiation import reaches
+from glueball.graph.runtime.backward_bodies import LoopBack, branch_back, flag_like, sized
 from glueball.graph.trace.base import UnrepeatableError, current_tracer
 from glueball.graph.trace.bodies import BodyTracer
 from glueball.graph.trace.tracer import GraphTracer
-from glueball.nd.autograd.backward import Parts, propagate_parts
-from glueball.nd.autograd.conditional import BranchingNode, Condition, Conditional, Presence, condition_of, truth_of
+from glueball.nd.autograd.backward import propagate_parts
+from glueball.nd.autograd.conditional import BranchingNode, Condition, Conditional, condition_of, truth_of
 from glueball.nd.core.modes import is_recording, unrecorded
-from glueball.nd.core.operator import Kind, Operator
-from glueball.nd.core.tape import Edge, Flat, Flow, Rows, is_differentiable, set_edge
+from glueball.nd.core.tape import Edge, Flat, Flow, is_differentiable, set_edge
 from glueball.nd.core.versions import Saved, save
 from glueball.nd.core.views import IDENTITY
-from glueball.nd.ops.primitives.filling import full, zeros_like
+from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.sizes import Valuation
 from glueball.pyx.state import Scope
-
-# It is true. But a plan for some of a graph's outputs makes zero of whatever comes from the cotangents of the others.
-IS_GIVEN = Operator(
-    "is_given",
-    Kind.OPAQUE,
-    infer=lambda attrs, x: Spec((), BOOL),
-    lowering=lambda builder, call, x: builder.constant(numpy.array(True)),
-    gradient=None,
-)
 
 
 class _Dependence(NamedTuple):
@@ -57,10 +44,6 @@ def _joined(dependences: Iterable[_Dependence]) -> _Dependence:
     return _Dependence(frozenset().union(*(x.sources for x in every)), any(x.is_differentiable for x in every))
 
 
-def _sized(value: Value, sizing: Sizing) -> Value:
-    return Value(sizing(value.shape), value.dtype, value.device)
-
-
 def _new_edge(varies: bool = True) -> Edge:
     return Flat(), 0 if varies else 1
 
@@ -71,7 +54,7 @@ def _through(body: Body, sizing: Sizing, inputs: Sequence[_Dependence]) -> list[
     if roles not in body.derived:
         tracer = BodyTracer()
         with tracer.running(), Scope(True, None):
-            likes = [_sized(value, sizing) for value in body.graph.inputs]
+            likes = [sized(value, sizing) for value in body.graph.inputs]
             edges = [_new_edge(varies) if is_on_tape else None for is_on_tape, varies in roles]
             outputs = body.function(sizing)(*map(tracer.argument, likes, edges))
             ways = iter(reaches(outputs, tracer.arguments))
@@ -80,48 +63,6 @@ def _through(body: Body, sizing: Sizing, inputs: Sequence[_Dependence]) -> list[
                 for x in outputs
             ]
     return [_Dependence(_joined(inputs[at] for at in read).sources, varies) for read, varies in body.derived[roles]]
-
-
-class _Gradient(NamedTuple):
-    """Of an input of a body. It is zero where it is absent."""
-
-    parts: Parts
-    flag: ndarray
-    is_always_reached: bool
-
-
-def _flag(value: bool, like: ndarray) -> ndarray:
-    return full((), value, BOOL, device=like.device)
-
-
-def _pull_back(
-    function: ArrayFunction,
-    inputs: Sequence[ndarray],
-    wanted: Sequence[int],
-    cotangents: Iterable[tuple[int, ndarray, ndarray]],
-) -> dict[int, _Gradient]:
-    """For the `wanted` inputs of a body that is being traced. A cotangent has an output's position, and a flag."""
-    edges = {at: _new_edge() for at in wanted}
-    for at, edge in edges.items():
-        set_edge(inputs[at], edge)
-    with Scope(True, None):
-        outputs = function(*inputs)
-    start: Any = [
-        (end, Conditional(g, condition_of(flag))) for at, g, flag in cotangents if (end := edge_of(outputs[at]))
-    ]
-    presences: dict[Edge, Presence] = {}
-    reached = propagate_parts(start, release=False, boundary=set(edges.values()), presences=presences)
-    found = {}
-    for at, edge in edges.items():
-        condition, is_always_reached = presences.get(edge, Presence(None, edge in reached))
-        flag = _flag(False, inputs[at]) if condition is None else truth_of(condition)
-        found[at] = _Gradient(reached.get(edge, Parts()), flag, is_always_reached)
-    return found
-
-
-def _dense(parts: Parts, like: ndarray) -> ndarray:
-    gradient = parts.whole()
-    return zeros_like(like) if gradient is None else gradient
 
 
 def _snapshot(x: ndarray) -> Saved:
@@ -205,10 +146,10 @@ class _ControlNode(BranchingNode):
         tracer = current_tracer()
         if is_recording() or not isinstance(tracer, GraphTracer) or tracer.intercepts:
             return None
-        flags = {}
-        for at, cotangent in cotangents.items():
-            is_given = IS_GIVEN(cotangent) if len(cotangents) > 1 else _flag(True, cotangent)
-            flags[at] = is_given & truth_of(conditions[at]) if at in conditions else is_given
+        flags = {
+            at: truth_of(conditions[at]) if at in conditions else flag_like(True, cotangent)
+            for at, cotangent in cotangents.items()
+        }
         leading = _joined(self.dependences[at] for at in cotangents).sources
         needs = [at for at in sorted(leading) if is_differentiable(self.sources[at])]
         try:
@@ -267,20 +208,10 @@ class _IfNode(_ControlNode):
         self, saved: list[ndarray], needs: list[int], cotangents: dict[int, ndarray], flags: dict[int, ndarray]
     ) -> _Traced:
         operands = [*saved[:-1], *cotangents.values(), *flags.values()]
-        likes, always_reached = list(map(Value.like, operands)), set[int]()
-
-        def back_through(body: Body) -> Body:
-            tracer = BodyTracer()
-            with tracer.running():
-                arguments = list(map(tracer.argument, likes))
-                inputs, given, present = cut(arguments, len(saved) - 1, len(cotangents))
-                function = body.function(sizing_of(self.attrs))
-                found = _pull_back(function, inputs, needs, zip(cotangents, given, present, strict=True))
-                results = [*(_dense(found[at].parts, inputs[at]) for at in needs), *(found[at].flag for at in needs)]
-            always_reached.update(at for at in needs if found[at].is_always_reached)
-            return tracer.body(arguments, results, keeps_checks=False)
-
-        attrs = If(back_through(self.attrs.then), back_through(self.attrs.otherwise), self.attrs.symbols)
+        (then, first), (otherwise, second) = (
+            branch_back(body, sizing_of(self.attrs), operands, list(cotangents), needs) for body in self.attrs[:2]
+        )
+        attrs, always_reached = If(then, otherwise, self.attrs.symbols), first | second
         gradients, present = cut(IF.all_outputs(*operands, saved[-1], attrs=attrs), len(needs))
         terms = map(Conditional, gradients, map(condition_of, present))
         return _Traced(list(zip(needs, terms, strict=True)), always_reached)
@@ -320,78 +251,25 @@ class _LoopNode(_ControlNode):
         initial, scanned, captured = cut(inputs, loop.carried, loop.scanned)
         passing = [at for at in range(loop.carried) if self.dependences[at].is_differentiable]
         stacks = [at for at in cotangents if at >= loop.carried]
-        back = _LoopBack(loop, passing, [at for at in needs if at >= loop.carried], stacks)
+        back = LoopBack(loop, passing, [at for at in needs if at >= loop.carried], stacks)
 
         totals = [cotangents[at] if at in cotangents else zeros_like(saved[at]) for at in passing]
         totals += [zeros_like(saved[at]) for at in back.summed]
-        present = [flags[at] if at in passing and at in flags else _flag(False, saved[at]) for at in back.wanted]
+        present = [flags[at] if at in passing and at in flags else flag_like(False, saved[at]) for at in back.wanted]
         rows = [*(kept[:-1] if loop.scanned else initial), *scanned, *(cotangents[at] for at in stacks)]
         constants = [*captured, *(flags[at] for at in stacks), *([] if loop.scanned else kept[-1:])]
         forward = None if loop.scanned else _without_stacks(loop)
         attrs = LoopGradient(back.body, len(totals) + len(present), len(rows), forward, loop.symbols)
         outputs = LOOP_GRADIENT.all_outputs(*totals, *present, *rows, *constants, attrs=attrs)
 
-        sums, reached, by_rows, lookups = cut(outputs, len(totals), len(present), len(back.by_rows))
-        terms: list[tuple[int, Any]] = list(zip([*passing, *back.summed], sums, strict=True))
-        terms += zip(back.by_rows, by_rows, strict=True)
-        for at, values, ids in zip(back.looked_up, lookups[::2], lookups[1::2], strict=True):
-            table = saved[at].shape, saved[at].dtype
-            terms.append((at, Rows(table, (values.reshape(-1, *values.shape[2:]), ids.reshape(-1)))))
-        conditions = dict(zip(back.wanted, map(condition_of, reached), strict=True))
         earlier = _joined(self.dependences[at] for at in back.always_reached.intersection(passing))
         always_reached = back.always_reached | earlier.sources
-        return _Traced([(at, Conditional(term, conditions[at])) for at, term in terms if at in needs], always_reached)
+        return _Traced([term for term in back.gradients(saved, outputs) if term[0] in needs], always_reached)
 
 
 def _without_stacks(loop: Loop) -> Body:
     graph = loop.body.graph
     return Body(Graph(graph.inputs, graph.nodes, graph.outputs[: loop.carried]), loop.body.function, keeps_checks=False)
-
-
-class _LoopBack:
-    """The body of a loop's gradient. Its lists are of positions among the loop's inputs.
-
-    It carries the gradients of the `passing` values, the totals of the closed-over arrays that are `summed`, and a flag
-    for all that is `wanted`. It stacks the gradients that come `by_rows`, and then the cotangents and the ids of each
-    lookup in a table, which would otherwise cost the table's size in each iteration.
-    """
-
-    def __init__(self, loop: Loop, passing: list[int], others: list[int], stacks: list[int]) -> None:
-        graph, sizing, tracer = loop.body.graph, sizing_of(loop), BodyTracer()
-        self.wanted = [*passing, *others]
-        self.by_rows = [at for at in others if at < loop.carried + loop.scanned]
-        self.summed: list[int] = []
-        self.looked_up: list[int] = []
-        with tracer.running():
-            inputs = [tracer.argument(_sized(value, sizing)) for value in graph.inputs]
-            given = {at: tracer.argument(_sized(graph.outputs[at], sizing)) for at in (*passing, *stacks)}
-            flag = Value((), BOOL, graph.outputs[0].device)
-            present = {at: tracer.argument(flag) for at in given}
-            earlier = [tracer.argument(flag) for _ in others]
-            cotangents = [(at, given[at], present[at]) for at in given]
-            found = _pull_back(loop.body.function(sizing), inputs, self.wanted, cotangents)
-
-            totals, sums, lookups = [], [], list[ndarray]()
-            for at in others[len(self.by_rows) :]:
-                parts = found[at].parts
-                if loop.scanned and all(len(term.arrays) == 2 for term in parts.rows):
-                    self.looked_up += [at] * len(parts.rows)
-                    lookups += (x for term in parts.rows for x in term.arrays)
-                    parts = Parts(parts.dense)
-                if (gradient := parts.whole()) is not None:
-                    self.summed.append(at)
-                    totals.append(tracer.argument(Value.like(inputs[at])))
-                    sums.append(totals[-1] + gradient)
-            results = [*(_dense(found[at].parts, inputs[at]) for at in passing), *sums]
-            results += [found[at].flag for at in passing]
-            results += [before | found[at].flag for at, before in zip(others, earlier, strict=True)]
-            results += [*(_dense(found[at].parts, inputs[at]) for at in self.by_rows), *lookups]
-
-        rows, captured = cut(inputs, loop.carried + loop.scanned)
-        carried = [*(given[at] for at in passing), *totals, *(present[at] for at in passing), *earlier]
-        arguments = [*carried, *rows, *(given[at] for at in stacks), *captured, *(present[at] for at in stacks)]
-        self.body = tracer.body(arguments, results, keeps_checks=False)
-        self.always_reached = {at for at in self.wanted if found[at].is_always_reached}
 
 
 IF.record, LOOP.record = _IfNode.record, _LoopNode.record

@@ -17,12 +17,12 @@ from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import array
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.conversion import COPY
-from glueball.nd.core.modes import is_recording, unrecorded
+from glueball.nd.core.modes import is_recording, sized_by_values, unrecorded
 from glueball.nd.core.tape import Flat, is_differentiable
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
-from glueball.pyx.sizes import Size, settled
+from glueball.pyx.sizes import Size, fixed, settled
 
 _GIVEN = "a list or dict that it was given"
 
@@ -154,6 +154,8 @@ def loop(
     limit: int | None = None,
 ) -> tuple[Any, Any]:
     """`step(states, row)` gives the outputs and the next states. There is either `data` or a `condition(states)`."""
+    if condition is None and tracer.is_exact and is_recording():
+        raise UnrepeatableError("exact=True adds gradients in the order of imperative mode")
     inner, tester = BodyTracer(is_sure_to_run=condition is None), BodyTracer()
     own_states, row = _arguments(inner, states), _arguments(inner, data, are_rows=True)
     arguments = pytree.array_leaves(own_states), pytree.array_leaves(row)
@@ -162,8 +164,6 @@ def loop(
         if not _are_interchangeable(following, states):
             raise UnrepeatableError("the loop variables change their nesting, order of keys, shapes or dtypes")
     initial, scanned, rows = map(pytree.array_leaves, (states, data, outputs))
-    if condition is not None and limit is None and rows:
-        raise UnprovedError("it has outputs but no max_iterations, so that their size depends on values")
     keys = inner.first_keys
     results = [*pytree.array_leaves(following), *(inner.borrow_keys(key.device) for key in keys), *rows]
 
@@ -178,8 +178,9 @@ def loop(
     captured = _captured_by(inner, tester)
     _check_operands([*initial, *scanned, *captured], [*results, *verdict])
 
+    inputs = [*arguments[0], *keys, *arguments[1], *captured]
     attrs = Loop(
-        inner.body([*arguments[0], *keys, *arguments[1], *captured], results),
+        inner.body(inputs, results),
         carried=len(initial) + len(keys),
         scanned=len(scanned),
         condition=tester.body([*tested, *keys, *captured], verdict) if verdict else None,
@@ -188,15 +189,29 @@ def loop(
         symbols=_symbols_of(tracer),
     )
     borrowed = [tracer.borrow_keys(key.device) for key in keys]
-    found = LOOP.all_outputs(*initial, *borrowed, *scanned, *captured, attrs=attrs)
-    finals, last_keys, stacks = cut(found, len(initial), len(keys))
+    operands, is_unbounded = [*initial, *borrowed, *scanned, *captured], bool(verdict and rows) and limit is None
+    first = attrs._replace(body=inner.body(inputs, results[: attrs.carried])) if is_unbounded else attrs
+    finals, last_keys, stacks = cut(LOOP.all_outputs(*operands, attrs=first), len(initial), len(keys))
     if borrowed:
         tracer.return_keys(borrowed[0], last_keys[0])
+    if is_unbounded:
+        stacks = _unbounded_stacks(attrs, operands, count=stacks[-1])
     if condition is None:
         _remark(tracer, "foreach", {"body": inner})
     else:
         _remark(tracer, "while_loop", {"condition": tester, "body": inner})
     return _with_arrays(outputs, stacks), _with_arrays(following, finals)
+
+
+def _unbounded_stacks(attrs: Loop, operands: Sequence[ndarray], count: ndarray) -> list[ndarray]:
+    """Runs the loop again, now that its number of iterations says how many rows there are."""
+
+    def while_loop_outputs(count: ndarray, symbols: tuple[int, ...], *operands: ndarray) -> list[ndarray]:
+        rows = int(count)
+        bounded = attrs._replace(limit=1 << rows.bit_length(), symbols=fixed(symbols))  # so that few plans serve all
+        return [stack[:rows].copy() for stack in LOOP.all_outputs(*operands, attrs=bounded)[attrs.carried : -1]]
+
+    return sized_by_values(while_loop_outputs, count, attrs.symbols, *operands)
 
 
 def _verdict(condition: Callable[..., Any], states: Any, like: ndarray) -> ndarray:

@@ -1,5 +1,6 @@
 """How a function is compiled, and what is said when it cannot be."""
 
+import functools
 import itertools
 import sys
 import warnings
@@ -8,9 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glueball.graph.ir.graph import Fused, Graph, OpNode
-from glueball.graph.ir.listing import Listing
-from glueball.graph.passes.fusion import fuse
-from glueball.graph.passes.pipeline import Observer
+from glueball.graph.ir.listing import Listing, as_traced
+from glueball.graph.passes.pipeline import Observer, arranged
 from glueball.nd.files import replacing
 
 _file_numbers = itertools.count(1)
@@ -47,7 +47,8 @@ class Planner(NamedTuple):
         def save(stage: str, graph: Graph, steps: Sequence[OpNode | Fused]) -> None:
             names = {value: f"x{position}" for position, value in enumerate(graph.inputs)}
             is_fused = stage == "fusion"
-            text = Listing(self.name, graph, steps, names, is_fused, lambda x: (x, fuse(x) if is_fused else x.nodes))
+            arrange = functools.partial(arranged, self.options.exact) if is_fused else as_traced
+            text = Listing(self.name, graph, steps, names, is_fused, arrange)
             folder.mkdir(parents=True, exist_ok=True)
             with replacing(folder / f"{stem}-{direction}-{next(passes)}-{stage}.txt") as file:
                 file.write(f"{text}\n".encode())

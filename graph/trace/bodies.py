@@ -43,7 +43,8 @@ class BodyTracer(GraphTracer):
             self.place = outer.place._replace(unit=None, recomputation=None)
         self._is_sure_to_run = False
         if isinstance(outer, GraphTracer):
-            self.symbols, self._is_sure_to_run = outer.symbols, is_sure_to_run and outer.may_initialize
+            self.symbols, self.is_exact = outer.symbols, outer.is_exact
+            self._is_sure_to_run = is_sure_to_run and outer.may_initialize
         self._only_for_shapes: bool = only_for_shapes or (isinstance(outer, BodyTracer) and outer._only_for_shapes)
         self._failure: UnrepeatableError | None = None
         self.first_keys: list[ndarray] = []  # if it draws, the input that `last_key` has counted on from

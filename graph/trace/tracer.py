@@ -61,6 +61,7 @@ class GraphTracer(Tracer):
     """
 
     given: descriptions.TracedArguments
+    is_exact = False  # whether the graph has to have the bits of imperative mode
 
     def __init__(
         self,

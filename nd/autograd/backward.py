@@ -159,19 +159,22 @@ def _set_aside(uncertain: dict[Any, _Alternatives], key: Any, condition: Conditi
 
 
 def _join(
-    gradients: dict[Any, _Gradient], uncertain: Mapping[Any, _Alternatives], keys: Sequence[Any], ends: bool = False
+    gradients: dict[Any, _Gradient], uncertain: Mapping[Any, _Alternatives], keys: Sequence[Any], masks: bool = False
 ) -> Presence:
-    """Adds the conditional terms to the gradients with these keys, which then have one condition between them."""
+    """Adds the conditional terms to the gradients with these keys, which then have one condition between them.
+
+    If it `masks`, they are zero where that does not hold.
+    """
     certain = [gradients[key] for key in keys if key in gradients]
     groups = [(key, *group) for key in keys for group in uncertain.get(key, {}).items()]
     conditions = {condition for _, condition, _ in groups}
     present = {condition for _, condition, terms in groups if terms}
     is_certain = any(gradient is not None for gradient in certain)
-    are_masked = ends or is_certain or len(present) > 1
+    are_masked = masks or is_certain or len(present) > 1
     for key, condition, terms in groups:
         masked = (zero_unless(condition, term) if are_masked else term for term in terms)
         gradients[key] = functools.reduce(_add, masked, gradients.get(key))
-    if not (certain or ends) and len(conditions) == 1:
+    if not certain and len(conditions) == 1:
         return Presence(conditions.pop(), is_always_reached=False)
     if is_certain or not present:
         return Presence()
@@ -215,7 +218,8 @@ def propagate_parts(
 ) -> dict[Edge, Parts]:
     """`propagate`, for callers that can do better with terms of rows than to expand them.
 
-    `presences` is told of the results that a traced branch or loop may leave without a gradient. They are zero then.
+    A traced branch or loop may leave a result without a gradient. That is then zero or, if `presences` is given and so
+    can be told of it, meaningless.
     """
     start = list(start)
     tracer = current_state().tracer
@@ -282,8 +286,8 @@ def propagate_parts(
         if release and (used or not node.differentiable_outputs):
             node.release(used)
     for edge in uncertain_results:
-        presence = _join(reached, uncertain_results, [edge], ends=True)
-        if presences is not None and presence.condition is not None:
+        presence = _join(reached, uncertain_results, [edge], masks=presences is None)
+        if presences is not None and presence.condition is not None and reached[edge] is not None:
             presences[edge] = presence
     results = {edge: g.parts() if isinstance(g, _Sum) else Parts(g) for edge, g in reached.items()}
     if tracer is not None:

@@ -32,6 +32,14 @@ _LENT_KEYS = 1 << 32
 _lending = threading.RLock()
 
 
+def _unlock_in_child() -> None:
+    global _lending
+    _lending = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
+
 def seed(seed_state: int) -> None:
     """Restart all of Glueball's random numbers: draws, initial weights, dropout and shuffling.
 

@@ -194,6 +194,51 @@ def test_an_output_without_a_gradient_puts_no_nan_into_the_others():
     assert x.grad.tolist() == [2, 2]
 
 
+def test_an_output_without_a_gradient_does_not_stand_in_for_a_branch():
+    def function(x):
+        root = np.sqrt(x)
+        return npx.cond(x[0] > 0, lambda: root, lambda: x), root * 2
+
+    x = variable([-1, 0])
+    with autograd.record():
+        chosen, _ = Counted(function)(x)
+    chosen.backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_a_weight_that_an_iteration_leaves_without_a_gradient():
+    def function(x, weight):
+        return (npx.foreach(lambda row, s: (s, np.sqrt(np.log(row) @ weight + s)), x, x[0] * 0)[0],)
+
+    inputs = [[[[2, 3]], [[4, 5]], [[0, 1]]], [[1, 2], [3, 4]]]
+    for actual, wanted in zip(derivatives(Counted(function), inputs, 0), derivatives(function, inputs, 0), strict=True):
+        assert_allclose(actual.asnumpy(), wanted.asnumpy(), rtol=1e-12, equal_nan=False)
+
+
+def test_outputs_without_a_limit():
+    def function(x):
+        def step(y):
+            return npx.dropout(y * x, 0.5), y / 2
+
+        rows, last = npx.while_loop(lambda y: y.max() > 1, step, x)
+        return rows.sum(0) * np.random.uniform(size=()) + last, rows
+
+    block = Counted(function)
+    for values in ([9, 2, 3], [0.5, 0, 1], [2, 300, 1]):
+        for actual, wanted in zip(derivatives(block, [values], 0), derivatives(function, [values], 0), strict=True):
+            assert_allclose(actual.asnumpy(), wanted.asnumpy(), rtol=1e-12, strict=True)
+    assert block.runs == 1
+
+
+def test_exact_gradients_have_the_bits_of_imperative_mode():
+    block = Counted(lambda x, w: npx.foreach(lambda row, s: (None, np.sin(s @ w) @ w + row), x, x[0])[1] @ w)
+    block.hybridize(exact=True, check=True)  # which raises at any difference
+    x, weight = (variable(numpy.random.default_rng(0).normal(size=shape)) for shape in ((9, 3, 4), (4, 4)))
+    with autograd.record():
+        recorded = block(x, weight)
+    assert_array_equal(recorded.asnumpy(), block(x, weight).asnumpy())
+
+
 def test_parameters_of_a_branch_that_is_not_taken_get_no_gradient():
     first, second = variable([2]), variable([3])
     block = Counted(lambda x: npx.cond(x > 0, lambda: np.where(first > 0, x * first, 0), lambda: x * second))
@@ -326,6 +371,16 @@ def test_ctrl_c_ends_an_endless_loop():
     with pytest.raises(KeyboardInterrupt):
         block(np.array(1))
     assert block(np.array(0.5)).item() == 0
+
+
+def test_saved_graphs_show_the_bodies(tmp_path):
+    block = Counted(lambda x: npx.foreach(lambda row, s: (np.tanh(row * s), s), x, x[0])[0])
+    block.hybridize(save_graphs=tmp_path)
+    with autograd.record():
+        y = block(variable([1, 2]))
+    y.backward()
+    assert all("  body(" in path.read_text() for path in tmp_path.iterdir())
+    assert "fused[multiply, tanh]" in next(tmp_path.glob("*forward*fusion.txt")).read_text()
 
 
 def test_listings_and_drawings_show_the_bodies():
