@@ -78,11 +78,12 @@ protected:
     Pass(const Kernels& kernels, const Recurrence& spec, const RecurrentCell& cell, char** data, char* record,
          char* scratch)
         : kernels_(kernels), spec_(spec), cell_(cell), schedule_(spec, reinterpret_cast<double*>(data[0])),
-          capacity_(spec.steps * spec.batch), constants_(cell.constants.begin(), cell.constants.end()),
+          is_padded_(schedule_.rows() < spec.steps * spec.batch),
+          constants_(cell.constants.begin(), cell.constants.end()),
           x_(values(data[1])), i2h_(values(data[2])), h2h_(values(data[3])), h2r_(values(data[4])),
-          record_{values(record), spec.record.size, capacity_ * spec.record.size},
+          record_{values(record), spec.record.size, schedule_.rows() * spec.record.size},
           work_{values(scratch), spec.work.size, spec.batch * spec.work.size},
-          gradients_{work_.at(spec.directions, 0), spec.gradients.size, capacity_ * spec.gradients.size},
+          gradients_{work_.at(spec.directions, 0), spec.gradients.size, schedule_.rows() * spec.gradients.size},
           packed_x_{gradients_.at(spec.directions, 0), spec.inputs, 0} {}
 
     static T* values(char* operand) { return reinterpret_cast<T*>(operand); }
@@ -168,7 +169,7 @@ protected:
     const Recurrence& spec_;
     const RecurrentCell& cell_;
     const Schedule schedule_;
-    const index_t capacity_;  // of rows
+    const bool is_padded_;  // otherwise the rows are in the order of x
     const std::vector<T> constants_;
     const T *const x_, *const i2h_, *const h2h_, *const h2r_;
     const Rows<T> record_, work_, gradients_, packed_x_;  // the last three make up the scratch space
@@ -194,7 +195,7 @@ template <class T>
 class Forward : Pass<T> {
     using Base = Pass<T>;
     using Base::spec_, Base::schedule_, Base::record_, Base::work_, Base::packed_x_;
-    using Base::values, Base::by_weight, Base::multiply;
+    using Base::is_padded_, Base::values, Base::by_weight, Base::multiply;
 
 public:
     Forward(const Kernels& kernels, const Recurrence& spec, const RecurrentCell& cell, char** data)
@@ -205,7 +206,7 @@ public:
     void run() const {
         this->pack_x();
         if (schedule_.rows() > 0) multiply_inputs();
-        if (schedule_.rows() < this->capacity_) clear_padding();
+        if (is_padded_) clear_padding();
         Contraction recur = by_weight(work_, spec_.h2h, from_state_, spec_.width, spec_.gates);
         recur.epilogue.has_bias = true;
         const Contraction project = by_weight(unprojected_, spec_.h2r, work_, spec_.units, spec_.width);
@@ -233,7 +234,7 @@ private:
         product.epilogue.has_bias = true;
         // The kernels for a few rows round differently, and packed weights never get to them. A second axis keeps the
         // others off them too, in case the lengths leave only a few.
-        if (schedule_.rows() < this->capacity_) product.k.insert(product.k.begin(), Axis{1});
+        if (is_padded_) product.k.insert(product.k.begin(), Axis{1});
         multiply(product, packed_x_.first, this->i2h_, record_.first, biases_);
     }
 
@@ -271,7 +272,7 @@ template <class T>
 class Backward : Pass<T> {
     using Base = Pass<T>;
     using Base::spec_, Base::schedule_, Base::record_, Base::work_, Base::gradients_, Base::packed_x_;
-    using Base::values, Base::contraction, Base::by_weight, Base::multiply;
+    using Base::is_padded_, Base::values, Base::contraction, Base::by_weight, Base::multiply;
 
 public:
     Backward(const Kernels& kernels, const Recurrence& spec, const RecurrentCell& cell, char** data)
@@ -342,14 +343,13 @@ private:
 
     void find_of_x(T* of_x) const {
         const index_t inputs = spec_.inputs;
-        const bool is_padded = schedule_.rows() < this->capacity_;  // otherwise the rows are in the order of x
         Contraction product = by_weight(gradients_, spec_.i2h, packed_x_, spec_.gates, inputs);
         product.m[0].size = schedule_.rows();
         if (spec_.directions > 1)
             product.k.insert(product.k.begin(),
                              {spec_.directions, gradients_.direction_stride, spec_.i2h.direction_stride});
-        if (schedule_.rows() > 0) multiply(product, gradients_.first, this->i2h_, is_padded ? packed_x_.first : of_x);
-        if (!is_padded) return;
+        if (schedule_.rows() > 0) multiply(product, gradients_.first, this->i2h_, is_padded_ ? packed_x_.first : of_x);
+        if (!is_padded_) return;
         this->for_each_position(inputs, [&](index_t time, index_t rank, index_t sample) {
             T* const to = of_x + (time * spec_.batch + sample) * inputs;
             if (rank < schedule_.running(time)) std::copy_n(packed_x_.at(0, schedule_.starts[time] + rank), inputs, to);
