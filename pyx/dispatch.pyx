@@ -101,7 +101,7 @@ cdef class Call:
             return
         cdef Program program = self.program  # held, since a thread that compiles at the same time replaces it
         if program is None:
-            if self.symbols is not None:
+            if self.symbols is not None and not self.symbols.computes:
                 self.symbols.fix_all()
             program = self.program = self.op.compile(self if self.symbols is None else self.at(sizes.Valuation(self.symbols.examples)))
         program.fill(inputs, outputs)

@@ -28,7 +28,7 @@ FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": operator.truediv,
     "**": operator.pow,
-    "sqrt": math.sqrt,
+    "sqrt": lambda number: math.sqrt(number),  # looked up late, since a trace replaces it by one that takes Sizes
 }
 FUNCTIONS = {**FLOAT_FUNCTIONS, "//": operator.floordiv, "%": operator.mod, "floor": math.floor, "ceil": math.ceil}
 RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -249,6 +249,10 @@ class Condition(NamedTuple):
     right: Formula
     line: str = ""
     is_about_layout: bool = False
+
+    @property
+    def symbols(self) -> set[int]:
+        return symbols_in(self.left) | symbols_in(self.right)
 
     def holds(self, values: Sequence[int] | Mapping[int, int]) -> bool:
         try:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy
@@ -15,6 +15,7 @@ from glueball.pyx.symbols import Symbols
 _MOST_PARTS = 200  # of a formula, which a loop could otherwise grow without end
 _MOST_FACTORS = 4  # that a power is multiplied out to
 _NOMINAL_SIZE = 64
+_plain_sqrt = math.sqrt
 
 
 class Size:
@@ -31,6 +32,8 @@ class Size:
 
     @property
     def formula(self) -> Formula:
+        if self.symbols.is_suspended:
+            return formulas.constant(formulas.evaluate(self._formula, self.symbols.examples))
         if self._version != self.symbols.version:
             self._formula, self._version = self.symbols.simplified(self._formula), self.symbols.version
         return self._formula
@@ -186,7 +189,7 @@ _add_operators()
 
 def sqrt(number: Any, /) -> Any:
     """`math.sqrt` that keeps a Size one."""
-    return _compute("sqrt", number) if type(number) is Size else FUNCTIONS["sqrt"](number)
+    return _compute("sqrt", number) if type(number) is Size else _plain_sqrt(number)
 
 
 def mapped(function: Callable[[Size], Any], tree: Any) -> Any:
@@ -263,7 +266,7 @@ def index(value: Any) -> int:
 class Valuation:
     """A value for each symbol. Calling it gives a tree with the numbers that its Sizes then have."""
 
-    def __init__(self, values: Sequence[int] = ()) -> None:
+    def __init__(self, values: Sequence[int] | Mapping[int, int] = ()) -> None:
         self.values = values
         self.calls: dict[Any, Any] = {}  # what `Call.at` has made
         self._known: dict[Formula, Any] = {}
@@ -276,7 +279,7 @@ class Valuation:
         return tuple([self._value(size) if type(size) is Size else size for size in shape])
 
     def _value(self, size: Size) -> Any:
-        formula = size._formula  # which has the same value as its simplest form, wherever the conditions hold
+        formula = size.formula
         if (value := self._known.get(formula)) is None:
             value = self._known[formula] = formulas.evaluate(formula, self.values)
         return value

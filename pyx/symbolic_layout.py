@@ -45,7 +45,7 @@ class SymbolicLayout:
 
     def varies(self) -> bool:
         """Whether it may differ from the example, if only in its offset."""
-        return not self.symbols.are_all_fixed
+        return not (self.symbols.are_all_fixed or self.symbols.is_suspended)
 
     def at(self, valuation: Valuation) -> Any:
         """The shape, and the strides or None."""
@@ -67,6 +67,20 @@ class SymbolicLayout:
         for size in self.shape[:0:-1]:
             strides.append(strides[-1] * size)
         return tuple(strides[: len(self._shape)][::-1])
+
+
+class MeasuredLayout(SymbolicLayout):
+    """Of an array whose sizes depend on values, and so may be 0. Its strides are known only for the example."""
+
+    __slots__ = ()
+
+    def __init__(self, symbols: Symbols, shape: tuple[Any, ...], strides: tuple[int, ...]) -> None:
+        self.symbols, self._shape, self._strides = symbols, shape, strides
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        self.symbols.fix_all()
+        return super().strides
 
 
 def _bound(bound: Any, size: Any, default: Any, low: Any, high: Any) -> Any:

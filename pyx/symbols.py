@@ -23,6 +23,8 @@ class Symbols:
         self.names: list[str] = []
         self.examples: list[int] = []
         self.is_open, self.are_all_fixed = True, False
+        self.is_suspended = False
+        self.computes = False  # whether the trace computes the example's arrays as it goes, without relying on them
         self.version = 0  # which changes when a formula may have become simpler
         self.calls: dict[Hashable, Any] = {}  # of operators, which would otherwise be cached by their sizes' values
         self._where, self._is_about_layout = where, False
@@ -91,6 +93,8 @@ class Symbols:
 
     def fix_all(self) -> None:
         """Every size is then a plain number, as when a trace gives way to imperative mode."""
+        if self.is_suspended:
+            return
         self.are_all_fixed = True
         for number, example in enumerate(self.examples):
             if self._replacements.get(symbol := ("symbol", number)) != example:
@@ -110,6 +114,15 @@ class Symbols:
             yield
         finally:
             self.is_open = was_open
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Sizes are the example's plain numbers here, without a condition. It is for code that every call repeats."""
+        outer, self.is_suspended = self.is_suspended, True
+        try:
+            yield
+        finally:
+            self.is_suspended = outer
 
     @contextlib.contextmanager
     def about_layout(self, is_so: bool = True) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Notices when the Python state that a function can reach has changed."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from glueball.graph.guards.reach import Reachable
@@ -38,6 +38,11 @@ class Guard(Reachable):
             if watch.change() is not None:
                 watch.undo()
         return change
+
+    def rewrite_changes(self, rewrite: Callable[[Any], Any]) -> None:
+        for watch in self._watches:
+            if watch.change() is not None:
+                watch.rewrite(rewrite)
 
     def finish(self) -> Change | None:
         """What the call itself changed, if anything."""

@@ -104,8 +104,8 @@ class Reachable(BaseGuard):
 
     @property
     def needs_plain_sizes(self) -> bool:
-        """Whether the code could tell a Size from an int, by `type`, or leave one in an object that outlives it."""
-        return self._can_tell_sizes or self.may_store
+        """Whether the code could tell a Size from an int, by `type`, or leave one in an object that no guard sees."""
+        return self._can_tell_sizes
 
     def ignore(self, value: object) -> None:
         self._seen[id(value)] = value

@@ -49,6 +49,9 @@ class Watch:
     def undo(self) -> None:
         """Put back what was there, where that is possible."""
 
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        """Replace each new value by `rewrite(value)`, where that is possible."""
+
     def forget_unnamed(self) -> None:
         """Let go of what no code can reach, now that all the names are known."""
 
@@ -85,6 +88,16 @@ class Attributes(Watch):
         for name in filter(self.names.__contains__, _changed_names(self.before, now)):
             _put(now, name, self.before.get(name, ABSENT))
 
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        now = dict_of(self.owner())
+        now.update(
+            {
+                name: rewrite(now[name])
+                for name in _changed_names(self.before, now)
+                if name in now and name in self.names
+            }
+        )
+
     def add_to(self, snapshot: Snapshot) -> None:
         snapshot.add_object(self.owner(), self.names)
 
@@ -112,6 +125,10 @@ class Class(Watch):
                 setattr(self.kind, name, self.before[name])
             else:
                 delattr(self.kind, name)
+
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        for name in vars(self.kind).keys() & self._changed_names():
+            type.__setattr__(self.kind, name, rewrite(vars(self.kind)[name]))
 
     def add_to(self, snapshot: Snapshot) -> None:
         snapshot.add_class(self.kind)
@@ -145,6 +162,10 @@ class Global(Watch):
     def undo(self) -> None:
         _put(self.mapping, self.name, self.before)
 
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        if self.name in self.mapping:
+            self.mapping[self.name] = rewrite(self.mapping[self.name])
+
     def add_to(self, snapshot: Snapshot) -> None:
         snapshot.add_entry(self.mapping, self.name)
 
@@ -168,6 +189,10 @@ class Cell(Watch):
             del self.cell.cell_contents
         else:
             self.cell.cell_contents = self.before
+
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        if (contents := self._contents()) is not ABSENT:
+            self.cell.cell_contents = rewrite(contents)
 
     def add_to(self, snapshot: Snapshot) -> None:
         snapshot.add_cell(self.cell)
@@ -204,6 +229,11 @@ class Items(_Listed):
     def undo(self) -> None:
         descriptions.refill(self.container, self.before)
 
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        contents = self.read()
+        if not all(map(operator.is_, contents, rewritten := list(map(rewrite, contents)))):
+            descriptions.refill(self.container, rewritten)
+
     def add_to(self, snapshot: Snapshot) -> None:
         if self.base is list:
             snapshot.add_list(self.container)
@@ -227,6 +257,11 @@ class Slots(_Listed):
                 object.__setattr__(self.container, name, old)
             elif new is not ABSENT:
                 object.__delattr__(self.container, name)
+
+    def rewrite(self, rewrite: Callable[[Any], Any]) -> None:
+        for name, value in zip(self.names, self.read(), strict=True):
+            if value is not ABSENT:
+                object.__setattr__(self.container, name, rewrite(value))
 
 
 class Reading(Watch):

@@ -88,7 +88,9 @@ def _lower_loop_gradient(builder: Builder, call: Call, *inputs: Buffer) -> list[
 
 def _operator(name: str, infer: Callable[..., list[Spec]], lowering: Callable[..., list[Buffer]]) -> Operator:
     """`graph/runtime/control_gradients.py` gives it its node for the tape."""
-    return Operator(name, Kind.OPAQUE, infer=infer, lowering=lowering, gradient=None, checks_values=True)
+    operator = Operator(name, Kind.OPAQUE, infer=infer, lowering=lowering, gradient=None, checks_values=True)
+    operator.has_bodies = True
+    return operator
 
 
 IF = _operator("if", lambda attrs, *inputs: _specs(attrs.then, attrs), _lower_if)

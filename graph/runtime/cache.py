@@ -16,9 +16,9 @@ from glueball.graph.runtime.history import History, Miss, Record, Signature
 from glueball.graph.runtime.options import HybridizeError, Options, Planner, warn_caller
 from glueball.graph.runtime.retracing import Retraced, Retracer
 from glueball.graph.runtime.segments import Segment, executable_of, first_run
-from glueball.graph.runtime.store import PLANS_KEPT, VARIANTS_KEPT, Key, Store, Trace, kind_of_call
+from glueball.graph.runtime.store import PLANS_KEPT, VARIANTS_KEPT, Key, Request, Store, Trace
 from glueball.graph.trace import symbolic_sizes
-from glueball.graph.trace.graph_breaks import SegmentedExecutable, SegmentedFunction, captured_by
+from glueball.graph.trace.graph_breaks import SegmentedExecutable
 from glueball.graph.trace.tracer import OVERLAP, GraphTracer
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
@@ -38,6 +38,10 @@ class _Call(NamedTuple):
     @property
     def owner(self) -> object:
         return getattr(self.function, "__self__", None)
+
+    @property
+    def request(self) -> Request:
+        return Request.of(self.key, self.arrays)
 
     def guard(self) -> Guard:
         return Guard.of_call(self.function, self.owner, self.key[0], self.arrays)
@@ -143,7 +147,7 @@ class GraphCache:
                 if self.options.check:
                     return checked_call(self._planner, executable, arrays, functools.partial(function, *args, **kwargs))
                 return executable.run(arrays + executable.captured)
-        if not opaque and self._store.resize(key, owner, arrays):
+        if not opaque and self._store.has_traces and self._store.resize(Request.of(key, arrays), owner):
             self.latest = key
             return self.call(function, args, kwargs)
         return self._without_graph(_Call(function, args, kwargs, arrays, key, opaque))
@@ -162,9 +166,9 @@ class GraphCache:
             retracing.reason = guard.obstacle or f"one argument is a {call.opaque}"
             retracing.is_final = bool(call.opaque)
         elif varies:
-            miss = self._store.drop_stale(call.key, call.arrays) or Miss("a Python argument")
+            miss = self._store.drop_stale(call.request) or Miss("a Python argument")
             retracing.reason = f"{miss.subject} keeps changing"
-            self._store.drop_all(call.key, call.arrays)
+            self._store.drop_all(call.request)
             retracing.backoff.fail()
         elif guard.may_store and not retracing.has_ended:
             retracing.reason = "it may store state"
@@ -176,13 +180,7 @@ class GraphCache:
         return self._retrace(call, retracing)
 
     def _retrace(self, call: _Call, retracing: _Retracing) -> Any:
-        if (record := self._retraced_records.get(call.key[1:])) is None:
-            signature = Signature.of(call.key[0], call.arrays)
-            record = self._retraced_records[call.key[1:]] = self.history.add(signature, None)
-            record.calls = 0
-            for oldest in list(self._retraced_records)[:-GRAPHS_KEPT]:
-                self._retraced_records.pop(oldest, None)
-            self._warn_of_churn()
+        record = self._retraced_records.get(call.key[1:]) or self._new_retraced_record(call)
         if not call.opaque:
             self.latest = call.key
         record.calls, record.unproved = record.calls + 1, retracing.reason
@@ -193,13 +191,25 @@ class GraphCache:
             self._fall_back(tracer.reason)
         return result
 
+    def _new_retraced_record(self, call: _Call) -> Record:
+        """Calls that differ only in their sizes share one."""
+        kind = tuple(map(symbolic_sizes.kind_of, call.arrays)), *call.key[2:]
+        if (record := self._retraced_records.pop(kind, None)) is None:
+            names = [f"n{number}" for number, _ in enumerate(call.request.values)]
+            record = self.history.add(Signature.of(call.key[0], call.arrays, names), None)
+            record.calls = 0
+            self._warn_of_churn()
+        self._retraced_records[kind] = self._retraced_records[call.key[1:]] = record
+        for oldest in list(self._retraced_records)[:-PLANS_KEPT]:
+            self._retraced_records.pop(oldest, None)
+        return record
+
     def _first_call(self, call: _Call, guard: Guard, retracing: _Retracing) -> Any:
-        signature, miss = Signature.of(call.key[0], call.arrays), self._store.drop_stale(call.key, call.arrays)
-        kind = kind_of_call(call.key, call.arrays)
+        request = call.request
+        signature, miss = Signature.of(call.key[0], call.arrays), self._store.drop_stale(request)
         segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
-        tracer = GraphTracer(
-            call.arrays, guard, segment, is_symbolic=not (self._fixed_sizes or guard.needs_plain_sizes)
-        )
+        is_symbolic = not (self._fixed_sizes or guard.needs_plain_sizes)
+        tracer = GraphTracer(call.arrays, guard, segment, is_symbolic=is_symbolic)
         tracer.is_exact = self.options.exact
         result = tracer.run(call.function, (call.args, call.kwargs))
         executable = self._finish(tracer, result) if tracer.active else None
@@ -213,9 +223,9 @@ class GraphCache:
         record.reason, record.has_graph_breaks = tracer.reason, isinstance(executable, SegmentedExecutable)
         record.remarks = tracer.remarks if executable else ()
         trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record)
-        self._store.add(trace, kind)
+        self._store.add(trace, request.kind)
         self._count_variant(call.key)
-        executable = self._store.enter(call.key, trace, call.arrays).executable
+        executable = self._store.enter(request, trace).executable
         if executable is None:
             self._fall_back(tracer.reason)
         else:
@@ -230,12 +240,9 @@ class GraphCache:
         except descriptions.OpaqueValueError as error:
             tracer.leave_to_retracing(f"it returns a {error}")
             return None
-        if not tracer.intercepts:
-            return executable_of(self._planner, tracer, description, results, NO_BOUNDARY)
-        arguments = [argument.array for argument in tracer.arguments]
-        captured = captured_by(tracer.steps, arguments, results)
-        function = SegmentedFunction(tracer.steps, [*arguments, *captured], description, results, tracer.compiler)
-        return SegmentedExecutable(function, captured)
+        if tracer.intercepts:
+            return tracer.finish_with_breaks(description, results)
+        return executable_of(self._planner, tracer, description, results, NO_BOUNDARY)
 
     def _count_variant(self, key: Key) -> None:
         self._variants[key[1:]] += 1
@@ -271,10 +278,15 @@ def _conditions(tracer: GraphTracer, call: _Call, record: Record, executable: ob
     if not symbols.names:
         values = enumerate(symbolic_sizes.values_of(call.arrays))
         return [Condition(("symbol", number), "==", value) for number, value in values]
-    conditions = symbols.conditions if executable else tracer.conditions_of_fall_back
+    conditions = symbols.conditions if isinstance(executable, Executable) else tracer.conditions_before_fixing
     record.names = symbols.names
     if isinstance(executable, Executable):
         record.summary = Signature.of(call.key[0], [argument.array for argument in tracer.arguments]).summary
         # An equation for a symbol shows in the summary already.
         record.conditions = [x for x in conditions if symbols.simplified(x.left) != symbols.simplified(x.right)]
+    elif executable:
+        record.summary, record.conditions = (
+            Signature.of(call.key[0], call.arrays, tracer.symbols.names).summary,
+            conditions,
+        )
     return conditions

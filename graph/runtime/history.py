@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from glueball.backends.device import current_device
 from glueball.graph.ir import descriptions
+from glueball.graph.ir.graph import Value
 from glueball.graph.ir.listing import type_of
-from glueball.pyx import formulas, pytree
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 from glueball.pyx.formulas import Condition
@@ -37,7 +38,10 @@ class Signature(NamedTuple):
     summary: str
 
     @classmethod
-    def of(cls, description: Hashable, arrays: Sequence[ndarray]) -> "Signature":
+    def of(cls, description: Hashable, arrays: Sequence[ndarray], names: Sequence[str] = ()) -> "Signature":
+        """With the `names` of symbols, the summary shows those in place of the sizes."""
+        remaining = iter(names)
+        shapes = {id(x): tuple(size and next(remaining) for size in x.shape) if names else x.shape for x in arrays}
         state, facts, shown = current_state(), {}, []
         for label, value in _arguments(*pytree.unflatten(description, arrays)):
             if isinstance(value, ndarray):
@@ -48,7 +52,11 @@ class Signature(NamedTuple):
                 facts[f"whether {label} is on the tape"] = str(edge_of(value) is not None), ""
             else:
                 facts[f"the Python value of {label}"] = reprlib.repr(value), ""
-            shown.append(type_of(value) if isinstance(value, ndarray) else reprlib.repr(value))
+            shown.append(
+                type_of(Value(shapes[id(value)], value.dtype, value.device))
+                if isinstance(value, ndarray)
+                else reprlib.repr(value)
+            )
         facts["the number of arguments and items in them"] = str(len(shown)), "stack a list into one array"
         facts["recording"] = str(state.recording), ""
         facts["training mode"] = str(state.training), ""
@@ -88,7 +96,7 @@ class Record:
     remarks: Sequence[str] = ()
 
     def miss_of(self, condition: Condition, values: Sequence[int]) -> Miss:
-        used = sorted(formulas.symbols_in(condition.left) | formulas.symbols_in(condition.right))
+        used = sorted(condition.symbols)
         now = " and ".join(f"{self.names[number]} = {values[number]}" for number in used)
         text, subject = condition.text(self.names), f"a size that {condition.line} relies on"
         remedy = "`range`, `int`, hashing and NumPy need a size's value, while arithmetic and comparisons do not"

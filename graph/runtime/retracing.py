@@ -16,8 +16,8 @@ from glueball.graph.ir.sites import Site
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.schedules import Draw, LazyStep, Schedules, Subgraph, view_roots
+from glueball.graph.runtime.templates import Sequenced
 from glueball.graph.trace.base import Tracer, Write, literal_of
-from glueball.graph.trace.graph_breaks import Instructions
 from glueball.nd.core import views
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import layout_of
@@ -182,7 +182,7 @@ class Retracer(LazyTracer, Tracer):
         if len(memories & own) < len(made) or written & {*arguments} or any(self.arrays[x]._read_only for x in made):
             return None
         subgraph = Subgraph(
-            Instructions([step.instruction() for step in steps], [*arguments, *captured], made),
+            Sequenced.of([step.instruction() for step in steps], [*arguments, *captured], made),
             tuple(self.arrays[slot] for slot in captured),
             [(layout_of(self.arrays[slot]), self.arrays[slot].device) for slot in made],
             any(_may_fail(step.action) for step in steps),

@@ -1,20 +1,21 @@
 """Runs the steps that a retraced call has listed, as segments whose plans are kept from call to call."""
 
-import functools
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from glueball.backends.device import Device
+from glueball.backends.device import Device, cpu
 from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
 from glueball.graph.runtime.backoff import GRAPHS_KEPT
 from glueball.graph.runtime.executable import Boundary
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.segments import Segment
-from glueball.graph.trace.base import Write, constant_from
-from glueball.graph.trace.graph_breaks import Instruction, Instructions
+from glueball.graph.runtime.templates import Sequenced, carrier, without_sizes
+from glueball.graph.trace.base import Apply, Write, constant_from
+from glueball.graph.trace.graph_breaks import Instruction
 from glueball.nd.core.asarray import Literal
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.seed import next_key
@@ -31,12 +32,22 @@ class Draw(NamedTuple):
 
     device: Device
 
+    def __call__(self) -> ndarray:
+        return next_key(self.device)
+
+
+class _Constant(NamedTuple):
+    literal: Literal
+
+    def __call__(self) -> ndarray:
+        return constant_from(self.literal)
+
 
 @dataclass(eq=False, slots=True)
 class Subgraph:
     """The steps of a block that is proved. Its inputs are the block's arguments, and then the `captured` arrays."""
 
-    function: Instructions
+    function: Sequenced
     captured: tuple[ndarray, ...]
     made: Sequence[tuple[ndarray, Device]]  # the layouts of its results
     may_fail: bool
@@ -67,15 +78,13 @@ class LazyStep(NamedTuple):
         match self.action:
             case Subgraph():
                 function = self.action.function
-            case Write():
-                function = self.action.repeat
-            case Draw(device):
-                function = functools.partial(next_key, device)
+            case Write() | Draw():
+                function = self.action
             case Literal():
-                function = functools.partial(constant_from, self.action)
+                function = _Constant(self.action)
             case _:
                 assert self.action is not None
-                function = functools.partial(self.action.op, attrs=self.action.attrs)
+                function = Apply(self.action.op, self.action.attrs)
         return Instruction(function, self.inputs, self.outputs, (self.recording, self.training), self.site)
 
 
@@ -93,6 +102,7 @@ class _Stage(NamedTuple):
     inputs: Sequence[int]
     outputs: Sequence[int]
     dying: Collection[int]
+    sizes: Sequence[ndarray]  # the carriers that `run` takes last
 
 
 class Schedules:
@@ -102,7 +112,8 @@ class Schedules:
         self.plans_made = 0
         self._planner = planner
         self._schedules: dict[Hashable, tuple[Sequence[_Stage], int]] = {}  # with their sizes
-        self._segments: dict[Hashable, tuple[Segment, int]] = {}  # with their sizes
+        self._segments: dict[Hashable, tuple[Segment, list[int], int]] = {}  # with their symbols' values and sizes
+        self._by_template: WeakValueDictionary[Hashable, Segment] = WeakValueDictionary()
         self._largest_call = _LEAST_CALL_SIZE
 
     def run(
@@ -116,19 +127,19 @@ class Schedules:
             listed = list(itertools.starmap(LazyStep, steps))
             size = sum(step.size for step in listed)
             self._largest_call = max(self._largest_call, earlier + size)
-            stages = self._schedule(listed, frozen, wanted)
+            stages = self._schedule(listed, frozen, wanted, next((x.device for x in arrays if x is not None), cpu()))
             if len(self._schedules) >= _SCHEDULES_KEPT:
                 self._schedules.clear()
             self._schedules[key] = stages, size
-        for run, inputs, outputs, dying in stages:
-            for slot, array in zip(outputs, run(*[arrays[slot] for slot in inputs]), strict=True):
+        for run, inputs, outputs, dying, sizes in stages:
+            for slot, array in zip(outputs, run(*[arrays[slot] for slot in inputs], *sizes), strict=True):
                 arrays[slot] = array
             for slot in dying:
                 arrays[slot] = None
         return size
 
     def _schedule(
-        self, steps: Sequence[LazyStep], frozen_slots: Iterable[int], wanted: Collection[int]
+        self, steps: Sequence[LazyStep], frozen_slots: Iterable[int], wanted: Collection[int], device: Device
     ) -> list[_Stage]:
         runs = [list(run) for is_end, run in itertools.groupby(steps, lambda x: x.action is None) if not is_end]
         frozen = set(frozen_slots)
@@ -143,10 +154,11 @@ class Schedules:
             needed.update(inputs)
         ends.reverse()
         loose = self._loose(runs, [outputs for _, outputs, _ in ends], wanted)
-        return [
-            _Stage(self._segment(run, inputs, outputs, frozen, loose), inputs, outputs, dying)
-            for run, (inputs, outputs, dying) in zip(runs, ends, strict=True)
-        ]
+        stages = []
+        for run, (inputs, outputs, dying) in zip(runs, ends, strict=True):
+            segment, values = self._segment(run, inputs, outputs, frozen, loose)
+            stages.append(_Stage(segment, inputs, outputs, dying, [carrier(size, device) for size in values]))
+        return stages
 
     def _loose(
         self, runs: Sequence[Sequence[LazyStep]], outputs: Sequence[Sequence[int]], wanted: Collection[int]
@@ -172,8 +184,8 @@ class Schedules:
         outputs: Sequence[int],
         frozen: set[int],
         loose: set[int],
-    ) -> Callable[..., Sequence[ndarray]]:
-        """Slots are numbered afresh, so that a segment is found again whatever came before it."""
+    ) -> tuple[Segment, list[int]]:
+        """With the sizes that it takes. Slots are numbered afresh, so it is found again whatever came before it."""
         slots = itertools.chain(inputs, *(step.outputs for step in steps))
         number = dict(zip(slots, itertools.count())).__getitem__
         own = tuple(
@@ -183,18 +195,19 @@ class Schedules:
         boundary = Boundary(_positions(inputs, frozen), _positions(inputs, loose), _positions(outputs, loose))
         key: Any = own, ends, boundary
         if (known := self._segments.get(key)) is not None:
-            return known[0]
-        function = Instructions([step.instruction() for step in own], range(len(inputs)), ends)
-        segment = Segment(self._planner, function, boundary)
-        self._segments[key] = segment, sum(step.size for step in steps)
-        self.plans_made += 1
+            return known[:2]
+        function, values = without_sizes(Sequenced.of([step.instruction() for step in own], range(len(inputs)), ends))
+        if (segment := self._by_template.get((function, boundary))) is None:
+            segment = self._by_template[function, boundary] = Segment(self._planner, function, boundary)
+            self.plans_made += 1
+        self._segments[key] = segment, values, sum(step.size for step in steps)
         self._drop_oldest(GRAPHS_KEPT * self._largest_call)
-        return segment
+        return segment, values
 
     def _drop_oldest(self, most: int) -> None:
         kept = list(self._segments.items())
-        surplus = sum(size for _, (_, size) in kept) - most
-        for key, (_, size) in kept:
+        surplus = sum(size for _, (_, _, size) in kept) - most
+        for key, (_, _, size) in kept:
             if surplus <= 0:
                 break
             surplus -= size

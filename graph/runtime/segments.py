@@ -3,19 +3,20 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
 from glueball.graph.runtime.checking import checked_call
 from glueball.graph.runtime.executable import NO_BOUNDARY, Boundary, Executable
+from glueball.graph.runtime.history import Record
 from glueball.graph.runtime.options import Planner
+from glueball.graph.runtime.store import Entry, Key, Request, Store, Trace
 from glueball.graph.runtime.tape_node import collector_paused
 from glueball.graph.trace.base import UnprovedError, UnrepeatableError
-from glueball.graph.trace.symbolic_sizes import using
+from glueball.graph.trace.symbolic_sizes import kind_of, using, values_of
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
 from glueball.pyx.state import current_state
-
-_PLANS_KEPT = 16  # of one segment, whose inputs can differ only in their strides and roles on the tape
 
 
 def executable_of(
@@ -47,27 +48,40 @@ def first_run(
     return executable.run((*arguments, *executable.captured), keys)
 
 
+class _SegmentTracer(GraphTracer):
+    def break_graph(self, reason: str) -> bool:
+        self.fall_back(reason)
+        return False
+
+
 class Segment:
     """A function from arrays to a list of them that depends on nothing else, and so needs no guard.
 
-    Where it cannot be a graph, say because it writes into one of two inputs that overlap, its steps run one by one.
+    Its inputs' sizes are symbols, but for those of frozen weights. Where it cannot be a graph, say because it writes
+    into one of two inputs that overlap, its steps run one by one.
     """
 
     def __init__(
         self, planner: Planner, function: Callable[..., list[ndarray]], boundary: Boundary = NO_BOUNDARY
     ) -> None:
         self._planner, self._function, self._boundary = planner, function, boundary
-        self._executables: dict[tuple[bytes, bool], Executable | None] = {}
+        self._store, self._guard = Store(), Guard()
+        self._entries = self._store.entries
+        self._guard.finish()
 
     def __call__(self, *arrays: ndarray) -> Any:
         state = current_state()
         if state.tracer is not None or (state.inspector is not None and not state.inspector.runs_graphs):
             return self.imperatively(*arrays)
-        key = layout_key(arrays, True), state.recording
-        executable = self._executables.get(key)
-        if executable is None:
-            return self.imperatively(*arrays) if key in self._executables else self._first_call(key, arrays)
-        if executable.may_write and executable.writes_reach_further(arrays):
+        key = None, layout_key(arrays, True), state.recording, False, None
+        if entries := self._entries.get(key):
+            entry: Entry | None = entries[0]
+        else:
+            recorded = self._as_recorded(arrays)
+            if (entry := self._store.resize(request := self._request(key, arrays, recorded))) is None:
+                return self._first_call(request, recorded)
+        executable = entry and entry.executable
+        if not isinstance(executable, Executable) or (executable.may_write and executable.writes_reach_further(arrays)):
             return self.imperatively(*arrays)
         if self._planner.options.check:
             return checked_call(self._planner, executable, arrays, lambda: self._function(*arrays))
@@ -80,18 +94,21 @@ class Segment:
         loose = self._boundary.loose_inputs
         return [x.copy() if position in loose and not x._contiguous else x for position, x in enumerate(arrays)]
 
-    def _first_call(self, key: tuple[bytes, bool], arrays: tuple[ndarray, ...]) -> Any:
-        recorded = self._as_recorded(arrays)
-        tracer = GraphTracer(recorded)
+    def _request(self, key: Key, arrays: tuple[ndarray, ...], recorded: Sequence[ndarray]) -> Request:
+        frozen = self._boundary.frozen_inputs
+        symbolic = [x for position, x in enumerate(recorded) if position not in frozen]
+        kind = layout_key(tuple(arrays[position] for position in frozen), True), tuple(map(kind_of, symbolic)), key[2]
+        return Request(key, kind, values_of(symbolic), arrays)
+
+    def _first_call(self, request: Request, recorded: Sequence[ndarray]) -> Any:
+        tracer = _SegmentTracer(recorded, is_symbolic=True, concrete=self._boundary.frozen_inputs)
         results = tracer.run(self._function, (tuple(recorded), {}))
         distinct, description = descriptions.flatten(results)
-        executable = (
-            executable_of(self._planner, tracer, description, distinct, self._boundary) if tracer.active else None
-        )
-        tracer.active, executable = False, executable and executable.at(arrays)
-        if len(self._executables) >= _PLANS_KEPT:
-            self._executables.clear()
-        self._executables[key] = executable
-        if executable is None:
+        made = executable_of(self._planner, tracer, description, distinct, self._boundary) if tracer.active else None
+        tracer.active = False
+        conditions = tracer.symbols.conditions if made else tracer.conditions_before_fixing
+        self._store.add(trace := Trace(self._guard, conditions, made, Record("", None)), request.kind)
+        executable, arrays = self._store.enter(request, trace).executable, request.arrays
+        if not isinstance(executable, Executable):
             return tracer.given.restored(results)
         return first_run(executable, tracer, arrays, lambda: self._function(*arrays))

@@ -37,6 +37,19 @@ class Trace:
         return next((condition for condition in self.conditions if not condition.holds(values)), None)
 
 
+class Request(NamedTuple):
+    """A call that has no plan yet."""
+
+    key: Key
+    kind: Hashable  # all that a trace cannot vary
+    values: Sequence[int]  # of the symbols
+    arrays: tuple[ndarray, ...]
+
+    @classmethod
+    def of(cls, key: Key, arrays: tuple[ndarray, ...]) -> "Request":
+        return cls(key, (key[0], tuple(map(kind_of, arrays)), *key[2:]), values_of(arrays), arrays)
+
+
 class Entry(NamedTuple):
     """A trace, with its executable for particular layouts."""
 
@@ -53,31 +66,32 @@ class Store:
         self.entries: dict[Key, list[Entry]] = {}
         self._traces: dict[Trace, Hashable] = {}  # with their kinds, the oldest first
 
-    def _alike(self, key: Key, arrays: Sequence[ndarray]) -> list[Trace]:
+    @property
+    def has_traces(self) -> bool:
+        return bool(self._traces)
+
+    def _alike(self, kind: Hashable) -> list[Trace]:
         """The newest first."""
-        kind = kind_of_call(key, arrays)
         return [trace for trace, own in reversed(self._traces.copy().items()) if own == kind]
 
-    def resize(self, key: Key, owner: object, arrays: tuple[ndarray, ...]) -> bool:
+    def resize(self, request: Request, owner: object = None) -> Entry | None:
         """Adds an entry for this call, if there is a trace that serves it."""
-        values = values_of(arrays)
-        for trace in self._alike(key, arrays):
-            if trace.broken_condition(values) is None and trace.guard.holds(owner, arrays):
+        for trace in self._alike(request.kind):
+            if trace.broken_condition(request.values) is None and trace.guard.holds(owner, request.arrays):
                 executable = trace.executable
                 if executable is None or layout_key(executable.captured, True) == executable.captured_key:
-                    self.enter(key, trace, arrays)
-                    return True
-        return False
+                    return self.enter(request, trace)
+        return None
 
     def add(self, trace: Trace, kind: Hashable) -> None:
         self._traces[trace] = kind
         for oldest in list(self._traces)[:-GRAPHS_KEPT]:
             self._drop(oldest)
 
-    def enter(self, key: Key, trace: Trace, arrays: Sequence[ndarray]) -> Entry:
-        entry = Entry(trace.guard, trace.executable, trace.record)
+    def enter(self, request: Request, trace: Trace) -> Entry:
+        key, entry = request.key, Entry(trace.guard, trace.executable, trace.record)
         if isinstance(trace.executable, Executable):
-            executable = trace.executable.at(arrays, values_of(arrays))
+            executable = trace.executable.at(request.arrays, request.values)
             entry = entry._replace(executable=executable, constant_bytes=executable.plan.constant_bytes)
         trace.record.plans += 1
         self.entries[key] = [entry, *self.entries.pop(key, ())[: VARIANTS_KEPT - 1]]
@@ -90,9 +104,9 @@ class Store:
             self.entries.pop(oldest, None)
         return entry
 
-    def drop_stale(self, key: Key, arrays: Sequence[ndarray]) -> Miss | None:
+    def drop_stale(self, request: Request) -> Miss | None:
         """Keeps the traces of this kind that may hold again, and says why the newest does not now."""
-        traces, values = self._alike(key, arrays), values_of(arrays)
+        traces, values = self._alike(request.kind), request.values
         changes = {trace: trace.guard.change() for trace in traces}
         fitting = [trace for trace in traces if trace.broken_condition(values) is None]
         for trace, change in changes.items():
@@ -105,8 +119,8 @@ class Store:
             return traces[0].record.miss_of(condition, values)
         return None
 
-    def drop_all(self, key: Key, arrays: Sequence[ndarray]) -> None:
-        for trace in self._alike(key, arrays):
+    def drop_all(self, request: Request) -> None:
+        for trace in self._alike(request.kind):
             self._drop(trace)
 
     def _drop(self, trace: Trace) -> None:
@@ -117,7 +131,3 @@ class Store:
                 self.entries.pop(key, None)
             elif len(others) < len(entries):
                 self.entries[key] = others
-
-
-def kind_of_call(key: Key, arrays: Sequence[ndarray]) -> Hashable:
-    return key[0], tuple(map(kind_of, arrays)), *key[2:]

@@ -11,6 +11,7 @@ from glueball.graph.trace.base_guard import BaseGuard
 from glueball.nd.core import writes
 from glueball.nd.core.asarray import Literal, from_host
 from glueball.nd.core.callsite import user_line
+from glueball.nd.core.operator import Operator
 from glueball.nd.core.seed import next_key
 from glueball.nd.core.tape import Selection
 from glueball.pyx.array import ndarray
@@ -33,7 +34,10 @@ class UnprovedError(UnrepeatableError):
 
 
 class TracedStep(NamedTuple):
-    """`function(*inputs)` does the step again. If it `varies`, it cannot be part of a graph."""
+    """`function(*inputs)` does the step again. If it `varies`, it cannot be part of a graph.
+
+    A function that holds Sizes is a tuple, so that they can be given values.
+    """
 
     function: Callable[..., Any]
     inputs: Sequence[ndarray]
@@ -44,11 +48,19 @@ class TracedStep(NamedTuple):
     varies: bool = False
 
 
+class Apply(NamedTuple):
+    op: Operator
+    attrs: Any
+
+    def __call__(self, *inputs: ndarray) -> Any:
+        return self.op(*inputs, attrs=self.attrs)
+
+
 class Write(NamedTuple):
     what: str
     selection: Selection | None  # without its indices, which are inputs
 
-    def repeat(self, target: ndarray, value: ndarray, *indices: ndarray) -> None:
+    def __call__(self, target: ndarray, value: ndarray, *indices: ndarray) -> None:
         writes.write(target, value, self.what, self.selection and self.selection._replace(indices=indices))
 
 
@@ -93,11 +105,11 @@ class Tracer(TracerBase):
         )
 
     def note_operator(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
-        self.note(functools.partial(call.op, attrs=call.attrs), inputs, outputs, call)
+        self.note(Apply(call.op, call.attrs), inputs, outputs, call)
 
     def note_write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> list[ndarray]:
         operands = [target, value, *(selection.indices if selection else ())]
-        self.note(Write(what, selection and selection._replace(indices=())).repeat, operands, (), "write")
+        self.note(Write(what, selection and selection._replace(indices=())), operands, (), "write")
         return operands
 
     def note_constant(self, array: ndarray) -> Literal:

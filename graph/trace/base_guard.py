@@ -1,5 +1,6 @@
 """What a tracer needs of a guard. Whoever starts a trace hands it a real one, from `graph.guards`, if it needs that."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from glueball.graph.ir.descriptions import TracedArguments
@@ -27,6 +28,9 @@ class BaseGuard:
 
     def undo(self) -> Change | None:
         """Put back what has changed since it was watched, and tell the first such thing."""
+
+    def rewrite_changes(self, rewrite: Callable[[Any], Any]) -> None:
+        """Passes what a call has stored through `rewrite`."""
 
     def finish_call(self, given: TracedArguments, result: Any) -> tuple[str, bool]:
         """Why the call that has just returned is not proved, if so, and whether that is because it stores state."""

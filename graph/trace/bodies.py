@@ -9,8 +9,14 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import UINT64
 from glueball.graph.ir.control_flow import ArrayFunction, Body, Sizing
 from glueball.graph.ir.graph import Graph, Value
-from glueball.graph.trace.base import VARYING, TracedStep, UnprovedError, UnrepeatableError, Write, current_tracer
-from glueball.graph.trace.graph_breaks import Instruction, Instructions
+from glueball.graph.trace.base import (
+    VARYING,
+    Apply,
+    UnprovedError,
+    UnrepeatableError,
+    current_tracer,
+)
+from glueball.graph.trace.graph_breaks import Instruction, Instructions, instruction_of
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import array
 from glueball.nd.core.callsite import user_line
@@ -19,7 +25,6 @@ from glueball.nd.core.operator import Kind
 from glueball.nd.core.tape import Edge, Selection, set_edge
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 from glueball.pyx.state import Scope, Tracing
 
 
@@ -75,7 +80,7 @@ class BodyTracer(GraphTracer):
         values = [self._inputs[id(x)].value if self.is_input(x) else Value.like(x) for x in inputs]
         graph = Graph(values, self.nodes, list(map(self.value_of, results)))
         self.active = False
-        steps = [(_action_of(step), _instruction_of(step)) for step in self.steps]
+        steps = list(map(instruction_of, self.steps))
         return Body(graph, functools.partial(_function, steps, [*map(id, inputs)], [*map(id, results)]), keeps_checks)
 
     def borrow_keys(self, device: Device) -> ndarray:
@@ -111,6 +116,10 @@ class BodyTracer(GraphTracer):
             self.leave_to_retracing(reason)
         super().need_fixed_sizes(reason)
 
+    def read_sizes(self, array: ndarray) -> None:
+        if id(array) in self.varying:
+            self.leave_to_retracing(VARYING)
+
     def break_graph(self, reason: str) -> NoReturn:
         self.fall_back(VARYING)
 
@@ -125,26 +134,13 @@ class BodyTracer(GraphTracer):
         raise error
 
 
-def _instruction_of(step: TracedStep) -> Instruction:
-    return Instruction(step.function, [*map(id, step.inputs)], [*map(id, step.outputs)], step.modes, step.site)
-
-
-def _action_of(step: TracedStep) -> Call | Write | None:
-    """The part of a step that may hold Sizes."""
-    action = getattr(step.function, "__self__", step.what)
-    return action if isinstance(action, Call | Write) else None
-
-
-def _function(
-    steps: Sequence[tuple[Call | Write | None, Instruction]], inputs: list[int], outputs: list[int], sizing: Sizing
-) -> ArrayFunction:
+def _function(steps: Sequence[Instruction], inputs: list[int], outputs: list[int], sizing: Sizing) -> ArrayFunction:
     instructions = []
-    for action, instruction in steps:
-        if isinstance(action, Call):
-            instruction = instruction._replace(function=functools.partial(_apply, action.op, sizing(action.attrs)))
-        elif action is not None:
-            instruction = instruction._replace(function=sizing(action).repeat)
-        instructions.append(instruction)
+    for step in steps:
+        sized = sizing(step.function)
+        instructions.append(
+            step._replace(function=functools.partial(_apply, *sized) if type(sized) is Apply else sized)
+        )
     return Instructions(instructions, inputs, outputs)
 
 

@@ -1,12 +1,12 @@
 """Replays a trace with graph breaks: steps whose sizes depend on values, as `x[mask]`.
 
-Those, and the steps that depend on their sizes, are called again. Each segment between is a graph of its own.
+Those are called again. Each segment between is a graph of its own, in which the sizes that they gave are symbols.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
@@ -14,26 +14,32 @@ from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base import Compiler, TracedStep, current_tracer
+from glueball.graph.trace.sized_steps import Sized, with_placeholders
 from glueball.nd.core.operator import Operator
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
 from glueball.pyx.state import Scope, Setting
 
+# By the number of a symbol, an array and the axis of it that has this size.
+Axes: TypeAlias = Mapping[int, tuple[ndarray, int]]
 # Whether a step of a `forward` is being repeated, which may be after that has returned.
 repeats_forward: ContextVar[bool] = ContextVar("glueball_repeats_forward", default=False)
 
 
-class WholeCall:
+class WholeCall(NamedTuple):
     """A call with other arrays in place of those among its arguments."""
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._function = function
-        self._description = pytree.flatten((args, kwargs), _describe_argument)[1]
+    function: Callable[..., Any]
+    description: Hashable
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "WholeCall":
+        return cls(function, pytree.flatten((args, kwargs), _describe_argument)[1])
 
     def __call__(self, *arrays: ndarray) -> list[ndarray]:
-        args, kwargs = pytree.unflatten(self._description, arrays)
-        return descriptions.arrays_in(self._function(*args, **kwargs))
+        args, kwargs = pytree.unflatten(self.description, arrays)
+        return descriptions.arrays_in(self.function(*args, **kwargs))
 
 
 def _describe_argument(value: Any) -> object:
@@ -53,6 +59,10 @@ class Instruction(NamedTuple):
     outputs: Sequence[int]
     modes: tuple[bool | None, bool | None] = (None, None)
     site: Site = Site()
+
+
+def instruction_of(step: TracedStep) -> Instruction:
+    return Instruction(step.function, [*map(id, step.inputs)], [*map(id, step.outputs)], step.modes, step.site)
 
 
 class Instructions:
@@ -102,44 +112,49 @@ def captured_by(steps: Sequence[TracedStep], arguments: Sequence[ndarray], resul
     return list(captured.values())
 
 
-class SegmentedFunction:
-    """A function of the traced arguments and the arrays that were captured, in that order."""
+class _Results(NamedTuple):
+    description: Hashable
+
+    def __call__(self, *arrays: ndarray) -> Any:
+        return pytree.unflatten(self.description, arrays)
+
+
+def _sized(function: Any, inputs: Sequence[int], axes: Axes) -> tuple[Callable[..., Any], Sequence[int]]:
+    """A function that works at all sizes, and its inputs."""
+    function, symbols = with_placeholders(function)
+    if not symbols:
+        return function, inputs
+    measured = [id(axes[number][0]) for number in symbols]
+    return Sized(function, [(number, axes[number][1]) for number in symbols]), [*inputs, *measured]
+
+
+class SegmentedExecutable:
+    """The steps of a trace with graph breaks. It has the methods of an `Executable` that `GraphCache` uses."""
+
+    may_write = True
 
     def __init__(
         self,
         steps: Sequence[TracedStep],
-        inputs: Sequence[ndarray],
+        arguments: Sequence[ndarray],
         description: Hashable,
         results: Sequence[ndarray],
+        axes: Axes,
         compiler: Compiler,
     ) -> None:
-        needed = set(map(id, results))
+        self.captured = tuple(captured_by(steps, arguments, results))
+        self.captured_key = layout_key(self.captured, True)
+        self._assemble, ends = _sized(_Results(description), list(map(id, results)), axes)
+        needed = set(ends)
         stages: list[Instruction] = []
         for varies, run in itertools.groupby(reversed(steps), lambda step: step.varies):
-            backwards = [
-                Instruction(step.function, [*map(id, step.inputs)], [*map(id, step.outputs)], step.modes, step.site)
-                for step in run
-            ]
+            backwards = [Instruction(*_sized(*x[:2], axes), *x[2:]) for x in map(instruction_of, run)]
             stages += backwards if varies else [_compiled(backwards[::-1], needed, compiler)]
             needed.update(name for instruction in backwards for name in instruction.inputs)
-        self._sequence = Instructions(stages[::-1], list(map(id, inputs)), list(map(id, results)))
-        self._description = description
-
-    def __call__(self, *inputs: ndarray) -> Any:
-        return pytree.unflatten(self._description, self._sequence(*inputs))
-
-
-class SegmentedExecutable:
-    """A segmented function with what it captured. It has the methods of an `Executable` that `GraphCache` uses."""
-
-    may_write = True
-
-    def __init__(self, function: SegmentedFunction, captured: Sequence[ndarray]) -> None:
-        self._function, self.captured = function, tuple(captured)
-        self.captured_key = layout_key(self.captured, True)
+        self._stages = Instructions(stages[::-1], list(map(id, (*arguments, *self.captured))), ends)
 
     def writes_reach_further(self, arguments: Sequence[ndarray]) -> bool:
         return False  # each segment sees to that itself
 
     def run(self, inputs: Sequence[ndarray]) -> Any:
-        return self._function(*inputs)
+        return self._assemble(*self._stages(*inputs))

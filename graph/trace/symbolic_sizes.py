@@ -62,6 +62,11 @@ def values_of(arrays: Sequence[ndarray]) -> list[int]:
     return found + [stride for x in arrays if not x._contiguous for stride in x._strides]
 
 
+def axes_of(arrays: Sequence[ndarray]) -> dict[int, tuple[ndarray, int]]:
+    """By its number, the array and the axis that each symbol for a size comes from."""
+    return dict(enumerate((x, axis) for x in arrays for axis, size in enumerate(x.shape) if size))
+
+
 def make_symbolic(arrays: Sequence[ndarray]) -> Symbols:
     """Changes the arrays, which have to be a trace's own. The symbols are in the order of `values_of`."""
     symbols = Symbols(user_line)

@@ -1,11 +1,14 @@
 """Scopes that turn recording and training on and off."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from glueball.pyx.state import Scope, State, current_state, set_state
 
 Result = TypeVar("Result")
+# How a tracer learns whether a function that it runs unseen could be part of a graph.
+calls_sized_by_values: ContextVar[list[Any] | None] = ContextVar("glueball_calls_sized_by_values", default=None)
 
 
 def record(train_mode: bool = True) -> Scope:
@@ -73,6 +76,8 @@ def sized_by_values(function: Callable[..., Result], /, *args: Any, **kwargs: An
 
     A graph calls it again on each run, so all the arrays that it uses must be among the arguments.
     """
+    if (calls := calls_sized_by_values.get()) is not None:
+        calls.append(function)
     tracer = current_state().tracer
     return function(*args, **kwargs) if tracer is None else cast(Result, tracer.call_whole(function, args, kwargs))
 

@@ -85,6 +85,7 @@ class Operator(Dispatcher):
     """
 
     repeats = streams = False
+    has_bodies = False  # graphs among its attributes, as a loop has
     record: Callable[..., object] | None = None  # puts a call's outputs on the tape, if rules cannot say how
 
     def __init__(
