@@ -421,8 +421,9 @@ cdef inline int fix_sizes(ndarray array) except -1:
 
 def length_of(value, /):
     """`len` that keeps a Size one, which no `__len__` can."""
-    if isinstance(value, ndarray) and (<ndarray>value)._symbolic is not None and (<ndarray>value).ndim:
-        return value.shape[0]
+    cdef ndarray array = value if isinstance(value, ndarray) else None
+    if array is not None and array.ndim and (array._symbolic is not None or array._varies):
+        return array.shape[0]
     return len(value)
 
 

@@ -103,7 +103,8 @@ cdef class Call:
         if program is None:
             if self.symbols is not None and not self.symbols.computes:
                 self.symbols.fix_all()
-            program = self.program = self.op.compile(self if self.symbols is None else self.at(sizes.Valuation(self.symbols.examples)))
+            example = self if self.symbols is None else self.at(sizes.Valuation(self.symbols.examples))
+            program = self.program = self.op.compile(example)
         program.fill(inputs, outputs)
 
     cdef tuple promise_outputs(self, tuple inputs):

@@ -30,7 +30,13 @@ FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "**": operator.pow,
     "sqrt": lambda number: math.sqrt(number),  # looked up late, since a trace replaces it by one that takes Sizes
 }
-FUNCTIONS = {**FLOAT_FUNCTIONS, "//": operator.floordiv, "%": operator.mod, "floor": math.floor, "ceil": math.ceil}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **FLOAT_FUNCTIONS,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
 RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,

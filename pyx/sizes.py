@@ -63,7 +63,7 @@ class Size:
         return getattr(self._value(), name)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(_compare("!=", self, 0))
 
     def __index__(self) -> int:
         return operator.index(self._value())
@@ -81,7 +81,7 @@ class Size:
         return self
 
     def __abs__(self) -> Any:
-        return (self if self >= 0 else -self) if self.__class__ is int else abs(self._value())  # type: ignore[operator]
+        return (self if _compare(">=", self, 0) else -self) if self.__class__ is int else abs(self._value())
 
     def __invert__(self) -> Any:
         return ~self._value()
@@ -204,7 +204,7 @@ def mapped(function: Callable[[Size], Any], tree: Any) -> Any:
     items = [item if type(item) is int else mapped(function, item) for item in tree]
     if all(map(operator.is_, items, tree)):
         return tree
-    return items if kind is list else tuple.__new__(kind, items)
+    return items if isinstance(tree, list) else tuple.__new__(kind, items)
 
 
 def settled(size: Any) -> Any:

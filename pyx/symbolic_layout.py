@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from glueball.pyx.sizes import Size, Valuation, settled, structure
+from glueball.pyx.sizes import Valuation, settled, structure
 from glueball.pyx.symbols import Symbols
 
 # Those of the traces under way. While there are none, operators need not look for Sizes.
@@ -17,7 +17,7 @@ class SymbolicLayout:
 
     def __init__(self, symbols: Symbols, shape: tuple[Any, ...], strides: tuple[Any, ...] | None = None) -> None:
         self.symbols = symbols
-        self._shape = tuple(0 if type(size) is Size and size == 0 else size for size in shape)
+        self._shape = tuple(0 if size == 0 else size for size in shape)
         self._strides = None
         if strides is not None:
             # As in a real array, the stride of a lone element is the one that C order would give it.

@@ -166,5 +166,9 @@ def signature_of(inputs: Sequence[Value], nodes: Sequence[OpNode], outputs: Sequ
 
 def outer_inputs(steps: Sequence[Any]) -> list[Any]:
     """What some nodes, or other steps with `inputs` and `outputs`, read but do not make, in the order of first use."""
-    made = {value for step in steps for value in step.outputs}
-    return list(dict.fromkeys(value for step in steps for value in step.inputs if value not in made))
+    made: set[Any] = set()
+    read: dict[Any, None] = {}
+    for step in steps:  # in order, since a step such as `+=` gives the array that it took
+        read.update((value, None) for value in step.inputs if value not in made)
+        made.update(step.outputs)
+    return list(read)

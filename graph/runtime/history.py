@@ -41,7 +41,9 @@ class Signature(NamedTuple):
     def of(cls, description: Hashable, arrays: Sequence[ndarray], names: Sequence[str] = ()) -> "Signature":
         """With the `names` of symbols, the summary shows those in place of the sizes."""
         remaining = iter(names)
-        shapes = {id(x): tuple(size and next(remaining) for size in x.shape) if names else x.shape for x in arrays}
+        shapes: dict[int, Any] = {
+            id(x): tuple(size and next(remaining) for size in x.shape) if names else x.shape for x in arrays
+        }
         state, facts, shown = current_state(), {}, []
         for label, value in _arguments(*pytree.unflatten(description, arrays)):
             if isinstance(value, ndarray):

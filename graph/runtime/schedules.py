@@ -14,7 +14,7 @@ from glueball.graph.runtime.executable import Boundary
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.segments import Segment
 from glueball.graph.runtime.templates import Sequenced, carrier, without_sizes
-from glueball.graph.trace.base import Apply, Write, constant_from
+from glueball.graph.trace.base import Apply, StepFunction, Write, constant_from
 from glueball.graph.trace.graph_breaks import Instruction
 from glueball.nd.core.asarray import Literal
 from glueball.nd.core.operator import Kind
@@ -74,7 +74,7 @@ class LazyStep(NamedTuple):
         return self.action.size if isinstance(self.action, Subgraph) else 1
 
     def instruction(self) -> Instruction:
-        function: Callable[..., Any]
+        function: StepFunction
         match self.action:
             case Subgraph():
                 function = self.action.function

@@ -11,7 +11,7 @@ from glueball.graph.runtime.history import Record
 from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.store import Entry, Key, Request, Store, Trace
 from glueball.graph.runtime.tape_node import collector_paused
-from glueball.graph.trace.base import UnprovedError, UnrepeatableError
+from glueball.graph.trace.base import StepFunction, UnprovedError, UnrepeatableError
 from glueball.graph.trace.symbolic_sizes import kind_of, using, values_of
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.pyx.array import ndarray
@@ -61,9 +61,7 @@ class Segment:
     into one of two inputs that overlap, its steps run one by one.
     """
 
-    def __init__(
-        self, planner: Planner, function: Callable[..., list[ndarray]], boundary: Boundary = NO_BOUNDARY
-    ) -> None:
+    def __init__(self, planner: Planner, function: StepFunction, boundary: Boundary = NO_BOUNDARY) -> None:
         self._planner, self._function, self._boundary = planner, function, boundary
         self._store, self._guard = Store(), Guard()
         self._entries = self._store.entries
@@ -88,7 +86,8 @@ class Segment:
         return executable.run(arrays)
 
     def imperatively(self, *arrays: ndarray) -> list[ndarray]:
-        return self._function(*self._as_recorded(arrays))
+        results: list[ndarray] = self._function(*self._as_recorded(arrays))
+        return results
 
     def _as_recorded(self, arrays: Sequence[ndarray]) -> list[ndarray]:
         loose = self._boundary.loose_inputs

@@ -1,7 +1,7 @@
 """Takes the sizes out of a retraced call's steps, so that calls at other sizes find the same segment."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
@@ -38,7 +38,7 @@ class Sequenced(NamedTuple):
         return Instructions(*self)(*arrays)
 
 
-def without_sizes(function: Sequenced) -> tuple[Callable[..., Any], list[int]]:
+def without_sizes(function: Sequenced) -> tuple[Sized, list[int]]:
     """A function that takes after its inputs a `carrier` for each of the sizes, which are given too."""
     symbols: dict[int, Any] = {}  # equal sizes share one
 

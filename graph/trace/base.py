@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from glueball.backends.device import Device
 from glueball.graph.ir.sites import Site
@@ -33,13 +33,19 @@ class UnprovedError(UnrepeatableError):
     """A trace cannot be replayed, but the function could still be traced again on each call."""
 
 
+class StepFunction(Protocol):
+    """Often a named tuple, which mypy does not take for a `Callable`."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
 class TracedStep(NamedTuple):
     """`function(*inputs)` does the step again. If it `varies`, it cannot be part of a graph.
 
     A function that holds Sizes is a tuple, so that they can be given values.
     """
 
-    function: Callable[..., Any]
+    function: StepFunction
     inputs: Sequence[ndarray]
     outputs: Sequence[ndarray]
     modes: tuple[bool, bool]  # recording and training
@@ -92,7 +98,7 @@ class Tracer(TracerBase):
 
     def note(
         self,
-        function: Callable[..., Any],
+        function: StepFunction,
         inputs: Sequence[ndarray],
         outputs: Sequence[ndarray],
         what: Call | Literal | str,

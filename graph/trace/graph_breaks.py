@@ -13,7 +13,7 @@ import numpy
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
-from glueball.graph.trace.base import Compiler, TracedStep, current_tracer
+from glueball.graph.trace.base import Compiler, StepFunction, TracedStep, current_tracer
 from glueball.graph.trace.sized_steps import Sized, with_placeholders
 from glueball.nd.core.operator import Operator
 from glueball.pyx import pytree
@@ -54,7 +54,7 @@ def _describe_argument(value: Any) -> object:
 class Instruction(NamedTuple):
     """A step whose arrays are named by numbers, such as the ids that they had in the trace."""
 
-    function: Callable[..., Any]
+    function: StepFunction
     inputs: Sequence[int]
     outputs: Sequence[int]
     modes: tuple[bool | None, bool | None] = (None, None)
@@ -119,13 +119,13 @@ class _Results(NamedTuple):
         return pytree.unflatten(self.description, arrays)
 
 
-def _sized(function: Any, inputs: Sequence[int], axes: Axes) -> tuple[Callable[..., Any], Sequence[int]]:
-    """A function that works at all sizes, and its inputs."""
-    function, symbols = with_placeholders(function)
+def _at_any_size(step: Instruction, axes: Axes) -> Instruction:
+    function, symbols = with_placeholders(step.function)
     if not symbols:
-        return function, inputs
+        return step._replace(function=function)
     measured = [id(axes[number][0]) for number in symbols]
-    return Sized(function, [(number, axes[number][1]) for number in symbols]), [*inputs, *measured]
+    sized = Sized(function, [(number, axes[number][1]) for number in symbols])
+    return step._replace(function=sized, inputs=[*step.inputs, *measured])
 
 
 class SegmentedExecutable:
@@ -144,11 +144,11 @@ class SegmentedExecutable:
     ) -> None:
         self.captured = tuple(captured_by(steps, arguments, results))
         self.captured_key = layout_key(self.captured, True)
-        self._assemble, ends = _sized(_Results(description), list(map(id, results)), axes)
+        self._assemble, ends, *_ = _at_any_size(Instruction(_Results(description), [*map(id, results)], ()), axes)
         needed = set(ends)
         stages: list[Instruction] = []
         for varies, run in itertools.groupby(reversed(steps), lambda step: step.varies):
-            backwards = [Instruction(*_sized(*x[:2], axes), *x[2:]) for x in map(instruction_of, run)]
+            backwards = [_at_any_size(instruction_of(step), axes) for step in run]
             stages += backwards if varies else [_compiled(backwards[::-1], needed, compiler)]
             needed.update(name for instruction in backwards for name in instruction.inputs)
         self._stages = Instructions(stages[::-1], list(map(id, (*arguments, *self.captured))), ends)

@@ -1,8 +1,9 @@
 """Repeats a traced step at other sizes. Its Sizes take their values from the shapes of further inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from glueball.graph.trace.base import StepFunction
 from glueball.pyx import formulas, sizes
 from glueball.pyx.array import ndarray
 from glueball.pyx.formulas import Formula
@@ -31,7 +32,7 @@ def with_placeholders(tree: Any) -> tuple[Any, list[int]]:
 class Sized(NamedTuple):
     """`function` is a tuple that holds placeholders. For each of the `symbols`, there is an input after its own."""
 
-    function: Callable[..., Any]
+    function: StepFunction
     symbols: Sequence[tuple[int, int]]  # the number of each, and the axis of that input whose size it is
 
     def __call__(self, *arrays: ndarray) -> Any:

@@ -329,7 +329,7 @@ def _comes_from_integer_variable(edge: Edge) -> bool:
     return False
 
 
-def _was_repeated(size: int, given: int) -> bool:
+def _was_repeated(size: int, given: Any) -> bool:
     return (type(size) is int and size == 1 and type(given) is Size) or size != given
 
 

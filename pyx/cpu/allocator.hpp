@@ -41,12 +41,15 @@ public:
         const std::size_t wanted = bytes;
         const int size_class = round_up(bytes);
         Header* block = waiting_[size_class].newest;
+        // Sizes that change from call to call would each fault in pages of their own, so one of up to twice will do.
+        for (int larger = 1; !block && bytes >= MAPPED_FROM && larger < 4; ++larger)
+            block = waiting_[size_class + larger].newest;
         if (block) {
             remove(block);
         } else if (!(block = grow(bytes, size_class))) {
             return nullptr;
         }
-        ASAN_POISON_MEMORY_REGION(block + 1, bytes);
+        ASAN_POISON_MEMORY_REGION(block + 1, block->bytes);
         ASAN_UNPOISON_MEMORY_REGION(block + 1, wanted);
         return reinterpret_cast<char*>(block + 1);
     }

@@ -24,7 +24,6 @@ def hybridized(function, **options):
     [
         (lambda x: x * float(x), np.ones(1), r"reads an array's value \(at .*test_options.py"),
         (lambda x: x * float(x) * random.random(), np.ones(1), "reads an array's value"),
-        (lambda x: x * len(x[x > 0]), np.ones(1), "reads a size"),
     ],
 )
 def test_strict_raises_on_every_call(function, argument, reason):

@@ -395,7 +395,7 @@ def test_packed_weights_are_right_once_a_write_has_ended():
 
 @pytest.mark.filterwarnings("ignore:.*has been traced more than")
 def test_explain_while_another_thread_traces():
-    block, sizes = Counted(lambda x: x * len(x)), itertools.count(1)
+    block, sizes = Counted(lambda x: x * float(len(x))), itertools.count(1)
     with on_another_thread(lambda: recorded(block, np.ones(next(sizes)))):
         while block.runs < 150:
             assert block.explain().startswith("Counted:")

@@ -1,5 +1,7 @@
 """Sizes that depend on values stay inside a hybridized block."""
 
+import math
+
 import numpy
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,7 +9,8 @@ from numpy.testing import assert_array_equal
 import glueball as mx
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
-from helpers import Counted, falls_back, recorded, variable
+from glueball.graph.runtime import segments
+from helpers import Counted, recorded, variable
 
 
 def written_back(x):
@@ -93,19 +96,69 @@ def test_layers_and_losses_take_a_varying_batch():
     assert_array_equal(train(True), train(False))
 
 
-@pytest.mark.parametrize("size", [lambda y: y.shape[0], len, lambda y: y.size, lambda y: len(list(y))])
-def test_reading_such_a_size_is_reading_a_value(size):
-    block = Counted(lambda x: x * size(x[x > 0] + 1))
-    with falls_back("reads a size that depends"):
-        assert block(np.array([1, -1])).tolist() == [1, -1]
-    assert block(np.array([1, 1])).tolist() == [2, 2]
+def compare_on_masks(function):
+    """At lengths of 0 and 1 too, and for inputs of several sizes. Gives the block."""
+    block, rng = Counted(function), numpy.random.default_rng(0)
+    block.hybridize(strict=True)
+    for size, kept in [(6, 3), (6, 4), (9, 0), (4, 1), (5, 5), (7, 2), (6, 3)]:
+        values = rng.permutation(numpy.where(numpy.arange(size) < kept, 1, -1) * rng.uniform(1, 2, size))
+        found = []
+        for runner in (block, function):
+            y = recorded(runner, x := variable(values))
+            autograd.backward([y, recorded(np.sum, x)])
+            found.append([y.asnumpy(), x.grad.asnumpy()])
+        for actual, wanted in zip(*found, strict=True):
+            assert_array_equal(actual, wanted, strict=True)
+    return block
 
 
-def test_a_rank_that_depends_on_a_size():
-    block = Counted(lambda x: x[x > 0].squeeze())
-    with falls_back("reads a size"):
-        assert block(np.array([1, -1])).shape == ()
-    assert block(np.array([1, 1])).shape == (2,)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * len(x[x > 0] + 1),
+        lambda x: x[x > 0] * (x[x > 0].size + len(x)),
+        lambda x: (y := x[x > 0]).sum() / (y.shape[0] + 1),
+        lambda x: (y := np.tanh(x[x > 0])).reshape(len(y), 1) * x.reshape(1, len(x)),
+        lambda x: x[: len(x[x > 0])] * 2,
+        lambda x: x * math.sqrt(len(x[x > 0])) / math.sqrt(len(x)),
+    ],
+)
+def test_arithmetic_on_such_a_size_needs_no_other_trace(function):
+    assert compare_on_masks(function).runs == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if len(x[x > 0]) > 2 else x + 1,
+        lambda x: x * len(list(x[x > 0])),
+        lambda x: x[x > 0].squeeze(),
+        lambda x: x * len(f"{10 ** len(x[x > 0])}"),
+        lambda x: (y := x[x > 0]) + np.arange(len(y)),
+        lambda x: npx.foreach(lambda row, total: (total + row, total + row), x[x > 0], np.zeros(()))[0] + x[0],
+    ],
+)
+def test_a_decision_on_such_a_size_is_made_on_every_call(function):
+    assert "forward runs on every call because" in compare_on_masks(function).explain()
+
+
+def test_such_a_size_can_be_returned():
+    block = Counted(lambda x: (len(x[x > 0]), len(x) - len(x[x > 0])))
+    results = [block(np.array(x)) for x in ([1, -1], [1, 2, 3], [-1])]
+    assert results == [(1, 1), (3, 0), (0, 1)]
+    assert {type(number) for result in results for number in result} == {int}
+    assert block.runs == 1
+
+
+def test_what_follows_a_mask_is_fused_and_traced_once(monkeypatch):
+    traces = []
+    monkeypatch.setattr(
+        segments, "executable_of", lambda *args, own=segments.executable_of: traces.append(1) or own(*args)
+    )
+    block = Counted(lambda x: np.tanh(x[x > 0] * 2 + 1))
+    for length in range(2, 40):
+        assert block(np.arange(length + 1)).shape == (length,)
+    assert len(traces) == 2  # of the mask, and of the rest
 
 
 def test_filling_by_mask_needs_no_size():
