@@ -322,8 +322,11 @@ class Block:
                 for x in parameter.__glueball_copies__
             }
 
-        exact = self.__glueball_graphs__ is not None and self.__glueball_graphs__.options.exact
-        return graph_of(type(self).__name__, self.__glueball_run__, args, kwargs, names, exact)
+        cache = self.__glueball_graphs__
+        exact = cache is not None and cache.options.exact
+        graph = graph_of(type(self).__name__, self.__glueball_run__, args, kwargs, names, exact)
+        graph.retraces = () if cache is None else cache.history.latest_misses()
+        return graph
 
     def explain(self) -> str:
         """What has been cached, traced again or left imperative in this tree since `hybridize`, and why."""

@@ -45,6 +45,21 @@ class Symbols:
     def conditions(self) -> list[Condition]:
         return list(self._conditions.values())
 
+    @property
+    def remaining_conditions(self) -> list[Condition]:
+        """Without the equations that have replaced a symbol, which the shapes show, and what the others imply."""
+        replaced = {factor: formula for factor, formula in self._replacements.items() if factor[0] == "symbol"}
+        sides = ((x, *(formulas.substituted(side, replaced) for side in (x.left, x.right))) for x in self.conditions)
+        return [
+            condition._replace(left=left, right=right)
+            for condition, left, right in sides
+            if left != right and not (formulas.is_constant(left) and formulas.is_constant(right))
+            if not (condition.is_about_layout and self.known(left, condition.relation, right))
+        ]
+
+    def is_free(self, number: int) -> bool:
+        return ("symbol", number) not in self._replacements
+
     def simplified(self, formula: Formula) -> Formula:
         """With the equalities among the conditions put in."""
         return formulas.substituted(formula, self._replacements) if self._replacements else formula
@@ -137,6 +152,12 @@ class Symbols:
         raise RuntimeError(f"the value of {question} is needed after its trace has ended; this is a fault in Glueball")
 
     def _assume(self, left: Formula, relation: str, right: Formula) -> None:
+        if self._is_about_layout and relation in ("==", "!="):  # so that `32 * n != 32` is the same as `n != 1`
+            terms = formulas.terms_of(formulas.add(left, right, -1))
+            offset = terms.pop((), 0)
+            match list(terms.items()):
+                case [((factor,), scale)] if offset % scale == 0:
+                    left, right = factor, -offset // scale
         condition = Condition(left, relation, right, self._where(), self._is_about_layout)
         if not (self._is_about_layout or formulas.is_float(left) or formulas.is_float(right)):
             terms = formulas.terms_of(formulas.add(left, right, -1))

@@ -15,7 +15,7 @@ import itertools
 import operator
 import types
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
@@ -353,7 +353,7 @@ class Reachable(BaseGuard):
         """Of a module that is only a step on the way, as in `math.pi`, nothing else is reachable."""
         label, value = chain[0], self._global(function.__globals__, chain[0])
         if value is ABSENT:
-            value = self._global(function.__builtins__, chain[0])
+            value = self._global(cast(Any, function).__builtins__, chain[0])
         for name in chain[1:]:
             if not issubclass(type(value), types.ModuleType):
                 break

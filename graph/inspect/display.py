@@ -2,8 +2,9 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from glueball.graph.ir.listing import Listing
@@ -12,17 +13,27 @@ from glueball.nd.files import replacing
 
 
 class Graph(Listing):
-    """What a block computes. `types` gives the dtype and shape of each value by its name.
+    """What a block computes. `types` gives the dtype and shape of each value by its name, in this call.
 
+    `symbolic_types` gives them for all calls whose sizes meet the `conditions`. `symbols` has their values in this one.
     `backward` is the graph of the gradients, if it was traced while recording.
     """
 
+    shows_example = True
     backward: "Graph | None" = None
+    symbols: Mapping[str, int] = MappingProxyType({})
+    conditions: Sequence[str] = ()
+    retraces: Sequence[str] = ()  # why the block's latest traces were needed
 
     def to_dot(self) -> str:
         """The drawing, in Graphviz's language."""
         lines = ['node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11, color="#555555"]']
         lines.append('edge [fontname=Helvetica, fontsize=9, color="#555555"]')
+        legend = [", ".join(f"{name} = {value}" for name, value in self.symbols.items())] * bool(self.symbols)
+        legend += [*(f"if {text}" for text in self.conditions), *(f"traced again because {x}" for x in self.retraces)]
+        if legend:
+            text = _quoted("\n".join(legend))
+            lines.append(f"graph [label={text}, fontname=Helvetica, fontsize=9]")
         lines += _statements(self, self.name)
         return "\n  ".join([f"digraph {_quoted(self.name, backslash='&#92;')} {{", *lines]) + "\n}\n"
 
@@ -56,8 +67,12 @@ def _statements(listing: Listing, block: str, prefix: str = "") -> list[str]:
     sources = {name: f"{prefix}input{number}" for number, name in enumerate(listing.inputs) if name in read}
     lines = [f'{source} [label={_quoted(name)}, fillcolor="#eeeeee"]' for name, source in sources.items()]
 
+    def typed(name: str) -> str:
+        forms = dict.fromkeys([listing.symbolic_types[name], listing.types[name]])
+        return _quoted("\n".join(f" {form}" for form in forms))
+
     def edges(names: Sequence[str], target: str) -> list[str]:
-        return [f"{sources[x]} -> {target} [label={_quoted(' ' + listing.types[x])}]" for x in names if x in sources]
+        return [f"{sources[x]} -> {target} [label={typed(x)}]" for x in names if x in sources]
 
     for number, node in enumerate(listing.nodes):
         box, is_group = f"{prefix}node{number}", node.operators != (node.name,)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +16,7 @@ from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.pipeline import arranged
 from glueball.graph.runtime.options import HybridizeError
 from glueball.graph.runtime.tape_copy import nodes_behind
+from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import UnrepeatableError
 from glueball.graph.trace.graph_breaks import captured_by
 from glueball.graph.trace.tracer import GraphTracer
@@ -24,6 +26,7 @@ from glueball.nd.core.tape import is_differentiable
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.state import current_state
+from glueball.pyx.symbols import Symbols
 
 
 class _DisplayTracer(GraphTracer):
@@ -45,23 +48,36 @@ def graph_of(
 ) -> display.Graph:
     """`names` gives those of captured arrays by their ids, once the trace has initialized them."""
     try:
-        tracer = _DisplayTracer(descriptions.flatten((args, kwargs))[0], Guard(thorough=True), draws=False)
-        tracer.guard.watch(function)
+        guard = Guard(thorough=True)
+        guard.watch(function)
+        is_symbolic = not (guard.obstacle or guard.needs_plain_sizes)
+        tracer = _DisplayTracer(descriptions.flatten((args, kwargs))[0], guard, draws=False, is_symbolic=is_symbolic)
         tracer.is_exact = exact
         results = descriptions.flatten(tracer.run(function, (args, kwargs)))[0]
         if tracer.active:
             tracer.admit(results)
         if not tracer.active:
             raise UnrepeatableError(tracer.reason)
-        shown = (_with_breaks if tracer.intercepts else _without_breaks)(name, tracer, results, names(), exact)
+        with symbolic_sizes.using(tracer.symbols):
+            shown = (_with_breaks if tracer.intercepts else _without_breaks)(name, tracer, results, names(), exact)
+        for graph in filter(None, [shown, shown.backward]):
+            graph.symbols, graph.conditions = _legend(tracer.symbols)
         if tracer.stores:  # the arrays that it has stored need their values
             tracer.forget_since(tracer.end_of_forward)
             tracer.fall_back("")
+            guard.rewrite_changes(tracer.given.restored)
         return shown
     except descriptions.OpaqueValueError as error:
         raise HybridizeError(f"{name} has no graph, because it takes or returns a {error}") from None
     except UnrepeatableError as error:
         raise HybridizeError(f"{name} has no graph, because {error}") from None
+
+
+def _legend(symbols: Symbols) -> tuple[dict[str, int], list[str]]:
+    """The symbols that remain, with the example's values, and the conditions on them."""
+    numbered = enumerate(zip(symbols.names, symbols.examples, strict=True))
+    free = {name: value for number, (name, value) in numbered if symbols.is_free(number)}
+    return free, [f"{x.text(symbols.names)} (at {os.path.basename(x.line)})" for x in symbols.remaining_conditions]
 
 
 def _input_names(arguments: Sequence[ndarray], others: Sequence[ndarray], names: Mapping[int, str]) -> list[str]:
@@ -85,10 +101,14 @@ def _without_breaks(
     written = [given.array for given in inputs if given.array._storage in tracer.written]
     outputs = list(map(tracer.value_of, [*results, *written]))
     forward = Graph(list(names), list(tracer.nodes), outputs)
-    shown = _shown(name, forward, names, exact)
-    if differentiable := [result for result in results if is_differentiable(edge_of(result))]:
+    differentiable, backward = [result for result in results if is_differentiable(edge_of(result))], None
+    if differentiable:
         custom = CustomGradients.among(tracer, nodes_behind(inputs, differentiable))
         backward = differentiation.trace_backward(tracer, differentiable, custom)
+    with tracer.symbols.closed():
+        shown = _shown(name, forward, names, exact)
+        if backward is None:
+            return shown
         residuals = differentiation.choose_residuals(forward, backward, (), exact)
         names = {value: names.get(value) or f"saved{number}" for number, value in enumerate(residuals.saved)}
         names |= {value: f"head{number}" for number, value in enumerate(backward.cotangents)}
@@ -128,4 +148,5 @@ def _with_breaks(
         call = _Opaque(what) if isinstance(what, str) else what
         nodes.append(OpNode(cast(Call, call), read, [values[id(x)] for x in outputs or inputs[:1]], site))
     graph = Graph(list(names), nodes, [values[id(x)] for x in results])
-    return display.Graph(name, graph, fuse(graph), names, arrange=functools.partial(arranged, exact))
+    with tracer.symbols.closed():
+        return display.Graph(name, graph, fuse(graph), names, arrange=functools.partial(arranged, exact))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from glueball.graph.ir.control_flow import If, bodies_of
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value, outer_inputs
 from glueball.nd.core.asarray import CONSTANT
+from glueball.pyx import sizes
 from glueball.pyx.array import ndarray
 
 # Gives a graph in the form in which it is to be listed, and its steps.
@@ -17,8 +18,9 @@ def as_traced(graph: Graph) -> tuple[Graph, Sequence[OpNode | Fused]]:
     return graph, graph.nodes
 
 
-def type_of(value: Value | ndarray) -> str:
-    return f"{value.dtype}[{', '.join('?' if size == -1 else str(size) for size in value.shape)}]"
+def type_of(value: Value | ndarray, in_example: bool = False) -> str:
+    shape = sizes.example(value.shape) if in_example else value.shape
+    return f"{value.dtype}[{', '.join('?' if size == -1 else str(size) for size in shape)}]"
 
 
 class Node(NamedTuple):
@@ -37,6 +39,8 @@ class Node(NamedTuple):
 
 
 class Listing:
+    shows_example = False  # in its `types`, as opposed to symbols
+
     def __init__(
         self,
         name: str,
@@ -49,7 +53,9 @@ class Listing:
     ) -> None:
         self.name, self._is_fused, self._arrange = name, is_fused, arrange
         self._top: str = outer._top if outer else name
+        self.shows_example = outer.shows_example if outer else self.shows_example
         self.types: dict[str, str] = {}
+        self.symbolic_types: dict[str, str] = {}
         self._names = dict(input_names)
         self._numbers: itertools.count[int] = outer._numbers if outer else itertools.count()
         for step in steps:
@@ -65,7 +71,8 @@ class Listing:
     def _name(self, value: Value) -> str:
         if value not in self._names:
             self._names[value] = f"%{next(self._numbers)}"
-        self.types.setdefault(self._names[value], type_of(value))
+        self.types.setdefault(self._names[value], type_of(value, self.shows_example))
+        self.symbolic_types.setdefault(self._names[value], type_of(value))
         return self._names[value]
 
     def _node(self, group: Sequence[OpNode | Fused], wanted: set[Value]) -> Node:

@@ -282,8 +282,7 @@ def _conditions(tracer: GraphTracer, call: _Call, record: Record, executable: ob
     record.names = symbols.names
     if isinstance(executable, Executable):
         record.summary = Signature.of(call.key[0], [argument.array for argument in tracer.arguments]).summary
-        # An equation for a symbol shows in the summary already.
-        record.conditions = [x for x in conditions if symbols.simplified(x.left) != symbols.simplified(x.right)]
+        record.conditions = symbols.remaining_conditions
     elif executable:
         record.summary, record.conditions = (
             Signature.of(call.key[0], call.arrays, tracer.symbols.names).summary,

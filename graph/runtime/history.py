@@ -144,6 +144,9 @@ class History:
         ((subject, _),) = Counter(miss.subject for miss in misses).most_common(1)
         return next(miss for miss in reversed(misses) if miss.subject == subject)
 
+    def latest_misses(self) -> list[str]:
+        return [str(record.miss) for record in self.records.copy() if record.miss][-3:]
+
     def lines(self) -> list[str]:
         records, untraced = self.records.copy(), dict(self.untraced)  # which other threads may add to
         forgotten = self.traces - len(records)

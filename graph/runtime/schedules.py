@@ -113,7 +113,7 @@ class Schedules:
         self._planner = planner
         self._schedules: dict[Hashable, tuple[Sequence[_Stage], int]] = {}  # with their sizes
         self._segments: dict[Hashable, tuple[Segment, list[int], int]] = {}  # with their symbols' values and sizes
-        self._by_template: WeakValueDictionary[Hashable, Segment] = WeakValueDictionary()
+        self._by_template: WeakValueDictionary[Any, Segment] = WeakValueDictionary()
         self._largest_call = _LEAST_CALL_SIZE
 
     def run(

@@ -238,6 +238,34 @@ def check_hybridized(entry, dtype, layout):
         _compare_modes(entry, dtype, layout, _assert_within_promise, exact=False)
 
 
+def _outcome(entry, inputs, block):
+    try:
+        if inputs and inputs[0].dtype.kind == "f" and _variables(entry):
+            results, gradients = differentiate(entry, inputs, block=block)
+            return results + gradients
+        return [y.asnumpy() for y in _run(entry, list(map(np.asarray, inputs)), block)]
+    except Exception as error:
+        return type(error)
+
+
+def check_other_sizes(entry, dtype):
+    """One block meets larger and smaller sizes, equal ones, 1 and 0. It gives imperative mode's bits, or its error."""
+    block, rng = _Block(entry), numpy.random.default_rng(3)
+    block.hybridize(exact=True)
+    present = sorted({size for operand in entry.operands for size in operand.shape})
+    changes = [{}, {size: size + (size > 1) for size in present}, dict.fromkeys(present, 3)]
+    changes += [{size: new} for size, new in zip(rng.permutation(present * 3).tolist(), (1, 0, 7), strict=False)]
+    for change in changes:
+        operands = [x._replace(shape=tuple(change.get(size, size) for size in x.shape)) for x in entry.operands]
+        inputs = [operand.values(rng, dtype) for operand in operands]
+        actual, expected = (_outcome(entry, inputs, runner) for runner in (block, None))
+        if isinstance(actual, type) or isinstance(expected, type):
+            assert actual is expected, f"with the sizes {change}"
+            continue
+        for position, (ours, wanted) in enumerate(zip(actual, expected, strict=True)):
+            assert_equal(ours, wanted, f"with the sizes {change}, value {position}")
+
+
 def _assert_within_promise(actual, expected, note):
     assert_allclose(actual, expected, rtol=0, atol=1e-4 * abs(expected).max(initial=0), err_msg=note)
 

@@ -45,6 +45,11 @@ def test_operator_on_another_instruction_set(entry, instruction_set):
     checks.check_hybridized(entry, "float32" if "float32" in entry.dtypes else entry.dtypes[0], "contiguous")
 
 
+@pytest.mark.parametrize("entry", ENTRIES, ids=str)
+def test_other_sizes(entry):
+    checks.check_other_sizes(entry, "float32" if "float32" in entry.dtypes else entry.dtypes[0])
+
+
 @pytest.mark.parametrize("entry", list(filter(checks.has_second_derivatives, ENTRIES)), ids=str)
 def test_second_derivatives(entry):
     checks.check_second_derivatives(entry)
