@@ -28,6 +28,8 @@ def _constant_parts(graph: Graph, with_sizes: bool) -> tuple[Graph, Graph]:
     for node in graph.nodes:
         if not constant.issuperset(node.inputs) or (node.call.symbols is not None and not with_sizes):
             continue
+        if with_sizes and node.call.op.may_fail:  # errors have to come in their order
+            continue
         if node.is_free or not node.inputs:
             constant.update(node.outputs)
         elif not any(is_certainly(value.nbytes, ">", MOST_FOLDED_BYTES) for value in node.outputs):
@@ -71,10 +73,7 @@ class FromSizes(OpNode):
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
         made = (value for node in self.graph.nodes if not node.is_free for value in node.outputs)
         if all(builder.valuation(value.nbytes) <= MOST_FOLDED_BYTES for value in made):
-            try:
-                return [builder.constant(array._fetch()) for array in evaluate(self.graph, builder.valuation)]
-            except _RAISED_BY_VALUES:
-                pass
+            return [builder.constant(array._fetch()) for array in evaluate(self.graph, builder.valuation)]
         own: dict[Value, Buffer] = {}
         emit(builder, self.graph, fuse(self.graph), own)
         return [own[value] for value in self.outputs]
