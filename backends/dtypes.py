@@ -43,6 +43,8 @@ def as_dtype(dtype: DTypeLike | None, default: DType = FLOAT32) -> DType:
 def promote(kinds: Iterable[DTypeOrWeak]) -> DType:
     """NumPy's promotion, except that integers never widen a float and Python floats default to float32."""
     kinds = list(kinds)
+    if kinds and all(kind is FLOAT32 for kind in kinds):  # by far the commonest
+        return FLOAT32
     dtypes = [kind for kind in kinds if isinstance(kind, numpy.dtype)]
     inexact = [dtype for dtype in dtypes if is_inexact(dtype)]
     if any(kind is complex for kind in kinds):

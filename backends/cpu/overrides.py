@@ -19,25 +19,27 @@ def _convolution(builder: Builder, *args: Any, **kwargs: Any) -> Any:
     return depthwise.forward(builder, *args, **kwargs) if result is NotImplemented else result
 
 
-def _multiply_stacks(builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue) -> Any:
-    def with_numpy(a: NDArray[Any], b: NDArray[Any], *rest: NDArray[Any]) -> None:
-        *bias, out = rest
-        numpy.matmul(a, b, out=out)
-        if bias:
-            out += bias[0]
+def _matmul_by_numpy(a: NDArray[Any], b: NDArray[Any], *rest: NDArray[Any]) -> None:
+    *bias, out = rest
+    numpy.matmul(a, b, out=out)
+    if bias:
+        out += bias[0]
 
+
+def _multiply_stacks(builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue) -> Any:
     if out.dtype == FLOAT32:
         return NotImplemented
-    return builder.run_function(with_numpy, [a, b, *epilogue.operands], [out])
+    return builder.run_function(_matmul_by_numpy, [a, b, *epilogue.operands], [out])
 
 
 def _reduce_middle(builder: Builder, reducer: str, values: Buffer, outer: int, size: int, inner: int) -> Any:
+    if values.dtype.kind != "c":
+        return NotImplemented
+
     def with_numpy(x: NDArray[Any], out: NDArray[Any]) -> None:
         widened = {"dtype": out.dtype} if reducer in ("sum", "prod") else {}
         getattr(numpy, reducer)(x.reshape(outer, size, inner), 1, out=out, keepdims=True, **widened)
 
-    if values.dtype.kind != "c":
-        return NotImplemented
     result = builder.new((outer, 1, inner), reduction.result_dtype(reducer, values.dtype))
     builder.run_function(with_numpy, [values.view((values.size,), (1,))], [result])
     return result

@@ -1,5 +1,6 @@
 """Encodes elementwise instructions for the tile interpreter in `pyx/cpu/tiles.hpp`."""
 
+import functools
 from collections.abc import Sequence
 
 from glueball.backends.instructions import Instruction, Register, find_loop
@@ -10,14 +11,17 @@ from glueball.pyx import kernels
 def tiles_kernel(
     shape: Shape, strides: dict[Register, Shape], input_count: int, instructions: Sequence[Instruction]
 ) -> kernels.Tiles:
-    slots = {register: slot for slot, register in enumerate(strides)}
-    operands = [(x.dtype.itemsize, slot >= input_count, strides[x]) for x, slot in slots.items()]
-    encoded, slot_count = _encode(instructions, slots)
-    return kernels.Tiles(shape, operands, encoded, slot_count, max(x.dtype.itemsize for x in slots))
+    operands = [(x.dtype.itemsize, slot >= input_count, own) for slot, (x, own) in enumerate(strides.items())]
+    return kernels.Tiles(shape, operands, *_encode(tuple(instructions), tuple(strides)))
 
 
-def _encode(instructions: Sequence[Instruction], slots: dict[Register, int]) -> tuple[list[Shape], int]:
-    """Adds slots for the temporaries. They share them, so that a long chain needs no more cache than a short one."""
+@functools.lru_cache(512)
+def _encode(instructions: Sequence[Instruction], in_memory: Sequence[Register]) -> tuple[list[Shape], int, int]:
+    """With the number of slots and the largest item size.
+
+    Temporaries share slots, so that a long chain needs no more cache than a short one.
+    """
+    slots = {register: slot for slot, register in enumerate(in_memory)}
     operand_count = count = len(slots)
     last_use = {x: index for index, instruction in enumerate(instructions) for x in instruction.operands}
     free: list[int] = []
@@ -30,4 +34,4 @@ def _encode(instructions: Sequence[Instruction], slots: dict[Register, int]) -> 
         assert number is not None, f"no loop for {loop} of {operands}"
         encoded.append((number, slots[result], *(slots[x] for x in operands), 0, 0)[:5])
         free += [slots[x] for x in set(operands) if last_use[x] == index and slots[x] >= operand_count]
-    return encoded, count
+    return encoded, count, max(x.dtype.itemsize for x in slots)

@@ -76,7 +76,7 @@ class PointwiseWriter:
 
     def _emit(self, loop: str, operands: Sequence[Register], dtype: DType) -> Register:
         result = self._new_register(dtype)
-        self._instructions.append(Instruction(loop, result, operands))
+        self._instructions.append(Instruction(loop, result, tuple(operands)))
         return result
 
     def _common_order(self) -> Shape:

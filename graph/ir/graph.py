@@ -83,11 +83,14 @@ class OpNode:
     @property
     def call_signature(self) -> Hashable:
         call = self.call
-        layouts = tuple((x.shape, x._strides, x.dtype) for x in (*call.inputs, *call.outputs))
+        layouts = tuple((x.shape, x.dtype) for x in (*self.inputs, *self.outputs))
         return call.op, call.device, structure((call.attrs, layouts))
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> Sequence[Buffer]:
-        call = self.call.at(builder.valuation)
+        call = self.call
+        if call.symbols is not None and self.kind is Kind.VIEW and 0 not in self.outputs[0].shape:  # the quick way
+            return [call.op.view_of(builder, builder.valuation(call.attrs), buffers[self.inputs[0]])]
+        call = call.at(builder.valuation)
         results: Sequence[Buffer] = call.op.lower(builder, call, [buffers[value] for value in self.inputs])
         return results
 

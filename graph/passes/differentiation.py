@@ -162,6 +162,8 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
     known = producers.keys() | forward.inputs
     read = [value for node in backward.nodes for value in node.inputs if value in known]
     read += filter(known.__contains__, also_read)
+    if not read:
+        return Residuals([], [], ())
     needed = behind_views(read)
     free = needed | {*forward.inputs, *forward.outputs}
     recomputable = {node for node in forward.nodes if not node.inputs}

@@ -112,8 +112,8 @@ def with_epilogues(graph: Graph) -> Graph:
         if node in absorbed:
             continue
         out = node.outputs[0]
-        may_fuse = out.dtype == FLOAT32 and "epilogue" in backend_of(out.device).fused_operators and out.nbytes
-        if may_fuse and type(node) is OpNode and node.call.op.takes_epilogue:
+        may_fuse = type(node) is OpNode and node.call.op.takes_epilogue and out.dtype == FLOAT32 and 0 not in out.shape
+        if may_fuse and "epilogue" in backend_of(out.device).fused_operators:
             node = chains.starting_at(node)
         if isinstance(node, WithEpilogue):
             absorbed.update(node.chain)

@@ -286,9 +286,12 @@ class View(Operator):
         return Spec(self._view(attrs, x.shape, dense_strides(x.shape)).shape, x.dtype)
 
     def _lowering(self, builder: Builder, call: Call, x: Buffer) -> Buffer:
-        if self.geometry(call.attrs, x.shape, x.strides) is None:  # a graph may have chosen another layout for x
+        return self.view_of(builder, call.attrs, x)
+
+    def view_of(self, builder: Builder, attrs: Any, x: Buffer) -> Buffer:
+        if (view := self.geometry(attrs, x.shape, x.strides)) is None:  # a graph may have chosen another layout for x
             x = pointwise.dense(builder, x)
-        view = self._view(call.attrs, x.shape, x.strides)
+            view = self._view(attrs, x.shape, x.strides)
         return x.view(view.shape, view.strides, view.offset)
 
 
