@@ -5,16 +5,11 @@ A first pass happens once in a process, so each round starts every contestant af
 
 import argparse
 import importlib
-import itertools
-import mmap
 import multiprocessing
-import random
 import statistics
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import NamedTuple
 
 import contest
@@ -25,7 +20,6 @@ from rows import Row
 from workloads import ManyLengths
 
 SLOWEST_FIRST_PASS = 1.2  # over a later one
-MOST_SIZE, MOST_GROWTH = 100, 1.1
 HEADER = (
     "| Workload | First pass | Later pass | First over later | Imperative | Fastest peer | Lead | Target |\n"
     + "|---" * 8
@@ -96,31 +90,6 @@ def reported(name: str, times: Mapping[str, Passes]) -> Iterator[str]:
         yield f"{name}: the lead is below its target"
 
 
-def _send_resident_bytes(connection: Connection) -> None:
-    from glueball import np  # which the other contestants' processes do without
-    from glueball_models import Encoder
-
-    net = Encoder(ManyLengths("encoder", (1,), batches=0, shortest=1, longest=MOST_SIZE, layers=1, width=32, heads=2))
-    net.initialize()
-    net.hybridize()
-    sizes = list(itertools.product(range(1, MOST_SIZE + 1), repeat=2))
-    random.Random(0).shuffle(sizes)
-    resident = []
-    for tenth in range(10):
-        for shape in sizes[tenth::10]:
-            net(np.zeros(shape, "int32"))
-        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
-    connection.send(resident)
-
-
-def reported_memory() -> Iterator[str]:
-    """Prints the memory in use while a small encoder meets every batch size and length up to `MOST_SIZE`."""
-    resident = contest.started(_send_resident_bytes, {}).recv()
-    print(f"\nResident after each {MOST_SIZE**2 // 10:,} sizes:", *(f"{x / 2**20:.0f}" for x in resident), "MiB")
-    if resident[-1] > MOST_GROWTH * resident[0]:
-        yield f"memory grows to more than {MOST_GROWTH} times what the first sizes took"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="run only the rows whose names contain one of these")
@@ -137,8 +106,6 @@ def main() -> None:
     for name in chosen:
         contestants = [OURS, IMPERATIVE, *(peer for peer in ROWS[name].peers if peer not in arguments.without)]
         missed += reported(name, measure(name, contestants, arguments.rounds))
-    if not arguments.rows and sys.platform == "linux":
-        missed += reported_memory()
     if missed:
         raise SystemExit("\n".join(["", *missed]))
 

@@ -8,12 +8,11 @@ import resource
 import statistics
 import time
 import timeit
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 
-from glueball import autograd, gluon, np
+from glueball import autograd, np
 from glueball.gluon import nn
 from rows import ROWS as WORKLOADS
 from with_glueball import Applying, lazy_step, prepare
@@ -58,20 +57,18 @@ def recurrence(x: np.ndarray) -> np.ndarray:
 
 
 def peak_memory_growth() -> float:
-    """The peak after 1,000 sizes over the peak after the first 200, which are drawn from the same range."""
+    """The peak after 10,000 sizes over the peak after the first 1,000, which are drawn from the same range."""
     net = nn.HybridSequential()
-    net.add(nn.Dense(512, "relu"), nn.Dense(512, "relu"), nn.Dense(10))
+    net.add(nn.Dense(64, "relu", flatten=False), nn.LayerNorm(), nn.Dense(10, flatten=False))
     net.initialize()
     net.hybridize()
     peaks = []
-    with warnings.catch_warnings(action="ignore", category=gluon.HybridizeWarning):
-        for size in np.random.permutation(1000).tolist():
-            for _ in range(8):  # often enough that each size is traced
-                with autograd.record():
-                    y = net(np.ones((size + 1, 64)))
-                y.backward()
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    return peaks[-1] / peaks[199]
+    for number in np.random.permutation(10_000).tolist():
+        with autograd.record():
+            y = net(np.ones((number // 100 + 1, number % 100 + 1, 16)))
+        y.backward()
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return peaks[-1] / peaks[999]
 
 
 def memory_over_steps(hybridize: bool) -> float:
@@ -124,7 +121,7 @@ def lazy_growth(optimizer: str) -> float:
 
 
 ROWS: dict[str, tuple[Callable[[], float], float]] = {
-    "Peak memory after 1,000 input sizes, over that after 200": (peak_memory_growth, 1.15),
+    "Peak memory after 10,000 input sizes, over that after 1,000": (peak_memory_growth, 1.15),
     "Peak memory after 11,000 training steps, over that after 1,000": (lambda: memory_over_steps(True), 1.01),
     "The same, imperative": (lambda: memory_over_steps(False), 1.01),
     **{

@@ -422,7 +422,8 @@ def _of_class(kind: type, name: str) -> Any:
 def _may_keep_sizes(kind: type) -> bool:
     """Whether its instances could be returned with attributes. Named tuples are looked into, as all pytrees are."""
     is_own = purity.is_ours(kind.__module__) or _of_class(kind, "__glueball_reads__")
-    return not (is_own or issubclass(kind, tuple | enum.Enum))
+    has_constructor = any("__init__" in vars(base) or "__new__" in vars(base) for base in kind.__mro__[:-1])
+    return has_constructor and not (is_own or issubclass(kind, tuple | enum.Enum))
 
 
 def _is_implicit(name: str, member: Any) -> bool:
