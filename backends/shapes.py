@@ -12,6 +12,7 @@ from glueball.backends.strides import broadcast_strides as broadcast_strides
 from glueball.backends.strides import dense_strides as dense_strides
 from glueball.backends.strides import merged_axes as merged_axes
 from glueball.pyx import sizes
+from glueball.pyx.symbolic_layout import tracing
 
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = int | Sequence[int]
@@ -31,7 +32,7 @@ def per_axis(name: str, what: str, value: Ints, count: int, least: int) -> Shape
     values = as_ints(name, what, value)
     if not isinstance(value, Iterable):
         values *= count
-    if len(values) != count or min(values) < least:
+    if len(values) != count or any(each < least for each in values):
         raise ValueError(f"{name}: {what} must be one integer or {count} of them, each at least {least}, not {value!r}")
     return values
 
@@ -66,9 +67,18 @@ def _is_plain_one(size: int) -> bool:
     return type(size) is int and size == 1
 
 
+def are_certainly_equal(first: Shape, second: Shape) -> bool:
+    """For skipping work. A trace gets no condition, so sizes that are equal only in its example count as different."""
+    return sizes.structure(first) == sizes.structure(second) if tracing else first == second
+
+
 def _broadcasts(size: int, wanted: int) -> bool:
     """In this order, a trace gets no needless condition on whether a size is 1."""
-    return _is_plain_one(size) or size == wanted or size == 1
+    if type(size) is int:
+        return size == 1 or size == wanted
+    if (symbols := sizes.symbols_of(size)) and not symbols.shapes_operators:  # one condition then covers both cases
+        return (size - 1) * (size - wanted) == 0
+    return sizes.happens_to_equal(size, wanted) or size == 1 or size == wanted
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:

@@ -424,15 +424,17 @@ class Block:
         *,
         inputs: Any = None,
         batch_axis: int | Sequence[int | None] | None = None,
+        dynamic_axes: Mapping[Any, Mapping[int, str] | Sequence[int]] | None = None,
     ) -> tuple[str, str]:
         """Write `<path>-symbol.json` and `<path>-<epoch>.params` for `SymbolBlock.imports`, and return their names.
 
-        `inputs` lists example arguments; a hybridized block otherwise uses those of its latest graph. `batch_axis`, one
-        for all arrays or an axis or None for each, overrides the search for the batch.
+        `inputs` lists example arguments; a hybridized block otherwise uses those of its latest graph. All sizes that
+        the model allows are free, unless `dynamic_axes` lists the free ones, as in `{"data": {0: "batch"}}` or
+        `{"data": [0]}`. `batch_axis`, one for all arrays or an axis or None for each, says which axis is the batch.
         """
         from glueball.blocks.export import export  # few programs need all that it imports
 
-        return export(self, path, epoch, inputs, batch_axis, self.save_parameters)
+        return export(self, path, epoch, inputs, batch_axis, dynamic_axes, self.save_parameters)
 
     @accepts_ctx
     def load_parameters(

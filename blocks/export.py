@@ -10,10 +10,10 @@ from glueball.blocks.members import BlockLike, Tree, is_block
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.parameter_files import arrays_by_path
 from glueball.formats.graph import document
-from glueball.formats.graph.batch_axes import BatchAxis
 from glueball.formats.graph.building import Subject, build, example_arguments
-from glueball.formats.graph.model import MODES, Exported, Weight
-from glueball.formats.onnx.conversion import write_onnx
+from glueball.formats.graph.declaring import BatchAxis, DynamicAxes, Request
+from glueball.formats.graph.model import MODES, Exported, ExportError, Weight
+from glueball.formats.onnx.conversion import converted, write_onnx
 from glueball.graph.ir import descriptions
 from glueball.nd.core.interrupts import training_state
 from glueball.nd.core.modes import stop_tracing
@@ -30,7 +30,7 @@ def _weight(parameter: Parameter, paths: Sequence[str]) -> Weight:
 
 
 def _graph_of(
-    block: BlockLike, inputs: Sequence[Any] | None, batch_axis: BatchAxis, modes: Sequence[str]
+    block: BlockLike, inputs: Sequence[Any] | None, request: Request, modes: Sequence[str]
 ) -> tuple[Exported, list[str]]:
     """With what to warn of."""
     stop_tracing("it exports a block")
@@ -46,7 +46,7 @@ def _graph_of(
     is_recurrent = any(hasattr(type(child), "state_info") for _, child in Tree(block).walk())
     with next((x.device for x in descriptions.arrays_in(arguments)), device):
         subject = Subject(name, block.__glueball_call_for_export__, arguments, weights, is_recurrent)
-        return build(subject, batch_axis, modes)
+        return build(subject, request, modes)
 
 
 def export(
@@ -55,12 +55,13 @@ def export(
     epoch: int,
     inputs: Any,
     batch_axis: BatchAxis,
+    dynamic_axes: DynamicAxes,
     save_parameters: Callable[[File], None],
 ) -> tuple[str, str]:
     stem = os.fspath(path)
     names = f"{stem}-symbol.json", f"{stem}-{as_int('export', 'epoch', epoch, 0):04}.params"
     listed = inputs if inputs is None or isinstance(inputs, tuple | list) else [inputs]
-    graph, doubts = _graph_of(block, listed, batch_axis, list(MODES))
+    graph, doubts = _graph_of(block, listed, Request(batch_axis, dynamic_axes), list(MODES))
     text = document.as_bytes(graph)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
@@ -70,21 +71,34 @@ def export(
     return names
 
 
-def export_onnx(block: BlockLike, path: str | os.PathLike[str], *inputs: Any, batch_axis: BatchAxis = None) -> str:
-    """Write what the block predicts for arguments like `inputs` as an ONNX model with a free batch axis.
+def export_onnx(
+    block: BlockLike,
+    path: str | os.PathLike[str],
+    *inputs: Any,
+    batch_axis: BatchAxis = None,
+    dynamic_axes: DynamicAxes = None,
+) -> str:
+    """Write what the block predicts for arguments like `inputs` as an ONNX model with named dynamic axes.
 
     It returns the file's name, or raises RuntimeError naming the function that ONNX cannot compute and its line.
-    Without `inputs` and with `batch_axis` it works as the block's `export` does.
+    Without `inputs`, and with `batch_axis` or `dynamic_axes`, it works as the block's `export` does.
     """
     if not is_block(block):
         raise TypeError(f"onnx.export: needs a block, not a {type(block).__name__}")
-    graph, doubts = _graph_of(block, inputs or None, batch_axis, ["predict"])
+    graph, doubts = _graph_of(block, inputs or None, Request(batch_axis, dynamic_axes), ["predict"])
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     with training_state:
-        save_onnx(path, graph, block)
+        save_onnx(path, graph, block, must_stay_free=dynamic_axes is not None)
     return os.fspath(path)
 
 
-def save_onnx(path: str | os.PathLike[str], graph: Exported, block: BlockLike) -> None:
-    write_onnx(path, graph, arrays_by_path(block.__glueball_by_path__(), deduplicate=True))
+def save_onnx(path: str | os.PathLike[str], graph: Exported, block: BlockLike, must_stay_free: bool = False) -> None:
+    result = converted(graph, arrays_by_path(block.__glueball_by_path__(), deduplicate=True))
+    for name, line in result.fixed.items():
+        cause = f"an operator needs '{name}' as a plain number (at {line})"
+        if must_stay_free:
+            raise ExportError(f"cannot export {graph.name} to ONNX with these dynamic_axes, because {cause}")
+        if name == "batch":
+            warnings.warn(f"the ONNX model will take only the example's batch size, because {cause}", stacklevel=3)
+    write_onnx(path, result)

@@ -239,6 +239,13 @@ def is_certainly(left: Any, relation: str, right: Any) -> bool:
     return bool(size.symbols.known(_formula_of(left, size.symbols), relation, _formula_of(right, size.symbols)))
 
 
+def happens_to_equal(left: Any, right: Any) -> bool:
+    """For a short cut. Sizes that differ in the example get no condition, so the long way must suit equal ones too."""
+    if type(left) is not Size and type(right) is not Size:
+        return bool(left == right)
+    return bool(example(left) == example(right) and left == right)
+
+
 def structure(tree: Any) -> Hashable:
     """A key that is equal where the formulas are, and whose hash fixes nothing."""
     key: Hashable = mapped(lambda size: size.formula, tree)

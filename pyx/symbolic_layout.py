@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from glueball.pyx.sizes import Valuation, settled, structure
+from glueball.pyx.sizes import Valuation, settled, structure, symbols_of
 from glueball.pyx.symbols import Symbols
 
 # Those of the traces under way. While there are none, operators need not look for Sizes.
@@ -95,6 +95,9 @@ def _bound(bound: Any, size: Any, default: Any, low: Any, high: Any) -> Any:
 
 def slice_in(size: Any, start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
     """The (start, count, step) that Python's rules give a slice of an axis of this size."""
+    symbols = symbols_of((size, start, stop, step))
+    if symbols is not None and (clamped := symbols.clamped_slice(size, start, stop, step)) is not None:
+        return clamped
     if step is None or step > 0:
         step = 1 if step is None else step
         first = _bound(start, size, 0, 0, size)

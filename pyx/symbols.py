@@ -6,9 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 from glueball.pyx import formulas
-from glueball.pyx.formulas import RELATIONS, Condition, Formula, Range
-
-_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+from glueball.pyx.formulas import OPPOSITES, RELATIONS, Condition, Formula, Range
 
 
 class Symbols:
@@ -18,6 +16,8 @@ class Symbols:
     is thus right for all sizes that meet the conditions. Once it is closed there are no new conditions: two sizes are
     equal only if they always are, and any other question that the conditions leave open is an error.
     """
+
+    shapes_operators = True  # or else only the Python between the operators sees these sizes
 
     def __init__(self, where: Callable[[], str] = str) -> None:
         self.names: list[str] = []
@@ -82,7 +82,7 @@ class Symbols:
             return answer
         if (answer := self.known(left, relation, right)) is None:
             answer = Condition(left, relation, right).holds(self.examples)
-            self._assume(left, relation if answer else _OPPOSITES[relation], right)
+            self._assume(left, relation if answer else OPPOSITES[relation], right)
         self._answers[question] = answer
         return answer
 
@@ -115,6 +115,10 @@ class Symbols:
             if self._replacements.get(symbol := ("symbol", number)) != example:
                 self._conditions.setdefault((symbol, "=="), Condition(symbol, "==", example, self._where()))
                 self._replace(symbol, example)
+
+    def clamped_slice(self, size: Any, start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any] | None:
+        """A slice's start, count and step for all sizes, or None if conditions are to say where it clamps."""
+        return None
 
     def close(self) -> None:
         self.is_open = False

@@ -1,5 +1,7 @@
 """Small models that must survive export. Each gives a block and a function from a batch size to its arguments."""
 
+import math
+
 import numpy
 from numpy.testing import assert_allclose
 
@@ -60,6 +62,10 @@ def flat(tree):
 def assert_same(got, wanted, tolerance=0):
     for first, second in zip(flat(got), flat(wanted), strict=True):
         assert_allclose(numpy.array(first), numpy.array(second), rtol=tolerance, atol=tolerance, strict=True)
+
+
+def traces(block):
+    return block.__glueball_graphs__.history.traces
 
 
 def model(function):
@@ -149,7 +155,7 @@ def transformer():
 @model
 def cached_attention():
     def forward(self, x, keys, values, length):
-        cache = type(self.attention.begin_cache(1, 1))(keys, values, length)
+        cache = self.attention.begin_cache(1, 1)._replace(keys=keys, values=values, length=length)
         return self.attention(x, cache=cache)
 
     net = Model(forward, attention=nn.MultiHeadAttention(4, 2, causal=True))
@@ -243,10 +249,10 @@ def writes(x):
 @formula((None, 3), (3,))
 def sizes(x, shift):
     n = len(x)
-    scaled = x.sum(0) / n, x * (1 / (3 * n)), x * n**-0.5, x + (n - 0.5), x / numpy.prod(x.shape), x[:, 0] + n * n
+    scaled = x.sum(0) / n, x * (1 / (3 * n)), x * n**-0.5, x + (n - 0.5), x / math.prod(x.shape), x[:, 0] + n * n
     return (
         scaled,
-        np.array(numpy.array(x.shape)),
+        np.array(x.shape, "int64"),
         x.reshape(3 * n),
         np.arange(1, 2 * n + 1, 2),
         np.stack(x * k + shift for k in (1, 2)),

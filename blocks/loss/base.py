@@ -130,7 +130,8 @@ def shaped_like(pred: ndarray, label: ndarray) -> ndarray:
     """Either may have neighbouring axes of the other merged. Any other reshaping would pair the wrong elements."""
     if label.size != pred.size:
         raise ValueError(f"predictions of shape {pred.shape} need as many labels, but those have shape {label.shape}")
-    if label.shape != pred.shape and pred.size:
+    rank = min(label.ndim, pred.ndim)  # so that the usual cases leave a trace no condition on sizes of 1
+    if rank > 1 and label.shape[:rank] != pred.shape[:rank] and pred.size:
         ours, theirs = ([1, *itertools.accumulate(x.shape, operator.mul)] for x in (pred, label))
         if not (all(count in theirs for count in ours) or all(count in ours for count in theirs)):
             raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any
 from glueball.blocks.parameter import Parameter
 from glueball.compat.symbols.document import Output, SymbolNode, nodes_behind
 from glueball.graph.trace.base import current_tracer
+from glueball.pyx import sizes
 from glueball.pyx.array import ndarray
 
 _FILLING = ("_zeros", "_ones", "_full")
@@ -56,7 +57,7 @@ class Runner:
             first = next((x for x in node.inputs if x[0] in self._fed), None)
             if first is None:
                 return batch_of_inputs
-            return lambda: int(value_of(first, batch_of_inputs).shape[1 if node.op == "RNN" else 0])
+            return lambda: sizes.index(value_of(first, batch_of_inputs).shape[1 if node.op == "RNN" else 0])
 
         def batch_of_inputs() -> int:
             return next((len(variables[x.name]) for x in self.nodes if x.operator is None and x in self._fed), 1)  # type: ignore[arg-type]

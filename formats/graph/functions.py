@@ -8,18 +8,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from glueball.nd.core import conversion, value_checks, views, writes
+from glueball.graph.runtime.control_flow import cond, foreach, while_loop
+from glueball.nd.core import asarray, conversion, value_checks, views, writes
 from glueball.nd.core.on_demand import namespaces
 from glueball.nd.core.operator import OPERATORS, Elementwise
+from glueball.nd.core.size_values import COUNTING, Counting
 from glueball.nd.ops import dtypes
 from glueball.nd.ops.indexing.getitem import add_at, setitem
-from glueball.nd.ops.manipulation import tiling
+from glueball.nd.ops.manipulation import joining, tiling
 from glueball.nd.ops.nn import activations, batch_norm, embedding, softmax
 from glueball.nd.ops.nn.recurrent import Recurrence, rnn, run_layer
 from glueball.nd.ops.npx import indexing
 from glueball.nd.ops.primitives import elementwise
-from glueball.nd.ops.primitives.filling import zeros
+from glueball.nd.ops.primitives.filling import arange, zeros
 from glueball.nd.ops.random import continuous, draws
+from glueball.pyx import sizes
 from glueball.pyx.array import ndarray
 from glueball.pyx.indexing import getitem
 from glueball.pyx.operation import operation
@@ -42,10 +45,17 @@ def _in_place(array: ndarray, symbol: str, other: Any) -> Any:
 
 
 @operation
-def _checked(x: ndarray, is_bad: ndarray, message: str, is_index: bool) -> ndarray:
-    # A file's message must not reach further into `format` than the one plain field.
+def _checked(x: ndarray, is_bad: ndarray, message: str, is_index: bool, limit: int | None = None) -> ndarray:
+    # A file's message must not reach further into `format` than the plain fields.
     parts = (part.replace("{", "{{").replace("}", "}}") for part in message.split("{}", 1))
-    return value_checks.checked(x, is_bad, "{}".join(parts), IndexError if is_index else ValueError)
+    safe = "{}".join(parts) if limit is None else "{}".join(parts).replace("{{limit}}", "{limit}")
+    limit = None if limit is None else sizes.index(limit)
+    return value_checks.checked(x, is_bad, safe, IndexError if is_index else ValueError, limit)
+
+
+def _counting(attrs: Counting) -> ndarray:
+    start, step, shape, dtype, _ = attrs
+    return arange(start, start + shape[0] * step, step, dtype) if shape else asarray.array(start, dtype)
 
 
 _detach = operation(views.detach)
@@ -103,6 +113,13 @@ _REVISED: dict[str, Callable[..., Any]] = {
     "npx.topk_v2": indexing.topk,
 }
 
+# These take their step's bodies as functions, and then its arguments. With how many there are of each.
+CONTROL_FLOW: dict[str, tuple[Callable[..., Any], int, int]] = {
+    "cond": (lambda then, otherwise, pred: cond(pred, then, otherwise), 2, 1),
+    "while_loop": (while_loop, 2, 2),
+    "foreach": (foreach, 1, 2),
+}
+
 # For a private function or operator, one with the same arguments that does the same through stored functions.
 EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     writes.in_place: lambda function, symbol, array, other: _in_place(array, symbol, other),
@@ -113,8 +130,10 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     views.DETACH: lambda x, attrs: _detach(x),
     views.BROADCAST: lambda x, attrs: views.broadcast_to(x, attrs),
     OPERATORS["checked"]: lambda x, is_bad, attrs: _checked(
-        x, is_bad, attrs.message.replace("{limit}", str(attrs.limit)), attrs.error is IndexError
+        x, is_bad, attrs.message, attrs.error is IndexError, attrs.limit
     ),
+    COUNTING: _counting,
+    joining.CONCATENATE: lambda *parts, attrs: joining.concatenate(parts, attrs),
     OPERATORS["relu"]: lambda x, attrs: activations.relu(x),
     OPERATORS["sigmoid"]: lambda x, attrs: activations.sigmoid(x),
     OPERATORS["erf"]: lambda x, attrs: activations.erf(x),

@@ -1,19 +1,22 @@
 """What an exported graph holds.
 
-An argument is a pytree, whose leaves are plain values or of the classes here.
+An argument is a pytree, whose leaves are plain values, expressions, or of the classes here.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import FLOAT64, INT64, DType
 from glueball.backends.shapes import Shape
-from glueball.pyx import pytree
+from glueball.formats.graph.expressions import Condition, Formula, SizeOf, evaluate
+from glueball.nd.core.asarray import array
+from glueball.nd.ops.primitives.filling import arange
+from glueball.pyx import pytree, sizes
 
 
 class ExportError(RuntimeError):
@@ -22,29 +25,12 @@ class ExportError(RuntimeError):
 
 @dataclasses.dataclass(frozen=True)
 class Ref:
-    """An array by its number. The inputs come first, then the parameters, then each step's results."""
+    """An array by its number. The inputs come first, then the parameters, then each step's results.
+
+    A step's own bodies count on from the arrays before that step, beginning with their arguments.
+    """
 
     number: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Batch:
-    """A number that depends on the batch size n: `scale * n**power + offset`."""
-
-    scale: float
-    power: float = 1
-    offset: float = 0
-
-    def at(self, size: int) -> Any:
-        if self.power < 0:
-            return (self.scale / size**-self.power if size else math.copysign(math.inf, self.scale)) + self.offset
-        return self.scale * size**self.power + self.offset
-
-    def __repr__(self) -> str:
-        scale = "" if self.scale == 1 else f"{self.scale}*"
-        power = "" if self.power == 1 else f"**{self.power}"
-        offset = "" if self.offset == 0 else f"{self.offset:+}"
-        return f"{scale}batch{power}{offset}"
 
 
 class Host(NamedTuple):
@@ -70,20 +56,28 @@ class Progression(NamedTuple):
     start: Any
     step: Any
 
-    def made(self) -> NDArray[Any]:
-        flat = numpy.arange(math.prod(self.shape)) * self.step + self.start
+    def made(self) -> Any:
+        count = math.prod(self.shape)
+        if _stays_symbolic(self):
+            return (arange(count, dtype=INT64) * self.step + self.start).astype(self.dtype).reshape(self.shape)
+        flat = numpy.arange(count) * self.step + self.start
         return numpy.asarray(flat).astype(self.dtype).reshape(self.shape)
 
 
 class Elements(NamedTuple):
-    """A small NumPy array, some of whose `values` depend on the batch size."""
+    """A small NumPy array, some of whose `values` depend on sizes."""
 
     dtype: DType
     shape: Shape
     values: list[Any]
 
-    def made(self) -> NDArray[Any]:
-        return numpy.array(self.values, self.dtype).reshape(self.shape)
+    def made(self) -> Any:
+        return (array if _stays_symbolic(self) else numpy.array)(self.values, self.dtype).reshape(self.shape)
+
+
+def _stays_symbolic(values: Progression | Elements) -> bool:
+    """Whether a traced array can stand in for the host's, which would fix its sizes. Host float64 becomes float32."""
+    return sizes.symbols_of(values) is not None and values.dtype != FLOAT64
 
 
 class Scalar(NamedTuple):
@@ -128,7 +122,10 @@ MODES = {
 
 
 class StoredCall(NamedTuple):
-    """One call, which gives `results` arrays. A mode that is not None is set for it."""
+    """One call, which gives `results` arrays, after which the `conditions` must hold.
+
+    A branch or a loop has `bodies`. A mode that is not None is set for the call.
+    """
 
     function: str
     args: tuple[Any, ...]
@@ -136,24 +133,33 @@ class StoredCall(NamedTuple):
     results: int
     block: str = ""
     line: str = ""
+    conditions: tuple[Condition, ...] = ()
+    bodies: tuple["Body", ...] = ()
     recording: bool | None = None
     training: bool | None = None
 
 
 class Body(NamedTuple):
-    """What is computed in some of the `MODES`."""
+    """What is computed in some of the `MODES`, or by a step from so many `arguments`. The `conditions` come first."""
 
-    modes: tuple[str, ...]
     steps: tuple[StoredCall, ...]
     result: Any
+    conditions: tuple[Condition, ...] = ()
+    modes: tuple[str, ...] = ()
+    arguments: int = 0
 
 
 class Input(NamedTuple):
-    """A size is fixed, a multiple of the batch size, or with None free."""
+    """A size is a number, or the name of a free one.
+
+    The graph takes the user's `example`, and also the `other_example`, whose free sizes are unremarkable.
+    """
 
     name: str
     dtype: DType
-    shape: tuple[int | Batch | None, ...]
+    shape: tuple[int | str, ...]
+    example: Shape
+    other_example: Shape
 
 
 class Weight(NamedTuple):
@@ -172,14 +178,13 @@ class Weight(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Exported:
-    """`refusals` says, for each mode without a body, why there is none. The batch is at least `least_batch`."""
+    """`refusals` says, for each mode without a body, why there is none."""
 
     name: str
     inputs: tuple[Input, ...]
     parameters: tuple[Weight, ...]
     bodies: tuple[Body, ...]
     refusals: Mapping[str, str]
-    least_batch: int = 0
 
     def body_for(self, mode: str) -> Body:
         for body in self.bodies:
@@ -201,7 +206,15 @@ def with_plain_containers(tree: Any) -> Any:
 
 
 def arrays_read(tree: Any) -> list[int]:
+    """Of a step with bodies, also those that they read."""
     return [leaf.number for leaf in pytree.leaves(tree) if isinstance(leaf, Ref)]
+
+
+def all_steps(body: Body) -> Iterator[StoredCall]:
+    for step in body.steps:
+        yield step
+        for inner in step.bodies:
+            yield from all_steps(inner)
 
 
 def parts_of(container: Any) -> list[Any]:
@@ -214,13 +227,13 @@ def with_parts(container: Any, parts: list[Any]) -> Any:
     return type(container)(parts) if type(container) in (tuple, list) else type(container)(*parts)
 
 
-def resolved(tree: Any, array: Callable[[int], Any], batch: int) -> Any:
+def resolved(tree: Any, array: Callable[[int], Any], size: Callable[[SizeOf], Any]) -> Any:
     """The argument as a function takes it."""
     if type(tree) is Ref:
         return array(tree.number)
-    if type(tree) is Batch:
-        return tree.at(batch)
+    if type(tree) is SizeOf or type(tree) is Formula:
+        return evaluate(tree, size)
     if not pytree.is_container(tree):
         return tree
-    filled = with_parts(tree, [resolved(part, array, batch) for part in parts_of(tree)])
+    filled = with_parts(tree, [resolved(part, array, size) for part in parts_of(tree)])
     return filled.made() if isinstance(filled, Host | Progression | Elements | Scalar | Range | Slice) else filled

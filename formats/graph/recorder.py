@@ -1,66 +1,95 @@
-"""Notes the outermost calls of stored functions that a `forward` makes. It computes only what Python reads."""
+"""Notes the outermost calls of stored functions that a `forward` makes, and what it does with sizes between them.
 
-import functools
+Each call runs on the example's plain sizes, and its results get new symbols. So nothing that the library decides inside
+a call becomes a condition: a replay decides it again.
+"""
+
+import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import DType, as_dtype
-from glueball.backends.shapes import Shape
+from glueball.backends.dtypes import as_dtype
+from glueball.formats.graph.expressions import Expression
 from glueball.formats.graph.functions import EQUIVALENTS, stored_names
-from glueball.formats.graph.model import Host, Mode, Range, Ref, Scalar, Slice, StoredCall, with_plain_containers
+from glueball.formats.graph.model import Body, Host, Mode, Range, Ref, Scalar, Slice, StoredCall, with_plain_containers
+from glueball.formats.graph.recorded_sizes import Moment, RecordedSymbols
+from glueball.formats.graph.shape_tracer import ShapeTracer
 from glueball.graph.guards.guard import Guard
-from glueball.graph.trace.abstract_evaluation import AbstractEvaluation
+from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import UnrepeatableError
-from glueball.nd.core import writes
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.modes import is_recording, unrecorded
 from glueball.nd.core.operator import Operator
-from glueball.nd.core.tape import Selection
-from glueball.nd.ops.primitives.filling import zeros
-from glueball.pyx import pytree
+from glueball.pyx import pytree, sizes
 from glueball.pyx.array import ndarray
-from glueball.pyx.dispatch import Call
 from glueball.pyx.memory import Storage
-from glueball.pyx.state import Scope, State, Tracing, current_state
-
-_VARYING = "it has a size or a branch that depends on an array's values"
+from glueball.pyx.state import Scope, Tracing, current_state
 
 
-def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
-    with Scope(False, False, inspector=None), Tracing(AbstractEvaluation(None)):
-        return zeros(shape, dtype, device=device)
+class NeedsPlainSizesError(Exception):
+    """The function may behave otherwise with Sizes than with ints."""
 
 
-class Trace(NamedTuple):
-    """Each step has the modes that it ran in."""
+class Recording(NamedTuple):
+    """Each step has the modes that it ran in. Unless it `is_proved`, another call might make other steps."""
 
-    steps: tuple[StoredCall, ...]
-    result: Any
-    shapes: tuple[Shape, ...]  # of the arrays, by number
+    body: Body
+    is_proved: bool
+    fixings: set[Expression]  # what Python has needed as a plain number
 
 
-class _Recorder(AbstractEvaluation):
+class _Draft:
+    """A body whose conditions are not known yet."""
+
+    def __init__(self, start: Moment, arguments: int = 0) -> None:
+        self.start, self.arguments = start, arguments
+        self.steps: list[tuple[StoredCall, Moment, list[_Draft]]] = []
+        self.result: Any = None
+
+    def finished(self) -> Body:
+        steps = tuple(
+            step._replace(conditions=tuple(end.conditions), bodies=tuple(draft.finished() for draft in drafts))
+            for step, end, drafts in self.steps
+        )
+        return Body(steps, self.result, tuple(self.start.conditions), arguments=self.arguments)
+
+
+class _Recorder(ShapeTracer):
     """It `intercepts` between the calls, and not inside one."""
 
-    def __init__(self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode) -> None:
-        super().__init__(None)
-        self.intercepts, self._mode = True, mode
-        self.calls: list[StoredCall] = []
+    def __init__(
+        self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode, is_symbolic: bool
+    ) -> None:
+        super().__init__(x for copies in (inputs, *parameters) for x in copies)
+        self.intercepts, self._mode, self._is_symbolic = True, mode, is_symbolic
+        self.symbols = RecordedSymbols(lambda: self.intercepts and self.active)
+        self._moments = map(Moment, itertools.count())
+        self.draft = _Draft(next(self._moments))
         self.arrays: list[ndarray] = []  # kept, so that their ids stay their own
         self._numbers: dict[int, int] = {}
-        for copies in (*([x] for x in inputs), *parameters):
-            self._numbers.update(dict.fromkeys(map(id, copies), len(self.arrays)))
-            self.arrays.append(copies[0])
-        self._variable = {x._storage for copies in (inputs, *parameters) for x in copies}
+        self._count = 0  # of the arrays in scope
+        self._number(inputs, self.draft.start)
+        for copies in parameters:
+            self._numbers.update(dict.fromkeys(map(id, copies), self._count))
+            self._count += 1
         self._captured: set[Storage] = set()
         self._fresh: set[Storage] = set()
-        self._uncomputed: deque[Callable[[], object]] = deque()
-        self._reading: list[Callable[..., Any]] = []
+        self._targets: list[ndarray] = []  # of all writes
+        self._reads = 0  # by Python
+        self._made_from: dict[Storage, list[Any]] = {}  # for a constant, the arrays and Sizes that decide its values
+        self._bodies: list[_Draft] = []  # of the branch or loop that is being recorded
+
+    def _number(self, arrays: Sequence[ndarray], moment: Moment) -> None:
+        for x in arrays:
+            if self._is_symbolic and id(x) not in self._numbers:
+                self.symbols.attach(x, self._count, moment)
+            self._numbers.setdefault(id(x), self._count)
+            self._count += 1
+        self.arrays += arrays
 
     def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in EQUIVALENTS:
@@ -72,32 +101,47 @@ class _Recorder(AbstractEvaluation):
             return NotImplemented
         if is_recording() and not self._mode.recording:
             self.fall_back("it records for a backward pass of its own")
-        args, kwargs = _listed((args, kwargs))
+        args, kwargs = given = _listed((args, kwargs))
         named = {} if isinstance(function, Operator) else kwargs
         stored_args, stored_kwargs = self.stored((args, named), f"it gives {name}")
-        state = current_state()
-        self.intercepts = False
+        first_target, self.intercepts = len(self._targets), False
         try:
             with unrecorded():
+                args, kwargs = pytree.map_leaves(sizes.example, given)
                 result = function(*args, **kwargs)
+                targets = self._targets[first_target:]
+                if not (targets or name == "in_place" or "out" in kwargs):
+                    result = pytree.map_arrays(self._distinct, result)
+            self._add(name, stored_args, stored_kwargs, results := pytree.array_leaves(result))
         finally:
             self.intercepts = True
-        self._add(name, stored_args, stored_kwargs, pytree.array_leaves(result), state)
+        for x in filter(self.is_constant, (*results, *targets)):
+            self._made_from.setdefault(x._storage, []).append(given)
         return result
 
-    def _add(self, name: str, args: Any, kwargs: Any, results: Sequence[ndarray], state: State) -> None:
-        line = os.path.basename(self.place.line or user_line())
-        self.calls.append(
-            StoredCall(name, args, kwargs, len(results), self.place.path, line, state.recording, state.training)
-        )
-        for result in results:
-            self._numbers[id(result)] = len(self.arrays)
-            self.arrays.append(result)
+    def _distinct(self, result: ndarray) -> ndarray:
+        """That a function gives back its argument may be so only at the example's sizes."""
+        return result._alias() if id(result) in self._numbers else result
+
+    def _add(
+        self, name: str, args: Any, kwargs: Any, results: Sequence[ndarray], bodies: Sequence[_Draft] = ()
+    ) -> None:
+        line, state, end = os.path.basename(self.place.line or user_line()), current_state(), next(self._moments)
+        step = StoredCall(name, args, kwargs, len(results), self.place.path, line)
+        self.draft.steps.append((step._replace(recording=state.recording, training=state.training), end, list(bodies)))
+        self._number(results, end)
 
     def stored(self, value: Any, role: str) -> Any:
         if isinstance(value, ndarray):
             return self._ref(value)
+        if type(value) is sizes.Size:
+            if (
+                expression := self.symbols.expression(value) if value.symbols is self.symbols else sizes.fixed(value)
+            ) is None:
+                self.fall_back("it takes a size out of a branch or a loop")
+            return expression
         if isinstance(value, dict):
+            value = {sizes.fixed(key): item for key, item in value.items()}
             if not all(type(key) in (str, int) for key in value):
                 self.fall_back(f"{role} a dict whose keys are not strings or integers")
             return {key: self.stored(item, role) for key, item in value.items()}
@@ -127,49 +171,86 @@ class _Recorder(AbstractEvaluation):
                 self.fall_back("it uses a view of a parameter or an input that was made elsewhere; make it in forward")
             if array._storage not in self._fresh:
                 self._captured.add(array._storage)
-            self._add("np.array", (Host.of(array._fetch()), array.dtype), {}, [array], current_state())
+            values = Host.of(array._fetch())
+            self._numbers[id(array)] = self._count  # so that it keeps its plain sizes
+            self._add("np.array", (values, array.dtype), {}, [array])
         return Ref(self._numbers[id(array)])
 
     def constant(self, array: ndarray) -> None:
         self._fresh.add(array._storage)
 
-    def is_constant(self, array: ndarray) -> bool:
-        return array._storage not in self._variable
-
-    def trace(self, call: Call, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
-        if all(map(self.is_constant, inputs)):
-            self._uncomputed.append(functools.partial(call.fill, tuple(inputs), tuple(outputs)))
-        else:
-            self._variable.update(output._storage for output in outputs)
-
-    def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> None:
+    def note_target(self, target: ndarray) -> None:
         if self.intercepts:
-            self.fall_back(f"it makes an internal write ({what})")
+            self.fall_back("it makes an internal write")
         if target._storage in self._captured:
             self.fall_back("it writes into an array from outside; make that array a Parameter")
-        if all(map(self.is_constant, [target, value, *(selection.indices if selection else ())])):
-            self._uncomputed.append(functools.partial(writes.perform, target, value, selection))
-        else:
-            self._variable.add(target._storage)
+        self._targets.append(target)
 
     def read(self, array: ndarray) -> None:
-        if not self.is_constant(array):
-            self.fall_back(_VARYING if self._reading else "Python reads an array's value")
-        while self._uncomputed:
-            self._uncomputed.popleft()()
+        """What Python reads fixes all the sizes that it follows from."""
+        was_intercepting, self.intercepts = self.intercepts, False
+        try:
+            super().read(array)
+        finally:
+            self.intercepts = was_intercepting
+        self._reads += was_intercepting
+        pending: list[Any] = [array] if was_intercepting else []
+        while pending:
+            if isinstance(source := pending.pop(), ndarray):
+                pending += [*source.shape, *pytree.leaves(self._made_from.pop(source._storage, []))]
+            else:
+                sizes.fixed(source)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if function in self._reading:
-            self.fall_back(_VARYING)
-        self._reading.append(function)
-        try:
+        if self.intercepts:  # no stored call stands for it
             return function(*args, **kwargs)
-        finally:
-            self._reading.pop()
+        result = super().call_whole(function, args, kwargs)
+        if self.has_made_up_sizes and not self._is_symbolic:
+            self.fall_back("it has a size that depends on an array's values, and could tell that from an int")
+        return result
 
-    def random_key(self, array: ndarray) -> bool:
-        self._variable.add(array._storage)
-        return False
+    def control_flow(self, name: str, functions: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+        if not self.intercepts:
+            return super().control_flow(name, functions, *operands)
+        args = self.stored(operands, f"it gives {name}")
+        outer, self._bodies, self.intercepts = self._bodies, [], False
+        reads, writes = self._reads, len(self._targets)
+        try:
+            given = pytree.map_leaves(sizes.example, operands) if name == "while_loop" else operands
+            result = super().control_flow(name, functions, *given)
+            if name != "cond" and self._reads > reads and len(self._targets) > writes:
+                self.fall_back(f"a function given to {name} both writes into arrays and reads values in Python")
+            if result is not NotImplemented:
+                if not self._is_symbolic:
+                    self.fall_back(f"it calls {name}, and could tell a size that depends on that from an int")
+                if any(type(leaf) is sizes.Size for leaf in pytree.leaves((result, operands[:1]))):
+                    self.fall_back(f"it passes a size through {name}; make that an array")
+                self._add(name, args, {}, pytree.array_leaves(result), self._bodies)
+        finally:
+            self._bodies, self.intercepts = outer, True
+        return result
+
+    def run_body(self, function: Callable[..., Any], *args: Any) -> Any:
+        arguments = pytree.array_leaves(args)
+        draft, outer = _Draft(next(self._moments), len(arguments)), (self.draft, dict(self._numbers), self._count)
+        guard = Guard(thorough=True)  # unlike the recorder's, it sees the locals of the `forward`
+        guard.watch((function,))
+        self.draft = draft
+        self._number(arguments, draft.start)
+        self.intercepts = True
+        try:
+            returned = with_plain_containers(super().run_body(function, *args))
+            draft.result = self.stored(returned, "a branch or a loop returns")
+        finally:
+            change = guard.undo()
+            self.intercepts = False
+            self.draft, self._numbers, self._count = outer
+        if change is not None:
+            self.fall_back(f"a branch or a loop changes {change.what}")
+        for moment in (draft.start, *(end for _, end, _ in draft.steps)):
+            moment.is_in_scope = False
+        self._bodies.append(draft)
+        return returned
 
 
 def _listed(tree: Any) -> Any:
@@ -182,17 +263,29 @@ def record(
     arguments: tuple[Sequence[Any], Mapping[str, Any]],
     parameters: Sequence[Sequence[ndarray]],
     mode: Mode,
-) -> Trace:
+    is_symbolic: bool,
+) -> Recording:
     """`parameters` has each one's copies. Raises UnrepeatableError if no graph can stand for the call."""
-    recorder = _Recorder(pytree.array_leaves(with_plain_containers(arguments)), parameters, mode)
-    recorder.guard = Guard(thorough=True)
+    inputs = pytree.array_leaves(with_plain_containers(arguments))
+    recorder = _Recorder(inputs, parameters, mode, is_symbolic)
+    guard = recorder.guard = Guard(thorough=True)
     args, kwargs = arguments
+    failure: BaseException | None = None
     try:
-        with Scope(*mode, inspector=None), Tracing(recorder):
-            result = recorder.stored(function(*args, **kwargs), "it returns")
+        with symbolic_sizes.using(recorder.symbols, is_symbolic), Scope(*mode, inspector=None), Tracing(recorder):
+            recorder.draft.result = recorder.stored(function(*args, **kwargs), "it returns")
+    except (Exception, UnrepeatableError) as error:
+        failure = error
     finally:
         recorder.active = False
-        change = recorder.guard.undo()
+        change = guard.undo()
+        for array in recorder.arrays:
+            array._symbolic = None
     if recorder.refusal or change:
-        raise UnrepeatableError(recorder.refusal or f"it changes {change and change.what}")
-    return Trace(tuple(recorder.calls), result, tuple(x.shape for x in recorder.arrays))
+        failure = UnrepeatableError(recorder.refusal or f"it changes {change and change.what}")
+    if is_symbolic and (guard.can_tell_sizes or change or (isinstance(failure, TypeError) and "Size" in str(failure))):
+        raise NeedsPlainSizesError("it could tell a symbolic size from an int, by `type`, or keep one")
+    if failure is not None:
+        raise failure
+    recorder.symbols.hand_out_conditions()
+    return Recording(recorder.draft.finished(), guard.obstacle is None, recorder.symbols.fixings)

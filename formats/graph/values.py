@@ -8,7 +8,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy
 
 from glueball.backends.dtypes import DType
-from glueball.formats.graph.model import Batch, Elements, Host, Progression, Range, Ref, Scalar, Slice
+from glueball.formats.graph.expressions import ARITIES, Expression, Formula, SizeOf, is_whole
+from glueball.formats.graph.model import Elements, Host, Progression, Range, Ref, Scalar, Slice
 from glueball.pyx.dtypes import DTYPES
 
 Kind = TypeVar("Kind")
@@ -17,8 +18,8 @@ MOST_NESTING = 32
 _MOST_AXES = 64
 _JSON_WORDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 _DTYPES = {dtype.name: dtype for dtype in DTYPES}
-_NUMBER = int | float | complex | Batch
-_POWERS = (1, 2, -1, -2, 0.5, -0.5)
+_NUMBER = int | float | complex | SizeOf | Formula
+_MOST_OPERANDS = 1000  # in one formula, which bounds its integers too
 _TAGS: dict[type, str] = {
     tuple: "tuple",
     Slice: "slice",
@@ -40,8 +41,10 @@ def encoded(value: Any) -> Any:
         return {"complex": [encoded(value.real), encoded(value.imag)]}
     if isinstance(value, Ref):
         return {"array": value.number}
-    if isinstance(value, Batch):
-        return {"batch": [value.scale, value.power, value.offset]}
+    if isinstance(value, SizeOf):
+        return {"size": [value.array, value.axis]}
+    if isinstance(value, Formula):
+        return {"formula": [value.function, *map(encoded, value.operands)]}
     if isinstance(value, numpy.dtype):
         return {"dtype": value.name}
     if isinstance(value, Host):
@@ -93,9 +96,27 @@ def _constant(dtype_name: Any, shape: Any, text: Any) -> Host:
     return Host.of(values.astype(dtype).reshape(sizes))
 
 
-def _is_whole(value: Any) -> bool:
-    parts = (value.scale, value.power, value.offset) if isinstance(value, Batch) else (value, 1)
-    return all(type(part) is int for part in parts) and parts[1] > 0
+def expression(value: Any, arrays: int, depth: int = 0) -> Expression:
+    operands = 0
+
+    def read(value: Any, depth: int) -> Expression:
+        nonlocal operands
+        if depth > MOST_NESTING or (operands := operands + 1) > _MOST_OPERANDS:
+            raise ValueError(f"a formula is nested more than {MOST_NESTING} deep, or has over {_MOST_OPERANDS} parts")
+        if not isinstance(value, dict):
+            return number(value)
+        match next(iter(value.items())) if len(value) == 1 else None:
+            case "size", [array, axis]:
+                return SizeOf(_earlier(array, arrays), count(axis, _MOST_AXES - 1))
+            case "formula", [str(name), *rest] if name in ARITIES and len(rest) == (ARITIES[name] or max(len(rest), 2)):
+                return Formula(name, tuple(read(operand, depth + 1) for operand in rest))
+        reject(value, "a number, a size or a formula")
+
+    return read(value, depth)
+
+
+def _earlier(position: Any, arrays: int) -> int:
+    return int(position) if count(position) < arrays else reject(position, f"one of {arrays} earlier arrays")
 
 
 def decoded(value: Any, arrays: int, depth: int = 0) -> Any:
@@ -112,14 +133,14 @@ def decoded(value: Any, arrays: int, depth: int = 0) -> Any:
         return value
     match next(iter(value.items())) if len(value) == 1 else None:
         case "array", position:
-            return Ref(position) if count(position) < arrays else reject(position, f"one of {arrays} earlier arrays")
+            return Ref(_earlier(position, arrays))
         case "tuple", [*items]:
             return tuple(each(items))
         case "dict", [*pairs] if all(type(x) is list and len(x) == 2 and type(x[0]) in (str, int) for x in pairs):
             return dict(each(pairs))
         case "slice", [_, _, _] as bounds:
             return Slice(*each(bounds))
-        case "range", [_, _, _] as bounds if all(map(_is_whole, parts := each(bounds))):
+        case "range", [_, _, _] as bounds if all(map(is_whole, parts := each(bounds))):
             return Range(*parts)
         case "ellipsis", None:
             return ...
@@ -129,8 +150,8 @@ def decoded(value: Any, arrays: int, depth: int = 0) -> Any:
             return complex(*each(pair))
         case "dtype", name:
             return dtype_named(name)
-        case "batch", [scale, power, offset] if number(power) in _POWERS:
-            return Batch(number(scale), power, number(offset))
+        case "size" | "formula", _:
+            return expression(value, arrays, depth)
         case "constant", [name, shape, text]:
             return _constant(name, shape, text)
         case "scalar", [_, _] as pair:
@@ -144,6 +165,6 @@ def decoded(value: Any, arrays: int, depth: int = 0) -> Any:
                 return Elements(dtype, shape, items)
         case "progression", [_, _, _, _] as fields:
             dtype, shape, *counting = each(fields)
-            if isinstance(dtype, numpy.dtype) and type(shape) is tuple and all(map(_is_whole, (*shape, *counting))):
+            if isinstance(dtype, numpy.dtype) and type(shape) is tuple and all(map(is_whole, (*shape, *counting))):
                 return Progression(dtype, shape, *counting)
     reject(value, "an argument")

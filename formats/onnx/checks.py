@@ -1,6 +1,7 @@
-"""Makes a model fail on the values on which Glueball raises, where ONNX's own operators would take them or may."""
+"""Makes a model fail on the values and sizes on which Glueball raises, where ONNX's own operators may take them."""
 
 import functools
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from glueball.backends.dtypes import FLOAT64, INT64
 from glueball.backends.lowering.indexing import Picked
 from glueball.formats.onnx.writer import CHECKS, Function, Tensor, Writer
 from glueball.nd.ops.nn.embedding_operators import Limit
+from glueball.pyx import formulas
+from glueball.pyx.sizes import Size, holds_sizes
 
 _END = 2**63 - 1
 
@@ -30,9 +33,29 @@ def is_whole_within(w: Writer, x: Tensor, least: str, end: str) -> str:
     return w("And", is_within, w("Equal", w("Floor", wide), wide)) if dtype == FLOAT64 else is_within
 
 
+def check_sizes(w: Writer, done: set[Any], is_due: Callable[[formulas.Condition], bool] = lambda _: True) -> None:
+    """Adds a check for each condition on sizes that is not `done`. A check's own formulas may bring further ones."""
+    while pending := [x for x in w.symbols.to_check() if x[:3] not in done and is_due(x)]:
+        for condition in pending:
+            w.check(condition)
+            done.add(condition[:3])
+
+
 @_checks("checked")
-def _checked(w: Writer, message: str, x: Tensor, is_bad: Tensor) -> Sequence[str]:
+def _checked(w: Writer, complaint: Any, x: Tensor, is_bad: Tensor) -> Sequence[str]:
+    shown = {"limit": "<size>" if type(complaint.limit) is Size else complaint.limit}  # a node's name is fixed
+    parts = string.Formatter().parse(complaint.message)
+    message = "".join(text if field is None else f"{text}{shown.get(field, '<value>')}" for text, field, _, _ in parts)
     return [*w.require(w("Not", is_bad), message, x), is_bad]
+
+
+@_checks("convolution", "convolution_input_gradient")
+def _filters(w: Writer, attrs: Any, x: Tensor, weight: Tensor, *bias: Tensor) -> Sequence[str]:
+    """onnxruntime ends the process if they are empty."""
+    if not holds_sizes(weight.shape):
+        return [x, weight, *bias]
+    holds = w("Greater", w("Size", weight), w.constant(0))
+    return [x, *w.require(holds, "convolution: the weight is empty", weight), *bias]
 
 
 @_checks("gather")
@@ -72,8 +95,9 @@ def _offsets(w: Writer, name: str, role: str, ends: Tensor) -> str:
 
 
 @_checks("bag_bounds")
-def _bounds(w: Writer, name: str, *ends: Tensor) -> Sequence[str]:
+def _bounds(w: Writer, attrs: Any, *ends: Tensor) -> Sequence[str]:
     """`_entries` checks the rest, since only the operators that read the bounds are given the ids."""
+    name = attrs.name
     segments, *groups = (_offsets(w, name, role, x) for role, x in zip(("segments", "groups"), ends, strict=False))
     if not groups:
         return [segments]

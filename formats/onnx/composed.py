@@ -38,8 +38,9 @@ def _truncated_division(w: Writer, dtype: DType, a: str, b: str) -> tuple[str, s
     if dtype.kind == "i":
         traps = w("Or", traps, w("Equal", b, w.constant(-1, dtype)))
     divisor = w("Where", traps, w.constant(1, dtype), b)
-    quotient = w("Div", a, divisor)
-    return w("Where", traps, w("Mul", a, b), quotient), w("Sub", a, w("Mul", quotient, divisor))
+    quotient = w("Where", traps, w("Mul", a, b), w("Div", a, divisor))
+    # Not from the division itself, since onnxruntime would turn `1 / b * b` into `b / b`.
+    return quotient, w("Where", traps, w.constant(0, dtype), w("Sub", a, w("Mul", quotient, divisor)))
 
 
 def _is_rounded_up(w: Writer, dtype: DType, rest: str, b: str) -> str:

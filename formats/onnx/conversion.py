@@ -1,69 +1,65 @@
 """Writes an exported graph and its parameters as an ONNX model."""
 
+import contextlib
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from glueball.formats.graph.fitting import UnfitError
-from glueball.formats.graph.model import Batch, Exported, ExportError
-from glueball.formats.onnx import bags, checks, elementwise, layers, recurrent, reductions, shaping
+from glueball.formats.graph.model import Exported, ExportError
+from glueball.formats.onnx import (
+    bags,
+    checks,
+    control_flow,
+    elementwise,
+    layers,
+    recurrent,
+    reductions,
+    resampling,
+    shaping,
+)
+from glueball.formats.onnx.expansion import Expanded, expanded
 from glueball.formats.onnx.files import write_model
-from glueball.formats.onnx.primitives import UNFIT, Expanded, expanded
-from glueball.formats.onnx.writer import CHECKS, CONVERTERS, OPSET, Tensor, Type, UnsupportedError, Writer, load_onnx
+from glueball.formats.onnx.nodes import convert_nodes, type_of
+from glueball.formats.onnx.runtime_sizes import InputSize, MaskCount
+from glueball.formats.onnx.writer import OPSET, Type, Writer, load_onnx, without_dead_nodes
 from glueball.nd.files import Arrays, snapshot
+from glueball.pyx import formulas
+from glueball.pyx.sizes import Size
 
 # Importing them fills the tables. They are named here so that no tool takes the import for an unused one.
-_CONVERTER_MODULES = (bags, checks, elementwise, layers, recurrent, reductions, shaping)
+_CONVERTER_MODULES = (bags, checks, control_flow, elementwise, layers, recurrent, reductions, resampling, shaping)
 _IR_VERSION = 8  # the one that came with the opset
 
 
-def _convert_all(w: Writer, program: Expanded, given: Sequence[str]) -> list[str]:
-    """The names of the outputs."""
-    names = dict(enumerate(given))
-    w.dtypes.update({name: program.types[number].dtype for number, name in names.items()})
-    for primitive in program.primitives:
-        w.scope = primitive.site.path
-        try:
-            inputs = [Tensor(names[number], program.types[number]) for number in primitive.inputs]
-            for number in (*primitive.inputs, *primitive.outputs):
-                w.code(program.types[number].dtype)
-            if primitive.name in CHECKS:
-                passed = CHECKS[primitive.name](w, primitive.attrs, *inputs)
-                inputs = [Tensor(x, Type(w.dtypes[x], old.shape)) for x, old in zip(passed, inputs, strict=True)]
-            out = program.types[primitive.outputs[0]]
-            made: str | Sequence[str]
-            if 0 in out.shape and None not in out.shape and len(primitive.outputs) == 1:  # runtimes stumble over these
-                made = w("Expand", w.constant(0, out.dtype), w.vector(out.shape))
-            else:
-                made = CONVERTERS[primitive.name](w, primitive.attrs, out, *inputs)
-        except UnsupportedError as error:
-            raise primitive.refusal(str(error)) from None
-        except UnfitError as error:
-            raise primitive.refusal(f"{UNFIT} ({error})") from None
-        names.update(zip(primitive.outputs, [made] if isinstance(made, str) else made, strict=False))
-    w.scope = ""
-    return w.after_all_checks([str(names[number]) for number in program.outputs])
+class Converted(NamedTuple):
+    """A model without its initializers, and those. `fixed` has the line for each named size that is not free in it."""
 
-
-def _without_dead_nodes(nodes: Sequence[Any], outputs: Sequence[str]) -> tuple[list[Any], set[str]]:
-    """With the names that the others read."""
-    used, kept = set(outputs), []
-    for node in reversed(nodes):
-        if not used.isdisjoint(node.output):
-            used.update(node.input)
-            kept.append(node)
-    return kept[::-1], used
+    model: Any
+    tensors: Arrays
+    fixed: dict[str, str]
 
 
 def _declared(w: Writer, name: str, kind: Type) -> Any:
-    shape = [repr(size) if isinstance(size, Batch) else size for size in kind.shape]
+    shape = [formulas.text_of(x.formula, w.symbols.names) if type(x) is Size else x for x in kind.shape]
     return w.onnx.helper.make_tensor_value_info(name, w.onnx.helper.np_dtype_to_tensor_dtype(kind.dtype), shape)
 
 
-def _model(graph: Exported, values: Arrays) -> tuple[Any, Arrays]:
-    """The model without its initializers, and those."""
+def _fixed_names(graph: Exported, program: Expanded) -> Iterator[tuple[str, str]]:
+    symbols = program.symbols
+    for number, definition in enumerate(symbols.definitions):
+        if isinstance(definition, MaskCount) and number in symbols.fixings:
+            raise ExportError(
+                f"cannot export {graph.name} to ONNX, because it needs as a plain number how many elements a mask "
+                f"picks (at {symbols.fixings[number]})"
+            )
+        if isinstance(definition, InputSize) and number in symbols.fixings:
+            yield symbols.names[number], symbols.fixings[number]
+        elif isinstance(definition, InputSize) and type(symbols.simplified(("symbol", number))) is int:
+            yield symbols.names[number], next((x.line for x in symbols.conditions if x.left == ("symbol", number)), "")
+
+
+def _model(graph: Exported, program: Expanded, values: Arrays, fixed: Mapping[str, str]) -> Converted:
     onnx = load_onnx()
-    program = expanded(graph)
     inputs = [given.name for given in graph.inputs]
     if not program.outputs:
         raise ExportError(f"cannot export {graph.name} to ONNX, because it returns no array")
@@ -72,33 +68,72 @@ def _model(graph: Exported, values: Arrays) -> tuple[Any, Arrays]:
     outputs += [f"{inputs[number]}_updated" for number in program.written]
     paths = [weight.paths[0] for weight in graph.parameters]
     weights = [f"parameters/{path}" if path in (*inputs, *outputs, "") else path for path in paths]
-    sources = [
-        (given.name, axis, int(size.scale))
-        for given in graph.inputs
-        for axis, size in enumerate(given.shape)
-        if isinstance(size, Batch)
-    ]
-    w = Writer([*inputs, *weights, *outputs], next(iter(sources), None))
-    results = _convert_all(w, program, [*inputs, *weights])
+    w = Writer([*inputs, *weights, *outputs], program.symbols)
+    w.names.update(zip(program.given, [*inputs, *weights], strict=True))
+    w.dtypes.update({name: value.dtype for value, name in w.names.items()})
+    _require_equal_names(w, graph, fixed)
+    # The inputs wait for what follows from their shapes, so that a wrong size fails in the node that names it.
+    checks.check_sizes(w, done := set[Any](), program.symbols.is_about_inputs)
+    w.names.update(zip(program.given, w.after_all_checks(inputs), strict=False))
+    masks = [x.mask for x in program.symbols.definitions if isinstance(x, MaskCount)]
+    convert_nodes(w, program.nodes, [*program.outputs, *masks])
+    checks.check_sizes(w, done)
+    results = w.after_all_checks([w.names[value] for value in program.outputs])
     w.nodes += [onnx.helper.make_node("Identity", [x], [name], name) for x, name in zip(results, outputs, strict=True)]
-    nodes, used = _without_dead_nodes(w.nodes, outputs)
+    nodes, used = without_dead_nodes(w.nodes, outputs)
     stored = {name: values[path] for name, path in zip(weights, paths, strict=True)} | w.constants
+    shapes = [tuple(n if x in fixed else x for x, n in zip(y.shape, y.example, strict=True)) for y in graph.inputs]
     model = onnx.helper.make_model(
         onnx.helper.make_graph(
             nodes,
             graph.name or "model",
-            [_declared(w, given.name, Type(given.dtype, given.shape)) for given in graph.inputs],
-            [_declared(w, name, program.types[number]) for name, number in zip(outputs, program.outputs, strict=True)],
+            [_declared(w, x.name, Type(x.dtype, shape)) for x, shape in zip(graph.inputs, shapes, strict=True)],
+            [_declared(w, name, type_of(value)) for name, value in zip(outputs, program.outputs, strict=True)],
         ),
         producer_name="glueball",
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
     )
-    return model, {name: array for name, array in stored.items() if name in used}
+    tensors = {name: array for name, array in stored.items() if name in used}
+    return Converted(model, tensors, {**fixed, **dict(_fixed_names(graph, program))})
 
 
-def write_onnx(path: str | os.PathLike[str], graph: Exported, values: Arrays) -> None:
-    """`values` has each parameter under its first path."""
-    model, tensors = _model(graph, values)
-    with snapshot(path, tensors) as frozen:
-        write_model(path, model, frozen)
+def _require_equal_names(w: Writer, graph: Exported, fixed: Mapping[str, str]) -> None:
+    """A runtime does not compare the sizes that have one name."""
+    first: dict[str, tuple[str, int]] = {}
+    for given in graph.inputs:
+        for axis, name in enumerate(given.shape):
+            if (
+                isinstance(name, str)
+                and name not in fixed
+                and first.setdefault(name, (given.name, axis)) != (given.name, axis)
+            ):
+                holds = w("Equal", w.size(given.name, axis), w.size(*first[name]))
+                w.require(holds, f"axis {axis} of '{given.name}' must have the same {name} as '{first[name][0]}'")
+
+
+def _expansion(graph: Exported, fixed: Mapping[str, str]) -> Expanded:
+    """Its example is the least remarkable one that the graph takes."""
+    free = {name: name not in fixed for x in graph.inputs for name in x.shape if isinstance(name, str)}
+    given = [x.example for x in graph.inputs]
+    others = [
+        tuple(other if free.get(str(name)) else size for name, size, other in zip(*x[2:], strict=True))
+        for x in graph.inputs
+    ]
+    for shapes, left_out in ((others, 1), (others, 0)):
+        with contextlib.suppress(ValueError, IndexError):
+            return expanded(graph, shapes, free, left_out)
+    return expanded(graph, given, free, 0)
+
+
+def converted(graph: Exported, values: Arrays) -> Converted:
+    """`values` has each parameter under its first path. A size that cannot stay free gets the example's."""
+    fixed: dict[str, str] = {}
+    while len((result := _model(graph, _expansion(graph, fixed), values, fixed)).fixed) > len(fixed):
+        fixed = result.fixed
+    return result
+
+
+def write_onnx(path: str | os.PathLike[str], result: Converted) -> None:
+    with snapshot(path, result.tensors) as frozen:
+        write_model(path, result.model, frozen)

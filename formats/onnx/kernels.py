@@ -41,7 +41,7 @@ KERNELS = {
 # The dtypes of the first results that do not have their operands'.
 RESULTS = {
     **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"], BOOL),
-    **dict.fromkeys(["ArgMax", "ArgMin", "Shape", "Size"], INT64),
+    **dict.fromkeys(["ArgMax", "ArgMin", "NonZero", "Shape", "Size"], INT64),
 }
 
 

@@ -5,12 +5,15 @@ from typing import Any
 
 from glueball.backends.dtypes import INT64
 from glueball.backends.lowering.indexing import Picked
-from glueball.formats.graph.model import Batch, Elements, Host, Progression
-from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, Writer, converts, static
+from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, Writer, converts
+from glueball.nd.core.size_values import Counting
+from glueball.pyx.sizes import holds_sizes, structure
 
 _BEFORE_THE_START = -(2**63)
 
 CONVERTERS.update(
+    constant=lambda w, literal, out: w.constant(literal.values(), out.dtype),
+    mask_positions=lambda w, count, out, mask: w.true_positions(mask),
     identity=lambda w, attrs, out, x: x,
     detach=lambda w, attrs, out, x: x,
     checked=lambda w, attrs, out, x, is_bad: x,
@@ -21,31 +24,32 @@ CONVERTERS.update(
 )
 
 
-@converts("constant")
-def _constant(w: Writer, values: Host | Elements | Progression, out: Type) -> str:
-    if isinstance(values, Host):
-        return w.constant(values.made(), out.dtype)
-    if isinstance(values, Elements):
-        return w.reshaped(w.vector(values.values, out.dtype), out.shape)
-    counted = w.count_to(w("ReduceProd", w.vector(values.shape), keepdims=0))
-    flat = w("Add", w("Mul", counted, w.number(values.step)), w.number(values.start))
-    return w.reshaped(w.cast(flat, out.dtype), values.shape)
+@converts("counting")
+def _counting(w: Writer, counting: Counting, out: Type) -> str:
+    if not out.shape:
+        return w.number(counting.start, out.dtype)
+    steps = w("Mul", w.count_to(w.number(out.shape[0])), w.number(counting.step))
+    return w.cast(w("Add", steps, w.number(counting.start)), out.dtype)
 
 
 @converts("broadcast_to", "fill")
 def _broadcast(w: Writer, attrs: None, out: Type, x: Tensor) -> str:
     given = (1,) * (len(out.shape) - x.ndim) + x.shape
-    return w("Expand", x, w.vector([new if old == 1 else 1 for old, new in zip(given, out.shape, strict=True)]))
+    return w(
+        "Expand",
+        x,
+        w.vector([1 if structure(old) == structure(new) else new for old, new in zip(given, out.shape, strict=True)]),
+    )
 
 
 def _slice(w: Writer, x: str, axis: int, start: Any, count: Any, step: Any) -> str:
     bounds: list[Any]
-    if any(isinstance(number, Batch) for number in (start, count, step)):
+    if holds_sizes((start, count, step)):
         # A formula may give a negative bound, which must not count from the end.
         zero, first = w.number(0), w.number(start)
         stop = w("Add", first, w("Mul", w.number(count), w.number(step)))
         last = w("Max", stop, zero)
-        if not isinstance(step, Batch) and step < 0:
+        if step < 0:
             is_to_the_start = w("And", w("Less", stop, zero), w("GreaterOrEqual", first, zero))
             last = w("Where", is_to_the_start, w.number(_BEFORE_THE_START), last)
         bounds = [w("Max", first, zero), last]
@@ -55,15 +59,15 @@ def _slice(w: Writer, x: str, axis: int, start: Any, count: Any, step: Any) -> s
 
 
 @converts("index")
-def _index(w: Writer, index: tuple[Any, ...], out: Type, x: str) -> str:
-    """An item is `...` for a whole axis."""
-    axis = 0
+def _index(w: Writer, index: tuple[Any, ...], out: Type, given: Tensor) -> str:
+    x, axis, remaining = str(given), 0, iter(given.shape)
     for item in index:
         if item is None:
             x = w.unsqueezed(x, [axis])
         elif isinstance(item, tuple):
-            x = _slice(w, x, axis, *item)
-        elif item is not ...:
+            x = x if structure(item) == structure((0, next(remaining), 1)) else _slice(w, x, axis, *item)
+        else:
+            w.symbols.require(next(remaining), ">=", 1)
             x = w("Gather", x, w.number(item), axis=axis)
             continue
         axis += 1
@@ -72,10 +76,10 @@ def _index(w: Writer, index: tuple[Any, ...], out: Type, x: str) -> str:
 
 @converts("diagonal")
 def _diagonal(w: Writer, k: int, out: Type, x: Tensor) -> str:
-    rows, columns, size = static((*x.shape[-2:], out.shape[-1]))
-    start = max(-static(k), 0) * columns + max(k, 0)
-    flat = w.reshaped(x, (*x.shape[:-2], rows * columns))
-    return w("Gather", flat, w.constant([start + step * (columns + 1) for step in range(size)]), axis=-1)
+    rows, columns = x.shape[-2:]
+    steps = w("Mul", w.count_to(w.number(out.shape[-1])), w.number(columns + 1))
+    places = w("Add", steps, w.number(-k * columns if k < 0 else k))
+    return w("Gather", w.reshaped(x, (*x.shape[:-2], rows * columns)), places, axis=-1)
 
 
 @converts("gather")

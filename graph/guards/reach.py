@@ -79,7 +79,7 @@ class Reachable(BaseGuard):
     def __init__(self, owner: object = None, thorough: bool = False) -> None:
         self.obstacle: str | None = None
         self.compares_identity = False
-        self._can_tell_sizes = False
+        self.can_tell_sizes = self._may_keep_sizes = False
         self.arrays: list[ndarray] = []
         self.snapshot = Snapshot(owner)  # of the watches, once it is taken
         self._watches: list[Watch] = []
@@ -105,7 +105,7 @@ class Reachable(BaseGuard):
     @property
     def needs_plain_sizes(self) -> bool:
         """Whether the code could tell a Size from an int, by `type`, or leave one in an object that no guard sees."""
-        return self._can_tell_sizes
+        return self.can_tell_sizes or self._may_keep_sizes
 
     def ignore(self, value: object) -> None:
         self._seen[id(value)] = value
@@ -142,7 +142,7 @@ class Reachable(BaseGuard):
         elif issubclass(kind, type):
             self._visit_class(label, value)
             self._construct(value)
-            self._can_tell_sizes |= _may_keep_sizes(value)
+            self._may_keep_sizes |= _may_keep_sizes(value)
         elif issubclass(kind, types.ModuleType):
             self._modules.append(value)
             self._open.append(vars(value))
@@ -173,7 +173,7 @@ class Reachable(BaseGuard):
         if type(function) is abc.ABCMeta:
             self._watch_virtual_subclasses()
         if function is type:
-            self._can_tell_sizes = True
+            self.can_tell_sizes = True
             self._add_names(["__init_subclass__"])
             self._construct_any()
         elif any(function is each for each in (str, repr, format, print, operator.mod)):

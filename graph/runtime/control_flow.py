@@ -47,6 +47,11 @@ def _give_way(tracer: GraphTracer, name: str, error: UnrepeatableError) -> None:
         tracer.fall_back(reason, with_line=False)
 
 
+def _as_whole(name: str, functions: Sequence[_Function], *operands: Any) -> Any:
+    tracer = current_tracer()
+    return NotImplemented if tracer is None else tracer.control_flow(name, functions, *operands)
+
+
 def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = ()) -> Any:
     """`then_func(*inputs)` if `pred` is true, or else `else_func(*inputs)`. Only that one is computed.
 
@@ -55,6 +60,10 @@ def cond(pred: Any, then_func: _Function, else_func: _Function, inputs: Any = ()
     """
     operands = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     condition, tracer = _checked("cond", pred(*operands) if callable(pred) else pred), current_tracer()
+    if isinstance(condition, ndarray):
+        bound = [lambda: then_func(*operands), lambda: else_func(*operands)]
+        if (result := _as_whole("cond", bound, condition)) is not NotImplemented:
+            return result
     if isinstance(tracer, GraphTracer) and isinstance(condition, ndarray) and not tracer.is_constant(condition):
         try:
             branches = [_copying(then_func), _copying(else_func)]
@@ -90,7 +99,8 @@ def while_loop(cond: _Function, func: _Function, loop_vars: Any, max_iterations:
             raise ValueError(f"while_loop: func got {len(current)} loop variables but returned {len(listed)}")
         return _copied(outputs), _copied(listed)
 
-    outputs, last = _while(test, step, _copied(variables), limit)
+    whole = _as_whole("while_loop", [cond, lambda *current: step(current)], variables, limit)
+    outputs, last = _while(test, step, _copied(variables), limit) if whole is NotImplemented else whole
     return outputs, last[0] if is_single else last
 
 
@@ -126,6 +136,9 @@ def foreach(body: _Function, data: Any, init_states: Any) -> tuple[Any, Any]:
         outputs, states = _pair("foreach", "body", body(row, states))
         return _copied(outputs), states
 
+    whole = _as_whole("foreach", [lambda row, states: _pair("foreach", "body", body(row, states))], data, init_states)
+    if whole is not NotImplemented:
+        return cast(tuple[Any, Any], whole)
     rows, states, count = list[Any](), init_states, shapes[0][0]
     while len(rows) < count:
         # After one row, states that began as numbers have their final shapes, and parameters their values.

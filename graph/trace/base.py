@@ -165,6 +165,10 @@ class Tracer(TracerBase):
         if id(block) not in self.new_blocks:
             self.fall_back(f"it sets {type(block).__name__}.{name}")
 
+    def control_flow(self, name: str, functions: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+        """The results of a `cond`, `while_loop` or `foreach`, if the tracer takes the whole call upon itself."""
+        return NotImplemented
+
     def mark_varying(self, arrays: Sequence[ndarray]) -> None:
         for array in arrays:
             if array.ndim:

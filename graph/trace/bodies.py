@@ -45,6 +45,7 @@ class BodyTracer(GraphTracer):
         super().__init__((), None if outer is None else outer.guard, draws=False)
         if outer is not None:
             self.paths, self.new_blocks, self.varying = outer.paths, outer.new_blocks, outer.varying
+            self.keeps_fused_operators = outer.keeps_fused_operators
             self.place = outer.place._replace(unit=None, recomputation=None)
         self._is_sure_to_run = False
         if isinstance(outer, GraphTracer):

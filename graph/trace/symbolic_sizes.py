@@ -29,9 +29,9 @@ def original(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def using(symbols: Symbols) -> Iterator[None]:
-    """A scope in which operators take the Sizes of these symbols."""
-    if not symbols.names or symbols in tracing:
+def using(symbols: Symbols, always: bool = False) -> Iterator[None]:
+    """A scope in which operators take the Sizes of these symbols. If there are none yet, only `always`."""
+    if not (symbols.names or always) or symbols in tracing:
         yield
         return
     try:

@@ -28,6 +28,7 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.indexing import parse_index
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import structure
 
 Index: TypeAlias = tuple[int | tuple[int, int, int] | None, ...]
 
@@ -86,7 +87,7 @@ def compose(outer: Index, inner: Index) -> Index:
 
 
 def _index_inverse(index: Index, parent: ndarray) -> Inverse:
-    is_whole = index == tuple((0, size, 1) for size in parent.shape)
+    is_whole = structure(index) == structure(tuple((0, size, 1) for size in parent.shape))
     return Inverse(IDENTITY, None) if is_whole else Inverse(INDEX_SET, index, takes_parent=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.lowering import pointwise
-from glueball.backends.shapes import Shape, broadcasts_to
+from glueball.backends.shapes import Shape, are_certainly_equal, broadcasts_to
 from glueball.nd.core import views
 from glueball.nd.core.asarray import as_array, number_like
 from glueball.nd.core.callsite import user_line
@@ -119,7 +119,7 @@ def fitted(value: ndarray, target: ndarray, shape: Shape) -> ndarray:
     if value.dtype.kind == "f" and target.dtype.kind in "iu":
         value = CAST(value, attrs=target.dtype)  # unlike astype, it passes an integer result's gradient on
     value = value.astype(target.dtype, copy=False)
-    return value if value.shape == shape else views.BROADCAST(value, attrs=shape)
+    return value if are_certainly_equal(value.shape, shape) else views.BROADCAST(value, attrs=shape)
 
 
 @operation

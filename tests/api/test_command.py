@@ -78,7 +78,7 @@ def test_inspect_shows_a_graph_as_text_and_as_a_drawing(run):
         "  parameter 0.bias: float32[4], grad_req write",
         "predict, train, record-predict, record-train:",
         "  %1 = getitem(%0, (:, ::-1))  # HybridSequential.1",
-        "  %2 = np.reshape(%1, (2*batch, 2), 'C', copy=None)  # HybridSequential.1",
+        "  %2 = np.reshape(%1, (2 * %0.shape[0], 2), 'C', copy=None)  # HybridSequential.1",
         "  return %2",
     ]
     image = "net.svg" if shutil.which("dot") else "net.dot"

@@ -155,37 +155,6 @@ def test_a_captured_array_is_stored_and_may_be_read(through):
     assert_same(through(block, normal(2, 3, 5))(normal(4, 3, 5)), block(normal(4, 3, 5)))
 
 
-@pytest.mark.parametrize(
-    ("function", "reason"),
-    [
-        (lambda x: np.stack([row * 2 for row in x]), "another function is called"),
-        (lambda x: x[: len(x) // 2], r"at getitem \(test_export.py:\d+\) a value is"),
-        (lambda x: x * min(len(x), 64), "64 at 1021"),
-        (lambda x: x * (1 if len(x) % 2 else 2), "a value is"),
-        (lambda x: x.reshape(2, 4), "fails for a batch of 2"),
-        (lambda x: x + np.array(numpy.sqrt(numpy.arange(len(x))))[:, None], "an array of constants changes"),
-    ],
-)
-def test_a_graph_that_is_tied_to_its_batch_size_says_so_and_refuses_others(function, reason, through):
-    with pytest.warns(UserWarning, match=rf"only inputs of the shapes \(4, 2\).*{reason}") as caught:
-        imported = through(nn.HybridLambda(function), normal(4, 2))
-    assert caught[0].filename == __file__
-    assert_same(imported(normal(4, 2)), function(normal(4, 2)))
-    with pytest.raises(ValueError, match=r"takes 'data' of shape \(4, 2\), not \(6, 2\)"):
-        imported(normal(6, 2))
-
-
-def test_a_batch_of_one_is_refused_where_it_is_special(through):
-    block = nn.HybridLambda(lambda x: x.squeeze())
-    with pytest.warns(UserWarning, match="refuse a batch of one"):
-        imported = through(block, normal(3, 1, 2))
-    assert imported(normal(5, 1, 2)).shape == (5, 2)
-    with pytest.raises(ValueError, match="a batch of at least 2, not 1"):
-        imported(normal(1, 1, 2))
-    with pytest.warns(UserWarning, match="only inputs of the shapes"):
-        through(block, normal(1, 1, 2))
-
-
 def test_batch_axis_names_the_batch(through):
     block = nn.HybridLambda(lambda x, y: x.sum(0) / x.shape[2] + y)
     imported = through(block, normal(2, 3, 3), normal(3, 1), batch_axis=[-1, None])
@@ -196,7 +165,7 @@ def test_batch_axis_names_the_batch(through):
 
 
 def test_inputs_that_do_not_fit_are_refused(through):
-    imported = through(nn.HybridLambda(lambda x, y, k: x + y * k), normal(3, 2), normal(3, 2), 4)
+    imported = through(nn.HybridLambda(lambda x, y, k: x + y * k + np.ones(2)), normal(3, 2), normal(3, 2), 4)
     for inputs, error, message in [
         ([normal(4, 2), normal(1, 2)], ValueError, r"'data1' of shape \(batch, 2\), where batch is 4, not \(1, 2\)"),
         ([normal(4, 3), normal(4, 3)], ValueError, r"not \(4, 3\)"),
@@ -215,6 +184,11 @@ def records(self, x):
         return x * 2
 
 
+def counts_in_a_loop(self, x):
+    rows = []
+    return npx.foreach(lambda row, _: (rows.append(1) or row * len(rows), []), x, [])
+
+
 def swallows_the_refusal(self, x):
     try:
         return x * float(x.sum())
@@ -229,9 +203,10 @@ def swallows_the_refusal(self, x):
         (lambda self, x: x * float(np.random.uniform()), "Python reads an array's value"),
         (swallows_the_refusal, "Python reads an array's value"),
         (records, "a backward pass of its own"),
-        (lambda self, x: x[x > 0], "a size or a branch that depends"),
-        (lambda self, x: np.unique(x), "a size or a branch that depends"),
-        (lambda self, x: npx.cond(x.sum() > 0, lambda: x, lambda: -x), "a size or a branch that depends"),
+        (lambda self, x: npx.cond(x.sum() > 0, lambda: x, x.sum), "different nestings"),
+        (lambda self, x: npx.cond(x.sum() > 0, lambda: (x, len(x)), lambda: (x, len(x))), "a size through cond"),
+        (lambda self, x: npx.cond(x.sum() > 0, lambda: x * x.sum().item(), lambda: x), "Python reads"),
+        (counts_in_a_loop, "a branch or a loop changes"),
         (lambda self, x: OPERATORS["where_positive"](x, x), "operator 'where_positive' .*export.py"),
         (lambda self, x: np.pad(x, 1, lambda *_: None), "gives np.pad a function"),
         (lambda self, x: object(), "returns a object"),
@@ -293,14 +268,14 @@ def test_checks_on_values_survive(through):
 
 def test_no_stored_name_is_lost_and_the_private_ones_keep_their_signatures():
     functions = stored_functions()
-    assert set((SAMPLES / "graph-1-functions.txt").read_text().split()) <= set(functions)
+    assert set((SAMPLES / "graph-1-functions.txt").read_text().split()) | {"np.arange"} <= set(functions)
     assert {name: " ".join(inspect.signature(f).parameters) for name, f in functions.items() if "." not in name} == {
         "getitem": "array key",
         "setitem": "array key value",
         "add_at": "array key value",
         "in_place": "array symbol other",
         "detach": "array",
-        "checked": "x is_bad message is_index",
+        "checked": "x is_bad message is_index limit",
         "embedding_bag": "table mode idx values segments groups",
         "cross_entropy": "scores labels axis",
         "labelled_scores": "scores labels axis",

@@ -48,7 +48,7 @@ def test_names_and_axes(path):
         x.name: [n.dim_param or n.dim_value for n in x.type.tensor_type.shape.dim]
         for x in (*graph.input, *graph.output)
     }
-    assert shapes == {"data": [3, "batch"], "output": [3, "batch", 2]}
+    assert shapes == {"data": ["length", "batch"], "output": ["length", "batch", 2]}
     assert set(block.collect_params()) <= {x.name for x in graph.initializer}
 
 
@@ -149,11 +149,12 @@ def in_training(self, x):
         (lambda self, x: (x * 1j).real, r"test_onnx.py:\d+\) computes with complex64"),
         (lambda self, x: x + np.random.normal(size=x.shape), r"test_onnx.py:\d+\) draws random numbers"),
         (in_training, r"'dropout' \(in Model, test_onnx.py:\d+\) draws random numbers"),
-        (lambda self, x: x[::2], r"'index' .* depends on the batch size.*batch_axis=\[None"),
-        (lambda self, x: x[:2000], "'index' .* depends on the batch size"),
-        (lambda self, x: np.roll(x, 5, 0), "depends on the batch size"),
-        (lambda self, x: np.roll(x, 5), "a batch of 1 is special"),
-        (lambda self, x: npx.adaptive_avg_pool1d(x.T, 2), "'adaptive_avg_pool' .* depends on the batch size"),
+        (lambda self, x: np.unique(x), r"not through a mask \(at test_onnx.py:\d+"),
+        (lambda self, x: npx.cond(x.sum() > 0, lambda: x, lambda: x[1:]), "arrays of different sizes"),
+        (
+            lambda self, x: npx.while_loop(lambda y: y.sum() < 9, lambda y: (y, y + 1), x),
+            "given to while_loop, it has a size that depends",
+        ),
         (lambda self, x: np.add(self.total.data(), x.sum(), self.total.data()), "writes into 'total'"),
         (lambda self, x: x * x.sum().item(), r"Python reads an array's value \(at .*test_onnx.py:\d+"),
         (lambda self, x: None, "returns no array"),
@@ -169,8 +170,8 @@ def test_what_onnx_cannot_compute_is_refused_and_the_old_file_stays(forward, mes
 
 
 def test_a_fixed_batch_size_is_declared(path):
-    block = nn.HybridLambda(lambda x: x[: len(x) // 2])
-    with pytest.warns(UserWarning, match="only inputs of the shapes"):
+    block = nn.HybridLambda(lambda x: x[: int(len(x) / 2)])
+    with pytest.warns(UserWarning, match="only the size 4 along axis 0"):
         run = session_for(mx.onnx.export(block, path, normal(4, 2)))
     assert_same(run([normal(4, 2)]), normal(4, 2)[:2])
     with pytest.raises(Exception, match="invalid dimensions"):

@@ -61,7 +61,7 @@ CASES = {
     "loss": (gluon.loss.SoftmaxCrossEntropyLoss(), [4, -1, *NOT_WHOLE], "a label is not"),
     "labelled logits": (lambda x, i: labelled_scores(x, i, 1), [4, -1, *NOT_WHOLE], "a label is not"),
     "constraint": (lambda x, i: x * npx.constraint_check(i < 4, "keep {i} below 4"), [4], "keep {i} below 4"),
-    "lengths": (lambda x, i: npx.sequence_last(x.T, i, True), [5, 0, *NOT_WHOLE], "from 1 to 4"),
+    "lengths": (lambda x, i: npx.sequence_last(x.T, i, True), [5, 0, *NOT_WHOLE], "from 1 to <size>"),
     "average": (lambda x, i: np.average(x, 0, i - 1), [1], "add up to zero"),
     "power": (lambda x, i: 2 ** (i * 1).astype("int32"), [-1], "negative integer"),
 }
@@ -155,4 +155,5 @@ def test_an_unused_result_that_may_fail_and_has_no_converter_is_refused(path):
 
 def test_every_converted_operator_that_may_fail_has_its_check():
     may_fail = {name for name, op in OPERATORS.items() if op.may_fail and name in CONVERTERS}
-    assert may_fail - set(CHECKS) == {"sort", "argsort", "cumsum", "norm"}  # marked only since NumPy computes them
+    by_numpy, with_bodies = {"sort", "argsort", "cumsum", "norm"}, {"if", "loop"}
+    assert may_fail - set(CHECKS) == by_numpy | with_bodies

@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device, current_device
 from glueball.backends.dtypes import BOOL, FLOAT32, INT64, as_dtype
-from glueball.backends.shapes import Ints, as_ints
+from glueball.backends.shapes import Ints, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, from_host
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.views import expand_dims, moveaxis, ravel
+from glueball.nd.core.views import broadcast_to, expand_dims, moveaxis, ravel
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.nd.ops.indexing.selecting import flatnonzero
 from glueball.nd.ops.manipulation.axes import broadcast_arrays, with_rank
@@ -36,8 +36,10 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     grids = tuple(_on_axis(ravel(x), axis, len(xi)) for x, axis in zip(as_arrays(*xi), axes, strict=True))
-    grids = grids if sparse else broadcast_arrays(*grids)
-    return tuple(grid.copy() for grid in grids) if copy else grids
+    if not copy:
+        return grids if sparse else broadcast_arrays(*grids)
+    shape = broadcast_shapes("meshgrid", (), *(grid.shape for grid in grids))
+    return tuple((grid if sparse else broadcast_to(grid, shape)).copy() for grid in grids)
 
 
 @accepts_ctx
@@ -49,7 +51,7 @@ def indices(
         device, sparse = None, device
     shape = as_ints("indices", "the shape", dimensions)
     wanted, device = as_dtype(dtype, INT64), chosen_device(device)
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise ValueError(f"indices: sizes cannot be negative, but the shape is {shape}")
     grids = tuple(from_host(grid, wanted, device) for grid in numpy.indices(shape, sparse=True))
     if sparse:

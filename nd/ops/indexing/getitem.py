@@ -18,6 +18,7 @@ from glueball.nd.ops.primitives import gather
 from glueball.pyx.array import ndarray
 from glueball.pyx.indexing import getitem, parse_index
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import happens_to_equal
 from glueball.pyx.state import current_state
 
 _WHAT = "an assignment"
@@ -219,9 +220,9 @@ def _fills(parts: _Key, value: ndarray) -> bool:
     if mask is None:
         return False
     from_end = parts.view.ndim - mask.ndim + 1 - parts.position
-    is_dense = parts.view.size < _ELEMENTS_WORTH_LOCATING * mask.size
-    is_repeated = value.ndim < from_end or value.shape[-from_end] == 1
-    return is_repeated and (is_dense or state.recording or state.tracer is not None)
+    is_repeated = value.ndim < from_end or happens_to_equal(value.shape[-from_end], 1)
+    is_followed = state.recording or state.tracer is not None
+    return is_repeated and (is_followed or parts.view.size < _ELEMENTS_WORTH_LOCATING * mask.size)
 
 
 def _fill(parts: _Key, value: ndarray) -> None:

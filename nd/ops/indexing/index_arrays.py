@@ -75,7 +75,7 @@ def diag_indices_from(arr: ArrayLike) -> tuple[ndarray, ...]:
 def _sizes_and_axes(name: str, shape: Ints, order: str) -> tuple[Shape, range]:
     """The shape, and its axes from the slowest to the fastest."""
     sizes = as_ints(name, "the shape", shape)
-    if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**63:
+    if any(size < 0 for size in sizes) or math.prod(sizes) >= 2**63:
         raise ValueError(f"{name}: {sizes} is not the shape of an array")
     if order not in ("C", "F"):
         raise ValueError(f"{name}: the order must be 'C' or 'F', not {order!r}")

@@ -11,7 +11,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.dtypes import DType, as_dtype, computing, promote
-from glueball.backends.shapes import Shape
+from glueball.backends.shapes import Shape, are_certainly_equal, broadcasts_to
 from glueball.nd.core.asarray import as_arrays
 from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.creation.matrices import diagonal
@@ -19,7 +19,7 @@ from glueball.nd.ops.linalg.matmul import MATMUL
 from glueball.nd.ops.primitives.arguments import as_factors
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-from glueball.pyx.sizes import fixed
+from glueball.pyx.sizes import fixed, is_certainly
 
 # A label is a position in `_LETTERS` or, for an axis under the ellipsis, its negative position there.
 Labels: TypeAlias = tuple[int, ...]
@@ -39,7 +39,7 @@ class _Operand(NamedTuple):
         order = [self.labels.index(label) for group in groups for label in group if label in sizes]
         shape = tuple(math.prod(sizes.get(label, 1) for label in group) for group in groups)
         array = self.array if order == sorted(order) else self.array.transpose(order)
-        return array if array.shape == shape else array.reshape(shape)
+        return array if are_certainly_equal(array.shape, shape) else array.reshape(shape)
 
     def summed_to(self, kept: Collection[int]) -> "_Operand":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
@@ -101,13 +101,19 @@ def _sizes(subscripts: str, terms: Sequence[_Operand]) -> dict[int, int]:
     sizes: dict[int, int] = {}
     for array, labels in terms:
         for label, size in zip(labels, array.shape, strict=True):
-            if sizes.get(label, 1) == 1:
-                sizes[label] = size
-            if size not in (1, sizes[label]) or size != array.shape[labels.index(label)]:
+            known = sizes.setdefault(label, size)
+            if is_certainly(known, "==", 1) or (not broadcasts_to((size,), (known,)) and known == 1):
+                known = sizes[label] = size
+            if not broadcasts_to((size,), (known,)) or size != array.shape[labels.index(label)]:
                 shapes = " and ".join(str(term.array.shape) for term in terms)
                 name = "..." if label < 0 else _LETTERS[label]
                 raise ValueError(f"einsum: the sizes of {name!r} in {subscripts!r} differ, for shapes {shapes}")
     return sizes
+
+
+def _only_broadcasts(size: int, known: int) -> bool:
+    """In this order, a trace gets no needless condition on whether a size is 1."""
+    return not are_certainly_equal((size,), (known,)) and size == 1
 
 
 def _simplified(term: _Operand, sizes: dict[int, int]) -> _Operand:
@@ -119,7 +125,9 @@ def _simplified(term: _Operand, sizes: dict[int, int]) -> _Operand:
             second = labels.index(label, first + 1)
             array = diagonal(array, 0, first, second)
             labels = [x for axis, x in enumerate(labels) if axis not in (first, second)] + [label]
-    kept = tuple(label for label, size in zip(labels, array.shape, strict=True) if size == sizes[label])
+    kept = tuple(
+        label for label, size in zip(labels, array.shape, strict=True) if not _only_broadcasts(size, sizes[label])
+    )
     return _Operand(array if len(kept) == len(labels) else array.reshape([sizes[label] for label in kept]), kept)
 
 

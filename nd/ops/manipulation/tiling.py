@@ -18,6 +18,7 @@ from glueball.nd.ops.primitives.filling import arange, empty_like, zeros_like
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.state import current_state
 
 
 @operation
@@ -32,7 +33,7 @@ def copy(a: ArrayLike, out: ndarray | str | None = None, subok: bool = False, *,
 
 def _sizes(name: str, what: str, value: Ints) -> tuple[int, ...]:
     sizes = as_ints(name, what, value)
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise ValueError(f"{name}: {what} cannot be negative, but is {value}")
     return sizes
 
@@ -94,9 +95,11 @@ def roll(a: ArrayLike, shift: Ints | ndarray, axis: Ints | None = None) -> ndarr
     if given.ndim > 1 or (len(shifts) != len(axes) and 1 not in (len(shifts), len(axes))):
         raise ValueError(f"roll: shifts of shape {given.shape} do not match the axes {axis}")
     moves = list(zip(shifts * len(axes), axes * len(shifts), strict=True))[: max(len(shifts), len(axes))]
-    if isinstance(given, ndarray) and moves:
+    # ONNX has one graph for all sizes, also for those that the shift leaves as they are.
+    is_for_onnx = a._symbolic is not None and not getattr(current_state().tracer, "keeps_fused_operators", True)
+    if (isinstance(given, ndarray) or is_for_onnx) and moves:
         for distance, position in moves:
-            a = _rolled_by_array(a, distance, position)
+            a = _rolled_by_array(a, as_array(distance, None, a.device), position)
         return a
     cuts = []
     for position, size in enumerate(a.shape):

@@ -45,7 +45,7 @@ def _infer(spec: Convolution, x: ndarray, weight: ndarray, bias: ndarray | None 
     if bias is not None and bias.shape != (filters,):
         raise ValueError(f"convolution: {filters} filters need a bias of shape ({filters},), not {bias.shape}")
     places = convolved_sizes(space, window, spec.stride, spec.pad, spec.dilate)
-    if min(places) < 1:
+    if any(size < 1 for size in places):
         raise ValueError(
             f"convolution: a window of {tuple(window)} with dilation {spec.dilate} does not fit an image of "
             f"{tuple(space)} with padding {spec.pad}; pad more, or check that the input of shape {x.shape} has its "
@@ -196,13 +196,13 @@ def _trimmed(spec: Convolution, whole: Shape, adj: Ints | None, target: Ints | N
     if target is not None:
         wanted = per_axis(name, "target_shape", target, len(whole), 1)
         excess = [size - kept for size, kept in zip(whole, wanted, strict=True)]
-        if min(excess) < 0:
+        if any(each < 0 for each in excess):
             raise ValueError(f"{name}: target_shape can be at most {whole}, not {wanted}; use adj for more")
         spec = spec._replace(pad=tuple((each + 1) // 2 for each in excess))
         adj, what = [each % 2 for each in excess], f"the adj that target_shape={wanted} needs"
     extra = checked_output_padding(name, what, 0 if adj is None else adj, spec.stride)
     sizes = tuple(size - 2 * pad + more for size, pad, more in zip(whole, spec.pad, extra, strict=True))
-    if min(sizes) < 1:
+    if any(size < 1 for size in sizes):
         raise ValueError(f"{name}: a padding of {spec.pad} leaves nothing of an output of {whole}; pad less")
     return spec, sizes
 

@@ -79,7 +79,7 @@ def _deformed(
     if groups < 1 or channels % groups:
         raise ValueError(f"{name}: {channels} channels do not divide into num_deformable_group={groups} groups")
     places = convolved_sizes(x.shape[2:], window, spec.stride, spec.pad, spec.dilate)
-    if min(*places, *window, *x.shape[2:]) < 1:
+    if any(size < 1 for size in (*places, *window, *x.shape[2:])):
         raise ValueError(
             f"{name}: a window of {tuple(window)} with a padding of {spec.pad} does not fit images of {x.shape[2:]}"
         )

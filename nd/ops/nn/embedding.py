@@ -17,6 +17,7 @@ from glueball.nd.ops.primitives.elementwise import WHERE, maximum
 from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import is_certainly
 
 
 def _as_table(name: str, given: ArrayLike) -> ndarray:
@@ -103,7 +104,7 @@ def _pool(name: str, mode: str, table: ndarray, idx: ndarray, values: Any, segme
     bags = _as_bags(name, len(table), table, idx, values, segments, groups)
     pooled = (_maxima if mode == "max" and bags.entries[0].size else POOL)(table, *bags.entries)
     pooled = (bags.averaged(pooled) if mode == "mean" else pooled).astype(dtype, copy=False)
-    return pooled if bags.each == 1 else pooled.reshape(bags.samples, bags.each * table.shape[1])
+    return pooled if is_certainly(bags.each, "==", 1) else pooled.reshape(bags.samples, bags.each * table.shape[1])
 
 
 @operation
@@ -141,7 +142,7 @@ def ksum_grad(
     if given.ndim == 1 and given.size == 2:
         sizes = given.tolist() if isinstance(embeddings_or_shape, ndarray) else embeddings_or_shape
         shape = as_ints(name, "the shape", [int(x) if x % 1 == 0 else x for x in sizes])  # type: ignore[union-attr]
-        if min(shape) < 0:
+        if any(size < 0 for size in shape):
             raise ValueError(f"{name}: the table's shape {shape} has a negative size")
     else:
         shape = _as_table(name, given).shape

@@ -24,14 +24,14 @@ from glueball.pyx.state import current_state
 Formula: TypeAlias = Callable[..., Any]
 
 
-def keeps_fused_operators() -> bool:
+def _keeps_fused_operators() -> bool:
     tracer = current_state().tracer
     return tracer is None or tracer.keeps_fused_operators
 
 
 def runs_fused(name: str, x: ndarray) -> bool:
     """Whether to use the fused operator of this name on `x`, and not the operators that define it."""
-    return x.size > 0 and name in backend_of(x.device).fused_operators and keeps_fused_operators()
+    return x.size > 0 and name in backend_of(x.device).fused_operators and _keeps_fused_operators()
 
 
 def composed_gradients(
@@ -67,4 +67,4 @@ def with_derivative(name: str, formula: Formula, derivative: Formula) -> Callabl
         return derivative(elementwise, x) * g if is_recording() else backward(g, x)
 
     forward = _FormulaOperator(name, formula, "x", (gradient,))
-    return lambda x: forward(x) if keeps_fused_operators() else formula(elementwise, x)
+    return lambda x: forward(x) if _keeps_fused_operators() else formula(elementwise, x)

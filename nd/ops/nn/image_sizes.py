@@ -63,11 +63,11 @@ def read_sizes(name: str, what: str, value: Sizes, count: int) -> list[int | Non
             raise ValueError(
                 f"{name}: {what} must hold whole numbers of at least 1, not {size} (at position {position})"
             )
-    return [None if size is None else int(size) for size in sizes]
+    return [size if isinstance(size, int | None) else int(size) for size in sizes]
 
 
 def new_space(name: str, space: Shape, sizes: Sequence[int | None]) -> Shape:
     result = tuple(new or old for new, old in zip(sizes, space, strict=True))
-    if max(math.prod(space), math.prod(result)) > MOST_POSITIONS:
+    if math.prod(space) > MOST_POSITIONS or math.prod(result) > MOST_POSITIONS:
         raise ValueError(f"{name}: cannot resize {space} to {result}; an image must have fewer than 2**31 positions")
     return result

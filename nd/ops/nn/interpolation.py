@@ -34,8 +34,8 @@ from glueball.pyx.operation import operation
 _NEAREST = ("nearest", "nearest-exact")
 # The modes that blend neighbours, with the number of spatial axes that each is for.
 _BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3, "lanczos": 2}
-_CUBIC_SHARPNESS, _FILTER_SHARPNESS = -0.75, -0.5
-_LONGEST_IN_FLOAT32 = 1 << 22
+CUBIC_SHARPNESS, _FILTER_SHARPNESS = -0.75, -0.5
+LONGEST_IN_FLOAT32 = 1 << 22
 
 
 class Interpolation(NamedTuple):
@@ -51,7 +51,7 @@ class Interpolation(NamedTuple):
     def nearest(self, axis: int) -> NDArray[Any]:
         """Rounds in float32 as PyTorch does, so that an output on the border of two inputs takes the same one."""
         inputs, outputs = self.inputs[axis], self.outputs[axis]
-        real = FLOAT32 if max(inputs, outputs) <= _LONGEST_IN_FLOAT32 else FLOAT64
+        real = FLOAT32 if max(inputs, outputs) <= LONGEST_IN_FLOAT32 else FLOAT64
         places = (numpy.arange(outputs) + (0.5 if self.mode == "nearest-exact" else 0)).astype(real)
         return numpy.asarray(numpy.minimum(places * self.steps[axis], inputs - 1), INT64)
 
@@ -96,7 +96,7 @@ def _filter_taps(mode: str, inputs: int, outputs: int, step: float) -> Taps:
     return Taps(kept.nonzero()[0], sources[kept], weights[kept])
 
 
-def _cubic(distance: NDArray[Any], a: float = _CUBIC_SHARPNESS) -> NDArray[Any]:
+def _cubic(distance: NDArray[Any], a: float = CUBIC_SHARPNESS) -> NDArray[Any]:
     """Keys's cubic convolution kernel, up to a distance of 2."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     weights: NDArray[Any] = numpy.where(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)

@@ -46,7 +46,7 @@ def _check(name: str, x: ndarray, axis: int, eps: float, **vectors: ndarray) -> 
 
 
 def _require_several(name: str, x: ndarray, count: int, unit: str) -> None:
-    if count == 1 and is_training():
+    if is_training() and count == 1:
         raise ValueError(
             f"{name}: an input of shape {x.shape} has one value for each {unit}, so the result would be beta whatever "
             "the input; normalise over more values"

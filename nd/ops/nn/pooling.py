@@ -167,7 +167,7 @@ def pooling(
         strict=True,
     )
     axes = tuple(_pool_axis(*setting, rounds_up=pooling_convention == "full") for setting in settings)
-    if max(math.prod(axis.window for axis in axes), *(axis.stride for axis in axes)) >= 2**31:
+    if math.prod(axis.window for axis in axes) >= 2**31 or any(axis.stride >= 2**31 for axis in axes):
         raise ValueError(f"{name}: a kernel of {kernel} or a stride of {stride} is too large; the limit is 2**31")
     spec = Pooling(modes[pool_type], axes, channels_last)
     if pool_type == "lp":

@@ -17,7 +17,7 @@ from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.nn.activations import dropout
-from glueball.nd.ops.nn.fused import composed_gradients, keeps_fused_operators
+from glueball.nd.ops.nn.fused import composed_gradients
 from glueball.nd.ops.nn.sequences import as_lengths, given_lengths
 from glueball.nd.ops.nn.unrolling import cut, unrolled
 from glueball.nd.ops.primitives.arguments import as_int
@@ -201,9 +201,7 @@ def run_recurrence(
         if layer and net.dropout:
             x = dropout(x, net.dropout)
         operands = (x, parts[layer], parts[layers + layer], firsts[layer], *given)
-        x, final, *_ = (
-            SWEEP.all_outputs(*operands, attrs=sweep) if keeps_fused_operators() else unrolled(sweep, *operands)
-        )
+        x, final, *_ = SWEEP.all_outputs(*operands, attrs=sweep)
         finals.append(cut(final, 2, sweep.state_sizes))
     return [result.astype(dtype, copy=False) for result in (x, *map(concatenate, zip(*finals, strict=True)))]
 

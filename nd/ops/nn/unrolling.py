@@ -1,4 +1,4 @@
-"""Recurrent steps in ordinary operators: for the cells, and for a layer's second derivatives and its export."""
+"""Recurrent steps in ordinary operators: for the cells, and for a layer's second derivatives."""
 
 import itertools
 import math

@@ -127,6 +127,7 @@ def empty_like(
     return empty(a.shape if shape is None else shape, as_dtype(dtype, a.dtype), "C", chosen_device(device, a.device))
 
 
+@operation
 @accepts_ctx
 def arange(
     start: float,

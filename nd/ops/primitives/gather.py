@@ -95,7 +95,12 @@ MASK_FILL.may_fail = False
 
 def true_positions(mask: ndarray) -> list[ndarray]:
     """An index array for each axis of a mask that has at least one. It reads the mask's values."""
-    flat = MASK_POSITIONS(mask, attrs=count_true(mask))
+    return first_positions(mask, count_true(mask))
+
+
+def first_positions(mask: ndarray, count: int) -> list[ndarray]:
+    """`true_positions` of a mask that is known to pick `count` elements."""
+    flat = MASK_POSITIONS(mask, attrs=count)
     positions = []
     for size in reversed(mask.shape[1:]):
         rows = flat // max(size, 1)

@@ -112,7 +112,7 @@ def wanted_shape(name: str, size: Ints | None, out: ndarray | None, batch: Shape
         shape = as_ints(name, "size", size)
     else:  # `out` counts, or one draw would be repeated all over it
         shape = out.shape[: out.ndim - own_axes] if isinstance(out, ndarray) else batch
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise ValueError(f"{name}: size {shape} has a negative entry")
     if not broadcasts_to(batch, shape):
         raise ValueError(f"{name}: parameters of shape {batch} do not broadcast to size {shape}")
