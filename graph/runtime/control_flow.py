@@ -8,7 +8,7 @@ from glueball.graph.ir import descriptions
 from glueball.graph.runtime import control_nodes
 from glueball.graph.runtime.control_nodes import layouts, outputs_if_it_ran
 from glueball.graph.runtime.retracing import Retracer
-from glueball.graph.trace.base import UnprovedError, UnrepeatableError, current_tracer
+from glueball.graph.trace.base import VARYING, UnprovedError, UnrepeatableError, current_tracer
 from glueball.graph.trace.bodies import NotYetError
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import as_array
@@ -148,6 +148,8 @@ def foreach(body: _Function, data: Any, init_states: Any) -> tuple[Any, Any]:
         rows.append(outputs)
     if rows:
         return _stacked("foreach", rows, rows[0], len(rows)), _copied(states)
+    if isinstance(tracer := current_tracer(), GraphTracer) and tracer.intercepts:
+        tracer.leave_to_retracing(VARYING)  # or the body could not ask for such a size, and would show no outputs
     row = pytree.map_arrays(lambda x: zeros(x.shape[1:], x.dtype, device=x.device), data)
     return _stacked("foreach", rows, outputs_if_it_ran(step, (states, row)), 0), _copied(states)
 

@@ -1,4 +1,5 @@
-"""A hybridized random program does what it does imperatively, and does it through graphs.
+"""A hybridized random program does what it does imperatively, and does it through graphs. So does an exported one, at
+any size that it takes.
 
 `make fuzz` runs many more, by `GLUEBALL_FUZZ_PROGRAMS` and `GLUEBALL_FUZZ_SEED`.
 """
@@ -6,22 +7,28 @@
 import collections
 import os
 import random
+import re
 import warnings
 
 import hypothesis
 import numpy
+import onnx
 import pytest
 from hypothesis import strategies
 
+import glueball as mx
+from exportable import session_for
 from glueball import autograd, gluon, np
 from glueball.graph.runtime.executable import Executable
 from glueball.graph.runtime.retracing import Retracer
 from helpers import seeds
 from random_blocks import BINARY, UNARY, Case, observe
+from random_sizes import SizedProgram, inputs_at, sizes_for
 from random_state import GUARDED, UNGUARDED
 
 PROGRAMS, SEED = int(os.environ.get("GLUEBALL_FUZZ_PROGRAMS", 400)), int(os.environ.get("GLUEBALL_FUZZ_SEED", 0))
 BATCH = 100 if PROGRAMS < 10_000 else 1000
+SIZED_BATCH = 24  # for each 400 of the others, since each is exported twice and called at many sizes
 
 holders = strategies.lists(strategies.sampled_from([*GUARDED, *GUARDED, *UNGUARDED]), max_size=3).map(tuple)
 change = strategies.none() | strategies.tuples(strategies.sampled_from(["block", "child"]), strategies.integers(0, 3))
@@ -155,6 +162,90 @@ def test_hybridized_equals_imperative(batch, device, counts):
 def test_rare_programs(case, counts):
     check(case, counts)
     assert not counts["ill-conditioned"]
+
+
+def outcome(run, sizes):
+    """The results and then the inputs, which may have been written to; or the error."""
+    try:
+        return [numpy.array(x) for x in run(inputs_at(sizes))]
+    except Exception as error:
+        return error
+
+
+def predicting(block):
+    return lambda inputs: [*block(*inputs), *inputs]
+
+
+def differentiating(block):
+    def run(inputs):
+        for x in inputs:
+            x.attach_grad()
+        with autograd.record():
+            loss = sum(np.sin(y).sum() for y in block(*(x * 1 for x in inputs)))
+        loss.backward()
+        return [loss, *(x.grad for x in inputs)]
+
+    return run
+
+
+def exported_forms(seed, example, folder):
+    """By their names. ONNX may refuse a program, for a stated reason."""
+    block, inputs = SizedProgram(seed), inputs_at(example)
+    imported = gluon.SymbolBlock.imports(block.export(folder / "net", inputs=inputs)[0])
+    imported.hybridize(seed % 4 == 0)
+    try:
+        session = session_for(mx.onnx.export(block, folder / "net.onnx", *inputs))
+    except RuntimeError as error:
+        if "plain number how many elements a mask picks" not in str(error):
+            raise
+        return {"exported": predicting(imported)}
+    names = [x.name for x in onnx.load(folder / "net.onnx").graph.output]
+
+    def through_onnx(inputs):
+        results = dict(zip(names, session(inputs), strict=True))
+        return [*map(results.get, names[:3]), *(results.get(f"data{n}_updated", x) for n, x in enumerate(inputs))]
+
+    return {"exported": predicting(imported), "ONNX": through_onnx}
+
+
+def check_sizes(seed, folder, counts):
+    block, hybridized = SizedProgram(seed), SizedProgram(seed)
+    hybridized.hybridize()
+    all_sizes = sizes_for(seed)
+    example = next((x for x in all_sizes if all(x) and isinstance(outcome(predicting(block), x), list)), None)
+    forms = {"hybridized": predicting(hybridized), **(exported_forms(seed, example, folder) if example else {})}
+    for sizes in all_sizes:
+        wanted = outcome(predicting(block), sizes)
+        pairs = {name: (wanted, outcome(run, sizes)) for name, run in forms.items()}
+        if isinstance(gradients := outcome(differentiating(block), sizes), list):  # it may overwrite what it needs
+            pairs["gradients"] = gradients, outcome(differentiating(hybridized), sizes)
+        counts["calls"] += isinstance(wanted, list)
+        for name, (expected, got) in pairs.items():
+            note = f"{name} at {sizes}, from {example}"
+            if isinstance(expected, Exception):
+                assert isinstance(got, Exception), f"{note}: no error, but imperatively {expected!r}"
+            elif isinstance(got, Exception):
+                is_clear = re.search(r"relies on|the exported \w+ takes|invalid dimensions", str(got))
+                assert is_clear, f"{note}: {got!r}"
+                assert name in ("exported", "ONNX"), f"{note}: {got!r}"
+            else:
+                difference = first_difference(enumerate(expected), enumerate(got))
+                assert difference is None, f"{note}: {difference}"
+                counts[name] += 1
+
+
+@pytest.mark.filterwarnings("ignore:the (exported|ONNX)", "ignore::glueball.gluon.HybridizeWarning")
+@pytest.mark.parametrize("batch", range(max(PROGRAMS // 400, 1)))
+def test_at_many_sizes_hybridized_exported_and_onnx_equal_imperative(batch, tmp_path):
+    counts, failures, first = collections.Counter(), [], SEED + batch * SIZED_BATCH
+    for seed in range(first, first + SIZED_BATCH):
+        try:
+            check_sizes(seed, tmp_path, counts)
+        except Exception as error:
+            failures.append(f"seed {seed}: {error!r}")
+    assert not failures, "\n".join(failures)
+    print(counts)
+    assert min(counts["exported"], counts["ONNX"]) > 0.65 * counts["calls"]
 
 
 class Elementwise(gluon.HybridBlock):

@@ -120,6 +120,7 @@ def compare_on_masks(function):
         lambda x: (y := x[x > 0]).sum() / (y.shape[0] + 1),
         lambda x: (y := np.tanh(x[x > 0])).reshape(len(y), 1) * x.reshape(1, len(x)),
         lambda x: x[: len(x[x > 0])] * 2,
+        lambda x: (y := x[x > 0]) + np.arange(len(y)),
         lambda x: x * math.sqrt(len(x[x > 0])) / math.sqrt(len(x)),
     ],
 )
@@ -134,7 +135,7 @@ def test_arithmetic_on_such_a_size_needs_no_other_trace(function):
         lambda x: x * len(list(x[x > 0])),
         lambda x: x[x > 0].squeeze(),
         lambda x: x * len(f"{10 ** len(x[x > 0])}"),
-        lambda x: (y := x[x > 0]) + np.arange(len(y)),
+        lambda x: (y := x[x > 9]) + npx.foreach(lambda row, _: (row * len(y), []), y, [])[0][:, None].sum(1),
         lambda x: npx.foreach(lambda row, total: (total + row, total + row), x[x > 0], np.zeros(()))[0] + x[0],
     ],
 )
