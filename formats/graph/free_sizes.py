@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 from glueball.backends.device import cpu
 from glueball.backends.shapes import Shape
 from glueball.formats.graph.expressions import Condition
-from glueball.formats.graph.model import Exported, Slice, all_steps
+from glueball.formats.graph.model import Exported
 from glueball.formats.graph.replay import Frame, Replay
 from glueball.formats.graph.shape_tracer import ShapeTracer, without_values
 from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import UnrepeatableError
-from glueball.pyx import formulas, pytree
+from glueball.pyx import formulas
 from glueball.pyx.state import Scope, Tracing
 from glueball.pyx.symbols import Symbols
 
@@ -26,7 +26,6 @@ Group: TypeAlias = tuple[Axis, ...]  # whose sizes are equal
 Sizes: TypeAlias = dict[Axis, int]
 
 _STEP = 6  # by at least which a size grows, to be beyond the small ones that are special
-_MOST_BOUND = 4096  # of a slice, for a size to go beyond it
 _MOST_SUBSETS = 32
 _MOST_VALUES = 600  # that are held against the conditions
 
@@ -45,12 +44,9 @@ class Search:
         self.sizes = {(n, axis): size for n, x in enumerate(graph.inputs) for axis, size in enumerate(x.example)}
         self.free: list[Group] = []
         self.obstacles: dict[Axis, BaseException] = {}  # to moving each axis that is not free
-        self._taken = {size for x in (*self._parameters,) for size in x.shape} | set(self.sizes.values())
+        self._taken = {size for x in self._parameters for size in x.shape} | set(self.sizes.values())
         self._axes = [axis for axis, size in self.sizes.items() if size]  # by their symbols
         self._symbols = self._explore()
-        steps = all_steps(graph.body_for("predict"))
-        bounds = [abs(x) for step in steps for x in _slice_bounds(step.args) if type(x) is int]
-        self._least = max((x for x in bounds if x <= _MOST_BOUND), default=0)
 
     def shapes(self, sizes: Sizes) -> list[Shape]:
         return [tuple(sizes[n, axis] for axis in range(len(x.shape))) for n, x in enumerate(self._graph.inputs)]
@@ -110,7 +106,7 @@ class Search:
 
     def _candidates(self, group: Group, movable: Collection[Axis]) -> Iterator[Sizes]:
         old, conditions = self.sizes[group[0]], self._conditions_on(group)
-        start = max(old, self._least) + _STEP
+        start = old + _STEP
         larger = (size for size in itertools.count(start) if size not in self._taken)
         values = list(itertools.islice(larger, _MOST_VALUES))
         # Where a product of sizes is fixed, a neighbour may round to the same, which makes no size free.
@@ -202,11 +198,3 @@ def _grouped(units: Sequence[Group], key: Callable[[Group], Any]) -> list[list[G
 def _is_fixing(equality: formulas.Condition) -> bool:
     sides = sorted((equality.left, equality.right), key=formulas.is_constant)
     return formulas.is_constant(sides[1]) and sides[0][0] != "%"
-
-
-def _slice_bounds(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, Slice):
-        yield from tree[:2]
-    elif pytree.is_container(tree):
-        for part in tree:
-            yield from _slice_bounds(part)

@@ -5,7 +5,7 @@ An argument is a pytree, whose leaves are plain values, expressions, or of the c
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy
@@ -208,13 +208,6 @@ def with_plain_containers(tree: Any) -> Any:
 def arrays_read(tree: Any) -> list[int]:
     """Of a step with bodies, also those that they read."""
     return [leaf.number for leaf in pytree.leaves(tree) if isinstance(leaf, Ref)]
-
-
-def all_steps(body: Body) -> Iterator[StoredCall]:
-    for step in body.steps:
-        yield step
-        for inner in step.bodies:
-            yield from all_steps(inner)
 
 
 def parts_of(container: Any) -> list[Any]:

@@ -27,6 +27,7 @@ from glueball.nd.core.modes import pause
 from glueball.nd.core.operator import OPERATORS, Kind, Operator
 from glueball.pyx import pytree, sizes
 from glueball.pyx.array import ndarray
+from glueball.pyx.dispatch import Call
 from glueball.pyx.symbolic_layout import SymbolicLayout
 
 
@@ -50,10 +51,20 @@ class _Expander(GraphTracer):
         super().__init__(arguments, draws=False)
         self.symbols, self._left_out = symbols, left_out
         self._reading: object = None
+        self._sized: set[Value] = set()
 
     def is_constant(self, array: ndarray) -> bool:
-        """A mask that varies with the sizes stays a mask, unless something has to read it."""
-        return super().is_constant(array) and (self._reading is not None or not sizes.symbols_of(array.shape))
+        """What varies with the sizes is left to the model, unless something has to read it."""
+        return super().is_constant(array) and (self._reading is not None or not self._varies(array))
+
+    def _varies(self, array: ndarray) -> bool:
+        return self.knows(array) and self.value_of(array) in self._sized
+
+    def _add_node(self, call: Call, inputs: list[Value]) -> Value:
+        result = super()._add_node(call, inputs)
+        if sizes.symbols_of((call.attrs, result.shape)) or not self._sized.isdisjoint(inputs):
+            self._sized.update(self.nodes[-1].outputs)
+        return result
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """It may read constants, as the sizes of a pooling can be."""

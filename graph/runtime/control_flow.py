@@ -156,9 +156,12 @@ def foreach(body: _Function, data: Any, init_states: Any) -> tuple[Any, Any]:
 
 def _as_loop(step: _Function, states: Any, data: Any, start: int) -> tuple[Any, Any] | None:
     """None if the rows from `start` on have to be unrolled."""
-    if not isinstance(tracer := current_tracer(), GraphTracer):
+    if (tracer := current_tracer()) is None or tracer.is_lazy:
         return None
     remaining = pytree.map_arrays(operator.itemgetter(slice(start, None)), data) if start else data
+    if not isinstance(tracer, GraphTracer):
+        whole = _as_whole("foreach", [lambda row, states: step(states, row)], remaining, states) if start else None
+        return None if whole is NotImplemented else whole
     try:
         return control_nodes.loop(tracer, _copying(step), states, remaining)
     except UnrepeatableError as error:

@@ -40,7 +40,7 @@ class SqueezeNet(Classifier):
 
     def forward(self, x: ndarray) -> ndarray:
         features = self.features(x)
-        if max(features.shape[2:]) >= 2 * 13:  # several windows would fit, and each would add a set of logits
+        if any(size >= 2 * 13 for size in features.shape[2:]):  # each further window would add a set of logits
             raise ValueError(f"SqueezeNet: images of {x.shape[2:]} are too large; resize them to 224x224")
         logits: ndarray = self.output(features)
         return logits

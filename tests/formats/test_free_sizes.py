@@ -112,7 +112,7 @@ def arithmetic(x):
     n, m = x.shape
     numbers = n // 2, -n // 3, n % 3, (n - 4) % -3, n * m - 2 * n, math.sqrt(n + 1), (m + 1) ** -0.5, math.ceil(n / 3)
     counted = np.arange(n), np.arange(m, -1, -2, dtype="int64"), np.array(x.shape, "int64"), np.ones((m, n + 1))
-    return [x + number for number in numbers], counted, x.reshape(m, n), x.T @ x, x.sum(0) / (n + 1)
+    return [x + number for number in numbers], counted, x.reshape(m, n), x.T @ x, x.repeat(n, 1), x.sum(0) / (n + 1)
 
 
 def slices(x):
@@ -179,14 +179,39 @@ def test_what_only_a_graph_file_holds(exports):
         return distinct * len(distinct), np.repeat(x, counts), np.bincount(counts), uneven / len(rows), rows
 
     both = exports(function, normal(3), whole(3, 3), with_onnx=False)
-    for size in (1, 2, 6):
-        both.agree(normal(size), whole(4, size))
+    for hybridize in (False, True):
+        both.imported.hybridize(hybridize)
+        for size, sign in itertools.product([1, 2, 6], [1, -1]):
+            x, counts = normal(size) * sign, whole(4, size)
+            assert_same(both.imported(x, counts), function(x, counts), 1e-6)
+
+
+@pytest.mark.parametrize("function", [masks, control_flow])
+def test_an_imported_block_hybridizes_into_one_trace(function, exports):
+    imported = exports(function, normal(2, 2), with_onnx=False).imported
+    imported.hybridize(strict=function is control_flow)
+    for shape in [(5, 6), (7, 9), (6, 11)]:
+        assert_same(imported(normal(*shape)), function(normal(*shape)), 1e-5)
+    assert traces(imported) == 1
 
 
 def test_a_mask_s_size_is_checked_once_it_is_known(exports):
     both = exports(lambda x: x[x > 0].max() if len(x[x > 0]) else x.sum(), normal(4))
     both.agree(np.array([-1, 2]))
     both.refuse([-np.ones(3)], r"relies on \S+ >= 1")
+
+
+def test_a_branch_on_a_size_in_an_array_takes_both_ways(exports):
+    both = exports(lambda x: npx.cond(np.array(len(x)) > 4, lambda: x + 1, lambda: x - 1), normal(3))
+    both.agree(normal(1))
+    both.agree(normal(9))
+
+
+def test_a_state_may_start_as_a_number(exports):
+    with pytest.warns(UserWarning, match="refuse a batch of one"):
+        both = exports(lambda x: npx.foreach(lambda row, total: (row * total, row + total), x, 1), normal(3, 2))
+    both.agree(normal(2, 1))
+    both.agree(normal(9, 4))
 
 
 def test_a_branch_may_guard_what_needs_elements(exports):

@@ -18,6 +18,7 @@ from glueball.nd.ops.primitives.filling import arange, empty_like, zeros_like
 from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import symbols_of
 from glueball.pyx.state import current_state
 
 
@@ -59,6 +60,8 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> ndarray
 
 
 def _repeat(repeats: Any, a: ndarray, axis: int) -> ndarray:
+    if symbols_of(repeats) and isinstance(repeats, int) and repeats >= 0:  # a traced size, which NumPy would fix
+        return _each_repeated(a, axis, repeats)
     counts, size = whole_numbers("repeat", "the counts", repeats).astype(INT64), a.shape[axis]
     if counts.shape not in ((), (1,), (size,)):
         raise ValueError(f"repeat: needs one count or {size} of them, not shape {counts.shape}")
@@ -68,7 +71,11 @@ def _repeat(repeats: Any, a: ndarray, axis: int) -> ndarray:
         raise ValueError(f"repeat: the counts add up to {counts.sum(dtype=float):.3g}, which is too many for an array")
     if counts.size != 1:
         return take(a, numpy.arange(size).repeat(counts), axis)
-    before, after, count = a.shape[:axis], a.shape[axis + 1 :], counts.item()
+    return _each_repeated(a, axis, counts.item())
+
+
+def _each_repeated(a: ndarray, axis: int, count: int) -> ndarray:
+    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     spread = broadcast_to(a.reshape(*before, size, 1, *after), (*before, size, count, *after))
     return COPY(spread).reshape((*before, size * count, *after))
 
