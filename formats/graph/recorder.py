@@ -4,6 +4,7 @@ Each call runs on the example's plain sizes, and its results get new symbols. So
 a call becomes a condition: a replay decides it again.
 """
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -104,24 +105,47 @@ class _Recorder(ShapeTracer):
         args, kwargs = given = _listed((args, kwargs))
         named = {} if isinstance(function, Operator) else kwargs
         stored_args, stored_kwargs = self.stored((args, named), f"it gives {name}")
-        first_target, self.intercepts = len(self._targets), False
+        first_target = len(self._targets)
         try:
-            with unrecorded():
-                args, kwargs = pytree.map_leaves(sizes.example, given)
-                result = function(*args, **kwargs)
-                targets = self._targets[first_target:]
-                if not (targets or name == "in_place" or "out" in kwargs):
-                    result = pytree.map_arrays(self._distinct, result)
-            self._add(name, stored_args, stored_kwargs, results := pytree.array_leaves(result))
-        finally:
-            self.intercepts = True
-        for x in filter(self.is_constant, (*results, *targets)):
+            result = self._on_example(function, given, name == "in_place")
+        except Exception:
+            self._fix(given)  # since `forward` may catch it
+            raise
+        if any(not isinstance(leaf, ndarray | None) for leaf in pytree.leaves(result)):
+            self._fix(given)  # since no step gives a Python value
+        self._add(name, stored_args, stored_kwargs, results := pytree.array_leaves(result))
+        for x in filter(self.is_constant, (*results, *self._targets[first_target:])):
             self._made_from.setdefault(x._storage, []).append(given)
         return result
 
-    def _distinct(self, result: ndarray) -> ndarray:
-        """That a function gives back its argument may be so only at the example's sizes."""
-        return result._alias() if id(result) in self._numbers else result
+    def _on_example(self, function: Callable[..., Any], given: Any, gives_its_target: bool) -> Any:
+        first_target = len(self._targets)
+
+        def distinct(result: ndarray) -> ndarray:
+            """That a function gives back an argument that it has not written to may be so only in the example."""
+            is_target = gives_its_target or any(x._storage is result._storage for x in self._targets[first_target:])
+            return result._alias() if id(result) in self._numbers and not is_target else result
+
+        with self._inside(), unrecorded():
+            args, kwargs = pytree.map_leaves(sizes.example, given)
+            return pytree.map_arrays(distinct, function(*args, **kwargs))
+
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[None]:
+        was_intercepting, self.intercepts = self.intercepts, False
+        try:
+            yield
+        finally:
+            self.intercepts = was_intercepting
+
+    def _fix(self, tree: Any) -> None:
+        """All the sizes in it, those of its arrays, and those that its constants follow from."""
+        pending = list(pytree.leaves(tree))
+        while pending:
+            if isinstance(source := pending.pop(), ndarray):
+                pending += [*source.shape, *pytree.leaves(self._made_from.pop(source._storage, []))]
+            else:
+                sizes.fixed(source)
 
     def _add(
         self, name: str, args: Any, kwargs: Any, results: Sequence[ndarray], bodies: Sequence[_Draft] = ()
@@ -187,19 +211,11 @@ class _Recorder(ShapeTracer):
         self._targets.append(target)
 
     def read(self, array: ndarray) -> None:
-        """What Python reads fixes all the sizes that it follows from."""
-        was_intercepting, self.intercepts = self.intercepts, False
-        try:
+        with self._inside():
             super().read(array)
-        finally:
-            self.intercepts = was_intercepting
-        self._reads += was_intercepting
-        pending: list[Any] = [array] if was_intercepting else []
-        while pending:
-            if isinstance(source := pending.pop(), ndarray):
-                pending += [*source.shape, *pytree.leaves(self._made_from.pop(source._storage, []))]
-            else:
-                sizes.fixed(source)
+        if self.intercepts:
+            self._reads += 1
+            self._fix(array)
 
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.intercepts:  # no stored call stands for it

@@ -259,6 +259,13 @@ def test_an_argument_that_comes_back_only_in_the_example_is_not_mixed_up(exports
     both.agree(normal(4), normal(1))
 
 
+def by_trying(x):
+    try:
+        return x.reshape(3, -1)
+    except ValueError:
+        return x
+
+
 def by_type(x):
     return x * (2 if type(len(x)) is int else 3)
 
@@ -267,6 +274,7 @@ def by_type(x):
     "function",
     [
         by_type,
+        by_trying,
         lambda x: x * np.arange(len(x)).sum().item(),
         lambda x: x * float(np.ones_like(x).sum()),
         lambda x: x * len(f"{len(x)}"),
