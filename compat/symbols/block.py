@@ -97,6 +97,7 @@ class _Drawing(display.Graph):
             return tuple(Symbol(outputs).list_outputs())
 
         self.name, self.backward, self.types = symbol.name or "graph", None, collections.defaultdict(str)
+        self.symbolic_types = self.types
         self.inputs, self.outputs = tuple(symbol.list_inputs()), names(symbol._outputs)
         self.nodes = [
             display.Node(node.op, (node.op,), names(node.inputs), tuple(node.output_names), node.name, "")

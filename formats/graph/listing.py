@@ -105,7 +105,7 @@ class Drawing(display.Graph):
         self.name, self.backward, self.nodes = graph.name, None, []
         self.inputs, self.outputs = tuple(names[:made]), tuple(names[x] for x in model.arrays_read(body.result))
         given: list[Input | Weight] = [*graph.inputs, *graph.parameters]
-        self.types = collections.defaultdict(str, zip(names, map(_type, given), strict=False))
+        self.types = self.symbolic_types = collections.defaultdict(str, zip(names, map(_type, given), strict=False))
         for step in body.steps:
             inputs = read_by(step)
             outputs = tuple(names[made : made + step.results]) or inputs[:1]  # a write changes its first argument
