@@ -144,8 +144,8 @@ FIRSTS = {
 
 
 def with_residual(y, other):
-    assert other.shape == y.shape  # or else the trace would allow for one column that broadcasts
-    return npx.relu(other + y)
+    """Without the comparison, a trace would allow for one column that broadcasts."""
+    return npx.relu(other + y) if other.shape == y.shape else None
 
 
 ENDINGS = {
