@@ -56,6 +56,7 @@ class Facts(NamedTuple):
     mutates: bool  # whether it may change a container
     formats: bool
     compares_identity: bool
+    takes_types: bool  # whether it may call `type` on anything but `self`
 
 
 @functools.lru_cache(4096)
@@ -86,6 +87,7 @@ def facts_of(code: types.CodeType) -> Facts:
         mutates or any(each.mutates for each in inner),
         formats or any(each.formats for each in inner),
         compares or any(each.compares_identity for each in inner),
+        _takes_types(steps) or any(each.takes_types for each in inner),
     )
 
 
@@ -160,6 +162,16 @@ def _simple_calls(steps: Sequence[dis.Instruction]) -> tuple[set[int], set[int],
             probed.add(name)
             builtins.add(position)
     return builtins, tested, probed
+
+
+def _takes_types(steps: Sequence[dis.Instruction]) -> bool:
+    for position, step in enumerate(steps):
+        if step.opname == "LOAD_GLOBAL" and step.argval == "type":
+            following = steps[position + 1 : position + 3]
+            is_on_self = following[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and following[0].argval == "self"
+            if not (is_on_self and _pushed_by(step) == 2 and following[1].opname in ("PRECALL", "CALL")):
+                return True
+    return False
 
 
 def _pushed_by(step: dis.Instruction) -> int:

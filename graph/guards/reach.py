@@ -174,10 +174,13 @@ class Reachable(BaseGuard):
             self._watch_virtual_subclasses()
         if function is type:
             self.can_tell_sizes = True
-            self._add_names(["__init_subclass__"])
-            self._construct_any()
+            self._visit_type()
         elif any(function is each for each in (str, repr, format, print, operator.mod)):
             self._add_names((*_FORMATTING, "write", "flush") if function is print else _FORMATTING)
+
+    def _visit_type(self) -> None:
+        self._add_names(["__init_subclass__"])
+        self._construct_any()
 
     def _parts_of_wrapper(self, value: Any) -> Iterable[Any] | None:
         """The objects that one of Python's own wrappers holds for good, and passes work on to."""
@@ -333,7 +336,12 @@ class Reachable(BaseGuard):
         self._watches.append(Code(function))
         self._watch_own_attributes(name, function)
         self._pending += [(f"a default of {name}", x) for x in (function.__defaults__, function.__kwdefaults__)]
-        self._pending += [self._follow(function, chain) for chain in facts.chains]
+        for chain in facts.chains:
+            label, value = self._follow(function, chain)
+            if chain == ("type",) and value is type and not facts.takes_types:
+                self._visit_type()
+            else:
+                self._pending.append((label, value))
         for label, value in (self._follow(function, chain) for chain in facts.tested):
             if issubclass(type(value), type) and not purity.is_pure(value):
                 self._visit_class(label, value)

@@ -78,11 +78,12 @@ def emit(
     steps: Sequence[OpNode | Fused],
     buffers: dict[Value, Buffer],
     repeated: Mapping[OpNode | Fused, int] = {},
+    label: Label | None = None,
 ) -> None:
-    """Adds the buffers of what the steps make. `repeated` is what `repeated_steps` gives."""
+    """Adds the buffers of what the steps make. `repeated` is what `repeated_steps` gives. A `label` is for them all."""
     parts, repeats = graph.parts_of_updated, Repeats(builder)
     for step in steps:
-        builder.label, builder.streamed = Label(step.name, step.site), None
+        builder.label, builder.streamed = label or Label(step.name, step.site), None
         results: Sequence[Buffer]
         if step in repeated:
             operands = map(buffers.__getitem__, step.inputs)

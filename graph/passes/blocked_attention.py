@@ -46,7 +46,7 @@ class Attention(OpNode):
         *_, queries, keys = shape = builder.valuation(self.region.shape)
         if is_small(shape):
             own = {value: buffers[value] for value in self.inputs}
-            emit(builder, self.whole, self.steps, own)
+            emit(builder, self.whole, self.steps, own, label=builder.label)
             return [own[value] for value in self.outputs]
         rows = math.ceil(queries / math.ceil(queries / max(BLOCK_SCORES // keys, FEWEST_QUERIES)))  # in even blocks
         axes = {node.outputs[0]: self.region.axes[node][1] for node in self.region.nodes}

@@ -97,6 +97,20 @@ def test_sizes_that_are_returned_are_plain_numbers():
     assert block.runs == 1
 
 
+class Named(gluon.HybridBlock):
+    scale = 3
+
+    def forward(self, x):
+        return x * type(self).scale
+
+
+def test_the_type_of_self_needs_no_plain_sizes():
+    block = Named()
+    block.hybridize()
+    assert [block(np.ones(n)).sum().item() for n in (2, 5)] == [6, 15]
+    assert "2 calls, 2 plans" in block.explain()
+
+
 class Longest(gluon.HybridBlock):
     def __init__(self):
         super().__init__()
