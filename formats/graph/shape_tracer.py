@@ -4,7 +4,7 @@ import functools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy
 
@@ -12,9 +12,10 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import DType
 from glueball.backends.shapes import Shape
 from glueball.formats.graph.masks import by_positions
-from glueball.graph.trace.abstract_evaluation import AbstractEvaluation
+from glueball.graph.trace.base import Tracer
 from glueball.nd.core import writes
 from glueball.nd.core.asarray import from_host
+from glueball.nd.core.callsite import user_line
 from glueball.nd.core.tape import Selection
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx import pytree, sizes
@@ -26,7 +27,7 @@ _MADE_UP_VALUES = 7  # different ones, and the rows of a loop that may run any n
 
 
 def without_values(shape: Shape, dtype: DType, device: Device) -> ndarray:
-    with Scope(False, False, inspector=None), Tracing(AbstractEvaluation(None)):
+    with Scope(False, False, inspector=None), Tracing(ShapeTracer(())):
         return zeros(shape, dtype, device=device)
 
 
@@ -39,11 +40,11 @@ def outline(tree: Any) -> Any:
     return repr(pytree.map_leaves(described, tree))
 
 
-class ShapeTracer(AbstractEvaluation):
+class ShapeTracer(Tracer):
     """The `variables` have no values that it may use. Where a size depends on values, it makes one up."""
 
     def __init__(self, variables: Iterable[ndarray]) -> None:
-        super().__init__(None)
+        super().__init__()
         self._variable = {x._storage for x in variables}
         self._uncomputed: deque[Callable[[], object]] = deque()
         self._depth = 0  # in the functions of branches and loops
@@ -81,6 +82,15 @@ class ShapeTracer(AbstractEvaluation):
     def random_key(self, array: ndarray) -> bool:
         self._variable.add(array._storage)
         return False
+
+    def need_fixed_sizes(self, reason: str) -> None:
+        self.fall_back(reason)
+
+    def before_initialization(self) -> None:
+        self.fall_back("it uses a parameter that has no values yet")
+
+    def fall_back(self, reason: str, with_line: bool = True) -> NoReturn:
+        self.refuse(f"{reason} (at {user_line()})" if with_line else reason)
 
     def _like(self, shape: Shape, like: ndarray) -> ndarray:
         array = without_values(shape, like.dtype, like.device)

@@ -18,6 +18,7 @@ from glueball.graph.runtime.options import HybridizeError
 from glueball.graph.runtime.tape_copy import nodes_behind
 from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import UnrepeatableError
+from glueball.graph.trace.breaking_tracer import BreakingTracer
 from glueball.graph.trace.graph_breaks import captured_by
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.asarray import CONSTANT, Literal
@@ -29,7 +30,7 @@ from glueball.pyx.state import current_state
 from glueball.pyx.symbols import Symbols
 
 
-class _DisplayTracer(GraphTracer):
+class _DisplayTracer(BreakingTracer):
     """Shows the graph of this one call, proved or not."""
 
     def leave_to_retracing(self, reason: str, stores: bool = False) -> None:
@@ -51,7 +52,7 @@ def graph_of(
         guard = Guard(thorough=True)
         guard.watch(function)
         is_symbolic = not (guard.obstacle or guard.needs_plain_sizes)
-        tracer = _DisplayTracer(descriptions.flatten((args, kwargs))[0], guard, draws=False, is_symbolic=is_symbolic)
+        tracer = _DisplayTracer(descriptions.flatten((args, kwargs))[0], guard, is_symbolic, draws=False)
         tracer.is_exact = exact
         results = descriptions.flatten(tracer.run(function, (args, kwargs)))[0]
         if tracer.active:

@@ -18,6 +18,7 @@ from glueball.graph.runtime.retracing import Retraced, Retracer
 from glueball.graph.runtime.segments import Segment, executable_of, first_run
 from glueball.graph.runtime.store import PLANS_KEPT, VARIANTS_KEPT, Key, Request, Store, Trace
 from glueball.graph.trace import symbolic_sizes
+from glueball.graph.trace.breaking_tracer import BreakingTracer
 from glueball.graph.trace.graph_breaks import SegmentedExecutable
 from glueball.graph.trace.tracer import OVERLAP, GraphTracer
 from glueball.pyx import pytree
@@ -207,9 +208,8 @@ class GraphCache:
     def _first_call(self, call: _Call, guard: Guard, retracing: _Retracing) -> Any:
         request = call.request
         signature, miss = Signature.of(call.key[0], call.arrays), self._store.drop_stale(request)
-        segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
         is_symbolic = not (self._fixed_sizes or guard.needs_plain_sizes)
-        tracer = GraphTracer(call.arrays, guard, segment, is_symbolic=is_symbolic)
+        tracer = BreakingTracer(call.arrays, guard, is_symbolic)
         tracer.is_exact = self.options.exact
         result = tracer.run(call.function, (call.args, call.kwargs))
         executable = self._finish(tracer, result) if tracer.active else None
@@ -234,14 +234,15 @@ class GraphCache:
             return tracer.given.restored(result)
         return first_run(executable, tracer, call.arrays, call.imperatively)
 
-    def _finish(self, tracer: GraphTracer, result: Any) -> Executable | SegmentedExecutable | None:
+    def _finish(self, tracer: BreakingTracer, result: Any) -> Executable | SegmentedExecutable | None:
         try:
             results, description = descriptions.flatten(result)
         except descriptions.OpaqueValueError as error:
             tracer.leave_to_retracing(f"it returns a {error}")
             return None
         if tracer.intercepts:
-            return tracer.finish_with_breaks(description, results)
+            segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
+            return tracer.finish_with_breaks(description, results, segment)
         return executable_of(self._planner, tracer, description, results, NO_BOUNDARY)
 
     def _count_variant(self, key: Key) -> None:

@@ -48,12 +48,6 @@ def first_run(
     return executable.run((*arguments, *executable.captured), keys)
 
 
-class _SegmentTracer(GraphTracer):
-    def break_graph(self, reason: str) -> bool:
-        self.fall_back(reason)
-        return False
-
-
 class Segment:
     """A function from arrays to a list of them that depends on nothing else, and so needs no guard.
 
@@ -100,7 +94,7 @@ class Segment:
         return Request(key, kind, values_of(symbolic), arrays)
 
     def _first_call(self, request: Request, recorded: Sequence[ndarray]) -> Any:
-        tracer = _SegmentTracer(recorded, is_symbolic=True, concrete=self._boundary.frozen_inputs)
+        tracer = GraphTracer(recorded, is_symbolic=True, concrete=self._boundary.frozen_inputs)
         results = tracer.run(self._function, (tuple(recorded), {}))
         distinct, description = descriptions.flatten(results)
         made = executable_of(self._planner, tracer, description, distinct, self._boundary) if tracer.active else None

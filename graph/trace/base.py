@@ -91,7 +91,6 @@ class Tracer(TracerBase):
         self.new_blocks: dict[int, object] = {}  # that the traced function has made, by their ids
         self.varying: set[int] = set()  # the ids of arrays whose sizes depend on values
         self.place = Site()
-        self.compiler: Compiler = lambda function: function
         self.origin = Site()  # of the last step
         self.marks = 0
         self._site_in_backward: Site | None = None

@@ -121,9 +121,6 @@ class BodyTracer(GraphTracer):
         if id(array) in self.varying:
             self.leave_to_retracing(VARYING)
 
-    def break_graph(self, reason: str) -> NoReturn:
-        self.fall_back(VARYING)
-
     def leave_to_retracing(self, reason: str, stores: bool = False) -> NoReturn:
         self._fail((NotYetError if stores else UnprovedError)(reason))
 

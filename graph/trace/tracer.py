@@ -3,14 +3,11 @@
 Operators give arrays that have a shape and a layout but no values, and writes wait in a log. If the function
 does something that a graph cannot hold, the tracer falls back: it runs the log, which fills those same arrays,
 and the function carries on imperatively.
-
-A size that depends on values is a graph break, which also makes it run the log. From then on it `intercepts`: it
-computes at once, and only notes the steps, for a `SegmentedExecutable`. A function of such a size is one step.
 """
 
 import functools
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
@@ -19,16 +16,13 @@ from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.graph.ir.lowering import evaluate
 from glueball.graph.trace import symbolic_sizes
-from glueball.graph.trace.base import VARYING, Compiler, Tracer
+from glueball.graph.trace.base import VARYING, Tracer
 from glueball.graph.trace.base_guard import BaseGuard
-from glueball.graph.trace.graph_breaks import SegmentedExecutable, WholeCall
 from glueball.graph.trace.random_keys import BORROW_KEYS, NEXT_KEY, RETURN_KEYS, OnDevice
-from glueball.graph.trace.sized_steps import with_placeholders
 from glueball.graph.trace.written_arguments import record_again
 from glueball.nd.core import views, writes
 from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.core.callsite import user_line
-from glueball.nd.core.modes import calls_sized_by_values
 from glueball.nd.core.operator import Operator, View
 from glueball.nd.core.tape import Edge, OperatorNode, Selection, set_edge, set_outputs
 from glueball.pyx import sizes
@@ -36,11 +30,9 @@ from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.formulas import Condition
 from glueball.pyx.memory import Storage
-from glueball.pyx.state import Scope, Setting, Tracing, current_state
-from glueball.pyx.symbolic_layout import MeasuredLayout
+from glueball.pyx.state import Scope, Tracing, current_state
 
 OVERLAP = "it writes into an array that shares memory with another that it uses"
-_READS_SIZE = "Python needs the value of a size that depends on an array's values"
 
 
 class Input(NamedTuple):
@@ -70,13 +62,11 @@ class GraphTracer(Tracer):
         self,
         arguments: Sequence[ndarray],
         guard: BaseGuard | None = None,
-        compiler: Compiler | None = None,
         draws: bool = True,
         is_symbolic: bool = False,
         concrete: Collection[int] = (),
     ) -> None:
         super().__init__(guard)
-        self.compiler = compiler or self.compiler
         self._draws = draws
         self.unproved = ""  # why the function turned out not to be proved
         self.stores = False  # whether that is a change to Python's state, which may not come again
@@ -98,8 +88,6 @@ class GraphTracer(Tracer):
         symbolic = [x for position, x in enumerate(traced) if is_symbolic and position not in concrete]
         self.axes = symbolic_sizes.axes_of(symbolic)
         self.symbols = symbolic_sizes.make_symbolic(symbolic)
-        self._argument_symbols = len(self.symbols.names)  # the later ones depend on values
-        self._is_symbolic = is_symbolic
         self.conditions_before_fixing: list[Condition] = []  # under which a call gets as far as this one did
         with symbolic_sizes.using(self.symbols):
             self.arguments = [self._add_input(_joined(*pair)) for pair in zip(traced, arguments, strict=True)]
@@ -306,18 +294,6 @@ class GraphTracer(Tracer):
         if self.intercepts:
             self.leave_to_retracing(f"{reason}, after a size or a branch that depends on values")
 
-    def break_graph(self, reason: str) -> bool:
-        """Compute everything from here on. False if it fell back instead."""
-        if self.is_in_backward:
-            self.fall_back(reason)
-        elif self._need_for_fixed_sizes:
-            self.leave_to_retracing(f"{self._need_for_fixed_sizes} and {reason}")
-        elif not self.intercepts:
-            self.intercepts = self.symbols.computes = True
-            with self.symbols.suspended():
-                self._run_log()
-        return self.active
-
     def run_untraced(self, function: Callable[[], Any]) -> Any:
         try:
             with Scope(None, None, hides_tracer=True), self.symbols.suspended():
@@ -326,40 +302,6 @@ class GraphTracer(Tracer):
             self.fall_back("it raises")  # which `forward` may catch, and which may not happen next time
             raise
 
-    def intercept(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        has_varying_arrays = not self.varying.isdisjoint(map(id, descriptions.arrays_in((args, kwargs))))
-        if not (has_varying_arrays or self._are_measured(with_placeholders((args, [*kwargs.values()]))[1])):
-            return NotImplemented
-        return self._as_one_step(function, args, kwargs, reads_values=False)
-
-    def _are_measured(self, symbols: Collection[int]) -> bool:
-        return any(number >= self._argument_symbols for number in symbols)
-
-    def read_sizes(self, array: ndarray) -> None:
-        """Sizes that depend on values get symbols once Python asks for them."""
-        if id(array) not in self.varying or array._symbolic is not None:
-            return
-        if not (self._is_symbolic and self._argument_symbols):
-            return self.leave_to_retracing(_READS_SIZE)
-        with Scope(None, None, hides_tracer=True):
-            examples, strides = array.shape, array._strides
-        first, symbols = len(self.symbols.names), self.symbols
-        shape = tuple(sizes.Size(symbols, symbols.new(f"n{at}", x, least=0)) for at, x in enumerate(examples, first))
-        self.axes |= {first + axis: (array, axis) for axis in range(array.ndim)}
-        array._symbolic = MeasuredLayout(symbols, shape, strides)
-
-    def finish_with_breaks(self, description: Hashable, results: Sequence[ndarray]) -> SegmentedExecutable | None:
-        """None if it relies on more than the arguments' sizes, since a call could not turn back halfway."""
-        if any(isinstance(step.what, Call) and step.what.op.has_bodies for step in self.steps):
-            self.symbols.fix_all()  # bodies have this trace's symbols, and a segment has its own
-        if any(self._are_measured(condition.symbols) for condition in self.symbols.conditions):
-            self.leave_to_retracing(_READS_SIZE)
-            return None
-        arguments = [argument.array for argument in self.arguments]
-        executable = SegmentedExecutable(self.steps, arguments, description, results, self.axes, self.compiler)
-        self._fix_sizes()
-        return executable
-
     def call_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._is_in_constant_call and all(map(self.is_constant, descriptions.arrays_in((args, kwargs)))):
             self._is_in_constant_call = True
@@ -367,33 +309,12 @@ class GraphTracer(Tracer):
                 return function(*args, **kwargs)
             finally:
                 self._is_in_constant_call = False
-        return self._as_one_step(function, args, kwargs, reads_values=True)
+        return self.call_on_values(function, args, kwargs)
 
-    def _as_one_step(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], reads_values: bool
-    ) -> Any:
-        """Run a function now, and note it as one step whose results may have other sizes next time."""
-        inputs = descriptions.arrays_in((args, kwargs))
-        if getattr(function, "has_bodies", False):  # which were traced for the example
-            self.leave_to_retracing(f"it has a loop or a branch, and {VARYING}")
-            return function(*args, **kwargs)
-        try:
-            whole = WholeCall.of(function, args, kwargs)
-        except descriptions.OpaqueValueError as error:
-            self.fall_back(f"it passes a {error} along with a size that depends on an array's values")
-        if not (self.active and self.break_graph(VARYING)):
-            return function(*args, **kwargs)
-        plain = {name: sizes.example(value) for name, value in kwargs.items()}
-        with Setting(calls_sized_by_values, calls := list[Any]()):
-            result = self.run_untraced(functools.partial(function, *sizes.example(args), **plain))
-        if not descriptions.holds_only_arrays(result):
-            self.fall_back("Python reads a value that depends on an array's values")
-            return result
-        outputs = descriptions.arrays_in(result)
-        name = getattr(function, "name", None) or function.__name__.strip("_")
-        self.note(whole, inputs, outputs, name, varies=reads_values or bool(calls))
-        self.mark_varying([output for output in outputs if not any(output is given for given in inputs)])
-        return result
+    def call_on_values(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For a function whose results' sizes depend on values."""
+        self.fall_back(VARYING)
+        return function(*args, **kwargs)
 
     def graph_since(self, start: int, results: Sequence[ndarray]) -> Graph | None:
         """The nodes from this position on, or None if there has been a graph break."""
@@ -414,8 +335,7 @@ class GraphTracer(Tracer):
 
     def _fix_sizes(self) -> None:
         """For a call that goes on, or ends, with real arrays."""
-        on_arguments = (x for x in self.symbols.conditions if not self._are_measured(x.symbols))
-        self.conditions_before_fixing = list(on_arguments)
+        self.conditions_before_fixing = self.symbols.conditions
         self.symbols.fix_all()
 
     def _run_log(self) -> None:
