@@ -112,9 +112,11 @@ class GraphTracer(Tracer):
         try:
             with symbolic_sizes.using(self.symbols), self.current():
                 result = function(*args, **kwargs)
-        except Exception:
+        except Exception as error:
             if self.active:
                 self.fall_back("it raises")  # what it did up to the error still happens
+            if self.symbols.are_all_fixed:
+                error.args = sizes.fixed(error.args)
             raise
         else:
             unproved, stores = self.guard.finish_call(self.given, result)

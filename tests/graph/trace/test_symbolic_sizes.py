@@ -250,3 +250,14 @@ def test_explain_and_the_drawing_show_symbols_and_conditions():
     assert (graph.types["%0"], graph.symbolic_types["%0"]) == ("float32[6]", "float32[n0 * n1]")
     for text in ("float32[n0 * n1]", "n0 = 3, n1 = 2", "if n0 % 8 >= 1 (at test_symbolic_sizes.py:", "because n0 = 16"):
         assert text in graph.to_dot()
+
+
+def test_an_exception_holds_plain_numbers():
+    def function(x):
+        raise KeyError(len(x), x.shape)
+
+    block = Counted(function)
+    block.hybridize()
+    with pytest.raises(KeyError) as caught:
+        block(np.ones((3, 2)))
+    assert json.dumps(caught.value.args) == "[3, [3, 2]]"
