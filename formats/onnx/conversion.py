@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from glueball.formats.graph.model import Exported, ExportError
@@ -112,13 +112,13 @@ def _require_equal_names(w: Writer, graph: Exported, fixed: Mapping[str, str]) -
                 w.require(holds, f"axis {axis} of '{given.name}' must have the same {name} as '{first[name][0]}'")
 
 
-def _expansion(graph: Exported, fixed: Mapping[str, str]) -> Expanded:
-    """Its example is the least remarkable one that the graph takes."""
+def _expansion(graph: Exported, fixed: Mapping[str, str], as_given: Collection[str]) -> Expanded:
+    """Its example is the least remarkable one that the graph takes, but for the sizes that are `as_given`."""
     free = {name: name not in fixed for x in graph.inputs for name in x.shape if isinstance(name, str)}
+    moved = {name for name in free if free[name] and name not in as_given}
     given = [x.example for x in graph.inputs]
     others = [
-        tuple(other if free.get(str(name)) else size for name, size, other in zip(*x[2:], strict=True))
-        for x in graph.inputs
+        tuple(other if name in moved else size for name, size, other in zip(*x[2:], strict=True)) for x in graph.inputs
     ]
     for shapes, left_out in ((others, 1), (others, 0)):
         with contextlib.suppress(ValueError, IndexError):
@@ -129,9 +129,17 @@ def _expansion(graph: Exported, fixed: Mapping[str, str]) -> Expanded:
 def converted(graph: Exported, values: Arrays) -> Converted:
     """`values` has each parameter under its first path. A size that cannot stay free gets the example's."""
     fixed: dict[str, str] = {}
-    while len((result := _model(graph, _expansion(graph, fixed), values, fixed)).fixed) > len(fixed):
-        fixed = result.fixed
-    return result
+    as_given: set[str] = set()
+    example = {InputSize(x.name, axis): size for x in graph.inputs for axis, size in enumerate(x.example)}
+    while True:
+        program = _expansion(graph, fixed, as_given)
+        result = _model(graph, program, values, fixed)
+        if len(result.fixed) > len(fixed):
+            fixed = result.fixed
+        elif refused := program.symbols.refused_among(example) - as_given:
+            as_given |= refused  # an operator has taken another path than it does for the user's example
+        else:
+            return result
 
 
 def write_onnx(path: str | os.PathLike[str], result: Converted) -> None:

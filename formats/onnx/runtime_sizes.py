@@ -1,7 +1,7 @@
 """The symbols of an expansion, each of which the running model can compute, and the conditions that it must check."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from glueball.graph.ir.graph import Value
@@ -30,6 +30,11 @@ class SlicePart(NamedTuple):
     stop: Formula | None
     step: Formula
     is_backwards: bool
+
+    def value(self, values: Mapping[int, int]) -> int:
+        size, *bounds = (None if x is None else formulas.evaluate(x, values) for x in self[1:5])
+        taken = range(size or 0)[slice(*bounds)]
+        return len(taken) if self.is_count else max(taken.start, 0)
 
 
 Definition: TypeAlias = InputSize | MaskCount | SlicePart
@@ -139,6 +144,18 @@ class RuntimeSizes(Symbols):
         relied_on = [condition for condition in self.conditions if not condition.is_about_layout]
         distinct = {x[:3]: x for x in reversed([*self._required, *relied_on, *self._told_by_writes()])}
         return list(distinct.values())[::-1]
+
+    def refused_among(self, given: Mapping[InputSize, int]) -> set[str]:
+        """The names of those of the inputs' sizes that are in a condition which they break."""
+        values: dict[int, int] = {}
+        for symbol, definition in enumerate(self.definitions):
+            if isinstance(definition, InputSize):
+                values[symbol] = given[definition]
+            elif isinstance(definition, SlicePart):
+                with contextlib.suppress(KeyError, ArithmeticError, ValueError):  # as where it follows from a mask
+                    values[symbol] = definition.value(values)
+        broken = [x for x in self.to_check() if x.symbols <= values.keys() and not x.holds(values)]
+        return {self.names[symbol] for x in broken for side in (x.left, x.right) for symbol in self.sources_of(side)}
 
     def _is_never_negative(self, number: Any) -> bool:
         ranges = {("symbol", symbol): (0, float("inf")) for symbol in range(len(self.names))}

@@ -493,3 +493,25 @@ def test_a_size_that_only_onnx_cannot_leave_free_keeps_the_example_s(exports):
         exports(function, normal(1, 1, 4, 6), dynamic_axes={0: {2: "h"}})
     with pytest.warns(UserWarning, match="only the example's batch size"):
         exports(lambda x: np.delete(x, 1, 0), normal(2, 3))
+
+
+def written_after_a_reshape(x):
+    x = x * 1
+    rows = x.swapaxes(0, 1).reshape(-1, 4)
+    rows *= 2
+    return x, rows
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (written_after_a_reshape, (3, 2, 4)),
+        (lambda x: np.array_split(x, 3, 1), (2, 3)),
+        (lambda x: np.array_split(x, 3, 1), (2, 4)),
+        (lambda x: np.array_split(x, 3, 1), (2, 5)),
+        (lambda x: np.pad(x, ((0, 0), (3, 3)), mode="reflect"), (2, 2)),
+        (lambda x: npx.foreach(lambda row, state: (state.sum(), row), x, np.zeros(len(x)))[0], (4, 4)),
+    ],
+)
+def test_a_model_takes_the_example_that_it_was_exported_with(function, shape, exports):
+    exports(function, normal(*shape)).agree(normal(*shape))
