@@ -161,7 +161,8 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
 
     known = producers.keys() | forward.inputs
     read = [value for node in backward.nodes for value in node.inputs if value in known]
-    read += filter(known.__contains__, also_read)
+    # A user's backward may give an array of forward's as it is.
+    read += filter(known.__contains__, [*backward.gradients.values(), *also_read])
     if not read:
         return Residuals([], [], ())
     needed = behind_views(read)
@@ -216,19 +217,24 @@ def backward_graph(residuals: Residuals, backward: Backward) -> Graph:
     waiting = {value: (position, node) for position, node in enumerate(residuals.recomputed) for value in node.outputs}
     for value in residuals.saved:
         waiting.pop(value, None)
-    nodes: list[OpNode] = []
-    for reader in without_dead_code(Graph((), backward.nodes, [*backward.gradients.values()])).nodes:
-        needed, pending = [], list(reader.inputs)
+
+    def still_needed(values: Iterable[Value]) -> list[OpNode]:
+        needed, pending = [], list(values)
         while pending:
             if (found := waiting.get(pending.pop())) is not None:
                 needed.append(found)
                 pending += found[1].inputs
                 for value in found[1].outputs:
                     waiting.pop(value, None)
-        for _, node in sorted(needed, key=operator.itemgetter(0)):
+        return [node for _, node in sorted(needed, key=operator.itemgetter(0))]
+
+    nodes: list[OpNode] = []
+    gradients = [*backward.gradients.values()]
+    for reader in without_dead_code(Graph((), backward.nodes, gradients)).nodes:
+        for node in still_needed(reader.inputs):
             nodes.append(dataclasses.replace(node, site=node.site._replace(unit=reader.site.unit)))
         nodes.append(reader)
-    return Graph([*residuals.saved, *backward.cotangents], nodes, [*backward.gradients.values()])
+    return Graph([*residuals.saved, *backward.cotangents], nodes + still_needed(gradients), gradients)
 
 
 class RowsTerm(NamedTuple):

@@ -117,7 +117,7 @@ class CompiledBackward:
         backward = differentiation.for_cotangents(self._traced, outputs)
         graph = differentiation.backward_graph(self.residuals, backward)
         observer = self._planner.observer("backward")
-        read = {value for node in graph.nodes for value in node.inputs}
+        read = {value for node in graph.nodes for value in node.inputs}.union(graph.outputs)
         graph, terms = differentiation.with_terms_unexpanded(graph, backward.gradients)
         return BackwardGraph(
             optimized(graph, {}, self._exact, observer),

@@ -203,3 +203,23 @@ def test_a_backward_that_catches_everything():
 
     block = Counted(lambda x: passing(rule)(x) * 3)
     assert [gradient(block), gradient(block)] == [9, 9]
+
+
+class Keeping(autograd.Function):
+    """Its gradient is `make(input)`, which forward has computed."""
+
+    def __init__(self, make):
+        self.make = make
+
+    def forward(self, x):
+        self.kept = self.make(x)
+        return x * 2
+
+    def backward(self, dy):
+        return self.kept
+
+
+@pytest.mark.parametrize(("make", "wanted"), [(np.square, 9), (np.ones_like, 1), (np.flip, 3), (lambda x: x, 3)])
+def test_backward_may_give_an_array_of_forward_as_it_is(make, wanted):
+    block = Counted(lambda x: Keeping(make)(x))
+    assert [gradient(block), gradient(block), block.runs] == [wanted, wanted, 1]
