@@ -77,10 +77,10 @@ def _label(array: ndarray, arguments: Sequence[ndarray]) -> str:
 
 def _gradients(outputs: Sequence[ndarray], edges: Sequence[Edge | None]) -> list[ndarray | None] | None:
     """For fixed random cotangents; None if backward would fail, which it will say itself if it is called."""
-    rng = numpy.random.default_rng(0)
+    # Seeded by position, since an output may be on only one of the tapes, as that of a loop which never ran is.
     start = [
-        (edge, from_host(rng.integers(1, 5, y.shape), y.dtype, y.device))
-        for y in outputs
+        (edge, from_host(numpy.random.default_rng(position).integers(1, 5, y.shape), y.dtype, y.device))
+        for position, y in enumerate(outputs)
         if (edge := edge_of(y)) is not None
     ]
     try:

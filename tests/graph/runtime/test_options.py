@@ -83,6 +83,13 @@ def test_check_changes_state_and_draws_only_once(is_masked):
     assert run(check=True) == run(active=False)
 
 
+def test_check_accepts_a_loop_that_never_runs():
+    block = hybridized(lambda x: npx.while_loop(lambda y: y.sum() > 99, lambda y: (y, y / 2), x, 3), check=True)
+    x = variable([1, 2, 3, 4, 5])
+    recorded(block, x)[1].backward()
+    assert x.grad.tolist() == [1] * 5
+
+
 def test_exact_keeps_the_order_of_sums():
     def body(x, w):
         image = npx.convolution(x, w, no_bias=True)
