@@ -1,7 +1,8 @@
 """Elementwise operators. A result keeps the dtype of its operands, even that of a comparison or a division."""
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy
 
@@ -13,6 +14,7 @@ from glueball.nd.ops.nn import rectifiers
 from glueball.nd.ops.npx import aliases
 from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
+from glueball.pyx.sizes import Size
 
 Binary: TypeAlias = Callable[[Any, Any], ndarray]
 
@@ -85,6 +87,8 @@ def _as_operand(x: Any, other: Any) -> Any:
     """A number takes the dtype of the array beside it."""
     if isinstance(x, ndarray) or not isinstance(other, ndarray):
         return x
+    if type(x) is Size:  # which `float` and `int` would fix
+        return cast(Any, x) * 1.0 if other.dtype.kind == "f" else math.trunc(x)
     if not isinstance(x, int | float | numpy.number | numpy.bool_):
         raise TypeError(f"a legacy array goes with another or with a number, not a {type(x).__name__}; use nd.array")
     return float(x) if other.dtype.kind == "f" else int(x)

@@ -135,6 +135,20 @@ def test_an_old_block_is_saved_copied_and_exported(mx, tmp_path):
         assert_predicts(each, "mx19-cnn", mx.nd.array)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_size_as_an_operand_stays_free_in_an_export(mx, dtype, tmp_path):
+    class Scaled(mx.gluon.HybridBlock):
+        def hybrid_forward(self, F, x):
+            return x * x.shape[0]
+
+    net = Scaled()
+    net.hybridize()
+    net(mx.nd.ones((2, 1), dtype=dtype))
+    graph, parameters = net.export(str(tmp_path / "net"))
+    imported = mx.gluon.SymbolBlock.imports(graph, ["data"], parameters)
+    assert imported(mx.nd.ones((3, 1), dtype=dtype)).asnumpy().tolist() == [[3]] * 3
+
+
 def test_a_part_of_the_layers_loads_by_name(mx):
     net = cnn(mx)
     net.initialize()
