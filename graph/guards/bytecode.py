@@ -57,6 +57,7 @@ class Facts(NamedTuple):
     formats: bool
     compares_identity: bool
     takes_types: bool  # whether it may call `type` on anything but `self`
+    may_identify_sizes: bool  # with `is`, which in Python is true of equal small numbers
 
 
 @functools.lru_cache(4096)
@@ -88,6 +89,7 @@ def facts_of(code: types.CodeType) -> Facts:
         formats or any(each.formats for each in inner),
         compares or any(each.compares_identity for each in inner),
         _takes_types(steps) or any(each.takes_types for each in inner),
+        _may_identify_sizes(code, steps) or any(each.may_identify_sizes for each in inner),
     )
 
 
@@ -170,6 +172,23 @@ def _takes_types(steps: Sequence[dis.Instruction]) -> bool:
             following = steps[position + 1 : position + 3]
             is_on_self = following[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and following[0].argval == "self"
             if not (is_on_self and _pushed_by(step) == 2 and following[1].opname in ("PRECALL", "CALL")):
+                return True
+    return False
+
+
+def _may_identify_sizes(code: types.CodeType, steps: Sequence[dis.Instruction]) -> bool:
+    """Not by `x is None`, `mode is Mode.FAST`, or `key is query` on two arguments."""
+    stored = {step.argval for step in steps if step.opname.startswith("STORE")}
+    arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - stored
+    reads_sizes = not names_in(code).isdisjoint(["len", "shape", "size"])
+    for position in (at for at, step in enumerate(steps) if step.opname == "IS_OP"):
+        operands = steps[position - 2 : position]
+        right = next(itertools.dropwhile(_is_attribute, reversed(steps[:position])))
+        if right.opname in _CONSTANTS:
+            if type(right.argval) is int:
+                return True
+        elif reads_sizes and right.opname != "LOAD_GLOBAL":
+            if not all(x.opname.startswith("LOAD_FAST") and x.argval in arguments for x in operands):
                 return True
     return False
 

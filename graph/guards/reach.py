@@ -104,7 +104,7 @@ class Reachable(BaseGuard):
 
     @property
     def needs_plain_sizes(self) -> bool:
-        """Whether the code could tell a Size from an int, by `type`, or leave one in an object that no guard sees."""
+        """Whether the code could tell a Size from an int, by `type` or `is`, or leave one where no guard sees it."""
         return self.can_tell_sizes or self._may_keep_sizes
 
     def ignore(self, value: object) -> None:
@@ -326,6 +326,7 @@ class Reachable(BaseGuard):
             self._sets_attributes |= id(function) not in self._storing_harmlessly
             self._add_names(_SETTING)
         self._mutates |= facts.mutates
+        self.can_tell_sizes |= facts.may_identify_sizes
         self.compares_identity |= facts.compares_identity
         self._add_names(facts.attributes.difference(_CONSTRUCTING) if is_constructor else facts.attributes)
         self._optional |= facts.optional

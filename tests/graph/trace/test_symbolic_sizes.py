@@ -70,6 +70,7 @@ WITH_CONDITIONS = {
     "bits": lambda x: x * (len(x) << 1 | 1) + x.shape[1].bit_length(),
     "logarithm": lambda x: x * math.log(len(x) + 1) + round(len(x) / 2),
     "type": lambda x: x * (type(len(x)) is int) + isinstance(x.size, int) + isinstance(x.size / 2, float),
+    "identity": lambda x: x * 2 if x.shape[0] is x.shape[1] else x + 1,
     "squeeze": lambda x: x.squeeze(),
     "broadcast": lambda x: x + x.T,
     "division": lambda x: x * (10 // (len(x) - 3)),
