@@ -183,13 +183,13 @@ def _may_identify_sizes(code: types.CodeType, steps: Sequence[dis.Instruction]) 
     reads_sizes = not names_in(code).isdisjoint(["len", "shape", "size"])
     for position in (at for at, step in enumerate(steps) if step.opname == "IS_OP"):
         operands = steps[position - 2 : position]
+        are_arguments = all(x.opname.startswith("LOAD_FAST") and x.argval in arguments for x in operands)
         right = next(itertools.dropwhile(_is_attribute, reversed(steps[:position])))
         if right.opname in _CONSTANTS:
             if type(right.argval) is int:
                 return True
-        elif reads_sizes and right.opname != "LOAD_GLOBAL":
-            if not all(x.opname.startswith("LOAD_FAST") and x.argval in arguments for x in operands):
-                return True
+        elif reads_sizes and right.opname != "LOAD_GLOBAL" and not are_arguments:
+            return True
     return False
 
 
