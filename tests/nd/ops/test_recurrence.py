@@ -52,7 +52,8 @@ class Case:
 
 
 def unrolled_outcome(function, inputs):
-    with mx.cpu(), mock.patch.object(recurrent, "keeps_fused_operators", return_value=False):
+    in_steps = mock.Mock(all_outputs=lambda *operands, attrs: recurrent.unrolled(attrs, *operands))
+    with mx.cpu(), mock.patch.object(recurrent, "SWEEP", in_steps):
         return outcome(function, inputs, "float64")
 
 
