@@ -33,7 +33,11 @@ class SymbolicLayout:
 
     @property
     def strides(self) -> tuple[Any, ...]:
-        return self._dense_strides() if self._strides is None else tuple(map(settled, self._strides))
+        dense = self._dense_strides()
+        if self._strides is None:
+            return dense
+        axes = zip(self.shape, self._strides, dense, strict=True)  # of which one may since have been fixed at 1
+        return tuple(usual if type(size) is int and size == 1 else settled(own) for size, own, usual in axes)
 
     @property
     def size(self) -> Any:

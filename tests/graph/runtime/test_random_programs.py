@@ -152,6 +152,9 @@ def test_hybridized_equals_imperative(batch, device, counts):
         Case(84971, ("reloaded code",), ("reloaded code",), (None, None), "sparse"),
         Case(92444, ("method",), ("global",), (("child", 1), None)),
         Case(46205, ("iterator", "base class", "namespace"), ("iterator", "base class", "namespace"), (None, None)),
+        # A segment falls back, and returns a view with an axis of size 1.
+        Case(203839, ("counter",) * 3, ("counter",) * 3, (None, None)),
+        Case(202453, ("partial", "class"), ("partial", "class"), (("block", 1), ("block", 1)), "sparse"),
         # An assignment has a 0-d array in its key.
         Case(5914, (), (), (("child", 0), ("block", 0))),
         # A detached view with gaps is written to and returned.
