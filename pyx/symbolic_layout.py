@@ -20,12 +20,8 @@ class SymbolicLayout:
         self._shape = tuple(0 if size == 0 else size for size in shape)
         self._strides = None
         if strides is not None:
-            # As in a real array, the stride of a lone element is the one that C order would give it.
-            dense = self._dense_strides()
-            own = tuple(
-                d if type(n) is int and n == 1 else s for n, s, d in zip(self.shape, strides, dense, strict=True)
-            )
-            self._strides = None if structure(own) == structure(dense) else own
+            own = self._as_in_an_array(strides)
+            self._strides = None if structure(own) == structure(self._dense_strides()) else own
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -33,10 +29,12 @@ class SymbolicLayout:
 
     @property
     def strides(self) -> tuple[Any, ...]:
-        dense = self._dense_strides()
-        if self._strides is None:
-            return dense
-        axes = zip(self.shape, self._strides, dense, strict=True)  # of which one may since have been fixed at 1
+        # A size may have been fixed at 1 since the strides were given.
+        return self._dense_strides() if self._strides is None else self._as_in_an_array(self._strides)
+
+    def _as_in_an_array(self, strides: tuple[Any, ...]) -> tuple[Any, ...]:
+        """There the stride of a lone element is the one that C order would give it."""
+        axes = zip(self.shape, strides, self._dense_strides(), strict=True)
         return tuple(usual if type(size) is int and size == 1 else settled(own) for size, own, usual in axes)
 
     @property

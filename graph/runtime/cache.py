@@ -279,14 +279,12 @@ def _conditions(tracer: GraphTracer, call: _Call, record: Record, executable: ob
     if not symbols.names:
         values = enumerate(symbolic_sizes.values_of(call.arrays))
         return [Condition(("symbol", number), "==", value) for number, value in values]
-    conditions = symbols.conditions if isinstance(executable, Executable) else tracer.conditions_before_fixing
     record.names = symbols.names
     if isinstance(executable, Executable):
         record.summary = Signature.of(call.key[0], [argument.array for argument in tracer.arguments]).summary
         record.conditions = symbols.remaining_conditions
-    elif executable:
-        record.summary, record.conditions = (
-            Signature.of(call.key[0], call.arrays, tracer.symbols.names).summary,
-            conditions,
-        )
-    return conditions
+        return symbols.conditions
+    if executable:
+        record.summary = Signature.of(call.key[0], call.arrays, symbols.names).summary
+        record.conditions = tracer.conditions_before_fixing
+    return tracer.conditions_before_fixing

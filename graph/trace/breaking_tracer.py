@@ -13,6 +13,7 @@ from glueball.graph.trace.base import VARYING, Compiler
 from glueball.graph.trace.base_guard import BaseGuard
 from glueball.graph.trace.graph_breaks import SegmentedExecutable, WholeCall
 from glueball.graph.trace.sized_steps import with_placeholders
+from glueball.graph.trace.symbolic_sizes import axes_of
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.modes import calls_sized_by_values
 from glueball.pyx import sizes
@@ -28,6 +29,7 @@ class BreakingTracer(GraphTracer):
     def __init__(self, arguments: Sequence[ndarray], guard: BaseGuard, is_symbolic: bool, draws: bool = True) -> None:
         super().__init__(arguments, guard, draws, is_symbolic)
         self._argument_symbols = len(self.symbols.names)  # the later ones depend on values
+        self._axes = axes_of([argument.array for argument in self.arguments]) if is_symbolic else {}
 
     def call_on_values(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._as_one_step(function, args, kwargs, reads_values=True)
@@ -44,7 +46,7 @@ class BreakingTracer(GraphTracer):
             whole = WholeCall.of(function, args, kwargs)
         except descriptions.OpaqueValueError as error:
             self.fall_back(f"it passes a {error} along with a size that depends on an array's values")
-        if not (self.active and self._break_graph(VARYING)):
+        if not (self.active and self._break_graph()):
             return function(*args, **kwargs)
         plain = {name: sizes.example(value) for name, value in kwargs.items()}
         with Setting(calls_sized_by_values, calls := list[Any]()):
@@ -58,12 +60,12 @@ class BreakingTracer(GraphTracer):
         self.mark_varying([output for output in outputs if not any(output is given for given in inputs)])
         return result
 
-    def _break_graph(self, reason: str) -> bool:
+    def _break_graph(self) -> bool:
         """Compute everything from here on. False if it fell back instead."""
         if self.is_in_backward:
-            self.fall_back(reason)
+            self.fall_back(VARYING)
         elif self._need_for_fixed_sizes:
-            self.leave_to_retracing(f"{self._need_for_fixed_sizes} and {reason}")
+            self.leave_to_retracing(f"{self._need_for_fixed_sizes} and {VARYING}")
         elif not self.intercepts:
             self.intercepts = self.symbols.computes = True
             with self.symbols.suspended():
@@ -89,7 +91,7 @@ class BreakingTracer(GraphTracer):
             examples, strides = array.shape, array._strides
         first, symbols = len(self.symbols.names), self.symbols
         shape = tuple(sizes.Size(symbols, symbols.new(f"n{at}", x, least=0)) for at, x in enumerate(examples, first))
-        self.axes |= {first + axis: (array, axis) for axis in range(array.ndim)}
+        self._axes |= {first + axis: (array, axis) for axis in range(array.ndim)}
         array._symbolic = MeasuredLayout(symbols, shape, strides)
 
     def finish_with_breaks(
@@ -102,7 +104,7 @@ class BreakingTracer(GraphTracer):
             self.leave_to_retracing(_READS_SIZE)
             return None
         arguments = [argument.array for argument in self.arguments]
-        executable = SegmentedExecutable(self.steps, arguments, description, results, self.axes, compiler)
+        executable = SegmentedExecutable(self.steps, arguments, description, results, self._axes, compiler)
         self._fix_sizes()
         return executable
 

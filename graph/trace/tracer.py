@@ -86,7 +86,6 @@ class GraphTracer(Tracer):
         self._constants: set[Storage] = set()
         traced = [argument._alias() for argument in arguments]
         symbolic = [x for position, x in enumerate(traced) if is_symbolic and position not in concrete]
-        self.axes = symbolic_sizes.axes_of(symbolic)
         self.symbols = symbolic_sizes.make_symbolic(symbolic)
         self.conditions_before_fixing: list[Condition] = []  # under which a call gets as far as this one did
         with symbolic_sizes.using(self.symbols):

@@ -64,6 +64,12 @@ def untraced() -> Scope:
     return Scope(False, None, hides_tracer=True)
 
 
+def keeps_fused_operators() -> bool:
+    """False while a trace is for ONNX, which needs the operators that those are defined by."""
+    tracer = current_state().tracer
+    return tracer is None or tracer.keeps_fused_operators
+
+
 def stop_tracing(reason: str) -> None:
     """Call before doing what a graph cannot repeat; a trace under way then carries on imperatively."""
     tracer = current_state().tracer

@@ -10,6 +10,7 @@ from glueball.backends.dtypes import INT64
 from glueball.backends.shapes import Ints, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, holds_arrays
 from glueball.nd.core.conversion import COPY
+from glueball.nd.core.modes import keeps_fused_operators
 from glueball.nd.core.views import broadcast_to, ravel
 from glueball.nd.core.writes import into
 from glueball.nd.ops.manipulation.axes import with_rank
@@ -19,7 +20,6 @@ from glueball.nd.ops.primitives.take import as_indices, by_mode, take, with_axis
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.sizes import symbols_of
-from glueball.pyx.state import current_state
 
 
 @operation
@@ -103,7 +103,7 @@ def roll(a: ArrayLike, shift: Ints | ndarray, axis: Ints | None = None) -> ndarr
         raise ValueError(f"roll: shifts of shape {given.shape} do not match the axes {axis}")
     moves = list(zip(shifts * len(axes), axes * len(shifts), strict=True))[: max(len(shifts), len(axes))]
     # ONNX has one graph for all sizes, also for those that the shift leaves as they are.
-    is_for_onnx = a._symbolic is not None and not getattr(current_state().tracer, "keeps_fused_operators", True)
+    is_for_onnx = a._symbolic is not None and not keeps_fused_operators()
     if (isinstance(given, ndarray) or is_for_onnx) and moves:
         for distance, position in moves:
             a = _rolled_by_array(a, as_array(distance, None, a.device), position)

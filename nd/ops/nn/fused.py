@@ -12,26 +12,20 @@ from glueball.backends.interface import backend_of
 from glueball.backends.lowering import expressions, pointwise
 from glueball.backends.lowering.expressions import FUNCTIONS, Expression
 from glueball.nd.core import tape
-from glueball.nd.core.modes import is_recording
+from glueball.nd.core.modes import is_recording, keeps_fused_operators
 from glueball.nd.core.operator import Elementwise, Gradient
 from glueball.nd.core.views import IDENTITY
 from glueball.nd.ops.primitives import elementwise
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
-from glueball.pyx.state import current_state
 
 # Takes a namespace of elementwise functions, then operands: `elementwise` and arrays, or `FUNCTIONS` and expressions.
 Formula: TypeAlias = Callable[..., Any]
 
 
-def _keeps_fused_operators() -> bool:
-    tracer = current_state().tracer
-    return tracer is None or tracer.keeps_fused_operators
-
-
 def runs_fused(name: str, x: ndarray) -> bool:
     """Whether to use the fused operator of this name on `x`, and not the operators that define it."""
-    return x.size > 0 and name in backend_of(x.device).fused_operators and _keeps_fused_operators()
+    return x.size > 0 and name in backend_of(x.device).fused_operators and keeps_fused_operators()
 
 
 def composed_gradients(
@@ -67,4 +61,4 @@ def with_derivative(name: str, formula: Formula, derivative: Formula) -> Callabl
         return derivative(elementwise, x) * g if is_recording() else backward(g, x)
 
     forward = _FormulaOperator(name, formula, "x", (gradient,))
-    return lambda x: forward(x) if _keeps_fused_operators() else formula(elementwise, x)
+    return lambda x: forward(x) if keeps_fused_operators() else formula(elementwise, x)
