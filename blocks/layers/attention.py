@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from glueball.backends.device import Device
-from glueball.backends.dtypes import INT64
+from glueball.backends.dtypes import FLOAT32, INT64, as_dtype, is_inexact
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import Dense, checked_count, checked_fraction
@@ -11,8 +13,9 @@ from glueball.blocks.layers.normalization import changed_settings
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.ops.nn.attention import KeyValueCache, attend, cleaned, extended, split_heads, spoiled
-from glueball.nd.ops.primitives.filling import full, zeros
+from glueball.nd.ops.nn.attention import attend, cleaned, split_heads, spoiled
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache, contents, empty_cache, extended
+from glueball.nd.ops.primitives.filling import full
 from glueball.pyx.array import ndarray
 
 
@@ -60,13 +63,29 @@ class MultiHeadAttention(Configured, HybridBlock):
         )
 
     @accepts_ctx
-    def begin_cache(self, batch_size: int, capacity: int, device: Device | None = None) -> KeyValueCache:
-        """An empty cache for up to `capacity` tokens, in the parameters' dtype and on one of their devices."""
-        batch, capacity = checked_count(self, "batch_size", batch_size), checked_count(self, "capacity", capacity)
-        shape = (batch, self.__heads, capacity, self.__units // self.__heads)
-        like = self.output.weight.data(device)
-        keys, values = (zeros(shape, like.dtype, device=like.device) for _ in range(2))
-        return KeyValueCache(keys, values, zeros((), INT64, device=like.device))
+    def begin_cache(
+        self,
+        batch_size: int,
+        capacity: int | None = None,
+        device: Device | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        per_sample: bool = False,
+    ) -> KeyValueCache:
+        """An empty cache with places for `capacity` tokens, by default in the parameters' dtype and on their device.
+
+        With `per_sample`, each sample has a length of its own.
+        """
+        batch = checked_count(self, "batch_size", batch_size)
+        capacity = None if capacity is None else checked_count(self, "capacity", capacity)
+        # The Dense layers may have been wrapped or quantized, so no parameter is known by name.
+        parameters = [*self.output.collect_params().values(), *self.collect_params().values()]
+        if dtype is None:
+            dtype = next((x.dtype for x in parameters if is_inexact(x.dtype)), FLOAT32)
+        devices = parameters[0].list_device()
+        device = devices[0] if device is None and len(devices) == 1 else parameters[0].data(device).device
+        width, per_sample = self.__units // self.__heads, checked_flag(self, "per_sample", per_sample)
+        return empty_cache(batch, self.__heads, capacity, width, as_dtype(dtype), device, per_sample)
 
     def project(self, key: ArrayLike, value: ArrayLike | None = None) -> KeyValueCache:
         """A full cache of these keys and values, to pass as `key` to any number of calls."""
@@ -117,11 +136,13 @@ class MultiHeadAttention(Configured, HybridBlock):
         if not isinstance(key, KeyValueCache):
             keys, values = self.__projected(key, value, is_guarded)
         elif value is None and cache is None:
-            keys, values, used = key
+            keys, values, used = contents(key)
         else:
             raise ValueError("a key that comes from project holds the values too, and goes with no other cache")
         if cache is not None:
-            keys, values, used = cache = extended(cache, keys, values)
+            used = cache.length + keys.shape[2]  # with padding, since the last query goes with the last new key
+            cache = extended(cache, keys, values, valid_length)
+            keys, values, _ = contents(cache)
         limits = used, mask, valid_length, self.causal
         mixed, is_spoiled = attend(queries, keys, values, *limits, self.dropout, is_guarded, bad_queries)
         output = self.output(mixed) if is_spoiled is None else spoiled(self.output(mixed), is_spoiled)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from glueball.backends.device import Device
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
@@ -12,7 +14,8 @@ from glueball.blocks.layers.normalization import LayerNorm
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.ops.nn.attention import KeyValueCache, cleaned, spoiled
+from glueball.nd.ops.nn.attention import cleaned, spoiled
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
@@ -61,9 +64,17 @@ class _Layer(Configured, HybridBlock):
         self.dropout = Dropout(dropout)
 
     @accepts_ctx
-    def begin_cache(self, batch_size: int, capacity: int, device: Device | None = None) -> KeyValueCache:
-        """An empty cache for the self-attention, for up to `capacity` tokens."""
-        return self.attention.begin_cache(batch_size, capacity, device)
+    def begin_cache(
+        self,
+        batch_size: int,
+        capacity: int | None = None,
+        device: Device | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        per_sample: bool = False,
+    ) -> KeyValueCache:
+        """An empty cache for the self-attention, as from `MultiHeadAttention.begin_cache`."""
+        return self.attention.begin_cache(batch_size, capacity, device, dtype=dtype, per_sample=per_sample)
 
     def __glueball_settings__(self) -> str:
         return "pre_norm" if self.pre_norm else ""

@@ -52,7 +52,7 @@ from glueball.blocks.layers.transformer import (
 )
 from glueball.blocks.symbol_block import SymbolBlock as SymbolBlock
 from glueball.nd.exports import export_all as _export_all
-from glueball.nd.ops.nn.attention import KeyValueCache as KeyValueCache
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache as KeyValueCache
 from glueball.train.distributed.batch_norm import SyncBatchNorm as SyncBatchNorm
 
 AdaptiveAvgPool1d = AdaptiveAvgPool1D

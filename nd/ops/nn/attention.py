@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, and the cache that lets a decoder take a token at a time.
+"""Scaled dot-product attention.
 
 Zero times NaN is NaN, so a mask alone does not keep bad padding out of a matmul, forwards or backwards. Tokens that
 are not finite are therefore computed as zeros, and NaN is added afterwards to the results that may see them.
@@ -7,7 +7,6 @@ are not finite are therefore computed as zeros, and NaN is added afterwards to t
 import functools
 import math
 import operator
-from typing import NamedTuple
 
 from glueball.backends.dtypes import INT64, computing
 from glueball.backends.shapes import Shape, broadcasts_to
@@ -21,17 +20,6 @@ from glueball.nd.ops.primitives.elementwise import isfinite, isnan, where
 from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
-
-
-class KeyValueCache(NamedTuple):
-    """The `keys` and `values` seen so far, as (batch, heads, capacity, head size), of which `length` places are used.
-
-    The length is a 0-d array and the shapes stay the same as the cache fills, so one graph serves every step.
-    """
-
-    keys: ndarray
-    values: ndarray
-    length: ndarray
 
 
 @operation
@@ -50,26 +38,6 @@ def cleaned(x: ndarray) -> tuple[ndarray, ndarray]:
 def spoiled(x: ndarray, is_bad: ndarray) -> ndarray:
     """NaN in these tokens. It is added, so that their gradient goes on as it is: zero if no loss reads them."""
     return x + where(is_bad, math.nan, 0).astype(x.dtype, copy=False)
-
-
-@operation
-def extended(cache: KeyValueCache, keys: ndarray, values: ndarray) -> KeyValueCache:
-    """A new cache, so that a search may continue the old one in several ways."""
-    (batch, heads, count, size), shape = keys.shape, cache.keys.shape
-    if shape[:2] + shape[3:] != (batch, heads, size) or cache.values.shape != shape or values.shape != keys.shape:
-        raise ValueError(
-            f"keys of shape {keys.shape} and values of shape {values.shape} do not fit a cache of shape {shape}; "
-            f"make it with this layer's begin_cache({batch}, capacity)"
-        )
-    common_float("attention", input=keys, cache=cache.keys)
-    end = cache.length + count
-    message = "the cache has a capacity of {limit} tokens, but would need {}; begin it with a larger one"
-    end = checked(end, end > shape[2], message, limit=shape[2])
-    places = arange(-count, 0, dtype=INT64, device=keys.device) + end
-    result = KeyValueCache(cache.keys.copy(), cache.values.copy(), end)
-    result.keys[:, :, places] = keys
-    result.values[:, :, places] = values
-    return result
 
 
 def _given_mask(mask: ArrayLike, shape: Shape, like: ndarray) -> ndarray:
@@ -124,7 +92,7 @@ def attend(
     if causal or used is not None:
         # The last query goes with the last key.
         behind = arange(1 - count, 1, dtype=INT64, device=device)[:, None] if causal else 0
-        end = capacity if used is None else used
+        end = capacity if used is None else used[..., None, None, None]
         allowed.append(arange(capacity, dtype=INT64, device=device) < behind + end)
 
     is_spoiled = None
