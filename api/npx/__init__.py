@@ -37,6 +37,7 @@ from glueball.nd.ops.nn.adaptive_pooling import (
     adaptive_max_pool2d as adaptive_max_pool2d,
     adaptive_max_pool3d as adaptive_max_pool3d,
 )
+from glueball.nd.ops.nn.attention import scaled_dot_product_attention as scaled_dot_product_attention
 from glueball.nd.ops.nn.batch_norm import batch_norm as batch_norm
 from glueball.nd.ops.nn.convolution import convolution as convolution, deconvolution as deconvolution
 from glueball.nd.ops.nn.ctc import ctc_loss as ctc_loss

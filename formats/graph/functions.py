@@ -16,7 +16,7 @@ from glueball.nd.core.size_values import COUNTING, Counting
 from glueball.nd.ops import dtypes
 from glueball.nd.ops.indexing.getitem import add_at, setitem
 from glueball.nd.ops.manipulation import joining, tiling
-from glueball.nd.ops.nn import activations, batch_norm, embedding, softmax
+from glueball.nd.ops.nn import activations, attention, batch_norm, embedding, softmax
 from glueball.nd.ops.nn.recurrent import Recurrence, rnn, run_layer
 from glueball.nd.ops.npx import indexing
 from glueball.nd.ops.primitives import elementwise
@@ -97,6 +97,7 @@ _PRIVATE: dict[str, Callable[..., Any]] = {
     "detach": _detach,
     "checked": _checked,
     "embedding_bag": embedding.embedding_bag,
+    "attention_in_ranges": attention.attention_in_ranges,
     "cross_entropy": softmax.cross_entropy,
     "labelled_scores": softmax.labelled_scores,
 }

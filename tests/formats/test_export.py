@@ -277,6 +277,7 @@ def test_no_stored_name_is_lost_and_the_private_ones_keep_their_signatures():
         "detach": "array",
         "checked": "x is_bad message is_index limit",
         "embedding_bag": "table mode idx values segments groups",
+        "attention_in_ranges": "query key value starts stops mask bias scale rate",
         "cross_entropy": "scores labels axis",
         "labelled_scores": "scores labels axis",
     }
