@@ -330,7 +330,7 @@ def scaled_dot_product_attention(
 
     `mask` and `bias` broadcast to (batch, heads, queries, keys). A query sees a key only if the mask is true, the bias
     is not minus infinity, and the key is among the first `valid_length` of its sample. The last query goes with the
-    last key. A query sees no later key if it is `causal`, and only keys that are fewer than `window` places from its own.
+    last key. A query sees no later key if it is `causal`, and only keys fewer than `window` places from its own.
 
     A query that sees no key gives zeros. One that sees NaN or infinity gives NaN, and what it does not see has no
     effect on it or on any gradient.
