@@ -13,6 +13,7 @@ import numpy
 
 from glueball.backends.cuda.runtime import open_device
 from glueball.backends.device import gpu
+from glueball.backends.dtypes import is_numeric
 from glueball.blocks.export import export_onnx, save_onnx
 from glueball.blocks.reports import aligned
 from glueball.blocks.symbol_block import OwnGraph, SymbolBlock, read_graph
@@ -50,7 +51,7 @@ def _array_lines(path: Path) -> Iterator[str]:
     sizes = [count * x.dtype.itemsize for count, x in zip(counts, arrays, strict=True)]
     rows = [("name", "shape", "dtype", "size")]
     for x, size in zip(arrays, sizes, strict=True):
-        is_converted = x.dtype.kind in "biufc" and x.stored_as != x.dtype.name
+        is_converted = is_numeric(x.dtype) and x.stored_as != x.dtype.name
         dtype = f"{x.stored_as} as {x.dtype}" if is_converted else x.stored_as
         rows.append((_printable(x.name), str(x.shape), dtype, _size(size)))
     yield from aligned(rows, widest=100)
@@ -122,7 +123,7 @@ def _convert(options: argparse.Namespace) -> Iterable[str]:
             f"ends in {', '.join(_ARRAY_FORMATS)}"
         )
     files.write(target, files.read(source), _ARRAY_FORMATS[suffix])
-    if left_out := [x.name for x in files.describe(source)[1] if x.dtype.kind not in "biufc"]:
+    if left_out := [x.name for x in files.describe(source)[1] if not is_numeric(x.dtype)]:
         return [f"wrote {target}, without what holds no numbers: {', '.join(left_out)}"]
     return [f"wrote {target}"]
 

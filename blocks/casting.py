@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, can_cast, is_float, is_inexact, is_numeric, known_to_numpy
 
 
 def require_representable(subject: str, values: Any, dtype: DType) -> None:
@@ -12,12 +12,13 @@ def require_representable(subject: str, values: Any, dtype: DType) -> None:
 
     `values` is NumPy's array or Glueball's.
     """
-    if values.dtype.kind not in "biufc" or numpy.can_cast(values.dtype, dtype):
+    if not is_numeric(values.dtype) or can_cast(values.dtype, dtype):
         return
+    values = values.astype(known_to_numpy(values.dtype), copy=False)
     with numpy.errstate(all="ignore"):
         converted = (values if dtype.kind == "c" else values.real).astype(dtype)
-        is_lost = numpy.isinf(converted) & numpy.isfinite(values) if dtype.kind in "fc" else converted != values
-    if values.dtype.kind == "c" and dtype.kind == "f":
+        is_lost = numpy.isinf(converted) & numpy.isfinite(values) if is_inexact(dtype) else converted != values
+    if values.dtype.kind == "c" and is_float(dtype):
         is_lost |= values.imag != 0
     if is_lost.any():
         raise ValueError(f"{subject} holds {values[is_lost][0]}, which {dtype} cannot; use a dtype that can hold it")

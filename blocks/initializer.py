@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import numpy
 
+from glueball.backends.dtypes import is_float
 from glueball.blocks import pickling
 from glueball.blocks.casting import require_representable
 from glueball.blocks.registry import Registry
@@ -94,7 +95,7 @@ def create(name: str | Initializer, *args: Any, **kwargs: Any) -> Initializer:
 
 
 def _draw_into(arr: ndarray, distribution: str, scale: float) -> None:
-    dtype = arr.dtype if arr.dtype.kind == "f" else None
+    dtype = arr.dtype if is_float(arr.dtype) else None
     if distribution == "uniform":
         arr[...] = continuous.uniform(-scale, scale, arr.shape, dtype, arr.device)
     else:

@@ -11,7 +11,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import FLOAT32, DType, as_dtype
+from glueball.backends.dtypes import FLOAT32, DType, as_dtype, is_inexact
 from glueball.backends.shapes import Ints, Shape, as_ints
 from glueball.blocks import initializer, pickling, rollback, stray_settings
 from glueball.blocks.casting import require_representable
@@ -359,7 +359,7 @@ class Parameter:
         """Change the dtype of the data and the gradient, which starts again at zero."""
         stop_tracing("it casts a parameter")
         wanted = as_dtype(dtype)
-        if wanted.kind in "biu" and self.__glueball_dtype__.kind in "fc" and self.__glueball_grad_req__ != "null":
+        if wanted.kind in "biu" and is_inexact(self.__glueball_dtype__) and self.__glueball_grad_req__ != "null":
             raise ValueError(f"Parameter '{self.name}' is trained, which {wanted} does not allow; cast it to floats")
         if self.__glueball_copies__ and wanted != self.__glueball_dtype__:
             with unrecorded():

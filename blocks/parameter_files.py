@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy
 
 from glueball.backends.device import cpu
-from glueball.backends.dtypes import DType, as_dtype
+from glueball.backends.dtypes import DType, as_dtype, dtype_kind, for_numpy, is_numeric
 from glueball.blocks.casting import require_representable
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.readers import KEY_TRANSLATORS
@@ -68,7 +68,7 @@ def require_fit(source: str, target: str, problems: Iterable[str]) -> None:
 def entry_of(value: Any) -> Entry:
     array = value.__glueball_merged__() if isinstance(value, Parameter) else value
     array = array if isinstance(array, ndarray) else numpy.asarray(array)
-    dtype = array.dtype.newbyteorder("=")
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return Entry(array.shape, dtype, dtype.name, lambda out: numpy.copyto(out, numpy.asarray(array)))
 
 
@@ -141,11 +141,11 @@ def mismatches(
             continue
         if not parameter.__glueball_allows__(entry.shape):
             yield f"'{path}' has shape {entry.shape}, but the parameter has {parameter.shape}"
-        if entry.dtype.kind not in ("biufc" if parameter.dtype.kind == "c" else "biuf"):
+        if dtype_kind(entry.dtype) not in ("biufc" if parameter.dtype.kind == "c" else "biuf"):
             yield f"'{path}' holds {entry.dtype}, which a parameter of {parameter.dtype} cannot take"
-        elif entry.dtype != parameter.dtype and not options.cast_dtype:
+        elif entry.for_dtype(parameter.dtype).dtype != parameter.dtype and not options.cast_dtype:
             yield f"'{path}' is {entry.stored_as}, but the parameter is {parameter.dtype}" + hint("cast_dtype=True")
-        elif (first := matched[parameter]) != path and not _are_equal(entry, entries[first]):
+        elif (first := matched[parameter]) != path and not _are_equal(entry, entries[first], parameter.dtype):
             yield f"'{path}' and '{first}' differ, but are one shared parameter"
     if not options.ignore_extra:
         yield from (f"'{path}' is not in the block" + hint("ignore_extra=True to skip it") for path in extra)
@@ -156,20 +156,27 @@ def _some(names: list[str]) -> str:
     return f"{shown}, ..." if len(names) > 3 else shown
 
 
-def _are_equal(one: Entry, other: Entry) -> bool:
+def _are_equal(one: Entry, other: Entry, dtype: DType) -> bool:
     """In pieces, since tied weights may be most of a model."""
-    if one.shape != other.shape or other.dtype.kind not in "biufc":
+    if one.shape != other.shape or not is_numeric(other.dtype):
         return False
-    a, b, step = one.read().reshape(-1), other.read().reshape(-1), 1 << 18
-    return all(numpy.array_equal(a[at : at + step], b[at : at + step], True) for at in range(0, a.size, step))
+    a, b, step = one.for_dtype(dtype).read().reshape(-1), other.for_dtype(dtype).read().reshape(-1), 1 << 18
+    pieces = (slice(at, at + step) for at in range(0, a.size, step))
+    return all(numpy.array_equal(for_numpy(a[piece]), for_numpy(b[piece]), True) for piece in pieces)
 
 
 def _on_host(path: str, entry: Entry, dtype: DType) -> ndarray:
-    if entry.dtype == dtype:
+    if (entry := entry.for_dtype(dtype)).dtype == dtype:
         return array_from(entry, cpu())
     values = entry.read()
     require_representable(f"nothing was loaded, because '{path}'", values, dtype)
     return from_host(values, dtype, cpu())
+
+
+def _dtype_after(parameter: Parameter, entry: Entry, options: LoadOptions) -> DType:
+    is_saved_dtype = entry.stored_as == parameter.dtype.name
+    takes_saved = options.cast_dtype and options.dtype_source == "saved" and not is_saved_dtype
+    return as_dtype(entry.dtype) if takes_saved else parameter.dtype
 
 
 def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], options: LoadOptions) -> Commit:
@@ -177,7 +184,7 @@ def staged(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry], op
     loads = []
     with unrecorded():
         for parameter, path in first_paths(parameters, entries).items():
-            dtype = as_dtype(entries[path].dtype) if options.dtype_source == "saved" else parameter.dtype
+            dtype = _dtype_after(parameter, entries[path], options)
             usual = parameter.__glueball_devices__ or parameter.__glueball_default_devices__
             devices = chosen_devices(options.device, usual)
             values = _on_host(path, entries[path], dtype)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from glueball.backends.device import Device, chosen_device, current_device
-from glueball.backends.dtypes import computing
+from glueball.backends.dtypes import computing, is_float
 from glueball.backends.shapes import one_axis
 from glueball.graph.ir import descriptions
 from glueball.nd.autograd.row_sparse import RowSparse, summed
@@ -48,7 +48,7 @@ def chosen_devices(device: Devices, default: Sequence[Device] = ()) -> tuple[Dev
 def merged(copies: Sequence[ndarray]) -> ndarray:
     """The mean of float copies, exact where they agree. Only what a forward pass writes can differ."""
     first, *others = (copy.to_device(copies[0].device) for copy in copies)
-    if not others or first.dtype.kind != "f":
+    if not others or not is_float(first.dtype):
         return first
     mean = first.astype(computing(first.dtype)) / len(copies)
     agree = first == first

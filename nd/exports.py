@@ -23,4 +23,5 @@ def export_all(members: dict[str, Any], *special: str) -> None:
 
     A module must not compute it in sight of a type checker, which would then take it for empty.
     """
-    members["__all__"] = sorted([*(name for name in members if not name.startswith("_")), *special])
+    public = [name for name in members if not name.startswith("_") and name != "TYPE_CHECKING"]
+    members["__all__"] = sorted([*public, *special])

@@ -9,14 +9,17 @@ from typing import IO, Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import FLOAT32, DType, bfloat16, is_bfloat16, is_numeric
 
 # The dtypes of entries that cannot be read: text, objects and other files; and numbers in an unknown encoding.
 NOT_NUMBERS, UNKNOWN_NUMBERS = numpy.dtype("O"), numpy.dtype("V")
 
 
 class Entry(NamedTuple):
-    """An array in an open file. `fill` reads it into a C-ordered array of this shape and dtype, and checks it."""
+    """An array in an open file. `fill` reads it into a C-ordered array of this shape and dtype, and checks it.
+
+    One that is `stored_as` bfloat16 fills an array of bfloat16 or of float32, whichever its `dtype` is.
+    """
 
     shape: tuple[int, ...]
     dtype: DType
@@ -24,8 +27,18 @@ class Entry(NamedTuple):
     fill: Callable[[NDArray[Any]], None]
 
     def require_readable(self) -> None:
-        if self.dtype.kind in "OV":
+        if not is_numeric(self.dtype):
             self.fill(numpy.empty(0))
+
+    def for_dtype(self, wanted: DType) -> "Entry":
+        """The entry with the `wanted` dtype if it can be read as that without `cast_dtype`, or else as it is."""
+        if self.stored_as == "bfloat16" and (wanted == FLOAT32 or is_bfloat16(wanted)):
+            return self._replace(dtype=wanted)
+        return self
+
+    def as_stored(self) -> "Entry":
+        """The entry with bfloat16 kept, whoever wrote it."""
+        return self._replace(dtype=bfloat16()) if self.stored_as == "bfloat16" else self
 
     def read(self) -> NDArray[Any]:
         self.require_readable()

@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 
 from glueball.pyx.array cimport call_pair, data_of, hooks, ndarray, new_header, new_like, new_view, tracing
 from glueball.pyx.dtypes cimport (
+    BFLOAT16,
     BOOL,
     CODE_COUNT,
     COMPLEX64,
@@ -53,7 +54,7 @@ cdef enum:  # the bits of an array's role in a layout key
 cdef int casts[COMPLEX128 + 1][COMPLEX128 + 1]
 for index, (name, sources, target) in enumerate(list_loops()):
     if name == "cast":
-        casts[dtype_code(target)][dtype_code(sources[0])] = index
+        casts[<int>target][<int>sources[0]] = index
 
 
 @cython.final
@@ -420,7 +421,7 @@ cdef inline bint outgrows(number, int kind, int code, Typing typing) except -1:
     if code < FLOAT16:  # NumPy's integers have a dtype of their own
         return code != BOOL and typing.output != BOOL and ITEMSIZES[code] < 8 and not isinstance(number, int)
     value = number
-    return fabs(value) > typing.gapless and (code == FLOAT16 or <float>value != value)
+    return fabs(value) > typing.gapless and (code < FLOAT32 or <float>value != value)
 
 
 cdef ndarray number_operand(Dispatcher op, number, int code, bint compared, device):
@@ -454,7 +455,7 @@ cdef bint store_number(number, int code, char* to) except -1:
         parts = [number.real, number.imag]
         run_loop(casts[code][COMPLEX128], to, parts, NULL, NULL, 1)
     elif code >= FLOAT16:
-        parts[0] = number
+        parts[0] = shortened(int(number)) if code == BFLOAT16 and number_code(number) == WEAK_INT else number
         if code == FLOAT32:
             (<float*>to)[0] = <float>parts[0]
         else:
@@ -467,6 +468,13 @@ cdef bint store_number(number, int code, char* to) except -1:
         bits = whole & 0xFFFFFFFFFFFFFFFF
         run_loop(casts[code][UINT64], to, &bits, NULL, NULL, 1)
     return True
+
+
+cdef shortened(whole):
+    """An integer rounded to odd in a double's 53 bits, from which it rounds to fewer as it would have at once."""
+    spare = max(whole.bit_length() - 53, 0)
+    kept = whole >> spare
+    return (kept | (kept << spare != whole)) << spare
 
 
 cdef ndarray call_loop(Typing typing, tuple inputs, const int* codes, ndarray first):

@@ -61,11 +61,11 @@ def set_thread_count(int count):
 
 
 def list_loops():
-    """(name, input dtypes, output dtype) of each elementwise loop. A loop is known by its place in this list."""
+    """(name, codes of the input dtypes, code of the output's) of each elementwise loop, which is known by its place."""
     loops = []
     for index in range(active.loops.size()):
-        inputs = tuple([dtype_for(code) for code in list(active_loops[index].inputs)])
-        loops.append((active_loops[index].name.decode(), inputs, dtype_for(active_loops[index].output)))
+        inputs = tuple(list(active_loops[index].inputs))
+        loops.append((active_loops[index].name.decode(), inputs, active_loops[index].output))
     return loops
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from glueball.backends.builder import run_now
 from glueball.backends.device import current_device
-from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64
+from glueball.backends.dtypes import FLOAT32, FLOAT64, is_16_bit_float, is_float
 from glueball.backends.interface import backend_of
 from glueball.backends.lowering.embedding import contiguous
 from glueball.nd.autograd.row_sparse import RowSparse
@@ -50,7 +50,9 @@ def clipped(
     targets = _distinct_values(arrays)
     if not allows_loss_scale:
         refuse_scaled(_NAME, targets)
-    in_float32 = {at: found for at, x in enumerate(targets) if x.dtype == FLOAT16 and (found := float32_gradient_of(x))}
+    in_float32 = {
+        at: found for at, x in enumerate(targets) if is_16_bit_float(x.dtype) and (found := float32_gradient_of(x))
+    }
     for at, found in in_float32.items():
         targets[at] = found.values
     with unrecorded():
@@ -90,7 +92,7 @@ def _distinct_values(arrays: Iterable[ndarray | RowSparse]) -> list[ndarray]:
     by_storage: dict[int, list[int]] = {}
     for position, given in enumerate([arrays] if isinstance(arrays, ndarray | RowSparse) else arrays):
         values = stored_values(given)
-        if not isinstance(values, ndarray) or values.dtype.kind != "f":
+        if not isinstance(values, ndarray) or not is_float(values.dtype):
             shown = f"an array of {values.dtype}" if isinstance(values, ndarray) else f"a {type(given).__name__}"
             raise TypeError(f"{_NAME}: item {position} is {shown}; pass float gradients, as in [p.grad() for p in ...]")
         require_writable(values)

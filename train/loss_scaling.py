@@ -6,7 +6,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import FLOAT16, computing
+from glueball.backends.dtypes import computing, is_16_bit_float
 from glueball.blocks.members import Tree
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.rollback import Rollback, models
@@ -71,7 +71,7 @@ def _multiply(gradients: Gradients, factor: float) -> list[Float32Gradient]:
     with pause():
         for gradient in map(stored_values, gradients):
             scaled = _most_precise(gradient).astype(computing(gradient.dtype), copy=False) * factor
-            if gradient.dtype == FLOAT16:
+            if is_16_bit_float(gradient.dtype):
                 in_float32.append(Float32Gradient(gradient, scaled, _WRITER))
             else:
                 assign(gradient, scaled, _WRITER)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import FLOAT16
+from glueball.backends.dtypes import is_16_bit_float
 from glueball.blocks import replicas, rollback
 from glueball.blocks.parameter import Parameter
 from glueball.nd.autograd.row_sparse import RowSparse
@@ -95,7 +95,9 @@ class TrainerState:
             self._states.clear()
         elif has_masters != had_masters:
             self.kind = has_masters, old_names
-            self._states = {index: state for index, state in self._states.items() if state.weight.dtype != FLOAT16}
+            self._states = {
+                index: state for index, state in self._states.items() if not is_16_bit_float(state.weight.dtype)
+            }
         return [
             state.value if state is not None and state.weight is weight else self._new_state(index, weight)
             for index, weight, state in zip(indices, weights, map(self._states.get, indices), strict=True)

@@ -1,5 +1,7 @@
 """NumPy's functions on Glueball's arrays."""
 
+from typing import TYPE_CHECKING
+
 from numpy import (
     bool as bool,
     bool_ as bool_,
@@ -30,9 +32,7 @@ from numpy import (
     intc as intc,
     integer as integer,
     intp as intp,
-    isdtype as isdtype,
     isscalar as isscalar,
-    issubdtype as issubdtype,
     long as long,
     longlong as longlong,
     nan as nan,
@@ -60,6 +60,7 @@ from numpy import (
     ushort as ushort,
 )
 
+from glueball.nd.core import on_demand as _on_demand
 from glueball.nd.core.asarray import array as array, asarray as asarray, ascontiguousarray as ascontiguousarray
 from glueball.nd.core.views import (
     broadcast_to as broadcast_to,
@@ -111,6 +112,8 @@ from glueball.nd.ops.dtypes import (
     errstate as errstate,
     finfo as finfo,
     iinfo as iinfo,
+    isdtype as isdtype,
+    issubdtype as issubdtype,
     min_scalar_type as min_scalar_type,
     promote_types as promote_types,
     result_type as result_type,
@@ -469,3 +472,9 @@ PINF, NINF = inf, -inf
 PZERO, NZERO = 0.0, -0.0
 
 _export_all(globals())
+
+# ml_dtypes is slow to import, so this name waits for its first use, and `import *` leaves it out.
+if TYPE_CHECKING:
+    from ml_dtypes import bfloat16 as bfloat16
+else:
+    __getattr__, __dir__ = _on_demand.attribute_functions(__name__, bfloat16="ml_dtypes:bfloat16")

@@ -11,7 +11,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import runtime
 from glueball.backends.cuda.launch import Kernel
-from glueball.backends.dtypes import FLOAT32, DType
+from glueball.backends.dtypes import FLOAT32, DType, is_inexact
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import merged_axes
@@ -27,7 +27,7 @@ def suits(out: Buffer, depth: int, batch: int) -> bool:
     """Not for a depthwise convolution, where each of many groups has a column or two."""
     is_depthwise = out.shape[-1] <= 2 and out.ndim > batch + 2 and math.prod(out.shape[:batch]) > 1
     sizes = (math.prod(out.shape[:batch]), math.prod(out.shape[batch:-1]), out.shape[-1], depth)
-    return out.dtype.kind in "fc" and not is_depthwise and max(sizes) <= _INT_MAX
+    return is_inexact(out.dtype) and not is_depthwise and max(sizes) <= _INT_MAX
 
 
 class _Matrices(NamedTuple):

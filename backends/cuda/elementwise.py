@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from glueball.backends.cuda.launch import Generated, Launch, Number, bits_type, c_type, index_type
+from glueball.backends.dtypes import dtype_kind
 from glueball.backends.instructions import Instruction, Register
 from glueball.backends.shapes import Shape, dense_strides
 
@@ -26,7 +27,7 @@ _SQUARE = 32
 
 def _expression(instruction: Instruction, names: Mapping[Register, str]) -> str:
     loop, result, operands = instruction
-    stored, kind = [names[x] for x in operands], operands[0].dtype.kind
+    stored, kind = [names[x] for x in operands], dtype_kind(operands[0].dtype)
     if loop == "cast":
         return f"convert<{c_type(result.dtype)}>({stored[0]})"
     if loop == "where":

@@ -21,6 +21,7 @@ _ALIGNMENT = 256
 _C_TYPES = {
     "bool": "Bool",
     "float16": "Half",
+    "bfloat16": "BFloat16",
     "float32": "float",
     "float64": "double",
     "complex64": "Complex<float>",

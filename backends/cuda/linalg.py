@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy
 from numpy.linalg import LinAlgError
 
 from glueball.backends.cuda import solvers
 from glueball.backends.cuda.launch import Launch, c_type
-from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, real_dtype
+from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, finfo, real_dtype
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply, lowering
 from glueball.backends.shapes import Spec
@@ -145,7 +144,7 @@ def cofactors(call: Call, a: Expression, *directions: Expression) -> Expression:
         return _cofactors_by_svd(a, directions)
     determinant = _determinant(a).expanded(-2, -1)
     usual = determinant * solvers.solve(a, None, None).transposed()
-    is_tiny = apply("less", abs(determinant), float(numpy.finfo(FLOAT64).tiny))
+    is_tiny = apply("less", abs(determinant), float(finfo(FLOAT64).tiny))
     is_unusual = (is_tiny | ~apply("isfinite", usual)).reduced("max", (-2, -1))
     return apply("where", is_unusual.expanded(-2, -1), _cofactors_by_svd(a, [], is_unusual.reduced("max")), usual)
 

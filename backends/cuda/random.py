@@ -16,7 +16,7 @@ from glueball.backends.cuda.elementwise import columns_of
 from glueball.backends.cuda.indexing import Sorter
 from glueball.backends.cuda.launch import BLOCK, Generated, Kernel, Launch, Number, bits_type, c_type
 from glueball.backends.cuda.softmax import Softmax
-from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType
+from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, is_float
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, merged_axes
 from glueball.pyx.dispatch import Call
@@ -51,7 +51,7 @@ def _fill(
     """`element` is C++ that sees `random`, the parameters `a` and `b`, `n3` on for the numbers, `at` and `fault`."""
     *parameters, _ = inputs
     count, absent = len(parameters), 2 - len(parameters)
-    stored = c_type(out.dtype) if out.dtype.kind == "f" else bits_type(out.dtype.itemsize)
+    stored = c_type(out.dtype) if is_float(out.dtype) else bits_type(out.dtype.itemsize)
     a, b = [*(c_type(x.dtype) for x in parameters), *["double"] * absent]
     pointers = [*(f"p{index}" for index in range(count)), *["nullptr"] * absent, f"p{count}", f"p{count + 1}"]
     fault = "" if check is None else f"Fault* fault = p{count + 2}; "

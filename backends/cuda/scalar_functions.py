@@ -2,12 +2,10 @@
 
 import math
 
-import numpy
-
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import Launch, c_type
-from glueball.backends.dtypes import BOOL, FLOAT64, INT32, UINT8, computing
+from glueball.backends.dtypes import BOOL, FLOAT64, INT32, UINT8, computing, finfo
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply, lowering
 from glueball.pyx.dispatch import Call
@@ -20,7 +18,7 @@ _BESSEL_SERIES = (25, 40, 20)
 def sinc(call: Call, x: Expression) -> Expression:
     dtype = computing(call.outputs[0].dtype)
     angle = x.astype(dtype) * math.pi
-    angle = apply("where", angle.astype(BOOL), angle, float(numpy.finfo(dtype).eps))
+    angle = apply("where", angle.astype(BOOL), angle, float(finfo(dtype).eps))
     return apply("sin", angle) / angle
 
 

@@ -9,7 +9,7 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from glueball.backends.cuda import runtime
-from glueball.backends.dtypes import FLOAT64
+from glueball.backends.dtypes import FLOAT64, numpy_promotion
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply
 from glueball.backends.shapes import Spec
@@ -67,7 +67,7 @@ def solve(a: Expression, b: Expression | None, failure: str | None) -> Expressio
     b = lower_triangle(a, diagonal_only=True).astype(a.dtype) if b is None else b.in_double()
     stack = numpy.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (x.broadcast(stack + x.shape[-2:]) for x in (a, b))  # which CuPy does not do
-    spec = Spec(b.shape, numpy.promote_types(a.dtype, b.dtype))
+    spec = Spec(b.shape, numpy_promotion(a.dtype, b.dtype))
     return run(lambda linalg, a, b: linalg.solve(a, b), [a, b], [spec], failure)[0]
 
 

@@ -1,11 +1,9 @@
 """Lowerings that sort and search. The sort is always stable, and a partition is a whole sort."""
 
-import numpy
-
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.launch import Launch, bits_type, c_type
-from glueball.backends.dtypes import BOOL, INT64
+from glueball.backends.dtypes import BOOL, INT64, dtype_kind, numpy_promotion
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import moved_last
 from glueball.pyx.dispatch import Call
@@ -59,7 +57,7 @@ def lexsort(builder: Builder, call: Call, first: Buffer, *others: Buffer) -> Buf
 
 def comparable(builder: Builder, *operands: Buffer) -> list[Buffer]:
     """Dense, and in the dtype in which NumPy compares them, which is wide enough for all."""
-    dtype = numpy.result_type(*(x.dtype for x in operands))
+    dtype = numpy_promotion(*(x.dtype for x in operands))
     return [pointwise.dense(builder, x, dtype=dtype) for x in operands]
 
 
@@ -70,7 +68,7 @@ def searchsorted(builder: Builder, call: Call, a: Buffer, v: Buffer) -> Buffer:
 
 
 def isin(builder: Builder, call: Call, x: Buffer, members: Buffer) -> Buffer:
-    mixes_signs = {x.dtype.kind, members.dtype.kind} == {"i", "u"}  # float64 would round them
+    mixes_signs = {dtype_kind(x.dtype), dtype_kind(members.dtype)} == {"i", "u"}  # float64 would round them
     if mixes_signs:
         x, members = (pointwise.cast(builder, each, INT64) for each in (x, members))
     x, members = comparable(builder, x, members)

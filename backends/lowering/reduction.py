@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, UINT64, DType, computing
+from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, UINT64, DType, computing, dtype_kind
 from glueball.backends.interface import overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import inverse_order
@@ -42,7 +42,7 @@ def reduce(builder: Builder, reducer: str, x: Buffer, axes: Collection[int]) -> 
 
 def result_dtype(reducer: str, dtype: DType) -> DType:
     if reducer in ("sum", "prod"):
-        return {"c": COMPLEX128, "f": FLOAT64, "u": UINT64}.get(dtype.kind, INT64)
+        return {"c": COMPLEX128, "f": FLOAT64, "u": UINT64}.get(dtype_kind(dtype), INT64)
     return INT64 if reducer.startswith("arg") else dtype
 
 

@@ -4,7 +4,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
-from glueball.backends.dtypes import DType, computing, floating, promote
+from glueball.backends.dtypes import DType, computing, floating, is_float, promote
 from glueball.backends.shapes import Shape, one_axis
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.loss.domains import ANY, Domain
@@ -102,14 +102,14 @@ def other_axes(x: ndarray, batch_axis: int) -> Shape:
 def real_pair(pred: ndarray, label: ndarray) -> tuple[ndarray, ndarray]:
     """Predictions become floating point, since arithmetic on two integer arrays would wrap around."""
     pred, label = as_arrays(pred, label)
-    if pred.dtype.kind != "f":
+    if not is_float(pred.dtype):
         pred = pred.astype(_real_dtype(pred, label))
     return pred, label
 
 
 def _real_dtype(*arrays: ndarray) -> DType:
     dtype = floating(promote([x.dtype for x in arrays]))
-    if dtype.kind != "f":
+    if not is_float(dtype):
         raise TypeError(f"a loss takes real numbers, not {dtype}; compare the real and imaginary parts")
     return dtype
 

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from glueball.backends.dtypes import bfloat16
 from glueball.blocks import block
 from glueball.compat.alias import idle_arguments, missing, private_names, tree
 from glueball.compat.legacy import dialect
@@ -22,6 +23,8 @@ def _is_aliased(name: str) -> bool:
 
 
 def _missing_attribute(module: ModuleType, name: str) -> Any:
+    if (module.__name__, name) == ("mxnet.numpy", "bfloat16"):  # which is loaded on first use
+        return bfloat16().type
     raise AttributeError(missing.explanation(module.__name__, name, vars(module)))
 
 

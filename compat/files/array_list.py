@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
+from glueball.backends.dtypes import DType, is_bfloat16
 from glueball.backends.shapes import Shape
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.files import Contents, Entry, File, Values, encodings, for_writing, name_of, snapshot
@@ -29,6 +30,10 @@ def dtype_numbered(number: object) -> Encoding:
     if type(number) is not int or not 0 <= number < len(_ENCODINGS):
         raise ValueError(f"it has the unknown dtype number {number}")
     return _ENCODINGS[number]
+
+
+def _number_of(dtype: DType) -> int:
+    return _ENCODINGS.index(encodings.BFLOAT16) if is_bfloat16(dtype) else _DTYPES.index(dtype)
 
 
 class _Piece(NamedTuple):
@@ -157,7 +162,7 @@ def write(file: File, arrays: Mapping[str, Values] | Sequence[Values]) -> None:
     stop_tracing("it writes a file")
     names = [name.encode() for name in arrays] if isinstance(arrays, Mapping) else []
     named = arrays if isinstance(arrays, Mapping) else {f"arr_{number}": x for number, x in enumerate(arrays)}
-    if unknown := [x.dtype for x in named.values() if x.dtype not in _DTYPES]:
+    if unknown := [x.dtype for x in named.values() if x.dtype not in _DTYPES and not is_bfloat16(x.dtype)]:
         raise TypeError(f"{NAME} cannot hold {unknown[0]}; use savez")
     with checking_before_saving(name_of(file)):
         require_within("entries", len(named))
@@ -166,7 +171,7 @@ def write(file: File, arrays: Mapping[str, Values] | Sequence[Values]) -> None:
         stream.write(struct.pack("<QQQ", MAGIC, 0, len(frozen)))
         for x in frozen.values():
             version = _WITH_STORAGE if x.shape and x.nbytes else _WITH_SCALARS
-            fields = (version, _DENSE, len(x.shape), *x.shape, *_CPU, _DTYPES.index(x.dtype))
+            fields = (version, _DENSE, len(x.shape), *x.shape, *_CPU, _number_of(x.dtype))
             stream.write(struct.pack(f"<Iii{len(x.shape)}qiii", *fields))
             encodings.write_values(stream, x.pieces())
         stream.write(struct.pack("<Q", len(names)))

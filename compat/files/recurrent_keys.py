@@ -50,7 +50,8 @@ def _joined(key: str, parts: list[Entry]) -> Entry:
             part.fill(out[start:end].reshape(part.shape))
             start = end
 
-    joined = Joined((sum(math.prod(part.shape) for part in parts),), parts[0].dtype, parts[0].stored_as, fill)
+    stored_as = parts[0].stored_as if len({part.stored_as for part in parts}) == 1 else parts[0].dtype.name
+    joined = Joined((sum(math.prod(part.shape) for part in parts),), parts[0].dtype, stored_as, fill)
     joined.parts = [part.shape for part in parts]
     return joined
 

@@ -8,6 +8,7 @@ import numpy
 from numpy.typing import NDArray as HostArray
 
 from glueball.backends.device import Device
+from glueball.backends.dtypes import is_float
 from glueball.backends.shapes import Shape
 from glueball.blocks.parameter import Parameter
 from glueball.compat.legacy.dialect import Legacy, is_np_shape, plain
@@ -42,7 +43,7 @@ def _in_place(name: str, update: Callable[[Any, Any], Any]) -> Callable[[Any, An
     def method(self: "NDArray", other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        if self._array.dtype.kind == "f":
+        if is_float(self._array.dtype):
             update(self._array, float(other) if isinstance(other, numpy.generic) else plain(other))
         else:
             self._array[...] = combined(BINARY[name], self._array, plain(other))

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy
 
+from glueball.backends.dtypes import is_float
 from glueball.compat.operators.table import operator, public_functions
 from glueball.nd.autograd.function import Function
 from glueball.nd.ops.indexing import selecting
@@ -21,7 +22,7 @@ Binary: TypeAlias = Callable[[Any, Any], ndarray]
 
 def _divide(a: Any, b: Any) -> ndarray:
     """Integers are divided as in C."""
-    if any(isinstance(x, ndarray) and x.dtype.kind == "f" for x in (a, b)):
+    if any(isinstance(x, ndarray) and is_float(x.dtype) for x in (a, b)):
         return elementwise.divide(a, b)
     return elementwise.floor_divide(a - rounding.fmod(a, b), b)
 
@@ -88,10 +89,10 @@ def _as_operand(x: Any, other: Any) -> Any:
     if isinstance(x, ndarray) or not isinstance(other, ndarray):
         return x
     if type(x) is Size:  # which `float` and `int` would fix
-        return cast(Any, x) * 1.0 if other.dtype.kind == "f" else math.trunc(x)
+        return cast(Any, x) * 1.0 if is_float(other.dtype) else math.trunc(x)
     if not isinstance(x, int | float | numpy.number | numpy.bool_):
         raise TypeError(f"a legacy array goes with another or with a number, not a {type(x).__name__}; use nd.array")
-    return float(x) if other.dtype.kind == "f" else int(x)
+    return float(x) if is_float(other.dtype) else int(x)
 
 
 def combined(function: Binary, lhs: Any, rhs: Any) -> Any:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from glueball.backends.dtypes import is_float
 from glueball.compat.operators.creation import device_of
 from glueball.compat.operators.table import listed, operator, with_an_axis
 from glueball.nd.ops.indexing import selecting
@@ -35,7 +36,7 @@ _DISTRIBUTIONS: dict[str, tuple[dict[str, float], Callable[..., ndarray]]] = {
 
 def _drawn(draw: Callable[..., ndarray], settings: list[Any], shape: Any, dtype: Any, ctx: Any) -> ndarray:
     size, like = listed(shape), next((x for x in settings if isinstance(x, ndarray)), None)
-    dtype = dtype or (like.dtype if like is not None and like.dtype.kind == "f" else "float32")
+    dtype = dtype or (like.dtype if like is not None and is_float(like.dtype) else "float32")
     if like is None:
         return draw(*settings, size=size or (1,), dtype=dtype, device=device_of(ctx))
     spread = [x.detach().reshape(x.shape + (1,) * len(size)) if isinstance(x, ndarray) else x for x in settings]

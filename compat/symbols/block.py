@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glueball.backends.device import current_device
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, is_float
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.symbol_block import Names, SymbolBlock
@@ -36,7 +36,7 @@ def _parameter(node: SymbolNode, saved: Entry | None, is_trained: bool) -> Param
         wd_mult=factors[1],
         init=next((start for start, endings in _STARTS.items() if node.name.endswith(endings)), None),
         allow_deferred_init=True,
-        differentiable=is_trained and dtype.kind == "f",
+        differentiable=is_trained and is_float(dtype),
     )
 
 

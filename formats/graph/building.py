@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from glueball.backends.device import Device
+from glueball.backends.dtypes import as_dtype
 from glueball.formats.graph.declaring import Request, declare
 from glueball.formats.graph.model import (
     MODES,
@@ -26,7 +27,7 @@ from glueball.graph.trace.base import UnrepeatableError
 from glueball.nd.core.asarray import array
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
-from glueball.pyx.dtypes import DTYPES
+from glueball.pyx.dtypes import DTYPE_NAMES
 
 
 class Subject(NamedTuple):
@@ -58,7 +59,7 @@ def _arrays_like(key: bytes, device: Device) -> Iterator[ndarray]:
     for header in words:
         ndim = header >> 8 & 0xFF
         _, *sizes = (next(words) for _ in range(1 + 2 * ndim))
-        yield without_values(tuple(sizes[:ndim]), DTYPES[header & 0xFF], device)
+        yield without_values(tuple(sizes[:ndim]), as_dtype(DTYPE_NAMES[header & 0xFF]), device)
 
 
 def _valueless(leaf: Any) -> Any:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from glueball.backends.dtypes import is_float
 from glueball.formats.graph.expressions import Expression
 from glueball.formats.graph.free_sizes import Axis, Group, Search
 from glueball.formats.graph.functions import stored_functions
@@ -116,7 +117,7 @@ def _default_names(inputs: Sequence[Input], groups: Sequence[Group], batch: Axis
             usual = ["batch"]
         elif rank == 4 and others in ([2, 3], [1, 2]):
             usual = [("height", "width")[others.index(axis)]]
-        elif rank == (3 if given.dtype.kind == "f" else 2) and len(others) == 1:
+        elif rank == (3 if is_float(given.dtype) else 2) and len(others) == 1:
             usual = ["length"]
         yield [*usual, f"{given.name}_{axis}"]
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import as_dtype
+from glueball.backends.dtypes import as_dtype, is_numeric
 from glueball.formats.graph.expressions import Expression
 from glueball.formats.graph.functions import EQUIVALENTS, stored_names
 from glueball.formats.graph.model import Body, Host, Mode, Range, Ref, Scalar, Slice, StoredCall, with_plain_containers
@@ -176,7 +176,7 @@ class _Recorder(ShapeTracer):
             return Slice(*self.stored([value.start, value.stop, value.step], role))
         if value is None or value is ... or type(value) in (bool, int, float, complex, str):
             return value
-        if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
+        if isinstance(value, numpy.ndarray | numpy.generic) and is_numeric(value.dtype):
             dtype = as_dtype(value.dtype)
             return Host.of(value.astype(dtype)) if isinstance(value, numpy.ndarray) else Scalar(dtype, value.item())
         if isinstance(value, range):

@@ -7,17 +7,16 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy
 
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, as_dtype
 from glueball.formats.graph.expressions import ARITIES, Expression, Formula, SizeOf, is_whole
 from glueball.formats.graph.model import Elements, Host, Progression, Range, Ref, Scalar, Slice
-from glueball.pyx.dtypes import DTYPES
+from glueball.pyx.dtypes import DTYPE_NAMES
 
 Kind = TypeVar("Kind")
 
 MOST_NESTING = 32
 _MOST_AXES = 64
 _JSON_WORDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
-_DTYPES = {dtype.name: dtype for dtype in DTYPES}
 _NUMBER = int | float | complex | SizeOf | Formula
 _MOST_OPERANDS = 1000  # in one formula, which bounds its integers too
 _TAGS: dict[type, str] = {
@@ -80,7 +79,7 @@ def number(value: Any) -> float:
 
 
 def dtype_named(name: Any) -> DType:
-    return _DTYPES[name] if typed(name, str) in _DTYPES else reject(name, f"one of {', '.join(_DTYPES)}")
+    return as_dtype(name) if typed(name, str) in DTYPE_NAMES else reject(name, f"one of {', '.join(DTYPE_NAMES)}")
 
 
 def sizes_of(value: Any) -> list[Any]:

@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from glueball.backends.dtypes import FLOAT64, INT64
+from glueball.backends.dtypes import FLOAT64, INT64, is_float
 from glueball.backends.lowering.indexing import Picked
 from glueball.formats.onnx.writer import CHECKS, Function, Tensor, Writer
 from glueball.nd.ops.nn.embedding_operators import Limit
@@ -25,7 +25,7 @@ def _checks(*names: str) -> Callable[[Function], Function]:
 
 def is_whole_within(w: Writer, x: Tensor, least: str, end: str) -> str:
     """Whether each element is a whole number from `least` up to but not including `end`, which are int64."""
-    dtype = FLOAT64 if x.dtype.kind == "f" else INT64
+    dtype = FLOAT64 if is_float(x.dtype) else INT64
     if x.dtype.kind == "u":  # the largest of which the cast makes negative
         least = w("Max", least, w.constant(0))
     wide = w.cast(x, dtype)

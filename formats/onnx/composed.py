@@ -6,7 +6,7 @@ Each takes the writer, the dtype that it computes in, and the operands in that d
 import math
 from fractions import Fraction
 
-from glueball.backends.dtypes import FLOAT64, DType
+from glueball.backends.dtypes import FLOAT64, DType, is_float
 from glueball.formats.onnx.writer import Writer
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
@@ -30,7 +30,7 @@ def subtract(w: Writer, dtype: DType, a: str, b: str) -> str:
 
 def _truncated_division(w: Writer, dtype: DType, a: str, b: str) -> tuple[str, str]:
     """The quotient and the remainder. Integers give 0 for a divisor of 0, as they do in NumPy."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         rest = w("Mod", a, b, fmod=1)
         return w("Round", w("Div", w("Sub", a, rest), b)), rest
     # The processor traps on a divisor of 0, and on -1 under the least integer. For both, the product is the quotient.
@@ -60,12 +60,12 @@ def remainder(w: Writer, dtype: DType, a: str, b: str) -> str:
 def floor_divide(w: Writer, dtype: DType, a: str, b: str) -> str:
     quotient, rest = _truncated_division(w, dtype, a, b)
     floored = w("Sub", quotient, w.cast(_is_rounded_up(w, dtype, rest, b), dtype))
-    return w("Where", w("Equal", b, w.constant(0, dtype)), w("Div", a, b), floored) if dtype.kind == "f" else floored
+    return w("Where", w("Equal", b, w.constant(0, dtype)), w("Div", a, b), floored) if is_float(dtype) else floored
 
 
 def power(w: Writer, dtype: DType, base: str, exponent: str) -> str:
     """Integers go by repeated squaring, since onnxruntime's `Pow` rounds them to float64."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return w("Pow", base, exponent)
     known = w.constants.get(exponent)
     bits = 8 * dtype.itemsize if known is None else int(known.max(initial=1)).bit_length()
@@ -138,4 +138,4 @@ def tan(w: Writer, dtype: DType, x: str) -> str:
 
 
 def trunc(w: Writer, dtype: DType, x: str) -> str:
-    return w("Where", w("Less", x, w.constant(0, dtype)), w("Ceil", x), w("Floor", x)) if dtype.kind == "f" else x
+    return w("Where", w("Less", x, w.constant(0, dtype)), w("Ceil", x), w("Floor", x)) if is_float(dtype) else x

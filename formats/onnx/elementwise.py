@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32
+from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, is_float
 from glueball.formats.onnx import composed
 from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer
 from glueball.nd.core.operator import Elementwise, operator_named
@@ -28,9 +28,9 @@ _SIMPLE: dict[str, Callable[..., str]] = {
     "cast_to_integer": lambda w, dtype, x: x,
     "square": lambda w, dtype, x: w("Mul", x, x),
     "not_equal": lambda w, dtype, a, b: w("Not", w("Equal", a, b)),
-    "relu": lambda w, dtype, x: w("Relu", x) if dtype.kind == "f" else w("Max", x, w.constant(0, dtype)),
-    "floor": lambda w, dtype, x: w("Floor", x) if dtype.kind == "f" else x,
-    "ceil": lambda w, dtype, x: w("Ceil", x) if dtype.kind == "f" else x,
+    "relu": lambda w, dtype, x: w("Relu", x) if is_float(dtype) else w("Max", x, w.constant(0, dtype)),
+    "floor": lambda w, dtype, x: w("Floor", x) if is_float(dtype) else x,
+    "ceil": lambda w, dtype, x: w("Ceil", x) if is_float(dtype) else x,
     "trunc": composed.trunc,
     "isinf": lambda w, dtype, x: w("Equal", w("Abs", x), w.constant(math.inf, dtype)),
     "isfinite": lambda w, dtype, x: w("Less", w("Abs", x), w.constant(math.inf, dtype)),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, DType
+from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, DType, is_float
 
 
 class Kernels(NamedTuple):
@@ -47,7 +47,7 @@ RESULTS = {
 
 def widened(dtype: DType) -> DType:
     """One that has more kernels and loses nothing. For uint64 it has the same bits, and wraps around alike."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return FLOAT32 if dtype == FLOAT16 else dtype
     return INT32 if dtype.itemsize < 4 else INT64
 

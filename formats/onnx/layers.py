@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from glueball.backends.dtypes import FLOAT64
+from glueball.backends.dtypes import FLOAT64, is_float
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.shapes import inverse_order
 from glueball.formats.onnx.reductions import summing
@@ -31,7 +31,7 @@ CONVERTERS["matmul"] = lambda w, attrs, out, a, b: product(w, w.cast(a, out.dtyp
 
 @converts("fully_connected")
 def _fully_connected(w: Writer, attrs: None, out: Type, x: Tensor, weight: Tensor, *bias: Tensor) -> str:
-    if x.ndim == 2 and out.dtype.kind == "f":
+    if x.ndim == 2 and is_float(out.dtype):
         return w("Gemm", x, weight, *bias, transB=1)
     result = product(w, x, w.transposed(weight, [1, 0]))
     return w("Add", result, *bias) if bias else result

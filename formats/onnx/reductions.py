@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from glueball.backends.dtypes import FLOAT64, INT64, DType, computing
+from glueball.backends.dtypes import FLOAT64, INT64, DType, computing, dtype_kind, is_float
 from glueball.formats.onnx.writer import CONVERTERS, Tensor, Type, UnsupportedError, Writer, converts
 from glueball.nd.ops.reductions.basic import Reduce
 from glueball.nd.ops.sorting import Sort
@@ -32,7 +32,7 @@ def _accumulate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
     if not how.axes:
         return w.cast(x, out.dtype)
     axes, keepdims = w.constant(how.axes), int(how.keepdims)
-    if out.dtype.kind == "f":
+    if is_float(out.dtype):
         is_product = kind == "ReduceProd"
         dtype = computing(out.dtype) if is_product else summing(out.dtype, [x.shape[axis] for axis in how.axes])
         return w.cast(w(kind, w.cast(x, dtype), axes, keepdims=keepdims), out.dtype)
@@ -52,7 +52,7 @@ def _mean(w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
     if not how.axes:
         return w.cast(x, out.dtype)
     sizes = [x.shape[axis] for axis in how.axes]
-    dtype = summing(out.dtype, sizes) if x.dtype.kind == out.dtype.kind == "f" else FLOAT64
+    dtype = summing(out.dtype, sizes) if dtype_kind(x.dtype) == dtype_kind(out.dtype) == "f" else FLOAT64
     terms, axes, keepdims = w.cast(x, dtype), w.constant(how.axes), int(how.keepdims)
     if all(type(size) is int and size > 0 for size in sizes):
         return w.cast(w("ReduceMean", terms, axes, keepdims=keepdims), out.dtype)
@@ -66,7 +66,7 @@ def _extreme(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
         return w.cast(x, out.dtype)
     axes, keepdims = w.constant(how.axes), int(how.keepdims)
     result = w(kind, x, axes, keepdims=keepdims)
-    if x.dtype.kind == "f":  # ONNX does not say that a NaN wins
+    if is_float(x.dtype):  # ONNX does not say that a NaN wins
         has_nan = w("ReduceMax", w("IsNaN", x), axes, keepdims=keepdims)
         result = w("Where", has_nan, w.constant(math.nan, x.dtype), result)
     return w.cast(result, out.dtype)
@@ -76,7 +76,7 @@ def _locate(kind: str, w: Writer, how: Reduce, out: Type, x: Tensor) -> str:
     is_flat = len(how.axes) != 1
     values, axis, keepdims = (w.flat(x), 0, 1) if is_flat else (x, how.axes[0], int(how.keepdims))
     result = w(kind, values, axis=axis, keepdims=keepdims)
-    if x.dtype.kind == "f":  # the first NaN wins
+    if is_float(x.dtype):  # the first NaN wins
         is_nan = w("IsNaN", values)
         has_nan = w("ReduceMax", is_nan, w.constant([axis]), keepdims=keepdims)
         result = w("Where", has_nan, w("ArgMax", is_nan, axis=axis, keepdims=keepdims), result)
@@ -122,7 +122,7 @@ def _norm(w: Writer, axes: tuple[int, ...], out: Type, x: Tensor) -> str:
 
 @converts("cumsum")
 def _cumsum(w: Writer, scan: Any, out: Type, x: Tensor) -> str:
-    dtype = summing(out.dtype, [x.shape[scan.axis]]) if out.dtype.kind == "f" else out.dtype
+    dtype = summing(out.dtype, [x.shape[scan.axis]]) if is_float(out.dtype) else out.dtype
     return w.cast(w("CumSum", w.cast(w.cast(x, out.dtype), dtype), w.constant(scan.axis)), out.dtype)
 
 

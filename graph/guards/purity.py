@@ -79,7 +79,7 @@ def is_outward(module: object) -> bool:
 def is_library(module: object) -> bool:
     """Python's own and NumPy's code is never searched: what is not known to be pure in it counts as impure."""
     package = str(module).partition(".")[0]
-    return package in sys.stdlib_module_names or package == "numpy"
+    return package in sys.stdlib_module_names or package in ("numpy", "ml_dtypes")
 
 
 def is_pure(value: Any) -> bool:

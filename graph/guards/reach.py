@@ -19,6 +19,7 @@ from typing import Any, cast
 
 import numpy
 
+from glueball.backends.dtypes import is_bfloat16_scalar
 from glueball.graph.guards import purity
 from glueball.graph.guards.bytecode import facts_of, is_of_dataclass, names_in
 from glueball.graph.guards.watches import (
@@ -153,6 +154,7 @@ class Reachable(BaseGuard):
             self._offer(label, {"base": value.base})
         elif (
             (issubclass(kind, numpy.dtype | numpy.number | numpy.bool_) and purity.is_library(kind.__module__))
+            or is_bfloat16_scalar(value)
             or kind is operation
             or issubclass(kind, Operator)
         ):
@@ -372,7 +374,7 @@ class Reachable(BaseGuard):
     def _visit_module(self, module: types.ModuleType, names: Iterable[str]) -> None:
         public = ()
         if purity.is_ours(module.__name__):
-            public = vars(module).get("__all__", ())
+            public = dir(module)  # with the names that it has yet to load
         elif "__getattr__" in vars(module) or type(module) is not types.ModuleType:
             self.obstruct(f"the module {module.__name__} computes attributes")
         for name in set(names).intersection([*vars(module), *public]):

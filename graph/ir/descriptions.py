@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from glueball.backends.device import Device
+from glueball.backends.dtypes import is_bfloat16_scalar
 from glueball.pyx import pytree, sizes
 from glueball.pyx.array import ndarray
 
@@ -50,7 +51,7 @@ def holds_only_arrays(tree: Any) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    if not issubclass(type(value), _PLAIN_OR_NUMBER):
+    if not (issubclass(type(value), _PLAIN_OR_NUMBER) or is_bfloat16_scalar(value)):
         return False
     # Equal instances of a subclass may differ in their attributes.
     return isinstance(value, type | enum.Enum) or not getattr(value, "__dict__", None)
@@ -68,7 +69,7 @@ def describe_leaf(tree: Any) -> object:
         return (None, tree.__class__, tree) if number is tree else describe_leaf(number)
     if not is_plain(tree):
         raise OpaqueValueError(f"{kind.__module__}.{kind.__qualname__}")
-    if not isinstance(tree, float | numpy.floating):
+    if not (isinstance(tree, float | numpy.floating) or is_bfloat16_scalar(tree)):
         return None, kind if isinstance(tree, _PLAIN) else (kind, repr(tree)), tree
     if math.isnan(tree):
         return float, kind, "-nan" if math.copysign(1, tree) < 0 else "nan"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import is_inexact
+from glueball.backends.dtypes import computing, finfo, is_inexact, numpy_promotion
 from glueball.graph.ir import descriptions
 from glueball.graph.runtime.executable import Executable
 from glueball.graph.runtime.options import HybridizeError, Planner
@@ -95,10 +95,11 @@ def _first_difference(actual: ndarray | None, expected: ndarray | None, exact: b
     if actual is None and expected is None:
         return None
     ours, theirs = numpy.broadcast_arrays(*(0 if x is None else x._fetch() for x in (actual, expected)))
-    dtype, bound = numpy.result_type(ours, theirs), 0.0
+    dtype, bound = numpy_promotion(ours.dtype, theirs.dtype), 0.0
+    ours, theirs = (x.astype(computing(x.dtype), copy=False) for x in (ours, theirs))
     if is_inexact(dtype) and not exact:
         scale = float(numpy.abs(theirs).max(initial=0, where=numpy.isfinite(theirs)))
-        bound = scale * max(TOLERANCE, 2 * float(numpy.finfo(dtype).eps))
+        bound = scale * max(TOLERANCE, 2 * float(finfo(dtype).eps))
     with numpy.errstate(all="ignore"):
         same = numpy.isclose(ours, theirs, rtol=0, atol=bound, equal_nan=True) if is_inexact(dtype) else ours == theirs
     if same.all():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from glueball.backends.dtypes import is_inexact
 from glueball.nd.autograd.row_sparse import coalesced
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.inspector import Inspector
@@ -27,7 +28,7 @@ def _holds_nan(tree: Any) -> bool:
     for leaf in pytree.leaves(tree):
         if isinstance(leaf, ndarray | numpy.ndarray | numpy.generic | float | complex):
             values = leaf._fetch() if isinstance(leaf, ndarray) else numpy.asarray(leaf)
-            if values.dtype.kind in "fc" and numpy.isnan(values).any():
+            if is_inexact(values.dtype) and numpy.isnan(values).any():
                 return True
     return False
 

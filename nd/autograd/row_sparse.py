@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.builder import run_now
 from glueball.backends.device import Device
-from glueball.backends.dtypes import INT64, DType, computing
+from glueball.backends.dtypes import INT64, DType, computing, is_float
 from glueball.backends.interface import backend_of
 from glueball.backends.lowering.embedding import coalesce_now, contiguous, joined_now, spread_now
 from glueball.backends.shapes import Ints, Shape, as_ints
@@ -42,7 +42,7 @@ class RowSparse:
         stop_tracing("it makes a RowSparse")
         shape = as_ints("RowSparse", "the shape", shape)
         rows, values = whole_numbers("RowSparse", "indices", indices), as_array(values)
-        if values.dtype.kind != "f" or rows.dtype != INT64:
+        if not is_float(values.dtype) or rows.dtype != INT64:
             raise TypeError(f"RowSparse: needs whole indices and float values, not {rows.dtype} and {values.dtype}")
         if not shape or min(shape) < 0 or rows.ndim != 1 or values.shape != (len(rows), *shape[1:]):
             raise ValueError(

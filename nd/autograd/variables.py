@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
+from glueball.backends.dtypes import is_float, is_inexact
 from glueball.backends.shapes import as_ints
 from glueball.nd.autograd.backward import Parts, gradients_at, propagate_parts, released_error
 from glueball.nd.autograd.row_sparse import RowSparse, add_rows, no_rows, store_expanded, summed
@@ -42,7 +43,7 @@ def attach_grad(array: ndarray, grad_req: str = "write", stype: str | None = Non
         _attach(array, None)
     elif stype != "row_sparse":
         mark_variables(array, zeros(array.shape, array.dtype, device=array.device), grad_req)
-    elif array.ndim and array.dtype.kind == "f":
+    elif array.ndim and is_float(array.dtype):
         mark_variables(array, no_rows(array.shape, array.dtype, array.device), grad_req)
     else:
         raise TypeError(
@@ -308,6 +309,6 @@ def _start(name: str, head: ndarray, gradient: Any) -> tuple[Edge, ndarray]:
             f"{name}: the head has shape {head.shape} on {head.device}, but its gradient has shape "
             f"{gradient.shape} on {gradient.device}; they must be the same"
         )
-    if is_integer and gradient.dtype.kind in "fc" and is_differentiable(edge):
+    if is_integer and is_inexact(gradient.dtype) and is_differentiable(edge):
         return edge, exact_integers(gradient, head.dtype)
     return edge, conjugated(gradient.astype(head.dtype, copy=False))

@@ -16,12 +16,17 @@ from glueball.backends.dtypes import (
     FLOAT64,
     DType,
     as_dtype,
+    dtype_kind,
+    is_bfloat16,
+    is_bfloat16_scalar,
+    is_float,
     is_inexact,
+    is_numeric,
     real_dtype,
 )
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core import cuda_interface, foreign_memory
-from glueball.nd.core.conversion import to_device
+from glueball.nd.core.conversion import to_bfloat16, to_device
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import OPERATORS, Constant, Kind, Operator
 from glueball.nd.core.size_values import from_size, is_held
@@ -29,6 +34,7 @@ from glueball.nd.core.value_checks import exact_in
 from glueball.nd.core.whole_numbers import CHOOSE_DTYPE, CONVERT_FIRST, holds_all, is_safe, require_kept
 from glueball.pyx import sizes
 from glueball.pyx.array import allocate, ndarray
+from glueball.pyx.dtypes import weak_type
 from glueball.pyx.operation import operation
 from glueball.pyx.state import current_state
 from glueball.pyx.symbolic_layout import tracing
@@ -63,16 +69,18 @@ def from_host(values: NDArray[Any], dtype: DType, device: Device) -> ndarray:
     result = allocate(values.shape, dtype, device)
     if values.dtype is dtype:
         result._fill(values)
+    elif is_bfloat16(dtype):
+        result._fill(to_bfloat16(values))
     else:
         with numpy.errstate(over="ignore", invalid="ignore"):
-            result._fill(values.real if values.dtype.kind == "c" and dtype.kind in "iuf" else values)
+            result._fill(values.real if values.dtype.kind == "c" and dtype_kind(dtype) in "iuf" else values)
     return _as_constant(result)
 
 
 def number_like(number: complex, like: ndarray) -> ndarray:
     """A 0-d array with the dtype and device of `like`."""
     result = allocate((), like.dtype, like.device)
-    result._fill(number)
+    result._fill(to_bfloat16(numpy.asarray(number)) if is_bfloat16(like.dtype) else number)
     return _as_constant(result)
 
 
@@ -83,11 +91,15 @@ def _as_constant(result: ndarray) -> ndarray:
     return result
 
 
+def _is_real(x: object) -> bool:
+    return isinstance(x, numbers.Real) or is_bfloat16_scalar(x)
+
+
 def _host_values(data: Any, dtype: DType | None) -> NDArray[Any]:
     is_host = isinstance(data, numpy.ndarray | numpy.generic)
     values = numpy.asarray(data if is_host else _without_arrays(data))
-    is_huge_integer = values.dtype == object and all(isinstance(x, numbers.Real) for x in values.flat)
-    if values.dtype.kind not in "biufc" and not is_huge_integer:
+    is_huge_integer = values.dtype == object and all(map(_is_real, values.flat))
+    if not is_numeric(values.dtype) and not is_huge_integer:
         raise TypeError(f"cannot make an array from {type(data).__name__} of {values.dtype}; it must hold numbers")
     require_imaginary_parts_kept(values.dtype, dtype)
     if dtype is not None and dtype.kind in "iu" and not is_host:
@@ -101,7 +113,7 @@ def host_dtype(data: Any) -> DType:
 
 
 def require_imaginary_parts_kept(source: DType, dtype: DType | None) -> None:
-    if dtype is not None and dtype.kind in "iuf" and source.kind == "c":
+    if dtype is not None and dtype_kind(dtype) in "iuf" and source.kind == "c":
         raise TypeError(
             f"cannot make an array of {dtype} from complex numbers; use a complex dtype, or their real part"
         )
@@ -231,21 +243,21 @@ def _from_data(object: Any, dtype: DTypeLike | None, device: Device) -> ndarray:
     if hasattr(object, "__array__"):
         wanted = _single_precision(values.dtype)
     else:
-        wanted = {"b": BOOL, "c": COMPLEX64}.get(values.dtype.kind, FLOAT32)
+        wanted = {"b": BOOL, "c": COMPLEX64}.get(dtype_kind(values.dtype), FLOAT32)
     return _kept("array", CHOOSE_DTYPE, object, values, wanted, device)
 
 
 def _single_precision(dtype: DType) -> DType:
     if dtype.kind == "c":
         return COMPLEX64
-    return FLOAT32 if dtype.kind == "f" and dtype.itemsize > 4 else as_dtype(dtype)
+    return FLOAT32 if is_float(dtype) and dtype.itemsize > 4 else as_dtype(dtype)
 
 
 def _kept(name: str, remedy: str, data: Any, values: NDArray[Any], dtype: DType, device: Device) -> ndarray:
     """`_converted`, for a dtype that the user did not choose."""
     if not is_safe(values, dtype):
         # Beside floats, or beyond 64 bits, `values` has lost which numbers were integers.
-        is_mixed = values.dtype.kind in "fc" and not hasattr(data, "__array__")
+        is_mixed = is_inexact(values.dtype) and not hasattr(data, "__array__")
         require_kept(name, numpy.asarray(_without_arrays(data), object) if is_mixed else values, dtype, remedy)
     return _converted(data, values, dtype, device, name)
 
@@ -288,7 +300,7 @@ def as_array(value: Any, dtype: DType | None = None, device: Device | None = Non
     """
     if isinstance(value, ndarray):
         return value
-    if dtype is not None and dtype.kind == "f" and (type(value) is float or (type(value) is int and abs(value) < 2048)):
+    if dtype is not None and is_float(dtype) and (type(value) is float or (type(value) is int and abs(value) <= 256)):
         return from_host(numpy.array(value), dtype, device or current_device())  # as in `x[i] = 0`: nothing to check
     if cuda_interface.is_foreign_gpu_array(value):
         return _from_foreign_gpu(value, dtype, device)
@@ -332,8 +344,7 @@ def _require_fit_for_integers(name: str, operands: Sequence[Any]) -> None:
 
 def as_operands(name: str, operands: Sequence[Any]) -> tuple[Any, ...]:
     """The operands of an elementwise operator: numbers stay as they are."""
-    number = int | float | complex | numpy.number | numpy.bool_
-    is_number = [isinstance(x, number) and not isinstance(x, numpy.timedelta64) for x in operands]
+    is_number = [weak_type(x) is not None for x in operands]
     try:
         arrays = iter(as_arrays(*(x for x, skip in zip(operands, is_number, strict=True) if not skip)))
     except TypeError as error:

@@ -1,18 +1,29 @@
 """Copies: as they are, in another dtype, or on another device."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.cuda.transfers import Transfer
-from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import BOOL, as_dtype, complex_dtype, promote, real_dtype
+from glueball.backends.device import Device, chosen_device, cpu
+from glueball.backends.dtypes import (
+    BOOL,
+    FLOAT64,
+    as_dtype,
+    bfloat16,
+    can_cast,
+    complex_dtype,
+    is_bfloat16,
+    is_inexact,
+    promote,
+    real_dtype,
+)
 from glueball.backends.shapes import Spec
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.operator import Constant, Elementwise, Kind, Operator
-from glueball.pyx.array import ndarray
+from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.dispatch import Call
+from glueball.pyx.dtypes import DTYPE_NAMES
 from glueball.pyx.operation import operation
 from glueball.pyx.program import Program
 
@@ -52,13 +63,25 @@ def astype(
     target = as_dtype(dtype)
     if order not in ("K", "C"):
         raise NotImplementedError(f"astype: only order='C' or 'K' is supported, not {order!r}")
-    if casting != "unsafe" and not numpy.can_cast(array.dtype, target, casting):  # type: ignore[arg-type]
+    if casting != "unsafe" and not can_cast(array.dtype, target, casting):
         raise TypeError(f"astype: casting={casting!r} does not allow {array.dtype} to become {target}")
     if target == BOOL != array.dtype:  # a comparison, so its gradient is zero; a bool could not carry one
         return array != 0
-    if target.kind in "iu" and array.dtype.kind in "fc":
+    if target.kind in "iu" and is_inexact(array.dtype):
         return TRUNCATE(array, attrs=target)
     return array if not copy and array.dtype == target else CAST(array, attrs=target)
+
+
+def to_bfloat16(values: NDArray[Any]) -> NDArray[Any]:
+    """Host values, rounded once. Before version 0.7, ml_dtypes may round them to float32 on the way."""
+    if is_bfloat16(values.dtype):
+        return values
+    values = values.real
+    is_held = values.dtype.name in DTYPE_NAMES  # unlike long doubles and Python's huge integers
+    source = allocate(values.shape, as_dtype(values.dtype) if is_held else FLOAT64, cpu())
+    source._fill(values)
+    rounded: NDArray[Any] = CAST.execute(source, attrs=bfloat16())[0]._host()
+    return rounded
 
 
 class Move(NamedTuple):

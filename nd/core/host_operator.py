@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
+from glueball.backends.dtypes import FLOAT64, is_bfloat16, known_to_numpy
 from glueball.backends.lowering import pointwise
 from glueball.nd.core.operator import Kind, Operator
 from glueball.pyx.dispatch import Call
@@ -30,7 +31,7 @@ class HostOperator(Operator):
 
 
 def with_arrays(function: Callable[..., Any]) -> Callable[..., list[Buffer]]:
-    """Runs `function(attrs, *inputs)` on C-ordered arrays: NumPy's, or on a GPU CuPy's."""
+    """Runs `function(attrs, *inputs)` on C-ordered arrays: NumPy's, or on a GPU CuPy's. bfloat16 comes as float32."""
 
     def lower(builder: Builder, call: Call, *inputs: Buffer) -> list[Buffer]:
         attrs, count = call.attrs, len(inputs)
@@ -40,8 +41,10 @@ def with_arrays(function: Callable[..., Any]) -> Callable[..., list[Buffer]]:
             for out, result in zip(operands[count:], results if isinstance(results, tuple) else [results], strict=True):
                 out[...] = result
 
-        outputs = [builder.new(output.shape, output.dtype) for output in call.outputs]
-        builder.run_function(fill, [pointwise.dense(builder, x) for x in inputs], outputs)
-        return outputs
+        reads = [pointwise.dense(builder, x, dtype=known_to_numpy(x.dtype)) for x in inputs]
+        # Our own cast rounds to bfloat16 once, which that of ml_dtypes 0.5 does not.
+        outputs = [builder.new(x.shape, FLOAT64 if is_bfloat16(x.dtype) else x.dtype) for x in call.outputs]
+        builder.run_function(fill, reads, outputs)
+        return [pointwise.cast(builder, x, output.dtype) for x, output in zip(outputs, call.outputs, strict=True)]
 
     return lower

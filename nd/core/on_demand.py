@@ -32,7 +32,7 @@ def namespaces() -> dict[str, ModuleType]:
 def attribute_functions(
     package: str, *submodules: str, **sources: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` of a package, which supply what it lacks of its `__all__`.
+    """The `__getattr__` and `__dir__` of a package, which supply what it lacks of its `__all__` and `sources`.
 
     Such a name is a submodule, unless `sources` gives another module, or 'module:attribute', for it. A package
     without an `__all__` gets one of the `submodules` and the `sources`.
@@ -41,12 +41,12 @@ def attribute_functions(
     members.setdefault("__all__", sorted([*submodules, *sources]))
 
     def attribute(name: str) -> Any:
-        if name not in members.get("__all__", ()):
+        if name not in members.get("__all__", ()) and name not in sources:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         module, _, inner = sources.get(name, f"{package}.{name}").partition(":")
         return members.setdefault(name, getattr(imported(module), inner) if inner else imported(module))
 
-    return attribute, lambda: sorted({*members, *members["__all__"]})
+    return attribute, lambda: sorted({*members, *members["__all__"], *sources})
 
 
 def public_modules(package: ModuleType) -> Iterator[ModuleType]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.device import Device, current_device
-from glueball.backends.dtypes import FLOAT16, FLOAT32, DType, DTypeOrWeak, real_dtype
+from glueball.backends.dtypes import FLOAT32, DType, DTypeOrWeak, computing, is_16_bit_float, real_dtype
 from glueball.backends.instructions import Register, can_compute, find_loop
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, Spec, broadcast_shapes, dense_strides, merged_axes
@@ -185,8 +185,8 @@ class Elementwise(Operator):
     def rounding(self, kinds: Sequence[DTypeOrWeak], inputs: Sequence[DType]) -> tuple[bool, float]:
         """Whether `inputs` would round an array's integers to the result's harm, and up to where a number is safe."""
         dtype = real_dtype(inputs[-1])
-        overflows = dtype == FLOAT16 and self.loop in ("multiply", "divide")
-        if dtype not in (FLOAT16, FLOAT32) or not (self.loop in SELECTING | _SENSITIVE or overflows):
+        is_scaled_coarsely = is_16_bit_float(dtype) and self.loop in ("multiply", "divide")
+        if computing(dtype) != FLOAT32 or not (self.loop in SELECTING | _SENSITIVE or is_scaled_coarsely):
             return False, math.inf
         rounds_arrays = any(
             not isinstance(kind, type) and kind.kind in "iu" and not holds_all(wanted, kind)

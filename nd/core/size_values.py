@@ -6,7 +6,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, is_inexact
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.operator import Constant, Kind, Operator
 from glueball.nd.core.whole_numbers import gapless_range
@@ -50,7 +50,7 @@ def is_held(number: Any, dtype: DType) -> bool:
 
 def from_size(number: Any, dtype: DType, device: Device) -> ndarray | None:
     """A 0-d array, rounded as a Python number would be. None if it does not fit."""
-    if dtype.kind in "fc" or is_held(number, dtype):
+    if is_inexact(dtype) or is_held(number, dtype):
         return COUNTING(attrs=Counting(number, 0, (), dtype, device))
     return None
 

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, is_inexact
 from glueball.backends.shapes import Shape
 from glueball.nd.core.conversion import CAST
 from glueball.nd.core.modes import stop_tracing
@@ -297,7 +297,7 @@ def _fit(
 
 def gradient_in(dtype: DType, gradient: ndarray, edge: Edge) -> ndarray | None:
     """The gradient for the value at `edge`, in that value's dtype."""
-    if dtype.kind not in "iu" or gradient.dtype.kind not in "fc":
+    if dtype.kind not in "iu" or not is_inexact(gradient.dtype):
         return gradient.astype(dtype, copy=False)
     stop_tracing("it differentiates floats with respect to integers")  # what lies behind an argument may differ
     return exact_integers(gradient, dtype) if _comes_from_integer_variable(edge) else None
@@ -321,7 +321,7 @@ def _comes_from_integer_variable(edge: Edge) -> bool:
         if node in seen:
             continue
         seen.add(node)
-        if isinstance(node, OperatorNode) and node.call.op is CAST and node.call.inputs[0].dtype.kind in "fc":
+        if isinstance(node, OperatorNode) and node.call.op is CAST and is_inexact(node.call.inputs[0].dtype):
             continue
         if not node.sources:
             return True

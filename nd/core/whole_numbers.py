@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import DType, is_inexact
+from glueball.backends.dtypes import FLOAT32, FLOAT64, DType, finfo, for_numpy, is_bfloat16, is_float, is_inexact
 
 CHOOSE_DTYPE = "pass dtype='int64' or dtype='float64' to keep the numbers, or dtype='float32' to round them"
 CONVERT_FIRST = "use a wider dtype, or convert the numbers first with np.array(..., dtype=...)"
@@ -17,7 +17,7 @@ CONVERT_FIRST = "use a wider dtype, or convert the numbers first with np.array(.
 def gapless_range(dtype: DType) -> tuple[int, int]:
     """The bounds between which a dtype holds every whole number."""
     if is_inexact(dtype):
-        limit = 2 ** (numpy.finfo(dtype).nmant + 1)
+        limit = 2 ** (finfo(dtype).nmant + 1)
         return -limit, limit
     return numpy.iinfo(dtype).min, numpy.iinfo(dtype).max
 
@@ -42,6 +42,7 @@ def is_safe(values: NDArray[Any], dtype: DType) -> bool:
     low, high = gapless_range(dtype)
     if values.dtype.kind == "O":
         return False
+    values = for_numpy(values)
     if values.size == 1:
         return bool(low <= values.item() <= high)
     return bool(low <= numpy.fmin.reduce(values, None).item() and numpy.fmax.reduce(values, None).item() <= high)
@@ -57,6 +58,7 @@ def require_kept(
     """
     if is_safe(values, dtype):
         return
+    values = for_numpy(values)
     if values.dtype.kind == "c":
         for part in (values.real, values.imag):
             require_kept(name, part, dtype, remedy, as_written)
@@ -80,7 +82,9 @@ def _is_integer(x: Any) -> bool:
 
 def _rounded(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
     with numpy.errstate(over="ignore"):
-        return values.astype(numpy.finfo(dtype).dtype)
+        if is_bfloat16(dtype):
+            return values.astype(FLOAT64).astype(dtype).astype(FLOAT32)
+        return values.astype(finfo(dtype).dtype)
 
 
 def _require_held(name: str, whole: NDArray[Any], dtype: DType, remedy: str) -> None:
@@ -106,7 +110,7 @@ def _require_distinct(name: str, whole: NDArray[Any], dtype: DType, remedy: str)
 
 def _require_in_range(name: str, values: NDArray[Any], dtype: DType, remedy: str) -> None:
     low, high = gapless_range(dtype)
-    finite = values[numpy.isfinite(values)] if values.dtype.kind == "f" else values
+    finite = values[numpy.isfinite(values)] if is_float(values.dtype) else values
     for number in map(int, (finite.min(), finite.max()) if finite.size else ()):
         if not low <= number <= high:
             raise OverflowError(f"{name}: {number} does not fit {dtype}; {remedy}")

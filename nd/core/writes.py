@@ -5,6 +5,7 @@ from typing import Any
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
+from glueball.backends.dtypes import dtype_kind, is_float
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, are_certainly_equal, broadcasts_to
 from glueball.nd.core import views
@@ -103,7 +104,7 @@ def value_for(target: ndarray, value: Any, shape: Shape) -> ndarray:
     result = as_array(value, target.dtype, target.device)
     if result.device is not target.device:
         raise ValueError(f"cannot write an array on {result.device} into one on {target.device}; use to_device first")
-    if result.dtype.kind == "c" and target.dtype.kind in "iuf":
+    if result.dtype.kind == "c" and dtype_kind(target.dtype) in "iuf":
         raise TypeError(f"cannot write {result.dtype} into an array of {target.dtype}; take its real part first")
     if result.dtype != target.dtype:
         result = exact_in("assignment", result, target.dtype)
@@ -116,7 +117,7 @@ def value_for(target: ndarray, value: Any, shape: Shape) -> ndarray:
 
 
 def fitted(value: ndarray, target: ndarray, shape: Shape) -> ndarray:
-    if value.dtype.kind == "f" and target.dtype.kind in "iu":
+    if is_float(value.dtype) and target.dtype.kind in "iu":
         value = CAST(value, attrs=target.dtype)  # unlike astype, it passes an integer result's gradient on
     value = value.astype(target.dtype, copy=False)
     return value if are_certainly_equal(value.shape, shape) else views.BROADCAST(value, attrs=shape)
@@ -136,7 +137,7 @@ def _require_fit(what: str, out: ndarray, result: ndarray, broadcasts: bool) -> 
     if not (broadcasts_to(result.shape, out.shape) if broadcasts else result.shape == out.shape):
         raise ValueError(f"{what}: a result of shape {result.shape} does not fit an array of shape {out.shape}")
     kinds = "buifc"
-    if kinds.index(result.dtype.kind) > kinds.index(out.dtype.kind):
+    if kinds.index(dtype_kind(result.dtype)) > kinds.index(dtype_kind(out.dtype)):
         raise TypeError(f"{what}: a result of {result.dtype} does not fit an array of {out.dtype}; cast it with astype")
 
 

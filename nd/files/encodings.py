@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype
+from glueball.backends.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype, bfloat16, is_bfloat16
 from glueball.nd.readers import NOT_NUMBERS, Entry
 
 _PIECE_BYTES = 1 << 20  # stays in the cache between its checksum and its copy
@@ -37,6 +37,10 @@ class Encoding(NamedTuple):
     decode: Callable[[NDArray[Any]], NDArray[Any]] | None = None
     values_per_item: int = 1
 
+    def is_verbatim(self, dtype: DType) -> bool:
+        """Whether an array of `dtype` has the bytes that the file has."""
+        return self.raw == dtype or (self.name == "bfloat16" and is_bfloat16(dtype))
+
     def nbytes(self, name: str, shape: Any) -> int:
         """Checks the shape first, since it comes from a file."""
         has_sizes = isinstance(shape, list | tuple) and all(type(n) is int and n >= 0 for n in shape)
@@ -54,7 +58,13 @@ def plain(raw: DType) -> Encoding:
     return Encoding(raw.name, raw, as_dtype(_LONG_DOUBLES.get(raw.char, raw)))
 
 
+# As other libraries' files load.
 BFLOAT16 = Encoding("bfloat16", numpy.dtype("<u2"), FLOAT32, lambda raw: (raw.astype("uint32") << 16).view(FLOAT32))
+
+
+def own_bfloat16() -> Encoding:
+    """What Glueball has saved as bfloat16 loads as that."""
+    return BFLOAT16._replace(dtype=bfloat16())
 
 
 def _read_exactly(stream: Any, piece: NDArray[Any]) -> None:
@@ -67,9 +77,11 @@ def _read_exactly(stream: Any, piece: NDArray[Any]) -> None:
 
 def _read_pieces(stream: IO[bytes], encoding: Encoding, out: NDArray[Any]) -> Iterator[NDArray[Any]]:
     flat, step = out.reshape(-1), _PIECE_BYTES // encoding.raw.itemsize * encoding.values_per_item
+    if is_verbatim := encoding.is_verbatim(out.dtype):
+        flat = flat.view(encoding.raw)
     for start in range(0, flat.size, step):
         part = flat[start : start + step]
-        raw = part if encoding.raw == out.dtype else numpy.empty(part.size // encoding.values_per_item, encoding.raw)
+        raw = part if is_verbatim else numpy.empty(part.size // encoding.values_per_item, encoding.raw)
         _read_exactly(stream, raw)
         if raw is not part:
             with numpy.errstate(all="ignore"):
@@ -90,7 +102,7 @@ def read_values(stream: IO[bytes], encoding: Encoding, out: NDArray[Any], crc: i
         for _ in pieces:
             pass
         return None
-    if out.nbytes <= _PIECE_BYTES or encoding.raw != out.dtype:
+    if out.nbytes <= _PIECE_BYTES or not encoding.is_verbatim(out.dtype):
         return checksum(pieces, crc)
     # The checksum takes as long as the reading, and neither holds the GIL.
     running = [crc]
@@ -102,6 +114,8 @@ def read_values(stream: IO[bytes], encoding: Encoding, out: NDArray[Any], crc: i
 
 def pieces_of(host: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """The bytes in C order, little-endian. Each piece is good until the next is asked for."""
+    if is_bfloat16(host.dtype):
+        host = host.view(f"{host.dtype.byteorder}u2")
     dtype, step = host.dtype.newbyteorder("<"), _PIECE_BYTES // host.itemsize
     if host.flags.c_contiguous and host.dtype == dtype:
         flat = host.reshape(-1)

@@ -60,7 +60,7 @@ def read(file: File) -> dict[str, NDArray[Any]]:
 
 
 class Listing(NamedTuple):
-    """`stored_as` differs from the `dtype` that loading gives for such types as bfloat16."""
+    """`stored_as` differs from the `dtype` that loading gives for 8-bit floats, and for other libraries' bfloat16."""
 
     name: str
     shape: tuple[int, ...]

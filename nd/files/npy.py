@@ -7,6 +7,7 @@ import numpy
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from glueball.backends.dtypes import DType, dtype_kind, is_bfloat16, is_numeric
 from glueball.nd.files import encodings
 from glueball.nd.files.encodings import Encoding, UnreadableError
 from glueball.nd.files.snapshots import Frozen, Values, snapshot
@@ -15,7 +16,8 @@ from glueball.nd.readers import UNKNOWN_NUMBERS, Contents, Entry
 
 MAGIC = npy.MAGIC_PREFIX
 _LONGEST_HEADER = 10_000  # NumPy's own limit; no array of numbers comes near it
-_MXNET_BFLOAT16 = numpy.dtype([("bfloat16", "<u2")])
+# The format has no name for bfloat16, so it is a record's one field. NumPy can take our raw bytes for no other number.
+_OWN_BFLOAT16, _MXNET_BFLOAT16 = numpy.dtype([("bfloat16", "V2")]), numpy.dtype([("bfloat16", "<u2")])
 
 
 class Header(NamedTuple):
@@ -37,6 +39,20 @@ class Header(NamedTuple):
         return crc
 
 
+def _encoding_of(name: str, dtype: DType, shape: tuple[int, ...]) -> Encoding:
+    if dtype == _OWN_BFLOAT16:
+        return encodings.own_bfloat16()
+    if dtype == _MXNET_BFLOAT16:
+        return encodings.BFLOAT16
+    if dtype_kind(dtype) == "V" and dtype.names is None:
+        remedy = "save bfloat16 as safetensors, or with Glueball's np.save or np.savez"
+        reason = f"{name} holds {dtype}: bytes of a type that npy cannot name; {remedy}"
+        raise UnreadableError(reason, dtype.name, shape, UNKNOWN_NUMBERS)
+    if not is_numeric(dtype):
+        raise UnreadableError(f"{name} holds {dtype}, not numbers; objects are never unpickled", dtype.name, shape)
+    return encodings.plain(dtype)
+
+
 def read_header(stream: IO[bytes], name: str) -> Header:
     magic = stream.read(len(MAGIC) + 2)
     if magic[:-2] != MAGIC:
@@ -54,12 +70,7 @@ def read_header(stream: IO[bytes], name: str) -> Header:
         shape, is_fortran, dtype = parse(io.BytesIO(rest))
     except Exception as error:  # even MemoryError, which is how Python's parser refuses deep nesting
         raise ValueError(f"{name} has a truncated or damaged header ({str(error)[:200]})") from error
-    if dtype.kind == "V" and dtype.names is None:
-        reason = f"{name} holds {dtype}: bytes of a type that npy cannot name; save bfloat16 as safetensors"
-        raise UnreadableError(reason, dtype.name, shape, UNKNOWN_NUMBERS)
-    if dtype.kind not in "biufc" and dtype != _MXNET_BFLOAT16:
-        raise UnreadableError(f"{name} holds {dtype}, not numbers; objects are never unpickled", dtype.name, shape)
-    encoding = encodings.BFLOAT16 if dtype.kind == "V" else encodings.plain(dtype)
+    encoding = _encoding_of(name, dtype, shape)
     return Header(magic + rest, shape, is_fortran, encoding, encoding.nbytes(name, shape))
 
 
@@ -78,7 +89,8 @@ def scan(stream: IO[bytes], size: int) -> Contents:
 
 
 def write_array(stream: IO[bytes], array: Frozen) -> None:
-    npy.write_array_header_1_0(stream, {"descr": array.stored_dtype.str, "fortran_order": False, "shape": array.shape})
+    description = _OWN_BFLOAT16.descr if is_bfloat16(array.dtype) else array.stored_dtype.str
+    npy.write_array_header_1_0(stream, {"descr": description, "fortran_order": False, "shape": array.shape})
     encodings.write_values(stream, array.pieces())
 
 

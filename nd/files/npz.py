@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from numpy.typing import NDArray
 
+from glueball.backends.dtypes import is_bfloat16
 from glueball.nd.files import npy
 from glueball.nd.files.documents import check_version
 from glueball.nd.files.encodings import UnreadableError
@@ -19,7 +20,7 @@ from glueball.nd.readers import NOT_NUMBERS, Contents, Entry
 
 MAGICS = (b"PK\3\4", b"PK\5\6")  # a member, or the end of an empty archive
 # The version is the archive's comment, so that NumPy finds nothing in the file but the arrays.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _COMMENT_PREFIX = b"glueball arrays "
 # Deflate cannot do better than about 1032 to 1, so a larger claim is a lie.
 _MOST_COMPRESSION = 1100
@@ -42,12 +43,17 @@ def _require_loadable(arrays: Arrays, compressed: bool) -> None:
         require_within("decompressed_bytes", sum(_MOST_NPY_HEADER + x.nbytes for x in arrays.values()))
 
 
+def _version_for(arrays: Arrays) -> int:
+    """The oldest that holds them. A reader of version 1 would leave bfloat16 out, taking it for no numbers."""
+    return FORMAT_VERSION if any(is_bfloat16(x.dtype) for x in arrays.values()) else 1
+
+
 def write_npz(file: File, arrays: Arrays, compressed: bool = False) -> None:
     with checking_before_saving(name_of(file)):
         _require_loadable(arrays, compressed)
     method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
     with snapshot(file, arrays) as frozen, for_writing(file) as stream, zipfile.ZipFile(stream, "w", method) as archive:
-        archive.comment = _COMMENT_PREFIX + str(FORMAT_VERSION).encode()
+        archive.comment = _COMMENT_PREFIX + str(_version_for(arrays)).encode()
         try:
             for name, array in frozen.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -10,7 +10,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.device import Device, chosen_device, cpu
-from glueball.backends.dtypes import FLOAT64
+from glueball.backends.dtypes import FLOAT64, for_numpy, is_numeric
 from glueball.nd import files
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
@@ -23,7 +23,7 @@ _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
 
 
 def _values(name: str, array: ArrayLike) -> ndarray | NDArray[Any]:
-    if isinstance(array, numpy.ndarray) and array.dtype.kind in "biufc":
+    if isinstance(array, numpy.ndarray) and is_numeric(array.dtype):
         return array
     try:
         return as_array(array, device=cpu())
@@ -66,19 +66,23 @@ def save_safetensors(file: File, arrays: Mapping[str, ArrayLike]) -> None:
 
 
 @accepts_ctx
-def load(file: File, *, allow_pickle: bool = False, device: Device | None = None) -> Any:
+def load(file: File, *, allow_pickle: bool = False, device: Device | None = None, keep_bfloat16: bool = False) -> Any:
     """The array in an npy file, or a dict of those in an npz or safetensors file. Nothing is ever unpickled.
 
     The content decides the format. An index of shards gives a dict too, as does MXNet's binary list unless it has no
-    names. Dtypes are kept, except that bfloat16 and smaller floats become float32. Members of an npz file that are not
-    numbers, such as text, are left out.
+    names. Members of an npz file that are not numbers, such as text, are left out.
+
+    Dtypes are kept, except that floats of 8 and 4 bits become float32. So does bfloat16 that another library has saved,
+    unless `keep_bfloat16` is true.
     """
     if allow_pickle:
         raise ValueError("load: arrays cannot hold objects, so allow_pickle must be False; use numpy.load")
     stop_tracing("it reads a file")
     place = chosen_device(device)
     with files.opened(file, allow_single=True) as contents:
-        arrays = {name: array_from(entry, place) for name, entry in contents.numbers().items()}
+        arrays = {
+            name: array_from(x.as_stored() if keep_bfloat16 else x, place) for name, x in contents.numbers().items()
+        }
     if contents.is_single:
         return arrays.popitem()[1]
     return list(arrays.values()) if contents.is_list else arrays
@@ -103,9 +107,11 @@ class Archive(dict[str, ndarray]):
 
 
 @accepts_ctx
-def load_as_archive(file: File, *, allow_pickle: bool = False, device: Device | None = None) -> Any:
+def load_as_archive(
+    file: File, *, allow_pickle: bool = False, device: Device | None = None, keep_bfloat16: bool = False
+) -> Any:
     """`npx.load`, except that the dict from a .npz file has `files` and works in a `with` statement, as in NumPy."""
-    loaded = load(file, allow_pickle=allow_pickle, device=device)
+    loaded = load(file, allow_pickle=allow_pickle, keep_bfloat16=keep_bfloat16, device=device)
     return Archive(loaded) if isinstance(loaded, dict) else loaded
 
 
@@ -132,9 +138,9 @@ def savetxt(fname: Any, X: ArrayLike, *args: Any, **options: Any) -> None:
     """Write a table as text, with the options of `numpy.savetxt`. A path is replaced atomically."""
     stop_tracing("it writes a file")
     table = X if isinstance(X, ndarray) else numpy.asarray(X)
-    if table.dtype.kind in "biufc":
+    if is_numeric(table.dtype):
         with files.snapshot(fname, {"X": table}) as frozen:
-            table = frozen["X"].read()
+            table = for_numpy(frozen["X"].read())
     if table.dtype.kind in "iu" and not args and not is_safe(numpy.asarray(table), FLOAT64):
         options.setdefault("fmt", "%d")  # NumPy's default goes through float64
     if not isinstance(fname, str | os.PathLike):

@@ -1,6 +1,6 @@
 """The safetensors format: the length of a JSON header, that header, and the arrays end to end.
 
-Its library is not used, because for NumPy that has no bfloat16, and it copies a whole open file through memory.
+Its library is not used, because that copies a whole open file through memory.
 """
 
 import functools
@@ -28,7 +28,7 @@ _OWN_OPENING = b'{ "'
 
 _PLAIN = {"BOOL": "?", "C64": "<c8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _PLAIN |= {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)}
-_CODES = {numpy.dtype(dtype): code for code, dtype in _PLAIN.items()}
+_CODES = {numpy.dtype(dtype).name: code for code, dtype in _PLAIN.items()} | {"bfloat16": "BF16"}
 # By their names in ml_dtypes.
 _SMALL_FLOATS = {
     "F8_E4M3": "float8_e4m3fn",
@@ -67,7 +67,7 @@ def write_safetensors(file: File, arrays: Arrays) -> None:
 
 
 def _write(file: File, arrays: Mapping[str, Frozen]) -> None:
-    codes = {name: _CODES.get(x.stored_dtype, "") for name, x in arrays.items()}
+    codes = {name: _CODES.get(x.dtype.name, "") for name, x in arrays.items()}
     if bad := [f"{name!r} of {arrays[name].dtype}" for name, code in codes.items() if not code or name == _METADATA]:
         raise ValueError(f"a safetensors file cannot hold {', '.join(bad)}; save as npz")
     order = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)  # which aligns each
@@ -148,8 +148,8 @@ def scan(stream: IO[bytes], size: int) -> Contents:
         if encodings.read_values(stream, places[name][0], out, label) != crc:
             raise ValueError(f"it is damaged: the checksum of {name!r} is wrong")
 
-    entries = {
-        name: Entry(tuple(header[name]["shape"]), encoding.dtype, encoding.name, functools.partial(fill, name, crc))
-        for (name, (encoding, _, _)), crc in zip(places.items(), _checksums(text, metadata, len(places)), strict=True)
-    }
+    entries = {}
+    for (name, (encoding, _, _)), crc in zip(places.items(), _checksums(text, metadata, len(places)), strict=True):
+        entry = Entry(tuple(header[name]["shape"]), encoding.dtype, encoding.name, functools.partial(fill, name, crc))
+        entries[name] = entry if crc is None else entry.as_stored()  # only Glueball's own files have checksums
     return Contents("safetensors", entries)

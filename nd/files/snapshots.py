@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy
 from numpy.typing import NDArray
 
+from glueball.backends.dtypes import is_numeric
 from glueball.nd.files.encodings import checksum, pieces_of
 from glueball.nd.files.streams import File, name_of
 from glueball.pyx.array import ndarray
@@ -47,7 +48,7 @@ class Frozen:
     """An array as it was when this was made. A write shows in `unwritten` or, failing that, in its checksum."""
 
     def __init__(self, file: File, name: str, values: Values, unwritten: Set[Storage]) -> None:
-        if values.dtype.kind not in "biufc":
+        if not is_numeric(values.dtype):
             raise TypeError(f"cannot save {name!r}: it holds {values.dtype}, not numbers")
         self.shape, self.dtype, self.nbytes = tuple(values.shape), values.dtype, values.nbytes
         self.stored_dtype = values.dtype.newbyteorder("<")

@@ -14,7 +14,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import COMPLEX64, FLOAT32, FLOAT64, DType, as_dtype
+from glueball.backends.dtypes import COMPLEX64, FLOAT32, FLOAT64, DType, as_dtype, dtype_kind, is_numeric
 from glueball.nd.core.asarray import array, as_array, from_host
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing
@@ -47,7 +47,7 @@ class _Table:
 
     def values(self, dtype: DType | None) -> NDArray[Any]:
         values: NDArray[Any] = self._read(self._source, dtype)
-        if isinstance(values, numpy.ma.MaskedArray) or values.dtype.kind not in "biufc":
+        if isinstance(values, numpy.ma.MaskedArray) or not is_numeric(values.dtype):
             raise TypeError(f"{self.name}: an array holds numbers of one dtype, without names or a mask; use NumPy's")
         return values
 
@@ -58,7 +58,7 @@ class _Table:
 
 
 def _in_single_precision(table: _Table, values: NDArray[Any], device: Device) -> ndarray:
-    dtype = {"f": FLOAT32, "c": COMPLEX64}.get(values.dtype.kind) or as_dtype(values.dtype)
+    dtype = {"f": FLOAT32, "c": COMPLEX64}.get(dtype_kind(values.dtype)) or as_dtype(values.dtype)
     if not is_safe(values, dtype):
         require_kept(table.name, values, dtype)
         require_kept(table.name, _written_in_full(values.real, table.cells), dtype, as_written=True)

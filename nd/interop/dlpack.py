@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.cuda import foreign, runtime
 from glueball.backends.device import Device, chosen_device, cpu, gpu
-from glueball.backends.dtypes import as_dtype
+from glueball.backends.dtypes import any_dtype, as_dtype, bfloat16, is_bfloat16
 from glueball.nd.core import foreign_memory
 from glueball.nd.core.asarray import from_host
 from glueball.nd.core.conversion import COPY, to_device
@@ -102,7 +102,11 @@ def _capsule_on(x: ndarray, **options: Any) -> Any:
     values = x._footprint()
     if x._read_only:
         values.flags.writeable = False
-    return values.__dlpack__(**options)
+    if not is_bfloat16(x.dtype):
+        return values.__dlpack__(**options)
+    capsule = values.view(numpy.uint16).__dlpack__(**options)
+    capsules.dtype_field(capsule)[:] = capsules.BFLOAT16
+    return capsule
 
 
 def _require_array(name: str, data: object) -> None:
@@ -146,6 +150,19 @@ def _newest_capsule(x: Any, **options: Any) -> Any:
     return x.__dlpack__(**options)
 
 
+def _values_in(capsule: Any) -> NDArray[Any]:
+    producer: Any = SimpleNamespace(__dlpack__=lambda **options: capsule)
+    field = capsules.dtype_field(capsule)
+    if tuple(field) != capsules.BFLOAT16:
+        return numpy.from_dlpack(producer)
+    try:
+        field[:] = capsules.UINT16
+        bits = numpy.from_dlpack(producer)
+    finally:
+        field[:] = capsules.BFLOAT16
+    return bits.view(bfloat16())
+
+
 def _opened(x: Any) -> Memory:
     if isinstance(x, ndarray):
         require_no_gradient(x, "sharing through DLPack")
@@ -162,8 +179,7 @@ def _opened(x: Any) -> Memory:
     try:
         if kind in _ON_GPU:
             field[:] = _MAIN_MEMORY
-        producer: Any = SimpleNamespace(__dlpack__=lambda **options: capsule)
-        values = numpy.from_dlpack(producer)
+        values = _values_in(capsule)
     finally:
         field[:] = kind, number  # the producer's deleter may look at it
     # The older capsule has no flag for it, so NumPy calls them all read-only.
@@ -231,7 +247,7 @@ def frombuffer(
     buffer: Any, dtype: DTypeLike | None = None, count: int = -1, offset: int = 0, *, device: Device | None = None
 ) -> ndarray:
     """The bytes of a buffer as a vector, float32 by default. It shares their memory where it can."""
-    values = numpy.frombuffer(buffer, "float32" if dtype is None else dtype, count, offset)
+    values = numpy.frombuffer(buffer, any_dtype("float32" if dtype is None else dtype), count, offset)
     return from_dlpack(values, device=chosen_device(device))
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy
 
 from glueball.backends.device import Device
+from glueball.backends.dtypes import dtype_kind, is_inexact
 from glueball.nd.core.asarray import as_arrays
 from glueball.nd.core.modes import unrecorded
 from glueball.nd.core.on_demand import NAMESPACES, imported
@@ -16,7 +17,7 @@ from glueball.nd.core.writes import assign
 from glueball.nd.ops.indexing.getitem import add_at
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
-from glueball.pyx.dtypes import DTYPES
+from glueball.pyx.dtypes import DTYPE_NAMES
 
 Function: TypeAlias = Callable[..., Any]
 Args: TypeAlias = tuple[Any, ...]
@@ -62,9 +63,7 @@ def _is_plain(value: Any) -> bool:
     """False for a NumPy array that would lose something in Glueball, such as its mask or its strings."""
     if not isinstance(value, numpy.ndarray):
         return True
-    return type(value) in (numpy.ndarray, numpy.memmap) and (
-        value.dtype in DTYPES or value.dtype.newbyteorder() in DTYPES
-    )
+    return type(value) in (numpy.ndarray, numpy.memmap) and value.dtype.name in DTYPE_NAMES
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -114,7 +113,7 @@ def _refuse_to_cut_tape(name: str, arrays: Collection[ndarray], results: Any) ->
     if not any(map(carries_gradient, arrays)):
         return
     if any(
-        isinstance(x, float | complex) or getattr(x, "dtype", numpy.dtype(int)).kind in "fc"
+        isinstance(x, float | complex) or is_inexact(getattr(x, "dtype", numpy.dtype(int)))
         for x in pytree.leaves(results)
     ):
         raise TypeError(
@@ -168,7 +167,10 @@ def _outer(function: Function, a: Any, b: Any, out: ndarray | None = None) -> An
 
 def _add_at(name: str, target: ndarray, key: Any, value: Any) -> Any:
     terms = as_arrays(target, value)[1]
-    if terms.dtype.kind not in {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}[target.dtype.kind]:
+    if (
+        dtype_kind(terms.dtype)
+        not in {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}[dtype_kind(target.dtype)]
+    ):
         return NotImplemented  # NumPy casts each sum, which differs from casting the terms
     terms = terms.astype(target.dtype, copy=False)  # first, or unsigned terms would wrap around when negated
     return add_at(target, key, terms if name == "add" else -terms)

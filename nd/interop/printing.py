@@ -5,14 +5,14 @@ from typing import Any
 import numpy
 
 from glueball.backends.device import cpu
-from glueball.backends.dtypes import BOOL, FLOAT32
+from glueball.backends.dtypes import BOOL, FLOAT32, for_numpy
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.pyx.array import ndarray
 
 
 def array2string(a: ArrayLike, *args: Any, **options: Any) -> str:
     """The values as text, with the options of `numpy.array2string`."""
-    return numpy.array2string(as_array(a)._read(), *args, **options)
+    return numpy.array2string(for_numpy(as_array(a)._read()), *args, **options)
 
 
 def array_str(
@@ -21,7 +21,7 @@ def array_str(
     """What `str` gives: the values, and the device if that is a GPU."""
     a = as_array(a)
     suffix = f" @{a.device}" if a.device.device_type == "gpu" else ""
-    return numpy.array_str(a._read(), max_line_width, precision, suppress_small) + suffix
+    return numpy.array_str(for_numpy(a._read()), max_line_width, precision, suppress_small) + suffix
 
 
 def array_repr(
@@ -44,4 +44,4 @@ def formatted(self: ndarray, specification: str) -> str:
         return str(self)
     if self.ndim:
         raise TypeError(f"only a 0-d array takes a format such as {specification!r}, not one of shape {self.shape}")
-    return format(self._read()[()], specification)
+    return format(for_numpy(self._read())[()], specification)

@@ -6,8 +6,19 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike
 
+from glueball.backends import dtypes
 from glueball.backends.device import Device
-from glueball.backends.dtypes import DType, DTypeOrWeak, as_dtype, kind_of, promote
+from glueball.backends.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    DType,
+    DTypeOrWeak,
+    as_dtype,
+    is_bfloat16,
+    is_bfloat16_scalar,
+    kind_of,
+    promote,
+)
 from glueball.nd.core.asarray import ArrayLike, array, as_array, asarray
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.pyx.array import ndarray
@@ -19,7 +30,11 @@ def _dtype_of(value: Any) -> DType:
 
 
 def _kind(value: Any) -> DTypeOrWeak:
-    return kind_of(value) if isinstance(value, numbers.Number | numpy.bool_) else _dtype_of(value)
+    return (
+        kind_of(value)
+        if isinstance(value, numbers.Number | numpy.bool_) or is_bfloat16_scalar(value)
+        else _dtype_of(value)
+    )
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
@@ -38,12 +53,35 @@ def promote_types(type1: DTypeLike, type2: DTypeLike) -> DType:
 
 def can_cast(from_: Any, to: DTypeLike, casting: str = "safe") -> bool:
     """Whether `astype` with this `casting` takes a dtype, or an array's, to another."""
-    return numpy.can_cast(_dtype_of(from_), _dtype_of(to), casting)  # type: ignore[arg-type]
+    return dtypes.can_cast(_dtype_of(from_), _dtype_of(to), casting)
+
+
+def _names_bfloat16(kind: Any) -> bool:
+    name = kind if isinstance(kind, str) else getattr(kind, "__name__", None)
+    return name == "bfloat16" or is_bfloat16(kind)
+
+
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    """Whether a dtype is another one, or of a family such as `floating`, to which bfloat16 belongs too."""
+    if _names_bfloat16(arg2):
+        return _names_bfloat16(arg1)
+    if _names_bfloat16(arg1):  # whose families are those that the other floats share
+        return numpy.issubdtype(FLOAT16, arg2) and numpy.issubdtype(FLOAT32, arg2)
+    return numpy.issubdtype(arg1, arg2)
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether a dtype is another one, of a kind such as 'real floating', or any of a tuple of those."""
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    others = tuple(each for each in kinds if not _names_bfloat16(each))
+    if not _names_bfloat16(dtype):
+        return numpy.isdtype(dtype, others)
+    return len(others) < len(kinds) or (numpy.isdtype(FLOAT16, others) and numpy.isdtype(FLOAT32, others))
 
 
 def finfo(dtype: Any) -> "numpy.finfo[Any]":
     """The limits of a float or complex dtype, or of an array's."""
-    return numpy.finfo(_dtype_of(dtype))
+    return dtypes.finfo(_dtype_of(dtype))
 
 
 def iinfo(dtype: Any) -> "numpy.iinfo[Any]":

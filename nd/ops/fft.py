@@ -7,7 +7,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floating, real_dtype
+from glueball.backends.dtypes import FLOAT64, as_dtype, complex_dtype, computing, floating, is_float, real_dtype
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import conjugated
@@ -164,7 +164,7 @@ def _frequencies(
 ) -> ndarray:
     device = chosen_device(device)
     wanted, spacing = as_dtype(dtype), as_array(d, FLOAT64, device)
-    if wanted.kind != "f":
+    if not is_float(wanted):
         raise TypeError(f"{name}: dtype must be a real floating type, not {wanted}")
     if isinstance(d, int | float) and d == 0:
         raise ZeroDivisionError(f"{name}: the spacing d must not be zero")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT64, INT64, computing, floating, promote, real_dtype
+from glueball.backends.dtypes import FLOAT64, INT64, computing, finfo, floating, promote, real_dtype
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import sized_by_values, stop_tracing
@@ -195,7 +195,7 @@ def polyfit(
         raise ValueError(f"polyfit: needs shapes (n,) and (n,) or (n, k) with n above 0, not {x.shape} and {y.shape}")
     dtype = floating(promote([x.dtype, y.dtype]))
     per_column = (..., None) if y.ndim == 2 else (...,)
-    cutoff = len(x) * float(numpy.finfo(FLOAT64).eps) if rcond is None else rcond
+    cutoff = len(x) * float(finfo(FLOAT64).eps) if rcond is None else rcond
     design, targets = vander(_wide(x), order), _wide(y)
     if w is not None:
         weights = as_array(w, FLOAT64, x.device)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT16, INT64, as_dtype
+from glueball.backends.dtypes import BOOL, FLOAT16, INT64, as_dtype, dtype_kind, is_bfloat16
 from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, from_host
@@ -75,7 +75,8 @@ def _unique_by_operators(
 
 
 def _unique(a: ndarray, index: bool, inverse: bool, counts: bool, axis: int | None, equal_nan: bool) -> list[ndarray]:
-    numpy_misplaces_nan = axis is not None and a.dtype == FLOAT16  # it puts such slices first
+    # NumPy puts slices of float16 with a NaN first, and cannot order the NaNs of bfloat16 at all.
+    numpy_misplaces_nan = is_bfloat16(a.dtype) or (axis is not None and a.dtype == FLOAT16)
     if numpy_misplaces_nan or not backend_of(a.device).is_host:
         return _unique_by_operators(a, index, inverse, counts, axis, equal_nan)
     source = edge_of(a) if is_recording() else None
@@ -168,7 +169,7 @@ def isin(
     if kind not in (None, "sort", "table"):
         raise ValueError(f"isin: kind must be None, 'sort' or 'table', not {kind!r}")
     x, members = as_comparable(element, test_elements)
-    if kind == "table" and not {x.dtype.kind, members.dtype.kind} <= set("biu"):
+    if kind == "table" and not {dtype_kind(x.dtype), dtype_kind(members.dtype)} <= set("biu"):
         raise ValueError(f"isin: kind='table' needs integers or bools, not {x.dtype} and {members.dtype}")
     return _ISIN(x, members, attrs=_Membership(bool(assume_unique), bool(invert), kind))
 

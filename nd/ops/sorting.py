@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import INT64, is_inexact
+from glueball.backends.dtypes import INT64, is_float, is_inexact
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.host_operator import HostOperator
@@ -174,7 +174,7 @@ def lexsort(keys: ndarray | NDArray[Any] | Sequence[ArrayLike], axis: int = -1) 
 def as_comparable(*values: ArrayLike) -> list[ndarray]:
     """As `as_arrays`, but Python floats are rounded to float32 only beside an array that is no more precise."""
     dtypes = [getattr(value, "dtype", None) for value in values]
-    if any(isinstance(dtype, numpy.dtype) and dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes):
+    if any(isinstance(dtype, numpy.dtype) and is_float(dtype) and dtype.itemsize < 8 for dtype in dtypes):
         return as_arrays(*values)
     device = device_among(values)
     return [as_unrounded_array(value, device) for value in values]

@@ -6,7 +6,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import as_dtype
+from glueball.backends.dtypes import as_dtype, is_inexact
 from glueball.nd.core.asarray import from_host
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.ops.primitives.arguments import as_int
@@ -16,7 +16,7 @@ from glueball.pyx.array import ndarray
 
 def _as_window(name: str, values: NDArray[Any], dtype: DTypeLike | None, device: Device | None) -> ndarray:
     wanted = as_dtype(dtype)
-    if wanted.kind not in "fc":
+    if not is_inexact(wanted):
         raise TypeError(f"{name}: a window needs a floating dtype, not {wanted}")
     return from_host(values, wanted, chosen_device(device))
 

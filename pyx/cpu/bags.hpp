@@ -4,14 +4,21 @@
 
 template <class Body>
 void with_float(int dtype, Body body) {
-    dtype == FLOAT16 ? body(Half()) : dtype == FLOAT32 ? body(float()) : body(double());
+    switch (dtype) {
+        case FLOAT16: return body(Half());
+        case BFLOAT16: return body(BFloat16());
+        case FLOAT32: return body(float());
+        default: return body(double());
+    }
 }
 
 template <int COUNT, class S>
 ALWAYS_INLINE auto load_computed(const S* from) {
     Computed<S> values[COUNT];
     typename VectorOf<Computed<S>, COUNT>::type vector;
-    if constexpr (std::is_same_v<S, Half>) {
+    if constexpr (IS_16_BIT_FLOAT<S> && COUNT == LANES<float>) {
+        vector = load_widened(from);
+    } else if constexpr (IS_16_BIT_FLOAT<S>) {
         NOT_UNROLLED
         for (int lane = 0; lane < COUNT; ++lane) values[lane] = computed(from[lane]);
         std::memcpy(&vector, values, sizeof vector);

@@ -9,6 +9,10 @@
 #define VECTOR_BYTES 16
 #include "instruction_set.hpp"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace glueball {
 
 namespace avx2 {
@@ -18,10 +22,18 @@ namespace avx512 {
 const Kernels* kernels();
 }
 
+#if defined(__x86_64__)
+// Most versions of Clang's __builtin_cpu_supports do not know this feature.
+static bool has_f16c() {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
+
 std::vector<const Kernels*> supported_kernels() {
     std::vector<const Kernels*> supported{ISA::kernels()};
 #if defined(__x86_64__)
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return supported;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return supported;
     supported.push_back(avx2::kernels());
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))

@@ -1,8 +1,17 @@
-// float16 is only stored; arithmetic on it runs in float32. Both conversions are free of branches, to vectorise.
+// float16 and bfloat16 are only stored; arithmetic on them runs in float32. The conversions round to nearest even, and
+// are free of branches, to vectorise.
 
 struct Half {
     std::uint16_t bits;
 };
+
+// The upper half of a float32.
+struct BFloat16 {
+    std::uint16_t bits;
+};
+
+template <class T>
+constexpr bool IS_16_BIT_FLOAT = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
 ALWAYS_INLINE float half_to_float(Half half) {
     const std::uint32_t magnitude = std::uint32_t(half.bits & 0x7fff) << 13;
@@ -23,9 +32,28 @@ ALWAYS_INLINE Half float_to_half(float value) {
     return {std::uint16_t((magnitude >= (143u << 23) ? beyond : finite) | (bits >> 16 & 0x8000))};
 }
 
-// Rounding to odd on the way keeps the second rounding from breaking a tie that the double did not have.
-ALWAYS_INLINE Half double_to_half(double value) {
-    const float nearest = float(value);
-    const std::uint32_t toward_zero = reinterpret<std::uint32_t>(nearest) - (std::fabs(nearest) > std::fabs(value));
-    return float_to_half(reinterpret<float>(toward_zero | (nearest != value)));
+ALWAYS_INLINE float bfloat16_to_float(BFloat16 value) { return reinterpret<float>(std::uint32_t(value.bits) << 16); }
+
+ALWAYS_INLINE BFloat16 float_to_bfloat16(float value) {
+    const std::uint32_t bits = reinterpret<std::uint32_t>(value);
+    const std::uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
+    const std::uint32_t quiet = bits | 0x400000;  // a NaN may have all of its payload in the lower half
+    return {std::uint16_t((value != value ? quiet : rounded) >> 16)};
+}
+
+// A float on the way to fewer bits. Rounding to odd keeps the second rounding from breaking a tie that was none.
+template <class T>
+ALWAYS_INLINE float rounded_to_odd(T value) {
+    if constexpr (std::is_same_v<T, double>) {
+        const float nearest = float(value);
+        const std::uint32_t toward_zero = reinterpret<std::uint32_t>(nearest) - (std::fabs(nearest) > std::fabs(value));
+        return reinterpret<float>(toward_zero | (nearest != value));
+    } else if constexpr (sizeof(T) == 8) {  // an integer, whose lowest 11 bits a double may lack
+        const T shortened = (value & ~T(0x7ff)) | (value & 0x7ff ? 0x800 : 0);
+        return rounded_to_odd(double(std::fabs(double(value)) < 0x1p53 ? value : shortened));
+    } else if constexpr (sizeof(T) == 4 && !std::is_same_v<T, float>) {
+        return rounded_to_odd(double(value));
+    } else {
+        return float(value);
+    }
 }

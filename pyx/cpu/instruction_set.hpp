@@ -41,6 +41,7 @@ namespace {
 #include "vector_math.hpp"
 #include "half.hpp"
 #include "scalars.hpp"
+#include "widening.hpp"
 #include "loops.hpp"
 #include "chains.hpp"
 #include "tiles.hpp"

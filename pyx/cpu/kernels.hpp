@@ -12,9 +12,10 @@ using index_t = std::int64_t;
 
 constexpr int MAX_DIMS = 64;
 
-// In the order of DTYPES in dtypes.pyx.
+// In the order of DTYPE_NAMES in dtypes.pyx.
 enum DType {
-    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128
+    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64,
+    FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128
 };
 
 // An elementwise loop over contiguous operands. `out` may be exactly an input of the same width.

@@ -23,13 +23,14 @@ void for_each_number(Body body) {
 template <class Body>
 void for_each_dtype(Body body) {
     for_each_number(body);
-    for_each_type(Types<Bool, Half, Complex<float>, Complex<double>>(), body);
+    for_each_type(Types<Bool, Half, BFloat16, Complex<float>, Complex<double>>(), body);
 }
 
 template <class T>
 constexpr int dtype_of() {
     if (std::is_same_v<T, Bool> || std::is_same_v<T, bool>) return BOOL;
     if (std::is_same_v<T, Half>) return FLOAT16;
+    if (std::is_same_v<T, BFloat16>) return BFLOAT16;
     if (IS_COMPLEX<T>) return sizeof(T) == 8 ? COMPLEX64 : COMPLEX128;
     if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? FLOAT32 : FLOAT64;
     return (std::is_signed_v<T> ? INT8 : UINT8) + __builtin_ctz(sizeof(T));
@@ -66,12 +67,8 @@ void vector_loop(void* out, const void* a, const void*, const void*, index_t cou
 
 template <class To, class From>
 void cast_loop(void* out, const void* a, const void*, const void*, index_t count) {
-    if constexpr (std::is_same_v<To, From>) {
-        std::memmove(out, a, count * sizeof(To));
-    } else {
-        INDEPENDENT_ITERATIONS
-        for (index_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(static_cast<const From*>(a)[i]);
-    }
+    if constexpr (std::is_same_v<To, From>) std::memmove(out, a, count * sizeof(To));
+    else convert_row(static_cast<To*>(out), static_cast<const From*>(a), count);
 }
 
 struct LoopList {

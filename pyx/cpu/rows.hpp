@@ -2,7 +2,7 @@
 
 // The type that arithmetic on a stored type runs in.
 template <class S>
-using Computed = std::conditional_t<std::is_same_v<S, Half>, float, S>;
+using Computed = std::conditional_t<IS_16_BIT_FLOAT<S>, float, S>;
 
 template <class S>
 ALWAYS_INLINE Computed<S> computed(S value) { return value_of(value); }

@@ -17,6 +17,7 @@ template <class T>
 ALWAYS_INLINE auto value_of(T stored) {
     if constexpr (std::is_same_v<T, Bool>) return stored.byte != 0;
     else if constexpr (std::is_same_v<T, Half>) return half_to_float(stored);
+    else if constexpr (std::is_same_v<T, BFloat16>) return bfloat16_to_float(stored);
     else return stored;
 }
 
@@ -37,8 +38,9 @@ ALWAYS_INLINE To convert(From stored) {
     else if constexpr (IS_COMPLEX<From> && std::is_same_v<To, Bool>) return {value.real != 0 || value.imag != 0};
     else if constexpr (IS_COMPLEX<From>) return convert<To>(value.real);
     else if constexpr (std::is_same_v<To, Bool>) return {value != 0};
-    else if constexpr (std::is_same_v<To, Half> && std::is_same_v<From, double>) return double_to_half(value);
+    else if constexpr (std::is_same_v<To, Half> && std::is_same_v<From, double>) return float_to_half(rounded_to_odd(value));
     else if constexpr (std::is_same_v<To, Half>) return float_to_half(float(value));
+    else if constexpr (std::is_same_v<To, BFloat16>) return float_to_bfloat16(rounded_to_odd(value));
     else if constexpr (std::is_floating_point_v<To> || !std::is_floating_point_v<decltype(value)>) return To(value);
     else if constexpr (sizeof(To) < 4 || std::is_same_v<To, std::int32_t>) return To(truncate<std::int32_t>(value));
     else if constexpr (std::is_same_v<To, std::uint64_t>)

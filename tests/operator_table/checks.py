@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
 from glueball import autograd, gluon, np
+from glueball.backends.dtypes import finfo, is_float
 
 LAYOUTS = ("contiguous", "transposed", "strided", "reversed")
 # In epsilons of the dtype, relative to the largest value. float16 is computed in float32, so little adds up.
-TOLERANCES = {"float64": 32, "float32": 16, "float16": 2}
+TOLERANCES = {"float64": 32, "float32": 16, "float16": 2, "bfloat16": 2}
 
 
 def laid_out(values, layout):
@@ -33,7 +34,7 @@ def inputs_for(entry, dtype):
 
 def assert_close(actual, expected, note=""):
     assert actual.shape == expected.shape, f"{note}: shape {actual.shape}, expected {expected.shape}"
-    bound = TOLERANCES[actual.dtype.name] * float(numpy.finfo(actual.dtype).eps)
+    bound = TOLERANCES[actual.dtype.name] * float(finfo(actual.dtype).eps)
     scale = numpy.abs(expected).max(initial=1, where=numpy.isfinite(expected))
     if not (abs(actual.astype(float) - expected) <= bound * float(scale)).all():
         assert_allclose(actual.astype(float), expected, rtol=0, atol=bound * float(scale), err_msg=note)
@@ -60,8 +61,8 @@ def _reference(entry, inputs, function=None):
     if function is None:
         return [y.asnumpy() for y in _run(entry, [np.asarray(x) for x in inputs])]
     with numpy.errstate(all="ignore"):
-        results = _listed(entry.call(function, *(x.astype(float) if x.dtype.kind == "f" else x for x in inputs)))
-        if results[0].dtype.kind == "f" and results[0].dtype != float:  # as NumPy's exp of int8 is
+        results = _listed(entry.call(function, *(x.astype(float) if is_float(x.dtype) else x for x in inputs)))
+        if is_float(results[0].dtype) and results[0].dtype != float:  # as NumPy's exp of int8 is
             results = _listed(entry.call(function, *(x.astype(float) for x in inputs)))
     return list(map(numpy.asarray, results))
 
@@ -72,9 +73,9 @@ def check_values(entry, dtype, layouts=LAYOUTS):
     for layout in layouts:
         note, arrays = f"{dtype}, {layout}", [laid_out(x, layout) for x in inputs]
         for result, wanted in zip(_run(entry, arrays), expected, strict=True):
-            usual = wanted.dtype if wanted.dtype.kind != "f" else dtype if dtype.startswith("float") else "float32"
+            usual = wanted.dtype if not is_float(wanted.dtype) else dtype if "float" in dtype else "float32"
             assert result.dtype == (entry.result or usual), f"{note}: the result is {result.dtype}"
-            if entry.exact or result.dtype.kind != "f":
+            if entry.exact or not is_float(result.dtype):
                 assert_equal(result.asnumpy(), wanted.astype(result.dtype), note)
             else:
                 assert_close(result.asnumpy(), wanted, note)
@@ -179,7 +180,7 @@ def check_second_derivatives(entry, step=1e-6):
 def check_gradients(entry, dtype, layouts=LAYOUTS):
     """Against the contiguous float64 ones, which finite differences vouch for."""
     inputs = inputs_for(entry, dtype)
-    expected = differentiate(entry, [x.astype(float) if x.dtype.kind == "f" else x for x in inputs])[1]
+    expected = differentiate(entry, [x.astype(float) if is_float(x.dtype) else x for x in inputs])[1]
     for layout in layouts:
         for position, (actual, wanted) in enumerate(
             zip(differentiate(entry, inputs, layout)[1], expected, strict=True)
@@ -194,7 +195,7 @@ def check_gradients_across_devices(entry, dtype):
         return check_finite_differences(entry)
     inputs = inputs_for(entry, dtype)
     with mx.cpu():
-        expected = differentiate(entry, [x.astype(float) if x.dtype.kind == "f" else x for x in inputs])[1]
+        expected = differentiate(entry, [x.astype(float) if is_float(x.dtype) else x for x in inputs])[1]
     for position, (actual, wanted) in enumerate(zip(differentiate(entry, inputs)[1], expected, strict=True)):
         assert_close(actual, wanted, f"{dtype}, input {position}")
 
@@ -240,7 +241,7 @@ def check_hybridized(entry, dtype, layout):
 
 def _outcome(entry, inputs, block):
     try:
-        if inputs and inputs[0].dtype.kind == "f" and _variables(entry):
+        if inputs and is_float(inputs[0].dtype) and _variables(entry):
             results, gradients = differentiate(entry, inputs, block=block)
             return results + gradients
         return [y.asnumpy() for y in _run(entry, list(map(np.asarray, inputs)), block)]
@@ -278,7 +279,7 @@ def _compare_modes(entry, dtype, layout, compare, exact, kind=_Block, compare_gr
         arrays = [laid_out(x, layout) for x in inputs]
         actual, expected = ([y.asnumpy() for y in _run(entry, arrays, runner)] for runner in (block, None))
         values = 2 * len(actual)
-        if dtype.startswith("float"):
+        if "float" in dtype:
             for found, runner in ((actual, block), (expected, None)):
                 results, gradients = differentiate(entry, inputs, layout, runner)
                 found += results + gradients

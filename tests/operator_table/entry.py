@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy
+from glueball.backends.dtypes import as_dtype, is_float
 
 FLOATS = ("float64", "float32", "float16")
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -23,8 +23,8 @@ class Operand(NamedTuple):
     dtype: str | None = None
 
     def values(self, rng, dtype):
-        dtype, size = numpy.dtype(self.dtype or dtype), math.prod(self.shape)
-        if dtype.kind == "f":  # one value in each cell of a grid, so that finite differences cross no tie
+        dtype, size = as_dtype(self.dtype or dtype), math.prod(self.shape)
+        if is_float(dtype):  # one value in each cell of a grid, so that finite differences cross no tie
             cells = rng.permutation(size) + rng.uniform(0.25, 0.75, size)
             return (self.low + (self.high - self.low) * cells / max(size, 1)).astype(dtype).reshape(self.shape)
         low = math.ceil(self.low if dtype.kind == "i" else max(self.low, 0))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import FLOAT32, INT64, DType, as_dtype, promote
+from glueball.backends.dtypes import FLOAT32, INT64, DType, as_dtype, dtype_kind, is_float, is_numeric, promote
 from glueball.nd.core.asarray import array
 from glueball.nd.core.views import expand_dims
 from glueball.nd.core.whole_numbers import is_safe, require_kept
@@ -24,14 +24,14 @@ def _as_values(owner: str, sample: Any) -> Any:
     if isinstance(sample, ndarray):
         return sample
     values = numpy.asarray(sample)
-    if values.dtype.kind not in "biufc":
+    if not is_numeric(values.dtype):
         raise TypeError(f"{owner}: a sample must hold numbers, not {values.dtype}; AsList passes anything on")
     return values
 
 
 def _checked_values(owner: str, sample: Any) -> Any:
     values = _as_values(owner, sample)
-    if isinstance(sample, list | tuple) and values.dtype.kind == "f" and not is_safe(values, FLOAT32):
+    if isinstance(sample, list | tuple) and is_float(values.dtype) and not is_safe(values, FLOAT32):
         require_kept(owner, numpy.array(sample, object), FLOAT32, REMEDY)  # which sees the integers among the floats
     return values
 
@@ -145,7 +145,7 @@ def stack_samples(samples: Sequence[Any]) -> Any:
         return array(samples, INT64)
     values = [x if isinstance(x, ndarray) else numpy.asarray(x) for x in samples]
     for sample, value in zip(samples, values, strict=True):
-        if value.dtype.kind not in "biuf":
+        if dtype_kind(value.dtype) not in "biuf":
             raise TypeError(f"DataLoader: cannot stack a {type(sample).__name__} of {value.dtype}; pass a batchify_fn")
         if value.shape != values[0].shape:
             raise ValueError(
@@ -167,7 +167,7 @@ def gather(source: Any, indices: Sequence[int]) -> Any:
     rows = numpy.asarray(indices)
     if rows.dtype.kind not in "iu" or rows.ndim != 1:
         return None
-    if type(source) in (numpy.ndarray, numpy.memmap) and source.dtype.kind in "biuf":
+    if type(source) in (numpy.ndarray, numpy.memmap) and dtype_kind(source.dtype) in "biuf":
         return narrowed("DataLoader", source[rows], source)
     state = current_state()
     if isinstance(source, ndarray) and not state.recording and state.tracer is None:  # the host would hide it from both

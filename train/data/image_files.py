@@ -16,7 +16,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import cpu
-from glueball.backends.dtypes import FLOAT32, as_dtype
+from glueball.backends.dtypes import FLOAT32, as_dtype, is_float
 from glueball.nd.core.asarray import array
 from glueball.nd.core.whole_numbers import require_kept
 from glueball.train.data.dataset import Dataset
@@ -173,7 +173,7 @@ def _number(label: Any) -> int | float:
 
 def _converted(path: str, labels: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
     wanted, name = as_dtype(dtype, FLOAT32), f"ImageListDataset, for {path}"
-    if wanted.kind != "f" and any(label % 1 for label in labels):
+    if not is_float(wanted) and any(label % 1 for label in labels):
         raise ValueError(
             f"{name}: the labels {labels.tolist()} are not whole numbers, so their dtype cannot be {wanted}"
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import FLOAT32, FLOAT64, DType
+from glueball.backends.dtypes import FLOAT32, FLOAT64, DType, is_float
 from glueball.nd.core.asarray import array
 from glueball.nd.core.whole_numbers import gapless_range, is_safe, require_kept
 from glueball.pyx.array import ndarray
@@ -56,7 +56,7 @@ def all_narrowed(owner: str, samples: Iterable[ndarray | NDArray[Any]]) -> list[
 
 def require_integers_kept(owner: str, samples: Iterable[ndarray | NDArray[Any]], dtype: DType) -> None:
     """For samples that get a common dtype, which may be that of floats beside them."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         for x in samples:
             if x.dtype.kind in "iu":
                 require_kept(owner, x.asnumpy() if isinstance(x, ndarray) else x, dtype, REMEDY)

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from glueball.backends.device import cpu
-from glueball.backends.dtypes import FLOAT64, computing
+from glueball.backends.dtypes import FLOAT64, computing, is_float
 from glueball.backends.shapes import Spec, one_axis
 from glueball.blocks.layers.basic import checked_count
 from glueball.blocks.layers.normalization import BatchNorm
@@ -79,7 +79,7 @@ class SyncBatchNorm(BatchNorm):
             return super().forward(x)
         axis = one_axis("SyncBatchNorm", self.__glueball_axis__, x.ndim)
         gamma, beta = self.gamma.data(x.device), self.beta.data(x.device)
-        if x.dtype.kind != "f" or (x.shape[axis],) != gamma.shape:
+        if not is_float(x.dtype) or (x.shape[axis],) != gamma.shape:
             raise ValueError(
                 f"SyncBatchNorm needs floats with {len(gamma)} channels on axis {axis}, not {x.dtype} of {x.shape}"
             )

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy
 from numpy.typing import NDArray
 
+from glueball.backends.dtypes import is_float
 from glueball.nd.core.asarray import asarray
 from glueball.nd.ops.primitives.elementwise import isnan, where
 from glueball.pyx.array import ndarray
@@ -96,5 +97,5 @@ def yes_or_no(label: Host, pred: ndarray, threshold: Any) -> tuple[Host, Host]:
     if not limits.ndim and limits == 0.5:
         require_probabilities(scores, "for logits, pass threshold=0")
     # A score of 0.3 is not above a threshold of 0.3, however its dtype rounds that.
-    limits = limits.astype(scores.dtype) if scores.dtype.kind == "f" else limits
+    limits = limits.astype(scores.dtype) if is_float(scores.dtype) else limits
     return as_classes(aligned(label, pred.shape, pred), 2), numpy.where(numpy.isnan(scores), NO_ANSWER, scores > limits)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from glueball.backends.dtypes import FLOAT16, FLOAT32
+from glueball.backends.dtypes import FLOAT32, is_16_bit_float
 from glueball.blocks import stray_settings
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.registry import Registry
@@ -262,7 +262,7 @@ def multiplied(optimizer: Optimizer, value: float, name: str, indices: Sequence[
 
 
 def has_master(optimizer: Optimizer, weight: ndarray) -> bool:
-    return optimizer.multi_precision and weight.dtype == FLOAT16
+    return optimizer.multi_precision and is_16_bit_float(weight.dtype)
 
 
 def as_taken(optimizer: Optimizer, grads: Sequence[ndarray | RowSparse]) -> Sequence[Any]:
@@ -281,7 +281,7 @@ def update_through_masters(
     states: Sequence[Any],
 ) -> None:
     """Call `update` with each float16 weight's master in its place."""
-    halves = [at for at, weight in enumerate(weights) if weight.dtype == FLOAT16]
+    halves = [at for at, weight in enumerate(weights) if is_16_bit_float(weight.dtype)]
     if not (halves and optimizer.multi_precision):
         return update(indices, weights, grads, states)
     weights, grads, states = list(weights), list(as_taken(optimizer, grads)), list(states)

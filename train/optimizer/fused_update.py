@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT16, FLOAT64, computing
+from glueball.backends.dtypes import FLOAT64, computing, is_16_bit_float, is_float
 from glueball.graph.runtime.cache import GraphCache
 from glueball.nd.autograd.row_sparse import RowSparse, update_rows
 from glueball.nd.core.asarray import from_host
@@ -189,7 +189,7 @@ class FusedOptimizer(Optimizer):
         tables = {dtype: table.astype(computing(dtype)) for dtype in dict.fromkeys(weight.dtype for weight in weights)}
         negated = {dtype: -numbers for dtype, numbers in tables.items()} if clips else {}  # once for all weights
         for row, (weight, grad, state) in enumerate(zip(weights, grads, states, strict=True)):
-            if weight.dtype.kind != "f":
+            if not is_float(weight.dtype):
                 raise TypeError(
                     f"{type(self).__name__}: cannot train a weight of {weight.dtype}; set its grad_req to 'null'"
                 )
@@ -197,7 +197,7 @@ class FusedOptimizer(Optimizer):
             rescale, bound, decay, *coefficients = (numbers[row, column, ...] for column in range(table.shape[1]))
             wide_weight, grad = (x.astype(numbers.dtype, copy=False) for x in (weight, grad))
             master = None
-            if masters and weight.dtype == FLOAT16:
+            if masters and is_16_bit_float(weight.dtype):
                 master, state = state
                 wide_weight = reconciled(weight, master)
             grad = grad * rescale

@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 
 from glueball.backends.device import Device, cpu
+from glueball.backends.dtypes import dtype_kind, is_numeric
 from glueball.nd.files import Entry
 from glueball.nd.files.numpy_io import array_from
 from glueball.pyx.array import ndarray
@@ -49,9 +50,9 @@ class Packer:
             raise NotDataError(f"cannot save {name}: it contains itself, or is nested too deeply")
         if isinstance(value, ndarray):
             return {"array": self.add(name, value)}
-        if isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc":
+        if isinstance(value, numpy.ndarray) and is_numeric(value.dtype):
             return {"numpy": self.add(name, value)}
-        if isinstance(value, numpy.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        if isinstance(value, numpy.generic) and dtype_kind(value.dtype) in "biuf" and value.itemsize <= 8:
             return {"scalar": [value.dtype.name, inner(value.item(), "")]}
         if type(value) is float:
             return value if math.isfinite(value) else {"float": repr(value)}
@@ -101,7 +102,7 @@ def unpack(packed: Any, entries: Mapping[str, Entry]) -> Any:
             return array_from(entries[name], cpu())
         case {"numpy": str(name)}:
             return entries[name].read()
-        case {"scalar": [str(dtype), value]} if numpy.dtype(dtype).kind in "biuf":
+        case {"scalar": [str(dtype), value]} if dtype_kind(numpy.dtype(dtype)) in "biuf":
             return numpy.dtype(dtype).type(unpack(value, entries))
         case {"float": str(text)}:
             return float(text)

@@ -6,7 +6,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device, chosen_device, cpu
-from glueball.backends.dtypes import DType, as_dtype, kind_of, promote
+from glueball.backends.dtypes import DType, as_dtype, is_numeric, kind_of, promote
 from glueball.backends.shapes import Ints
 from glueball.nd.core import cuda_interface, foreign_memory
 from glueball.nd.core.asarray import as_array, holds_arrays
@@ -31,7 +31,7 @@ def _memory_of(obj: Any) -> foreign_memory.Memory | None:
         values = numpy.asarray(obj if isinstance(obj, numpy.ndarray) else memoryview(obj))
     except TypeError:
         return None
-    is_plain = values.dtype.kind in "biufc" and values.dtype.isnative
+    is_plain = is_numeric(values.dtype) and values.dtype.isnative
     return foreign_memory.Memory(values, cpu(), values.flags.writeable, values) if is_plain else None
 
 

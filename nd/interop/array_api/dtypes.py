@@ -6,7 +6,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device, chosen_device, cpu, cpu_pinned, current_device, gpu
-from glueball.backends.dtypes import COMPLEX64, FLOAT32, INT64, DType, as_dtype
+from glueball.backends.dtypes import COMPLEX64, FLOAT32, INT64, DType, as_dtype, dtype_kind
 from glueball.nd.devices import num_gpus
 from glueball.nd.ops import dtypes as dtype_ops
 from glueball.pyx.array import ndarray
@@ -44,7 +44,7 @@ class IntegerInfo(NamedTuple):
 def can_cast(from_: DTypeLike | ndarray, to: DTypeLike, /) -> bool:
     """Whether the standard's promotion leads from one dtype to another: never between bools, integers and floats."""
     source, target = dtype_ops.result_type(from_), as_dtype(to)
-    is_one_family = any(source.kind in family and target.kind in family for family in ("b", "iu", "fc"))
+    is_one_family = any(dtype_kind(source) in family and dtype_kind(target) in family for family in ("b", "iu", "fc"))
     return is_one_family and dtype_ops.can_cast(source, target)
 
 
@@ -62,7 +62,7 @@ def iinfo(type: DTypeLike | ndarray, /) -> IntegerInfo:
 
 def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
     """Whether a dtype is another one, of a kind such as 'integral', or any of a tuple of those."""
-    return numpy.isdtype(as_dtype(dtype), kind)
+    return dtype_ops.isdtype(as_dtype(dtype), kind)
 
 
 class NamespaceInfo:

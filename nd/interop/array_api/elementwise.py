@@ -2,6 +2,7 @@
 
 import numpy
 
+from glueball.backends.dtypes import is_float
 from glueball.nd.core.asarray import asarray as general_asarray
 from glueball.nd.exports import export_own
 from glueball.nd.ops.indexing import selecting
@@ -92,7 +93,7 @@ def pow(x1: ndarray | complex, x2: ndarray | complex, /) -> ndarray:
     """`x1 ** x2`, except that the power 0.5 of -inf is inf and that of -0.0 is 0.0."""
     if not (isinstance(x2, float) and x2 == 0.5):
         return elementwise.power(x1, x2)
-    if isinstance(x1, ndarray) and x1.dtype.kind == "f":  # a root is much faster than the general power
+    if isinstance(x1, ndarray) and is_float(x1.dtype):  # a root is much faster than the general power
         return elementwise.sqrt(selecting.where(x1 == -numpy.inf, numpy.inf, x1 + 0.0))
     return elementwise.POWER(x1, x2)
 

@@ -7,7 +7,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device, current_device
-from glueball.backends.dtypes import BOOL, FLOAT32, INT64, as_dtype
+from glueball.backends.dtypes import BOOL, FLOAT32, INT64, as_dtype, is_float
 from glueball.backends.shapes import Ints, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, from_host
 from glueball.nd.core.ctx import accepts_ctx
@@ -91,7 +91,7 @@ def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
 
 
 def _from_range(values: NDArray[Any]) -> ndarray:
-    if values.dtype.kind == "f":
+    if is_float(values.dtype):
         require_kept("grid", values, FLOAT32, "use integer bounds, or np.arange or np.linspace with dtype='float64'")
     return from_host(values, INT64 if values.dtype.kind in "iu" else FLOAT32, current_device())
 

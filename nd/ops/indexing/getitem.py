@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import BOOL, INT64, as_dtype
+from glueball.backends.dtypes import BOOL, INT64, as_dtype, dtype_kind
 from glueball.backends.lowering.indexing import Picked
 from glueball.backends.shapes import Shape
 from glueball.nd.core import views, writes
@@ -88,7 +88,7 @@ def _as_entry(entry: Any, array: ndarray) -> Any:
             values = numpy.asarray(entry)
         except ValueError:
             raise IndexError("the lists in an index must be equally long, and hold only integers or bools") from None
-        if values.dtype.kind not in "biuf":
+        if dtype_kind(values.dtype) not in "biuf":
             raise IndexError(f"an index array must hold bools or whole numbers that fit 64 bits, not {values.dtype}")
         if values.dtype == BOOL and current_state().tracer is not None:
             return values

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, promote
+from glueball.backends.dtypes import BOOL, can_cast, promote
 from glueball.backends.shapes import broadcasts_to, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.modes import sized_by_values
@@ -114,7 +114,7 @@ def copyto(dst: ndarray, src: ArrayLike, casting: str = "same_kind", where: Arra
     _require_target("copyto", dst)
     is_weak = src.__class__ in (bool, int, float, complex)
     given = promote([dst.dtype, type(src)]) if is_weak else as_array(src).dtype
-    if not numpy.can_cast(given, dst.dtype, casting):  # type: ignore[arg-type]
+    if not can_cast(given, dst.dtype, casting):
         raise TypeError(f"copyto: casting={casting!r} does not allow {given} to become {dst.dtype}")
     value = value_for(dst, as_array(src, dst.dtype, dst.device).to_device(dst.device), dst.shape)
     if where is not True:

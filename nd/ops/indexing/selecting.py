@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import overload
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64, is_float
 from glueball.backends.lowering.indexing import Picked
 from glueball.backends.shapes import broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array
@@ -122,8 +122,8 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
 def positions_within(name: str, indices: ndarray, size: int, mode: str) -> ndarray:
     """int64 positions in `range(size)`. Unlike in an index, a negative one does not count from the end."""
     indices = by_mode(name, indices, size, mode)
-    if indices.dtype.kind == "f" or mode == "raise" or size == 0:
-        wide = indices.astype(FLOAT64 if indices.dtype.kind == "f" else INT64, copy=False)
+    if is_float(indices.dtype) or mode == "raise" or size == 0:
+        wide = indices.astype(FLOAT64 if is_float(indices.dtype) else INT64, copy=False)
         is_bad = (wide < 0) | (wide >= size) | (floor(wide) != wide)
         message = f"{name}: index {{}} is not a whole number from 0 up to but not including {{limit}}"
         indices = checked(indices, is_bad, message, limit=size)

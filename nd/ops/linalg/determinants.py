@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import FLOAT64, promote, real_dtype
+from glueball.backends.dtypes import FLOAT64, finfo, promote, real_dtype
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.conversion import conjugated
@@ -63,7 +63,7 @@ def _cofactors(attrs: None, a: NDArray[Any], *directions: NDArray[Any]) -> Any:
     if turns:
         return _cofactors_by_svd(stack, turns).reshape(a.shape)
     determinants, result = numpy.linalg.det(stack), numpy.full_like(stack, numpy.nan)
-    regular = abs(determinants) >= numpy.finfo(FLOAT64).tiny
+    regular = abs(determinants) >= finfo(FLOAT64).tiny
     result[regular] = determinants[regular, None, None] * numpy.linalg.inv(stack[regular]).mT
     if (rest := ~numpy.isfinite(result).all((1, 2))).any():
         result[rest] = _cofactors_by_svd(stack[rest], [])

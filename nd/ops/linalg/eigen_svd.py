@@ -9,7 +9,7 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import complex_dtype, real_dtype
+from glueball.backends.dtypes import complex_dtype, finfo, real_dtype
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.conversion import conjugated
@@ -86,7 +86,7 @@ def _free_of_phase(name: str, overlaps: ndarray, *of_vectors: ndarray) -> ndarra
         return overlaps
     along = diagonal_of(overlaps)
     scale = 1 + sum(abs(gradient).sum(-2) for gradient in of_vectors)
-    matters = abs(along - conjugated(along)) > float(numpy.finfo(overlaps.dtype).eps) ** 0.5 * scale
+    matters = abs(along - conjugated(along)) > float(finfo(overlaps.dtype).eps) ** 0.5 * scale
     reason = f"{name}: the phase of a complex vector is arbitrary, so a result that depends on it has no gradient"
     return DEFINED_UNLESS(overlaps, matters, attrs=reason)
 

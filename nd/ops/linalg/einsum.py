@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import DType, as_dtype, computing, promote
+from glueball.backends.dtypes import DType, as_dtype, can_cast, computing, promote
 from glueball.backends.shapes import Shape, are_certainly_equal, broadcasts_to
 from glueball.nd.core.asarray import as_arrays
 from glueball.nd.core.writes import compute_into
@@ -220,7 +220,7 @@ def einsum(
     wanted = as_dtype(dtype, promote(type(x) if w else y.dtype for x, y, w in zip(given, arrays, is_weak, strict=True)))
     for x, weak in zip(arrays, is_weak, strict=True):
         is_checked = not weak and (dtype is not None or casting in ("no", "equiv"))
-        if is_checked and not numpy.can_cast(x.dtype, wanted, casting):  # type: ignore[arg-type]
+        if is_checked and not can_cast(x.dtype, wanted, casting):
             raise TypeError(f"einsum: casting={casting!r} does not allow {x.dtype} to become {wanted}")
     if dtype is None and isinstance(out, ndarray):
         wanted = promote([wanted, out.dtype])

@@ -8,7 +8,7 @@ import numpy
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT32, DType, floating, promote, real_dtype
+from glueball.backends.dtypes import BOOL, FLOAT64, INT32, DType, finfo, floating, promote, real_dtype
 from glueball.backends.shapes import Spec, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.conversion import conjugated
@@ -35,7 +35,7 @@ _PINV_CUTOFF = 1e-15
 
 
 def _rounding_level(a: ndarray, dtype: DType) -> float:
-    return max(a.shape[-2:]) * float(numpy.finfo(dtype).eps)
+    return max(a.shape[-2:]) * float(finfo(dtype).eps)
 
 
 def _as_cutoff(name: str, value: ArrayLike, a: ndarray) -> ndarray:
@@ -192,7 +192,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | str | None = None) -> tuple
         rcond = _rounding_level(a, FLOAT64)
     cutoff = -1 if rcond == "warn" else float(rcond)
     if not 0 < cutoff < 1:  # LAPACK takes its own precision then, and the gradient has to drop the same values
-        cutoff = float(numpy.finfo(FLOAT64).eps) / 2
+        cutoff = float(finfo(FLOAT64).eps) / 2
     operands = [x.astype(working_dtype(dtype), copy=False) for x in (a, b[:, None] if b.ndim == 1 else b)]
     is_chosen = cutoff > _rounding_level(a, FLOAT64)
     *results, rank = LSTSQ.all_outputs(*operands, as_array(cutoff, FLOAT64, a.device), attrs=is_chosen)

@@ -1,8 +1,6 @@
 """Taking complex numbers apart and putting them together."""
 
-import numpy
-
-from glueball.backends.dtypes import real_dtype
+from glueball.backends.dtypes import finfo, real_dtype
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import IMAG
 from glueball.nd.ops.math.trigonometry import arctan2, rad2deg
@@ -41,5 +39,5 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> ndarray:
     a = as_array(a)
     if a.dtype.kind != "c":
         return a
-    bound = tol * float(numpy.finfo(a.dtype).eps) if tol > 1 else tol
+    bound = tol * float(finfo(a.dtype).eps) if tol > 1 else tol
     return real(a) if (abs(imag(a)) < bound).all() else a

@@ -2,7 +2,7 @@
 
 import numpy
 
-from glueball.backends.dtypes import is_inexact, promote
+from glueball.backends.dtypes import finfo, is_inexact, promote
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array, asarray
 from glueball.nd.core.conversion import COPY, FROM_PARTS, conjugated
@@ -65,7 +65,7 @@ def nan_to_num(
     """
 
     def finite(part: ndarray) -> ndarray:
-        info, result = numpy.finfo(part.dtype), part
+        info, result = finfo(part.dtype), part
         for is_chosen, value in (
             (isnan(part), nan),
             (part == numpy.inf, info.max if posinf is None else posinf),

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy
 
-from glueball.backends.dtypes import INT64, UINT64, computing, floating, is_inexact
+from glueball.backends.dtypes import INT64, UINT64, computing, finfo, floating, is_float, is_inexact
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.conversion import FROM_PARTS
 from glueball.nd.core.operator import Elementwise
@@ -67,7 +67,7 @@ def _round_floats(x: ndarray, decimals: int) -> ndarray:
     if decimals == 0:
         return rint(x)
     wide = x.astype(computing(x.dtype), copy=False)
-    fits = abs(decimals) <= math.log10(numpy.finfo(wide.dtype).max)
+    fits = abs(decimals) <= math.log10(finfo(wide.dtype).max)
     factor = 10.0 ** abs(decimals) if fits else math.inf
     whole = rint(wide * factor if decimals > 0 else wide / factor)
     rounded = whole
@@ -88,7 +88,7 @@ def round(
     a = as_array(x if a is None else a)
     if a.dtype.kind == "c":
         return into(out, FROM_PARTS(_round_floats(real(a), decimals), _round_floats(imag(a), decimals)))
-    return into(out, _round_floats(a, decimals) if a.dtype.kind == "f" else _round_integers(a, decimals))
+    return into(out, _round_floats(a, decimals) if is_float(a.dtype) else _round_integers(a, decimals))
 
 
 def into_pair(

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy
-
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import BOOL, computing, floating, promote
+from glueball.backends.dtypes import BOOL, computing, finfo, floating, promote
 from glueball.backends.instructions import Register
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, Spec, distinct_axes
@@ -40,7 +38,7 @@ def _as_float(x: ndarray) -> ndarray:
 
 
 def _softsign(x: ndarray) -> ndarray:
-    largest = numpy.finfo(floating(x.dtype)).max
+    largest = finfo(floating(x.dtype)).max
     finite = clip(_as_float(x), -largest, largest)
     return finite / (1 + abs(finite))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype, computing
+from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype, computing, dtype_kind, finfo, is_float
 from glueball.backends.shapes import Ints, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array, holds_arrays
 from glueball.nd.core.value_checks import checked
@@ -34,16 +34,16 @@ def _as_numbers(name: str, role: str, given: Any, like: ndarray, dtype: DType | 
         array = as_array(numpy.asarray(given) if is_plain else given, None, like.device)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name}: {role} must be an array or evenly nested lists of numbers: {error}") from None
-    if array.dtype.kind not in ("iuf" if dtype is None else "biuf"):
+    if dtype_kind(array.dtype) not in ("iuf" if dtype is None else "biuf"):
         raise TypeError(f"{name}: {role} must hold {'whole' if dtype is None else 'real'} numbers, not {array.dtype}")
-    if array.dtype.kind == "f" and not hasattr(given, "dtype"):  # float32 would round an id to its neighbour
+    if is_float(array.dtype) and not hasattr(given, "dtype"):  # float32 would round an id to its neighbour
         return as_array(given, FLOAT64 if dtype is None else dtype, like.device)
     return array
 
 
 def _unrounded(name: str, what: str, numbers: ndarray, largest: int) -> ndarray:
     """Refuses floats so large that they may have been other whole numbers before they were stored."""
-    if numbers.dtype.kind != "f" or largest <= (exact := 2 ** (numpy.finfo(numbers.dtype).nmant + 1)):
+    if not is_float(numbers.dtype) or largest <= (exact := 2 ** (finfo(numbers.dtype).nmant + 1)):
         return numbers
     message = (
         f"{name}: {what} {{:.0f}} may have been rounded, since {numbers.dtype} skips whole numbers beyond {exact}; "
@@ -146,7 +146,7 @@ def ksum_grad(
             raise ValueError(f"{name}: the table's shape {shape} has a negative size")
     else:
         shape = _as_table(name, given).shape
-        precision = given.dtype if given.dtype.kind == "f" else None
+        precision = given.dtype if is_float(given.dtype) else None
     g = as_array(grad, precision if isinstance(grad, list | tuple) else None)
     if g.dtype.kind in "biu":
         g = g.astype("float32" if precision is None else precision)
@@ -203,7 +203,7 @@ def embedding(
     if dtype is not None and as_dtype(dtype) != table.dtype:
         raise TypeError(f"{name}: dtype is {as_dtype(dtype)}, but the weight is {table.dtype}; cast it with astype")
     ids = _checked_ids(name, _as_numbers(name, "data", data, table), len(table))
-    if table.dtype.kind != "f":
+    if not is_float(table.dtype):
         return table[ids]
     if ids.ndim == 1:
         return LOOK_UP(table, ids)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64
+from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from glueball.backends.lowering import resampling
 from glueball.backends.lowering.resampling import Taps
 from glueball.backends.shapes import Shape, Spec
@@ -147,7 +147,7 @@ def _interpolate(
         outputs = new_space(name, space, read_sizes(name, "size", size, len(space)))
         steps = tuple(old / new for old, new in zip(space, outputs, strict=True))
     spec = Interpolation(mode, space, outputs, steps, align_corners, channels_last, antialias)
-    if mode in _NEAREST and x.dtype.kind != "f":
+    if mode in _NEAREST and not is_float(x.dtype):
         for axis in range(len(space)):
             x = x[(*[slice(None)] * (axis + (1 if channels_last else 2)), spec.nearest(axis))]
         return x

@@ -10,7 +10,7 @@ from typing import Literal, overload
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
+from glueball.backends.dtypes import FLOAT32, FLOAT64, computing, is_16_bit_float
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, Spec, as_ints, one_axis
@@ -29,7 +29,7 @@ from glueball.pyx.operation import operation
 
 
 def require_channel_vectors(name: str, x: ndarray, axis: int, **vectors: ndarray) -> None:
-    if (x.dtype, common_float(name, **vectors)) != (FLOAT16, FLOAT32):  # these may have more precision than half
+    if common_float(name, **vectors) != FLOAT32 or not is_16_bit_float(x.dtype):  # they may be wider than 16 bits
         common_float(name, input=x, **vectors)
     for role, vector in vectors.items():
         if vector.shape != (x.shape[axis],):

@@ -1,6 +1,6 @@
 """Batches of padded sequences."""
 
-from glueball.backends.dtypes import INT64
+from glueball.backends.dtypes import INT64, dtype_kind
 from glueball.backends.shapes import Shape, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.value_checks import checked
@@ -36,7 +36,7 @@ def batch_dot(
 def as_lengths(name: str, lengths: ArrayLike, shape: Shape, like: ndarray) -> ndarray:
     """A real number for each sequence, on the device of `like`."""
     lengths = as_array(lengths, None, like.device).to_device(like.device)
-    if lengths.dtype.kind not in "iuf":
+    if dtype_kind(lengths.dtype) not in "iuf":
         raise TypeError(f"{name}: the lengths must be whole numbers, not {lengths.dtype}")
     if lengths.shape != shape:
         raise ValueError(f"{name}: the sequences need lengths of shape {shape}, not {lengths.shape}")

@@ -8,7 +8,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, as_dtype, computing, promote
+from glueball.backends.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    as_dtype,
+    computing,
+    is_16_bit_float,
+    is_float,
+    promote,
+)
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Spec, broadcasts_to, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, number_like
@@ -86,11 +95,11 @@ def _normalise(
 ) -> ndarray:
     if isinstance(temperature, int | float) and temperature == 0:
         raise ValueError(f"{op.name}: the temperature cannot be 0; use argmax to pick the largest logit")
-    if temperature is not None and dtype is None and data.dtype == FLOAT16:
-        return _normalise(op, data.astype(FLOAT32), mask, axis, temperature, FLOAT16)  # the quotient may not fit
+    if temperature is not None and dtype is None and is_16_bit_float(data.dtype):
+        return _normalise(op, data.astype(FLOAT32), mask, axis, temperature, data.dtype)  # the quotient may not fit
     if dtype is not None:
         wanted = as_dtype(dtype)
-        if wanted.kind != "f":
+        if not is_float(wanted):
             raise TypeError(f"{op.name}: the dtype must be floating point, not {wanted}")
         wide = data.astype(promote([data.dtype, wanted]), copy=False)
         return _normalise(op, wide, mask, axis, temperature, None).astype(wanted, copy=False)

@@ -5,7 +5,7 @@ import operator
 
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import BOOL, as_dtype, floating, promote
+from glueball.backends.dtypes import BOOL, as_dtype, floating, is_float, promote
 from glueball.backends.shapes import Ints
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.value_checks import checked
@@ -78,7 +78,7 @@ def _straight_through(x: ndarray, values: ndarray) -> ndarray:
 def round_ste(data: ArrayLike, out: ndarray | None = None) -> ndarray:
     """The nearest whole numbers, with halves away from zero. The gradient passes through unchanged."""
     x = require_real("round_ste", as_array(data))
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return into(out, x.copy())
     plain = x.detach()
     whole = trunc(plain)
@@ -89,4 +89,4 @@ def round_ste(data: ArrayLike, out: ndarray | None = None) -> ndarray:
 def sign_ste(data: ArrayLike, out: ndarray | None = None) -> ndarray:
     """-1, 0 or 1 by each element's sign. The gradient passes through unchanged."""
     x = require_real("sign_ste", as_array(data))
-    return into(out, _straight_through(x, sign(x.detach())) if x.dtype.kind == "f" else sign(x))
+    return into(out, _straight_through(x, sign(x.detach())) if is_float(x.dtype) else sign(x))

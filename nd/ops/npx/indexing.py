@@ -2,7 +2,7 @@
 
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import FLOAT64, INT64, as_dtype
+from glueball.backends.dtypes import FLOAT64, INT64, as_dtype, dtype_kind, is_float
 from glueball.backends.lowering.indexing import Picked
 from glueball.backends.shapes import Ints, Shape
 from glueball.nd.core.asarray import ArrayLike, as_array
@@ -77,7 +77,7 @@ def one_hot_or_off(
     """`one_hot`, in which every id out of range gives a row of `off_value`."""
     ids = as_array(data)
     ids = as_indices("one_hot", ids, ids)
-    if ids.dtype.kind == "f":
+    if is_float(ids.dtype):
         ids = checked(ids, floor(ids) != ids, "one_hot: id {} is not a whole number", IndexError).astype(FLOAT64)
     classes = arange(as_int("one_hot", "depth", depth, 0), dtype=INT64, device=ids.device)
     on, off = (full((), value, as_dtype(dtype), device=ids.device) for value in (on_value, off_value))
@@ -112,7 +112,7 @@ def topk(
     positions = order[along(axis, slice(k))]
     if ret_typ == "value":
         return take_along_axis(values, positions, axis)
-    if wanted.kind not in "iuf":
+    if dtype_kind(wanted) not in "iuf":
         raise TypeError(f"topk: positions cannot be {wanted}; pass dtype='int64'")
     if size - 1 > gapless_range(wanted)[1]:
         raise ValueError(f"topk: {wanted} cannot hold every position up to {size - 1}; pass dtype='int64'")

@@ -8,7 +8,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import FLOAT64, DType, computing, is_inexact, promote
+from glueball.backends.dtypes import FLOAT64, DType, computing, dtype_kind, is_inexact, promote
 from glueball.nd.core.asarray import as_array, as_arrays, holds_arrays
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.core.value_checks import exact_in
@@ -83,7 +83,7 @@ def whole_numbers(name: str, what: str, value: Any) -> NDArray[Any]:
     values = as_array(value)._read() if holds_arrays(value) else numpy.asarray(value)
     if values.dtype.kind == "b":
         return values
-    if values.dtype.kind in "iuf":
+    if dtype_kind(values.dtype) in "iuf":
         with numpy.errstate(invalid="ignore"):
             whole = values.astype(numpy.int64)
         if (whole == values).all():

@@ -1,6 +1,6 @@
 """Checks that the neural-network operators share."""
 
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, is_float
 from glueball.pyx.array import ndarray
 
 _LAYOUTS = {
@@ -18,7 +18,7 @@ def common_float(name: str, **operands: ndarray | None) -> DType:
             f"{name}: the {first_role} is {first} but the {role} is {dtypes[role]}; "
             f"cast one of them, as in x.astype('{dtypes[role]}')"
         )
-    if first.kind != "f":
+    if not is_float(first):
         raise TypeError(f"{name}: the {first_role} must be floating point, not {first}; use astype('float32')")
     return first
 

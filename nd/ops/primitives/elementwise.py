@@ -15,9 +15,12 @@ from glueball.backends.dtypes import (
     DType,
     DTypeOrWeak,
     computing,
+    dtype_kind,
     floating,
+    is_float,
     is_inexact,
     kind_of,
+    numpy_promotion,
     promote,
     real_dtype,
 )
@@ -59,11 +62,11 @@ _WEAK_LETTERS = {bool: "b", int: "b", float: "f", complex: "f"}
 
 
 def as_compared(kinds: Sequence[DTypeOrWeak], attrs: None) -> tuple[list[DType], DType]:
-    letters = [kind.kind if isinstance(kind, numpy.dtype) else _WEAK_LETTERS[kind] for kind in kinds]
-    if set(letters) == {"i", "u"} and promote(kinds).kind == "f":  # no dtype holds both, so the loop takes both
+    letters = [dtype_kind(kind) if isinstance(kind, numpy.dtype) else _WEAK_LETTERS[kind] for kind in kinds]
+    if set(letters) == {"i", "u"} and is_float(promote(kinds)):  # no dtype holds both, so the loop takes both
         return [INT64 if letter == "i" else UINT64 for letter in letters], BOOL
     if {"f", "c"} & set(letters) and {"i", "u"} & set(letters):  # the float's own dtype might round the integers
-        return [numpy.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))] * 2, BOOL
+        return [numpy_promotion(*(kind() if isinstance(kind, type) else kind for kind in kinds))] * 2, BOOL
     return [promote(kinds)] * 2, BOOL
 
 

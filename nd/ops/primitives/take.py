@@ -1,6 +1,6 @@
 """Picking elements along an axis, and reading the indices for that."""
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64, UINT64, dtype_kind
 from glueball.backends.lowering.indexing import Picked
 from glueball.backends.shapes import one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
@@ -26,7 +26,7 @@ def by_mode(name: str, indices: ndarray, size: int, mode: str) -> ndarray:
         raise ValueError(f"{name}: the mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if mode == "raise" or size == 0:
         return indices
-    wide = indices.astype({"f": FLOAT64, "u": UINT64}.get(indices.dtype.kind, INT64), copy=False)
+    wide = indices.astype({"f": FLOAT64, "u": UINT64}.get(dtype_kind(indices.dtype), INT64), copy=False)
     return wide % size if mode == "wrap" else clip(wide, 0, size - 1)
 
 

@@ -8,7 +8,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype
+from glueball.backends.dtypes import FLOAT64, INT64, DType, as_dtype, is_16_bit_float
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.host_operator import HostOperator
@@ -110,7 +110,7 @@ def poisson(
 
 def _rounding_of(dtype: DType) -> float:
     """How far from 1 the sum of chances may be. Values in float64 have often been float32 before."""
-    return 1e-2 if dtype == "float16" else 1e-4
+    return 1e-2 if is_16_bit_float(dtype) else 1e-4
 
 
 def _multinomial_chances(slack: float, pvals: NDArray[Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype, computing
+from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype, computing, dtype_kind, finfo
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, broadcast_shapes, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, asarray, holds_arrays
 from glueball.nd.core.ctx import accepts_ctx
@@ -86,7 +86,7 @@ MEAN_COUNT = Domain("cannot be negative, NaN or too large for int64", 0, 2**63 -
 
 @functools.cache
 def finite_in(dtype: DType) -> Domain:
-    largest = float(numpy.finfo(dtype).max)
+    largest = float(finfo(dtype).max)
     return Domain(f"must be finite in {dtype}", -largest, largest, allows_nan=True)
 
 
@@ -143,7 +143,7 @@ class Request:
         like: Sequence[object] = (),
     ) -> None:
         self.name, self.out, self.dtype = name, out, as_dtype(dtype, self._default_dtype)
-        if self.dtype.kind not in self._kinds:
+        if dtype_kind(self.dtype) not in self._kinds:
             raise TypeError(f"{name}: dtype must be {self._kinds_in_words}, not {self.dtype}")
         self.device = chosen_device(device, device_among((*parameters, *like, out)))
         self.shape = wanted_shape(name, size, out, broadcast_shapes(name, (), *map(_shape_of, parameters)))

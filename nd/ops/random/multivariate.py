@@ -7,7 +7,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import FLOAT32, FLOAT64, computing
+from glueball.backends.dtypes import FLOAT32, FLOAT64, computing, finfo
 from glueball.backends.shapes import Ints, Spec, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike
 from glueball.nd.core.host_operator import HostOperator
@@ -73,7 +73,7 @@ class _CovarianceCheck(NamedTuple):
     action: str
     tolerance: float
     # Relative to the largest eigenvalue. Covariances in float64 have often been float32 before.
-    slack: float = 16 * float(numpy.finfo(FLOAT32).eps)
+    slack: float = 16 * float(finfo(FLOAT32).eps)
 
     def complain(self, least: float) -> None:
         message = f"multivariate_normal: cov is not symmetric positive-semidefinite (least eigenvalue {least:g})"

@@ -17,7 +17,10 @@ from glueball.backends.dtypes import (
     DType,
     as_dtype,
     computing,
+    dtype_kind,
     floating,
+    is_float,
+    is_inexact,
     promote,
     real_dtype,
 )
@@ -167,13 +170,18 @@ def _as_initial(name: str, initial: ArrayLike, dtype: DType, a: ndarray) -> ndar
 
 def accumulator_dtype(dtype: DType) -> DType:
     """The dtype of a sum or a product."""
-    return {"c": dtype, "f": dtype, "u": UINT64}.get(dtype.kind, INT64)
+    return {"c": dtype, "f": dtype, "u": UINT64}.get(dtype_kind(dtype), INT64)
 
 
 def dtype_for(out: ndarray | None, a: ndarray, dtype: DTypeLike | None) -> DTypeLike | None:
     """The `dtype=` of a reduction: by default that of `out` if it is more precise, lest the result be rounded first."""
     usual = floating(a.dtype)
-    if dtype is None and isinstance(out, ndarray) and out.dtype.kind == usual.kind and out.itemsize > usual.itemsize:
+    if (
+        dtype is None
+        and isinstance(out, ndarray)
+        and dtype_kind(out.dtype) == dtype_kind(usual)
+        and out.itemsize > usual.itemsize
+    ):
         return out.dtype
     return dtype
 
@@ -192,11 +200,11 @@ def _accumulate(
     dtype = dtype_for(out, a, dtype)
     a = _masked(op.name, a, where, neutral=op is PROD)
     wanted = accumulator_dtype(a.dtype) if dtype is None else as_dtype(dtype)
-    if dtype is not None and not (a.dtype.kind == wanted.kind and a.dtype.itemsize <= wanted.itemsize):
+    if dtype is not None and not (dtype_kind(a.dtype) == dtype_kind(wanted) and a.dtype.itemsize <= wanted.itemsize):
         a = a.astype(wanted)
     if initial is None:
         return into(out, _reduce(op, a, axis, keepdims, wanted))
-    wide = promote([wanted, FLOAT64]) if wanted.kind in "fc" else wanted  # so that it rounds once
+    wide = promote([wanted, FLOAT64]) if is_inexact(wanted) else wanted  # so that it rounds once
     result = _reduce(op, a, axis, keepdims, wide)
     start = _as_initial(op.name, initial, wanted, a)
     return into(out, (result * start if op is PROD else result + start).astype(wanted, copy=False))
@@ -212,7 +220,7 @@ def _mean(a: ndarray, axis: Ints | None, keepdims: bool, dtype: DType, mask: nda
     if mask is None:
         return _reduce(MEAN, a, axis, keepdims, dtype)
     axes, wide = reduced_axes("mean", a, axis), promote([a.dtype, FLOAT64])
-    total = _reduce(SUM, WHERE(mask, a if a.dtype.kind in "fc" else a.astype(wide), 0), axes, keepdims, wide)
+    total = _reduce(SUM, WHERE(mask, a if is_inexact(a.dtype) else a.astype(wide), 0), axes, keepdims, wide)
     return (total / mask.sum(axes, keepdims=keepdims)).astype(dtype, copy=False)
 
 
@@ -286,7 +294,7 @@ def _variance(
     centre: ArrayLike | None,
 ) -> ndarray:
     """Of real numbers, before it is rounded to `wanted`."""
-    is_double = a.dtype.kind != "f" or FLOAT64 in (a.dtype, wanted)  # float32 would round large integers
+    is_double = not is_float(a.dtype) or FLOAT64 in (a.dtype, wanted)  # float32 would round large integers
     a = a.astype(FLOAT64 if is_double else computing(a.dtype), copy=False)
     mask = where_mask(name, a, where)
     deviations = a - (_mean(a, axes, True, a.dtype, mask) if centre is None else centre)

@@ -4,7 +4,7 @@ import math
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT64, floating, is_inexact, promote
+from glueball.backends.dtypes import BOOL, FLOAT64, dtype_kind, floating, is_float, is_inexact, promote
 from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, holds_arrays
 from glueball.nd.core.host_operator import HostOperator
@@ -55,7 +55,11 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike
     steps = flat[1:] - flat[:-1]
     parts = as_arrays(*(part for part in (to_begin, steps, to_end) if part is not None))
     for part in parts:
-        if part.size and is_inexact(part.dtype) and promote([part.dtype, steps.dtype]).kind != steps.dtype.kind:
+        if (
+            part.size
+            and is_inexact(part.dtype)
+            and dtype_kind(promote([part.dtype, steps.dtype])) != dtype_kind(steps.dtype)
+        ):
             raise TypeError(f"ediff1d: values of {part.dtype} do not fit an array of {steps.dtype}; cast with astype")
     return concatenate([part.astype(steps.dtype, copy=False) for part in parts], None) if len(parts) > 1 else steps
 
@@ -139,7 +143,7 @@ def unwrap(p: ArrayLike, discont: float | None = None, axis: int = -1, *, period
     axis = one_axis("unwrap", axis, p.ndim)
     if p.dtype.kind == "c":
         raise TypeError(f"unwrap: needs real numbers, not {p.dtype}")
-    is_whole = p.dtype.kind != "f" and isinstance(period, int | numpy.integer)
+    is_whole = not is_float(p.dtype) and isinstance(period, int | numpy.integer)
     values = p.astype("int64") if is_whole else for_arithmetic(p)
     half = period // 2 if is_whole else period / 2
     steps = _steps(values.detach(), axis)
@@ -200,7 +204,7 @@ def interp(
         raise ValueError(
             f"interp: xp and fp must be equally long vectors, not empty, but are {xp.shape} and {fp.shape}"
         )
-    if "c" in (x.dtype.kind, xp.dtype.kind):
+    if "c" in (dtype_kind(x.dtype), dtype_kind(xp.dtype)):
         raise TypeError(f"interp: x and xp must be real, not {x.dtype} and {xp.dtype}")
     if period is not None:
         if period == 0 or left is not None or right is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT64
+from glueball.backends.dtypes import FLOAT64, is_float
 from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.statistics.quantiles import percentile
 from glueball.pyx.array import ndarray
@@ -44,7 +44,7 @@ def _stone_bins(x: ndarray, count: Callable[[int], ndarray]) -> int:
 
 def _width(x: ndarray, estimator: str, count: Callable[[int], ndarray]) -> Any:
     n, spread = x.size, _distance(*_ends(x))
-    x = x if x.dtype.kind == "f" else x.astype(FLOAT64)
+    x = x if is_float(x.dtype) else x.astype(FLOAT64)
     rules: dict[str, Callable[[], Any]] = {
         "sqrt": lambda: spread / numpy.sqrt(n),
         "sturges": lambda: spread / (numpy.log2(n) + 1),
@@ -66,7 +66,7 @@ def estimated_bins(x: ndarray, estimator: str, span: Any, count: Callable[[int],
     numpy.histogram_bin_edges([], estimator)
     numpy.histogram_bin_edges(ends, 1, span)
     if span is not None:
-        compared = x if x.dtype.kind == "f" else x.astype(FLOAT64)
+        compared = x if is_float(x.dtype) else x.astype(FLOAT64)
         x, ends = x[(compared >= span[0]) & (compared <= span[1])], span
     width = _width(x, estimator, count) if x.size else 0
-    return math.ceil(_distance(*ends) / (width if x.dtype.kind == "f" else max(width, 1))) if width else 1
+    return math.ceil(_distance(*ends) / (width if is_float(x.dtype) else max(width, 1))) if width else 1

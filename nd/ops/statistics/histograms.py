@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import FLOAT64, INT64, DType, floating, promote
+from glueball.backends.dtypes import FLOAT64, INT64, DType, dtype_kind, floating, is_float, is_inexact, promote
 from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
@@ -40,7 +40,7 @@ class _Tally(NamedTuple):
 
 
 def _tally(tally: _Tally, index: NDArray[Any], weights: NDArray[Any] | None = None) -> NDArray[Any]:
-    if weights is None or (weights.dtype.kind != "c" and tally.dtype.kind == "f"):
+    if weights is None or (weights.dtype.kind != "c" and is_float(tally.dtype)):
         return numpy.bincount(index, weights, tally.size)
     totals = numpy.zeros(tally.size, "complex128" if tally.dtype.kind == "c" else tally.dtype)
     numpy.add.at(totals, index, weights.astype(totals.dtype))
@@ -58,7 +58,7 @@ _TALLY = HostOperator(
 
 def _bincount(x: ndarray, weights: ndarray | None, minlength: int) -> ndarray:
     values = x.detach()
-    is_bad = (values < 0) | isinf(values) | (values != floor(values)) if x.dtype.kind == "f" else values < 0
+    is_bad = (values < 0) | isinf(values) | (values != floor(values)) if is_float(x.dtype) else values < 0
     values = checked(values, is_bad, "bincount: needs whole numbers that are not negative, not {}")
     size = max(int(values.max()) + 1 if values.size else 0, minlength)
     if weights is None:
@@ -169,7 +169,7 @@ def _edges(name: str, x: ndarray, bins: Bins, range: Range) -> ndarray:
         raise ValueError(f"{name}: the number of bins must be a positive integer, not {bins!r}")
     if limits is None:
         limits = stack([x.min(), x.max()]) if x.size else as_array([0, 1], FLOAT64, x.device)
-    return _EVEN_EDGES(limits, attrs=_EvenBins(name, operator.index(bins), x.dtype if x.dtype.kind == "f" else FLOAT64))
+    return _EVEN_EDGES(limits, attrs=_EvenBins(name, operator.index(bins), x.dtype if is_float(x.dtype) else FLOAT64))
 
 
 def _is_sequence(bins: object) -> bool:
@@ -181,7 +181,7 @@ def _shown(edges: ndarray, x: ndarray, bins: Bins) -> ndarray:
     if not _is_sequence(bins):
         return edges.astype(floating(x.dtype))
     given = as_array(bins, None, x.device)
-    return (as_arrays(x, bins)[1] if given.dtype.kind == "f" else given).copy()
+    return (as_arrays(x, bins)[1] if is_float(given.dtype) else given).copy()
 
 
 def _weights_for(name: str, weights: ArrayLike | None, x: ndarray, bins: Bins = 1) -> ndarray | None:
@@ -206,7 +206,7 @@ def _totals(name: str, columns: Sequence[ndarray], edges: Sequence[ndarray], wei
     if weights is None:
         totals = _TALLY(index, attrs=_Tally(math.prod(shape), INT64))
     else:
-        wide = promote([weights.dtype, FLOAT64]) if weights.dtype.kind in "fc" else INT64
+        wide = promote([weights.dtype, FLOAT64]) if is_inexact(weights.dtype) else INT64
         totals = _TALLY(index, weights, attrs=_Tally(math.prod(shape), wide))
     return totals.reshape(shape)[(slice(1, -1),) * len(shape)]
 
@@ -262,7 +262,7 @@ def _finished_histogram(x: ndarray, edges: ndarray, weights: ndarray | None, den
     if density:
         dtype = x.dtype if weights is None else promote([x.dtype, weights.dtype])
         return _density(totals, [edges]).astype(floating(dtype))
-    return totals if weights is None else totals.astype(weights.dtype if weights.dtype.kind in "fc" else INT64)
+    return totals if weights is None else totals.astype(weights.dtype if is_inexact(weights.dtype) else INT64)
 
 
 def _grid(
@@ -349,6 +349,6 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
     x, bins = as_comparable(x, bins)
     if bins.ndim != 1:
         raise ValueError(f"digitize: the bins must have one axis, but their shape is {bins.shape}")
-    if "c" in (x.dtype.kind, bins.dtype.kind):
+    if "c" in (dtype_kind(x.dtype), dtype_kind(bins.dtype)):
         raise TypeError(f"digitize: needs real numbers, not {x.dtype} and {bins.dtype}")
     return _DIGITIZE(x, bins, attrs=bool(right))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, floating
+from glueball.backends.dtypes import FLOAT32, FLOAT64, INT64, floating, is_float, is_inexact
 from glueball.backends.shapes import Ints, Spec
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.host_operator import HostOperator
@@ -75,7 +75,7 @@ def _of_rows(rows: ndarray, q: ndarray, method: str, skips_nan: bool) -> ndarray
         low, high = (take_along_axis(ordered, index, 1).astype(FLOAT64) for index in (below, minimum(below + 1, last)))
         result = _blend(low, high, position - below).astype(floating(rows.dtype))
     largest = ordered[:, -1:]
-    return result if skips_nan or rows.dtype.kind != "f" else where(isnan(largest), largest, result)
+    return result if skips_nan or not is_float(rows.dtype) else where(isnan(largest), largest, result)
 
 
 def _locate_weighted(name: str, weights: NDArray[Any], q: NDArray[Any], is_empty: NDArray[Any]) -> Any:
@@ -173,11 +173,11 @@ def _median(
     a = as_array(a)
     axes = reduced_axes(name, a, axis)
     count = math.prod(a.shape[axis] for axis in axes)
-    if name == "nanmedian" and a.dtype.kind in "fc":
+    if name == "nanmedian" and is_inexact(a.dtype):
         return into(out, _quantiles(name, a, as_array(0.5, FLOAT64, a.device), axes, "linear", keepdims))
     ordered = sort(as_rows(a, axes))
     middle = ordered[:, (count - 1) // 2 : count // 2 + 1].mean(1)
-    if count and a.dtype.kind in "fc":
+    if count and is_inexact(a.dtype):
         middle = where(isnan(ordered[:, -1]), ordered[:, -1], middle)
     return into(out, middle.reshape(reduced_shape(a.shape, axes, keepdims)))
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT32, FLOAT64, DType
+from glueball.backends.dtypes import FLOAT32, FLOAT64, DType, is_float
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.layers.containers import HybridSequential, Sequential
 from glueball.blocks.settings import Configured
@@ -46,7 +46,7 @@ def require_channels_last(owner: Block, x: ndarray) -> None:
 
 def seems_channels_first(x: ndarray) -> bool:
     """After ToTensor an image would still pass for one, with a height of 1 or 3 and very many channels."""
-    return x.dtype.kind == "f" and x.shape[-3] in (1, 3) and x.shape[-1] > 4
+    return is_float(x.dtype) and x.shape[-3] in (1, 3) and x.shape[-1] > 4
 
 
 def bounded(owner: Block, name: str, value: Any, least: float = 0, most: float = math.inf) -> float:

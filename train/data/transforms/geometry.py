@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT64, INT64
+from glueball.backends.dtypes import FLOAT64, INT64, is_float
 from glueball.nd.core.asarray import array
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.ops import padding
@@ -224,7 +224,7 @@ class _Rotating(Transform):
 
     def __glueball_rotated__(self, x: ndarray, degrees: ndarray) -> ndarray:
         require_image(self, x, "channels, height, width")
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype):
             raise TypeError(f"{type(self).__name__} takes floating-point images, not {x.dtype}; put it after ToTensor")
         if x.shape[-1] in (1, 3) and x.shape[-3] > 4:
             raise ValueError(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import FLOAT32, as_dtype
+from glueball.backends.dtypes import FLOAT32, as_dtype, is_float
 from glueball.nd.core.asarray import array
 from glueball.nd.core.modes import sized_by_values
 from glueball.nd.exports import export_own
@@ -69,7 +69,7 @@ class Normalize(Transform):
 
     def __glueball_transform__(self, x: ndarray) -> ndarray:
         require_image(self, x, "channels, height, width")
-        if x.dtype.kind != "f" or not {len(self.__mean), len(self.__std)} <= {1, x.shape[-3]}:
+        if not is_float(x.dtype) or not {len(self.__mean), len(self.__std)} <= {1, x.shape[-3]}:
             raise ValueError(
                 f"Normalize: {len(self.__mean)} mean(s) and {len(self.__std)} std(s) need a floating-point image with "
                 f"as many channels first, not {x.dtype} of shape {x.shape}; put it after ToTensor"
