@@ -237,8 +237,8 @@ cdef class BatchNorm(Kernel):
 cdef class LayerNorm(Kernel):
     cdef native.LayerNorm spec
 
-    def __init__(self, dtype, bint backward, rows, size, epsilon):
-        self.spec = native.LayerNorm(dtype_code(dtype), backward, rows, size, epsilon)
+    def __init__(self, dtype, bint backward, bint centred, rows, size, epsilon):
+        self.spec = native.LayerNorm(dtype_code(dtype), backward, centred, rows, size, epsilon)
 
     cdef int run(self, char** data) except -1 nogil:
         active.layer_norm(self.spec, data)

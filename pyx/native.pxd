@@ -109,7 +109,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
 
     cdef struct LayerNorm:
         int dtype
-        bint backward
+        bint backward, centred
         int64_t rows, size
         double epsilon
 

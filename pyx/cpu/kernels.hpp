@@ -199,6 +199,7 @@ struct BatchNorm {
 struct LayerNorm {
     int dtype;
     bool backward;
+    bool centred;  // or else it is RMS normalisation
     index_t rows, size;
     double epsilon;
 };

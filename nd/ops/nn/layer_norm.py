@@ -1,12 +1,12 @@
 """Normalisation by each sample's own statistics: layer, group, instance and RMS.
 
-The usual layer norm has a fused operator. Otherwise a graph makes one pass for each statistic, which stores nothing
-of the input's size, and one more for the result.
+Along the last axis, layer and RMS norm have a fused operator. Otherwise a graph makes one pass for each statistic,
+which stores nothing of the input's size, and one more for the result.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Literal, overload
+from typing import Literal, NamedTuple, overload
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
@@ -77,11 +77,25 @@ def _normalized(x: ndarray, axes: Shape, eps: float, gamma: ndarray, beta: ndarr
     return [out.astype(x.dtype, copy=False), centre, deviation]
 
 
-_ROW_STATISTICS = 3  # as in the kernel
+def _scaled(x: ndarray, axis: int, eps: float, gamma: ndarray) -> ndarray:
+    return x * (1 / sqrt(mean(square(x), axis, keepdims=True) + eps)) * gamma
 
 
-def _row_kernel(x: Buffer, eps: float, backward: bool) -> kernels.LayerNorm:
-    return kernels.LayerNorm(x.dtype, backward, x.size // x.shape[-1], x.shape[-1], eps)
+class RowNorm(NamedTuple):
+    eps: float
+    centred: bool  # or else it is RMS norm, which has no beta
+
+    @property
+    def vectors(self) -> int:
+        return 2 if self.centred else 1
+
+    @property
+    def statistics(self) -> int:
+        return 3 if self.centred else 1  # as in the kernel
+
+
+def _row_kernel(x: Buffer, spec: RowNorm, backward: bool) -> kernels.LayerNorm:
+    return kernels.LayerNorm(x.dtype, backward, spec.centred, x.size // x.shape[-1], x.shape[-1], spec.eps)
 
 
 def _lower_rows(builder: Builder, call: Call, *operands: Buffer) -> list[Buffer]:
@@ -91,21 +105,22 @@ def _lower_rows(builder: Builder, call: Call, *operands: Buffer) -> list[Buffer]
 
 
 def _lower_rows_gradient(builder: Builder, call: Call, g: Buffer, *operands: Buffer) -> list[Buffer]:
-    size = g.shape[-1]
+    size, vectors = g.shape[-1], call.attrs.vectors
     chunks = math.ceil(g.size // size / kernels.LAYER_NORM_ROWS)
     out = builder.new(g.shape, g.dtype)
-    terms = builder.new((chunks, 2, size), g.dtype)  # of the gradients of gamma and beta
+    terms = builder.new((chunks, vectors, size), g.dtype)  # of the gradients of gamma and beta
     builder.run(_row_kernel(g, call.attrs, True), [pointwise.dense(builder, x) for x in (g, *operands)], [out, terms])
     sums = pointwise.cast(builder, reduce(builder, "sum", terms, [0]), g.dtype)
-    return [out, *(sums.sliced(0, row, 1).reshaped((size,)) for row in range(2))]
+    return [out, *(sums.sliced(0, row, 1).reshaped((size,)) for row in range(vectors))]
 
 
 def _rows_gradient(g: ndarray, x: ndarray, gamma: ndarray, statistics: ndarray, call: Call) -> Sequence[ndarray | None]:
     if not is_recording():
         return LAYER_NORM_GRADIENT.all_outputs(g, x, gamma, statistics, attrs=call.attrs)
-    gradients = composed_gradients(
-        lambda x, gamma: _normalized(x, (x.ndim - 1,), call.attrs, gamma, 0)[:1], [x, gamma], [g]
-    )
+    axis, eps = x.ndim - 1, call.attrs.eps
+    if not call.attrs.centred:
+        return composed_gradients(lambda x, gamma: [_scaled(x, axis, eps, gamma)], [x, gamma], [g])
+    gradients = composed_gradients(lambda x, gamma: _normalized(x, (axis,), eps, gamma, 0)[:1], [x, gamma], [g])
     return [*gradients, sum_to(g, gamma.shape)]
 
 
@@ -114,14 +129,14 @@ LAYER_NORM = Operator(
     Kind.OPAQUE,
     inputs="x gamma beta",
     outputs="out statistics",
-    infer=lambda eps, x, gamma, beta: [Spec(x.shape, x.dtype), Spec((*x.shape[:-1], _ROW_STATISTICS), x.dtype)],
+    infer=lambda spec, x, *vectors: [Spec(x.shape, x.dtype), Spec((*x.shape[:-1], spec.statistics), x.dtype)],
     lowering=_lower_rows,
     gradient=_rows_gradient,
 )
 LAYER_NORM_GRADIENT = Operator(
     "layer_norm_gradient",
     Kind.OPAQUE,
-    infer=lambda eps, g, x, gamma, statistics: [Spec(each.shape, x.dtype) for each in (x, gamma, gamma)],
+    infer=lambda spec, g, x, gamma, statistics: [Spec(each.shape, x.dtype) for each in (x, *[gamma] * spec.vectors)],
     lowering=_lower_rows_gradient,
     gradient=None,
 )
@@ -152,7 +167,8 @@ def layer_norm(
     axis = one_axis("layer_norm", axis, x.ndim)
     _check("layer_norm", x, axis, eps, gamma=gamma, beta=beta)
     if axis == x.ndim - 1 and not output_mean_var and runs_fused("layer_norm", x):
-        return LAYER_NORM.all_outputs(*map(_widened, (x, gamma, beta)), attrs=float(eps))[0].astype(x.dtype, copy=False)
+        out, _ = LAYER_NORM.all_outputs(*map(_widened, (x, gamma, beta)), attrs=RowNorm(float(eps), centred=True))
+        return out.astype(x.dtype, copy=False)
     results = _normalized(x, (axis,), eps, _along(gamma, axis, x.ndim), _along(beta, axis, x.ndim))
     return [result.astype(x.dtype, copy=False) for result in results] if output_mean_var else results[0]
 
@@ -228,6 +244,8 @@ def rms_norm(
     x, *vectors = as_arrays(data, gamma) if beta is None else as_arrays(data, gamma, beta)
     axis = one_axis("rms_norm", axis, x.ndim)
     _check("rms_norm", x, axis, eps, **dict(zip(("gamma", "beta"), vectors, strict=False)))
-    wide = _widened(x)
-    out = wide * (1 / sqrt(mean(square(wide), axis, keepdims=True) + eps)) * _along(vectors[0], axis, x.ndim)
+    if axis == x.ndim - 1 and runs_fused("layer_norm", x):
+        out, _ = LAYER_NORM.all_outputs(_widened(x), _widened(vectors[0]), attrs=RowNorm(float(eps), centred=False))
+    else:
+        out = _scaled(_widened(x), axis, eps, _along(vectors[0], axis, x.ndim))
     return (out if beta is None else out + _along(vectors[1], axis, x.ndim)).astype(x.dtype, copy=False)

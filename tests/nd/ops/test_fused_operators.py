@@ -47,6 +47,23 @@ def test_second_derivatives_of_a_layer_norm_whose_gain_depends_on_its_input():
     assert_near(outcome(tied(npx.layer_norm), inputs), outcome(tied(composed_layer_norm), inputs, "float64"))
 
 
+def composed_rms_norm(x, gamma, beta=0):
+    return x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6) * gamma + beta
+
+
+@pytest.mark.parametrize("vectors", [1, 2])
+@pytest.mark.parametrize("shape", [(7,), (33, 16), (5, 13, 67), (2, 5000)])
+def test_rms_norm(shape, vectors, instruction_set):
+    inputs = normals(shape, *[shape[-1:]] * vectors)
+    assert_near(outcome(npx.rms_norm, inputs), outcome(composed_rms_norm, inputs, "float64"))
+    assert kernels_run(outcome, npx.rms_norm, inputs).count("layer_norm_gradient") == 1
+
+
+def test_second_derivatives_of_an_rms_norm():
+    inputs = normals((4, 6), (6,))
+    assert_near(outcome(penalised(npx.rms_norm), inputs), outcome(penalised(composed_rms_norm), inputs, "float64"))
+
+
 @pytest.mark.parametrize("kind", ["gelu", "gelu_tanh"])
 def test_gelu_is_one_kernel_each_way_and_finite_far_out(kind):
     x = np.array([-numpy.inf, -1e30, -50, 0, 50, 1e30, numpy.inf])
