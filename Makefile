@@ -12,7 +12,7 @@ COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx ba
 
 .PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
-.PHONY: test-arm test-installed test-namespaces test-thread-pool
+.PHONY: test-arm test-bfloat16 test-installed test-namespaces test-thread-pool
 
 build: $(VENV)/.built
 
@@ -111,6 +111,9 @@ test-arm: $(BIN)/python
 
 test-installed: build $(VENV)/.extra-test $(VENV)/.extra-dist
 	$(BIN)/python -m pytest -s tests/slow/installed.py
+
+test-bfloat16: build $(VENV)/.extra-test
+	$(BIN)/python -m pytest tests/slow/bfloat16_operators.py
 
 test-namespaces: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest tests/slow/namespaces.py

@@ -372,7 +372,7 @@ class Block:
     def cast(self, dtype: DTypeLike) -> None:
         """Change the dtype of the parameters in the tree. If one of them has values that do not fit, none changes.
 
-        Integers that are not trained stay as they are, and BatchNorm keeps float32 in place of float16.
+        Integers that are not trained stay as they are, and BatchNorm keeps float32 in place of 16 bits.
         """
         wanted, tree = as_dtype(dtype), Tree(self)
         with atomically(), contextlib.ExitStack() as on_error:

@@ -283,6 +283,19 @@ def modes():
     return Model(forward, norm=nn.BatchNorm(), **layers), lambda n: [normal(n, 4)]
 
 
+def with_float32_ends(function):
+    """Runs it in bfloat16, which onnxruntime's `run` can neither take from NumPy nor give to it."""
+
+    def converted(x, source, target):
+        return x.astype(target) if x.dtype == source else x
+
+    def run(*inputs):
+        results = flat(function(*(converted(x, "float32", "bfloat16") for x in inputs)))
+        return [converted(y, "bfloat16", "float32") for y in results]
+
+    return run
+
+
 def session_for(path):
     """Checks the ONNX model, and gives a function that runs it on nested arrays."""
     import onnx

@@ -96,7 +96,7 @@ def scale_loss(loss: ndarray | Sequence[ndarray], optimizer_or_trainer: Trainer)
 def unscale(optimizer_or_trainer: Trainer) -> None:
     """Sum the gradients over devices and divide them by the loss scale in place, so that they can be read or clipped.
 
-    The step does not divide them again. It and `clip_global_norm` use the float32 quotient of a float16 gradient,
+    The step does not divide them again. It and `clip_global_norm` use the float32 quotient of a 16-bit gradient,
     unless you write to that gradient yourself.
     """
     scaled = _scaled_gradients("unscale", optimizer_or_trainer)

@@ -23,7 +23,7 @@ Gradients = Iterable[ndarray | RowSparse]
 
 
 class Float32Gradient:
-    """The float32 `values` of an unscaled float16 `gradient`, whose own small elements have vanished again.
+    """The float32 `values` of an unscaled 16-bit `gradient`, whose own elements have been rounded again.
 
     They replace it until something else writes to it, or this object is dropped.
     """

@@ -28,7 +28,7 @@ class CudaBackend(Backend):
     concatenate = staticmethod(transfers.join)
 
     def matmul_dtype(self, dtype: DType) -> DType:
-        return dtype  # float16 is multiplied as it is, and added in float32
+        return dtype  # 16-bit floats are multiplied as they are, and added in float32
 
     def contraction_chunks(self, results: int) -> int:
         return reduction.ENOUGH_THREADS // results

@@ -19,7 +19,7 @@ from glueball.backends.shapes import merged_axes
 MOST_COPIED_BYTES = 256 << 20
 _INT_MAX = 2**31 - 1
 # Of cudaDataType, cublasComputeType_t and cublasGemmAlgo_t.
-_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5}
+_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32, _DEFAULT_ALGORITHM = 68, 70, 77, -1
 
 

@@ -82,7 +82,7 @@ def weighted_terms(
 
 
 def per_sample(loss: Loss, terms: ndarray, dtype: DType, batch_axis: int | None = None) -> ndarray:
-    """The result, in float16 again where `alike` has widened that."""
+    """The result, in 16 bits again where `alike` has widened that."""
     if loss.weight is not None:
         if isinstance(loss.weight, str | list | tuple) or getattr(loss.weight, "size", 1) != 1:
             raise TypeError(

@@ -8,7 +8,7 @@ import numpy
 from numpy.typing import NDArray as HostArray
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import is_float
+from glueball.backends.dtypes import for_numpy, is_float
 from glueball.backends.shapes import Shape
 from glueball.blocks.parameter import Parameter
 from glueball.compat.legacy.dialect import Legacy, is_np_shape, plain
@@ -19,7 +19,7 @@ from glueball.nd.core.modes import is_recording
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import edge_of
 
-_OPERANDS = (Legacy, ndarray, int, float, numpy.number, numpy.bool_)
+_OPERANDS = (Legacy, ndarray, int, float, numpy.generic)
 
 
 class _AlsoNumPy(type):
@@ -200,7 +200,7 @@ class NDArray(Legacy, metaclass=_AlsoNumPy):
         return self.copy()
 
     def __repr__(self) -> str:
-        return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
+        return f"\n{for_numpy(self.asnumpy())}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
 
     def __neg__(self) -> "NDArray":
         return NDArray(-self._array)

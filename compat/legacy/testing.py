@@ -9,13 +9,14 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.device import Device
+from glueball.backends.dtypes import for_numpy
 from glueball.backends.shapes import Shape
 from glueball.compat.legacy import functions
 from glueball.compat.legacy.dialect import Legacy, plain
 from glueball.nd.devices import num_gpus
 from glueball.pyx.array import ndarray
 
-_TOLERANCES = {"float16": (1e-2, 1e-1), "float32": (1e-4, 1e-3), "float64": (1e-5, 1e-20)}
+_TOLERANCES = {"float16": (1e-2, 1e-1), "bfloat16": (1e-1, 1e-1), "float32": (1e-4, 1e-3), "float64": (1e-5, 1e-20)}
 
 
 def _on_host(x: Any) -> NDArray[Any]:
@@ -27,7 +28,7 @@ def _compared(a: Any, b: Any, rtol: float | None, atol: float | None, use_broadc
     if not use_broadcast and a.shape != b.shape:
         raise AssertionError(f"the shapes {a.shape} and {b.shape} differ")
     relative, absolute = map(max, *(_TOLERANCES.get(x.dtype.name, (0, 0)) for x in (a, b)))
-    return a, b, relative if rtol is None else rtol, absolute if atol is None else atol
+    return for_numpy(a), for_numpy(b), relative if rtol is None else rtol, absolute if atol is None else atol
 
 
 def same(a: Any, b: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy
 
-from glueball.backends.dtypes import is_float
+from glueball.backends.dtypes import is_bfloat16_scalar, is_float
 from glueball.compat.operators.table import operator, public_functions
 from glueball.nd.autograd.function import Function
 from glueball.nd.ops.indexing import selecting
@@ -90,7 +90,7 @@ def _as_operand(x: Any, other: Any) -> Any:
         return x
     if type(x) is Size:  # which `float` and `int` would fix
         return cast(Any, x) * 1.0 if is_float(other.dtype) else math.trunc(x)
-    if not isinstance(x, int | float | numpy.number | numpy.bool_):
+    if not (isinstance(x, int | float | numpy.number | numpy.bool_) or is_bfloat16_scalar(x)):
         raise TypeError(f"a legacy array goes with another or with a number, not a {type(x).__name__}; use nd.array")
     return float(x) if is_float(other.dtype) else int(x)
 

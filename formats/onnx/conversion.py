@@ -72,13 +72,17 @@ def _model(graph: Exported, program: Expanded, values: Arrays, fixed: Mapping[st
     w.names.update(zip(program.given, [*inputs, *weights], strict=True))
     w.dtypes.update({name: value.dtype for value, name in w.names.items()})
     _require_equal_names(w, graph, fixed)
+    w.names.update({value: w.cast(name, value.dtype) for value, name in w.names.items()})  # which widens bfloat16
     # The inputs wait for what follows from their shapes, so that a wrong size fails in the node that names it.
     checks.check_sizes(w, done := set[Any](), program.symbols.is_about_inputs)
-    w.names.update(zip(program.given, w.after_all_checks(inputs), strict=False))
+    w.names.update(
+        zip(program.given, w.after_all_checks([w.names[x] for x in program.given[: len(inputs)]]), strict=False)
+    )
     masks = [x.mask for x in program.symbols.definitions if isinstance(x, MaskCount)]
     convert_nodes(w, program.nodes, [*program.outputs, *masks])
     checks.check_sizes(w, done)
     results = w.after_all_checks([w.names[value] for value in program.outputs])
+    results = [w.stored(x, value.dtype) for x, value in zip(results, program.outputs, strict=True)]
     w.nodes += [onnx.helper.make_node("Identity", [x], [name], name) for x, name in zip(results, outputs, strict=True)]
     nodes, used = without_dead_nodes(w.nodes, outputs)
     stored = {name: values[path] for name, path in zip(weights, paths, strict=True)} | w.constants
@@ -88,7 +92,10 @@ def _model(graph: Exported, program: Expanded, values: Arrays, fixed: Mapping[st
             nodes,
             graph.name or "model",
             [_declared(w, x.name, Type(x.dtype, shape)) for x, shape in zip(graph.inputs, shapes, strict=True)],
-            [_declared(w, name, type_of(value)) for name, value in zip(outputs, program.outputs, strict=True)],
+            [
+                _declared(w, name, Type(x.dtype, type_of(x).shape))
+                for name, x in zip(outputs, program.outputs, strict=True)
+            ],
         ),
         producer_name="glueball",
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, DType, is_float
+from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, DType, is_bfloat16, is_float
 
 
 class Kernels(NamedTuple):
@@ -43,6 +43,11 @@ RESULTS = {
     **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"], BOOL),
     **dict.fromkeys(["ArgMax", "ArgMin", "NonZero", "Shape", "Size"], INT64),
 }
+
+
+def held_as(dtype: DType) -> DType:
+    """onnxruntime has next to no kernels for bfloat16. So inside a model it is float32, rounded after each operator."""
+    return FLOAT32 if is_bfloat16(dtype) else dtype
 
 
 def widened(dtype: DType) -> DType:

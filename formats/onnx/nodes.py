@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
+from glueball.backends.dtypes import FLOAT32, is_bfloat16
 from glueball.formats.graph.model import ExportError
+from glueball.formats.onnx.kernels import held_as
 from glueball.formats.onnx.writer import CHECKS, CONVERTERS, Tensor, Type, UnsupportedError, Writer
 from glueball.graph.ir.graph import OpNode, Value
+from glueball.nd.core.operator import Kind
 from glueball.pyx import sizes
 
 _NEEDING_ELEMENTS = ("max", "min", "argmax", "argmin")  # which raise on an empty axis, even if they are not used
 
 
 def type_of(value: Value) -> Type:
-    return Type(value.dtype, sizes.mapped(sizes.settled, value.shape))
+    return Type(held_as(value.dtype), sizes.mapped(sizes.settled, value.shape))
 
 
 def _needed(nodes: Sequence[OpNode], outputs: Iterable[Value]) -> list[OpNode]:
@@ -53,5 +56,7 @@ def convert_nodes(w: Writer, nodes: Sequence[OpNode], wanted: Iterable[Value]) -
         except UnsupportedError as error:
             place = ", ".join(filter(None, [node.site.path, node.site.line]))
             raise ExportError(f"cannot export to ONNX: '{node.name}' (in {place}) {error}") from None
-        w.names.update(zip(node.outputs, [made] if isinstance(made, str) else made, strict=False))
+        for value, name in zip(node.outputs, [made] if isinstance(made, str) else made, strict=False):
+            is_rounded = is_bfloat16(value.dtype) and node.kind is not Kind.VIEW
+            w.names[value] = w.cast(w.stored(name, value.dtype), FLOAT32) if is_rounded else name
     w.scope = outer

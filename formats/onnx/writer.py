@@ -9,7 +9,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.backends.dtypes import BOOL, FLOAT64, INT32, INT64, DType
-from glueball.formats.onnx.kernels import KERNELS, RESULTS, needs_offset, widened
+from glueball.formats.onnx.kernels import KERNELS, RESULTS, held_as, needs_offset, widened
 from glueball.formats.onnx.runtime_sizes import InputSize, MaskCount, RuntimeSizes, SlicePart
 from glueball.graph.ir.graph import Value
 from glueball.pyx import formulas, sizes
@@ -161,13 +161,17 @@ class Writer:
 
     def constant(self, values: Any, dtype: DType = INT64) -> str:
         with numpy.errstate(over="ignore"):
-            array = numpy.asarray(values, dtype)
+            array = numpy.asarray(values, dtype := held_as(dtype))
         if (key := (self.code(dtype), array.shape, array.tobytes())) not in self._known:
             name = self._known[key] = self._fresh("constant")
             self.constants[name], self.dtypes[name] = array, dtype
         return self._known[key]
 
     def cast(self, x: str, dtype: DType) -> str:
+        return self.stored(x, held_as(dtype))
+
+    def stored(self, x: str, dtype: DType) -> str:
+        """In just that dtype, be it bfloat16."""
         return x if self.dtypes[x] == dtype else self._node("Cast", [x], [dtype], to=self.code(dtype))[0]
 
     def require(self, holds: str, reason: str, *values: str) -> list[str]:

@@ -14,7 +14,7 @@ import numpy
 from numpy.typing import DTypeLike, NDArray
 
 from glueball.backends.device import Device, chosen_device
-from glueball.backends.dtypes import COMPLEX64, FLOAT32, FLOAT64, DType, as_dtype, dtype_kind, is_numeric
+from glueball.backends.dtypes import COMPLEX64, FLOAT32, FLOAT64, DType, as_dtype, dtype_kind, is_bfloat16, is_numeric
 from glueball.nd.core.asarray import array, as_array, from_host
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing
@@ -46,6 +46,7 @@ class _Table:
         self._source, self._again = sources
 
     def values(self, dtype: DType | None) -> NDArray[Any]:
+        dtype = FLOAT64 if is_bfloat16(dtype) else dtype  # which NumPy cannot parse
         values: NDArray[Any] = self._read(self._source, dtype)
         if isinstance(values, numpy.ma.MaskedArray) or not is_numeric(values.dtype):
             raise TypeError(f"{self.name}: an array holds numbers of one dtype, without names or a mask; use NumPy's")
@@ -124,7 +125,7 @@ def genfromtxt(
         _require_read(table, values)
     if dtype is None or dtype is ...:
         return _in_single_precision(table, values, place)
-    return from_host(values, values.dtype, place)
+    return from_host(values, as_dtype(dtype), place)
 
 
 @accepts_ctx

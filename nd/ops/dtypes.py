@@ -14,6 +14,7 @@ from glueball.backends.dtypes import (
     DType,
     DTypeOrWeak,
     as_dtype,
+    for_numpy,
     is_bfloat16,
     is_bfloat16_scalar,
     kind_of,
@@ -93,7 +94,7 @@ def min_scalar_type(a: ArrayLike) -> DType:
     """The smallest dtype whose range holds a number or a 0-d array; the dtype of any other array."""
     if isinstance(a, ndarray | list | tuple):
         a = as_array(a)
-        return a.dtype if a.ndim else numpy.min_scalar_type(a.asnumpy())
+        return a.dtype if a.ndim else numpy.min_scalar_type(for_numpy(a.asnumpy()))
     return numpy.min_scalar_type(a)
 
 

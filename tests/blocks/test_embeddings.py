@@ -51,7 +51,7 @@ def test_sparse_gradients_change_no_result(name, settings):
     assert_array_equal(*(train(table(sparse_grad=sparse), batches, name, settings) for sparse in (False, True)))
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("extras", [{}, {"wd": 0.1, "clip_gradient": 0.2, "rescale_grad": 1.5}])
 @pytest.mark.parametrize(("name", "settings"), OPTIMIZERS)
 def test_a_lazy_update_is_the_dense_one_on_the_rows_used(name, settings, extras, dtype):

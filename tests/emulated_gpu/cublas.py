@@ -5,12 +5,14 @@ import ctypes
 import numpy
 
 from emulated_gpu import memory, runtime
+from glueball.backends.dtypes import any_dtype
 
 _HANDLE = 0xB1A5
-_DTYPES = {0: "float32", 1: "float64", 2: "float16", 4: "complex64", 5: "complex128"}
+_DTYPES = {0: "float32", 1: "float64", 2: "float16", 4: "complex64", 5: "complex128", 14: "bfloat16"}
 _32F, _64F, _TF32 = 68, 70, 77
 # Of the supported (compute type, type of A and B, type of C), those that add in 32 bits or more.
 _SUPPORTED = {(_32F, 2, 2), (_32F, 2, 0), (_32F, 0, 0), (_32F, 4, 4), (_TF32, 0, 0), (_64F, 1, 1), (_64F, 5, 5)}
+_SUPPORTED |= {(_32F, 14, 14), (_32F, 14, 0)}
 
 
 def get_cublas_handle():
@@ -18,10 +20,10 @@ def get_cublas_handle():
 
 
 def _stack(address, code, count, rows, columns, leading, stride, is_transposed=False):
-    stored, size = (columns, rows) if is_transposed else (rows, columns), numpy.dtype(_DTYPES[code]).itemsize
+    stored, size = (columns, rows) if is_transposed else (rows, columns), any_dtype(_DTYPES[code]).itemsize
     assert max(stored[0], 1) <= leading < 2**31, f"a leading dimension of {leading} for {stored[0]} rows"
     assert address % size == 0, "a matrix is not aligned"
-    stack = memory.view(address, (count, *stored), _DTYPES[code], (stride * size, size, leading * size))
+    stack = memory.view(address, (count, *stored), any_dtype(_DTYPES[code]), (stride * size, size, leading * size))
     return stack.swapaxes(1, 2) if is_transposed else stack
 
 

@@ -153,6 +153,8 @@ def collectives():
     mpi.barrier()
     halves = mpi.allreduce(np.full(2, 8 / mpi.size(), "float16"))
     assert (last[1], halves.dtype, mpi.local_rank() <= mpi.rank()) == (2**70, "float16", True)
+    narrow = mpi.allreduce(np.full(2, 255 if mpi.rank() == 0 else 1 / 2, "bfloat16"))
+    assert (narrow.dtype, narrow.tolist()) == ("bfloat16", np.full(2, 254.5 + mpi.size() / 2, "bfloat16").tolist())
     return {"sum": mpi.allreduce(own.sum()).item(), "last": last[0].asnumpy(), "halves": halves.asnumpy()}
 
 

@@ -7,7 +7,7 @@ import numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
-from glueball import autograd, gluon, np
+from glueball import autograd, gluon, np, npx
 from glueball.backends.dtypes import finfo, is_float
 
 LAYOUTS = ("contiguous", "transposed", "strided", "reversed")
@@ -286,3 +286,11 @@ def _compare_modes(entry, dtype, layout, compare, exact, kind=_Block, compare_gr
         for position, (ours, wanted) in enumerate(zip(actual, expected, strict=True)):
             check = compare if position < values else compare_gradients or compare
             check(ours, wanted, f"{dtype}, {layout}, value {position}")
+
+
+def check_bfloat16(entry, layout="contiguous"):
+    """All that an entry goes through in float16."""
+    check_values(entry, "bfloat16", [layout])
+    if entry.reference or entry.function is npx.dropout:
+        check_gradients(entry, "bfloat16", [layout])
+    check_hybridized(entry, "bfloat16", layout)

@@ -27,7 +27,7 @@ def _astype(x, dtype):
 
 
 def _with_gaps(f, x):
-    return f(x + numpy.array([0, numpy.nan, numpy.inf, -numpy.inf], "float16"), nan=1, posinf=2, neginf=-3)
+    return f(x + numpy.array([0, numpy.nan, numpy.inf, -numpy.inf]).astype(x.dtype), nan=1, posinf=2, neginf=-3)
 
 
 def _with_zeros(f, a, b):

@@ -7,7 +7,9 @@ from torch.utils.dlpack import to_dlpack
 from glueball import autograd, np, npx
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int64", "float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "int64", "float16", "bfloat16", "float32", "float64", "complex64"]
+)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 4)])
 def test_both_ways_share_memory(dtype, shape):
     x = np.zeros(shape, dtype).T
@@ -21,6 +23,13 @@ def test_both_ways_share_memory(dtype, shape):
         y = npx.from_dlpack(export(tensor))
         y[...] = 1
         assert (y.dtype, y.shape, bool(tensor.all())) == (dtype, shape, True)
+
+
+def test_bfloat16_has_pytorch_s_bits():
+    values = torch.randn(1000) * torch.logspace(-40, 38, 1000)
+    ours = npx.from_dlpack(values).astype("bfloat16")
+    assert torch.equal(torch.from_dlpack(ours), values.bfloat16())
+    assert npx.from_dlpack(values.bfloat16()[::3]).tolist() == values.bfloat16()[::3].tolist()
 
 
 def test_reversed_and_broadcast_arrays_arrive():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT32, INT64
+from glueball.backends.dtypes import FLOAT32, INT64, is_bfloat16_scalar
 from glueball.nd.core.asarray import array
 from glueball.pyx.array import ndarray
 from glueball.train.data.batchify import stack_samples
@@ -107,7 +107,8 @@ def _joined(bags: Sequence[Any], groups_each: int | None) -> Bags:
 
 
 def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, ndarray | numpy.ndarray | numpy.bool_) and value.ndim == 0 else value
+    has_item = isinstance(value, ndarray | numpy.ndarray | numpy.bool_) or is_bfloat16_scalar(value)
+    return value.item() if has_item and value.ndim == 0 else value
 
 
 def _as_ids(ids: list[Any], place: Callable[[int], str]) -> ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from glueball.backends.device import current_device
+from glueball.backends.dtypes import as_dtype, for_numpy, is_bfloat16
 from glueball.blocks import replicas
 from glueball.blocks.parameter import Parameter, after_initialization
 from glueball.nd.autograd.row_sparse import RowSparse, no_rows
@@ -48,9 +49,9 @@ class ParameterSync:
         own = [(p.shape, p.dtype.name) if p.__glueball_copies__ else None for p in names]
         for parameter, spec in zip(names, objects.shared(world, "Trainer's start", own), strict=True):
             if spec is not None and not parameter.__glueball_copies__:
-                parameter.shape = spec[0]
+                parameter.shape, dtype = spec[0], as_dtype(spec[1])
                 parameter.__glueball_load__(
-                    numpy.zeros(*spec), numpy.dtype(spec[1]), parameter.__glueball_devices__ or (current_device(),)
+                    numpy.zeros(spec[0], dtype), dtype, parameter.__glueball_devices__ or (current_device(),)
                 )
         world.agree(
             "Trainer's start", f"with values for {[names[p] for p in names if p.__glueball_copies__]}", _SAME_MODEL
@@ -73,9 +74,9 @@ class ParameterSync:
             with pause():
                 weight = parameter.__glueball_copies__[0]
                 own = weight.reshape(-1)[:: 1 + weight.size // 61].asnumpy()
-            first, *others = (numpy.frombuffer(data, own.dtype) for data in self.world.gather(own.tobytes()))
+            first, *others = (for_numpy(numpy.frombuffer(data, own.dtype)) for data in self.world.gather(own.tobytes()))
             # Processors of different kinds may round an update differently.
-            slack = 1e-3 * numpy.abs(first[numpy.isfinite(first)]).max(initial=0)
+            slack = (1e-2 if is_bfloat16(own.dtype) else 1e-3) * numpy.abs(first[numpy.isfinite(first)]).max(initial=0)
             ranks = [r for r, x in enumerate(others, 1) if not numpy.allclose(x, first, 0, slack, equal_nan=True)]
             if ranks:
                 raise RuntimeError(

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy
 
+from glueball.backends.dtypes import for_numpy
 from glueball.pyx.array import ndarray
 from glueball.train.metric.base import EvalMetric, Names, register
 from glueball.train.metric.inputs import (
@@ -27,7 +28,7 @@ def _binary(label: Host, pred: ndarray, threshold: Any) -> tuple[Host, Host]:
             truth = as_classes(aligned(label, pred.shape[:-1], pred), 2)
             return truth.reshape(-1, 1), best_classes(pred).reshape(-1, 1)
         pred = pred[..., 1]
-        require_probabilities(pred.asnumpy(), "for a threshold on two logits, take their softmax first")
+        require_probabilities(for_numpy(pred.asnumpy()), "for a threshold on two logits, take their softmax first")
     elif pred.size > label.size:
         raise ValueError(
             f"predictions of shape {pred.shape} have more than two scores for each of {label.size} labels; "

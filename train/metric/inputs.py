@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import is_float
+from glueball.backends.dtypes import for_numpy, is_float
 from glueball.nd.core.asarray import asarray
 from glueball.nd.ops.primitives.elementwise import isnan, where
 from glueball.pyx.array import ndarray
@@ -91,11 +91,11 @@ def chosen_classes(label: Host, pred: ndarray, axis: int) -> tuple[Host, Host]:
 
 def yes_or_no(label: Host, pred: ndarray, threshold: Any) -> tuple[Host, Host]:
     """The true and the predicted answers as the classes 0 and 1, in the predictions' shape."""
-    scores, limits = pred.asnumpy(), numpy.asarray(threshold)
+    scores, limits = for_numpy(pred.asnumpy()), numpy.asarray(threshold)
     if limits.ndim and limits.shape != scores.shape[-1:]:
         raise ValueError(f"thresholds of shape {limits.shape} do not fit predictions of shape {scores.shape}")
     if not limits.ndim and limits == 0.5:
         require_probabilities(scores, "for logits, pass threshold=0")
     # A score of 0.3 is not above a threshold of 0.3, however its dtype rounds that.
-    limits = limits.astype(scores.dtype) if is_float(scores.dtype) else limits
+    limits = limits.astype(pred.dtype).astype(scores.dtype) if is_float(scores.dtype) else limits
     return as_classes(aligned(label, pred.shape, pred), 2), numpy.where(numpy.isnan(scores), NO_ANSWER, scores > limits)

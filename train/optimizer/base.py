@@ -38,7 +38,7 @@ class Optimizer:
 
     A gradient is multiplied by `rescale_grad` and clipped to `clip_gradient`; then `wd` times the weight is added.
     `lr_scheduler`, if given, maps the number of updates to the learning rate; a `learning_rate` beside it becomes its
-    `base_lr`. A float16 weight is updated through a float32 master copy, unless `multi_precision` is False.
+    `base_lr`. A 16-bit weight is updated through a float32 master copy, unless `multi_precision` is False.
 
     A subclass's `step` gets dense gradients, even for row-sparse parameters, and `aggregate_num` weights of one device
     at a time. With `use_fused_step`, its `fused_step` is called instead. Built-in optimizers need neither setting.
@@ -127,7 +127,7 @@ class Optimizer:
         return None
 
     def create_state_multi_precision(self, index: Hashable, weight: ndarray) -> Any:
-        """`create_state`; for a float16 weight with `multi_precision`, a float32 master copy and the state of that."""
+        """`create_state`; for a 16-bit weight with `multi_precision`, a float32 master copy and the state of that."""
         if not has_master(self, weight):
             return self.create_state(index, weight)
         with pause():
@@ -280,7 +280,7 @@ def update_through_masters(
     grads: Sequence[Any],
     states: Sequence[Any],
 ) -> None:
-    """Call `update` with each float16 weight's master in its place."""
+    """Call `update` with each 16-bit weight's master in its place."""
     halves = [at for at, weight in enumerate(weights) if is_16_bit_float(weight.dtype)]
     if not (halves and optimizer.multi_precision):
         return update(indices, weights, grads, states)

@@ -79,7 +79,7 @@ class FusedOptimizer(Optimizer):
         self.__glueball_count_at_creation__: dict[Hashable, int] = {}
 
     def create_state(self, index: Hashable, weight: ndarray) -> Any:
-        """Zeros: None, one array or a tuple, as the rule needs. They are float32 for a float16 weight."""
+        """Zeros: None, one array or a tuple, as the rule needs. They are float32 for a 16-bit weight."""
         self.__glueball_count_at_creation__[index] = self._index_update_count.get(index, self.begin_num_update)
         arrays = tuple(zeros_like(weight, computing(weight.dtype)) for _ in self.__glueball_state_names__)
         return arrays[0] if len(arrays) == 1 else (arrays or None)

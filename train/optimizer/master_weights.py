@@ -1,4 +1,4 @@
-"""float32 master copies of float16 weights, in which updates too small for float16 add up."""
+"""float32 master copies of float16 and bfloat16 weights, in which updates too small for 16 bits add up."""
 
 from collections.abc import Sequence
 from typing import Any

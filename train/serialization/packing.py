@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from glueball.backends.device import Device, cpu
-from glueball.backends.dtypes import dtype_kind, is_numeric
+from glueball.backends.dtypes import any_dtype, dtype_kind, is_numeric
 from glueball.nd.files import Entry
 from glueball.nd.files.numpy_io import array_from
 from glueball.pyx.array import ndarray
@@ -102,8 +102,8 @@ def unpack(packed: Any, entries: Mapping[str, Entry]) -> Any:
             return array_from(entries[name], cpu())
         case {"numpy": str(name)}:
             return entries[name].read()
-        case {"scalar": [str(dtype), value]} if dtype_kind(numpy.dtype(dtype)) in "biuf":
-            return numpy.dtype(dtype).type(unpack(value, entries))
+        case {"scalar": [str(dtype), value]} if dtype_kind(any_dtype(dtype)) in "biuf":
+            return any_dtype(dtype).type(unpack(value, entries))
         case {"float": str(text)}:
             return float(text)
         case {"tuple": list(items)}:

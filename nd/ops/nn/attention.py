@@ -10,7 +10,7 @@ import operator
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64, computing
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64, computing, finfo
 from glueball.backends.shapes import Shape, as_ints, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.modes import is_recording
@@ -275,7 +275,7 @@ def _composed(
     is_spoiled = isnan(taint)
     if is_recording():
         # On the way back, this makes any cotangent but 0 infinite, which `_taint` turns into NaN for all it has seen.
-        largest = float(numpy.finfo(wide).max)
+        largest = float(finfo(wide).max)
         taint = broadcast_to(taint, mixed.shape) * largest * largest * largest
     return where(is_spoiled, taint, mixed).astype(dtype, copy=False)
 

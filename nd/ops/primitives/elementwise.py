@@ -108,12 +108,20 @@ def _apply_binary(op: Elementwise, x1: ArrayLike, x2: ArrayLike, out: ndarray | 
     return op(x1, x2) if out is None else compute_into(out, op, x1, x2)
 
 
+def unary_function(op: Elementwise, doc: str) -> UnaryFunction:
+    return variant(_apply_unary, op, doc)
+
+
+def binary_function(op: Elementwise, doc: str) -> BinaryFunction:
+    return variant(_apply_binary, op, doc)
+
+
 def unary(name: str, dtypes: DTypeRule, gradient: Rule | Constant, doc: str, loop: str = "") -> UnaryFunction:
-    return variant(_apply_unary, Elementwise(name, loop or name, dtypes, "x", (gradient,)), doc)
+    return unary_function(Elementwise(name, loop or name, dtypes, "x", (gradient,)), doc)
 
 
 def binary(name: str, dtypes: DTypeRule, gradient: Gradient, doc: str, loop: str = "") -> BinaryFunction:
-    return variant(_apply_binary, Elementwise(name, loop or name, dtypes, "a b", gradient), doc)
+    return binary_function(Elementwise(name, loop or name, dtypes, "a b", gradient), doc)
 
 
 add = binary("add", as_promoted, (lambda g: g, lambda g: g), "`x1 + x2`")

@@ -9,11 +9,12 @@ import numpy
 from numpy.typing import DTypeLike
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import computing
+from glueball.backends.dtypes import computing, is_bfloat16
 from glueball.backends.shapes import Ints
 from glueball.nd.core.asarray import ArrayLike, holds_arrays
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.exports import export_own
+from glueball.nd.ops.math.floating_point import nextafter
 from glueball.nd.ops.primitives.elementwise import exp, expm1, sqrt, where
 from glueball.nd.ops.primitives.variants import variant
 from glueball.nd.ops.random.draws import NOT_NEGATIVE, POSITIVE, Request, finite_in, sampler
@@ -44,7 +45,8 @@ def uniform(
     width, bounds = _width(draw, low, high), finite_in(draw.dtype)
     low, high = draw.parameter(low, "low", bounds), draw.parameter(high, "high", bounds)
     draws, low, high = (x.astype(draw.dtype, copy=False) for x in (low + width * draw.standard("random"), low, high))
-    return draw.finish(where(draws == high, low, draws))  # rounding can reach `high`
+    # Rounding can reach `high`. In bfloat16 it does so often that to wrap around would move the mean.
+    return draw.finish(where(draws == high, nextafter(high, low) if is_bfloat16(draw.dtype) else low, draws))
 
 
 def _shifted(draw: Request, method: str, loc: ArrayLike, scale: ArrayLike, scale_name: str = "scale") -> ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT64, is_float
+from glueball.backends.dtypes import FLOAT64, is_float, known_to_numpy
 from glueball.nd.ops.manipulation.joining import stack
 from glueball.nd.ops.statistics.quantiles import percentile
 from glueball.pyx.array import ndarray
@@ -60,7 +60,7 @@ def _width(x: ndarray, estimator: str, count: Callable[[int], ndarray]) -> Any:
 
 def estimated_bins(x: ndarray, estimator: str, span: Any, count: Callable[[int], ndarray]) -> int:
     """`count(n)` is the histogram of `x` over `span` with n bins."""
-    x = x.detach().astype("uint8") if x.dtype.kind == "b" else x.detach()
+    x = x.detach().astype("uint8") if x.dtype.kind == "b" else x.detach().astype(known_to_numpy(x.dtype), copy=False)
     ends = _ends(x)
     # NumPy refuses a bad name or range, and needs no more than the extremes for that.
     numpy.histogram_bin_edges([], estimator)

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.dtypes import FLOAT64, INT64, DType, dtype_kind, floating, is_float, is_inexact, promote
+from glueball.backends.dtypes import (
+    FLOAT64,
+    INT64,
+    DType,
+    dtype_kind,
+    floating,
+    for_numpy,
+    is_float,
+    is_inexact,
+    promote,
+)
 from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Spec
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
@@ -145,7 +155,7 @@ def _estimated_edges(name: str, x: ndarray, estimator: str, limits: ndarray | No
         if not backend_of(x.device).is_host:
             number = estimated_bins(x, estimator, span, count)
         else:
-            number = len(numpy.histogram_bin_edges(x._read(), estimator, span)) - 1
+            number = len(numpy.histogram_bin_edges(for_numpy(x._read()), estimator, span)) - 1
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     return _edges(name, x, number, limits)

@@ -45,6 +45,12 @@ def test_operator_on_another_instruction_set(entry, instruction_set):
     checks.check_hybridized(entry, "float32" if "float32" in entry.dtypes else entry.dtypes[0], "contiguous")
 
 
+@pytest.mark.parametrize("entry", [x for x in ENTRIES if "float16" in x.dtypes][::12], ids=str)
+def test_operator_in_bfloat16(entry):
+    """A sample, since it takes the ways of float16. `make test-bfloat16` runs them all."""
+    checks.check_bfloat16(entry)
+
+
 @pytest.mark.parametrize("entry", ENTRIES, ids=str)
 def test_other_sizes(entry):
     checks.check_other_sizes(entry, "float32" if "float32" in entry.dtypes else entry.dtypes[0])
