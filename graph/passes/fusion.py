@@ -25,10 +25,12 @@ def _connected_groups(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> 
     """Connected elementwise nodes of one shape, in one sweep.
 
     A group stays open until something outside it needs one of its values. Nothing depends on an open group, so
-    joining open groups can never make a cycle.
+    joining open groups can never make a cycle. Neighbouring products with a common factor count as connected, so that
+    both gradients of a product come from one kernel.
     """
     position = {node: index for index, node in enumerate(nodes)}
     open_group: dict[Value, list[OpNode]] = {}
+    product_of: dict[Value, Value] = {}  # by its factors, since the last node that was not elementwise
 
     def close(group: list[OpNode], reduction: OpNode | None = None) -> Fused:
         for node in group:
@@ -36,11 +38,17 @@ def _connected_groups(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> 
         return Fused(sorted(group, key=position.__getitem__), readers, reduction)
 
     for node in nodes:
+        siblings = []
+        if node.kind is not Kind.ELEMENTWISE:
+            product_of.clear()
+        elif node.call.op.name == "multiply" and all(value.shape == node.outputs[0].shape for value in node.inputs):
+            siblings = [product_of[value] for value in node.inputs if value in product_of]
+            product_of.update(dict.fromkeys(node.inputs, node.outputs[0]))
         if node.call.op.streams and node.inputs[0] in open_group and readers[node.inputs[0]] == 1:
             yield close(open_group[node.inputs[0]], node)
             continue
         joined = [node]
-        for value in node.inputs:
+        for value in (*node.inputs, *siblings):
             group = open_group.get(value)
             if group is None or group is joined:
                 continue
