@@ -11,7 +11,7 @@ from glueball.graph.guards.guard import Guard
 from glueball.graph.ir import descriptions
 from glueball.graph.runtime.backoff import GRAPHS_KEPT, Backoff
 from glueball.graph.runtime.checking import checked_call
-from glueball.graph.runtime.executable import NO_BOUNDARY, Executable
+from glueball.graph.runtime.executable import NO_BOUNDARY, Boundary, Executable
 from glueball.graph.runtime.history import History, Miss, Record, Signature
 from glueball.graph.runtime.options import HybridizeError, Options, Planner, warn_caller
 from glueball.graph.runtime.retracing import Retraced, Retracer
@@ -241,8 +241,10 @@ class GraphCache:
             tracer.leave_to_retracing(f"it returns a {error}")
             return None
         if tracer.intercepts:
-            segment = functools.partial(Segment, self._planner._replace(options=self.options._replace(check=False)))
-            return tracer.finish_with_breaks(description, results, segment)
+            planner = self._planner._replace(options=self.options._replace(check=False))
+            return tracer.finish_with_breaks(
+                description, results, lambda function, weights: Segment(planner, function, Boundary(weights))
+            )
         return executable_of(self._planner, tracer, description, results, NO_BOUNDARY)
 
     def _count_variant(self, key: Key) -> None:

@@ -18,8 +18,8 @@ from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.state import TracerBase, current_state
 
-# Makes a function of arrays run through cached graphs.
-Compiler: TypeAlias = Callable[[Callable[..., list[ndarray]]], Callable[..., list[ndarray]]]
+# Makes a function of arrays run through cached graphs, given the positions of the weights among them.
+Compiler: TypeAlias = Callable[[Callable[..., list[ndarray]], Sequence[int]], Callable[..., list[ndarray]]]
 
 
 VARYING = "it has a size that depends on an array's values"

@@ -95,11 +95,14 @@ class Instructions:
         return [arrays[name] for name in self._outputs]
 
 
-def _compiled(segment: Sequence[Instruction], needed_later: set[int], compiler: Compiler) -> Instruction:
+def _compiled(
+    segment: Sequence[Instruction], needed_later: set[int], weights: set[int], compiler: Compiler
+) -> Instruction:
     inputs = outer_inputs(segment)
     made = dict.fromkeys(name for instruction in segment for name in instruction.outputs)
     outputs = [name for name in made if name in needed_later]
-    return Instruction(compiler(Instructions(segment, inputs, outputs)), inputs, outputs)
+    frozen = [position for position, name in enumerate(inputs) if name in weights]
+    return Instruction(compiler(Instructions(segment, inputs, outputs), frozen), inputs, outputs)
 
 
 def captured_by(steps: Sequence[TracedStep], arguments: Sequence[ndarray], results: Sequence[ndarray]) -> list[ndarray]:
@@ -145,11 +148,11 @@ class SegmentedExecutable:
         self.captured = tuple(captured_by(steps, arguments, results))
         self.captured_key = layout_key(self.captured, True)
         self._assemble, ends, *_ = _at_any_size(Instruction(_Results(description), [*map(id, results)], ()), axes)
-        needed = set(ends)
+        needed, weights = set(ends), set(map(id, self.captured))
         stages: list[Instruction] = []
         for varies, run in itertools.groupby(reversed(steps), lambda step: step.varies):
             backwards = [_at_any_size(instruction_of(step), axes) for step in run]
-            stages += backwards if varies else [_compiled(backwards[::-1], needed, compiler)]
+            stages += backwards if varies else [_compiled(backwards[::-1], needed, weights, compiler)]
             needed.update(name for instruction in backwards for name in instruction.inputs)
         self._stages = Instructions(stages[::-1], list(map(id, (*arguments, *self.captured))), ends)
 
