@@ -153,6 +153,17 @@ def transformer():
 
 
 @model
+def packed_llama():
+    def forward(self, ids, lengths):
+        packed = npx.pack_tokens(ids, lengths)
+        return npx.unpack_tokens(self.layer(packed.with_tokens(self.embed(packed.tokens))))
+
+    options = {"num_kv_heads": 1, "rotary": nn.RotaryEmbedding(), "window": 3, "norm": "rms", "gated": True}
+    layer = nn.TransformerEncoderLayer(8, 2, 6, activation="silu", causal=True, **options)
+    return Model(forward, embed=nn.Embedding(11, 8), layer=layer), lambda n: [whole(11, n, 5), whole(6, n)]
+
+
+@model
 def cached_attention():
     def forward(self, x, keys, values, length):
         cache = self.attention.begin_cache(1, 1)._replace(keys=keys, values=values, length=length)

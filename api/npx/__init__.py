@@ -54,9 +54,11 @@ from glueball.nd.ops.nn.layer_norm import (
     layer_norm as layer_norm,
     rms_norm as rms_norm,
 )
+from glueball.nd.ops.nn.packed_tokens import pack_tokens as pack_tokens, unpack_tokens as unpack_tokens
 from glueball.nd.ops.nn.pooling import pooling as pooling
 from glueball.nd.ops.nn.rectifiers import leaky_relu as leaky_relu, smooth_l1 as smooth_l1
 from glueball.nd.ops.nn.recurrent import rnn as rnn
+from glueball.nd.ops.nn.rotary import rotary_embedding as rotary_embedding
 from glueball.nd.ops.nn.sequences import (
     batch_dot as batch_dot,
     sequence_last as sequence_last,

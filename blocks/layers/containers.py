@@ -5,6 +5,7 @@ from typing import Any, Never, Self, overload
 
 from glueball.blocks.block import Block, HybridBlock
 from glueball.nd.ops.manipulation.joining import concatenate
+from glueball.nd.ops.nn.packed_tokens import PackedTokens
 
 
 class _Chain(Block):
@@ -19,11 +20,12 @@ class _Chain(Block):
             self.register_child(block)
 
     def forward(self, x: Any, *args: Any) -> Any:
-        """Feed each block the result of the one before; a tuple or list becomes several arguments."""
+        """Feed each block the result of the one before; a tuple or list, but not `PackedTokens`, is unpacked."""
         result = (x, *args) if args else x
         for block in self.__glueball_children__.values():
             result = block(x, *args)
-            x, *args = result if isinstance(result, tuple | list) else (result,)  # type: ignore[assignment]
+            is_several = isinstance(result, tuple | list) and not isinstance(result, PackedTokens)
+            x, *args = result if is_several else (result,)  # type: ignore[assignment]
         return result
 
     def __len__(self) -> int:

@@ -239,7 +239,7 @@ def test_float16_scores_do_not_overflow(options, hybridize):
         (lambda f, x: f(x, x[:1]), ValueError, "all need one batch size"),
         (lambda f, x: f(x, x, x[:, :1]), ValueError, "keys and values one length"),
         (lambda f, x: f(x, mask=np.zeros((2, 4, 4))), TypeError, "true where a query may attend, not float32"),
-        (lambda f, x: f(x, mask=np.full((2, 4, 4), -9, "int32")), ValueError, "holds -9; pass `mask == 0`"),
+        (lambda f, x: f(x, mask=np.full((2, 4, 4), -9, "int32")), ValueError, "holds -9; pass an additive one"),
         (lambda f, x: nn.TransformerEncoderLayer(6, 2, 5, 0.1, "relu", 1e-5), TypeError, "pre_norm must be True or"),
         (lambda f, x: f(x, mask=EARLIER), ValueError, r"the mask needs the axes .* its shape is \(4, 4\)"),
         (lambda f, x: f(x, valid_length=[1]), ValueError, r"lengths of shape \(2,\), not \(1,\)"),

@@ -80,7 +80,7 @@ def test_a_transformer_does_not_broadcast_one_feature(hybridize):
 def test_the_remedy_for_an_additive_mask_does_not_invert_it():
     layer = nn.MultiHeadAttention(4, 2)
     layer.initialize()
-    with pytest.raises(TypeError, match="`mask == 0` for one that is added"):
+    with pytest.raises(TypeError, match="added to the scores as `bias=`"):
         layer(np.ones((1, 2, 4)), mask=np.array([[[0, -np.inf], [0, 0]]]))
 
 

@@ -118,7 +118,7 @@ def test_no_private_name_is_added_to_those_of_a_block():
     instances += [loss.CTCLoss(), metric.F1(), metric.MCC(), metric.PearsonCorrelation(), init.Xavier()]
     allowed = private_names(gluon.HybridBlock()) | {"_init_weight"}
     for owner in [*filter(inspect.isclass, classes), *instances, gluon.SymbolBlock]:
-        if not re.search("Norm|Attention|Transformer|Cache", repr(owner)):
+        if not re.search("Norm|Attention|Transformer|Cache|PackedTokens", repr(owner)):
             assert private_names(owner) <= allowed, owner
 
 

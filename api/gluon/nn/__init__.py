@@ -30,6 +30,7 @@ from glueball.blocks.layers.deformable import (
     ModulatedDeformableConvolution as ModulatedDeformableConvolution,
 )
 from glueball.blocks.layers.embedding import Embedding as Embedding, EmbeddingBag as EmbeddingBag
+from glueball.blocks.layers.feed_forward import GatedFeedForward as GatedFeedForward
 from glueball.blocks.layers.functions import HybridLambda as HybridLambda, Lambda as Lambda
 from glueball.blocks.layers.normalization import (
     BatchNorm as BatchNorm,
@@ -46,6 +47,7 @@ from glueball.blocks.layers.rearranging import (
     PixelShuffle3D as PixelShuffle3D,
     ReflectionPad2D as ReflectionPad2D,
 )
+from glueball.blocks.layers.rotary import RotaryEmbedding as RotaryEmbedding
 from glueball.blocks.layers.transformer import (
     TransformerDecoderLayer as TransformerDecoderLayer,
     TransformerEncoderLayer as TransformerEncoderLayer,
@@ -53,6 +55,7 @@ from glueball.blocks.layers.transformer import (
 from glueball.blocks.symbol_block import SymbolBlock as SymbolBlock
 from glueball.nd.exports import export_all as _export_all
 from glueball.nd.ops.nn.key_value_cache import KeyValueCache as KeyValueCache
+from glueball.nd.ops.nn.packed_tokens import PackedTokens as PackedTokens
 from glueball.train.distributed.batch_norm import SyncBatchNorm as SyncBatchNorm
 
 AdaptiveAvgPool1d = AdaptiveAvgPool1D

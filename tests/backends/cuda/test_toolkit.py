@@ -81,6 +81,8 @@ LAYERS = [
         for cls in (nn.Sequential, nn.HybridSequential, nn.Concatenate, nn.HybridConcatenate)
     ),
     case(nn.MultiHeadAttention, [4, 2], TOKENS, None, None, None, LENGTHS, causal=True),
+    case(nn.RotaryEmbedding, [], TOKENS),
+    case(nn.GatedFeedForward, [4, 3], TOKENS),
     case(nn.TransformerEncoderLayer, [4, 2, 4], TOKENS),
     case(nn.TransformerDecoderLayer, [4, 2, 4], TOKENS, waves(2, 3, 4, phase=2)),
     case(rnn.RNN, [4, 2], TOKENS),
