@@ -43,6 +43,8 @@ class Builder:
     Lowerings take their kernels from `kernels`, which is the back end's, so most of them serve every device.
     """
 
+    is_body = False  # of a loop or a branch, whose frozen inputs are those that stay the same while it runs
+
     def __init__(self, device: Device, name: str = "") -> None:
         self.device, self.backend = device._processor, backend_of(device)
         self.kernels = self.backend.kernels

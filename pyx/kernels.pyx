@@ -356,5 +356,6 @@ cdef class Masked(Kernel):
 
 include "loop_kernels.pxi"
 include "matmul.pxi"
+include "quantized.pxi"
 include "recurrence.pxi"
 include "rows.pxi"

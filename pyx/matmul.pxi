@@ -22,7 +22,10 @@ cdef class Contraction(Kernel):
     cdef native.Contraction spec
     cdef native.KernelsPointer made_for
 
-    def __init__(self, dtype, batch, m, n, k, epilogue, int64_t chunks, int64_t chunk_stride, bint is_packed=False):
+    def __init__(
+        self, dtype, batch, m, n, k, epilogue, int64_t chunks, int64_t chunk_stride, bint is_packed=False,
+        bint is_dense=False, b_dtype=None,
+    ):
         self.spec.dtype = dtype_code(dtype)
         self.spec.batch = to_axes(batch)
         self.spec.m = to_axes(m)
@@ -32,6 +35,8 @@ cdef class Contraction(Kernel):
         self.spec.chunks = chunks
         self.spec.chunk_stride = chunk_stride
         self.spec.is_packed = is_packed
+        self.spec.is_dense = is_dense
+        self.spec.b_dtype = dtype_code(dtype if b_dtype is None else b_dtype)
         self.made_for = active
 
     cdef int run(self, char** data) except -1 nogil:

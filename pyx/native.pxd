@@ -70,7 +70,8 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         Axis n
         Epilogue epilogue
         int64_t chunks, chunk_stride
-        bint is_packed
+        bint is_packed, is_dense
+        int b_dtype
 
     cdef struct Winograd:
         int mode
@@ -215,6 +216,20 @@ cdef extern from "recurrence.hpp" namespace "glueball" nogil:
 
     int64_t run_recurrence(const Kernels&, const Recurrence&, const RecurrentCell&, char**) except +
     int64_t run_recurrence_gradient(const Kernels&, const Recurrence&, const RecurrentCell&, char**) except +
+
+
+cdef extern from "quantized.hpp" namespace "glueball" nogil:
+    cdef struct Quantized:
+        int mode, bits
+        int64_t rows, columns, depth
+        Epilogue epilogue
+
+    cdef cppclass QuantizedKernels:
+        const char* name
+        void run(const Quantized&, char**) except +
+
+    int64_t quantized_input_bytes(const Quantized&)
+    vector[QuantizedKernels] supported_quantized_kernels() except +
 
 
 cdef extern from "threads.hpp" namespace "glueball" nogil:

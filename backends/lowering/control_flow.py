@@ -18,6 +18,8 @@ _NO_LIMIT = 2**63 - 1
 class _BodyBuilder(Builder):
     """What it packs from an input that is frozen is packed outside, and comes in as a further input."""
 
+    is_body = True
+
     def __init__(self, outer: Builder) -> None:
         super().__init__(outer.device, outer.label.name)
         self.is_exact, self.label, self._outer = outer.is_exact, outer.label, outer

@@ -25,6 +25,8 @@ class LoopKernelBuilder(Builder):
     It is for kernels that cannot fail.
     """
 
+    is_body = True
+
     def __init__(self, outer: Builder, grid: Shape) -> None:
         super().__init__(outer.device, outer.label.name)
         self.is_exact, self.splits_sums = outer.is_exact, False

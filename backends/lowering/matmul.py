@@ -17,6 +17,9 @@ from glueball.backends.shapes import Shape, merged_axes
 _CHUNK_DEPTH = 1024
 FEW_ROWS = 4  # which the kernel multiplies without packing
 _NARROWEST_PACKED = 8
+# From this many rows and columns on, a matrix is multiplied where it lies, so that a model holds its weights only once.
+_SMALLEST_IN_PLACE = 64
+_ROWS_WORTH_PANELS = 256  # packing them anew in each call then costs less than the partial sums of the dense kernel
 _AS_RIGHT_OPERAND = "right operand"  # among a block's conversions, it says that a matmul has read it unpacked
 
 
@@ -48,9 +51,23 @@ def contract(
     epilogue.mapped(lambda x: x if x is epilogue.residual else x.reshaped(vector)).finish_apart(builder, out, sums)
 
 
+def _is_read_in_place(builder: Builder, b: Buffer) -> bool:
+    is_large = b.ndim == 2 and min(b.shape) >= _SMALLEST_IN_PLACE
+    return is_large and 1 in b.strides and builder.backend.panel_width() > 0
+
+
+def _suits_dense_kernel(builder: Builder, rows: int, a: Buffer, b: Buffer) -> bool:
+    if not _is_read_in_place(builder, b) or b.strides[0] != 1 or a.dtype != FLOAT32:
+        return False
+    return b.dtype != FLOAT32 or (rows < _ROWS_WORTH_PANELS and a.strides[-1] == 1)
+
+
 def packs(builder: Builder, rows: int, b: Buffer) -> bool:
     """Whether `b` is worth packing beforehand, because later calls or later matmuls are going to read it too."""
-    is_reused = b.block in builder.frozen or (_AS_RIGHT_OPERAND, b.geometry) in builder.conversions.get(b.block, ())
+    if b.block in builder.frozen:
+        is_reused = builder.is_body or not _is_read_in_place(builder, b)
+    else:
+        is_reused = (_AS_RIGHT_OPERAND, b.geometry) in builder.conversions.get(b.block, ())
     can_pack = builder.backend.panel_width() > 0 and b.dtype == FLOAT32 and not b.is_broadcast
     return is_reused and can_pack and rows > FEW_ROWS and b.shape[-1] >= _NARROWEST_PACKED
 
@@ -71,8 +88,11 @@ def packed_panels(builder: Builder, b: Buffer, batch: int, width: int) -> Buffer
 def _contract(builder: Builder, sums: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue, batch: int) -> None:
     (chunks, *shape), (chunk_stride, *c_strides) = sums.shape, sums.strides
     m, k = slice(batch, len(shape) - 1), slice(len(shape) - 1, None)
-    settings, k_strides = {}, b.strides[batch:-1]
-    if packs(builder, math.prod(shape[m]), b):
+    rows, k_strides = math.prod(shape[m]), b.strides[batch:-1]
+    settings: dict[str, object] = {} if b.dtype == a.dtype else {"b_dtype": b.dtype}
+    if _suits_dense_kernel(builder, rows, a, b):
+        settings["is_dense"] = True
+    elif packs(builder, rows, b):
         b = builder.packed(b, packed_panels, batch, builder.backend.panel_width())
         settings, k_strides = {"is_packed": True}, (0,) * len(k_strides)
     elif not batch:
@@ -93,6 +113,11 @@ def _contract(builder: Builder, sums: Buffer, a: Buffer, b: Buffer, epilogue: Ep
     builder.run(kernel, [a, b, *epilogue.operands], [sums])
 
 
+def _stays_narrow(builder: Builder, taken: DType, b: Buffer) -> bool:
+    """Whether the kernel is to read a matrix of 16-bit floats as it is, and widen it on the way."""
+    return b.dtype != taken == FLOAT32 == computing(b.dtype) and _is_read_in_place(builder, b)
+
+
 def matmul(
     builder: Builder,
     shape: Shape,
@@ -104,7 +129,12 @@ def matmul(
 ) -> Buffer:
     """`a @ b + bias` for stacks of matrices, where the result has this shape and dtype."""
     taken = builder.backend.matmul_dtype(dtype)
-    a, b = (pointwise.cast(builder, pointwise.cast(builder, x, dtype), taken) for x in (a, b))
+    is_plain = bias is None and epilogue == NO_EPILOGUE
+    if is_plain and b.ndim == 2 and b.shape[1] <= FEW_ROWS and _stays_narrow(builder, taken, a):
+        return matmul(builder, shape[::-1], dtype, b.transposed((1, 0)), a.transposed((1, 0))).transposed((1, 0))
+    a = pointwise.cast(builder, pointwise.cast(builder, a, dtype), taken)
+    if not _stays_narrow(builder, taken, b):
+        b = pointwise.cast(builder, pointwise.cast(builder, b, dtype), taken)
     epilogue = epilogue.after(builder, bias).mapped(lambda x: pointwise.widen(builder, x))
     out = builder.new(shape, computing(dtype))
     multiply_stacks(builder, out, a, b, epilogue)

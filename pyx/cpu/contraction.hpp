@@ -10,14 +10,14 @@ template <class T>
 constexpr index_t BLOCK_COLUMNS = 1024 / sizeof(T);
 
 // One task: a range of rows and columns of c, summed over a range of k.
-template <class T>
+template <class T, class Weight = T>
 class MatmulTask {
 public:
     MatmulTask(const Contraction& spec, const MatmulJob<T>& job, index_t column, index_t columns)
         : spec_(spec), finisher_(job.finisher), a_(job.a), c_(job.c + column),
           columns_(columns), whole_depth_(extent(spec.k)), k_axis_(spec.k.back()),
           panels_(reinterpret_cast<T*>(thread_scratch())), packed_a_(panels_ + (BLOCK_DEPTH + 1) * BLOCK_COLUMNS<T>) {
-        b_ = job.b + column * (spec.is_packed ? whole_depth_ : spec.n.b);
+        b_ = job.template b<Weight>() + column * (spec.is_packed ? whole_depth_ : spec.n.b);
         for (const T** vector : {&finisher_.centre, &finisher_.bias, &finisher_.scale})
             if (*vector) *vector += job.channel + column;
         if (!finisher_.scale) bias_ = std::exchange(finisher_.bias, nullptr);
@@ -75,21 +75,25 @@ private:
         if (whole < columns_) std::memset(panel_at(whole), 0, depth_ * PANEL<T> * sizeof(T));
         index_t done = 0;
         for (const Run* run = runs_; run != runs_end_; done += run++->length) {
-            const T* from = b_ + run->b;
+            const Weight* from = b_ + run->b;
             // Row by row, so that b is read in the order it lies in memory.
             for (index_t k = 0, length = n_step == 1 ? run->length : 0; k < length; ++k) {
                 T* to = panels_ + (done + k) * PANEL<T>;
-                for (const T *row = from + k * k_step, *end = row + whole; row != end;
+                for (const Weight *row = from + k * k_step, *end = row + whole; row != end;
                      row += PANEL<T>, to += panel_step) {
                     __builtin_prefetch(row + ROWS_AHEAD * k_step);
                     UNROLLED
-                    for (int lane = 0; lane < PANEL<T>; lane += LANES<T>) store(to + lane, load(row + lane));
+                    for (int lane = 0; lane < PANEL<T>; lane += LANES<T>) store(to + lane, load_weights(row + lane));
                 }
             }
             for (index_t column = n_step == 1 ? whole : 0; column < columns_; column += PANEL<T>) {
                 const index_t width = std::min<index_t>(PANEL<T>, columns_ - column);
                 T* to = panel_at(column) + done * PANEL<T>;
-                if (k_step == 1) {
+                if constexpr (!std::is_same_v<T, Weight>) {
+                    for (index_t n = 0; n < width; ++n)
+                        for (index_t k = 0; k < run->length; ++k)
+                            to[k * PANEL<T> + n] = convert<T>(from[k * k_step + (column + n) * n_step]);
+                } else if (k_step == 1) {
                     transpose_block(from + column * n_step, n_step, to, PANEL<T>, width, run->length);
                 } else {
                     for (index_t k = 0; k < run->length; ++k)
@@ -150,7 +154,9 @@ private:
             const bool prefetches_rows = tile.a_step == 1 && runs_end_ == runs_ + 1 && first + 2 * TILE_ROWS <= rows;
             for (index_t column = 0; column < columns_; column += PANEL<T>) {
                 if (prefetches_rows) prefetch_rows(a_rows_ + first + TILE_ROWS, column);
-                const T* panel = spec_.is_packed ? b_ + column * whole_depth_ + start_ * PANEL<T> : panel_at(column);
+                const T* panel = panel_at(column);
+                if constexpr (std::is_same_v<T, Weight>)
+                    if (spec_.is_packed) panel = b_ + column * whole_depth_ + start_ * PANEL<T>;
                 multiply_tile(tile, height, panel, bias_ ? bias_ + column : nullptr, column,
                               std::min<index_t>(PANEL<T>, columns_ - column));
             }
@@ -159,7 +165,8 @@ private:
 
     const Contraction& spec_;
     Finisher<T> finisher_;
-    const T *a_, *b_, *bias_ = nullptr;  // a bias without a scale joins the first block's sums
+    const Weight* b_;
+    const T *a_, *bias_ = nullptr;  // a bias without a scale joins the first block's sums
     T* c_;
     index_t columns_, whole_depth_, start_ = 0, depth_ = 0;
     const Axis k_axis_;
@@ -169,9 +176,8 @@ private:
     T* c_rows_[BLOCK_ROWS];
 };
 
-template <class T>
-void run_contraction(const Contraction& spec, char** data) {
-    if (run_narrow_matmul<T>(spec, data)) return;
+template <class T, class Task>
+void run_matmul_tasks(const Contraction& spec, char** data) {
     const index_t rows = extent(spec.m), depth = extent(spec.k), columns = spec.n.size;
     const index_t jobs = extent(spec.batch) * spec.chunks, threads = thread_count();
     const index_t row_tiles = ceil_div(rows, TILE_ROWS), panels = ceil_div(columns, PANEL<T>);
@@ -181,7 +187,8 @@ void run_contraction(const Contraction& spec, char** data) {
     constexpr double SMALLEST_TASK = 1 << 17, LONG_TASK = 1 << 23;
     index_t row_parts = 1, column_parts = ceil_div(columns, BLOCK_COLUMNS<T>);
     // Threads that keep their rows from layer to layer pass little between their caches, but each reads all of b.
-    if (spec.is_packed && jobs == 1 && rows * (columns + depth) > depth * columns && job_work > threads * SMALLEST_TASK)
+    const bool packs_b = !spec.is_packed && !spec.is_dense;
+    if (!packs_b && jobs == 1 && rows * (columns + depth) > depth * columns && job_work > threads * SMALLEST_TASK)
         row_parts = std::min(threads, row_tiles);
     for (;;) {
         const index_t parts = row_parts * column_parts, tasks = jobs * parts;
@@ -201,11 +208,23 @@ void run_contraction(const Contraction& spec, char** data) {
         const auto column_at = [&](index_t part) { return std::min(columns, panels * part / column_parts * PANEL<T>); };
         const index_t column = column_at(column_part);
         const MatmulJob<T> job(spec, data, task / parts / spec.chunks, task / parts % spec.chunks);
-        MatmulTask<T>(spec, job, column, column_at(column_part + 1) - column)
+        Task(spec, job, column, column_at(column_part + 1) - column)
             .run(row_at(row_part), row_at(row_part + 1), job.k_begin, job.k_end);
     };
     const index_t elements = index_t(job_work / parts * TASK_ELEMENTS / SMALLEST_TASK) + 1;
     parallel_ranges(jobs * parts, elements, [&](index_t begin, index_t end) {
         for (index_t task = begin; task < end; ++task) run_task(task);
     });
+}
+
+template <class T, class Weight = T>
+void run_contraction(const Contraction& spec, char** data) {
+    if constexpr (std::is_same_v<Weight, float>) {
+        if (spec.b_dtype == FLOAT16) return run_contraction<T, Half>(spec, data);
+        if (spec.b_dtype == BFLOAT16) return run_contraction<T, BFloat16>(spec, data);
+    }
+    if (run_narrow_matmul<T, Weight>(spec, data)) return;
+    if constexpr (std::is_same_v<T, float>)
+        if (spec.is_dense) return run_matmul_tasks<T, DenseTask<Weight>>(spec, data);
+    run_matmul_tasks<T, MatmulTask<T, Weight>>(spec, data);
 }

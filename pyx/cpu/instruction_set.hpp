@@ -1,36 +1,9 @@
 // Compiles every kernel for one instruction set. The including file defines ISA (a namespace and a name),
 // VECTOR_BYTES, VECTOR_REGISTERS and, beyond the baseline, ISA_FEATURES.
-//
-// The standard headers come before the target pragma, so that no inline function of theirs, which the
-// linker may share between files, is compiled with instructions that the processor could lack.
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <cmath>
-#include <cstring>
-#include <functional>
-#include <limits>
-#include <numeric>
-#include <type_traits>
-#include <utility>
-#if defined(__x86_64__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
+#include "target.hpp"
 
-#include "kernels.hpp"
-#include "threads.hpp"
-
-#define PRAGMA_TEXT(text) _Pragma(#text)
-#define PRAGMA(text) PRAGMA_TEXT(text)
-#define QUOTE_TEXT(text) #text
-#define QUOTE(text) QUOTE_TEXT(text)
-
-#if defined(ISA_FEATURES) && defined(__clang__)
-PRAGMA(clang attribute push(__attribute__((target(ISA_FEATURES))), apply_to = function))
-#elif defined(ISA_FEATURES)
-PRAGMA(GCC target(ISA_FEATURES))
+#if defined(ISA_FEATURES)
+BEGIN_TARGET(ISA_FEATURES)
 #endif
 
 namespace glueball::ISA {
@@ -50,6 +23,7 @@ namespace {
 #include "epilogue.hpp"
 #include "micro_kernel.hpp"
 #include "narrow_matmul.hpp"
+#include "dense_matmul.hpp"
 #include "contraction.hpp"
 #include "depthwise.hpp"
 #include "winograd_rules.hpp"
@@ -112,6 +86,6 @@ const Kernels* kernels() {
 
 }  // namespace glueball::ISA
 
-#if defined(ISA_FEATURES) && defined(__clang__)
-#pragma clang attribute pop
+#if defined(ISA_FEATURES)
+END_TARGET
 #endif

@@ -124,6 +124,8 @@ struct Contraction {
     Epilogue epilogue;  // only a bias, if there are several chunks
     index_t chunks, chunk_stride;
     bool is_packed;  // b is a dense (batch, panels, k, panel_width())
+    bool is_dense;  // k is one axis, with stride 1 in b, and a is to be packed instead of b
+    int b_dtype;  // the same as `dtype` or, beside FLOAT32, one of 16 bits
 };
 
 enum WinogradMode {

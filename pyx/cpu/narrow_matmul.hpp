@@ -1,29 +1,53 @@
 // Contractions that would leave the micro-kernel idle. They read both operands where they lie.
 
+// A vector, or its first `count` lanes, of an operand that may have only 16 bits.
+template <class Weight>
+ALWAYS_INLINE auto load_weights(const Weight* from, index_t count = VECTOR_BYTES) {
+    if constexpr (IS_16_BIT_FLOAT<Weight>) {
+        if (count >= LANES<float>) return load_widened(from);
+        Weight part[LANES<float>] = {};
+        UNROLLED
+        for (int lane = 0; lane < LANES<float> - 1; ++lane)
+            if (lane < count) part[lane] = from[lane];
+        return load_widened(part);
+    } else {
+        return load(from, count);
+    }
+}
+
 // The operands of one matrix in the batch, and one chunk of k. `channel` is where it starts in the epilogue's vectors.
 template <class T>
 struct MatmulJob {
     Finisher<T> finisher;
-    const T *a, *b;
+    const T* a;
     T* c;
     index_t channel, k_begin, k_end;
 
     MatmulJob(const Contraction& spec, char** data, index_t matrix, index_t chunk)
-        : finisher(spec.epilogue, data + 2) {
+        : finisher(spec.epilogue, data + 2), b_(data[1]) {
         const Cursor batch(spec.batch, matrix);
-        a = reinterpret_cast<T*>(data[0]) + batch.a, b = reinterpret_cast<T*>(data[1]) + batch.b;
+        a = reinterpret_cast<T*>(data[0]) + batch.a, b_offset_ = batch.b;
         c = finisher.result + batch.c + chunk * spec.chunk_stride, channel = batch.bias;
         k_begin = extent(spec.k) * chunk / spec.chunks, k_end = extent(spec.k) * (chunk + 1) / spec.chunks;
         if (chunk > 0) finisher.bias = nullptr;
     }
+
+    template <class Weight = T>
+    const Weight* b() const {
+        return reinterpret_cast<const Weight*>(b_) + b_offset_;
+    }
+
+private:
+    const char* b_;
+    index_t b_offset_;
 };
 
 constexpr index_t FEW_ROWS = 4;
 constexpr index_t NARROW_BLOCK = 256;  // of k, after which partial sums join the total; that limits their drift
 
 // sums[i * apart] = the dot product of `x` and the row at `rows + i * stride`.
-template <int COUNT, class T>
-ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t depth, T* sums, index_t apart) {
+template <int COUNT, class T, class Weight>
+ALWAYS_INLINE void dot_rows(const T* x, const Weight* rows, index_t stride, index_t depth, T* sums, index_t apart) {
     Vec<T> totals[COUNT] = {};
     for (index_t start = 0; start < depth; start += LANES<T> * NARROW_BLOCK) {
         Vec<T> parts[COUNT] = {};
@@ -32,7 +56,7 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
                 const Vec<T> factor = load(x + start + k, lanes);
                 UNROLLED
                 for (int i = 0; i < COUNT; ++i)
-                    parts[i] = multiply_add(factor, load(rows + i * stride + start + k, lanes), parts[i]);
+                    parts[i] = multiply_add(factor, load_weights(rows + i * stride + start + k, lanes), parts[i]);
             });
         UNROLLED
         for (int i = 0; i < COUNT; ++i) totals[i] += parts[i];
@@ -43,8 +67,8 @@ ALWAYS_INLINE void dot_rows(const T* x, const T* rows, index_t stride, index_t d
 
 // For each of `few` vectors, sums[vector * count + i]. The rows stay in the cache from one vector to the next.
 // Those read together lie far apart, since memory delivers a few long streams faster than many short ones.
-template <int STREAMS, class T>
-void dot_few(const T* const* vectors, index_t few, const T* rows, index_t stride, index_t count, index_t depth,
+template <int STREAMS, class T, class Weight>
+void dot_few(const T* const* vectors, index_t few, const Weight* rows, index_t stride, index_t count, index_t depth,
              T* sums) {
     const index_t apart = count / STREAMS;
     for (index_t i = 0; i < apart; ++i)
@@ -55,8 +79,8 @@ void dot_few(const T* const* vectors, index_t few, const T* rows, index_t stride
             dot_rows<1>(vectors[v], rows + i * stride, stride, depth, sums + v * count + i, 0);
 }
 
-template <int COUNT, class T>
-ALWAYS_INLINE void add_multiples(const T* factors, index_t step, const T* rows, index_t stride, index_t count,
+template <int COUNT, class T, class Weight>
+ALWAYS_INLINE void add_multiples(const T* factors, index_t step, const Weight* rows, index_t stride, index_t count,
                                  T* sums) {
     Vec<T> own[COUNT];
     UNROLLED
@@ -64,14 +88,15 @@ ALWAYS_INLINE void add_multiples(const T* factors, index_t step, const T* rows, 
     for_each_vector<T>(count, [&](index_t column, index_t lanes) INLINE_LAMBDA {
         Vec<T> sum = load(sums + column, lanes);
         UNROLLED
-        for (int k = 0; k < COUNT; ++k) sum = multiply_add(own[k], load(rows + k * stride + column, lanes), sum);
+        for (int k = 0; k < COUNT; ++k)
+            sum = multiply_add(own[k], load_weights(rows + k * stride + column, lanes), sum);
         store(sums + column, sum, lanes);
     });
 }
 
 // The same sums, where the matrix lies the other way: its rows are values of k. `sums` is followed by as much scratch.
-template <class T>
-void combine_rows(const T* const* vectors, index_t few, index_t step, const T* rows, index_t stride, index_t count,
+template <class T, class Weight>
+void combine_rows(const T* const* vectors, index_t few, index_t step, const Weight* rows, index_t stride, index_t count,
                   index_t depth, T* sums) {
     T* const parts = sums + few * count;
     std::fill(sums, parts, T(0));
@@ -89,7 +114,7 @@ void combine_rows(const T* const* vectors, index_t few, index_t step, const T* r
 }
 
 // A few vectors times a matrix that is read once: a few rows of a times b or, if `is_swapped`, a times one column.
-template <class T>
+template <class T, class Weight = T>
 void multiply_vectors(const Contraction& spec, char** data, bool is_swapped) {
     constexpr index_t MOST = 2048;
     const Axis k = spec.k[0], m = spec.m[0];
@@ -106,15 +131,20 @@ void multiply_vectors(const Contraction& spec, char** data, bool is_swapped) {
             for (index_t task = begin; task < end; ++task) {
                 const MatmulJob<T> job(spec, data, task / pieces / spec.chunks, task / pieces % spec.chunks);
                 const index_t first = task % pieces * piece, count = std::min(piece, many - first);
-                const T *vectors[FEW_ROWS],
-                    *matrix = (is_swapped ? job.a : job.b) + first * along + job.k_begin * k_step;
+                const Weight* matrix = is_swapped ? reinterpret_cast<const Weight*>(job.a) : job.template b<Weight>();
+                matrix += first * along + job.k_begin * k_step;
+                const T* vectors[FEW_ROWS];
                 const index_t depth = job.k_end - job.k_begin;
                 T* results[FEW_ROWS];
                 Cursor row(spec.m, 0);
-                for (index_t v = 0; v < few; ++v, row.advance())
-                    vectors[v] = (is_swapped ? job.b : job.a + row.a) + job.k_begin * step, results[v] = job.c + row.c;
-                if (takes_dots)
-                    (few == 1 ? dot_few<4, T> : dot_few<8, T>)(vectors, few, matrix, along, count, depth, sums);
+                for (index_t v = 0; v < few; ++v, row.advance()) {
+                    vectors[v] = (is_swapped ? job.b() : job.a + row.a) + job.k_begin * step;
+                    results[v] = job.c + row.c;
+                }
+                if (takes_dots && few == 1)
+                    dot_few<4>(vectors, few, matrix, along, count, depth, sums);
+                else if (takes_dots)
+                    dot_few<8>(vectors, few, matrix, along, count, depth, sums);
                 else
                     combine_rows(vectors, few, step, matrix, k_step, count, depth, sums);
                 if (is_swapped && !job.finisher.has_work())
@@ -176,12 +206,12 @@ void multiply_channels(const Contraction& spec, char** data) {
                         for (index_t i = 0; i < count; ++i, m.advance()) a[i] = job.a + m.a, c[i] = job.c + m.c;
                         const bool accumulates = start > job.k_begin;
                         if (count == ROWS)
-                            sum_channels<ROWS>(a, job.b, offsets, depth, c, channels, accumulates, ends);
+                            sum_channels<ROWS>(a, job.b(), offsets, depth, c, channels, accumulates, ends);
                         else if (count == 3)
-                            sum_channels<3>(a, job.b, offsets, depth, c, channels, accumulates, ends);
+                            sum_channels<3>(a, job.b(), offsets, depth, c, channels, accumulates, ends);
                         else
                             for (index_t i = 0; i < count; ++i)
-                                sum_channels<1>(a + i, job.b, offsets, depth, c + i, channels, accumulates, ends);
+                                sum_channels<1>(a + i, job.b(), offsets, depth, c + i, channels, accumulates, ends);
                     }
                 }
             }
@@ -189,19 +219,20 @@ void multiply_channels(const Contraction& spec, char** data) {
 }
 
 // Returns false if the contraction is none of these.
-template <class T>
+template <class T, class Weight>
 bool run_narrow_matmul(const Contraction& spec, char** data) {
     if (spec.is_packed) return false;
     const Axis batch = spec.batch[0], m = spec.m[0], k = spec.k[0];
     const bool has_vectors = spec.epilogue.has_bias || spec.epilogue.has_scale;
-    if (spec.n.size == 1 && spec.batch.size() == 1 && batch.a == 1 && batch.b == 1 && batch.c == 1 &&
+    const bool is_column = spec.n.size == 1 && std::is_same_v<T, Weight>;
+    if (is_column && spec.batch.size() == 1 && batch.a == 1 && batch.b == 1 && batch.c == 1 &&
         (batch.bias == 1 || !has_vectors))
         return multiply_channels<T>(spec, data), true;
     // Packing a small matrix costs little, and gives the same bits for every layout.
     if (spec.k.size() > 1 || k.size * std::max(spec.n.size, m.size) < 256) return false;
-    if (spec.n.size == 1 && spec.m.size() == 1 && m.size > FEW_ROWS && ((k.a == 1 && k.b == 1) || m.a == 1))
+    if (is_column && spec.m.size() == 1 && m.size > FEW_ROWS && ((k.a == 1 && k.b == 1) || m.a == 1))
         return multiply_vectors<T>(spec, data, true), true;
     if (extent(spec.m) <= FEW_ROWS && ((k.a == 1 && k.b == 1) || spec.n.b == 1))
-        return multiply_vectors<T>(spec, data, false), true;
+        return multiply_vectors<T, Weight>(spec, data, false), true;
     return false;
 }

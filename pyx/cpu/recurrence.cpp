@@ -147,7 +147,7 @@ protected:
     }
 
     Contraction contraction(Axis batch, Axis m, Axis k, Axis n) const {
-        return {spec_.dtype, {batch}, {m}, {k}, n, Epilogue{}, 1, 0, false};
+        return {spec_.dtype, {batch}, {m}, {k}, n, Epilogue{}, 1, 0, false, false, spec_.dtype};
     }
 
     // `c = a @ weight` in one direction, for a number of rows that is yet to be set.
