@@ -91,7 +91,7 @@ class Backend(abc.ABC):
     kernels: Any
     # Whether its memory is main memory, which NumPy can work on.
     is_host: ClassVar[bool]
-    # Which of "attention", "epilogue" and "layer_norm" it runs fused. The others are left composed.
+    # The operators, such as "layer_norm", that it runs fused. The others are left composed.
     fused_operators: ClassVar[Collection[str]] = ()
 
     @property

@@ -34,6 +34,7 @@ from glueball.nd.core.inspector import Inspector
 from glueball.nd.core.interrupts import atomically, saving
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.files import File, name_of, opened, write
+from glueball.pyx import memory
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Scope, Setting
 
@@ -454,7 +455,9 @@ class Block:
         options = parameter_files.LoadOptions(device, allow_missing, ignore_extra, cast_dtype, dtype_source)
         parameters = self.__glueball_by_path__()
         with opened(filename) as contents:
-            return parameter_files.load(parameters, contents.entries, name_of(filename), options)
+            unmatched = parameter_files.load(parameters, contents.entries, name_of(filename), options)
+        memory.give_back(memory.cached_bytes())  # the values waited in blocks that may be as large as the model
+        return unmatched
 
     @accepts_ctx
     def load_dict(

@@ -129,6 +129,7 @@ def mismatches(
     # No option lets these pass, since leaving them out would load a model that only looks whole.
     renamed = pytorch.counterparts(missing, set(extra))
     yield from map(pytorch.advice_to_rename, renamed, renamed.values())
+    yield from _quantized_on_one_side(missing, entries)
     missing = [path for path in missing if path not in renamed]
     extra = [path for path in extra if path not in renamed.values()]
     if not options.allow_missing:
@@ -149,6 +150,14 @@ def mismatches(
             yield f"'{path}' and '{first}' differ, but are one shared parameter"
     if not options.ignore_extra:
         yield from (f"'{path}' is not in the block" + hint("ignore_extra=True to skip it") for path in extra)
+
+
+def _quantized_on_one_side(missing: Iterable[str], entries: Container[str]) -> Iterator[str]:
+    for path in missing:
+        if f"{path}.extent" in entries:
+            yield f"'{path}' is stored quantized; call gluon.quantize on the block first"
+        elif (weight := path.removesuffix(".extent")) in entries:
+            yield f"'{weight}' is stored as floats; load it before gluon.quantize"
 
 
 def _some(names: list[str]) -> str:

@@ -33,6 +33,8 @@ _PARTS = {
     "HybridizeOptions": "graph.runtime.options:Options",
     "LinearBottleneck": "models.vision.mobilenet:LinearBottleneck",
     "PendingInitialization": "blocks.parameter:_Pending",
+    "QuantizedPart": "blocks.layers.quantized_weight:QuantizedPart",
+    "QuantizedWeight": "blocks.layers.quantized_weight:QuantizedWeight",
     "RELU6": "models.vision.mobilenet:RELU6",
     "Recurrence": "nd.ops.nn.recurrent:Recurrence",
     "Replay": "formats.graph.replay:Replay",

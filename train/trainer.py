@@ -6,6 +6,7 @@ from typing import Any
 
 from glueball.backends.device import Device
 from glueball.blocks import replicas, stray_settings
+from glueball.blocks.layers.quantized_weight import UNTRAINABLE, QuantizedPart
 from glueball.blocks.parameter import Parameter
 from glueball.nd.autograd.row_sparse import RowSparse
 from glueball.nd.core.interrupts import atomically, count_update, saving
@@ -64,6 +65,8 @@ class Trainer:
                 f"Trainer: optimizer_params must be a dict such as {{'learning_rate': 0.1}}, not {optimizer_params!r}"
             )
         paths = _paths_by_parameter(params)
+        if paths and all(isinstance(parameter, QuantizedPart) for parameter in paths):
+            raise ValueError(f"Trainer: there is nothing to update, since {UNTRAINABLE}")
         self.__glueball_state__ = TrainerState(create(optimizer, **(optimizer_params or {})), paths)
         live_trainers.add(self)
         world = self.__glueball_world__ = if_several() if kvstore in _OVER_MPI else None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         DeferredInitializationError as DeferredInitializationError,
         Parameter as Parameter,
     )
+    from glueball.blocks.quantization import quantize as quantize
     from glueball.blocks.symbol_block import SymbolBlock as SymbolBlock
     from glueball.gluon import (
         contrib as contrib,
@@ -39,4 +40,5 @@ else:
         Parameter="glueball.blocks.parameter:Parameter",
         SymbolBlock="glueball.blocks.symbol_block:SymbolBlock",
         Trainer="glueball.train.trainer:Trainer",
+        quantize="glueball.blocks.quantization:quantize",
     )

@@ -25,7 +25,7 @@ _CHUNK_ELEMENTS = 1 << 15
 class CpuBackend(Backend):
     kernels = kernels
     is_host = True
-    fused_operators = ("attention", "epilogue", "layer_norm")
+    fused_operators = ("attention", "epilogue", "layer_norm", "quantized")
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:

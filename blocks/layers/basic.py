@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.shapes import Ints
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
+from glueball.blocks.layers.quantized_weight import QuantizedWeight, precision_of
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import as_array
@@ -64,12 +65,11 @@ class Affine(Configured, HybridBlock):
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
-        weight = self.weight.data(x.device)
         bias = None if self.bias is None else self.bias.data(x.device)
-        out = self.__glueball_transform__(x, weight, bias)
+        out = self.__glueball_transform__(x, bias)
         return out if self.act is None else self.act(out)
 
-    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
+    def __glueball_transform__(self, x: ndarray, bias: ndarray | None) -> ndarray:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -110,12 +110,14 @@ class Dense(Affine):
             raise ValueError("the input must have a batch axis, but its shape is ()")
         self.weight.shape = (UNKNOWN, math.prod(shape[1:]) if self.__flatten else shape[-1])
 
-    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
-        return fully_connected(x, weight, bias, flatten=self.__flatten)
+    def __glueball_transform__(self, x: ndarray, bias: ndarray | None) -> ndarray:
+        if isinstance(self.weight, QuantizedWeight):
+            return self.weight.multiply(x, bias, self.__flatten)
+        return fully_connected(x, self.weight.data(x.device), bias, flatten=self.__flatten)
 
     def __glueball_settings__(self) -> str:
         units, inputs = self.weight.shape or ()
-        return f"{inputs} -> {units}"
+        return f"{inputs} -> {units}{precision_of(self.weight)}"
 
 
 class Dropout(Configured, HybridBlock):

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 from glueball.blocks.block import HybridBlock
 from glueball.blocks.initializer import Initializer
 from glueball.blocks.layers.basic import checked_count
+from glueball.blocks.layers.quantized_weight import QuantizedWeight, precision_of
 from glueball.blocks.parameter import Parameter
 from glueball.blocks.settings import Configured
 from glueball.nd.core.asarray import ArrayLike
@@ -30,7 +31,7 @@ class _Table(Configured, HybridBlock):
 
     def __glueball_settings__(self) -> str:
         rows, columns = self.weight.shape or ()
-        return f"{rows} -> {columns}, {self.weight.dtype}"
+        return f"{rows} -> {columns}, {self.weight.dtype}{precision_of(self.weight)}"
 
 
 class Embedding(_Table):
@@ -40,6 +41,8 @@ class Embedding(_Table):
     """
 
     def forward(self, x: ArrayLike) -> ndarray:
+        if isinstance(self.weight, QuantizedWeight):
+            return self.weight.look_up(x)
         return embedding(x, self.weight.data())
 
 

@@ -21,6 +21,7 @@ from glueball.nd.ops.nn.recurrent import Recurrence, rnn, run_layer
 from glueball.nd.ops.npx import indexing
 from glueball.nd.ops.primitives import elementwise
 from glueball.nd.ops.primitives.filling import arange, zeros
+from glueball.nd.ops.quantized import matrices
 from glueball.nd.ops.random import continuous, draws
 from glueball.pyx import sizes
 from glueball.pyx.array import ndarray
@@ -100,6 +101,8 @@ _PRIVATE: dict[str, Callable[..., Any]] = {
     "attention_in_ranges": attention.attention_in_ranges,
     "cross_entropy": softmax.cross_entropy,
     "labelled_scores": softmax.labelled_scores,
+    "quantized_linear": matrices.quantized_linear,
+    "quantized_rows": matrices.quantized_rows,
 }
 
 # A stored name keeps its meaning, so a function whose defaults have changed is stored under a new one.

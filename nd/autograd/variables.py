@@ -1,5 +1,6 @@
 """Variables, and the ways to ask for their gradients."""
 
+import contextlib
 import operator
 import threading
 import weakref
@@ -13,7 +14,7 @@ from glueball.nd.autograd.row_sparse import RowSparse, add_rows, no_rows, store_
 from glueball.nd.core.asarray import as_array, number_like
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.interrupts import atomically, count_update
-from glueball.nd.core.modes import is_recording, stop_tracing, using_tape
+from glueball.nd.core.modes import is_recording, stop_tracing, untraced, using_tape
 from glueball.nd.core.operator import OPERATORS
 from glueball.nd.core.tape import Edge, Flat, Leaf, Rows, exact_integers, is_differentiable
 from glueball.nd.core.views import BROADCAST, original_of
@@ -26,8 +27,31 @@ from glueball.pyx.state import Scope
 GRAD_REQS = ("write", "add", "null")
 STYPES = ("default", "row_sparse")
 
+_LATE_FROM_BYTES = 16 << 10
+
 _of_thread = threading.local()
 _accumulates = operator.attrgetter("accumulates")
+
+
+class _LateLeaf(Leaf):
+    """Its gradient gets memory when it is first asked for, so that a model that only predicts has none for it."""
+
+    __slots__ = ("_layout",)
+    _allocation = threading.RLock()
+
+    def __init__(self, like: ndarray, accumulates: bool) -> None:
+        super().__init__(None, accumulates)
+        del self.gradient
+        self._layout = like.shape, like.dtype, "C", like.device
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "gradient":
+            raise AttributeError(name)
+        with self._allocation, untraced():
+            with contextlib.suppress(AttributeError):  # unless another thread came first
+                return object.__getattribute__(self, name)
+            self.gradient = zeros(*self._layout)
+        return self.gradient
 
 
 def attach_grad(array: ndarray, grad_req: str = "write", stype: str | None = None) -> None:
@@ -38,9 +62,11 @@ def attach_grad(array: ndarray, grad_req: str = "write", stype: str | None = Non
     """
     if stype is not None and stype not in STYPES:
         raise ValueError(f"attach_grad: stype must be 'default' or 'row_sparse', not {stype!r}")
+    stop_tracing("it calls attach_grad")
     if grad_req == "null":
-        stop_tracing("it calls attach_grad")
         _attach(array, None)
+    elif stype != "row_sparse" and grad_req in GRAD_REQS and array.nbytes >= _LATE_FROM_BYTES:
+        _attach(array, _LateLeaf(array, accumulates=grad_req == "add"))
     elif stype != "row_sparse":
         mark_variables(array, zeros(array.shape, array.dtype, device=array.device), grad_req)
     elif array.ndim and is_float(array.dtype):

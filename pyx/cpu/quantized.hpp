@@ -1,5 +1,5 @@
 // What the Cython side sees of the kernels for quantized weights. They have instruction sets of their own, which all
-// give the same bits. nd/ops/nn/quantized.py defines the layout of the weights and the arithmetic.
+// give the same bits. nd/ops/quantized/matrices.py defines the layout of the weights and the arithmetic.
 #pragma once
 
 #include "kernels.hpp"

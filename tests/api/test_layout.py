@@ -19,7 +19,7 @@ FOLDERS = ["pyx", "backends", "nd", "graph", "formats", "blocks", "train", "mode
 ORDERS = {
     "backends": "lowering cpu cuda",
     "nd": "core ops autograd interop files",
-    "nd.ops": "primitives manipulation indexing math reductions creation statistics linalg random nn npx",
+    "nd.ops": "primitives manipulation indexing math reductions creation statistics linalg random nn quantized npx",
     "graph": "ir trace guards passes runtime inspect",
     "formats": "graph onnx",
     "blocks": "layers rnn loss",

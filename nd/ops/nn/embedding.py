@@ -56,6 +56,11 @@ def _checked_ids(name: str, idx: ndarray, rows: int) -> ndarray:
     return CHECK_IDS(_unrounded(name, "id", idx, rows - 1), attrs=Limit(name, rows))
 
 
+def as_ids(name: str, data: ArrayLike, rows: int, like: ndarray) -> ndarray:
+    """As int64, and checked to lie among the rows."""
+    return _checked_ids(name, _as_numbers(name, "data", data, like), rows)
+
+
 def _as_vector(name: str, role: str, given: Any, like: ndarray, dtype: DType | None = None) -> ndarray:
     array = _as_numbers(name, role, given, like, dtype)
     if array.ndim != 1:
@@ -202,7 +207,7 @@ def embedding(
         raise ValueError(f"{name}: got {input_dim=} and {output_dim=}, but the weight has shape {table.shape}")
     if dtype is not None and as_dtype(dtype) != table.dtype:
         raise TypeError(f"{name}: dtype is {as_dtype(dtype)}, but the weight is {table.dtype}; cast it with astype")
-    ids = _checked_ids(name, _as_numbers(name, "data", data, table), len(table))
+    ids = as_ids(name, data, len(table), table)
     if not is_float(table.dtype):
         return table[ids]
     if ids.ndim == 1:

@@ -5,7 +5,7 @@ from typing import Any
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.shapes import Spec
+from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.linalg.matmul import MATMUL, lower_matmul, stacked_rows
@@ -46,6 +46,19 @@ LINEAR = Operator(
 )
 
 
+def feature_rows(x: ndarray, weight_shape: Shape, flatten: bool) -> ndarray:
+    """The input with the features that such a weight takes along its last axis."""
+    if x.ndim == 0:
+        raise ValueError("fully_connected: the input must have a batch axis, but its shape is ()")
+    features = math.prod(x.shape[1:]) if flatten else x.shape[-1]
+    if features != weight_shape[1]:
+        raise ValueError(
+            f"fully_connected: an input of shape {x.shape} has {features} features for each sample, but the weight "
+            f"of shape {weight_shape} takes {weight_shape[1]}"
+        )
+    return x.reshape(x.shape[0], features) if flatten and x.ndim != 2 else x
+
+
 @operation
 def fully_connected(
     x: ArrayLike,
@@ -64,14 +77,5 @@ def fully_connected(
         raise ValueError(
             f"fully_connected: the weight must have shape ({num_hidden or 'units'}, inputs), not {weight.shape}"
         )
-    if x.ndim == 0:
-        raise ValueError("fully_connected: the input must have a batch axis, but its shape is ()")
-    features = math.prod(x.shape[1:]) if flatten else x.shape[-1]
-    if features != weight.shape[1]:
-        raise ValueError(
-            f"fully_connected: an input of shape {x.shape} has {features} features for each sample, but the weight "
-            f"of shape {weight.shape} takes {weight.shape[1]}"
-        )
-    if flatten and x.ndim != 2:
-        x = x.reshape(x.shape[0], features)
+    x = feature_rows(x, weight.shape, flatten)
     return LINEAR(x[None], weight, *rest)[0] if x.ndim == 1 else LINEAR(x, weight, *rest)

@@ -1,0 +1,90 @@
+"""Stores the matrices of a block's layers in fewer bits."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy
+
+from glueball.backends.dtypes import FLOAT32, as_dtype, finfo, is_float
+from glueball.blocks.block import Block
+from glueball.blocks.layers.basic import Dense
+from glueball.blocks.layers.embedding import Embedding
+from glueball.blocks.layers.quantized_weight import BITS, QuantizedWeight
+from glueball.blocks.parameter import Parameter
+from glueball.nd.core.interrupts import atomically
+from glueball.nd.core.modes import stop_tracing, unrecorded
+from glueball.nd.devices import empty_cache
+from glueball.nd.ops.primitives.filling import zeros
+from glueball.nd.ops.quantized.rounding import quantized
+from glueball.pyx.array import ndarray
+
+AnyBlock = TypeVar("AnyBlock", bound=Block)
+
+
+def _layers(block: Block) -> Iterator[tuple[str, Block, Parameter]]:
+    for path, layer in block.__glueball_walk__():
+        if isinstance(layer, Dense | Embedding) and isinstance(layer.weight, Parameter):
+            yield f"{path}weight", layer, layer.weight
+
+
+def _require_in_range(path: str, weights: ndarray, precision: str) -> None:
+    largest = float(finfo(as_dtype(precision) if BITS[precision] == 16 else FLOAT32).max)
+    for extreme in (float(weights.min()), float(weights.max())):
+        if not abs(extreme) <= largest:
+            remedy = "use another precision" if numpy.isfinite(extreme) else "mend the weight first"
+            raise ValueError(f"quantize: '{path}' holds {extreme}, which {precision} cannot; {remedy}")
+
+
+def _replacement(path: str, weight: Parameter, precision: str) -> QuantizedWeight:
+    if not is_float(weight.dtype):
+        raise TypeError(f"quantize: '{path}' must be floating point, not {weight.dtype}")
+    result = QuantizedWeight(precision, weight.shape or (), weight.dtype)
+    devices = weight.__glueball_devices__ or weight.__glueball_default_devices__
+    for part in result.params.values():
+        part.__glueball_default_devices__ = devices
+    if not weight.__glueball_copies__:
+        return result
+    weights = weight.__glueball_merged__()
+    _require_in_range(path, weights, precision)
+    stored = [weights.astype(precision)] if BITS[precision] == 16 else quantized(weights, BITS[precision])
+    extent = zeros(result.extent.shape or (), weights.dtype, device=weights.device)
+    for part, array in zip(result.params.values(), [extent, *stored], strict=True):
+        part.__glueball_adopt__([array.to_device(device) for device in devices])
+    return result
+
+
+def _replace_weights(block: Block, precision: str) -> None:
+    layers, replacements = list(_layers(block)), dict[Parameter, QuantizedWeight]()
+    with unrecorded():
+        for path, _, weight in layers:
+            if weight not in replacements:
+                replacements[weight] = _replacement(path, weight, precision)
+    warned: set[Any] = set()
+    with atomically():
+        for _, layer, weight in layers:
+            layer.weight = replacements[weight]  # type: ignore[attr-defined]
+        for _, member in block.__glueball_walk__():  # whose graphs would keep the floats alive
+            if (graphs := member.__glueball_graphs__) is not None:
+                member.__glueball_compile__(graphs.options, warned)
+
+
+def quantize(block: AnyBlock, precision: str = "int8") -> AnyBlock:
+    """Store the weights of the block's Dense and Embedding layers, and so of its attention, in fewer bits.
+
+    The `precision` is 'int8', 'int4', 'bfloat16' or 'float16'. The block is changed in place and returned. Those
+    weights are frozen from then on, and shared ones stay shared. Layers that are already quantized stay as they are. A
+    block without values becomes ready to load those of a quantized one. On an error nothing changes.
+    """
+    if not isinstance(block, Block):
+        raise TypeError(f"quantize: needs a block, not a {type(block).__name__}")
+    if not isinstance(precision, str) or precision not in BITS:
+        raise ValueError(f"quantize: the precision must be one of {', '.join(map(repr, BITS))}, not {precision!r}")
+    stop_tracing("it quantizes a block")
+    if next(_layers(block), None) is None:
+        present = {x.precision for _, x in block.__glueball_walk__() if isinstance(x, QuantizedWeight)}
+        if precision not in present:
+            problem = f"is already in {' and '.join(sorted(present))}" if present else "has no Dense or Embedding layer"
+            raise ValueError(f"quantize: this {type(block).__name__} {problem}; give a float block made of such layers")
+    _replace_weights(block, precision)
+    empty_cache()
+    return block
