@@ -13,6 +13,7 @@ X = numpy.linspace(-2, 3, 80, dtype="float32").reshape(2, 40)
 def _entries(bits):
     values, scales = references.random_matrix(numpy.random.default_rng(0), 18, 40, bits)
     matrix = values, scales, 18, 40, bits
+    floats = references.dequantized(*matrix)
 
     def linear(bias):
         return quantized_linear(np.array(X, bias.dtype), np.array(values), np.array(scales), bias, *matrix[2:])
@@ -23,7 +24,7 @@ def _entries(bits):
     settings = {"label": f"{bits} bits", "dtypes": ("float32",)}
     ids = Operand((2, 3), 0, 17, "int64")
     yield entry(linear, lambda bias: references.product(X, *matrix) + bias, (18,), **settings)
-    yield entry(rows, lambda ids: references.dequantized(*matrix)[ids], ids, result="float32", exact=True, **settings)
+    yield entry(rows, lambda ids: floats[ids.astype(int)], ids, result="float32", exact=True, **settings)
 
 
 ENTRIES = [*_entries(8), *_entries(4)]
