@@ -97,7 +97,13 @@ def _is_real(x: object) -> bool:
 
 def _host_values(data: Any, dtype: DType | None) -> NDArray[Any]:
     is_host = isinstance(data, numpy.ndarray | numpy.generic)
-    values = numpy.asarray(data if is_host else _without_arrays(data))
+    try:
+        values = numpy.asarray(data if is_host else _without_arrays(data))
+    except ValueError:
+        if not hasattr(data, "_fields"):
+            raise
+        fields = ", ".join(data._fields)
+        raise TypeError(f"cannot make an array from {type(data).__name__}; pass one of its fields: {fields}") from None
     is_huge_integer = values.dtype == object and all(map(_is_real, values.flat))
     if not is_numeric(values.dtype) and not is_huge_integer:
         raise TypeError(f"cannot make an array from {type(data).__name__} of {values.dtype}; it must hold numbers")

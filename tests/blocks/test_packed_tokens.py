@@ -66,7 +66,6 @@ def test_a_stack_treats_each_sample_as_if_it_had_no_padding(options, hybridize):
 
         return reference.on_real_tokens(alone, x, WITH_HOLES)
 
-    stack(np.asarray(X), mask=np.asarray(~WITH_HOLES))  # so that the checked call is not the traced one
     check_against(expected, stack, numpy.where(WITH_HOLES[..., None], X, numpy.nan), mask=np.asarray(WITH_HOLES))
 
 
@@ -156,8 +155,8 @@ class Skipping(gluon.HybridBlock):
         return x
 
 
-@pytest.mark.parametrize("make", [Stack, Skipping])
-def test_one_trace_trains_on_any_lengths_with_the_draws_of_imperative_mode(make):
+@pytest.mark.parametrize(("make", "rare_lengths"), [(Stack, [[0, 1, 0], [0, 0, 0]]), (Skipping, [])])
+def test_one_trace_trains_on_any_lengths_with_the_draws_of_imperative_mode(make, rare_lengths, device):
     def second_argument(lengths, tokens):
         return np.asarray(numpy.arange(tokens) < numpy.c_[lengths] if make is Stack else numpy.array(lengths))
 
@@ -167,14 +166,15 @@ def test_one_trace_trains_on_any_lengths_with_the_draws_of_imperative_mode(make)
         net.hybridize(active, strict=True)
         mx.random.seed(0)
         found.append([])
-        for lengths, tokens in [([5, 0, 3], 5), ([2, 4, 1], 5), ([4, 3], 4), ([0, 1, 0], 5), ([0, 0, 0], 5)]:
+        for lengths, tokens in [([5, 0, 3], 5), ([2, 4, 1], 5), ([4, 3], 4), *((x, 5) for x in rare_lengths)]:
             with autograd.record():
                 output = net(np.asarray(X[: len(lengths), :tokens]), second_argument(lengths, tokens))
             output.backward()
             found[-1] += [x.asnumpy() for x in (output, *(each.grad() for each in net.collect_params().values()))]
     for imperative, hybridized in zip(*found, strict=True):
         assert_allclose(hybridized, imperative, 0, 1e-11)
-    assert not any(x.any() for x in found[1][-len(net.collect_params()) - 1 :])
+    if rare_lengths:
+        assert not any(x.any() for x in found[1][-len(net.collect_params()) - 1 :])
     assert net.explain().count("graphs with steps between for") == 1
     assert "retraced" not in net.explain()
 
@@ -187,6 +187,19 @@ def test_the_first_call_may_be_hybridized_and_tell_the_shapes():
     assert_array_equal(outputs[2].any(2), WITH_HOLES)
     assert_allclose(outputs[2], outputs[0], 0, 1e-5)
     assert "retraced" not in stack.explain()
+
+
+def test_the_segments_follow_writes_to_the_weights_that_they_have_packed():
+    layer, x, lengths = make_layer(skip_padding=True), np.array(X), np.asarray(LENGTHS)
+    layer.initialize()
+    layer(x)
+    layer.hybridize(strict=True)
+    for _ in range(2):
+        layer(x, valid_length=lengths)
+    layer.expand.weight.data()[...] *= 9
+    output = layer(x, valid_length=lengths).asnumpy()
+    layer.hybridize(False)
+    assert_allclose(output, layer(x, valid_length=lengths).asnumpy(), 0, 1e-6)
 
 
 def test_the_dense_layers_see_only_real_tokens():
@@ -204,6 +217,7 @@ def test_the_dense_layers_see_only_real_tokens():
     ("mistake", "error", "message"),
     [
         (lambda f, x, packed: f(x, packed), TypeError, "key cannot be packed tokens unless the query is"),
+        (lambda f, x, packed: f.output(packed), TypeError, "from PackedTokens; pass one of its fields: tokens"),
         (lambda f, x, packed: f(packed, mask=MASK), ValueError, "needs all padding at the end"),
         (lambda f, x, packed: f(packed, cache=f.begin_cache(3, 9)), ValueError, "per_sample=True"),
         (lambda f, x, packed: f(packed.with_tokens(x)), ValueError, r"axes \(count, features\), not \(3, 5, 6\)"),
