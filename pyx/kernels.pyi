@@ -19,6 +19,9 @@ SURVEYED_CHANNELS: int
 MOST_DEPTHWISE_TAPS: int
 MOST_DEPTHWISE_CHANNELS: int
 LAYER_NORM_ROWS: int
+ATTENTION_TASKS: int
+FEW_ATTENTION_ROWS: int
+MOST_ATTENTION_WIDTH: int
 
 def panel_width() -> int: ...
 def instruction_sets() -> list[str]: ...
@@ -72,6 +75,18 @@ class RecurrentCell:
 
 class Recurrence(Kernel):
     def __init__(self, name: str, dtype: _DType, backward: bool, cell: RecurrentCell, **spec: object) -> None: ...
+
+class Attention(Kernel):
+    def __init__(
+        self,
+        mode: str,
+        dtypes: Sequence[_DType],
+        sizes: Sequence[int],
+        scale: float,
+        rate: float,
+        strides: dict[str, tuple[int, ...]],
+        parts: Sequence[int] = ...,
+    ) -> None: ...
 
 class Placement(Kernel):
     def __init__(self, itemsize: int, axes: Sequence[_Axis]) -> None: ...

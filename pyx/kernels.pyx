@@ -354,6 +354,7 @@ cdef class Masked(Kernel):
                 raise mask_error(self.spec.count)
 
 
+include "attention.pxi"
 include "loop_kernels.pxi"
 include "matmul.pxi"
 include "quantized.pxi"

@@ -12,6 +12,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
     const int64_t BAG_ENTRY_BYTES, MOST_STREAMED, MOST_WINOGRAD_CHANNELS, MOST_FEW_TILES
     const int64_t SURVEY_STATISTICS, SURVEYED_CHANNELS
     const int64_t MOST_DEPTHWISE_TAPS, MOST_DEPTHWISE_CHANNELS, LAYER_NORM_ROWS
+    const int64_t ATTENTION_TASKS, FEW_ATTENTION_ROWS, MOST_ATTENTION_WIDTH
     const int MAX_TILE_SLOTS, FIRST_BORROWED, MAX_BORROWED
 
     cdef cppclass LoopEntry:
@@ -132,6 +133,17 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         int mode, itemsize
         int64_t size, count
 
+    cdef struct AttentionStrides:
+        int64_t sample, head, token, last
+
+    cdef struct Attention:
+        int mode, dtype, stored_dtype, bias_dtype
+        int64_t batch, heads, key_heads, queries, keys, width, value_width
+        double scale, rate
+        bint has_starts, has_stops, has_mask, has_bias, needs_bias
+        AttentionStrides query, key, value, starts, stops, mask, bias, out, cotangent, bias_gradient, bias_parts
+        int64_t sample_parts, head_parts, row_parts
+
     cdef struct Bags:
         int mode, dtype
         bint bounded, weighted
@@ -167,6 +179,7 @@ cdef extern from "kernels.hpp" namespace "glueball" nogil:
         void batch_norm(const BatchNorm&, char**) except +
         int64_t softmax(const Softmax&, char**) except +
         void bernoulli(int64_t, int64_t, double, char**) except +
+        void attend(const Attention&, char**) except +
         int64_t locate(const IndexAxis&, char**) except +
         void move_indexed(const Indexed&, char**) except +
         bint move_masked(const Masked&, char**) except +

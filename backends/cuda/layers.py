@@ -102,4 +102,4 @@ class Resampling(Launch):
 
 def Bernoulli(count: int, probability: float) -> Kernel:
     threads = -(-count // 256) * 64
-    return Launch("philox.hpp bernoulli.cuh", "bernoulli", threads, count, math.floor(probability * 2**31 + 0.5))
+    return Launch("philox.cuh bernoulli.cuh", "bernoulli", threads, count, math.floor(probability * 2**31 + 0.5))

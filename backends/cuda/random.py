@@ -23,8 +23,8 @@ from glueball.pyx.dispatch import Call
 
 Check: TypeAlias = Callable[..., object]
 
-_DRAWS = "philox.hpp distributions.cuh draws.cuh"
-_CHOICES = "philox.hpp distributions.cuh sorting.cuh choices.cuh"
+_DRAWS = "philox.cuh distributions.cuh draws.cuh"
+_CHOICES = "philox.cuh distributions.cuh sorting.cuh choices.cuh"
 _COUNTS = {"binomial", "geometric", "negative_binomial", "poisson"}
 _ALWAYS_SORTED = 1 << 16  # a Feistel network on fewer numbers would be measurably uneven
 

@@ -39,8 +39,12 @@ namespace {
 #include "batch_norm.hpp"
 #include "layer_norm.hpp"
 #include "softmax.hpp"
-#include "philox.hpp"
 #include "bernoulli.hpp"
+#include "attention_arithmetic.hpp"
+#include "attention_operands.hpp"
+#include "attention.hpp"
+#include "attention_gradient.hpp"
+#include "attention_decoding.hpp"
 #include "indexed.hpp"
 #include "masked.hpp"
 #include "rows.hpp"
@@ -74,6 +78,7 @@ const Kernels* kernels() {
         by_dtype<run_layer_norm<float>, run_layer_norm<double>, LayerNorm>,
         by_dtype<run_softmax<float>, run_softmax<double>, Softmax>,
         run_bernoulli,
+        by_dtype<run_attention<float>, run_attention<double>, Attention>,
         run_locate,
         run_indexed,
         run_masked,

@@ -215,6 +215,29 @@ struct Softmax {
     index_t rows, classes;
 };
 
+enum AttentionMode { ATTENTION_FORWARD, ATTENTION_DECODING, ATTENTION_BACKWARD };
+
+// Of (batch, heads, tokens, width), or of (batch, heads, queries, keys). They are 0 where an operand broadcasts.
+struct AttentionStrides {
+    index_t sample, head, token, last;
+};
+
+// Attention in which each query sees a range of the keys. Keys and values have `stored_dtype`. `out` has its width
+// without gaps. The gradients are dense (batch, tokens, heads, width), with `row_parts` of those for keys and values.
+// That of the bias starts as zeros, and has the strides `bias_parts` for the parts of the samples, heads and rows.
+struct Attention {
+    int mode, dtype, stored_dtype, bias_dtype;
+    index_t batch, heads, key_heads, queries, keys, width, value_width;
+    double scale, rate;
+    bool has_starts, has_stops, has_mask, has_bias, needs_bias;
+    AttentionStrides query, key, value, starts, stops, mask, bias, out, cotangent, bias_gradient, bias_parts;
+    index_t sample_parts, head_parts, row_parts;
+};
+
+// The most rows (queries, times the heads for each key head) in decoding, the widest tokens that fit the threads'
+// scratch space, and the number of tasks to aim at where samples and heads give fewer.
+constexpr index_t FEW_ATTENTION_ROWS = 16, MOST_ATTENTION_WIDTH = 1024, ATTENTION_TASKS = 8;
+
 // Turns `count` indices (int64, uint64 or double) along one axis into offsets, or adds them to the offsets.
 struct IndexAxis {
     int dtype;
@@ -290,6 +313,7 @@ struct Kernels {
     // Returns the first row whose label is no class, or -1.
     index_t (*softmax)(const Softmax&, char** data);
     void (*bernoulli)(index_t first, index_t count, double probability, char** data);
+    void (*attend)(const Attention&, char** data);
     // Returns the first position whose index is out of range or not whole, or -1.
     index_t (*locate)(const IndexAxis&, char** data);
     void (*move_indexed)(const Indexed&, char** data);

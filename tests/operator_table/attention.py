@@ -54,7 +54,7 @@ ENTRIES = [
         VALUE,
         Operand((2, 3), -1, 2, "int64"),
         Operand((1, 3), 1, 5, "int64"),
-        call=lambda f, *operands: f(*operands, None, None, None, 0.0),
+        call=lambda f, *operands: f(*operands, None, None, None, 0.0).copy(),
     ),
 ]
 

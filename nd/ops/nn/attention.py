@@ -1,29 +1,26 @@
-"""Scaled dot-product attention.
-
-Zero times NaN is NaN, so a mask alone does not keep bad padding out of a matmul, forwards or backwards. Tokens that
-are not finite are therefore computed as zeros, and NaN is added afterwards to the results that may see them.
-"""
+"""Scaled dot-product attention. Causality, windows, lengths, caches and packing all become ranges of keys."""
 
 import functools
 import math
-import operator
 
 import numpy
 
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64, computing, finfo
+from glueball.backends.dtypes import BOOL, FLOAT64, INT64, computing
 from glueball.backends.shapes import Shape, as_ints, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
-from glueball.nd.core.modes import is_recording
+from glueball.nd.core.modes import is_training
+from glueball.nd.core.seed import next_key
 from glueball.nd.core.value_checks import checked
-from glueball.nd.core.views import broadcast_to
 from glueball.nd.ops.manipulation.axes import with_rank
-from glueball.nd.ops.nn.activations import dropout
+from glueball.nd.ops.nn.attention_definition import Operands, composed_attention
+from glueball.nd.ops.nn.attention_operators import fused_attention
+from glueball.nd.ops.nn.fused import runs_fused
 from glueball.nd.ops.nn.sequences import as_lengths
-from glueball.nd.ops.nn.softmax import masked_softmax, softmax
 from glueball.nd.ops.primitives.checks import common_float
-from glueball.nd.ops.primitives.elementwise import isfinite, isnan, minimum, where
+from glueball.nd.ops.primitives.elementwise import minimum, where
 from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
+from glueball.pyx.kernels import MOST_ATTENTION_WIDTH
 from glueball.pyx.operation import operation
 
 _BEYOND_ALL_KEYS = 1 << 53
@@ -131,60 +128,6 @@ def _as_bound(role: str, bound: ndarray, shape: Shape) -> ndarray:
     return with_rank(bound, 2)
 
 
-def _taint(x: ndarray) -> ndarray:
-    """For each token, NaN if it is not finite, and else 0."""
-    return (x * 0).sum(-1, keepdims=True)
-
-
-def _composed(
-    query: ndarray,
-    key: ndarray,
-    value: ndarray,
-    starts: ndarray | None,
-    stops: ndarray | None,
-    mask: ndarray | None,
-    bias: ndarray | None,
-    scale: float,
-    rate: float,
-) -> ndarray:
-    (batch, heads, count, width), (_, key_heads, keys, value_width) = query.shape, value.shape
-    dtype, wide = query.dtype, computing(query.dtype)  # scores overflow float16 long before the result does
-    query, key, value = (x.astype(wide, copy=False) for x in (query, key, value))
-    shape, group = (batch, heads, count, keys), heads // key_heads
-    places = arange(keys, dtype=INT64, device=query.device)
-    limits = [] if mask is None else [mask]
-    limits += [] if starts is None else [places >= starts[:, None, :, None]]
-    limits += [] if stops is None else [places < stops[:, None, :, None]]
-
-    bad_queries, bad_keys, bad_values = map(_taint, (query, key, value))
-    bad_tokens = broadcast_to((bad_keys + bad_values).swapaxes(2, 3)[:, :, None], (batch, key_heads, group, 1, keys))
-    taint = bad_queries + bad_tokens.reshape(batch, heads, 1, keys)
-    query = where(isnan(bad_queries), 0, query) * scale
-    key, value = where(isnan(bad_keys), 0, key), where(isnan(bad_values), 0, value)
-
-    scores = (query.reshape(batch, key_heads, group * count, width) @ key.swapaxes(2, 3)).reshape(shape)
-    if bias is not None:
-        bias = bias.astype(wide, copy=False)
-        limits.append(bias != -math.inf)
-        scores, taint = scores + where(isfinite(bias), bias, 0), taint + bias * 0
-    if limits:
-        is_visible = functools.reduce(operator.and_, limits)
-        weights, taint = masked_softmax(scores, is_visible), where(is_visible, taint, 0)
-    else:
-        weights = softmax(scores)
-    weights = dropout(weights, rate) if rate else weights
-    mixed = weights.reshape(batch, key_heads, group * count, keys) @ value
-    mixed = mixed.reshape(batch, heads, count, value_width)
-
-    taint = taint.sum(-1, keepdims=True)
-    is_spoiled = isnan(taint)
-    if is_recording():
-        # On the way back, this makes any cotangent but 0 infinite, which `_taint` turns into NaN for all it has seen.
-        largest = float(finfo(wide).max)
-        taint = broadcast_to(taint, mixed.shape) * largest * largest * largest
-    return where(is_spoiled, taint, mixed).astype(dtype, copy=False)
-
-
 @operation
 def attention_in_ranges(
     query: ndarray,
@@ -200,7 +143,7 @@ def attention_in_ranges(
     """Attention on (batch, heads, tokens, width), in which query i of sample b sees at most the keys from
     `starts[b, i]` up to `stops[b, i]`. The other arguments are those of `scaled_dot_product_attention`."""
     _require_fitting(query, key, value)
-    batch, heads, count, width = query.shape
+    batch, heads, count, _ = query.shape
     shape = (batch, heads, count, key.shape[2])
     starts = None if starts is None else _as_bound("starts", starts, (batch, count))
     stops = None if stops is None else _as_bound("stops", stops, (batch, count))
@@ -210,7 +153,12 @@ def attention_in_ranges(
         raise ValueError(f"attention: dropout must be from 0 to 1, not {rate!r}")
     if scale is not None and not math.isfinite(scale):
         raise ValueError(f"attention: the scale must be None or a finite number, not {scale!r}")
-    return _composed(query, key, value, starts, stops, mask, bias, width**-0.5 if scale is None else scale, rate)
+    rate = float(rate) if is_training() else 0.0
+    wide = query.astype(computing(query.dtype), copy=False)  # scores overflow float16 long before the result does
+    operands = Operands(wide, key, value, starts, stops, mask, bias, next_key(query.device) if rate else None)
+    is_fused = all(runs_fused("attention", x) and x.shape[3] <= MOST_ATTENTION_WIDTH for x in (query, value))
+    attention = fused_attention if is_fused else composed_attention
+    return attention(operands, None if scale is None else float(scale), rate).astype(query.dtype, copy=False)
 
 
 @operation
@@ -247,4 +195,5 @@ def scaled_dot_product_attention(
     mask = None if mask is None else as_array(mask, None, query.device)
     bias = None if bias is None else as_arrays(query, bias)[1]
     starts, stops = key_ranges(query, key, causal, window, valid_length)
-    return attention_in_ranges(query, key, value, starts, stops, mask, bias, scale, dropout)
+    # Results are in C order. A graph drops the copy.
+    return attention_in_ranges(query, key, value, starts, stops, mask, bias, scale, dropout).copy()

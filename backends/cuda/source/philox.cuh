@@ -1,4 +1,4 @@
-// Philox 4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011), for the CPU and the GPU.
+// Philox 4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011). The CPU's is in bernoulli.hpp.
 
 // Turns a counter into four random words.
 ALWAYS_INLINE void philox(std::uint32_t (&words)[4], std::uint64_t seed) {
