@@ -69,7 +69,7 @@ def finfo(dtype: DType) -> "numpy.finfo[Any]":
         return numpy.finfo(dtype)
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def promote(kinds: Iterable[DTypeOrWeak]) -> DType:

@@ -372,7 +372,7 @@ class Reachable(BaseGuard):
         return f"'{label}'", value
 
     def _visit_module(self, module: types.ModuleType, names: Iterable[str]) -> None:
-        public = ()
+        public: list[str] = []
         if purity.is_ours(module.__name__):
             public = dir(module)  # with the names that it has yet to load
         elif "__getattr__" in vars(module) or type(module) is not types.ModuleType:

@@ -37,7 +37,9 @@ def test_in_onnxruntime(entry, tmp_path):
     given = [np.asarray(x, "float32" if x.dtype == "bfloat16" else None) for x in checks.inputs_for(entry, "bfloat16")]
     inputs = [np.ones(1), *given]
     try:
-        path = mx.onnx.export(nn.HybridLambda(function), tmp_path / "net.onnx", *inputs, batch_axis=[None] * len(inputs))
+        path = mx.onnx.export(
+            nn.HybridLambda(function), tmp_path / "net.onnx", *inputs, batch_axis=[None] * len(inputs)
+        )
     except ExportError as error:
         if re.search(REASONS, str(error)):
             return

@@ -278,3 +278,11 @@ def test_a_block_that_names_the_dtype_is_proved_and_fused_to_the_same_bits():
     for block.scale in (np.bfloat16(3), np.bfloat16(0), np.bfloat16(-0.0), np.bfloat16(5)):
         assert block(x).tobytes() == block.forward(x).tobytes()
     assert "every call" not in str(block.explain())
+
+
+def test_a_graph_follows_numpy_s_arrays_of_it():
+    table = numpy.array([1, 2], np.bfloat16)
+    block = nn.HybridLambda(lambda x, y: x * table + y)
+    block.hybridize()
+    for table[0] in (1, 3, 3, 5):
+        assert block(np.ones(2, "bfloat16"), table).tolist() == [2 * float(table[0]), 4]
