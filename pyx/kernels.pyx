@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libcpp.vector cimport vector
 
 from glueball.pyx cimport native
-from glueball.pyx.dtypes cimport INT64, UINT64, dtype_code, dtype_for
+from glueball.pyx.dtypes cimport INT64, UINT64, dtype_code
 
 import numpy
 
