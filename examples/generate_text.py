@@ -91,7 +91,7 @@ def load_tokenizer(model: str) -> Any:
 
 
 def generate(net: GPT2, prompt: list[int], count: int, top_k: int, temperature: float) -> Iterator[int]:
-    """Draws each token from the `top_k` likeliest. The caches keep their shapes, so one graph serves all the steps."""
+    """Draws each token from the `top_k` likeliest. Each step appends to the caches in place."""
     ids, caches = np.asarray([prompt]), net.begin_caches(1, len(prompt) + count)
     for _ in range(count):
         scores, caches = net(ids, caches)

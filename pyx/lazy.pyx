@@ -1,15 +1,19 @@
 """The quick half of the tracer that runs on every call; `graph.runtime.retracing` is the other.
 
 It only lists steps. Their results are promises: arrays that know their layout, and get values and a place on the tape
-when the list is flushed. Whatever needs either of those flushes first, from any thread.
+when the list is flushed. Whatever needs either of those flushes first, from any thread. `deferred` makes such a promise
+without a tracer.
 """
 
 cimport cython
 from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
+from cpython.weakref cimport PyWeakref_NewRef
 
-from glueball.pyx.array cimport ndarray, new_like
-from glueball.pyx.state cimport State, TracerBase, current_state
+from glueball.pyx.array cimport ndarray, new_header, new_like
+from glueball.pyx.dtypes cimport ITEMSIZES
+from glueball.pyx.memory cimport Storage, new_storage
+from glueball.pyx.state cimport State, TracerBase, current_state, tracer_of
 
 import weakref
 
@@ -33,6 +37,43 @@ def configure(*given):
     """Supply what this module needs from the folders above."""
     global INDEX, IDENTITY, describe_leaf, OpaqueValueError, entered_devices, END_OF_SEGMENT
     INDEX, IDENTITY, describe_leaf, OpaqueValueError, entered_devices, END_OF_SEGMENT = given
+
+
+@cython.final
+cdef class Deferral:
+    cdef object function, promise
+    cdef tuple arguments
+
+    def flush(self):
+        cdef ndarray real = self.function(*self.arguments)
+        cdef ndarray promise = self.promise()
+        if promise is not None and promise._promiser is self:  # another thread may have been quicker
+            # The storage stays, since a write that is about to happen has been counted on it.
+            promise._storage.data, promise._storage.owner = real._storage.data, real._storage
+            promise._promiser = None
+
+
+def deferred(ndarray like not None, function, *arguments):
+    """`function(*arguments)`, which gives a new C-ordered array like this one, but only once its values are needed."""
+    cdef ndarray promise = new_header(like.code, like.ndim, like.dims, NULL)
+    cdef Deferral deferral = Deferral.__new__(Deferral)
+    promise._storage = new_storage(like.count * ITEMSIZES[like.code], like._storage.device)
+    deferral.function, deferral.arguments, deferral.promise = function, arguments, PyWeakref_NewRef(promise, None)
+    promise._promiser = deferral
+    return promise
+
+
+def are_untouched(tuple arrays not None):
+    """Whether these new arrays are still off the tape, and no write has reached them or is listed to."""
+    cdef TracerBase tracer = tracer_of(current_state())
+    cdef Storage storage
+    for array in arrays:
+        storage = (<ndarray?>array)._storage
+        if storage.version or storage.exposed or (<ndarray>array)._edge is not None:
+            return False
+        if isinstance(tracer, LazyTracer) and storage in (<LazyTracer>tracer).written:
+            return False
+    return True
 
 
 @cython.final
@@ -115,6 +156,8 @@ cdef class LazyTracer(TracerBase):
         if proof is not None:
             guard, subgraph, result = proof
             if guard.snapshot.holds(block, arrays) or guard.holds(block, arrays):
+                if subgraph.rooms and not self.has_room(subgraph.rooms, arrays):
+                    return forward(args, kwargs)
                 return unflatten(result, self.add_subgraph(subgraph, arrays))
         return self.run_unproved(child, key, arrays, forward, args, kwargs)
 
@@ -159,6 +202,8 @@ cdef class LazyTracer(TracerBase):
         cdef bint is_shared = False
         site = self.place_with_line() if may_fail or self.subgraph_constants is not None else self.place
         for array in inputs:
+            if type(array._promiser) is Deferral:  # which may need the steps so far
+                array._promiser.flush()
             is_shared |= array._storage.exposed
         read = tuple([self.slot_of(array) for array in inputs])
         made = tuple([self.slot_of(array) for array in outputs])

@@ -67,7 +67,8 @@ cdef class Program:
         cdef char** data = bases + base_count
         try:
             for array in outputs:
-                (<ndarray>array)._storage.allocate()
+                if (<ndarray>array)._storage.owner is None:  # or else a subclass has given it memory
+                    (<ndarray>array)._storage.allocate()
             for arrays in (inputs, outputs, self.constants):
                 for array in <tuple>arrays:
                     bases[base] = data_of(<ndarray?>array)

@@ -1,4 +1,8 @@
-"""Pytrees: values nested in tuples, named tuples, lists and dicts. All code that walks them goes through here."""
+"""Pytrees: values nested in tuples, named tuples, lists and dicts. All code that walks them goes through here.
+
+A named tuple may show arrays that follow from others, which it stores. Its `__glueball_stored__()` then gives a
+function and those arrays, from which that makes it again, or else None. Only `flatten` goes by the stored arrays.
+"""
 
 from glueball.pyx.array cimport ndarray
 
@@ -11,6 +15,16 @@ cdef extern from "Python.h":
 cpdef bint is_container(tree) except -1:
     kind = type(tree)
     return kind is tuple or kind is list or kind is dict or (isinstance(tree, tuple) and hasattr(tree, "_fields"))
+
+
+cpdef tuple stored_form(container):
+    """What makes it from its items, and those items."""
+    kind = type(container)
+    if kind is not tuple and kind is not list and kind is not dict:
+        stored = getattr(container, "__glueball_stored__", None)
+        if stored is not None and (form := stored()) is not None:
+            return form
+    return kind, container
 
 
 def leaves(tree):
@@ -78,8 +92,9 @@ cdef describe(tree, list arrays, dict positions, describe_leaf, int depth):
         return slice, *describe((tree.start, tree.stop, tree.step), arrays, positions, describe_leaf, depth + 1)[1:]
     if depth > 64 or not is_container(tree):  # a list may hold itself
         return describe_leaf(tree)
-    cdef list parts = [type(tree)]
-    for item in tree.items() if type(tree) is dict else tree:
+    kind, items = stored_form(tree)
+    cdef list parts = [kind]
+    for item in tree.items() if kind is dict else items:
         parts.append(describe(item, arrays, positions, describe_leaf, depth + 1))
     return tuple(parts)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy
 
+from glueball.backends.appending import AppendingProgram, handovers_of
 from glueball.backends.cpu.merged_updates import with_updates_merged
 from glueball.backends.cpu.tiles import tiles_kernel
 from glueball.backends.device import Device
@@ -25,7 +26,7 @@ _CHUNK_ELEMENTS = 1 << 15
 class CpuBackend(Backend):
     kernels = kernels
     is_host = True
-    fused_operators = ("attention", "epilogue", "layer_norm", "quantized")
+    fused_operators = ("attention", "epilogue", "key_value_cache", "layer_norm", "quantized")
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:
@@ -49,7 +50,9 @@ class CpuBackend(Backend):
         listed = [(step.kernel, [*step.reads, *step.writes], step.label) for step in steps]
         may_take_long = any(isinstance(step.kernel, ControlFlow) and step.kernel.may_take_long for step in steps)
         releases_gil = may_take_long or parts.elements >= _ELEMENTS_WORTH_RELEASING_GIL
-        return Program(listed, parts.input_count, parts.outputs, parts.constants, parts.scratch_bytes, releases_gil)
+        arguments = listed, parts.input_count, parts.outputs, parts.constants, parts.scratch_bytes, releases_gil
+        handovers = handovers_of(steps, parts.input_count, len(parts.outputs))
+        return AppendingProgram(handovers, *arguments) if handovers else Program(*arguments)
 
     def matmul_dtype(self, dtype: DType) -> DType:
         return computing(dtype)

@@ -19,7 +19,7 @@ from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import is_recording
 from glueball.nd.ops.nn.attention import attention_in_ranges
-from glueball.nd.ops.nn.key_value_cache import KeyValueCache, contents, empty_cache, extended
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache, contents, empty_cache, extended, used_length
 from glueball.nd.ops.nn.packed_tokens import PackedTokens, unpack_tokens
 from glueball.pyx.array import ndarray
 
@@ -41,7 +41,7 @@ def _rows(role: str, packed: PackedTokens) -> ndarray:
 
 def without_padding(role: str, x: ArrayLike, valid_length: ArrayLike, cache: KeyValueCache | None) -> PackedTokens:
     _require_cache(cache)
-    return heads.pack_valid(as_tokens(role, x), valid_length, None if cache is None else cache.length)
+    return heads.pack_valid(as_tokens(role, x), valid_length, None if cache is None else used_length(cache))
 
 
 def _require_cache(cache: object) -> None:
@@ -230,7 +230,7 @@ class MultiHeadAttention(Configured, HybridBlock):
     ) -> tuple[ndarray, KeyValueCache | None]:
         """Attention on a padded batch. The `memory` is what `project` gave, or else new keys and values."""
         queries, cache, positions = heads.split_heads(query, self.__heads), call.cache, call.positions
-        earlier, first, used = None if cache is None else cache.length, None, None
+        earlier, first, used = None if cache is None else used_length(cache), None, None
         if isinstance(memory, KeyValueCache):
             keys, values, used = contents(memory)
         else:
@@ -310,18 +310,18 @@ class MultiHeadAttention(Configured, HybridBlock):
     ) -> tuple[ndarray, KeyValueCache | None]:
         """Masks, biases, caches and padded keys have a batch axis, so the packed tokens get one for attention alone."""
         cache, valid_length = call.cache, call.valid_length
-        if cache is not None and cache.length.ndim == 0 and valid_length is None:
+        if cache is not None and used_length(cache).ndim == 0 and valid_length is None:
             raise ValueError("packed tokens need a cache with a length for each sample; begin it with per_sample=True")
         has_columns = call.mask is not None or call.bias is not None
         if isinstance(key, PackedTokens):
             memory = tuple(heads.left_aligned(key, x, has_columns) for x in memory)
             counts = key.mask.sum(1, dtype=INT64)
-            counts = counts if cache is None else counts + cache.length
+            counts = counts if cache is None else counts + used_length(cache)
             valid_length = counts if valid_length is None else heads.shorter(counts, valid_length)
         places = None
         if self.__rotates:
             places = heads.left_aligned(packed, positions)
-            places = places if cache is None or call.positions is not None else places + cache.length[..., None]
+            places = places if cache is None or call.positions is not None else places + used_length(cache)[..., None]
         call = _Call(call.mask, valid_length, call.bias, places, cache, call.is_self_attention)
         queries = heads.left_aligned(packed, query, has_columns)
         mixed, cache = self.__mixed(queries, memory, call, packed.mask.sum(1, dtype=INT64))

@@ -191,7 +191,7 @@ class _Recorder(ShapeTracer):
 
     def _ref(self, array: ndarray) -> Ref:
         if id(array) not in self._numbers:
-            if array._storage in self._variable or not array._has_data:
+            if array._storage in self._variable or not (array._has_data or array._promiser):
                 self.fall_back("it uses a view of a parameter or an input that was made elsewhere; make it in forward")
             if array._storage not in self._fresh:
                 self._captured.add(array._storage)

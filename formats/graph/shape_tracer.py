@@ -43,6 +43,8 @@ def outline(tree: Any) -> Any:
 class ShapeTracer(Tracer):
     """The `variables` have no values that it may use. Where a size depends on values, it makes one up."""
 
+    keeps_cache_buffers = False
+
     def __init__(self, variables: Iterable[ndarray]) -> None:
         super().__init__()
         self._variable = {x._storage for x in variables}

@@ -60,6 +60,8 @@ class Guard(Reachable):
             return f"it changes {change.what}", True
         if given.changed():
             return "it changes a list or dict that it was given", True
+        if given.written_fields():
+            return "it writes into a key-value cache that it was given", True
         return self.obstacle or ("" if is_own else "it returns a list or dict that it did not make"), False
 
     def holds(self, owner: object = None, arguments: Sequence[ndarray] = ()) -> bool:

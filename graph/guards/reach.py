@@ -40,6 +40,7 @@ from glueball.graph.trace.base_guard import BaseGuard
 from glueball.graph.trace.symbolic_sizes import original
 from glueball.nd.autograd.function import Function
 from glueball.nd.core.operator import Operator
+from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 from glueball.pyx.sizes import Size
@@ -217,6 +218,8 @@ class Reachable(BaseGuard):
             return None
         if issubclass(kind, (*_CONTAINERS, tuple, frozenset)):
             self._visit_items(label, value)
+        if _of_class(kind, "__glueball_stored__"):  # a trace reads what it stores, which a write to its items outdates
+            self._watches.append(Reading(label, lambda: pytree.stored_form(value)[0]))
         if _of_class(kind, "__array_interface__") or (kind.__dictoffset__ and "__array_interface__" in dict_of(value)):
             return self._refuse(label, kind)  # NumPy reads its memory
         if reads := _of_class(kind, "__glueball_reads__"):

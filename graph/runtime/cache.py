@@ -19,12 +19,14 @@ from glueball.graph.runtime.segments import Segment, executable_of, first_run
 from glueball.graph.runtime.store import PLANS_KEPT, VARIANTS_KEPT, Key, Request, Store, Trace
 from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.breaking_tracer import BreakingTracer
+from glueball.graph.trace.cache_lengths import GROWS, has_room, with_room
 from glueball.graph.trace.graph_breaks import SegmentedExecutable
 from glueball.graph.trace.tracer import OVERLAP, GraphTracer
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
 from glueball.pyx.formulas import Condition
+from glueball.pyx.sizes import Valuation
 from glueball.pyx.state import current_state
 
 
@@ -144,6 +146,11 @@ class GraphCache:
                     self.history.untraced[reason := f"{OVERLAP}, or that hides a part of the tape"] += 1
                     self._fall_back(reason)
                     return function(*args, **kwargs)
+                if entry.rooms and not has_room(entry.rooms, arrays):
+                    if (grown := with_room(entry.rooms, arrays, given := (args, kwargs))) is not given:
+                        return self.call(function, *grown)
+                    self.history.untraced[GROWS] += 1
+                    return function(*args, **kwargs)
                 entry.record.calls += 1
                 if self.options.check:
                     return checked_call(self._planner, executable, arrays, functools.partial(function, *args, **kwargs))
@@ -211,7 +218,14 @@ class GraphCache:
         is_symbolic = not (self._fixed_sizes or guard.needs_plain_sizes)
         tracer = BreakingTracer(call.arrays, guard, is_symbolic)
         tracer.is_exact = self.options.exact
-        result = tracer.run(call.function, (call.args, call.kwargs))
+        result = tracer.run(call.function, given := (call.args, call.kwargs))
+        rooms = tracer.cache_lengths.rooms
+        if tracer.active and tracer.cache_lengths.has_grown:
+            needed, has_left_marks = Valuation(request.values)(rooms), tracer.intercepts or tracer.keys
+            if not has_left_marks and (grown := with_room(needed, call.arrays, given)) is not given:
+                tracer.active = False
+                return self.call(call.function, *grown)
+            tracer.leave_to_retracing(GROWS, stores=True)
         executable = self._finish(tracer, result) if tracer.active else None
         tracer.active, self.latest = False, call.key
         if tracer.unproved:  # the trace has run everything
@@ -222,7 +236,7 @@ class GraphCache:
         record = self.history.add(signature, miss)
         record.reason, record.has_graph_breaks = tracer.reason, isinstance(executable, SegmentedExecutable)
         record.remarks = tracer.remarks if executable else ()
-        trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record)
+        trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record, rooms)
         self._store.add(trace, request.kind)
         self._count_variant(call.key)
         executable = self._store.enter(request, trace).executable

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from glueball.backends.appending import has_undefined_places
 from glueball.backends.dtypes import computing, finfo, is_inexact, numpy_promotion
 from glueball.graph.ir import descriptions
 from glueball.graph.runtime.executable import Executable
@@ -58,11 +59,14 @@ def checked_call(
         if expected is not None and (actual := _gradients(ours, clone_edges)) is not None:
             yield from zip((f"the gradient of {label}" for label in labels), actual, expected, strict=True)
 
-    ours, theirs = descriptions.arrays_in(found), descriptions.arrays_in(result)
+    ours, theirs = pytree.array_leaves(found), pytree.array_leaves(result)
+    counts = [len(descriptions.arrays_in(tree)) for tree in (found, result)]
     outlines = [pytree.map_arrays(lambda x: f"{x.dtype}{list(x.shape)}", tree) for tree in (found, result)]
-    if repr(outlines[0]) != repr(outlines[1]) or len(ours) != len(theirs):
+    if repr(outlines[0]) != repr(outlines[1]) or counts[0] != counts[1]:
         raise _error(planner.name, f"the graph returns {outlines[0]}, but forward returns {outlines[1]}")
     for label, actual, expected in comparisons():
+        if expected is not None and has_undefined_places(expected):  # what is computed from it is compared
+            continue
         if difference := _first_difference(actual, expected, planner.options.exact):
             raise _error(planner.name, f"{label} {difference}")
     return result

@@ -18,10 +18,12 @@ from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.schedules import Draw, LazyStep, Schedules, Subgraph, view_roots
 from glueball.graph.runtime.templates import Sequenced
 from glueball.graph.trace.base import Tracer, Write, literal_of
+from glueball.graph.trace.cache_lengths import Room
 from glueball.nd.core import views
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import layout_of
 from glueball.nd.core.tape import Selection
+from glueball.nd.ops.nn.key_value_cache import doubled, longest
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call, edge_of
@@ -66,6 +68,7 @@ class Retracer(LazyTracer, Tracer):
         LazyTracer.__init__(self, _NOWHERE, kept.paths, kept.children, owner, cuts)
         self.reason, self.marks, self._kept = "", 0, kept
         self._flushes, self._size, self._flushing = 0, 0, threading.RLock()
+        self._rooms: list[Room] = []  # of the child that is being proved
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -145,13 +148,16 @@ class Retracer(LazyTracer, Tracer):
         arguments = list(map(self.slot_of, arrays))
         constants = self.subgraph_constants = list[ndarray]()
         traced = descriptions.TracedArguments(given, arrays)  # which copies nothing, and sees changes
-        self.proving = guard
+        self.proving, self._rooms = guard, []
         try:
             result = forward(*given)
         finally:
             self.subgraph_constants, self.marks, self.proving = None, marks, None
         unproved, _ = guard.finish_call(traced, result)
-        is_one_step = not unproved and flushes == self._flushes
+        # A subgraph's arguments are what a key-value cache stores, so it would capture the fields of this one.
+        read = {id(self.arrays[slot]) for step in self.steps[step_count:] for slot in step[1]}
+        reads_fields = not read.isdisjoint(map(id, traced.shown_fields))
+        is_one_step = not (unproved or reads_fields) and self.has_room(self._rooms, ()) and flushes == self._flushes
         proved = self._subgraph(step_count, arguments, constants, result) if is_one_step else None
         if proved is None:
             child.backoff.fail()
@@ -181,6 +187,7 @@ class Retracer(LazyTracer, Tracer):
         written = {roots.get(step.inputs[0], step.inputs[0]) for step in steps if isinstance(step.action, Write)}
         if len(memories & own) < len(made) or written & {*arguments} or any(self.arrays[x]._read_only for x in made):
             return None
+        positions = {id(self.arrays[slot]): position for position, slot in enumerate(arguments)}
         subgraph = Subgraph(
             Sequenced.of([step.instruction() for step in steps], [*arguments, *captured], made),
             tuple(self.arrays[slot] for slot in captured),
@@ -188,6 +195,7 @@ class Retracer(LazyTracer, Tracer):
             any(_may_fail(step.action) for step in steps),
             len(steps),
             [self.arrays[slot]._storage for slot in written.intersection(captured)],
+            [room._replace(length=positions.get(id(room.length), room.length)) for room in self._rooms],
         )
         return subgraph, descriptions.renumbered(description, list(map([*arguments, *made].index, returned)))
 
@@ -208,6 +216,19 @@ class Retracer(LazyTracer, Tracer):
         self.add(action, operands, (), _may_fail(action))
         return None
 
+    def capacity_for(self, length: ndarray, count: int, capacity: int) -> int:
+        if self.proving is not None:
+            self._rooms.append(Room(length, count, capacity))
+        return doubled(capacity, self._longest(length), count)
+
+    def has_room(self, rooms: Sequence[Room], arguments: Sequence[ndarray]) -> bool:
+        return all(self._longest(room.length_in(arguments)) + room.added <= room.capacity for room in rooms)
+
+    def _longest(self, length: ndarray) -> int:
+        if length._storage in self.written:
+            self.flush()
+        return longest(length)
+
     def random_key(self, array: ndarray) -> bool:
         self.add(Draw(array.device), (), (array,), False)
         return False
@@ -220,6 +241,9 @@ class Retracer(LazyTracer, Tracer):
             self.flush()
         else:
             self.fall_back("Python reads an array's value")
+
+    def read_sizes(self, array: ndarray) -> None:
+        """The array is the result of an earlier call with a graph break, and its sizes are plain by now."""
 
     def need_fixed_sizes(self, reason: str) -> None:
         self.flush()

@@ -15,6 +15,7 @@ from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.segments import Segment
 from glueball.graph.runtime.templates import Sequenced, carrier, without_sizes
 from glueball.graph.trace.base import Apply, StepFunction, Write, constant_from
+from glueball.graph.trace.cache_lengths import Room
 from glueball.graph.trace.graph_breaks import Instruction
 from glueball.nd.core.asarray import Literal
 from glueball.nd.core.operator import Kind
@@ -53,6 +54,7 @@ class Subgraph:
     may_fail: bool
     size: int
     written: Sequence[Storage]  # of captured arrays
+    rooms: Sequence[Room]
 
 
 class LazyStep(NamedTuple):

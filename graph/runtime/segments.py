@@ -12,6 +12,7 @@ from glueball.graph.runtime.options import Planner
 from glueball.graph.runtime.store import Entry, Key, Request, Store, Trace
 from glueball.graph.runtime.tape_node import collector_paused
 from glueball.graph.trace.base import StepFunction, UnprovedError, UnrepeatableError
+from glueball.graph.trace.cache_lengths import GROWS, has_room
 from glueball.graph.trace.symbolic_sizes import kind_of, using, values_of
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.pyx.array import ndarray
@@ -75,6 +76,8 @@ class Segment:
         executable = entry and entry.executable
         if not isinstance(executable, Executable) or (executable.may_write and executable.writes_reach_further(arrays)):
             return self.imperatively(*arrays)
+        if entry and entry.rooms and not has_room(entry.rooms, arrays):
+            return self.imperatively(*arrays)
         if self._planner.options.check:
             return checked_call(self._planner, executable, arrays, lambda: self._function(*arrays))
         return executable.run(arrays)
@@ -96,11 +99,15 @@ class Segment:
     def _first_call(self, request: Request, recorded: Sequence[ndarray]) -> Any:
         tracer = GraphTracer(recorded, is_symbolic=True, concrete=self._boundary.frozen_inputs)
         results = tracer.run(self._function, (tuple(recorded), {}))
+        if tracer.active and tracer.cache_lengths.has_grown:
+            tracer.fall_back(GROWS)
+            return tracer.given.restored(results)
         distinct, description = descriptions.flatten(results)
         made = executable_of(self._planner, tracer, description, distinct, self._boundary) if tracer.active else None
         tracer.active = False
         conditions = tracer.symbols.conditions if made else tracer.conditions_before_fixing
-        self._store.add(trace := Trace(self._guard, conditions, made, Record("", None)), request.kind)
+        trace = Trace(self._guard, conditions, made, Record("", None), tracer.cache_lengths.rooms)
+        self._store.add(trace, request.kind)
         executable, arrays = self._store.enter(request, trace).executable, request.arrays
         if not isinstance(executable, Executable):
             return tracer.given.restored(results)

@@ -8,11 +8,13 @@ from glueball.graph.guards.guard import Guard
 from glueball.graph.runtime.backoff import GRAPHS_KEPT
 from glueball.graph.runtime.executable import Executable
 from glueball.graph.runtime.history import Miss, Record
+from glueball.graph.trace.cache_lengths import Room
 from glueball.graph.trace.graph_breaks import SegmentedExecutable
 from glueball.graph.trace.symbolic_sizes import kind_of, values_of
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
 from glueball.pyx.formulas import Condition
+from glueball.pyx.sizes import Valuation
 
 # Of graphs for the same arrays, such as one for each value of a flag. What varies more than that is retraced.
 VARIANTS_KEPT = 8
@@ -32,6 +34,7 @@ class Trace:
     conditions: Sequence[Condition]
     executable: Executable | SegmentedExecutable | None  # None if the function has to run imperatively
     record: Record
+    rooms: Sequence[Room] = ()
 
     def broken_condition(self, values: Sequence[int]) -> Condition | None:
         return next((condition for condition in self.conditions if not condition.holds(values)), None)
@@ -56,6 +59,7 @@ class Entry(NamedTuple):
     guard: Guard
     executable: Executable | SegmentedExecutable | None
     record: Record
+    rooms: Sequence[Room]
     constant_bytes: int = 0
 
 
@@ -89,7 +93,8 @@ class Store:
             self._drop(oldest)
 
     def enter(self, request: Request, trace: Trace) -> Entry:
-        key, entry = request.key, Entry(trace.guard, trace.executable, trace.record)
+        key = request.key
+        entry = Entry(trace.guard, trace.executable, trace.record, Valuation(request.values)(trace.rooms))
         if isinstance(trace.executable, Executable):
             executable = trace.executable.at(request.arrays, request.values)
             entry = entry._replace(executable=executable, constant_bytes=executable.plan.constant_bytes)

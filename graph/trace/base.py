@@ -80,6 +80,7 @@ def literal_of(array: ndarray) -> Literal:
 
 class Tracer(TracerBase):
     keeps_fused_operators = True  # or else it needs the operators that those are defined by
+    keeps_cache_buffers = True  # or else it needs key-value caches to be nothing but their fields
     proving: BaseGuard | None = None  # of the child that is running, if one step is to stand for it
 
     def __init__(self, guard: BaseGuard | None = None) -> None:
@@ -189,6 +190,13 @@ class Tracer(TracerBase):
     def derived_key(self, device: Device) -> ndarray | None:
         """The next random key, if the graph has to compute it."""
         return None
+
+    def follow_length(self, new: ndarray, old: ndarray | None, added: int) -> None:
+        """The length of a key-value cache is at most so much more than another, or with None than 0."""
+
+    def capacity_for(self, length: ndarray, count: int, capacity: int) -> int:
+        """That of a key-value cache once it has taken `count` more tokens. It is the same where shapes are fixed."""
+        return capacity
 
     def before_initialization(self) -> None:
         """A parameter is about to get its first values."""

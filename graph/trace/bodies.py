@@ -46,6 +46,7 @@ class BodyTracer(GraphTracer):
         if outer is not None:
             self.paths, self.new_blocks, self.varying = outer.paths, outer.new_blocks, outer.varying
             self.keeps_fused_operators = outer.keeps_fused_operators
+            self.keeps_cache_buffers = outer.keeps_cache_buffers
             self.place = outer.place._replace(unit=None, recomputation=None)
         self._is_sure_to_run = False
         if isinstance(outer, GraphTracer):
@@ -111,6 +112,9 @@ class BodyTracer(GraphTracer):
         if not self._only_for_shapes:
             self.leave_to_retracing("it writes into an array from outside")
         return None
+
+    def capacity_for(self, length: ndarray, count: int, capacity: int) -> int:
+        return capacity  # it may run any number of times
 
     def need_fixed_sizes(self, reason: str) -> None:
         if self._is_recorded:  # the gradient comes from repeating the operators alone

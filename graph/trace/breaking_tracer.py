@@ -54,7 +54,7 @@ class BreakingTracer(GraphTracer):
         if not descriptions.holds_only_arrays(result):
             self.fall_back("Python reads a value that depends on an array's values")
             return result
-        outputs = descriptions.arrays_in(result)
+        outputs = descriptions.arrays_in(result := descriptions.as_shown(result))
         name = getattr(function, "name", None) or function.__name__.strip("_")
         self.note(whole, inputs, outputs, name, varies=reads_values or bool(calls))
         self.mark_varying([output for output in outputs if not any(output is given for given in inputs)])

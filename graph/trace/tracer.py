@@ -18,6 +18,7 @@ from glueball.graph.ir.lowering import evaluate
 from glueball.graph.trace import symbolic_sizes
 from glueball.graph.trace.base import VARYING, Tracer
 from glueball.graph.trace.base_guard import BaseGuard
+from glueball.graph.trace.cache_lengths import CacheLengths
 from glueball.graph.trace.random_keys import BORROW_KEYS, NEXT_KEY, RETURN_KEYS, OnDevice
 from glueball.graph.trace.written_arguments import record_again
 from glueball.nd.core import views, writes
@@ -25,6 +26,7 @@ from glueball.nd.core.asarray import CONSTANT
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import Operator, View
 from glueball.nd.core.tape import Edge, OperatorNode, Selection, set_edge, set_outputs
+from glueball.nd.ops.nn.key_value_cache import doubled
 from glueball.pyx import sizes
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.dispatch import Call, edge_of
@@ -94,6 +96,7 @@ class GraphTracer(Tracer):
         self.captured: list[Input] = []
         self.keys: list[Input] = []
         self.last_key: ndarray | None = None  # once a loop or a branch has drawn; see `random_keys.py`
+        self.cache_lengths = CacheLengths()
         self.is_in_backward = False
         self._processor: Device | None = None
         self._need_for_fixed_sizes = ""
@@ -106,7 +109,8 @@ class GraphTracer(Tracer):
 
     def run(self, function: Callable[..., Any], given: Any) -> Any:
         """Call the function on traced arrays in place of those in `given`, which holds its arguments and keywords."""
-        self.given = descriptions.TracedArguments(given, [argument.array for argument in self.arguments])
+        with symbolic_sizes.using(self.symbols), self.current():
+            self.given = descriptions.TracedArguments(given, [argument.array for argument in self.arguments])
         args, kwargs = self.given.copy
         try:
             with symbolic_sizes.using(self.symbols), self.current():
@@ -256,6 +260,22 @@ class GraphTracer(Tracer):
     def before_initialization(self) -> None:
         if not self.may_initialize:
             self.leave_to_retracing("it uses a parameter that has no values yet", stores=True)
+
+    def follow_length(self, new: ndarray, old: ndarray | None, added: int) -> None:
+        self.cache_lengths.follow(new, old, added)
+
+    def capacity_for(self, length: ndarray, count: int, capacity: int) -> int:
+        origin, added = self.cache_lengths.origin(length)
+        if origin is None:
+            return doubled(capacity, 0, added + count)
+        if origin._storage in self.written:
+            return capacity
+        if self.is_constant(origin):
+            return doubled(capacity, int(origin._read().max(initial=0)), added + count)
+        position = next((at for at, given in enumerate(self.arguments) if given.array is origin), None)
+        if not self.is_input(origin) and (self.knows(origin) or self.intercepts):  # the function has computed it
+            return capacity
+        return self.cache_lengths.capacity_for(origin, position, added + count, capacity)
 
     def alias(self, copy: ndarray, original: ndarray) -> None:
         if self.admit([original]):

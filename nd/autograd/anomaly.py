@@ -36,6 +36,8 @@ def _holds_nan(tree: Any) -> bool:
 class _Bystander(Inspector):
     """Takes the detector's place inside a call, whose own steps may make NaNs that never reach its result."""
 
+    reads_values = True
+
     def origin(self) -> str:
         return user_line()
 

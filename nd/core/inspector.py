@@ -11,6 +11,7 @@ class Inspector:
     """This one changes nothing, except that hybridized blocks run imperatively under it."""
 
     runs_graphs = False
+    reads_values = False  # of the arrays that operators take and give
     # If it is a list, every kernel's label and its start and end in nanoseconds are added to it.
     timeline: list[tuple[Any, int, int]] | None = None
 

@@ -119,7 +119,7 @@ def test_decoding_with_a_cache_gives_the_whole_result_and_gradient_from_one_grap
     assert step.runs == (1 if hybridize else 2)
 
 
-def test_a_cache_is_left_as_it_was_and_refuses_to_overflow(hybridize):
+def test_a_cache_is_left_as_it_was_and_grows_when_it_is_full(hybridize):
     layer, x = randomized(nn.MultiHeadAttention(6, 2), X), np.asarray(X)
     expected = layer(x[:, 2:], x, mask=MASK[:, 0, :2, :4])
     layer.hybridize(hybridize, strict=True)
@@ -128,8 +128,8 @@ def test_a_cache_is_left_as_it_was_and_refuses_to_overflow(hybridize):
     assert (int(half.length), bool(half.keys[:, :, 2:].any())) == (2, False)
     output, full = layer(x[:, 2:], mask=np.asarray(MASK[:, 0, :2]), cache=half)
     assert_allclose(output.asnumpy(), expected.asnumpy(), rtol=0, atol=1e-14)
-    with pytest.raises(ValueError, match="capacity of 5 tokens, but would need 6"):
-        layer(x[:, 2:], cache=full)
+    _, grown = layer(x[:, 2:], cache=full)
+    assert (int(grown.length), grown.capacity, full.capacity) == (6, 10, 5)
 
 
 def test_a_cache_can_be_on_any_of_the_layers_devices():

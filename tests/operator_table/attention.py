@@ -4,6 +4,7 @@ import numpy
 
 from glueball import np, npx
 from glueball.nd.ops.nn.attention import attention_in_ranges
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache, extended
 from operator_table.entry import Operand, Refusal, entry
 
 attention = npx.scaled_dot_product_attention
@@ -83,3 +84,18 @@ REFUSALS = [
         "starts must be int64",
     ),
 ]
+
+
+def cache_step(keys, values, new):
+    cache = KeyValueCache(keys, values, np.array(2, "int64", device=keys.device))
+    return tuple(extended(cache, new, -new).reorder([1, 0, 1]))[:2]
+
+
+def by_concatenating(keys, values, new):
+    def stepped(old, added):
+        return numpy.concatenate([old[:, :, :2], added, numpy.zeros_like(old[:, :, 2 + added.shape[2] :])], 2)
+
+    return stepped(keys, new)[[1, 0, 1]], stepped(values, -new)[[1, 0, 1]]
+
+
+ENTRIES += [entry(cache_step, by_concatenating, (2, 2, 5, 3), (2, 2, 5, 3), (2, 2, 2, 3), exact=True)]

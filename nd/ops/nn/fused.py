@@ -6,6 +6,7 @@ The composed form stays the definition. It serves where the kernel does not, and
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from glueball.backends.device import Device
 from glueball.backends.dtypes import DType, DTypeOrWeak
 from glueball.backends.instructions import Register
 from glueball.backends.interface import backend_of
@@ -23,9 +24,13 @@ from glueball.pyx.dispatch import edge_of
 Formula: TypeAlias = Callable[..., Any]
 
 
+def has_fused(name: str, device: Device) -> bool:
+    return name in backend_of(device).fused_operators
+
+
 def runs_fused(name: str, x: ndarray) -> bool:
     """Whether to use the fused operator of this name on `x`, and not the operators that define it."""
-    return x.size > 0 and name in backend_of(x.device).fused_operators and keeps_fused_operators()
+    return x.size > 0 and has_fused(name, x.device) and keeps_fused_operators()
 
 
 def composed_gradients(
