@@ -12,7 +12,7 @@ COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx ba
 
 .PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
-.PHONY: test-arm test-bfloat16 test-installed test-namespaces test-thread-pool
+.PHONY: test-arm test-bfloat16 test-installed test-namespaces test-quantized-sets test-thread-pool
 
 build: $(VENV)/.built
 
@@ -104,6 +104,9 @@ test-thread-pool:
 	mkdir -p build
 	$(CXX) -std=c++17 -O1 -g -fsanitize=thread -pthread -Ipyx/cpu tests/slow/thread_pool.cpp pyx/cpu/threads.cpp -o build/thread_pool
 	build/thread_pool
+
+test-quantized-sets:
+	tests/slow/quantized_sets.sh
 
 test-arm: $(BIN)/python
 	$(PIP) $(BUILD_TOOLS)

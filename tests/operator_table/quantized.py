@@ -21,10 +21,9 @@ def _entries(bits):
     def rows(ids):
         return quantized_rows(ids, np.array(values), np.array(scales), *matrix[2:])
 
-    settings = {"label": f"{bits} bits", "dtypes": ("float32",)}
-    ids = Operand((2, 3), 0, 17, "int64")
-    yield entry(linear, lambda bias: references.product(X, *matrix) + bias, (18,), **settings)
-    yield entry(rows, lambda ids: floats[ids.astype(int)], ids, result="float32", exact=True, **settings)
+    label, ids = f"{bits} bits", Operand((2, 3), 0, 17)
+    yield entry(linear, lambda bias: references.product(X, *matrix) + bias, (18,), label=label, dtypes=("float32",))
+    yield entry(rows, lambda ids: floats[ids.astype(int)], ids, label=label, dtypes=("int64",), result="float32")
 
 
 ENTRIES = [*_entries(8), *_entries(4)]
