@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --m
 BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx backends/*.pxd)
 
-.PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-ranks bench-scaling
+.PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-precisions bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
 .PHONY: test-arm test-bfloat16 test-installed test-namespaces test-quantized-sets test-thread-pool
 
@@ -54,10 +54,14 @@ dist: $(VENV)/.extra-dist
 
 bench: build $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/run.py; status=$$?; $(BIN)/python benchmarks/lengths.py || status=1; \
+	$(BIN)/python benchmarks/precisions.py || status=1; \
 	$(BIN)/python benchmarks/scaling.py && exit $$status
 
 bench-lengths: build $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/lengths.py; status=$$?; $(BIN)/python benchmarks/run.py while_loop --output build/benchmarks/loop && exit $$status
+
+bench-precisions: build $(VENV)/.extra-bench
+	$(BIN)/python benchmarks/precisions.py
 
 bench-scaling: build
 	$(BIN)/python benchmarks/scaling.py

@@ -69,6 +69,14 @@ def prepare(contestant: str, workload: Workload, device: str = "cpu") -> Entry:
     return entry
 
 
+def turn(timed_step: Callable[[], float]) -> float:
+    end = time.perf_counter() + TURN_SECONDS
+    times = [timed_step()]  # which finds cold caches and sleeping threads
+    while time.perf_counter() < end or len(times) < 2:
+        times.append(timed_step())
+    return statistics.median(times[1:])
+
+
 def _take_turns(connection: Connection, contestant: str, name: str, device: str) -> None:
     entry = prepare(contestant, ROWS[name].workload, device)
 
@@ -79,11 +87,7 @@ def _take_turns(connection: Connection, contestant: str, name: str, device: str)
 
     connection.send((timed_step(), entry.results()))
     while connection.recv():
-        end = time.perf_counter() + TURN_SECONDS
-        times = [timed_step()]  # which finds cold caches and sleeping threads
-        while time.perf_counter() < end or len(times) < 2:
-            times.append(timed_step())
-        connection.send(statistics.median(times[1:]))
+        connection.send(turn(timed_step))
 
 
 def started(target: Callable[..., None], environment: Mapping[str, str], *arguments: str) -> Connection:

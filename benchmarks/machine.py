@@ -9,8 +9,11 @@ import platform
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy
 
 # Twelve independent chains keep two multiply-add units busy, and fit into sixteen registers.
 _CHAINS, _ROUNDS = 12, 20_000_000
@@ -22,6 +25,21 @@ float spin(long rounds, float factor) {
     while (rounds--)
         _Pragma("GCC unroll 16") for (int i = 0; i < CHAINS; ++i) sums[i] = sums[i] * factor + factor;
     for (int i = 0; i < CHAINS; ++i) total += sums[i];
+    return total[0];
+}
+"""
+_READ_SOURCE = """
+typedef long Vector __attribute__((vector_size(BYTES)));
+long read_all(const Vector* memory, long bytes) {
+    const long count = bytes / BYTES / STREAMS;
+    Vector total = {0};
+    for (long at = 0; at < count; at += 64 / BYTES)
+        _Pragma("GCC unroll 16") for (int stream = 0; stream < STREAMS; ++stream) {
+            const Vector* line = memory + stream * count + at;
+            __builtin_prefetch(line + 1024 / BYTES);
+            _Pragma("GCC unroll 16") for (int part = 0; part < 64 / BYTES; ++part) total |= line[part];
+        }
+    for (int lane = 1; lane < BYTES / sizeof(long); ++lane) total[0] |= total[lane];
     return total[0];
 }
 """
@@ -44,17 +62,34 @@ def describe(device: str) -> str:
     return f"{processor}, {kernels.thread_count()} threads, {kernels.instruction_set()}; {versions}"
 
 
-def peak_flops() -> float:
-    """Of float32 multiply-adds that touch no memory, on all threads, at the best of ten tries."""
+def _compiled(source: str, define: str) -> tuple[ctypes.CDLL, int, int]:
+    """With the bytes of a vector and the number of threads, as Glueball has them."""
     from glueball.pyx import kernels
 
-    (nbytes, *flags), threads = _VECTORS.get(kernels.instruction_set(), (16,)), kernels.thread_count()
+    nbytes, *flags = _VECTORS.get(kernels.instruction_set(), (16,))
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "peak.so")
-        command = ["cc", "-O3", "-ffp-contract=fast", "-shared", "-fPIC", f"-DBYTES={nbytes}", f"-DCHAINS={_CHAINS}"]
-        subprocess.run([*command, *flags, "-xc", "-", "-o", library], input=_SOURCE, text=True, check=True)
-        spin = ctypes.CDLL(library).spin
-    times = []
+        command = ["cc", "-O3", "-ffp-contract=fast", "-shared", "-fPIC", f"-DBYTES={nbytes}", f"-D{define}"]
+        subprocess.run([*command, *flags, "-xc", "-", "-o", library], input=source, text=True, check=True)
+        return ctypes.CDLL(library), nbytes, kernels.thread_count()
+
+
+def memory_reader(nbytes: int, streams: int) -> Callable[[], object]:
+    """A function that only reads so many bytes, on all threads, each in this many long streams at once."""
+    library, _, threads = _compiled(_READ_SOURCE, f"STREAMS={streams}")
+    memory, share, pool = numpy.ones(nbytes + 64, "uint8"), nbytes // threads // 64 * 64, ThreadPoolExecutor(threads)
+
+    def read(thread: int) -> int:
+        start = -(-memory.ctypes.data // 64) * 64 + thread * share
+        return library.read_all(ctypes.c_void_p(start), ctypes.c_long(share))
+
+    return lambda: list(pool.map(read, range(threads)))
+
+
+def peak_flops() -> float:
+    """Of float32 multiply-adds that touch no memory, on all threads, at the best of ten tries."""
+    library, nbytes, threads = _compiled(_SOURCE, f"CHAINS={_CHAINS}")
+    spin, times = library.spin, []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(10):
             start = time.perf_counter()
@@ -63,11 +98,16 @@ def peak_flops() -> float:
     return 2 * threads * _ROUNDS * _CHAINS * (nbytes // 4) / min(times)
 
 
-def peak_resident_bytes() -> int | None:
-    """Of this process so far, where Linux tells it. `getrusage` would count the parent's too."""
+def resident_bytes(field: str = "VmRSS") -> int | None:
+    """Of this process, where Linux tells it."""
     status = Path("/proc/self/status")
     lines = status.read_text().splitlines() if status.exists() else []
-    return next((1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM:")), None)
+    return next((1024 * int(line.split()[1]) for line in lines if line.startswith(f"{field}:")), None)
+
+
+def peak_resident_bytes() -> int | None:
+    """So far. `getrusage` would count the parent's too."""
+    return resident_bytes("VmHWM")
 
 
 def restart_peak() -> None:

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import weakref
+from pathlib import Path
 
 import numpy
 import onnxruntime
@@ -210,3 +211,23 @@ def test_a_cast_changes_the_activations_alone(precision, dtype):
     assert error_of(layer(x.astype(dtype)), expected) < 0.01
     with pytest.raises(TypeError, match=f"input is float32 but the weight is {dtype}"):
         layer(x)
+
+
+def stored_sample():
+    """An embedding in 4 bits and a Dense layer in 8, with their float weights."""
+    table, weight = normals((20, 40), (18, 40), seed=7)
+    net = nn.HybridSequential()
+    net.add(nn.Embedding(20, 40), nn.Dense(18, use_bias=False))
+    net.load_dict({"0.weight": table, "1.weight": weight})
+    gluon.quantize(net[0], "int4")
+    return gluon.quantize(net, "int8"), table, weight
+
+
+def test_the_stored_sample_opens():
+    files = [Path(__file__).parents[1] / "samples" / f"quantized-{end}" for end in ("symbol.json", "0000.params")]
+    (net, table, weight), ids = stored_sample(), np.arange(20, dtype="int64")
+    net.load_parameters(files[1])
+    assert error_of(net[0].weight.data(), table) < ERRORS["int4"]
+    assert error_of(net[1].weight.data(), weight) < ERRORS["int8"]
+    result = gluon.SymbolBlock.imports(files[0], "data", files[1])(ids)
+    assert error_of(result, net[0](ids).asnumpy() @ weight.T) < ERRORS["int8"]
