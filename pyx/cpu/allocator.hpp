@@ -46,7 +46,7 @@ public:
             block = waiting_[size_class + larger].newest;
         if (block) {
             remove(block);
-        } else if (!(block = grow(bytes, size_class))) {
+        } else if (!(block = grow(bytes, wanted, size_class))) {
             return nullptr;
         }
         ASAN_POISON_MEMORY_REGION(block + 1, block->bytes);
@@ -120,16 +120,16 @@ private:
         return bytes + 2 * COLOURS + (bytes >= HUGE_PAGE ? HUGE_PAGE : 0);
     }
 
-    [[gnu::noinline]] Header* grow(std::size_t bytes, int size_class) {
+    [[gnu::noinline]] Header* grow(std::size_t bytes, std::size_t wanted, int size_class) {
         if (headroom < std::int64_t(bytes)) trim(cached_bytes > bytes ? cached_bytes - bytes : 0);
         else headroom -= bytes;
-        if (Header* block = obtain(bytes, size_class)) return block;
+        if (Header* block = obtain(bytes, wanted, size_class)) return block;
         trim(0);
         trim_heap();
-        return obtain(bytes, size_class);
+        return obtain(bytes, wanted, size_class);
     }
 
-    Header* obtain(std::size_t bytes, int size_class) {
+    Header* obtain(std::size_t bytes, std::size_t wanted, int size_class) {
         void *mapping = nullptr, *start;
         if (bytes < MAPPED_FROM) {
             if (posix_memalign(&start, alignof(Header), sizeof(Header) + bytes) != 0) return nullptr;
@@ -140,7 +140,8 @@ private:
             if (bytes >= HUGE_PAGE) {
                 address = (address + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
 #ifdef MADV_HUGEPAGE
-                madvise(reinterpret_cast<void*>(address), bytes, MADV_HUGEPAGE);
+                // Not for the rest of the size class, which would then be resident although nothing touches it.
+                madvise(reinterpret_cast<void*>(address), wanted / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
             }
             // Arrays that all start at the same place in a page would compete for the same cache sets.
