@@ -195,6 +195,19 @@ def test_padding_that_is_not_finite_changes_no_real_output_and_no_gradient(kind,
         assert_allclose(gradient, wanted, tolerance, tolerance)
 
 
+@pytest.mark.parametrize("limit", ["window", "memory_mask"])
+def test_nan_that_only_unread_outputs_see_changes_no_gradient(limit):
+    layer = randomized(nn.TransformerDecoderLayer(6, 2, 5, causal=False, window=2), X, MEMORY)
+    is_read, options = first(2, 2, of=4).reshape(2, 4, 1), {"memory_mask": numpy.tri(4, 5, 1, bool)[None]}
+    bad = [X.copy(), MEMORY.copy()]
+    bad[limit == "memory_mask"][:, 3] = numpy.nan
+    expected, expected_gradients = outputs_and_gradients(layer, [X, MEMORY], options, is_read)
+    output, gradients = outputs_and_gradients(layer, bad, options, is_read)
+    assert_allclose(output, numpy.where(is_read, expected, numpy.nan), 0, 1e-12)
+    for gradient, wanted in zip(gradients, expected_gradients, strict=True):
+        assert_allclose(gradient, wanted, 0, 1e-12, equal_nan=False)
+
+
 @pytest.mark.parametrize("role", range(3))
 def test_nan_reaches_exactly_the_queries_that_attend_to_it(role, hybridize):
     inputs = [X.copy(), MEMORY.copy(), VALUES.copy()]
