@@ -62,7 +62,7 @@ def _replace_weights(block: Block, precision: str) -> None:
     warned: set[Any] = set()
     with atomically():
         for _, layer, weight in layers:
-            layer.weight = replacements[weight]  # type: ignore[attr-defined]
+            layer.weight = replacements[weight]
         for _, member in block.__glueball_walk__():  # whose graphs would keep the floats alive
             if (graphs := member.__glueball_graphs__) is not None:
                 member.__glueball_compile__(graphs.options, warned)

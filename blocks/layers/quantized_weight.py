@@ -79,8 +79,9 @@ class QuantizedWeight(Block):
             super().__setattr__(name, value)
 
     @property
-    def shape(self) -> Shape:
-        return (self.extent.shape or ())[:2]
+    def shape(self) -> tuple[int, int]:
+        rows, columns, *_ = self.extent.shape or ()
+        return rows, columns
 
     @property
     def dtype(self) -> DType:
