@@ -67,10 +67,13 @@ protected:
     // Calls body() for each block of keys of which a panel sees any, when `keys` and `values` hold it.
     template <class Body>
     void for_each_block(Span all, Body body) {
-        for (index_t first = all.first; first < all.end; first += KEY_BLOCK) {
+        static_assert(KEY_BLOCK % (2 * TILE_ROWS) == 0);
+        if (all.is_empty()) return;
+        const index_t size = rounded_up(ceil_div(all.size(), ceil_div(all.size(), KEY_BLOCK)), 2 * TILE_ROWS);
+        for (index_t first = all.first; first < all.end; first += size) {
             block = {};
             for (Panel* panel = panels; panel < panels + panel_count; ++panel) {
-                panel->keys = panel->seen_by_any.within({first, first + KEY_BLOCK});
+                panel->keys = panel->seen_by_any.within({first, first + size});
                 panel->is_masked = operands.trim(panel->keys, rows + panel->rows.first, panel->rows.size());
                 block = block.hull(panel->keys);
             }
@@ -192,17 +195,25 @@ private:
         this->to_lanes(this->query_panels + first * keys.padded_width, panel, queries.data, queries.pitch, spec.width);
     }
 
+    // It passes over a NaN, which reaches the result by way of the sum.
+    static ALWAYS_INLINE Vec<T> highest(Vec<T> earlier, const T* column, index_t count) {
+        Vec<T> even = earlier, odd = Math<T>::at_least(earlier, load(column + (count - 1) * WIDTH));
+        for (index_t key = 0; key + 1 < count; key += 2) {
+            even = Math<T>::at_least(even, load(column + key * WIDTH));
+            odd = Math<T>::at_least(odd, load(column + (key + 1) * WIDTH));
+        }
+        return Math<T>::at_least(even, odd);
+    }
+
     void attend(const Panel& panel) {
         const index_t first = panel.rows.first, count = panel.keys.size();
         this->compute_scores(scores, WIDTH, panel);
         T shrinkage[WIDTH];
         for (index_t lane = 0; lane < this->lanes_of(panel); lane += LANES<T>) {
             T* const column = scores + lane;
-            // The peak passes over a NaN, which reaches the result by way of the sum.
             const Vec<T> earlier = load(peaks + first + lane);
-            Vec<T> peak = earlier, sum{};
-            UNROLLED_BY_FOUR
-            for (index_t key = 0; key < count; ++key) peak = Math<T>::at_least(peak, load(column + key * WIDTH));
+            const Vec<T> peak = highest(earlier, column, count);
+            Vec<T> sum{};
             for_each_weight(column, WIDTH, count, peak, [&](index_t key, Vec<T> weight) INLINE_LAMBDA {
                 store(column + key * WIDTH, weight);
                 sum += weight;

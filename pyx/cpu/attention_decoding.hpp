@@ -83,7 +83,7 @@ private:
         }
     }
 
-    static ALWAYS_INLINE Quad sums_of_lanes(const Vec<T> (&vectors)[TILE_KEYS]) {
+    static ALWAYS_INLINE void store_sums_of_lanes(T* to, const Vec<T> (&vectors)[TILE_KEYS]) {
         Quad quads[TILE_KEYS] = {};
         UNROLLED
         for (int key = 0; key < TILE_KEYS; ++key) {
@@ -97,10 +97,11 @@ private:
                 for (int part = 1; part < LANES<T> / TILE_KEYS; ++part) quads[key] += parts[part];
             }
         }
-        const auto [a, b, c, d] = quads;
+        const auto& [a, b, c, d] = quads;
         const Quad ab = Quad{a[0], b[0], a[1], b[1]} + Quad{a[2], b[2], a[3], b[3]};
         const Quad cd = Quad{c[0], d[0], c[1], d[1]} + Quad{c[2], d[2], c[3], d[3]};
-        return Quad{ab[0], ab[1], cd[0], cd[1]} + Quad{ab[2], ab[3], cd[2], cd[3]};
+        const Quad sums = Quad{ab[0], ab[1], cd[0], cd[1]} + Quad{ab[2], ab[3], cd[2], cd[3]};
+        std::memcpy(to, &sums, sizeof sums);
     }
 
     template <int ROWS, class S>
@@ -126,10 +127,7 @@ private:
                 }
             }
             UNROLLED
-            for (int row = 0; row < ROWS; ++row) {
-                const Quad quad = sums_of_lanes(sums[row]);
-                std::memcpy(to + row * KEY_BLOCK + first, &quad, sizeof quad);
-            }
+            for (int row = 0; row < ROWS; ++row) store_sums_of_lanes(to + row * KEY_BLOCK + first, sums[row]);
         }
     }
 

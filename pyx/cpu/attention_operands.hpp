@@ -65,6 +65,14 @@ ALWAYS_INLINE void with_stored(int dtype, Body body) {
     body(T());
 }
 
+// The processor does not foresee the jumps between the tokens of one head.
+constexpr index_t TOKENS_AHEAD = 8;
+
+template <class S>
+ALWAYS_INLINE void prefetch_token(const S* token, index_t width) {
+    for (index_t at = 0; at < width; at += 64 / sizeof(S)) __builtin_prefetch(token + at);
+}
+
 // Copies a token, with zeros up to a whole vector. The result has a bit set unless all of it is finite.
 template <class T, class S>
 ALWAYS_INLINE Vec<Bits<T>> copy_token(T* to, const S* from, index_t step, index_t width, T factor) {
@@ -109,8 +117,10 @@ struct Tokens {
     bool read(Span span, Address address, index_t step, T factor, bool* is_bad) const {
         const Tokens own = *this;  // which no store can change
         Vec<Bits<T>> taint{};
-        for (index_t at = span.first; at < span.end; ++at)
+        for (index_t at = span.first; at < span.end; ++at) {
+            if (at + TOKENS_AHEAD < span.end) prefetch_token(address(at + TOKENS_AHEAD), own.width);
             taint |= copy_token(own[at], address(at), step, own.width, factor);
+        }
         if (!fold<Bits<T>>(taint, [](auto a, auto b) INLINE_LAMBDA { return a | b; })) return false;
         for (index_t at = span.first; at < span.end; ++at) {
             if (std::all_of(own[at], own[at] + width, [](T x) { return std::isfinite(x); })) continue;
