@@ -98,7 +98,7 @@ build/real-mxnet/.ready:
 	touch $@
 
 test-torch: build $(VENV)/.extra-test $(VENV)/.extra-bench
-	$(BIN)/python -m pytest tests/slow/torch_exchange.py
+	$(BIN)/python -m pytest tests/slow/torch_exchange.py tests/slow/torch_attention.py
 
 test-sanitized: build $(VENV)/.extra-test
 	$(PIP) $(BUILD_TOOLS)

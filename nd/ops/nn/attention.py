@@ -22,6 +22,7 @@ from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
 from glueball.pyx.kernels import MOST_ATTENTION_WIDTH
 from glueball.pyx.operation import operation
+from glueball.pyx.sizes import is_certainly
 
 _BEYOND_ALL_KEYS = 1 << 53
 
@@ -48,7 +49,8 @@ def key_ranges(
         if lengths.dtype.kind != "i":
             lengths = where(lengths > 0, minimum(lengths.astype(FLOAT64), _BEYOND_ALL_KEYS), 0)
         limits.append(lengths.astype(INT64, copy=False)[:, None])
-    if causal or window is not None:
+    is_last = first is None and is_certainly(count, "<", 2)  # a lone query, after which no key comes
+    if (causal and not is_last) or window is not None:
         if first is None and used is None:
             nexts = arange(key.shape[2] - count + 1, key.shape[2] + 1, dtype=INT64, device=query.device)[None]
         elif first is None:

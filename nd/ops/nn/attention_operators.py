@@ -11,6 +11,7 @@ from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind, Operator
+from glueball.nd.core.views import TRANSPOSE
 from glueball.nd.ops.nn.attention_definition import Operands, composed_attention
 from glueball.nd.ops.nn.fused import composed_gradients
 from glueball.pyx import kernels
@@ -155,7 +156,7 @@ def _gradient(
         results = ATTENTION_GRADIENT.all_outputs(
             g, out, statistics, *inputs, attrs=spec._replace(needs_bias=needs_bias)
         )
-        gradients = [*(x.transpose(_SWAPPED) for x in results[:3]), *results[3:]]
+        gradients = [*(TRANSPOSE(x, attrs=_SWAPPED) for x in results[:3]), *results[3:]]
     return list(map(dict(zip(names, gradients, strict=True)).get, spec.given))
 
 
@@ -175,4 +176,5 @@ ATTENTION_GRADIENT = Operator(
 
 def fused_attention(operands: Operands, scale: float | None, rate: float) -> ndarray:
     given = {name: x for name, x in operands._asdict().items() if x is not None}
-    return ATTENTION.all_outputs(*given.values(), attrs=Attention(tuple(given), scale, rate))[0].transpose(_SWAPPED)
+    out, _ = ATTENTION.all_outputs(*given.values(), attrs=Attention(tuple(given), scale, rate))
+    return TRANSPOSE(out, attrs=_SWAPPED)
