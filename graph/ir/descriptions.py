@@ -44,11 +44,6 @@ def arrays_in(tree: Any) -> list[ndarray]:
     return pytree.flatten(tree, type)[0]
 
 
-def as_shown(tree: Any) -> Any:
-    """With named tuples that store just what they show."""
-    return pytree.map_leaves(lambda leaf: leaf, tree)
-
-
 def holds_only_arrays(tree: Any) -> bool:
     leaves: list[object] = []
     pytree.flatten(tree, leaves.append)

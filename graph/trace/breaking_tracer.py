@@ -16,7 +16,7 @@ from glueball.graph.trace.sized_steps import with_placeholders
 from glueball.graph.trace.symbolic_sizes import axes_of
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.core.modes import calls_sized_by_values
-from glueball.pyx import sizes
+from glueball.pyx import pytree, sizes
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.state import Scope, Setting
@@ -54,11 +54,11 @@ class BreakingTracer(GraphTracer):
         if not descriptions.holds_only_arrays(result):
             self.fall_back("Python reads a value that depends on an array's values")
             return result
-        outputs = descriptions.arrays_in(result := descriptions.as_shown(result))
+        outputs, description = pytree.flatten(result)
         name = getattr(function, "name", None) or function.__name__.strip("_")
         self.note(whole, inputs, outputs, name, varies=reads_values or bool(calls))
         self.mark_varying([output for output in outputs if not any(output is given for given in inputs)])
-        return result
+        return pytree.unflatten(description, outputs)  # so that the fields of a key-value cache are steps too
 
     def _break_graph(self) -> bool:
         """Compute everything from here on. False if it fell back instead."""

@@ -39,7 +39,7 @@ class WholeCall(NamedTuple):
 
     def __call__(self, *arrays: ndarray) -> list[ndarray]:
         args, kwargs = pytree.unflatten(self.description, arrays)
-        return descriptions.arrays_in(descriptions.as_shown(self.function(*args, **kwargs)))
+        return descriptions.arrays_in(self.function(*args, **kwargs))
 
 
 def _describe_argument(value: Any) -> object:

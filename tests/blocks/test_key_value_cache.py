@@ -8,7 +8,9 @@ import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import glueball as mx
 from block_checks import randomized
+from exportable import Model, flat, ready, session_for
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
 from glueball.nd.ops.nn.key_value_cache import contents
@@ -236,6 +238,21 @@ def test_a_cache_grows_whatever_forward_does_with_it(name, capacity, is_retraced
     assert (int(cache.length), cache.capacity) == (8, 8)
 
 
+def test_a_count_of_tokens_that_depends_on_values_is_appended_in_place():
+    layer = attention()
+
+    def step(x, cache):
+        cache = through_a_mask(layer, x, cache)[1]
+        return cache, cache.keys.sum() + cache.length
+
+    net, cache = Counted(step), layer.begin_cache(2, 16)
+    first = address(cache)
+    for start in range(0, 8, 2):
+        cache, total = net(tokens(start, start + 2), cache)
+        assert float(total) == pytest.approx(after(layer, start + 2).keys.asnumpy().sum() + start + 2, abs=1e-12)
+    assert (address(cache), net.runs) == (first, 1)
+
+
 def test_a_cache_grows_if_it_is_begun_in_forward_or_comes_as_loose_arrays():
     layer = attention()
     begun = Counted(lambda x: layer(x, cache=layer.begin_cache(2, 2))[1])
@@ -294,6 +311,9 @@ def test_it_is_a_named_tuple_that_can_be_copied_and_pickled():
     for twin in (*twins, cache._replace(length=np.array(3, "int32")), cache._replace(length=np.array(3.0))):
         assert_continues(layer, twin, 3)
     assert b"buffers" not in pickle.dumps(cache)
+    earlier = pickle.dumps(cache, 2).replace(b"nn.key_value_cache\n", b"nn.attention\n")
+    assert b"nn.attention\nKeyValueCache" in earlier
+    assert_continues(layer, pickle.loads(earlier), 3)
 
 
 def test_threads_continue_one_cache_each_in_its_own_way(hybridize):
@@ -375,6 +395,16 @@ def test_an_exported_block_takes_a_cache_that_does_not_grow(per_sample, tmp_path
         assert_allclose(found.asnumpy(), wanted.asnumpy(), 0, 1e-12)
     with pytest.raises(ValueError, match="capacity of 3 tokens, but would need 4"):
         imported(tokens(3), full)
+
+
+def test_onnx_takes_lengths_for_each_sample(tmp_path):
+    layer = ready(nn.MultiHeadAttention(UNITS, HEADS, causal=True), x := tokens(0, 3).astype("float32"))
+    net = Model(lambda self, x, valid, cache: self.layer(x, valid_length=valid, cache=cache), layer=layer)
+    _, cache = net(x, np.array([3, 1], "int64"), layer.begin_cache(2, 7, per_sample=True))
+    inputs = x, np.array([5, 4], "int64"), cache
+    mx.onnx.export(net, tmp_path / "net.onnx", *inputs)
+    for found, expected in zip(session_for(tmp_path / "net.onnx")(inputs), flat(net(*inputs)), strict=True):
+        assert_allclose(found, expected.asnumpy(), 0, 1e-5)
 
 
 class Adapted(gluon.HybridBlock):

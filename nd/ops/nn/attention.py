@@ -15,6 +15,7 @@ from glueball.nd.ops.manipulation.axes import with_rank
 from glueball.nd.ops.nn.attention_definition import Operands, composed_attention
 from glueball.nd.ops.nn.attention_operators import fused_attention
 from glueball.nd.ops.nn.fused import runs_fused
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache as KeyValueCache  # earlier pickles name it here
 from glueball.nd.ops.nn.sequences import as_lengths
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import minimum, where

@@ -16,7 +16,6 @@ from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType
 from glueball.backends.shapes import as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array
-from glueball.nd.core.conversion import CAST, COPY
 from glueball.nd.core.value_checks import checked
 from glueball.nd.ops.indexing.token_buffers import APPEND_TOKENS, COPY_TOKENS, Target
 from glueball.nd.ops.manipulation.joining import concatenate
@@ -28,7 +27,7 @@ from glueball.nd.ops.primitives.filling import arange, zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.lazy import are_untouched, deferred
 from glueball.pyx.operation import operation
-from glueball.pyx.state import current_state
+from glueball.pyx.state import Scope, current_state
 
 _FIRST_CAPACITY = 64
 
@@ -100,26 +99,28 @@ def _with_buffers(keys: ndarray, values: ndarray, length: ndarray) -> KeyValueCa
     tracer = current_state().tracer
     if tracer is None or tracer.is_lazy:
         fields = (
-            deferred(keys, _shown_now, keys, length),
-            deferred(values, _shown_now, values, length),
-            deferred(length, _copied_now, length),
+            deferred(keys, _unwatched, _shown, keys, length),
+            deferred(values, _unwatched, _shown, values, length),
+            deferred(length, _unwatched, ndarray.copy, length),
         )
     else:  # a graph drops those that nothing reads
-        counts, target = length.astype(INT64, copy=False), Target(keys.shape[2], clears=True)
-        fields = COPY_TOKENS(keys, counts, attrs=target), COPY_TOKENS(values, counts, attrs=target), length.copy()
+        fields = _shown(keys, length), _shown(values, length), length.copy()
         tracer.follow_length(fields[2], length, 0)
     cache = tuple.__new__(KeyValueCache, fields)
     cache.__glueball_buffers__ = keys, values, length
     return cache
 
 
-def _shown_now(buffer: ndarray, length: ndarray) -> ndarray:
-    counts = length if length.dtype == INT64 else CAST.execute(length, attrs=INT64)[0]
-    return COPY_TOKENS.execute(buffer, counts, attrs=Target(buffer.shape[2], clears=True))[0]
+@operation
+def _shown(buffer: ndarray, length: ndarray) -> ndarray:
+    result: ndarray = COPY_TOKENS(buffer, length.astype(INT64, copy=False), attrs=Target(buffer.shape[2], clears=True))
+    return result
 
 
-def _copied_now(length: ndarray) -> ndarray:
-    return COPY.execute(length)[0]
+def _unwatched(function: Callable[..., ndarray], *arrays: ndarray) -> ndarray:
+    """A field may be needed in any mode, and on any thread."""
+    with Scope(False, None, hides_tracer=True, inspector=None):
+        return function(*arrays)
 
 
 def _may_read_buffers() -> bool:
