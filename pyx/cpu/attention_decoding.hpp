@@ -173,7 +173,8 @@ private:
     template <class S>
     void mix(const S* from, index_t pitch, index_t size) const {
         const Product<T, S> product{weights, KEY_BLOCK, 1, from, pitch, size, increments.data, increments.pitch};
-        product.template compute<MOST_TILE_ROWS, 4>(count, spec.value_width);
+        if (count == 1) product.template compute<1, 8>(1, spec.value_width);
+        else product.template compute<MOST_TILE_ROWS, 4>(count, spec.value_width);
     }
 
     // Every row has met every value, be it with a weight of zero, so the first tells.
