@@ -56,6 +56,9 @@ class Block:
     __glueball_graphs__: GraphCache | None = None
     # Whether the blocks and parameters in its lists, tuples and dicts are part of it.
     __glueball_owns_containers__ = True
+    __glueball_is_quantizable__ = True
+    # Whether reports are to treat it as a parameter of the block that holds it.
+    __glueball_stands_for_parameter__ = False
     # The attributes that keep a call's arrays, which are no weights.
     __glueball_set_in_forward__: frozenset[str] = frozenset()
     __glueball_reads__ = ("forward", "__glueball_children__", "__glueball_parameters__", "__glueball_hooks__")
@@ -112,7 +115,7 @@ class Block:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        named = Tree(self).children(self).items()
+        named = [x for x in Tree(self).children(self).items() if not x[1].__glueball_stands_for_parameter__]
         children = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in named)
         if children:
             children += "\n"
@@ -387,6 +390,7 @@ class Block:
                     _name_layer(error, block)
                     _name_layer(error, self)
                     raise
+        memory.give_back(memory.cached_bytes())  # the old values, or narrowing a model would save nothing
 
     def __glueball_cast_own__(self, dtype: DType) -> None:
         _cast_all(self.__glueball_parameters__, dtype)

@@ -1,6 +1,7 @@
 """A block's learnable array, whose shape may be unknown until the first call."""
 
 import contextlib
+import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -161,6 +162,11 @@ class Parameter:
     @property
     def __glueball_shape_is_known__(self) -> bool:
         return self.__glueball_shape__ is not None and UNKNOWN not in self.__glueball_shape__
+
+    @property
+    def __glueball_count__(self) -> int:
+        """How many of a model's numbers it holds, as far as that is known."""
+        return math.prod(self.shape or ()) if self.__glueball_shape_is_known__ else 0
 
     @property
     def grad_req(self) -> str:

@@ -130,6 +130,7 @@ def mismatches(
     renamed = pytorch.counterparts(missing, set(extra))
     yield from map(pytorch.advice_to_rename, renamed, renamed.values())
     yield from _quantized_on_one_side(missing, entries)
+    yield from _other_bits(parameters, entries)
     missing = [path for path in missing if path not in renamed]
     extra = [path for path in extra if path not in renamed.values()]
     if not options.allow_missing:
@@ -158,6 +159,16 @@ def _quantized_on_one_side(missing: Iterable[str], entries: Container[str]) -> I
             yield f"'{path}' is stored quantized; call gluon.quantize on the block first"
         elif (weight := path.removesuffix(".extent")) in entries:
             yield f"'{weight}' is stored as floats; load it before gluon.quantize"
+
+
+def _other_bits(parameters: Mapping[str, Parameter], entries: Mapping[str, Entry]) -> Iterator[str]:
+    for path, parameter in parameters.items():
+        if not path.endswith(".extent") or path not in entries:
+            continue
+        match entries[path].shape, parameter.shape:
+            case (_, _, stored, 0), (_, _, wanted, 0) if stored != wanted:
+                weight = path.removesuffix(".extent")
+                yield f"'{weight}' is stored in {stored} bits, not {wanted}; give gluon.quantize the file's precision"
 
 
 def _some(names: list[str]) -> str:

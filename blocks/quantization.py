@@ -1,6 +1,5 @@
 """Stores the matrices of a block's layers in fewer bits."""
 
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy
@@ -21,10 +20,19 @@ from glueball.pyx.array import ndarray
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
-def _layers(block: Block) -> Iterator[tuple[str, Block, Parameter]]:
+def _float_weights(block: Block) -> dict[Parameter, str]:
+    """Each with its first path."""
+    found: dict[Parameter, str] = {}
     for path, layer in block.__glueball_walk__():
-        if isinstance(layer, Dense | Embedding) and isinstance(layer.weight, Parameter):
-            yield f"{path}weight", layer, layer.weight
+        if not layer.__glueball_is_quantizable__:
+            raise TypeError(
+                f"quantize: {type(layer).__name__} is a block of Gluon 1, whose parameters cannot be replaced; build "
+                "the model from glueball.gluon, and load its parameters into that"
+            )
+        # A subclass may compute its weight, or have none.
+        if isinstance(layer, Dense | Embedding) and "weight" in layer.__glueball_parameters__:
+            found.setdefault(layer.__glueball_parameters__["weight"], f"{path}weight")
+    return found
 
 
 def _require_in_range(path: str, weights: ndarray, precision: str) -> None:
@@ -38,6 +46,8 @@ def _require_in_range(path: str, weights: ndarray, precision: str) -> None:
 def _replacement(path: str, weight: Parameter, precision: str) -> QuantizedWeight:
     if not is_float(weight.dtype):
         raise TypeError(f"quantize: '{path}' must be floating point, not {weight.dtype}")
+    if 0 in (weight.shape or ()):
+        raise ValueError(f"quantize: '{path}' is empty, with shape {weight.shape}; quantize the other layers alone")
     result = QuantizedWeight(precision, weight.shape or (), weight.dtype)
     devices = weight.__glueball_devices__ or weight.__glueball_default_devices__
     for part in result.params.values():
@@ -54,17 +64,16 @@ def _replacement(path: str, weight: Parameter, precision: str) -> QuantizedWeigh
 
 
 def _replace_weights(block: Block, precision: str) -> None:
-    layers, replacements = list(_layers(block)), dict[Parameter, QuantizedWeight]()
     with unrecorded():
-        for path, _, weight in layers:
-            if weight not in replacements:
-                replacements[weight] = _replacement(path, weight, precision)
+        replacements = {weight: _replacement(path, weight, precision) for weight, path in _float_weights(block).items()}
+    members = [member for _, member in block.__glueball_walk__()]
     warned: set[Any] = set()
     with atomically():
-        for _, layer, weight in layers:
-            layer.weight = replacements[weight]
-        for _, member in block.__glueball_walk__():  # whose graphs would keep the floats alive
-            if (graphs := member.__glueball_graphs__) is not None:
+        for member in members:  # of any kind, or a tie would leave a float copy that can be trained
+            for name, parameter in list(member.__glueball_parameters__.items()):
+                if parameter in replacements:
+                    setattr(member, name, replacements[parameter])
+            if (graphs := member.__glueball_graphs__) is not None:  # they would keep the floats alive
                 member.__glueball_compile__(graphs.options, warned)
 
 
@@ -80,7 +89,7 @@ def quantize(block: AnyBlock, precision: str = "int8") -> AnyBlock:
     if not isinstance(precision, str) or precision not in BITS:
         raise ValueError(f"quantize: the precision must be one of {', '.join(map(repr, BITS))}, not {precision!r}")
     stop_tracing("it quantizes a block")
-    if next(_layers(block), None) is None:
+    if not _float_weights(block):
         present = {x.precision for _, x in block.__glueball_walk__() if isinstance(x, QuantizedWeight)}
         if precision not in present:
             problem = f"is already in {' and '.join(sorted(present))}" if present else "has no Dense or Embedding layer"

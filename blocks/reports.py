@@ -1,8 +1,7 @@
 """What a block says about itself: its layers' shapes, and what hybridize has done."""
 
-import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from glueball.blocks.members import BlockLike, Tree
@@ -11,8 +10,8 @@ from glueball.formats.graph.model import with_plain_containers
 from glueball.pyx import pytree
 
 
-def _size(parameter: Parameter) -> int:
-    return math.prod(parameter.shape or ()) if parameter.__glueball_shape_is_known__ else 0
+def _count(parameters: Iterable[Parameter]) -> int:
+    return sum(parameter.__glueball_count__ for parameter in parameters)
 
 
 class Summary:
@@ -25,14 +24,14 @@ class Summary:
 
     def add_row(self, block: BlockLike, inputs: object, result: Any) -> None:
         shapes = [str(x.shape) for x in pytree.leaves(with_plain_containers(result)) if hasattr(x, "shape")]
-        count = sum(map(_size, block.__glueball_parameters__.values()))
+        weights = [x for x in block.__glueball_children__.values() if x.__glueball_stands_for_parameter__]
+        count = sum(_count(owner.__glueball_parameters__.values()) for owner in (block, *weights))
         self._rows.append((self._paths[id(block)] or "(all)", type(block).__name__, ", ".join(shapes), f"{count:,}"))
 
     def __str__(self) -> str:
         header, *lines = aligned(self._rows)
         parameters = set(self._root.__glueball_by_path__().values())
-        total = sum(map(_size, parameters))
-        trainable = sum(_size(x) for x in parameters if x.grad_req != "null")
+        total, trainable = _count(parameters), _count(x for x in parameters if x.grad_req != "null")
         rule = "-" * len(header)
         return "\n".join([header, rule, *lines, rule, f"{total:,} parameters, of which {trainable:,} are trainable"])
 

@@ -30,6 +30,8 @@ class GPT2(gluon.HybridBlock):
         for _ in range(config["n_layer"]):
             self.layers.add(nn.TransformerEncoderLayer(width, config["n_head"], 4 * width, **options))
         self.norm = nn.LayerNorm(epsilon=epsilon)
+        self.head = nn.Dense(config["vocab_size"], use_bias=False, flatten=False)
+        self.head.weight = self.tokens.weight
 
     def begin_caches(self, batch_size: int, capacity: int) -> list[nn.KeyValueCache]:
         return [layer.begin_cache(batch_size, capacity) for layer in self.layers]
@@ -44,7 +46,7 @@ class GPT2(gluon.HybridBlock):
             for layer, cache in zip(self.layers, caches, strict=True):
                 x, cache = layer(x, cache=cache)
                 new.append(cache)
-        scores = npx.fully_connected(self.norm(x), self.tokens.weight.data(), flatten=False)
+        scores = self.head(self.norm(x))
         return scores if caches is None else (scores, new)
 
 
@@ -126,7 +128,7 @@ def main() -> None:
 
     mx.random.seed(arguments.seed)
     net.hybridize()
-    top_k = min(arguments.top_k, len(net.tokens.weight.data()))
+    top_k = min(arguments.top_k, net.tokens.weight.shape[0])
     print(tokenizer.decode([*prompt, *generate(net, prompt, arguments.tokens, top_k, arguments.temperature)]))
 
 

@@ -1,5 +1,6 @@
 """What stands in place of a layer's weight once that is stored in fewer bits."""
 
+import math
 from typing import Any
 
 from glueball.backends.device import Device
@@ -31,6 +32,12 @@ class QuantizedPart(Parameter):
             raise ValueError(f"grad_req cannot be {value!r}, since {UNTRAINABLE}")
         super().__setattr__(name, value)
 
+    @property
+    def __glueball_count__(self) -> int:
+        """The extent stands for all the weights, since the values are padded and may hold two in a byte."""
+        is_extent = self.name == "extent" and self.__glueball_shape_is_known__
+        return math.prod((self.shape or ())[:2]) if is_extent else 0
+
     @accepts_ctx
     def grad(self, device: Device | None = None) -> Any:
         raise RuntimeError(f"there is no gradient, since {UNTRAINABLE}")
@@ -56,9 +63,12 @@ class QuantizedWeight(Block):
     rows, columns, bits and dtype, which the padded values do not tell.
     """
 
+    name = "weight"
+    __glueball_stands_for_parameter__ = True
+
     def __init__(self, precision: str, shape: Shape, dtype: DType) -> None:
         super().__init__()
-        self.precision, self.__bits = precision, BITS[precision]
+        self.__bits = BITS[precision]
         self.extent = QuantizedPart("extent", "null", (*shape, self.__bits, 0), dtype, differentiable=False)
         if self.__bits == 16:
             self.values = QuantizedPart("values", "null", shape, as_dtype(precision), differentiable=False)
@@ -79,6 +89,10 @@ class QuantizedWeight(Block):
             super().__setattr__(name, value)
 
     @property
+    def precision(self) -> str:
+        return self.values.dtype.name if self.__bits == 16 else f"int{self.__bits}"
+
+    @property
     def shape(self) -> tuple[int, int]:
         rows, columns, *_ = self.extent.shape or ()
         return rows, columns
@@ -95,14 +109,25 @@ class QuantizedWeight(Block):
     def grad(self, device: Device | None = None) -> Any:
         return self.values.grad(device)
 
+    def list_grad(self) -> Any:
+        return self.values.grad()
+
+    def list_device(self) -> list[Device]:
+        return self.values.list_device()
+
+    list_ctx = list_device
+
+    def list_data(self) -> list[ndarray]:
+        return [self.data(device) for device in self.list_device()]
+
     def set_data(self, data: ArrayLike) -> None:
         raise TypeError("a quantized weight cannot be set; give the values to a float block, and quantize that")
 
     def __stored(self, device: Device | None) -> ndarray:
         if not self.values.__glueball_copies__:
             raise RuntimeError(
-                "the weight was quantized before it had values; load those of a quantized block, or initialize the "
-                "float block and call it once before gluon.quantize"
+                "the weight was quantized before it had values; give those of a quantized block to load_parameters, "
+                "or initialize the float block and call it once before gluon.quantize"
             )
         return self.values.data(device)
 

@@ -96,6 +96,8 @@ class _Layer(Configured, HybridBlock):
         per_sample: bool = False,
     ) -> KeyValueCache:
         """An empty cache for the self-attention, as from `MultiHeadAttention.begin_cache`."""
+        if dtype is None and per_sample is False:  # the attention may have been replaced by a block without them
+            return self.attention.begin_cache(batch_size, capacity, device)
         return self.attention.begin_cache(batch_size, capacity, device, dtype=dtype, per_sample=per_sample)
 
     def __glueball_settings__(self) -> str:

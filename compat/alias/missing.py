@@ -35,7 +35,7 @@ _REMEDIES = {
     "mxnet.contrib.amp.": "cast the block to bfloat16, or to float16 with amp.init_trainer and amp.scale_loss",
     "mxnet.amp.": "cast the block to bfloat16, or to float16 with amp.init_trainer and amp.scale_loss",
     "mxnet.contrib.onnx": "use glueball.onnx.export or `glueball convert`",
-    "mxnet.contrib.quantization": "convert the model to ONNX, and quantize that",
+    "mxnet.contrib.quantization": "build the model from glueball.gluon, and use its quantize",
     "mxnet.gluon.probability": "use np.random",
     "mxnet.test_utils.check_": "compare with assert_almost_equal, and with autograd.grad for gradients",
 }

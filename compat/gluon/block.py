@@ -34,6 +34,7 @@ class Block(core.Block):
     _empty_prefix: bool
     _counts: collections.Counter[str]
     __glueball_owns_containers__ = False  # old parameter files lack what MXNet left out
+    __glueball_is_quantizable__ = False  # its parameters are also known by name, and passed to `hybrid_forward`
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__()

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glueball as mx
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
+from glueball.pyx import memory
 from helpers import normals, variable
 
 # Of the result's norm, for one layer of normal weights and inputs.
@@ -231,3 +232,69 @@ def test_the_stored_sample_opens():
     assert error_of(net[1].weight.data(), weight) < ERRORS["int8"]
     result = gluon.SymbolBlock.imports(files[0], "data", files[1])(ids)
     assert error_of(result, net[0](ids).asnumpy() @ weight.T) < ERRORS["int8"]
+
+
+def test_a_tie_reaches_blocks_of_any_kind(precision, hybridize):
+    class Tied(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.bags = nn.Embedding(70, 40), nn.EmbeddingBag(70, 40)
+            self.table = self.bags.weight = self.embed.weight
+
+        def forward(self, ids):
+            return (self.embed(ids[:, 0]) + self.bags(ids)) @ self.table.data().T
+
+    net = Tied()
+    net.initialize()
+    net.hybridize(hybridize, strict=True)
+    floats = weakref.ref(net.table.data()._storage)
+    net(np.array(IDS))
+    gluon.quantize(net, precision)
+    assert floats() is None
+    assert net.table is net.bags.weight is net.embed.weight
+    table = net.table.data().asnumpy()
+    assert_allclose(net(np.array(IDS)).asnumpy(), (table[IDS[:, 0]] + table[IDS].sum(1)) @ table.T, atol=1e-6)
+
+
+def test_reports_count_and_show_the_layers_as_before(precision, capsys):
+    net, ids = language_model(), np.array(IDS)
+    net.summary(ids)
+    before, lines = capsys.readouterr().out, repr(net).count("\n")
+    gluon.quantize(net, precision).summary(ids)
+    assert capsys.readouterr().out.partition("of which")[0] == before.partition("of which")[0]
+    assert repr(net).count("\n") == lines
+    assert repr(net.embed) == f"Embedding(70 -> 72, float32, {precision})"
+
+
+def test_a_weight_lists_its_devices_and_values():
+    layer, devices = nn.Dense(3, in_units=5), [mx.cpu(0), mx.cpu(1)]
+    layer.initialize(device=devices)
+    weight = gluon.quantize(layer).weight
+    assert weight.list_device() == weight.list_ctx() == [x.device for x in weight.list_data()] == devices
+    with pytest.raises(RuntimeError, match="cannot be trained"):
+        weight.list_grad()
+
+
+def test_a_file_in_another_precision(tmp_path):
+    gluon.quantize(dense(), "bfloat16").save_parameters(path := tmp_path / "layer.npz")
+    with pytest.raises(ValueError, match="'weight' is stored in 16 bits, not 4"):
+        gluon.quantize(nn.Dense(90), "int4").load_parameters(path)
+    layer = gluon.quantize(nn.Dense(90), "float16")
+    layer.load_parameters(path, cast_dtype=True, dtype_source="saved")
+    assert layer.weight.precision == "bfloat16"
+
+
+def test_layers_without_a_matrix(chain):
+    computed, empty = dense(), nn.Dense(3)
+    del computed.weight
+    assert gluon.quantize(chain(computed, dense()))[1].weight.precision == "int8"
+    empty.initialize()
+    empty(np.ones((2, 0)))
+    with pytest.raises(ValueError, match="'weight' is empty"):
+        gluon.quantize(empty)
+
+
+def test_a_cast_returns_the_old_weights_memory():
+    layer = dense(512, 512)
+    layer.cast("bfloat16")
+    assert memory.cached_bytes() < 512 * 512

@@ -220,3 +220,14 @@ def test_angles_are_accurate_far_out(interleaved, dtype, hybridize):
 def test_mistakes_are_explained(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(np.asarray(X))
+
+
+def test_a_replaced_attention_needs_none_of_the_caches_keywords():
+    class Plain(nn.MultiHeadAttention):
+        def begin_cache(self, batch_size, capacity, device=None):
+            return super().begin_cache(batch_size, 2 * capacity, device)
+
+    layer = nn.TransformerEncoderLayer(8, 2, 8)
+    layer.attention = Plain(8, 2)
+    layer.initialize()
+    assert layer.begin_cache(1, 4).capacity == 8

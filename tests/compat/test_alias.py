@@ -293,3 +293,11 @@ def test_a_label_outside_the_classes_needs_a_weight_of_zero(mx):
 def test_missing_families_name_their_replacement(mx, module, name, remedy):
     with pytest.raises(AttributeError, match=f"{name}; use .*{remedy}"):
         getattr(getattr(mx, module), name)
+
+
+def test_blocks_of_gluon_1_are_not_quantized(mx):
+    layer = mx.gluon.nn.Dense(3, in_units=2)
+    layer.initialize()
+    with pytest.raises(TypeError, match="block of Gluon 1"):
+        glueball.gluon.quantize(layer)
+    assert layer.weight.grad_req == "write"
