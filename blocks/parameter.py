@@ -19,7 +19,7 @@ from glueball.blocks.casting import require_representable
 from glueball.blocks.initializer import InitDesc, Initializer
 from glueball.blocks.replicas import Devices, chosen_devices, device_of_call, merged, overwrite
 from glueball.graph.trace.base import current_tracer
-from glueball.nd.autograd.variables import GRAD_REQS, STYPES, forget_history_after_backward
+from glueball.nd.autograd.variables import GRAD_REQS, STYPES, allocated_gradient, forget_history_after_backward
 from glueball.nd.core.asarray import ArrayLike, array, as_array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing, unrecorded, untraced
@@ -378,8 +378,8 @@ class Parameter:
         """Set the gradient to zero on all devices, as `grad_req='add'` needs between steps."""
         with unrecorded():
             for copy in self.__glueball_copies__:
-                if copy.grad is not None:
-                    overwrite(copy.grad, None, "zero_grad")
+                if (gradient := allocated_gradient(copy)) is not None:
+                    overwrite(gradient, None, "zero_grad")
         self.__glueball_summed__ = None
 
 

@@ -125,6 +125,16 @@ def gradient_of(array: ndarray) -> ndarray | RowSparse | None:
     return None if leaf is None else leaf.gradient
 
 
+def allocated_gradient(array: ndarray) -> ndarray | RowSparse | None:
+    """None also for a gradient of zeros that nobody has asked for yet."""
+    stop_tracing("it reads a gradient")
+    try:
+        gradient: ndarray | RowSparse = object.__getattribute__(original_of(array)._leaf, "gradient")
+    except AttributeError:
+        return None
+    return gradient
+
+
 def backward(
     heads: ndarray | Sequence[ndarray],
     head_grads: Any = None,

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glueball as mx
 from glueball import autograd, gluon, np
 from glueball.gluon import nn
+from glueball.nd.autograd.variables import allocated_gradient
 from glueball.pyx import memory
 from helpers import normals, variable
 
@@ -298,3 +299,17 @@ def test_a_cast_returns_the_old_weights_memory():
     layer = dense(512, 512)
     layer.cast("bfloat16")
     assert memory.cached_bytes() < 512 * 512
+
+
+def test_a_model_that_only_predicts_has_no_gradients_memory():
+    layer, x = dense(128, 128), np.ones((2, 128))
+    layer(x)
+    layer.reset_device(x.device)
+    layer.zero_grad()
+    assert allocated_gradient(layer.weight.data()) is None
+    with autograd.record():
+        y = layer(x)
+    y.backward()
+    assert (layer.weight.grad() == 2).all()
+    layer.zero_grad()
+    assert not layer.weight.grad().any()
