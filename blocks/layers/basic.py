@@ -65,11 +65,13 @@ class Affine(Configured, HybridBlock):
 
     def forward(self, x: ndarray) -> ndarray:
         x = as_array(x)
+        weight = self.weight if isinstance(self.weight, QuantizedWeight) else self.weight.data(x.device)
         bias = None if self.bias is None else self.bias.data(x.device)
-        out = self.__glueball_transform__(x, bias)
+        out = self.__glueball_transform__(x, weight, bias)
         return out if self.act is None else self.act(out)
 
-    def __glueball_transform__(self, x: ndarray, bias: ndarray | None) -> ndarray:
+    def __glueball_transform__(self, x: ndarray, weight: Any, bias: ndarray | None) -> ndarray:
+        """Only a Dense layer's weight may be quantized."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -110,10 +112,10 @@ class Dense(Affine):
             raise ValueError("the input must have a batch axis, but its shape is ()")
         self.weight.shape = (UNKNOWN, math.prod(shape[1:]) if self.__flatten else shape[-1])
 
-    def __glueball_transform__(self, x: ndarray, bias: ndarray | None) -> ndarray:
-        if isinstance(self.weight, QuantizedWeight):
-            return self.weight.multiply(x, bias, self.__flatten)
-        return fully_connected(x, self.weight.data(x.device), bias, flatten=self.__flatten)
+    def __glueball_transform__(self, x: ndarray, weight: ndarray | QuantizedWeight, bias: ndarray | None) -> ndarray:
+        if isinstance(weight, QuantizedWeight):
+            return weight.multiply(x, bias, self.__flatten)
+        return fully_connected(x, weight, bias, flatten=self.__flatten)
 
     def __glueball_settings__(self) -> str:
         units, inputs = self.weight.shape or ()

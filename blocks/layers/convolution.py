@@ -105,9 +105,8 @@ class _Convolution(Affine):
         require_image("convolution", x, self.__glueball_spatial_axes__, self.__channels_last)
         self.weight.shape = self.__weight_shape(x.shape[-1 if self.__channels_last else 1])
 
-    def __glueball_transform__(self, x: ndarray, bias: ndarray | None) -> ndarray:
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
         strides, dilation, padding, groups, layout, _ = self.__glueball_geometry__
-        weight = self.weight.data(x.device)
         return convolution(x, weight, bias, None, strides, dilation, padding, None, groups, layout=layout)
 
     def __glueball_settings__(self) -> str:
@@ -152,9 +151,8 @@ class _Transposed(_Convolution):
         extra = checked_output_padding(type(self).__name__, "output_padding", output_padding, geometry.strides)
         self.__glueball_geometry__ = geometry._replace(output_padding=extra)
 
-    def __glueball_transform__(self, x: ndarray, bias: ndarray | None) -> ndarray:
+    def __glueball_transform__(self, x: ndarray, weight: ndarray, bias: ndarray | None) -> ndarray:
         strides, dilation, padding, groups, layout, extra = self.__glueball_geometry__
-        weight = self.weight.data(x.device)
         return deconvolution(x, weight, bias, None, strides, dilation, padding, extra, num_group=groups, layout=layout)
 
 
