@@ -63,6 +63,11 @@ def deferred(ndarray like not None, function, *arguments):
     return promise
 
 
+def take_storage(ndarray traced not None, ndarray original not None):
+    """Gives an array that has no values yet the original's storage. Unlike `_alias`, it keeps a promise open."""
+    traced._storage = original._storage
+
+
 def are_untouched(tuple arrays not None):
     """Whether these new arrays are still off the tape, and no write has reached them or is listed to."""
     cdef TracerBase tracer = tracer_of(current_state())

@@ -251,7 +251,7 @@ class MultiHeadAttention(Configured, HybridBlock):
 
         limits = self.causal, self.__window, call.valid_length, first, used, query_counts
         starts, stops = heads.ranges_in_batch(queries, keys, *limits)
-        mask = None if call.mask is None else heads.mask_with_heads(call.mask, queries, keys)
+        mask = None if call.mask is None else heads.mask_with_heads(call.mask, queries, keys, cache is not None)
         bias = None if call.bias is None else heads.as_bias(call.bias, queries)
         mixed = attention_in_ranges(queries, keys, values, starts, stops, mask, bias, self.__scale, self.dropout)
         return heads.merge_heads(mixed), cache

@@ -23,6 +23,8 @@ from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
+_CACHE_GROWS = "; its keys are the cache's capacity, which grows, so call cache.reserve(tokens) before you make it"
+
 
 @operation
 def split_heads(x: ndarray, heads: int) -> ndarray:
@@ -38,13 +40,13 @@ def merge_heads(x: ndarray) -> ndarray:
 
 
 @operation
-def mask_with_heads(given: ArrayLike, queries: ndarray, keys: ndarray) -> ndarray:
+def mask_with_heads(given: ArrayLike, queries: ndarray, keys: ndarray, has_cache: bool) -> ndarray:
     mask, shape = as_array(given, None, queries.device), (*queries.shape[:3], keys.shape[2])
     with_heads = mask[:, None] if mask.ndim == 3 else mask
     if with_heads.ndim != 4 or not broadcasts_to(with_heads.shape, shape):
         raise ValueError(
             f"the mask needs the axes (batch, queries, keys) or (batch, heads, queries, keys) = {shape}, any of which "
-            f"may have size 1, but its shape is {mask.shape}"
+            f"may have size 1, but its shape is {mask.shape}{_CACHE_GROWS if has_cache else ''}"
         )
     return with_heads
 

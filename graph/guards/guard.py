@@ -56,13 +56,23 @@ class Guard(Reachable):
     def finish_call(self, given: descriptions.TracedArguments, result: Any) -> tuple[str, bool]:
         containers = (x for _, x in descriptions.subtrees(result) if type(x) in (list, dict))
         is_own = not any(self.has_seen(x) or given.has_given(x) for x in containers)
+        shares_fields = self._shares_fields(given, result)
         if change := self.finish():
             return f"it changes {change.what}", True
         if given.changed():
             return "it changes a list or dict that it was given", True
-        if given.written_fields():
-            return "it writes into a key-value cache that it was given", True
+        if shares_fields and not self.obstacle:
+            return "it returns a key-value cache or one of its fields, which something else holds too", False
         return self.obstacle or ("" if is_own else "it returns a list or dict that it did not make"), False
+
+    def _shares_fields(self, given: descriptions.TracedArguments, result: Any) -> bool:
+        """A graph would return such a field as an array of its own, which later writes to the other would not reach."""
+        caches = descriptions.showing(result)
+        fields = [field._storage for cache in caches for field in cache]
+        fields += (field._storage for field, _ in given.shown_fields)
+        if len(set(fields)) < len(fields) or any(map(self.has_seen, caches)):
+            return True
+        return bool(fields) and not set(fields).isdisjoint(x._storage for x in descriptions.arrays_in(result))
 
     def holds(self, owner: object = None, arguments: Sequence[ndarray] = ()) -> bool:
         """Not if an argument is an array that the function can also reach, since `is` could tell."""

@@ -120,16 +120,18 @@ class TracedArguments:
         self._copies: dict[int, Any] = dict(zip(map(id, originals), traced, strict=True))
         self._originals: dict[int, Any] = dict(zip(map(id, traced), originals, strict=True))
         self._mutable: list[tuple[Any, Any, list[Any]]] = []
-        self._remade: list[tuple[Any, Any]] = []  # named tuples that store other arrays than they show, with copies
+        # Of named tuples that store other arrays than they show: each field, with its copy.
+        self.shown_fields: list[tuple[ndarray, ndarray]] = []
         self.copy = self._copy_of(given)
 
     def _copy_of(self, tree: Any) -> Any:
-        if id(tree) not in self._copies and isinstance(tree, tuple) and _stores_others(tree):
+        if id(tree) not in self._copies and _stores_others(tree):
             make, stored = pytree.stored_form(tree)
             contents = list(map(self._copy_of, stored))
             copy = tree if _are_same(contents, stored) else make(*contents)
             self._copies[id(tree)], self._originals[id(copy)] = copy, tree
-            self._remade.append((tree, copy))
+            self._originals.update(zip(map(id, copy), tree, strict=True))
+            self.shown_fields += zip(tree, copy, strict=True)
         if id(tree) not in self._copies and (pytree.is_container(tree) or type(tree) is slice):
             contents = [self._copy_of(item) for item in _contents(tree)]
             copy = tree if _are_same(contents, _contents(tree)) else _like(tree, contents)
@@ -145,19 +147,7 @@ class TracedArguments:
         """The lists and dicts whose copies have been changed, with those copies."""
         return [(original, copy) for original, copy, before in self._mutable if not _are_same(_contents(copy), before)]
 
-    @property
-    def shown_fields(self) -> list[ndarray]:
-        return [field for original, _ in self._remade for field in original]
-
-    def written_fields(self) -> list[tuple[ndarray, ndarray]]:
-        """The arrays that a named tuple only shows, with their copies, where those have been written to."""
-        pairs = (pair for original, copy in self._remade for pair in zip(original, copy, strict=True))
-        return [(original, copy) for original, copy in pairs if copy is not original and copy._storage.version]
-
     def pass_on_changes(self) -> None:
-        for field, written in self.written_fields():
-            if written._has_data:
-                field[...] = written
         for original, copy in self.changed():
             refill(original, [self.restored(item) for item in _contents(copy)])
 
@@ -177,8 +167,13 @@ class TracedArguments:
         return tree
 
 
-def _stores_others(tree: tuple[Any, ...]) -> bool:
-    return pytree.stored_form(tree)[1] is not tree
+def _stores_others(tree: Any) -> bool:
+    return isinstance(tree, tuple) and pytree.stored_form(tree)[1] is not tree
+
+
+def showing(tree: Any) -> list[tuple[ndarray, ...]]:
+    """The named tuples in it that store other arrays than they show. `unflatten` gives each of them new fields."""
+    return [item for _, item in subtrees(tree) if _stores_others(item)]
 
 
 def _are_same(first: Sequence[Any], second: Sequence[Any]) -> bool:

@@ -62,7 +62,9 @@ class Listing:
             if isinstance(step, OpNode) and step.call.op is CONSTANT:
                 values = step.call.attrs.values()
                 self._names[step.outputs[0]] = f"constant{next(self._numbers)}" if values.ndim else str(values)
-        groups = _grouped(graph, [step for step in steps if step.outputs[0] not in self._names], is_fused)
+        # A graph with breaks is listed as it was traced, so it may have a fused group that nothing reads.
+        listed = [step for step in steps if step.outputs and step.outputs[0] not in self._names]
+        groups = _grouped(graph, listed, is_fused)
         self.inputs = tuple(map(self._name, graph.inputs))
         wanted = {*graph.outputs, *(value for group in groups for value in outer_inputs(group))}
         self.nodes = [self._node(group, wanted) for group in groups]

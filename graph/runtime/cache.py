@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -142,12 +142,15 @@ class GraphCache:
                     return function(*args, **kwargs)
                 if executable.captured and layout_key(executable.captured, True) != executable.captured_key:
                     continue
-                if executable.may_write and executable.writes_reach_further(arrays):
+                if executable.may_write and (
+                    executable.writes_reach_further(arrays) or _writes_field(entry.written, arrays, (args, kwargs))
+                ):
                     self.history.untraced[reason := f"{OVERLAP}, or that hides a part of the tape"] += 1
                     self._fall_back(reason)
                     return function(*args, **kwargs)
                 if entry.rooms and not has_room(entry.rooms, arrays):
-                    if (grown := with_room(entry.rooms, arrays, given := (args, kwargs))) is not given:
+                    given = args, kwargs
+                    if (grown := with_room(entry.rooms, entry.written, arrays, given)) is not given:
                         return self.call(function, *grown)
                     self.history.untraced[GROWS] += 1
                     return function(*args, **kwargs)
@@ -219,10 +222,10 @@ class GraphCache:
         tracer = BreakingTracer(call.arrays, guard, is_symbolic)
         tracer.is_exact = self.options.exact
         result = tracer.run(call.function, given := (call.args, call.kwargs))
-        rooms = tracer.cache_lengths.rooms
+        rooms, written = tracer.cache_lengths.rooms, tracer.written_arguments
         if tracer.active and tracer.cache_lengths.has_grown:
             needed, has_left_marks = Valuation(request.values)(rooms), tracer.intercepts or tracer.keys
-            if not has_left_marks and (grown := with_room(needed, call.arrays, given)) is not given:
+            if not has_left_marks and (grown := with_room(needed, written, call.arrays, given)) is not given:
                 tracer.active = False
                 return self.call(call.function, *grown)
             tracer.leave_to_retracing(GROWS, stores=True)
@@ -236,7 +239,7 @@ class GraphCache:
         record = self.history.add(signature, miss)
         record.reason, record.has_graph_breaks = tracer.reason, isinstance(executable, SegmentedExecutable)
         record.remarks = tracer.remarks if executable else ()
-        trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record, rooms)
+        trace = Trace(guard, _conditions(tracer, call, record, executable), executable, record, rooms, written)
         self._store.add(trace, request.kind)
         self._count_variant(call.key)
         executable = self._store.enter(request, trace).executable
@@ -287,6 +290,14 @@ class GraphCache:
             return True
         self._warned.add(subject)
         return False
+
+
+def _writes_field(written: Sequence[int], arrays: Sequence[ndarray], given: Any) -> bool:
+    """Whether it writes into an argument that is also a field of a key-value cache, which a graph does not read."""
+    if not written:
+        return False
+    fields = {field._storage for cache in descriptions.showing(given) for field in cache}
+    return any(arrays[position]._storage in fields for position in written)
 
 
 def _conditions(tracer: GraphTracer, call: _Call, record: Record, executable: object) -> list[Condition]:

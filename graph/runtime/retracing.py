@@ -156,7 +156,7 @@ class Retracer(LazyTracer, Tracer):
         unproved, _ = guard.finish_call(traced, result)
         # A subgraph's arguments are what a key-value cache stores, so it would capture the fields of this one.
         read = {id(self.arrays[slot]) for step in self.steps[step_count:] for slot in step[1]}
-        reads_fields = not read.isdisjoint(map(id, traced.shown_fields))
+        reads_fields = any(id(field) in read for field, _ in traced.shown_fields)
         is_one_step = not (unproved or reads_fields) and self.has_room(self._rooms, ()) and flushes == self._flushes
         proved = self._subgraph(step_count, arguments, constants, result) if is_one_step else None
         if proved is None:

@@ -35,6 +35,7 @@ class Trace:
     executable: Executable | SegmentedExecutable | None  # None if the function has to run imperatively
     record: Record
     rooms: Sequence[Room] = ()
+    written: Sequence[int] = ()  # see `GraphTracer.written_arguments`
 
     def broken_condition(self, values: Sequence[int]) -> Condition | None:
         return next((condition for condition in self.conditions if not condition.holds(values)), None)
@@ -60,6 +61,7 @@ class Entry(NamedTuple):
     executable: Executable | SegmentedExecutable | None
     record: Record
     rooms: Sequence[Room]
+    written: Sequence[int]
     constant_bytes: int = 0
 
 
@@ -93,8 +95,8 @@ class Store:
             self._drop(oldest)
 
     def enter(self, request: Request, trace: Trace) -> Entry:
-        key = request.key
-        entry = Entry(trace.guard, trace.executable, trace.record, Valuation(request.values)(trace.rooms))
+        key, rooms = request.key, Valuation(request.values)(trace.rooms)
+        entry = Entry(trace.guard, trace.executable, trace.record, rooms, trace.written)
         if isinstance(trace.executable, Executable):
             executable = trace.executable.at(request.arrays, request.values)
             entry = entry._replace(executable=executable, constant_bytes=executable.plan.constant_bytes)

@@ -30,15 +30,22 @@ def has_room(rooms: Sequence[Room], arguments: Sequence[ndarray]) -> bool:
     return all(longest(room.length_in(arguments)) + room.added <= room.capacity for room in rooms)
 
 
-def with_room(rooms: Sequence[Room], arguments: Sequence[ndarray], tree: Any) -> Any:
-    """The tree that holds the arguments, with larger caches for those that are too small. Itself, if there are none."""
+def with_room(rooms: Sequence[Room], written: Sequence[int], arguments: Sequence[ndarray], tree: Any) -> Any:
+    """The tree that holds the arguments, with larger caches for those that are too small. Itself, if there are none.
+
+    A cache stays if the call writes into it, as the positions in `written` tell, since the caller would miss that.
+    """
     grown: dict[int, KeyValueCache] = {}
+    targets = {arguments[position]._storage for position in written}
 
     def visit(item: Any) -> Any:
         if not pytree.is_container(item):
             return item
         if isinstance(item, KeyValueCache):
-            return grown.setdefault(id(item), _reserved(item, rooms, arguments))
+            if id(item) not in grown:
+                is_written = any(isinstance(x, ndarray) and x._storage in targets for x in item)
+                grown[id(item)] = item if is_written else _reserved(item, rooms, arguments)
+            return grown[id(item)]
         before = list(item.values() if isinstance(item, dict) else item)
         after = list(map(visit, before))
         if all(map(operator.is_, before, after)):

@@ -31,6 +31,7 @@ from glueball.pyx import sizes
 from glueball.pyx.array import allocate, ndarray
 from glueball.pyx.dispatch import Call, edge_of
 from glueball.pyx.formulas import Condition
+from glueball.pyx.lazy import take_storage
 from glueball.pyx.memory import Storage
 from glueball.pyx.state import Scope, Tracing, current_state
 
@@ -76,6 +77,8 @@ class GraphTracer(Tracer):
         self.remarks: list[str] = []  # on its loops and branches, for `explain`
         self.nodes: list[OpNode] = []
         self.written: set[Storage] = set()
+        self._targets: set[Storage] = set()  # also those of the writes after a graph break
+        self._shown: dict[Storage, tuple[ndarray, ndarray]] = {}  # see `TracedArguments.shown_fields`
         self.written_unrecorded: dict[int, bool] = {}  # by the ids of inputs, whether only in part
         self._is_recorded = current_state().recording
         self.writes_while_recording = False
@@ -107,10 +110,23 @@ class GraphTracer(Tracer):
     def inputs(self) -> list[Input]:
         return [*self.arguments, *self.captured, *self.keys]
 
+    @property
+    def written_arguments(self) -> list[int]:
+        """The positions of those that it writes into. They matter only beside a key-value cache."""
+        if not (self._shown or self.cache_lengths.rooms):
+            return []
+        return [at for at, given in enumerate(self.arguments) if given.array._storage in self._targets]
+
     def run(self, function: Callable[..., Any], given: Any) -> Any:
         """Call the function on traced arrays in place of those in `given`, which holds its arguments and keywords."""
+        start = self.mark()
         with symbolic_sizes.using(self.symbols), self.current():
             self.given = descriptions.TracedArguments(given, [argument.array for argument in self.arguments])
+        # The graph computes the fields of a key-value cache, but a call that falls back goes on with the caller's.
+        self.forget_since(start)
+        for field, traced in self.given.shown_fields:
+            take_storage(traced, field)
+            self._shown[field._storage] = field, traced
         args, kwargs = self.given.copy
         try:
             with symbolic_sizes.using(self.symbols), self.current():
@@ -154,6 +170,10 @@ class GraphTracer(Tracer):
 
     def write(self, target: ndarray, value: ndarray, selection: Selection | None, what: str) -> bool:
         """False if it leaves the write to the caller."""
+        if target._storage in self._shown:
+            self.leave_to_retracing("it writes into a key-value cache that it was given", stores=True)
+            return False
+        self._targets.add(target._storage)
         operands = self.note_write(target, value, selection, what)
         if not self.admit(operands):
             return False
@@ -370,6 +390,9 @@ class GraphTracer(Tracer):
             if edge is not None and edge is not argument.edge:
                 record_again(original, edge)
             set_edge(traced, edge_of(original))
+        for field, traced in self._shown.values():
+            field._alias()  # which gives it its values
+            traced._parent, traced._step = field, views.IDENTITY
         while self._log:
             self._log.popleft()()
 

@@ -282,6 +282,136 @@ def test_writes_into_the_fields_count_in_forward_and_in_a_cache_that_it_captured
         assert_array_equal(prefix.values.asnumpy(), expected.values.asnumpy())
 
 
+def written_beside(layer, block, cache):
+    def forward(cache, first):
+        first *= 2
+        return layer(tokens(2), cache=cache)[0]
+
+    net = block(forward)
+    return net(cache, cache.values[:, :, 0])
+
+
+def written_beside_in_a_later_call(layer, block, cache):
+    def forward(cache, values):
+        values *= 2
+        return layer(tokens(2), cache=cache)[0]
+
+    net = block(forward)
+    net(cache, np.ones_like(cache.values))
+    return net(cache, cache.values)
+
+
+def written_as_captured(layer, block, cache):
+    values = cache.values
+
+    def forward(cache):
+        values[:, :, 0] *= 2
+        return layer(tokens(2), cache=cache)[0]
+
+    return block(forward)(cache)
+
+
+def read_beside(layer, block, cache):
+    def forward(cache, values):
+        cache.values[...] *= 2
+        return values + 0
+
+    return block(forward)(cache, cache.values)
+
+
+def passed_through(layer, block, cache):
+    block(lambda cache: cache)(cache).values[...] *= 2
+    return cache.values
+
+
+def returned_as_captured(layer, block, cache):
+    block(lambda x: cache)(tokens(2)).values[...] *= 2
+    return cache.values
+
+
+def returned_as_view(layer, block, cache):
+    block(lambda cache: cache.values[0])(cache)[...] *= 2
+    return cache.values
+
+
+def returned_beside(layer, block, cache):
+    new, length = block(lambda x, cache: (new := layer(x, cache=cache)[1], new.length))(tokens(2), cache)
+    length -= 1
+    return new.length
+
+
+def returned_twice(layer, block, cache):
+    new, same = block(lambda x, cache: (layer(x, cache=cache)[1],) * 2)(tokens(2), cache)
+    same.values[...] *= 2
+    return new.values
+
+
+def written_while_growing(layer, block, cache):
+    def forward(x, cache):
+        cache.values[...] *= 2
+        return layer(x, cache=cache)[0]
+
+    net, plain = block(forward), copy.deepcopy(cache)
+    for count in (7, 2, 7):  # the first and the last do not fit
+        net(tokens(2, 2 + count), plain)
+    return plain.values
+
+
+@pytest.mark.filterwarnings("ignore:.*runs imperatively")
+@pytest.mark.parametrize(
+    "program",
+    [
+        *(written_beside, written_beside_in_a_later_call, written_as_captured, read_beside, written_while_growing),
+        *(passed_through, returned_as_captured, returned_as_view, returned_beside, returned_twice),
+    ],
+)
+def test_a_field_is_one_array_under_all_its_names_in_a_hybridized_block(program):
+    layer = attention()
+    found = program(layer, Counted, after(layer, 2))
+    expected = program(layer, lambda forward: forward, copy.deepcopy(after(layer, 2)))
+    assert_allclose(found.asnumpy(), expected.asnumpy(), 0, 1e-12)
+
+
+def test_a_field_that_is_only_read_beside_its_cache_leaves_the_step_proved_and_in_place():
+    layer, log = attention(), np.zeros((), "int64")
+
+    def forward(x, cache, position, log):
+        log += position
+        return layer(x, cache=cache)[1]
+
+    net, cache = Counted(forward), after(layer, 2)
+    first = address(cache)
+    for position in range(2, 6):
+        cache = net(tokens(position), cache, cache.length, log)
+    assert (address(cache), net.runs, int(log)) == (first, 1, 2 + 3 + 4 + 5)
+
+
+def test_a_graph_with_a_break_can_be_listed():
+    layer = attention()
+    net = Counted(lambda x, cache: through_a_mask(layer, x, cache))
+    assert "extended" in str(net.graph(tokens(2), after(layer, 2)))
+
+
+def test_a_search_may_drop_all_its_samples():
+    assert after(attention(), 2, per_sample=True).reorder([]).keys.shape == (0, HEADS, 8, WIDTH)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("uint8", 255), ("bfloat16", 256)])
+def test_a_narrow_length_does_not_lose_count(dtype, most, hybridize):
+    layer = attention()
+    layer.hybridize(hybridize, strict=True)
+    _, cache = layer(tokens(0), cache=layer.begin_cache(2, 300)._replace(length=np.array(most - 1, dtype)))
+    assert (int(cache.length), cache.length.dtype) == (most, dtype)
+    with pytest.raises(ValueError, match=f"length of {dtype} cannot hold {most + 1}"):
+        layer(tokens(1), cache=cache)
+
+
+def test_a_mask_that_the_cache_has_outgrown_is_explained():
+    layer = attention()
+    with pytest.raises(ValueError, match=r"shape is \(1, 1, 2\); .* call cache.reserve\(tokens\) before"):
+        layer(tokens(2), mask=np.ones((1, 1, 2), "bool"), cache=after(layer, 2, capacity=2))
+
+
 def test_a_child_that_reads_the_fields_sees_those_of_each_call():
     layer, unproved = attention(), iter(())
     inner = Counted(lambda cache: cache.keys.sum() + cache.length)

@@ -118,7 +118,7 @@ def _as_bias(bias: ndarray, shape: Shape, query: ndarray) -> ndarray:
     if bias.dtype == BOOL:
         raise TypeError("attention: the bias is added to the scores, so it cannot be boolean; pass it as `mask=`")
     if computing(bias.dtype) != computing(query.dtype):
-        common_float("attention", query=query, bias=bias)
+        common_float("attention", bias=bias, query=query)
     return _like_scores("bias", bias, shape)
 
 

@@ -13,7 +13,7 @@ import numpy
 
 from glueball.backends.appending import NEGATIVE, TOO_FULL
 from glueball.backends.device import Device
-from glueball.backends.dtypes import INT64, DType
+from glueball.backends.dtypes import INT64, DType, dtype_kind
 from glueball.backends.shapes import as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.value_checks import checked
@@ -58,7 +58,9 @@ class KeyValueCache(_Fields):
     def reorder(self, indices: ArrayLike) -> "KeyValueCache":
         """A cache of the samples at these indices, which may repeat, as in a beam search."""
         keys, values, length = _valid_contents(self)
-        chosen = as_array(indices if isinstance(indices, ndarray) else numpy.asarray(indices), None, keys.device)
+        if not isinstance(indices, ndarray):
+            indices = host if (host := numpy.asarray(indices)).size else host.astype(INT64)  # [] would be floats
+        chosen = as_array(indices, None, keys.device)
         if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
             raise ValueError(f"reorder: needs a vector of integers, not {chosen.dtype} of shape {chosen.shape}")
         order = arange(keys.shape[0], dtype=INT64, device=keys.device)[chosen]
@@ -162,7 +164,7 @@ def _require_fitting(keys: ndarray, values: ndarray, length: ndarray) -> None:
             "a cache needs keys and values of (batch, heads, capacity, head size), and a length that is 0-d or of "
             f"(batch,), but their shapes are {keys.shape}, {values.shape} and {length.shape}"
         )
-    if length.dtype.kind not in "iuf":
+    if dtype_kind(length.dtype) not in "iuf":
         raise TypeError(f"the length of a cache must be a whole number, not {length.dtype}")
     common_float("attention", keys=keys, values=values)
 
@@ -243,6 +245,10 @@ def extended(
         old_keys = old_values = zeros((batch, heads, 0, width), dtype, device=keys.device)
 
     end = start + count
+    if end.dtype.itemsize < 4:  # it would wrap around, or stop counting
+        exact = start.astype(INT64) + count
+        message = f"a cache's length of {end.dtype} cannot hold {{}}; cast it to int64"
+        end = checked(exact, end.astype(INT64) != exact, message).astype(end.dtype)
     if has_buffers := _may_make_buffers(keys):
         append = functools.partial(APPEND_TOKENS, attrs=Target(capacity))
     else:
