@@ -5,16 +5,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The workers fill the cores already, so OpenBLAS's threads would only spin.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+# Without bytecode, each of the many processes that the tests start would compile all that it imports.
+PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 # With their versions: the setuptools in a new environment may be too old.
 BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx backends/*.pxd)
 
-.PHONY: build build-in-place demo dist docs fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-precisions bench-ranks bench-scaling
+.PHONY: build build-in-place demo dist docs environment fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-precisions bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
 .PHONY: test-arm test-bfloat16 test-installed test-namespaces test-quantized-sets test-thread-pool
 
 build: $(VENV)/.built
+
+# All that `.ci/run` needs, so that its checks can then run side by side.
+environment: build $(addprefix $(VENV)/.extra-,test test-cuda lint docs)
 
 demo: build
 	$(BIN)/python examples/train_cnn.py

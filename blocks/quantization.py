@@ -12,9 +12,9 @@ from glueball.blocks.layers.quantized_weight import BITS, QuantizedWeight
 from glueball.blocks.parameter import Parameter
 from glueball.nd.core.interrupts import atomically
 from glueball.nd.core.modes import stop_tracing, unrecorded
-from glueball.nd.devices import empty_cache
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.nd.ops.quantized.rounding import quantized
+from glueball.pyx import memory
 from glueball.pyx.array import ndarray
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
@@ -95,5 +95,5 @@ def quantize(block: AnyBlock, precision: str = "int8") -> AnyBlock:
             problem = f"is already in {' and '.join(sorted(present))}" if present else "has no Dense or Embedding layer"
             raise ValueError(f"quantize: this {type(block).__name__} {problem}; give a float block made of such layers")
     _replace_weights(block, precision)
-    empty_cache()
+    memory.give_back(memory.cached_bytes())
     return block

@@ -1,3 +1,4 @@
+import gc
 import re
 
 import pytest
@@ -58,6 +59,11 @@ def pytest_collection_modifyitems(config, items):
         return chosen == kernels.instruction_set() or not item.get_closest_marker("gpu")
 
     items[:] = filter(is_wanted, items)
+
+
+def pytest_collection_finish():
+    """Thousands of collected tests would slow down every later pass of the garbage collector."""
+    gc.freeze()
 
 
 @pytest.hookimpl(optionalhook=True)

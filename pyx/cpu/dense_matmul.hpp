@@ -11,7 +11,7 @@ using Quad = VectorOf<float, 4>::type;
 
 ALWAYS_INLINE Vec<float> repeated_quad(const float* from) {
 #if VECTOR_BYTES == 64
-    return _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+    return _mm512_maskz_broadcast_f32x4(0xffff, _mm_loadu_ps(from));
 #elif VECTOR_BYTES == 32
     return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
 #else

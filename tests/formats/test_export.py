@@ -280,6 +280,8 @@ def test_no_stored_name_is_lost_and_the_private_ones_keep_their_signatures():
         "attention_in_ranges": "query key value starts stops mask bias scale rate",
         "cross_entropy": "scores labels axis",
         "labelled_scores": "scores labels axis",
+        "quantized_linear": "x values scales bias rows columns bits",
+        "quantized_rows": "ids values scales rows columns bits",
     }
 
 

@@ -12,6 +12,7 @@ from glueball.formats.onnx.writer import CHECKS, CONVERTERS
 from glueball.gluon import nn, rnn
 from glueball.nd.core.operator import OPERATORS
 from glueball.nd.ops.nn.softmax import labelled_scores
+from glueball.pyx import pytree
 
 NOT_WHOLE = [1.7, -0.5, math.nan, math.inf]
 
@@ -142,10 +143,13 @@ def test_the_offsets_of_bags(mode, path):
         assert_both_fail(block, run, inputs(segments, groups), reason)
 
 
-def test_a_full_cache(path):
+def test_a_full_cache_grows_in_the_block_but_is_an_error_in_the_model(path):
     block, inputs = built("cached_attention")
     run = session_for(mx.onnx.export(block, path, *inputs(3)))
-    assert_both_fail(block, run, [*inputs(2)[:3], np.array(numpy.int64(5))], "cache")
+    full = [*inputs(2)[:3], np.array(numpy.int64(5))]
+    assert max(x.shape[2] for x in pytree.leaves(block(*full)) if x.ndim == 4) > full[1].shape[2]
+    with pytest.raises(Exception, match=r"Name:'[^ ]*: [^\n]*cache"):
+        run(full)
 
 
 def test_an_unused_result_that_may_fail_and_has_no_converter_is_refused(path):

@@ -101,7 +101,7 @@ def _composed_rows(ids: ndarray | None, values: ndarray, scales: ndarray, matrix
         high = floor(whole / 16)
         whole = concatenate([whole - 16 * high, high], 2)
     rows = (whole - (1 << matrix.bits) // 2) * scales.astype(FLOAT32).reshape(count, matrix.scales_shape[1], 1)
-    return rows.reshape(count, matrix.spans * SPAN)[: matrix.rows if ids is None else None, : matrix.columns]
+    return rows.reshape(count, matrix.spans * SPAN)[: matrix.rows if ids is None else None, : matrix.columns].copy()
 
 
 def _rounded_input(x: ndarray, bits: int) -> ndarray:
