@@ -37,8 +37,8 @@ def _serve(connection: Connection) -> None:
         steps_by_name[name]()
         return time.perf_counter() - start
 
-    while True:
-        match connection.recv():
+    while (message := connection.recv()) is not False:
+        match message:
             case None:
                 steps_by_name.clear()
             case (name, make):
@@ -174,7 +174,10 @@ def main() -> None:
         parser.error(f"choose at least one round, and tables among: {', '.join(tables)}")
     print(machine.describe("cpu"))
     race = Contest(arguments.rounds)
-    if missed := [line for name in arguments.tables or tables for line in tables[name](race)]:
+    missed = [line for name in arguments.tables or tables for line in tables[name](race)]
+    for connection in race.processes.values():
+        connection.send(False)
+    if missed:
         raise SystemExit("\n".join(["", *missed]))
 
 

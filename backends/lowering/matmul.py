@@ -19,7 +19,7 @@ FEW_ROWS = 4  # which the kernel multiplies without packing
 _NARROWEST_PACKED = 8
 # From this many rows and columns on, a matrix is multiplied where it lies, so that a model holds its weights only once.
 _SMALLEST_IN_PLACE = 64
-_ROWS_WORTH_PANELS = 256  # packing them anew in each call then costs less than the partial sums of the dense kernel
+_ROWS_WORTH_PANELS = 192  # packing them anew in each call then costs less than the partial sums of the dense kernel
 _AS_RIGHT_OPERAND = "right operand"  # among a block's conversions, it says that a matmul has read it unpacked
 
 

@@ -55,7 +55,6 @@ __attribute__((noinline)) void dense_tile(const float* a, const float* weights, 
                 totals[vector][column] = multiply_add(rows[vector], factors, totals[vector][column]);
         }
         a += VECTORS * LANES<float>, weights += 4;
-        asm("" : "+r"(weights), "+r"(a));  // or GCC keeps a pointer for each load, and spills them
     };
     const float *const lines_end = weights + (depth & -16), *const end = weights + depth;
     for (; weights != lines_end; ahead.at += ahead.step) {

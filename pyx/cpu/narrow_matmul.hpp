@@ -45,14 +45,31 @@ private:
 constexpr index_t FEW_ROWS = 4;
 constexpr index_t NARROW_BLOCK = 256;  // of k, after which partial sums join the total; that limits their drift
 
+constexpr index_t STREAM_AHEAD = 512;  // bytes
+
+// `for_each_vector` over COUNT rows at once, which also fetches each cache line that lies `ahead` of theirs.
+template <class T, int COUNT, class Weight, class Body>
+ALWAYS_INLINE void for_each_streamed(const Weight* rows, index_t stride, index_t size, index_t ahead, Body body) {
+    constexpr index_t LINE = 64 / sizeof(Weight);
+    index_t at = 0;
+    for (; at + LINE <= size; at += LINE) {
+        UNROLLED
+        for (int i = 0; i < COUNT; ++i) __builtin_prefetch(rows + i * stride + at + ahead);
+        UNROLLED
+        for (int lane = 0; lane < LINE; lane += LANES<T>) body(at + lane, LANES<T>);
+    }
+    for_each_vector<T>(size - at, [&](index_t start, index_t lanes) INLINE_LAMBDA { body(at + start, lanes); });
+}
+
 // sums[i * apart] = the dot product of `x` and the row at `rows + i * stride`.
 template <int COUNT, class T, class Weight>
 ALWAYS_INLINE void dot_rows(const T* x, const Weight* rows, index_t stride, index_t depth, T* sums, index_t apart) {
     Vec<T> totals[COUNT] = {};
     for (index_t start = 0; start < depth; start += LANES<T> * NARROW_BLOCK) {
         Vec<T> parts[COUNT] = {};
-        for_each_vector<T>(
-            std::min(depth - start, LANES<T> * NARROW_BLOCK), [&](index_t k, index_t lanes) INLINE_LAMBDA {
+        for_each_streamed<T, COUNT>(
+            rows + start, stride, std::min(depth - start, LANES<T> * NARROW_BLOCK), STREAM_AHEAD / sizeof(Weight),
+            [&](index_t k, index_t lanes) INLINE_LAMBDA {
                 const Vec<T> factor = load(x + start + k, lanes);
                 UNROLLED
                 for (int i = 0; i < COUNT; ++i)
@@ -85,7 +102,7 @@ ALWAYS_INLINE void add_multiples(const T* factors, index_t step, const Weight* r
     Vec<T> own[COUNT];
     UNROLLED
     for (int k = 0; k < COUNT; ++k) own[k] = splat(factors[k * step]);
-    for_each_vector<T>(count, [&](index_t column, index_t lanes) INLINE_LAMBDA {
+    for_each_streamed<T, COUNT>(rows, stride, count, COUNT * stride, [&](index_t column, index_t lanes) INLINE_LAMBDA {
         Vec<T> sum = load(sums + column, lanes);
         UNROLLED
         for (int k = 0; k < COUNT; ++k)

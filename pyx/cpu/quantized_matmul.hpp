@@ -20,7 +20,7 @@ struct QuantizedLayout {
 // As integers, magnitudes keep their order, and NaN is the largest.
 constexpr auto larger = [](auto a, auto b) INLINE_LAMBDA { return a > b ? a : b; };
 
-ALWAYS_INLINE float largest_lane(Words magnitudes) { return reinterpret<float>(fold<std::int32_t>(magnitudes, larger)); }
+ALWAYS_INLINE float largest_lane(Words sizes) { return reinterpret<float>(fold<std::int32_t>(sizes, larger)); }
 
 // Lanes 2i get the sum of lanes 2i and 2i + 1. The others stay as they are.
 ALWAYS_INLINE Vec<float> with_neighbours(Vec<float> x) { return x + Vec<float>(Vec<std::uint64_t>(x) >> 32); }
@@ -83,11 +83,11 @@ struct QuantizedTile {
     const char* values;
     const WeightScale<BITS>* scales;
     index_t spans;
-    const char* ahead;  // the weights to fetch meanwhile, which move on by `ahead_step` for each line
-    index_t ahead_step;
+    index_t values_apart, scales_apart, columns_apart;  // from one of its panels to the next
+    index_t ahead, ahead_step;  // where among the values to fetch meanwhile, and how far to move on for each line
     const Finisher<float>* finisher;
     float* results;
-    index_t results_stride, column, columns;
+    index_t column, columns;  // its first, and all that the results have
 };
 
 // One vector of the `line`th four values of k in one `half` of a span.
@@ -108,11 +108,13 @@ ALWAYS_INLINE Words four_inputs_at(const std::int8_t* from) {
 // Adds the products of a span of weights with the inputs from `start` on in their groups.
 template <int BITS, int ROWS>
 ALWAYS_INLINE void add_span(Words (&sums)[ROWS][PANEL_VECTORS], const InputGroup<BITS>* inputs, index_t start,
-                            const char* span) {
+                            const char* span, const char* ahead, index_t ahead_step) {
     constexpr int AT_ONCE = BITS == 8 ? LINES_AT_ONCE : 1;
     UNROLLED
     for (int step = 0; step < 8; step += AT_ONCE) {
         const int line = step / 2, half = step % 2;
+        UNROLLED  // one fetch for each line of weights; a burst of them would stall
+        for (int i = 0; i < (BITS == 8 ? AT_ONCE : half); ++i, ahead += ahead_step) __builtin_prefetch(ahead);
         Words weights[PANEL_VECTORS][AT_ONCE], factors[AT_ONCE];
         UNROLLED
         for (int vector = 0; vector < PANEL_VECTORS; ++vector) {
@@ -126,18 +128,21 @@ ALWAYS_INLINE void add_span(Words (&sums)[ROWS][PANEL_VECTORS], const InputGroup
                 factors[i] = four_inputs_at(inputs[row].values + start + (half + i) * SPAN / 2 + 4 * line);
             UNROLLED
             for (int vector = 0; vector < PANEL_VECTORS; ++vector) {
-                Words& sum = sums[row][vector];
+                Words sum = sums[row][vector];
                 if constexpr (BITS == 8) sum = add_bytes(sum, weights[vector], factors);
                 else sum = add_nibbles(sum, weights[vector], factors);
                 keep_in_register(sum);
+                sums[row][vector] = sum;
             }
         }
     }
 }
 
+// Adds the products of one group of the inputs with the `spans` of a panel that it covers.
 template <int BITS, int ROWS>
-__attribute__((noinline)) void multiply_quantized_tile(const QuantizedTile<BITS>& tile) {
-    constexpr index_t GROUP_SPANS = GROUP_SIZE<BITS> / SPAN;
+ALWAYS_INLINE void add_group(Vec<float> (&totals)[ROWS][PANEL_VECTORS], const InputGroup<BITS>* inputs, index_t spans,
+                             const char* values, const WeightScale<BITS>* scales, const char* ahead,
+                             index_t ahead_step) {
     const auto for_each_sum = [](auto body) INLINE_LAMBDA {
         UNROLLED
         for (int vector = 0; vector < PANEL_VECTORS; ++vector) {
@@ -145,48 +150,58 @@ __attribute__((noinline)) void multiply_quantized_tile(const QuantizedTile<BITS>
             for (int row = 0; row < ROWS; ++row) body(row, vector);
         }
     };
+    Words sums[ROWS][PANEL_VECTORS] = {};
+    if (BITS == 8 && !HAS_SIGNED_WEIGHTS)
+        for_each_sum([&](int row, int vector) INLINE_LAMBDA { sums[row][vector] = splat(inputs[row].start); });
+    NOT_UNROLLED
+    for (index_t span = 0; span < spans; ++span, values += BITS * LINE_BYTES, ahead += BITS * ahead_step)
+        add_span<BITS, ROWS>(sums, inputs, span * SPAN, values, ahead, ahead_step);
+    for_each_sum([&](int row, int vector) INLINE_LAMBDA {
+        Words sum = sums[row][vector];
+        Vec<float> scale = splat(inputs[row].scale);
+        if constexpr (BITS == 4) {
+            sum = total_of_nibbles(sum) + inputs[row].start;
+            scale *= load_widened(scales + vector * LANES<float>);
+        }
+        totals[row][vector] += __builtin_convertvector(sum, Vec<float>) * scale;
+    });
+    if constexpr (BITS == 4) __builtin_prefetch(scales + 16 * QUANTIZED_PANEL);
+}
+
+template <int BITS, int ROWS, int PANELS = 1>
+__attribute__((noinline)) void multiply_quantized_tile(const QuantizedTile<BITS>& given) {
+    constexpr index_t GROUP_SPANS = GROUP_SIZE<BITS> / SPAN;
+    const QuantizedTile<BITS> tile = given;
     UNROLLED
-    for (int row = 0; row < ROWS; ++row)
-        __builtin_prefetch(tile.results + row * tile.results_stride + QUANTIZED_PANEL - 1, 1);
+    for (int row = 0; row < ROWS; ++row) __builtin_prefetch(tile.results + row * tile.columns + QUANTIZED_PANEL - 1, 1);
     const InputGroup<BITS>* inputs = tile.inputs;
     const WeightScale<BITS>* scales = tile.scales;
-    const char *values = tile.values, *ahead = tile.ahead;
-    const index_t ahead_step = tile.ahead_step;
-    Vec<float> totals[ROWS][PANEL_VECTORS] = {};
+    const char *values = tile.values, *ahead = values + tile.ahead;
+    const index_t ahead_step = PANELS > 1 ? LINE_BYTES : tile.ahead_step;
+    Vec<float> totals[PANELS][ROWS][PANEL_VECTORS] = {};
     for (index_t left = tile.spans; left > 0; left -= GROUP_SPANS, inputs += QUANTIZED_BLOCK) {
-        Words sums[ROWS][PANEL_VECTORS] = {};
-        if (BITS == 8 && !HAS_SIGNED_WEIGHTS)
-            for_each_sum([&](int row, int vector) INLINE_LAMBDA { sums[row][vector] = splat(inputs[row].start); });
-        const index_t spans = std::min(left, GROUP_SPANS);
+        const index_t spans = BITS == 4 ? 1 : std::min(left, GROUP_SPANS);
         NOT_UNROLLED
-        for (index_t span = 0; span < spans; ++span, values += BITS * LINE_BYTES) {
-            UNROLLED
-            for (int line = 0; line < BITS; ++line, ahead += ahead_step) __builtin_prefetch(ahead);
-            add_span<BITS, ROWS>(sums, inputs, span * SPAN, values);
-        }
-        for_each_sum([&](int row, int vector) INLINE_LAMBDA {
-            Words sum = sums[row][vector];
-            Vec<float> scale = splat(inputs[row].scale);
-            if constexpr (BITS == 4) {
-                sum = total_of_nibbles(sum) + inputs[row].start;
-                scale *= load_widened(scales + vector * LANES<float>);
-            }
-            totals[row][vector] += __builtin_convertvector(sum, Vec<float>) * scale;
-        });
-        if constexpr (BITS == 4) {
-            scales += QUANTIZED_PANEL;
-            __builtin_prefetch(scales + 16 * QUANTIZED_PANEL);
-        }
+        for (int panel = 0; panel < PANELS; ++panel)
+            add_group<BITS, ROWS>(totals[panel], inputs, spans, values + panel * tile.values_apart,
+                                  scales + panel * tile.scales_apart, ahead + panel * tile.values_apart, ahead_step);
+        values += GROUP_SPANS * BITS * LINE_BYTES, ahead += GROUP_SPANS * BITS * ahead_step;
+        if constexpr (BITS == 4) scales += QUANTIZED_PANEL;
     }
     const Finisher<float> finisher = *tile.finisher;
-    for_each_vector<float>(tile.columns, [&](index_t start, index_t lanes) INLINE_LAMBDA {
-        NOT_UNROLLED
-        for (int row = 0; row < ROWS; ++row) {
-            Vec<float> total = totals[row][start / LANES<float>];
-            if constexpr (BITS == 8) total *= load(scales + start);
-            finisher.finish(tile.results + row * tile.results_stride + start, total, tile.column + start, lanes);
-        }
-    });
+    for (int panel = 0; panel < PANELS; ++panel) {
+        const index_t first = panel * tile.columns_apart;
+        const index_t width = std::min(QUANTIZED_PANEL, tile.columns - tile.column - first);
+        for_each_vector<float>(width, [&](index_t start, index_t lanes) INLINE_LAMBDA {
+            NOT_UNROLLED
+            for (int row = 0; row < ROWS; ++row) {
+                Vec<float> total = totals[panel][row][start / LANES<float>];
+                if constexpr (BITS == 8) total *= load(scales + panel * tile.scales_apart + start);
+                float* to = tile.results + row * tile.columns + first + start;
+                finisher.finish(to, total, tile.column + first + start, lanes);
+            }
+        });
+    }
 }
 
 template <int BITS, int... ROWS>
@@ -196,42 +211,79 @@ auto quantized_tile_of(index_t rows, std::integer_sequence<int, ROWS...>) {
     return KERNELS[rows - 1];
 }
 
-// A task takes a panel at a time through a range of rows, whose inputs stay in the cache.
 template <int BITS>
-void multiply_quantized(const Quantized& spec, char** data) {
-    constexpr int TILE_ROWS = BITS == 8 ? INT8_TILE_ROWS : INT4_TILE_ROWS;
-    static_assert(QUANTIZED_BLOCK % TILE_ROWS == 0);
-    constexpr index_t CACHED_INPUTS = 160 << 10, MOST_BLOCKS = 8, NEAR_AHEAD = 2048;
-    const QuantizedLayout<BITS> layout(spec.depth);
-    const Finisher<float> finisher(spec.epilogue, data + 3);
-    const index_t panels = ceil_div(spec.columns, QUANTIZED_PANEL);
-    const index_t blocks = ceil_div(spec.rows, QUANTIZED_BLOCK);
-    const index_t cached = std::clamp<index_t>(CACHED_INPUTS / (QUANTIZED_BLOCK * spec.depth), 1, MOST_BLOCKS);
-    const index_t parts = ceil_div(blocks, cached);
-    const auto multiply_panel = [&](index_t part, index_t panel) {
-        const index_t first = blocks * part / parts * QUANTIZED_BLOCK;
-        const index_t end = std::min(spec.rows, blocks * (part + 1) / parts * QUANTIZED_BLOCK);
-        const index_t tiles = ceil_div(end - first, TILE_ROWS), column = panel * QUANTIZED_PANEL;
-        QuantizedTile<BITS> tile;
-        tile.values = data[1] + panel * layout.bytes, tile.spans = layout.spans;
-        tile.scales = reinterpret_cast<const WeightScale<BITS>*>(data[2]) + panel * layout.scales;
-        // Each tile fetches its share of the next panel.
-        tile.ahead = tile.values + (tiles == 1 ? NEAR_AHEAD : layout.bytes);
-        tile.ahead_step = ceil_div(LINE_BYTES, tiles);
-        tile.finisher = &finisher, tile.results_stride = spec.columns;
-        tile.column = column, tile.columns = std::min(QUANTIZED_PANEL, spec.columns - column);
-        for (index_t row = first; row < end; row += TILE_ROWS, tile.ahead += layout.bytes / tiles) {
-            tile.inputs = reinterpret_cast<const InputGroup<BITS>*>(data[0]) + row % QUANTIZED_BLOCK +
-                          row / QUANTIZED_BLOCK * QUANTIZED_BLOCK * layout.groups;
-            tile.results = finisher.result + row * spec.columns + column;
-            quantized_tile_of<BITS>(std::min<index_t>(TILE_ROWS, end - row),
-                                    std::make_integer_sequence<int, TILE_ROWS>())(tile);
+class QuantizedMatmul {
+public:
+    QuantizedMatmul(const Quantized& spec, char** data)
+        : spec_(spec), data_(data), layout_(spec.depth), finisher_(spec.epilogue, data + 3) {}
+
+    // A task takes a panel at a time through a part of the rows, whose inputs stay in the cache.
+    void run() const {
+        const index_t panels = ceil_div(spec_.columns, QUANTIZED_PANEL), blocks = ceil_div(spec_.rows, QUANTIZED_BLOCK);
+        if (spec_.rows == 1) {
+            const index_t work = 2 * STREAMS * spec_.depth;
+            return parallel_ranges(ceil_div(panels, STREAMS), work, [&](index_t begin, index_t end) {
+                multiply_one_row(begin * STREAMS, std::min(end * STREAMS, panels));
+            });
         }
-    };
-    parallel_ranges(parts * panels, (spec.rows / parts + 3) * spec.depth, [&](index_t begin, index_t end) {
-        for (index_t item = begin; item < end; ++item) multiply_panel(item / panels, item % panels);
-    });
-}
+        const index_t cached = std::clamp<index_t>(CACHED_INPUTS / (QUANTIZED_BLOCK * spec_.depth), 1, MOST_BLOCKS);
+        const index_t parts = ceil_div(blocks, cached);
+        const auto row_at = [&](index_t part) { return std::min(spec_.rows, blocks * part / parts * QUANTIZED_BLOCK); };
+        parallel_ranges(parts * panels, (spec_.rows / parts + 3) * spec_.depth, [&](index_t begin, index_t end) {
+            for (index_t item = begin; item < end; ++item)
+                multiply_rows(row_at(item / panels), row_at(item / panels + 1), item % panels);
+        });
+    }
+
+private:
+    static constexpr int TILE_ROWS = BITS == 8 ? INT8_TILE_ROWS : INT4_TILE_ROWS, STREAMS = 2;
+    static constexpr index_t CACHED_INPUTS = 160 << 10, MOST_BLOCKS = 8, NEAR_AHEAD = 512;
+    static_assert(QUANTIZED_BLOCK % TILE_ROWS == 0);
+
+    QuantizedTile<BITS> tile_at(index_t panel, index_t panels_apart = 0) const {
+        const index_t column = panel * QUANTIZED_PANEL;
+        return {reinterpret_cast<const InputGroup<BITS>*>(data_[0]),
+                data_[1] + panel * layout_.bytes,
+                reinterpret_cast<const WeightScale<BITS>*>(data_[2]) + panel * layout_.scales,
+                layout_.spans,
+                panels_apart * layout_.bytes,
+                panels_apart * layout_.scales,
+                panels_apart * QUANTIZED_PANEL,
+                NEAR_AHEAD,
+                LINE_BYTES,
+                &finisher_,
+                finisher_.result + column,
+                column,
+                spec_.columns};
+    }
+
+    // The panels that are read together lie far apart, since memory delivers a few long streams faster than one.
+    void multiply_one_row(index_t begin, index_t end) const {
+        const index_t apart = (end - begin) / STREAMS;
+        for (index_t panel = begin; panel < begin + apart; ++panel)
+            multiply_quantized_tile<BITS, 1, STREAMS>(tile_at(panel, apart));
+        for (index_t panel = begin + apart * STREAMS; panel < end; ++panel)
+            multiply_quantized_tile<BITS, 1>(tile_at(panel));
+    }
+
+    void multiply_rows(index_t first, index_t end, index_t panel) const {
+        const index_t tiles = ceil_div(end - first, TILE_ROWS), share = layout_.bytes / tiles;
+        QuantizedTile<BITS> tile = tile_at(panel);
+        const InputGroup<BITS>* const inputs = tile.inputs;
+        if (tiles > 1) tile.ahead = layout_.bytes, tile.ahead_step = ceil_div(LINE_BYTES, tiles);  // of the next panel
+        for (index_t row = first; row < end; row += TILE_ROWS, tile.ahead += share) {
+            tile.inputs = inputs + row / QUANTIZED_BLOCK * QUANTIZED_BLOCK * layout_.groups + row % QUANTIZED_BLOCK;
+            tile.results = finisher_.result + row * spec_.columns + tile.column;
+            const index_t rows = std::min<index_t>(TILE_ROWS, end - row);
+            quantized_tile_of<BITS>(rows, std::make_integer_sequence<int, TILE_ROWS>())(tile);
+        }
+    }
+
+    const Quantized& spec_;
+    char** data_;
+    const QuantizedLayout<BITS> layout_;
+    const Finisher<float> finisher_;
+};
 
 template <int BITS>
 void look_up_quantized(const Quantized& spec, char** data) {
@@ -267,6 +319,6 @@ void look_up_quantized(const Quantized& spec, char** data) {
 template <int BITS>
 void run_quantized(const Quantized& spec, char** data) {
     if (spec.mode == QUANTIZE_INPUT) quantize_input<BITS>(spec, data);
-    else if (spec.mode == QUANTIZED_MATMUL) multiply_quantized<BITS>(spec, data);
+    else if (spec.mode == QUANTIZED_MATMUL) QuantizedMatmul<BITS>(spec, data).run();
     else look_up_quantized<BITS>(spec, data);
 }

@@ -38,7 +38,8 @@ ALWAYS_INLINE To convert(From stored) {
     else if constexpr (IS_COMPLEX<From> && std::is_same_v<To, Bool>) return {value.real != 0 || value.imag != 0};
     else if constexpr (IS_COMPLEX<From>) return convert<To>(value.real);
     else if constexpr (std::is_same_v<To, Bool>) return {value != 0};
-    else if constexpr (std::is_same_v<To, Half> && std::is_same_v<From, double>) return float_to_half(rounded_to_odd(value));
+    else if constexpr (std::is_same_v<To, Half> && std::is_same_v<From, double>)
+        return float_to_half(rounded_to_odd(value));
     else if constexpr (std::is_same_v<To, Half>) return float_to_half(float(value));
     else if constexpr (std::is_same_v<To, BFloat16>) return float_to_bfloat16(rounded_to_odd(value));
     else if constexpr (std::is_floating_point_v<To> || !std::is_floating_point_v<decltype(value)>) return To(value);

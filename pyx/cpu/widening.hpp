@@ -18,7 +18,9 @@ ALWAYS_INLINE Vec<float> load_widened(const S* from) {
 #elif VECTOR_BYTES == 32
     const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
     if constexpr (std::is_same_v<S, Half>) return _mm256_cvtph_ps(bits);
-    else return Vec<float>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+    // One shuffle, where extending and shifting would be two slower operations. A byte of 0xff gives zero.
+    const Vec<std::uint32_t> places = Vec<std::uint32_t>{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x0100ffff;
+    return Vec<float>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bits), __m256i(places)));
 #elif defined(__aarch64__)
     const uint16x4_t bits = vld1_u16(reinterpret_cast<const std::uint16_t*>(from));
     if constexpr (std::is_same_v<S, Half>) return vcvt_f32_f16(vreinterpret_f16_u16(bits));
@@ -71,6 +73,7 @@ ALWAYS_INLINE void convert_row(float* to, const Half* from, index_t count) {
 }
 
 ALWAYS_INLINE void convert_row(Half* to, const float* from, index_t count) {
-    convert_by_vectors(to, from, count, [](Half* out, const float* in) INLINE_LAMBDA { store_narrowed(out, load(in)); });
+    convert_by_vectors(to, from, count,
+                       [](Half* out, const float* in) INLINE_LAMBDA { store_narrowed(out, load(in)); });
 }
 #endif

@@ -13,7 +13,7 @@ from glueball.pyx import memory
 def test_products_of_whole_numbers_are_exact_in_every_layout(dtype, instruction_set, set_threads):
     rng = numpy.random.default_rng(0)
     sizes = [rng.integers((1, 64, 64), (40, 150, 200)).tolist() for _ in range(12)]
-    for rows, columns, depth in [*sizes, (1, 67, 2100), (4, 600, 70), (9, 65, 1601), (255, 70, 801), (300, 270, 67)]:
+    for rows, columns, depth in [*sizes, (1, 67, 2100), (4, 600, 70), (9, 65, 1601), (191, 70, 801), (300, 270, 67)]:
         x, weight = (rng.integers(-9, 10, (size, depth)).astype("float32") for size in (rows, columns))
         expected = x @ weight.T
         # NaN on all sides shows any read beyond the matrix.
