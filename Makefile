@@ -29,7 +29,8 @@ test: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 PROGRAMS ?= 100000
 SEED ?= 0
 fuzz: build $(VENV)/.extra-test
-	GLUEBALL_FUZZ_PROGRAMS=$(PROGRAMS) GLUEBALL_FUZZ_SEED=$(SEED) $(PYTEST) -rP -m "not gpu" tests/graph/runtime/test_random_programs.py
+	GLUEBALL_FUZZ_PROGRAMS=$(PROGRAMS) GLUEBALL_FUZZ_SEED=$(SEED) $(PYTEST) -rP -m "not gpu" tests/graph/runtime/test_random_programs.py \
+		tests/nd/ops/test_advanced_indexing.py::test_random_indices
 
 test-nvrtc: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 	$(PYTEST) -m gpu --nvrtc all
@@ -140,7 +141,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.built: setup.py pyproject.toml $(COMPILED) | $(BIN)/python
-	@echo "Building Glueball; this takes a minute or two."
+	@echo "Building Glueball; this takes a few minutes."
 	$(PIP) --editable .
 	touch $@
 

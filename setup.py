@@ -14,6 +14,8 @@ LAYERS = ["pyx", "backends", "nd", "graph", "formats", "blocks", "train", "model
 FOLDERS = {"glueball": "api", **{f"glueball.{name}": name for name in LAYERS}}
 TREE = Path("build/tree")
 NATIVE = Path("pyx/cpu")
+MODULES = sorted([*Path("pyx").glob("*.pyx"), *Path("backends").glob("*.pyx")])
+MODULES.sort(key=lambda source: source.stem != "kernels")  # the longest job first, so that no core idles at the end
 
 # None of these changes a value: the errno and trap flags only let sqrt and comparisons vectorise.
 FLAGS = [
@@ -98,7 +100,7 @@ setup(
     include_package_data=False,
     cmdclass={"build_ext": ParallelBuild},
     ext_modules=cythonize(
-        [extension(source) for source in sorted([*Path("pyx").glob("*.pyx"), *Path("backends").glob("*.pyx")])],
+        list(map(extension, MODULES)),
         include_path=[str(TREE)],
         build_dir="build/cython",
         compiler_directives={"language_level": 3, "wraparound": False, "boundscheck": IS_SANITIZED},

@@ -1,5 +1,6 @@
 import gc
 import re
+import signal
 
 import pytest
 
@@ -22,6 +23,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with Ctrl-C ignored
     list(public_modules(mx))  # so that the tests which go through all operators miss none
     if not config.getoption("--real-gpu"):
         runtime.cupy = lambda: stand_in.CUPY

@@ -117,7 +117,7 @@ class Processes:
         self._workers: list[_Worker] = []
         self._context: Any = multiprocessing.get_context(method := _start_method())
         # Looking for them after a fork would copy every page that holds an object.
-        self._generators = all_alive() if method == "fork" else None
+        self._generators = all_alive(load) if method == "fork" else None
 
     def add_worker(self) -> None:
         ours, theirs = socket.socketpair()
@@ -206,7 +206,7 @@ def _serve(load: Load, end: socket.socket, generators: list[Any] | None) -> None
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     kernels.set_thread_count(1)
-    reseeder = Reseeder(all_alive() if generators is None else generators)
+    reseeder = Reseeder(all_alive(load) if generators is None else generators)
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
     replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
     for job in (lambda: _listen(end, tasks), lambda: _reply(end, replies)):

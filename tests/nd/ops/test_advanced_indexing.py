@@ -1,6 +1,7 @@
 """Index arrays and masks read, write and differentiate as NumPy's do, hybridized or not."""
 
 import math
+import os
 import random
 
 import numpy
@@ -77,7 +78,7 @@ def check_index(seed, hybridize):
 
 
 @pytest.mark.parametrize("hybridize", [False, True])
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(8 if "GLUEBALL_FUZZ_PROGRAMS" in os.environ else 2))  # more in `make fuzz`
 def test_random_indices(batch, hybridize):
     for seed in seeds(500 * batch, 500 * (batch + 1), on_gpu=50):
         check_index(seed, hybridize)

@@ -79,7 +79,7 @@ def test_draws_are_independent_and_follow_the_seed_alone(thread_pool):
     assert not set(two_passes(2, 2)) & set(values)
 
 
-MODULE_S_OWN = numpy.random.default_rng(0)
+MODULE_S_OWN = numpy.random.default_rng(0)  # which conftest.py hides from the collector, with gc.freeze
 
 
 def test_generators_that_the_program_holds_give_distinct_draws():
