@@ -15,6 +15,7 @@ from glueball.backends.shapes import Shape, merged_axes
 
 # A long sum with few results, such as a weight's gradient, is cut into chunks to give every thread work.
 _CHUNK_DEPTH = 1024
+_UNITS_FOR_THREADS = 256
 FEW_ROWS = 4  # which the kernel multiplies without packing
 _NARROWEST_PACKED = 8
 # From this many rows and columns on, a matrix is multiplied where it lies, so that a model holds its weights only once.
@@ -36,7 +37,9 @@ def contract(
     if out.size == 0:
         return
     wanted = builder.backend.contraction_chunks(out.size)
-    chunks = max(1, min(depth // _CHUNK_DEPTH, wanted)) if builder.splits_sums else 1
+    # Threads can share out a layer's units instead, and whole rows of weights stream faster than parts of them.
+    has_whole_rows = _is_read_in_place(builder, b) and b.strides[0] == 1 and b.shape[1] >= _UNITS_FOR_THREADS
+    chunks = max(1, min(depth // _CHUNK_DEPTH, wanted)) if builder.splits_sums and not has_whole_rows else 1
     if depth and chunks == 1:
         return _contract(builder, out.broadcast((1, *out.shape)), a, b, epilogue, batch)
     if depth:

@@ -102,9 +102,11 @@ public:
                 for (index_t column = 0; column < columns_; column += DENSE_GROUP) {
                     const index_t width = std::min(DENSE_GROUP, columns_ - column);
                     const Weight* group = weights_ + column * stride_ + k;
-                    const bool is_last = column + DENSE_GROUP >= columns_;
+                    // A fetch from beyond the matrix would walk the page tables each time.
+                    const Weight* next = group + DENSE_GROUP * stride_;
+                    if (column + 2 * DENSE_GROUP > columns_) next = weights_ + (k + depth < k_end ? k + depth : k);
                     prefetch_results(column);
-                    multiply(group, is_last ? weights_ + k + depth : group + DENSE_GROUP * stride_, width, depth);
+                    multiply(group, next, width, depth);
                     store_results(column, width, k > k_begin, k + depth == k_end);
                 }
             }

@@ -270,7 +270,11 @@ private:
         const index_t tiles = ceil_div(end - first, TILE_ROWS), share = layout_.bytes / tiles;
         QuantizedTile<BITS> tile = tile_at(panel);
         const InputGroup<BITS>* const inputs = tile.inputs;
-        if (tiles > 1) tile.ahead = layout_.bytes, tile.ahead_step = ceil_div(LINE_BYTES, tiles);  // of the next panel
+        if (tiles > 1) {
+            // Each tile fetches its share of the next panel. Past the last, every fetch would walk the page tables.
+            tile.ahead = tile.column + QUANTIZED_PANEL < spec_.columns ? layout_.bytes : 0;
+            tile.ahead_step = LINE_BYTES / tiles;
+        }
         for (index_t row = first; row < end; row += TILE_ROWS, tile.ahead += share) {
             tile.inputs = inputs + row / QUANTIZED_BLOCK * QUANTIZED_BLOCK * layout_.groups + row % QUANTIZED_BLOCK;
             tile.results = finisher_.result + row * spec_.columns + tile.column;
