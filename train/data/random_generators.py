@@ -60,6 +60,7 @@ def held_by(root: object) -> dict[str, Any]:
             visit(f"{path}/{name}", part, depth + 1)
 
     visit("", root, 0)
+    seen.clear()  # `visit` refers to itself, so it would keep a loader and its workers until the next collection
     return found
 
 
