@@ -20,7 +20,8 @@ _DEEPEST = 16
 def all_alive(root: object) -> list[Any]:
     """The collector does not list what `gc.freeze` has set aside, so those are looked for from the `root` too."""
     held = list(held_by(root).values())
-    everything = [*gc.get_objects(), *held, *gc.get_referents(*held)]  # a RandomState refers to its bit generator
+    everything = gc.get_objects()  # a list that was begun earlier would come to hold itself
+    everything += held + gc.get_referents(*held)  # a RandomState refers to its bit generator
     kinds = {kind for kind in set(map(type, everything)) if issubclass(kind, _KINDS)}
     return list({id(x): x for x in everything if type(x) in kinds}.values())
 
