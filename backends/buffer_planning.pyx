@@ -53,7 +53,7 @@ cdef inline last_of(list steps):
     return steps[len(steps) - 1]
 
 
-def place(list steps, dict uses, fixed, dict redirected):
+def place(list steps, dict uses, fixed, dict redirected, int64_t alignment):
     """The steps with their addresses, and the size of the scratch space, which is the base after `fixed`."""
     cdef Block block
     cdef KernelCall step
@@ -61,15 +61,17 @@ def place(list steps, dict uses, fixed, dict redirected):
     addresses.update({block: addresses[target] for block, target in redirected.items()})
     cdef dict donated_to = donate(steps, uses, redirected)
     scratch = [block for block in uses if block not in addresses and block not in donated_to]
-    offsets, scratch_bytes = plan_scratch([(block.nbytes, uses[block][0], last_of(uses[block])) for block in scratch])
-    addresses.update({block: (len(fixed), offset) for block, offset in zip(scratch, offsets)})
+    scale = alignment // CACHE_LINE  # offsets come as whole cache lines, which stand for larger units
+    lifetimes = [(-(-block.nbytes // scale), uses[block][0], last_of(uses[block])) for block in scratch]
+    offsets, scratch_bytes = plan_scratch(lifetimes)
+    addresses.update({block: (len(fixed), scale * offset) for block, offset in zip(scratch, offsets)})
     addresses.update({block: addresses[receiver] for block, receiver in donated_to.items()})
     placed = []
     for step in steps:
         reads, writes = addresses_of(step.reads, addresses), addresses_of(step.writes, addresses)
         if not (step.is_idle_in_place and reads[0] == writes[0]):
             placed.append(tuple.__new__(PlacedKernel, (step.kernel, reads, writes, step.label)))
-    return placed, scratch_bytes
+    return placed, scale * scratch_bytes
 
 
 cdef list addresses_of(list buffers, dict addresses):

@@ -176,7 +176,7 @@ class Builder:
         """Each output must be a block of its own, as `pointwise.claim` gives."""
         constants = list(self._constants.values())
         fixed = [*self._inputs, *(output.block for output in outputs), *(buffer.block for buffer, _ in constants)]
-        steps, scratch_bytes = place(self.steps, self.uses, fixed, self._redirected)
+        steps, scratch_bytes = place(self.steps, self.uses, fixed, self._redirected, self.backend.alignment)
         written = {base for step in steps for base, _ in step.writes if base < len(self._inputs)}
         parts = ProgramParts(
             steps,
@@ -209,7 +209,8 @@ def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Seq
     """
     device, workspace = operands[0].device, getattr(kernel, "workspace", 0)
     bases = len(operands) + 1 if workspace else len(operands)  # the scratch space comes last
-    step = PlacedKernel(kernel, [(base, 0) for base in range(bases)], (), Label(name))
+    addresses = [(base, 0) for base in range(bases)]
+    step = PlacedKernel(kernel, *(((), addresses) if written else (addresses, ())), Label(name))
     parts = ProgramParts([step], len(operands), (), (), workspace, sum(x.size for x in operands))
     program = backend_of(device).program(device, parts)
     (WritingProgram(program, written) if written else program)(operands, ())

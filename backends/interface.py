@@ -91,6 +91,8 @@ class Backend(abc.ABC):
     kernels: Any
     # Whether its memory is main memory, which NumPy can work on.
     is_host: ClassVar[bool]
+    # What the addresses of temporaries are multiples of.
+    alignment: ClassVar[int] = 64
     # The operators, such as "layer_norm", that it runs fused. The others are left composed.
     fused_operators: ClassVar[Collection[str]] = ()
 

@@ -7,9 +7,12 @@ import pytest
 import glueball as mx
 from emulated_gpu import compiler, nvrtc, stand_in
 from glueball.backends.cuda import runtime
+from glueball.backends.cuda.memory import Memory
 from glueball.gluon import nn
 from glueball.nd.core.on_demand import public_modules
 from glueball.pyx import kernels
+
+_REUSING = {name: getattr(Memory, name) for name in ("allocate", "arena")}
 
 
 def pytest_addoption(parser):
@@ -27,6 +30,7 @@ def pytest_configure(config):
     list(public_modules(mx))  # so that the tests which go through all operators miss none
     if not config.getoption("--real-gpu"):
         runtime.cupy = lambda: stand_in.CUPY
+        Memory.allocate = Memory.arena = Memory._fresh  # exact sizes and new garbage, so that stray accesses show
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -96,6 +100,21 @@ def gpu():
     """Makes the first GPU the default. Mark the test `gpu` too."""
     with mx.gpu() as chosen:
         yield chosen
+
+
+@pytest.fixture
+def reusing_memory(monkeypatch):
+    """The emulated GPUs reuse freed memory as real ones do, which CUDA graphs need."""
+    for name, method in _REUSING.items():
+        monkeypatch.setattr(Memory, name, method)
+    yield
+    mx.empty_cache()
+
+
+@pytest.fixture(autouse=True)
+def _no_error_is_left_on_a_gpu():
+    yield
+    runtime.raise_all_faults()
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,10 @@ import functools
 from collections.abc import Mapping
 
 from glueball.backends.cuda import elementwise, kernels, reduction, transfers
-from glueball.backends.cuda.program import ControlFlow, CupyKernel, GpuProgram, NumpyKernel
+from glueball.backends.cuda.array_kernels import CupyKernel, NumpyKernel
+from glueball.backends.cuda.control_flow import ControlFlow
+from glueball.backends.cuda.launch import ALIGNMENT
+from glueball.backends.cuda.program import GpuProgram
 from glueball.backends.dtypes import DType
 from glueball.backends.interface import Backend, Lowering
 
@@ -12,6 +15,8 @@ from glueball.backends.interface import Backend, Lowering
 class CudaBackend(Backend):
     kernels = kernels
     is_host = False
+    alignment = ALIGNMENT
+    fused_operators = ()
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:

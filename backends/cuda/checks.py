@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import transfers
-from glueball.backends.cuda.launch import Checked, Kernel, Launch, c_type
-from glueball.backends.cuda.softmax import checking_labels
+from glueball.backends.cuda.launch import Checked, Kernel, Launch, bits_type, c_type
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64
 from glueball.backends.lowering import masked_recurrence, pointwise
 from glueball.backends.lowering.expressions import Expression, apply
@@ -36,10 +36,21 @@ def run_checked(
     builder.run(Checked(kernel, error), reads, writes)
 
 
+def refuse_flagged(builder: Builder, x: Buffer, is_bad: Buffer, error: Callable[[Any], Exception]) -> None:
+    """`error` gets the first flagged element of `x`, as a NumPy array of one. Nothing waits for the outcome."""
+    dtype = x.dtype
+    kernel = Launch(
+        "",
+        f"refuse_flagged<{bits_type(dtype.itemsize)}>",
+        is_bad.size,
+        is_bad.size,
+        error=lambda position, words: error(words.view(dtype)[:1]),
+    )
+    builder.run(kernel, [pointwise.dense(builder, x), pointwise.dense(builder, is_bad, dtype=BOOL)], [])
+
+
 def checked(builder: Builder, call: Call, x: Buffer, is_bad: Buffer) -> Buffer:
-    kernel = Launch("checks.cuh", "refuse_flagged", is_bad.size, is_bad.size)
-    reads = [pointwise.dense(builder, x), pointwise.dense(builder, is_bad, dtype=BOOL)]
-    run_checked(builder, kernel, reads, [], on_host(call))
+    refuse_flagged(builder, x, is_bad, lambda value: call.attrs.about(value[0]))
     return pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
 
 
@@ -52,22 +63,13 @@ def bag_bounds(builder: Builder, call: Call, *ends: Buffer) -> Buffer:
     return bounds
 
 
-def label_mask(builder: Builder, call: Call, labels: Buffer) -> Buffer:
-    rows, classes = labels.size, call.attrs
-    kernel = checking_labels(Launch("softmax.cuh", "label_mask", rows * classes, rows, classes), 0, classes)
-    return builder.compute(kernel, [pointwise.dense(builder, labels, None, FLOAT64)], call.outputs[0].shape, BOOL)
-
-
 def recurrence(builder: Builder, call: Call, x: Buffer, *others: Buffer) -> list[Buffer]:
     sweep, steps = call.attrs, x.shape[0]
-
-    def error(sample: int, address: int, *rest: int) -> Exception:
-        return kernels.length_error(sweep.name, transfers.read(address, FLOAT64, sample), steps)
-
     if sweep.has_lengths:
         lengths = pointwise.dense(builder, others[-1], dtype=FLOAT64)
         given = Expression.of(builder, lengths)
         is_bad = apply("less", given, 0) | (given > steps) | apply("not_equal", apply("floor", given), given)
-        kernel = Launch("checks.cuh", "refuse_flagged", lengths.size, lengths.size)
-        builder.run(Checked(kernel, error), [lengths, is_bad.stored()], [])
+        refuse_flagged(
+            builder, lengths, is_bad.stored(), lambda length: kernels.length_error(sweep.name, length.item(), steps)
+        )
     return masked_recurrence.forward(builder, call, x, *others)

@@ -8,13 +8,18 @@ _DEVICE_MEMORY, _MANAGED_MEMORY = 2, 3  # cudaMemoryType
 
 
 def own_stream(device: Device) -> int:
-    with runtime.WorkingOn(device):
-        return runtime.stream().ptr or DEFAULT_STREAM
+    address: int = runtime.gpu_of(device).stream.ptr
+    return address
+
+
+def before_export(device: Device) -> None:
+    """Another library would not know that values came from a bad id or label."""
+    runtime.gpu_of(device).raise_faults()
 
 
 def order_streams(device: Device, first: int, then: int) -> None:
     """Have later work on `then` start after all that is on `first`. Python does not wait."""
-    if first != then:
+    if not {first, then} <= {DEFAULT_STREAM, own_stream(device)}:  # CUDA orders those two by itself
         with runtime.current(device):
             cuda = runtime.cupy().cuda
             event = cuda.Event(disable_timing=True)

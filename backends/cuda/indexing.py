@@ -3,9 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 
-from glueball.backends.cuda import transfers
 from glueball.backends.cuda.elementwise import columns_of
-from glueball.backends.cuda.launch import BLOCK, Checked, Kernel, Launch, bits_type, c_type, index_type, laid_end_to_end
+from glueball.backends.cuda.launch import (
+    BLOCK,
+    Checked,
+    Kernel,
+    Launch,
+    RaisedAtOnce,
+    bits_type,
+    c_type,
+    index_type,
+    laid_end_to_end,
+)
 from glueball.backends.dtypes import INT64, DType
 from glueball.backends.shapes import Shape
 from glueball.pyx.kernels import id_error, index_error, mask_error
@@ -49,10 +58,15 @@ class Ranker:
 
 
 def _locator(dtype: DType, numbers: Sequence[int], error: Callable[[float, int], Exception]) -> Kernel:
-    return Checked(
-        Launch("sorting.cuh indexed.cuh", f"locate<{c_type(dtype)}>", numbers[0], *numbers),
-        lambda position, indices, _: error(transfers.read(indices, dtype, position), position),
+    """`numbers` start with the count and the size."""
+    kernel = Launch(
+        "sorting.cuh indexed.cuh",
+        f"locate<{c_type(dtype)}>",
+        numbers[0],
+        *numbers,
+        error=lambda position, words: error(words.view(dtype)[0].item(), position),
     )
+    return kernel if numbers[1] else RaisedAtOnce(kernel)  # an empty axis has no place for a bad index to go to
 
 
 def Locate(dtype: DType, adds: bool, count: int, axis: int, size: int, stride: int) -> Kernel:

@@ -6,18 +6,24 @@ would flush subnormal numbers to zero, so the source goes to NVRTC by a lower ro
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from glueball.backends.cuda import runtime, transfers
+from glueball.backends.cuda.faults import Explanation, calling_line, check_numbers
 from glueball.backends.dtypes import INT64, DType
 
 # Without implicit fused multiply-adds, a fused group has the bits of its operators run one by one.
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--device-int128")
 BLOCK, WARP = 256, 32
 _MOST_BLOCKS = 1 << 20
-_ALIGNMENT = 256
+ALIGNMENT = 256  # of new buffers
+PACK_BYTES = 16  # the most that one instruction loads
+_SHARED_BYTES_BY_DEFAULT = 48 << 10
+_STATIC_SHARED_BYTES, _MOST_DYNAMIC_SHARED_BYTES = 1, 8  # CUfunction_attribute
+_MOST_SHARED_BYTES = 97  # cudaDevAttrMaxSharedMemoryPerBlockOptin
 _C_TYPES = {
     "bool": "Bool",
     "float16": "Half",
@@ -45,13 +51,18 @@ def index_type(count: int) -> str:
     return "unsigned" if count < 2**31 else "index_t"
 
 
+def pack_width(itemsize: int, *sizes: int) -> int:
+    """The most elements that one instruction can load, such that all these sizes and strides are whole packs."""
+    return math.gcd(max(PACK_BYTES // itemsize, 1), *sizes)
+
+
 def power_of_two(least: int, most: int) -> int:
     return min(1 << max(least - 1, 0).bit_length(), most)
 
 
 def laid_end_to_end(*sizes: int) -> list[int]:
     """Aligned offsets for parts of a workspace that have these sizes, and last the size of it all."""
-    return [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+    return [0, *itertools.accumulate(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes)]
 
 
 @functools.cache
@@ -63,7 +74,7 @@ def _header(name: str) -> str:
 
 
 def source_of(headers: Sequence[str], definitions: str) -> str:
-    included = ["prelude.cuh", "half.hpp", "scalars.hpp", *headers]
+    included = ["prelude.cuh", "half.hpp", "scalars.hpp", "packs.cuh", "checks.cuh", *headers]
     return "\n".join(["namespace glueball {", *map(_header, included), definitions, "}\n"])
 
 
@@ -80,6 +91,11 @@ class Kernel:
     """Is called with its operands' addresses, on their GPU. If it needs `workspace` bytes, their address comes last."""
 
     workspace = 0
+    # Whether it only queues work on `runtime.stream()`, the same at every call, so that a CUDA graph can repeat it.
+    # It is asked after the kernel has run once.
+    can_be_captured = True
+    # Whether all that it writes comes from `Generated` kernels, which can be told to do nothing after a bad label.
+    can_be_skipped = False
 
     def __call__(self, *addresses: int) -> None:
         raise NotImplementedError
@@ -89,13 +105,26 @@ class Generated(Kernel):
     """Runs `body` on about `threads` threads, so the body has to loop by `grid_stride` or `block_stride`.
 
     It sees the operands as `p0`, `p1`, ... and the numbers as `n0`, `n1`, ...: an int or bool is an `index_t`, a float
-    a double, and a sequence of ints `Indices<N>`. `block` is the number of threads in a block, where that matters.
+    a double, and a sequence of ints `Indices<N>`. `block` is the number of threads in a block, where that matters, and
+    `shared` the bytes behind `dynamic_shared`.
+
+    With an `error` it also sees a `Check` named `check`, to report bad input to. Nothing waits for that, so the kernel
+    has to leave results that later ones can safely use.
     """
 
+    can_be_skipped = True
+
     def __init__(
-        self, headers: Sequence[str], body: str, threads: int, numbers: Sequence[Number], block: int | None = None
+        self,
+        headers: Sequence[str],
+        body: str,
+        threads: int,
+        numbers: Sequence[Number],
+        block: int | None = None,
+        shared: int = 0,
+        error: Explanation | None = None,
     ) -> None:
-        self._headers, self._body = tuple(headers), body
+        self._headers, self._body, self._shared, self._error = tuple(headers), body, shared, error
         self._block = (block or min(BLOCK, -(-max(threads, 1) // 32) * 32),)
         self._grid = (min(-(-threads // self._block[0]), _MOST_BLOCKS),)
         self._values: list[int | float] = []
@@ -103,7 +132,8 @@ class Generated(Kernel):
         self._lists: list[str] = []
         for position, number in enumerate(numbers):
             self._add_number(f"n{position}", number)
-        self._functions: dict[int, Any] = {}
+        self._functions: dict[runtime.Gpu, Any] = {}
+        self._check_numbers: dict[Any, int] = {}  # by site
 
     def _add_number(self, name: str, number: Number) -> None:
         if isinstance(number, Sequence):
@@ -116,44 +146,91 @@ class Generated(Kernel):
             self._values.append(float(number) if isinstance(number, float) else operator.index(number))
 
     def _definition(self, operands: int) -> str:
-        parameters = ", ".join([*(f"Pointer p{position}" for position in range(operands)), *self._parameters])
-        return "\n".join(
-            [f'extern "C" __global__ void run({parameters}) {{', *self._lists, self._statements(operands), "}"]
-        )
+        parameters = [*(f"Pointer p{position}" for position in range(operands)), *self._parameters, "Pointer guard"]
+        lines = ["if (has_fault(guard)) return;", *self._lists]
+        if self._error is not None:
+            parameters += ["Pointer record", "index_t check_number"]
+            lines.append("const Check check{record, check_number};")
+        # The compiler has to leave enough registers for all the threads of a large block.
+        bounds = f"__launch_bounds__({self._block[0]}) " if self._block[0] > BLOCK else ""
+        start = f'extern "C" __global__ void {bounds}run({", ".join(parameters)}) {{'
+        return "\n".join([start, *lines, self._statements(operands), "}"])
 
     def _statements(self, operands: int) -> str:
         return self._body
 
+    def _compile(self, gpu: runtime.Gpu, operands: int) -> Any:
+        function = _function(gpu.device.device_id, self._headers, self._definition(operands))
+        if self._shared > _SHARED_BYTES_BY_DEFAULT:  # all sizes share the function, so it gets the GPU's limit
+            cuda = runtime.cupy().cuda
+            most = cuda.runtime.deviceGetAttribute(_MOST_SHARED_BYTES, gpu.device.device_id)
+            fixed = cuda.driver.funcGetAttribute(_STATIC_SHARED_BYTES, function.ptr)
+            cuda.driver.funcSetAttribute(function.ptr, _MOST_DYNAMIC_SHARED_BYTES, most - fixed)
+        self._functions[gpu] = function
+        return function
+
+    def _expected(self, gpu: runtime.Gpu, error: Explanation) -> tuple[int, int]:
+        site = gpu.site or (calling_line() if gpu.faults.is_deferred else None)
+        number = self._check_numbers.get(site) or self._check_numbers.setdefault(site, next(check_numbers))
+        gpu.faults.outstanding[number] = error, site
+        return gpu.faults.address, number
+
     def __call__(self, *addresses: int) -> None:
         if self._grid[0]:
-            device_id = runtime.cupy().cuda.runtime.getDevice()
-            if device_id not in self._functions:
-                self._functions[device_id] = _function(device_id, self._headers, self._definition(len(addresses)))
-            self._functions[device_id](self._grid, self._block, (*addresses, *self._values))
+            gpu = runtime.current_gpu()
+            function = self._functions.get(gpu) or self._compile(gpu, len(addresses))
+            check = () if self._error is None else self._expected(gpu, self._error)
+            function(self._grid, self._block, (*addresses, *self._values, gpu.guard, *check), self._shared)
 
 
 class Launch(Generated):
-    """Calls a function such as 'softmax<float>' with the operands and then the numbers. An operand at 0 is null.
+    """Calls a function such as 'softmax<float>' with the operands, the numbers and any `Check`. Address 0 is null.
 
     `headers` are names of files in `source/` or, if they end in .hpp, in `pyx/cpu/`, with spaces between them.
     """
 
-    def __init__(self, headers: str, function: str, threads: int, *numbers: Number, block: int | None = None) -> None:
-        super().__init__(headers.split(), function, threads, numbers, block)
-        self._number_count = len(numbers)
+    def __init__(
+        self,
+        headers: str,
+        function: str,
+        threads: int,
+        *numbers: Number,
+        block: int | None = None,
+        shared: int = 0,
+        error: Explanation | None = None,
+    ) -> None:
+        super().__init__(headers.split(), function, threads, numbers, block, shared, error)
+        self._last_arguments = [*(f"n{index}" for index in range(len(numbers))), *["check"] * (error is not None)]
 
     def _statements(self, operands: int) -> str:
-        arguments = [*(f"p{index}" for index in range(operands)), *(f"n{index}" for index in range(self._number_count))]
-        return f"{self._body}({', '.join(arguments)});"
+        return f"{self._body}({', '.join([*(f'p{index}' for index in range(operands)), *self._last_arguments])});"
+
+
+class ByAlignment(Kernel):
+    """Runs `make(width)`, whose loads take so many elements at once, or `make(1)` if an operand is misaligned.
+
+    Only views can be misaligned, so the second is seldom made. It may not need more workspace than the first.
+    """
+
+    def __init__(self, make: Callable[[int], Kernel], width: int) -> None:
+        self._make, self._wide = make, make(width)
+        self.workspace, self.can_be_skipped = self._wide.workspace, self._wide.can_be_skipped
+
+    @functools.cached_property
+    def _narrow(self) -> Kernel:
+        return self._make(1)
+
+    def __call__(self, *addresses: int) -> None:
+        (self._narrow if functools.reduce(operator.or_, addresses) % PACK_BYTES else self._wide)(*addresses)
 
 
 class Checked(Kernel):
-    """Runs a kernel whose last operand is a `Fault`, and waits for it.
+    """Runs a kernel whose last operand is a `Fault`, and waits for it, for errors that need more than a `Check` holds.
 
     If it reported a position, `error(position, *addresses)` gives the exception.
     """
 
-    workspace = INT64.itemsize
+    workspace, can_be_captured = INT64.itemsize, False
 
     def __init__(self, kernel: Callable[..., None], error: Callable[..., Exception]) -> None:
         self._kernel, self._error = kernel, error
@@ -163,6 +240,19 @@ class Checked(Kernel):
         self._kernel(*addresses)
         if (position := transfers.read(addresses[-1], INT64)) >= 0:
             raise self._error(position, *addresses[:-1])
+
+
+class RaisedAtOnce(Kernel):
+    """Waits for a kernel with a `Check`, where later kernels would not be safe with its results."""
+
+    can_be_captured = False
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    def __call__(self, *addresses: int) -> None:
+        self._kernel(*addresses)
+        runtime.current_gpu().raise_faults()
 
 
 class LoopKernel(Kernel):
@@ -177,6 +267,10 @@ class LoopKernel(Kernel):
         lane_bytes: int,
     ) -> None:
         self._steps, self._grid, self._strides = steps, grid, [*strides, [0] * len(grid)]
+
+    @property
+    def can_be_captured(self) -> bool:  # type: ignore[override]
+        return all(kernel.can_be_captured for kernel, _ in self._steps)
 
     def __call__(self, *addresses: int) -> None:
         for point in itertools.product(*map(range, self._grid)):

@@ -3,7 +3,10 @@
 docs/gpu.md says how to add one.
 """
 
-from glueball.backends.cuda import binning, blas, checks, fft, linalg, random, scalar_functions, scans, sorting
+from glueball.backends.cuda import checks
+from glueball.backends.cuda.libraries import blas, fft
+from glueball.backends.cuda.nn import softmax
+from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.interface import Lowering
 from glueball.backends.lowering import masked_recurrence, matmul
 
@@ -11,7 +14,7 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     matmul.contract: blas.contract,
     "checked": checks.checked,
     "bag_bounds": checks.bag_bounds,
-    "label_mask": checks.label_mask,
+    "label_mask": softmax.label_mask,
     "defined_unless": linalg.defined_unless,
     "fft": fft.transform,
     "bessel_i": scalar_functions.bessel,

@@ -1,22 +1,28 @@
 """CuPy, imported on first use, and the devices that are open."""
 
+import atexit
 import functools
 import importlib
 import os
+import threading
 from types import SimpleNamespace
 from typing import Any
 
 import numpy
 
+from glueball.backends.cuda.faults import Faults
+from glueball.backends.cuda.memory import Memory
 from glueball.backends.device import Device
 from glueball.pyx.memory import register_allocator
 
 _FORKED = "this process was forked from one that had used CUDA; keep its arrays on the CPU, or start it with 'spawn'"
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_SHARE_KEPT_FREE = 16  # of a GPU's memory, one part in so many may wait outside CuPy's pool
 _STREAM_FOR_EACH_THREAD = "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM"
 
 allows_tf32 = False
 _open: set[Device] = set()
+_gpus: dict[int, "Gpu"] = {}
 _process = 0  # that first used the driver, which a forked child cannot
 
 
@@ -83,7 +89,8 @@ def open_device(device: Device) -> None:
                 raise GpuUnavailableError(f"CUDA sees {count} GPUs, counted from 0; check CUDA_VISIBLE_DEVICES")
         except GpuUnavailableError as error:
             raise RuntimeError(f"cannot use {device}: {error}") from None
-        register_allocator(device, functools.partial(_allocate, device), True)
+        memory = _gpus.setdefault(device.device_id, Gpu(device)).memory
+        register_allocator(device, lambda nbytes: memory.allocate(nbytes), True)
     _open.add(device)
 
 
@@ -94,42 +101,81 @@ def current(device: Device) -> Any:
     return cupy().cuda.Device(device.device_id)
 
 
-class WorkingOn:
-    """A context in which CuPy uses this GPU's default stream, whichever the caller has chosen for its own work.
+class Gpu:
+    """An open GPU. Its one stream is all that orders kernels, and keeps freed memory from being reused too early.
 
-    That one stream is all that orders kernels, and keeps freed memory from being reused too early.
+    It is a blocking stream, so CUDA also orders it with the default one, which CuPy and PyTorch use.
     """
 
     def __init__(self, device: Device) -> None:
-        self._device = current(device)
+        cuda, self.device = cupy().cuda, device
+        with current(device):
+            self.stream, self.capture_stream = cuda.Stream(), cuda.Stream(non_blocking=True)
+            self.memory = Memory(self._from_pool, cuda.runtime.memGetInfo()[1] // _SHARE_KEPT_FREE)
+            self.deferred, self.immediate = Faults(cuda, self.stream, True), Faults(cuda, self.stream, False)
+        # A program holds the lock while it queues its kernels, which read the rest.
+        self.lock = threading.RLock()
+        self.is_queueing = False
+        self.faults = self.immediate  # where checks report
+        self.guard = 0  # the address of a record whose fault makes kernels do nothing
+        self.site: Any = None  # of the operator
 
-    def __enter__(self) -> None:
-        self._device.__enter__()
-        self._callers = stream()
-        if self._callers.ptr:  # leaving a `with` would also undo the caller's `use`
-            cupy().cuda.Stream.null.use()
+    def _from_pool(self, nbytes: int) -> Any:
+        with WorkingOn(self.device):
+            try:
+                return cupy().cuda.alloc(nbytes)
+            except MemoryError:
+                raise _out_of_memory(nbytes, self.device) from None
+
+    def raise_faults(self) -> None:
+        """Waits, if there are checks whose outcome is not known yet."""
+        if self.deferred.outstanding or self.immediate.outstanding:
+            with self.lock, current(self.device):
+                if self.immediate.outstanding:
+                    self.immediate.raise_first()
+                if self.deferred.outstanding:  # they are the main thread's, which has to hear of them in any case
+                    self.deferred.raise_first(forgets=is_main_thread())
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def gpu_of(device: Device) -> Gpu:
+    if _is_forked():
+        raise RuntimeError(f"cannot use {device}: {_FORKED}")
+    return _gpus[device.device_id]
+
+
+def current_gpu() -> Gpu:
+    return _gpus[cupy().cuda.runtime.getDevice()]
+
+
+class WorkingOn:
+    """A context in which CuPy uses this GPU and Glueball's stream, whichever the caller has chosen for its own work."""
+
+    __slots__ = ("_callers_gpu", "_callers_stream", "_gpu")
+
+    def __init__(self, device: Device) -> None:
+        self._gpu = gpu_of(device)
+
+    def __enter__(self) -> Gpu:
+        cuda, gpu = cupy().cuda, self._gpu
+        self._callers_gpu = cuda.runtime.getDevice()
+        if self._callers_gpu != gpu.device.device_id:
+            cuda.runtime.setDevice(gpu.device.device_id)
+        self._callers_stream = cuda.get_current_stream()
+        gpu.stream.use()  # leaving a `with` would also undo the caller's `use`
+        return gpu
 
     def __exit__(self, *exception: object) -> None:
-        if self._callers.ptr:
-            self._callers.use()
-        self._device.__exit__(*exception)
+        self._callers_stream.use()
+        if self._callers_gpu != self._gpu.device.device_id:
+            cupy().cuda.runtime.setDevice(self._callers_gpu)
 
 
 def _out_of_memory(nbytes: int, place: object) -> MemoryError:
     return MemoryError(f"cannot allocate {nbytes:,} bytes on {place}; use smaller arrays or a smaller batch")
-
-
-def allocate_here(device: Device, nbytes: int) -> Any:
-    """While working on `device`."""
-    try:
-        return cupy().cuda.alloc(nbytes)
-    except MemoryError:
-        raise _out_of_memory(nbytes, device) from None
-
-
-def _allocate(device: Device, nbytes: int) -> Any:
-    with WorkingOn(device):
-        return allocate_here(device, nbytes)
 
 
 def _allocate_pinned(nbytes: int) -> Any:
@@ -145,7 +191,7 @@ def _allocate_pinned(nbytes: int) -> Any:
 
 
 def stream() -> Any:
-    """Where the current GPU's work is queued."""
+    """Where the current GPU's work is queued. Ask each time, since it is another while a CUDA graph is captured."""
     return cupy().cuda.get_current_stream()
 
 
@@ -155,25 +201,42 @@ def memory_info(device: Device) -> tuple[int, int]:
     return free, total
 
 
-def wait_for(device: Device) -> None:
+def wait() -> None:
+    """For the current GPU, while working on it. This is where a bad id or label comes to light."""
+    stream().synchronize()
+    current_gpu().raise_faults()
+
+
+def wait_for(device: Device, raises: bool = True) -> None:
     """A forked child has queued nothing."""
     if not _is_forked():
-        with WorkingOn(device):
-            stream().synchronize()
+        with WorkingOn(device) as gpu:
+            gpu.stream.synchronize()
+        if raises:
+            gpu.raise_faults()
 
 
 def wait_for_all() -> None:
-    for device in list(_open):
-        if device.device_type == "gpu" and not _is_forked():
-            with current(device):
+    if not _is_forked():
+        for gpu in list(_gpus.values()):
+            with current(gpu.device):
                 cupy().cuda.runtime.deviceSynchronize()
+        raise_all_faults()
+
+
+@atexit.register
+def raise_all_faults() -> None:
+    """Also at the end of the program, so that no error goes unseen."""
+    if not _is_forked():
+        for gpu in list(_gpus.values()):
+            gpu.raise_faults()
 
 
 def empty_pools() -> None:
     if _is_forked() or not (_open and _process):  # and then CuPy need not be installed
         return
-    for device in list(_open):
-        if device.device_type == "gpu":
-            with current(device):
-                cupy().get_default_memory_pool().free_all_blocks()
+    for gpu in list(_gpus.values()):
+        gpu.memory.release()
+        with current(gpu.device):
+            cupy().get_default_memory_pool().free_all_blocks()
     cupy().get_default_pinned_memory_pool().free_all_blocks()

@@ -75,8 +75,16 @@ def read_all(address: int, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]
     """Wait for the current GPU, and get C-ordered values from its memory."""
     values = numpy.empty(shape, dtype)
     _queue(values.ctypes.data, address, values.nbytes, _TO_HOST)
-    runtime.stream().synchronize()
+    runtime.wait()
     return values
+
+
+def peek(address: int) -> int:
+    """Waits for an int64 that no bad id or label has a bearing on, and so leaves their errors to a later wait."""
+    value = numpy.empty((), numpy.int64)
+    _queue(value.ctypes.data, address, value.nbytes, _TO_HOST)
+    runtime.stream().synchronize()
+    return int(value)
 
 
 def read(address: int, dtype: DType, position: int = 0) -> Any:
@@ -141,13 +149,16 @@ def _move(target: ndarray, source: ndarray) -> None:
         return upload(target, source._host())
     nbytes, to, origin = source.nbytes, target._storage, source._storage
     if to.on_gpu and origin.on_gpu:
+        runtime.gpu_of(origin.device).raise_faults()  # the other GPU would not know of them
         if nbytes:
             copy = runtime.cupy().cuda.runtime.memcpyPeer
             with runtime.current(to.device):  # CUDA would also make the current GPU wait, if that were a third
                 copy(target._address, to.device.device_id, source._address, origin.device.device_id, nbytes)
         return
     host, gpu = (origin, to) if to.on_gpu else (to, origin)
-    with runtime.WorkingOn(gpu.device):
+    with runtime.WorkingOn(gpu.device) as opened:
+        if host is to:
+            opened.raise_faults()
         _queue(target._address, source._address, nbytes, _TO_DEVICE if to.on_gpu else _TO_HOST)
         if host.holder is not None and not host.exposed:
             _in_flight.add(host, nbytes)

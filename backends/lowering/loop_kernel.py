@@ -63,7 +63,7 @@ class LoopKernelBuilder(Builder):
         changed = {buffer.block for step in self.steps for buffer in step.writes}
         reads = [block for block in self._parts if block in self.uses and block not in changed]
         writes = [block for block in self._parts if block in changed]
-        steps, lane_bytes = place(self.steps, self.uses, [*reads, *writes], {})
+        steps, lane_bytes = place(self.steps, self.uses, [*reads, *writes], {}, self.backend.alignment)
         parts = [self._parts[block] for block in (*reads, *writes)]
         kernel = self.kernels.LoopKernel(
             [(step.kernel, [*step.reads, *step.writes]) for step in steps],

@@ -20,12 +20,13 @@ def cuda_array_interface(self: ndarray) -> dict[str, Any]:
     if foreign_memory.is_reversed(self):  # the interface has no way to keep a copy alive
         raise BufferError("cannot export negative strides through __cuda_array_interface__; export a copy")
     foreign_memory.expose(self._storage)
+    foreign.before_export(self.device)
     return {
         "shape": self.shape,
         "typestr": self.dtype.str,
         "data": (self._address if self.size else 0, self._read_only),
         "strides": None if self._contiguous else self.strides,
-        "stream": foreign.own_stream(self.device),
+        "stream": foreign.DEFAULT_STREAM,  # which comes after Glueball's
         "version": 3,
     }
 

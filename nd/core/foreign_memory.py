@@ -128,7 +128,7 @@ def _borrowed(memory: Memory, start: int, end: int) -> Storage:
     storage = borrowed_storage(start, end - start, memory._replace(source=None), memory.device)
     storage.exposed = True
     if memory.on_gpu:  # once the owner has it back, it may refill it on a stream of its own
-        weakref.finalize(storage, runtime.wait_for, memory.device).atexit = False
+        weakref.finalize(storage, runtime.wait_for, memory.device, raises=False).atexit = False
     return storage
 
 

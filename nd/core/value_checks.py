@@ -18,10 +18,13 @@ class _Complaint(NamedTuple):
     message: str
     limit: int | None
 
+    def about(self, value: object) -> Exception:
+        return self.error(self.message.format(value, limit=self.limit))
+
 
 def _pass_on(complaint: _Complaint, x: NDArray[Any], is_bad: NDArray[Any]) -> NDArray[Any]:
     if is_bad.any():
-        raise complaint.error(complaint.message.format(x.flat[numpy.argmax(is_bad)], limit=complaint.limit))
+        raise complaint.about(x.flat[numpy.argmax(is_bad)])
     return x
 
 

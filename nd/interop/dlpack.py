@@ -89,8 +89,10 @@ def dlpack(
     elif copy or fault:
         exported = COPY.execute(self)[0]
     foreign_memory.expose(exported._storage)
-    if exported._storage.on_gpu and consumer != _ANY_ORDER:
-        foreign.order_streams(self.device, foreign.own_stream(self.device), consumer)
+    if exported._storage.on_gpu:
+        foreign.before_export(self.device)
+        if consumer != _ANY_ORDER:
+            foreign.order_streams(self.device, foreign.own_stream(self.device), consumer)
     capsule = _capsule_on(exported, **({"max_version": max_version} if is_versioned else {}))
     capsules.device_field(capsule)[:] = target
     if exported is not self:
@@ -186,8 +188,6 @@ def _opened(x: Any) -> Memory:
     memory = Memory(values, device, values.flags.writeable or name == capsules.UNVERSIONED, x)
     if kind == capsules.CUDA_MANAGED:  # whose id need not be that of its GPU
         memory = memory._replace(device=foreign.gpu_holding(memory.address if values.size else None))
-    if memory.on_gpu and capsule is x:  # a bare capsule was made for the default stream
-        foreign.order_streams(memory.device, foreign.DEFAULT_STREAM, foreign.own_stream(memory.device))
     return memory
 
 

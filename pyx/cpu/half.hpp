@@ -1,5 +1,5 @@
 // float16 and bfloat16 are only stored; arithmetic on them runs in float32. The conversions round to nearest even, and
-// are free of branches, to vectorise.
+// are free of branches, to vectorise. A GPU has instructions for them.
 
 struct Half {
     std::uint16_t bits;
@@ -13,6 +13,19 @@ struct BFloat16 {
 template <class T>
 constexpr bool IS_16_BIT_FLOAT = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
+#ifdef __CUDA_ARCH__
+ALWAYS_INLINE float half_to_float(Half half) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half.bits));
+    return value;
+}
+
+ALWAYS_INLINE Half float_to_half(float value) {
+    Half half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
+    return half;
+}
+#else
 ALWAYS_INLINE float half_to_float(Half half) {
     const std::uint32_t magnitude = std::uint32_t(half.bits & 0x7fff) << 13;
     const std::uint32_t normal = magnitude + (112u << 23);
@@ -31,14 +44,21 @@ ALWAYS_INLINE Half float_to_half(float value) {
     const std::uint32_t beyond = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
     return {std::uint16_t((magnitude >= (143u << 23) ? beyond : finite) | (bits >> 16 & 0x8000))};
 }
+#endif
 
 ALWAYS_INLINE float bfloat16_to_float(BFloat16 value) { return reinterpret<float>(std::uint32_t(value.bits) << 16); }
 
 ALWAYS_INLINE BFloat16 float_to_bfloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    BFloat16 result;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+    return result;
+#else
     const std::uint32_t bits = reinterpret<std::uint32_t>(value);
     const std::uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
     const std::uint32_t quiet = bits | 0x400000;  // a NaN may have all of its payload in the lower half
     return {std::uint16_t((value != value ? quiet : rounded) >> 16)};
+#endif
 }
 
 // A float on the way to fewer bits. Rounding to odd keeps the second rounding from breaking a tie that was none.

@@ -18,6 +18,7 @@ FOLDERS = ["pyx", "backends", "nd", "graph", "formats", "blocks", "train", "mode
 # A sub-package imports only from those before it in its line.
 ORDERS = {
     "backends": "lowering cpu cuda",
+    "backends.cuda": "libraries nn ops",
     "nd": "core ops autograd interop files",
     "nd.ops": "primitives manipulation indexing math reductions creation statistics linalg random nn quantized npx",
     "graph": "ir trace guards passes runtime inspect",

@@ -20,7 +20,10 @@ _LINKING = (
 )
 _MOST_PARAMETER_BYTES = 4096
 _MOST_THREADS = 256  # a block has 65,536 registers, and the compiler may give each thread 255
+_SHARED_BYTES_BY_DEFAULT = 48 << 10
+_FAULTS = [None, "threads miss a barrier", "a pack is not aligned", "a kernel wrote beyond its shared memory"]
 
+_shared_limits = {}
 # Every source that this process has asked for.
 sources = {}
 
@@ -43,13 +46,13 @@ def _threads():
     ctypes.CDLL("libm.dylib" if sys.platform == "darwin" else "libm.so.6", ctypes.RTLD_GLOBAL)
     # PyDLL keeps the GIL, so one kernel runs at a time.
     launch = ctypes.PyDLL(_built((_HERE / "threads.cpp").read_text(), "-O2"), ctypes.RTLD_GLOBAL).launch
-    launch.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_bool]
-    launch.restype = ctypes.c_bool
+    launch.argtypes = [ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_uint] * 3, ctypes.c_bool]
+    launch.restype = ctypes.c_int
     return launch
 
 
 def _parameters(source):
-    listed = re.search(r"__global__ void run\((.*?)\)", source)[1]
+    listed = re.search(r"__global__ void .*?run\((.*?)\)", source)[1]
     return [parameter.split()[0] for parameter in listed.split(",")]
 
 
@@ -79,23 +82,40 @@ class Function:
         )
         source = "\n".join([(_HERE / "cuda.hpp").read_text(), module._source, entry])
         path = _built(source, "-O0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-rtti", *_LINKING)
-        self._has_barriers = b"__syncthreads" in path.read_bytes()
+        self._has_barriers = bool(re.search(b"__syncthreads|__syncwarp|__shfl_sync", path.read_bytes()))
+        bounds = re.search(r"void __launch_bounds__\((\d+)\) run", module._source)
+        self.ptr, self._most_threads = id(self), int(bounds[1]) if bounds else _MOST_THREADS
         self._entry = ctypes.cast(ctypes.PyDLL(path).entry, ctypes.c_void_p)
 
-    def __call__(self, grid, block, args):
+    def __call__(self, grid, block, args, shared_mem=0):
         (blocks,), (threads,) = grid, block
         assert 0 < blocks < 2**31, f"a grid of {blocks} blocks"
-        assert 0 < threads <= _MOST_THREADS, f"a block of {threads} threads"
-        runtime.require_default()
+        assert 0 < threads <= self._most_threads, f"a block of {threads} threads"
+        assert shared_mem <= _shared_limits.get(self.ptr, _SHARED_BYTES_BY_DEFAULT), "too much shared memory"
         assert memory.current_device() == self._device, "the kernel was loaded on another GPU"
-        words, addresses = [], []
         for kind, value in zip(self._types, args, strict=True):
             assert type(value) is (float if kind == "double" else int), f"{value!r} is passed as {kind}"
+        runtime.enqueue(functools.partial(self._run, blocks, threads, args, shared_mem))
+
+    def _run(self, blocks, threads, args, shared_mem):
+        words, addresses = [], []
+        for kind, value in zip(self._types, args, strict=True):
             if kind == "Pointer" and value:
                 addresses.append(value)
                 value = memory.on_host(value)
             words.append(struct.pack("d" if kind == "double" else "q", value))
         memory.counts["launches"] += 1
-        assert self._launch(self._entry, b"".join(words), blocks, threads, self._has_barriers), "threads miss a barrier"
+        fault = self._launch(self._entry, b"".join(words), blocks, threads, shared_mem, self._has_barriers)
+        assert not fault, _FAULTS[fault]
         for address in addresses:
             memory.check_guards(address)
+
+
+def funcGetAttribute(attribute, f):
+    """Static shared memory takes no room here."""
+    return {1: 0}[attribute]
+
+
+def funcSetAttribute(f, attribute, value):
+    assert attribute == 8
+    _shared_limits[f] = value

@@ -37,7 +37,7 @@ def gemmStridedBatchedEx(
 ):  # fmt: skip
     assert handle == get_cublas_handle()
     assert (computeType, Atype, Ctype) in _SUPPORTED
-    runtime.require_default()
+    runtime.require_ordered()
     assert Atype == Btype
     assert {transa, transb} <= {0, 1}
     assert algo == -1

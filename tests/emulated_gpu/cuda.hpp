@@ -3,6 +3,9 @@
 #define __global__
 #define __forceinline__ inline
 #define __shared__ static
+#define __launch_bounds__(threads)
+#define DECLARE_DYNAMIC_SHARED(name) char* name = dynamic_shared_bytes
+#define ASSUME_ALIGNED(pointer, bytes) is_misaligned |= (unsigned long long)(pointer) % (bytes) != 0
 #define __popcll __builtin_popcountll
 #define memcpy __builtin_memcpy
 
@@ -12,7 +15,11 @@ struct Dimensions {
 
 extern "C" {
 extern Dimensions threadIdx, blockIdx, blockDim, gridDim;
+extern char dynamic_shared_bytes[];
+extern bool is_misaligned;
 void __syncthreads();
+void __syncwarp();
+unsigned __shfl_sync(unsigned mask, unsigned value, int source);
 
 #define ONE(name) double name(double); float name##f(float);
 #define TWO(name) double name(double, double); float name##f(float, float);
@@ -22,6 +29,8 @@ ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)
 TWO(pow) TWO(fmod) TWO(copysign) TWO(hypot) TWO(atan2) TWO(nextafter) TWO(fmax) TWO(fmin)
 #undef ONE
 #undef TWO
+double fma(double, double, double);
+float fmaf(float, float, float);
 double ldexp(double, int);
 float ldexpf(float, int);
 }
@@ -30,6 +39,20 @@ float ldexpf(float, int);
 inline void atomicMin(unsigned long long* target, unsigned long long value) {
     if (value < *target) *target = value;
 }
+
+template <class T>
+inline T atomicAdd(T* target, T value) {
+    static_assert(T(0.5) == 0, "a sum of floats would depend on the order of the threads");
+    return (*target += value) - value;
+}
+
+inline int atomicCAS(int* target, int expected, int value) {
+    const int old = *target;
+    if (old == expected) *target = value;
+    return old;
+}
+
+inline void __threadfence() {}
 
 union Word {
     unsigned long long address;

@@ -55,7 +55,7 @@ def _delete(address, lent=_lent):
 def _dlpack(self, *, stream=None, max_version=None, dl_device=None, copy=None):
     assert stream != 0, "DLPack forbids stream 0"
     assert dl_device is copy is None
-    if stream not in (None, -1, 1):
+    if stream not in (None, -1, 1) and not runtime.is_blocking(stream):
         orderings.append((memory.current_device(), 1, stream))
     shape = (c_int64 * self.ndim)(*self.shape)
     strides = (c_int64 * self.ndim)(*(stride // self.dtype.itemsize for stride in self.strides))

@@ -12,7 +12,7 @@ from numpy.linalg import LinAlgError
 
 from emulated_gpu import arrays, memory, runtime
 from glueball.backends.cuda import runtime as back_end
-from glueball.backends.cuda import solvers
+from glueball.backends.cuda.libraries import solvers
 
 _on_failure = contextvars.ContextVar("on_failure", default="ignore")
 

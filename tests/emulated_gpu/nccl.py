@@ -23,7 +23,7 @@ class NcclCommunicator:
         assert len(set(self._communicator.allgather(self._device))) == ndev, "two ranks share a GPU"
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
-        runtime.require_default(stream)
+        runtime.require_ordered(stream)
         assert (op, memory.current_device()) == (NCCL_SUM, self._device)
         runtime.wait()
         kind = {NCCL_FLOAT32: ctypes.c_float, NCCL_FLOAT64: ctypes.c_double}[datatype] * count

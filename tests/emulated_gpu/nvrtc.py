@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from glueball.backends.cuda.launch import OPTIONS
 
 ARCHITECTURES = ("80", "90")
-_START = 'extern "C" __global__ void run('
+_START = 'extern "C" __global__ void '
 _KERNELS_AT_ONCE = 200
 
 
@@ -46,7 +46,7 @@ def compile_all(sources, skips_repeats=True):
     for headers, definitions in by_headers.items():
         for start in range(0, len(definitions), _KERNELS_AT_ONCE):
             some = enumerate(definitions[start : start + _KERNELS_AT_ONCE])
-            units.append("".join([headers, *(_START.replace("run", f"run{n}") + text for n, text in some), "}"]))
+            units.append("".join([headers, *(_START + text.replace("run(", f"run{n}(", 1) for n, text in some), "}"]))
     with ProcessPoolExecutor(min(os.cpu_count(), 8), multiprocessing.get_context("spawn")) as pool:
         for job in [pool.submit(compile_for, architecture, unit) for unit in units for architecture in ARCHITECTURES]:
             job.result()

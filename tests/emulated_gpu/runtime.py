@@ -1,4 +1,4 @@
-"""Devices, the one stream, events and copies. Kernels run at once, but a copy with pinned memory ends at a wait."""
+"""Devices, streams, graphs, events and copies. Kernels run at once, but a copy with pinned memory ends at a wait."""
 
 import ctypes
 import itertools
@@ -15,6 +15,7 @@ _unfinished = []  # of (time, what ends the copy)
 _clock = itertools.count()
 _MOST_UNFINISHED = 64
 _streams = threading.local()
+_by_address = weakref.WeakValueDictionary()
 
 
 class CUDARuntimeError(RuntimeError):
@@ -58,19 +59,42 @@ class Device:
         memory.use_device(self._before)
 
 
+class Graph:
+    def __init__(self, work):
+        self._work, self._device = work, memory.current_device()
+
+    def launch(self, stream=None):
+        require_ordered(stream and stream.ptr)
+        assert memory.current_device() == self._device
+        memory.counts["graph_launches"] += 1
+        for each in self._work:
+            each()
+
+
 class Stream:
-    """Another than the default one may be current, but nothing may be queued there."""
+    """Work may be queued on a blocking stream, which Glueball's is, or be captured. No other is emulated."""
 
     def __init__(self, null=False, non_blocking=False):
-        self.ptr = 0 if null else id(self)
+        self.ptr, self._is_ordered, self._captured = 0 if null else id(self), not (null or non_blocking), None
+        self._device = memory.current_device()
+        _by_address[self.ptr] = self
 
     def use(self):
         _streams.__dict__[memory.current_device()] = self
         return self
 
     def synchronize(self):
-        require_default(self.ptr)
+        require_ordered(self.ptr)
         wait()
+
+    def begin_capture(self, mode=None):
+        assert self.ptr, "the default stream cannot be captured"
+        assert self._captured is None
+        self._captured = []
+
+    def end_capture(self):
+        work, self._captured = self._captured, None
+        return Graph(work)
 
 
 Stream.null = Stream(null=True)
@@ -80,8 +104,26 @@ def get_current_stream(device_id=-1):
     return _streams.__dict__.get(memory.current_device(), Stream.null)
 
 
-def require_default(stream=None):
-    assert (get_current_stream().ptr if stream is None else stream) == 0, "nothing orders this with the default stream"
+def is_blocking(stream):
+    """CUDA orders such a stream with the default one."""
+    return stream in _by_address and _by_address[stream]._is_ordered
+
+
+def require_ordered(stream=None):
+    """For what cannot be captured. `stream` is an address, by default the current stream's."""
+    stream = get_current_stream() if stream is None else _by_address[stream]
+    assert stream._captured is None, "this cannot be captured"
+    assert stream._is_ordered, "nothing orders this with Glueball's stream"
+    assert stream._device == memory.current_device(), "the stream is another GPU's"
+
+
+def enqueue(work, stream=None):
+    """Does the work now, or at each launch of the graph that is being captured. It may not read the host's memory."""
+    captured = (get_current_stream() if stream is None else _by_address[stream])._captured
+    if captured is not None:
+        return captured.append(work)
+    require_ordered(stream)
+    work()
 
 
 class Event:
@@ -108,6 +150,15 @@ def getDevice():
     return memory.current_device()
 
 
+def setDevice(device):
+    memory.use_device(device)
+
+
+def deviceGetAttribute(attrib, device):
+    """An H100's."""
+    return {16: 132, 75: 9, 76: 0, 97: 227 << 10}[attrib]
+
+
 def deviceGetPCIBusId(device):
     return f"0000:{device:02x}:00.0"
 
@@ -121,8 +172,7 @@ def memGetInfo():
 
 
 def memsetAsync(ptr, value, size, stream):
-    require_default(stream)
-    ctypes.memset(memory.on_host(ptr, size), value, size)
+    enqueue(lambda: ctypes.memset(memory.on_host(ptr, size), value, size), stream)
 
 
 def memcpyPeer(dst, dstDevice, src, srcDevice, size):
@@ -130,9 +180,9 @@ def memcpyPeer(dst, dstDevice, src, srcDevice, size):
 
 
 def memcpyAsync(dst, src, size, kind, stream):
-    require_default(stream)
     if kind == _WITHIN_DEVICE:
-        return memcpyPeer(dst, getDevice(), src, getDevice(), size)
+        return enqueue(lambda: memcpyPeer(dst, getDevice(), src, getDevice(), size), stream)
+    require_ordered(stream)
     host, device = {_TO_DEVICE: (src, dst), _TO_HOST: (dst, src)}[kind]
     assert memory.device_of(host) < 0, f"{host:#x} is not an address of the host"
     device = memory.on_host(device, size)

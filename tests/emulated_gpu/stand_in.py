@@ -11,15 +11,16 @@ def _names(module, names, **more):
 
 _CUDA = SimpleNamespace(
     **vars(_names(memory, "MemoryPointer UnownedMemory alloc")),
-    **vars(_names(runtime, "Device Event Stream alloc_pinned_memory get_current_stream")),
+    **vars(_names(runtime, "Device Event Graph Stream alloc_pinned_memory get_current_stream")),
     **vars(_names(compiler, "Function Module")),
     get_cublas_handle=cublas.get_cublas_handle,
     compiler=_names(compiler, "compile_using_nvrtc"),
+    driver=_names(compiler, "funcGetAttribute funcSetAttribute"),
     cublas=_names(cublas, "gemmStridedBatchedEx"),
     runtime=_names(
         runtime,
-        "CUDARuntimeError deviceGetPCIBusId deviceSynchronize getDevice getDeviceCount memGetInfo memcpyAsync "
-        "memcpyPeer memsetAsync",
+        "CUDARuntimeError deviceGetAttribute deviceGetPCIBusId deviceSynchronize getDevice getDeviceCount memGetInfo "
+        "memcpyAsync memcpyPeer memsetAsync setDevice",
         **vars(_names(exchange, "eventRecord pointerGetAttributes streamWaitEvent")),
     ),
 )

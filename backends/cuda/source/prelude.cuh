@@ -2,6 +2,10 @@
 
 #define ALWAYS_INLINE __forceinline__
 #define UNROLLED _Pragma("unroll")
+#ifdef __CUDA_ARCH__  // the tests' emulator has its own
+#define DECLARE_DYNAMIC_SHARED(name) extern __shared__ __align__(16) char name[]
+#define ASSUME_ALIGNED(pointer, bytes)
+#endif
 
 namespace std {
 
@@ -41,6 +45,9 @@ OF_ONE(sin) OF_ONE(cos) OF_ONE(tan) OF_ONE(asin) OF_ONE(acos) OF_ONE(atan)
 OF_ONE(sinh) OF_ONE(cosh) OF_ONE(tanh) OF_ONE(asinh) OF_ONE(acosh) OF_ONE(atanh)
 OF_TWO(pow) OF_TWO(fmod) OF_TWO(copysign) OF_TWO(hypot) OF_TWO(atan2) OF_TWO(nextafter) OF_TWO(fmax) OF_TWO(fmin)
 
+ALWAYS_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
+ALWAYS_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }
+
 template <class T> ALWAYS_INLINE T min(T a, T b) { return b < a ? b : a; }
 template <class T> ALWAYS_INLINE T max(T a, T b) { return a < b ? b : a; }
 
@@ -68,13 +75,6 @@ struct Pointer {
 
     template <class T> ALWAYS_INLINE T* to() const { return reinterpret_cast<T*>(address); }
     template <class T> ALWAYS_INLINE operator T*() const { return to<T>(); }
-};
-
-// Keeps the first position at which a kernel met bad input.
-struct Fault {
-    std::uint64_t first;
-
-    ALWAYS_INLINE void report(index_t position) { atomicMin(&first, std::uint64_t(position)); }
 };
 
 template <int COUNT>
@@ -127,6 +127,35 @@ ALWAYS_INLINE Range grid_stride(index_t count) {
 
 // This block's share, which all its threads go through together, so that they may meet at barriers.
 ALWAYS_INLINE Range block_stride(index_t count) { return {blockIdx.x, gridDim.x, count}; }
+
+// The block's shared memory whose size was given at the launch, aligned to 16 bytes.
+template <class T>
+ALWAYS_INLINE T* dynamic_shared() {
+    DECLARE_DYNAMIC_SHARED(bytes);
+    return reinterpret_cast<T*>(bytes);
+}
+
+// The value that the thread in lane `source` of this warp passes. All 32 have to call it.
+template <class T>
+ALWAYS_INLINE T shuffle(T value, int source) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof value);
+    UNROLLED
+    for (unsigned& word : words) word = __shfl_sync(0xffffffffu, word, source);
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
+// Like `across_team`, for teams within a warp, all of whose 32 threads have to call it. It needs no barrier.
+template <class T, class Combine>
+ALWAYS_INLINE T across_warp(T value, Combine combine, int team = 32, int lanes = 1) {
+    const int lane = threadIdx.x % 32;
+    for (int distance = team / 2 * lanes; distance >= lanes; distance /= 2) {
+        const T other = shuffle(value, lane ^ distance);
+        value = lane & distance ? combine(other, value) : combine(value, other);
+    }
+    return value;
+}
 
 // Combines the values of each `team` of threads that lie `lanes` apart, in a fixed order, and gives all of them the
 // result. Both are powers of two, the block has at most 256 threads, and all of them have to call it.

@@ -29,25 +29,25 @@ void softmax(const T* x, T* out, index_t rows, index_t classes, int team) {
 }
 
 // Labels come as doubles, so that one check covers fractions, NaN and range.
-ALWAYS_INLINE bool is_class(const double* labels, index_t row, index_t classes, Fault* fault) {
+ALWAYS_INLINE bool is_class(const double* labels, index_t row, index_t classes, Check check) {
     if (labels[row] >= 0 && labels[row] < classes && labels[row] == std::floor(labels[row])) return true;
-    fault->report(row);
+    check.report(row, labels[row]);
     return false;
 }
 
 template <class T>
-void cross_entropy(const T* x, const double* labels, T* out, Fault* fault, index_t rows, index_t classes, int team) {
+void cross_entropy(const T* x, const double* labels, T* out, index_t rows, index_t classes, int team, Check check) {
     for_each_row(x, rows, classes, team, [=](index_t row, Range columns, T peak, double sum) {
-        if (columns.at == 0 && is_class(labels, row, classes, fault))
+        if (columns.at == 0 && is_class(labels, row, classes, check))
             out[row] = T(double(peak) - x[row * classes + index_t(labels[row])] + std::log(sum));
     });
 }
 
 template <class T>
-void cross_entropy_backward(const T* x, const double* labels, const T* gradients, T* out, Fault* fault, index_t rows,
-                            index_t classes, int team) {
+void cross_entropy_backward(const T* x, const double* labels, const T* gradients, T* out, index_t rows, index_t classes,
+                            int team, Check check) {
     for_each_row(x, rows, classes, team, [=](index_t row, Range columns, T peak, double sum) {
-        if (!is_class(labels, row, classes, fault)) return;
+        if (!is_class(labels, row, classes, check)) return;
         const T scale = T(gradients[row] / sum);
         for (const index_t column : columns) {
             const T exponential = std::exp(x[row * classes + column] - peak);
@@ -57,7 +57,7 @@ void cross_entropy_backward(const T* x, const double* labels, const T* gradients
     });
 }
 
-inline void label_mask(const double* labels, Bool* mask, Fault* fault, index_t rows, index_t classes) {
+inline void label_mask(const double* labels, Bool* mask, index_t rows, index_t classes, Check check) {
     for (const index_t i : grid_stride(rows * classes))
-        mask[i] = {is_class(labels, i / classes, classes, fault) && index_t(labels[i / classes]) == i % classes};
+        mask[i] = {is_class(labels, i / classes, classes, check) && index_t(labels[i / classes]) == i % classes};
 }

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import glueball as mx
 from emulated_gpu import memory
 from glueball import autograd, np, npx
-from glueball.backends.cuda import blas
+from glueball.backends.cuda.libraries import blas
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 

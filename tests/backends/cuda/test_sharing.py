@@ -198,9 +198,10 @@ def test_streams_wait_for_each_other_and_python_for_none():
         assert memory.counts["waits"] == 0
         return exchange.orderings
 
-    for stream, expected in [(None, []), (1, []), (-1, []), (2, [(1, 1, 2)]), (77, [(1, 1, 77)])]:
+    first, second = (runtime.gpu_of(mx.gpu(number)).stream.ptr for number in range(2))
+    for stream, expected in [(None, []), (1, []), (-1, []), (2, [(1, second, 2)]), (77, [(1, second, 77)])]:
         assert orderings(lambda stream=stream: x.__dlpack__(stream=stream)) == expected
-    assert orderings(lambda: xp.asarray(described(kept, stream=77))) == [(0, 77, 1)]
+    assert orderings(lambda: xp.asarray(described(kept, stream=77))) == [(0, 77, first)]
     assert orderings(x.to_dlpack_for_read) == []
     for stream in (-2, "default"):
         with pytest.raises(ValueError, match="stream must be"):

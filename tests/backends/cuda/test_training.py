@@ -50,18 +50,18 @@ def test_a_cnn_trains_as_on_the_cpu(hybridize):
 
 
 @pytest.mark.emulated
+@pytest.mark.usefixtures("reusing_memory")
 @pytest.mark.parametrize(
-    ("loss", "labels", "checks"),
-    [(gluon.loss.L2Loss, numpy.ones((4, 3)), 0), (gluon.loss.SoftmaxCrossEntropyLoss, [0, 1, 2, 1], 2)],
+    ("loss", "labels"), [(gluon.loss.L2Loss, numpy.ones((4, 3))), (gluon.loss.SoftmaxCrossEntropyLoss, [0, 1, 2, 1])]
 )
-def test_a_steady_step_neither_allocates_nor_waits_but_to_check_labels(loss, labels, checks):
+def test_a_steady_step_neither_allocates_nor_waits(loss, labels):
     step = _training(mx.gpu(), loss(), labels)
-    for _ in range(3):
+    for _ in range(8):
         step()
     memory.counts.clear()
     for _ in range(5):
         step()
-    assert (memory.counts["mallocs"], memory.counts["waits"], memory.counts["to_host"]) == (0, 5 * checks, 40 * checks)
+    assert (memory.counts["mallocs"], memory.counts["waits"], memory.counts["to_host"]) == (0, 0, 0)
 
 
 @pytest.mark.emulated

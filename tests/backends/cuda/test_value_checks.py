@@ -13,4 +13,4 @@ def test_the_first_bad_value_in_c_order_is_named(hybridize):
     assert block(x).tolist() == x.T.tolist()
     x[2, 35], x[20, 30], x[29, 39] = -1, -2, -3
     with pytest.raises(IndexError, match=r"no -2\.0"):
-        block(x)
+        block(x).wait_to_read()

@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
-from glueball.backends.cuda import solvers
 from glueball.backends.cuda.launch import Launch, c_type
+from glueball.backends.cuda.libraries import solvers
 from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, finfo, real_dtype
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply, lowering

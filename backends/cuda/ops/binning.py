@@ -2,9 +2,9 @@
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cuda import scans, sorting
 from glueball.backends.cuda.checks import on_host, run_checked
 from glueball.backends.cuda.launch import Launch, c_type
+from glueball.backends.cuda.ops import scans, sorting
 from glueball.backends.dtypes import FLOAT64, INT64, promote
 from glueball.backends.lowering import pointwise
 from glueball.pyx.dispatch import Call

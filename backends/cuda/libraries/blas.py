@@ -56,6 +56,8 @@ def _as_matrices(x: Buffer, batch: int, split: int) -> _Matrices | None:
 class _Gemm(Kernel):
     """`c = a @ b`, or `c += a @ b`. cuBLAS stores by columns, so it is asked for the transposes: `b.T @ a.T`."""
 
+    can_be_captured = False  # CuPy refuses
+
     def __init__(
         self, dtype: DType, sums: DType, sizes: Sequence[int], layouts: Sequence[_Matrices], adds: bool
     ) -> None:

@@ -15,7 +15,7 @@ from glueball.backends.cuda.checks import on_host, run_checked
 from glueball.backends.cuda.elementwise import columns_of
 from glueball.backends.cuda.indexing import Sorter
 from glueball.backends.cuda.launch import BLOCK, Generated, Kernel, Launch, Number, bits_type, c_type
-from glueball.backends.cuda.softmax import Softmax
+from glueball.backends.cuda.nn.softmax import Softmax
 from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, is_float
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, merged_axes

@@ -1,0 +1,1 @@
+"""Lowerings for what the CPU leaves to NumPy."""
