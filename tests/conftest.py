@@ -57,6 +57,8 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("emulated"):  # it counts waits and copies, which a real GPU does not
             return not config.getoption("--real-gpu")
+        if item.get_closest_marker("hardware"):
+            return config.getoption("--real-gpu")
         if item.get_closest_marker("cpu_only"):
             return not item.get_closest_marker("gpu")
         chosen = getattr(getattr(item, "callspec", None), "params", {}).get(
