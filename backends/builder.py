@@ -152,12 +152,15 @@ class Builder:
         last = self.steps[-1] if self.steps else None
         if not (streamed and last and isinstance(last.kernel, self.kernels.Tiles) and values.block is streamed.block):
             return self.run(kernel, [values], [result])
-        in_place = [pair for pair in last.in_place if pair[1].block is not streamed.block]
-        merged = self.kernels.TilesReduction(last.kernel, kernel)
-        self.steps[-1] = KernelCall(
-            merged, last.label, last.reads, [*last.writes[:-1], result], in_place, last.is_idle_in_place
-        )
-        self.uses[result.block] = self.uses.pop(streamed.block)
+        self.replace_last_step(self.kernels.TilesReduction(last.kernel, kernel), result)
+
+    def replace_last_step(self, kernel: Kernel, result: Buffer) -> None:
+        """By one that writes `result` in the place of its last output, which nothing is going to read."""
+        last = self.steps[-1]
+        *kept, dropped = last.writes
+        in_place = [pair for pair in last.in_place if pair[1].block is not dropped.block]
+        self.steps[-1] = KernelCall(kernel, last.label, last.reads, [*kept, result], in_place, last.is_idle_in_place)
+        self.uses[result.block] = self.uses.pop(dropped.block)
         self.streamed = None
 
     def run_function(self, function: Callable[..., object], reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:

@@ -93,6 +93,8 @@ class Backend(abc.ABC):
     is_host: ClassVar[bool]
     # What the addresses of temporaries are multiples of.
     alignment: ClassVar[int] = 64
+    # The elements from which it costs less to put a new array in the place of an old one than to copy it.
+    fewest_handed_over: ClassVar[int] = 1 << 12
     # The operators, such as "layer_norm", that it runs fused. The others are left composed.
     fused_operators: ClassVar[Collection[str]] = ()
 

@@ -16,6 +16,7 @@ class CudaBackend(Backend):
     kernels = kernels
     is_host = False
     alignment = ALIGNMENT
+    fewest_handed_over = 1
     fused_operators = ()
 
     @functools.cached_property

@@ -12,7 +12,7 @@ from glueball.pyx.exchange import address_of
 
 _GRAPHS_KEPT, _KEYS_KEPT = 16, 64
 # Capturing costs as much as several plain runs. After the first few, the graphs have to earn further ones.
-_FREE_CAPTURES, _RUNS_PER_CAPTURE = 8, 32
+_FREE_CAPTURES, _RUNS_PER_CAPTURE = _GRAPHS_KEPT, 32
 _MOST_SUMMING_THREADS = 1024 * BLOCK
 _UNWRITTEN = 0xA5
 

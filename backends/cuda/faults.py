@@ -14,8 +14,8 @@ Explanation: TypeAlias = Callable[[int, NDArray[Any]], Exception]
 _WORDS = 5  # of a `FaultRecord` in checks.cuh
 _TO_HOST = 2  # cudaMemcpyKind
 _FOUND_LATE = (
-    "The GPU found this after the call had returned. From then until now, no optimizer, backward pass or hybridized "
-    "block has written to an array on it. What was computed from the bad value is meaningless."
+    "The GPU found this after the call had returned. From then until now, no optimizer or hybridized block has "
+    "changed an array on it. What was computed from the bad value is meaningless."
 )
 check_numbers = itertools.count(1)
 

@@ -127,7 +127,7 @@ class Generated(Kernel):
         self._headers, self._body, self._shared, self._error = tuple(headers), body, shared, error
         self._block = (block or min(BLOCK, -(-max(threads, 1) // 32) * 32),)
         self._grid = (min(-(-threads // self._block[0]), _MOST_BLOCKS),)
-        self._values: list[int | float] = []
+        self._values: list[Any] = []
         self._parameters: list[str] = []
         self._lists: list[str] = []
         for position, number in enumerate(numbers):

@@ -7,10 +7,12 @@ from glueball.backends.cuda import checks
 from glueball.backends.cuda.libraries import blas, fft
 from glueball.backends.cuda.nn import softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
+from glueball.backends.cuda.reduction import rounded
 from glueball.backends.interface import Lowering
-from glueball.backends.lowering import masked_recurrence, matmul
+from glueball.backends.lowering import masked_recurrence, matmul, reduction
 
 OVERRIDES: dict[str | Lowering, Lowering] = {
+    reduction.rounded: rounded,
     matmul.contract: blas.contract,
     "checked": checks.checked,
     "bag_bounds": checks.bag_bounds,

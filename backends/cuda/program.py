@@ -8,13 +8,14 @@ from typing import Any
 
 from glueball.backends.cuda import runtime
 from glueball.backends.cuda.capture import Replays
+from glueball.backends.cuda.merging import with_tiles_merged
 from glueball.backends.device import Device
 from glueball.backends.interface import ProgramParts
 from glueball.pyx.array import ndarray
 from glueball.pyx.program import PythonProgram
 from glueball.pyx.state import current_state
 
-_FEWEST_CAPTURED = 3  # kernels; fewer start as quickly by themselves
+_FEWEST_CAPTURED = 8  # operands; kernels with fewer start as quickly by themselves
 
 
 class GpuProgram(PythonProgram):
@@ -25,12 +26,13 @@ class GpuProgram(PythonProgram):
     """
 
     def __init__(self, device: Device, parts: ProgramParts) -> None:
-        super().__init__(parts.outputs, [step.kernel for step in parts.steps], parts.scratch_bytes)
+        merged = with_tiles_merged(parts.steps, parts.input_count)
+        super().__init__(parts.outputs, [step.kernel for step in merged], parts.scratch_bytes)
         self.device, self._constants = device, parts.constants
         self._constant_addresses = [array._address for array in parts.constants]
         self._written: set[int] = set()  # inputs
         self._stages = []  # the kernels of each operator, with its label
-        for _, group in itertools.groupby(parts.steps, lambda step: id(step.label)):
+        for _, group in itertools.groupby(merged, lambda step: id(step.label)):
             steps, launches = list(group), []
             for kernel, reads, writes, _ in steps:
                 written = {base for base, _ in writes if base < parts.input_count}
@@ -38,7 +40,8 @@ class GpuProgram(PythonProgram):
                 self._written |= written
             self._stages.append((steps[0].label, launches))
         self._is_graph = any(label.site is not None for label, _ in self._stages)
-        self._replays = Replays() if self._is_graph and len(parts.steps) >= _FEWEST_CAPTURED else None
+        is_long = sum(len(step.reads) + len(step.writes) for step in merged) >= _FEWEST_CAPTURED
+        self._replays = Replays() if self._is_graph and is_long else None
 
     @property
     def can_be_captured(self) -> bool:

@@ -1,47 +1,96 @@
 """Reductions of (outer, size, inner), whose input an elementwise program may compute on the way."""
 
-from collections.abc import Sequence
+import math
+from typing import Any
 
-from glueball.backends.cuda.elementwise import Tiles
-from glueball.backends.cuda.launch import BLOCK, WARP, Generated, Number, c_type, power_of_two
-from glueball.backends.dtypes import DType
+from glueball.backends.buffer import Buffer
+from glueball.backends.builder import Builder
+from glueball.backends.cuda.elementwise import Tiles, widest_pack
+from glueball.backends.cuda.launch import BLOCK, PACK_BYTES, WARP, Generated, c_type, power_of_two
+from glueball.backends.dtypes import DType, is_inexact
 
 ENOUGH_THREADS = 1 << 18
-_ELEMENTS_PER_THREAD = 16
 
 
-def _lanes_and_team(size: int, inner: int) -> tuple[int, int]:
-    """Neighbouring threads take neighbouring elements: `lanes` columns side by side, each shared among a `team`."""
-    lanes = power_of_two(inner, WARP)
-    return lanes, power_of_two(size // _ELEMENTS_PER_THREAD, BLOCK // lanes)
+def _packs_per_thread(width: int) -> int:
+    return 16 if width == 1 else 8
+
+
+def _lanes_and_team(size: int, inner: int, width: int) -> tuple[int, int]:
+    """Neighbouring threads take neighbouring packs: `lanes` columns side by side, each shared among a `team`."""
+    lanes = power_of_two(inner, WARP if width < 8 else WARP // 4)
+    return lanes, power_of_two(size // _packs_per_thread(width), BLOCK // lanes)
+
+
+def _in_packs(outer: int, size: int, inner: int) -> tuple[int, int, int]:
+    """The elements in a pack, and the last two sizes in packs. They depend on nothing else, and so nor does a sum."""
+    width = math.gcd(widest_pack(outer * size * inner), size if inner == 1 else inner)
+    return (width, size // width, 1) if inner == 1 else (width, size, inner // width)
 
 
 def chunks_for(outer: int, size: int, inner: int) -> int:
-    team = _lanes_and_team(size, inner)[1]
-    return max(1, min(size // (team * _ELEMENTS_PER_THREAD), ENOUGH_THREADS // (outer * inner * team)))
+    width, size, inner = _in_packs(outer, size, inner)
+    team, each = _lanes_and_team(size, inner, width)[1], _packs_per_thread(width)
+    return max(1, min(size // (team * each), ENOUGH_THREADS // (outer * inner * team)))
 
 
 class Reduction(Generated):
-    def __init__(self, reducer: str, dtype: DType, outer: int, size: int, inner: int, chunks: int) -> None:
-        self.description = (reducer, dtype, outer, size, inner, chunks)
-        self._describe([], f"return p0.to<{c_type(dtype)}>()[i];", 1, [])
+    """Of the last output of `tiles`, if they are given, which is then not stored. The result takes its place among the
+    operands. It is rounded to `stored`, if that is given."""
 
-    def _describe(self, headers: Sequence[str], element: str, result: int, numbers: Sequence[Number]) -> None:
-        reducer, dtype, outer, size, inner, chunks = self.description
-        lanes, team = _lanes_and_team(-(-size // chunks), inner)
-        threads = -(-outer * chunks * inner // lanes) * lanes * team
-        own = (outer, size, inner, chunks, lanes, team)
+    def __init__(
+        self,
+        reducer: str,
+        dtype: DType,
+        outer: int,
+        size: int,
+        inner: int,
+        chunks: int,
+        tiles: Tiles | None = None,
+        stored: DType | None = None,
+    ) -> None:
+        self.description = reducer, dtype, outer, size, inner, chunks
+        self.tiles = tiles
+        width, rows, columns = _in_packs(outer, size, inner)
+        lanes, team = _lanes_and_team(-(-rows // chunks), columns, width)
+        threads = -(-outer * chunks * columns // lanes) * lanes * team
+        headers, numbers, result = (tiles.headers, tiles.numbers, len(tiles.operands) - 1) if tiles else ([], [], 1)
+        kind = f"{reducer.title()}Of<{c_type(dtype)}>"
+        out = f"p{result}.to<{f'{kind}::Result' if stored is None else c_type(stored)}>()"
         body = (
-            f"const auto element = [&](index_t i) {{\n{element}\n}};\n"
-            f"reduce<{reducer.title()}Of<{c_type(dtype)}>>(element, p{result}, n{len(numbers)});"
+            f"const auto elements = [&](index_t i) {{\n{_elements(dtype, width, tiles)}\n}};\n"
+            f"reduce<{kind}, {width}, {1 if inner == 1 else width}>(elements, {out}, n{len(numbers)});"
         )
-        block = power_of_two(max(threads, WARP), BLOCK)
+        own, block = (outer, rows, columns, chunks, lanes, team), power_of_two(max(threads, WARP), BLOCK)
         super().__init__([*headers, "reduction.cuh"], body, threads, [*numbers, own], block)
 
 
-class TilesReduction(Reduction):
-    """Reduces the last output of `tiles` without storing it. The result takes its place among the operands."""
+def _elements(dtype: DType, width: int, tiles: Tiles | None) -> str:
+    """Statements that return the pack which starts at element `i`."""
+    if tiles is None:
+        values = f"p0.to<{c_type(dtype)}>() + i"
+        return f"return p0.address % {PACK_BYTES} ? load_apart<{width}>({values}, 1) : load<{width}>({values});"
+    if tiles.can_pack(width):
+        return tiles.statements(width, returns_last=True)
+    return (
+        f"const auto one = [&](index_t i) {{\n{tiles.statements(1, returns_last=True)}\n}};\n"
+        f"Pack<{c_type(dtype)}, {width}> pack;\n"
+        f"UNROLLED for (int lane = 0; lane < {width}; ++lane) pack[lane] = one(i + lane)[0];\n"
+        "return pack;"
+    )
 
-    def __init__(self, tiles: Tiles, reduction: Reduction) -> None:
-        self.description = reduction.description
-        self._describe(tiles.headers, tiles.element(returns_last=True), len(tiles.operands) - 1, tiles.numbers)
+
+def TilesReduction(tiles: Tiles, reduction: Reduction) -> Reduction:
+    return Reduction(*reduction.description, tiles)
+
+
+def rounded(builder: Builder, result: Buffer, dtype: DType) -> Any:
+    """`reduction.rounded`, by the reduction's own kernel."""
+    last = builder.steps[-1] if builder.steps else None
+    is_just_made = last and isinstance(last.kernel, Reduction) and last.writes[-1].block is result.block
+    if not (last and is_just_made and result.dtype != dtype and is_inexact(dtype)):
+        return NotImplemented
+    out, kernel = builder.new(result.shape, dtype, result.order), last.kernel
+    rounding = Reduction(*kernel.description, kernel.tiles, dtype)
+    builder.replace_last_step(rounding, out)
+    return out

@@ -40,6 +40,12 @@ def reduce(builder: Builder, reducer: str, x: Buffer, axes: Collection[int]) -> 
     return values.reshaped(tuple(x.shape[axis] for axis in stored)).transposed(inverse_order(stored))
 
 
+@overridable
+def rounded(builder: Builder, result: Buffer, dtype: DType) -> Buffer:
+    """What `reduce` has just given, in this dtype. Only the rounded values may be used."""
+    return pointwise.cast(builder, result, dtype)
+
+
 def result_dtype(reducer: str, dtype: DType) -> DType:
     if reducer in ("sum", "prod"):
         return {"c": COMPLEX128, "f": FLOAT64, "u": UINT64}.get(dtype_kind(dtype), INT64)

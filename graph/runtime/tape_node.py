@@ -9,6 +9,7 @@ import operator
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from glueball.backends.interface import backend_of
 from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.ir.graph import Graph
 from glueball.graph.ir.lowering import Plan
@@ -27,7 +28,6 @@ from glueball.pyx.dispatch import edge_of, layout_key
 from glueball.pyx.sizes import Valuation
 
 _BACKWARD_PLANS_KEPT = 16
-_WORTH_HANDING_OVER = 1 << 12  # elements of a gradient, which then need not be copied
 
 
 @contextlib.contextmanager
@@ -128,7 +128,8 @@ class CompiledBackward:
 
 
 def _offered(gradient: ndarray) -> ndarray | tape.Owned:
-    return tape.Owned(gradient) if gradient.size >= _WORTH_HANDING_OVER and gradient._contiguous else gradient
+    is_worth_it = gradient.size >= backend_of(gradient.device).fewest_handed_over
+    return tape.Owned(gradient) if is_worth_it and gradient._contiguous else gradient
 
 
 class GraphNode(CompoundNode):

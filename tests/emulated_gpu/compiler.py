@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import itertools
 import os
 import re
 import struct
@@ -11,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy
+
 from emulated_gpu import memory, runtime
 
 _HERE = Path(__file__).parent
@@ -18,7 +21,7 @@ _CACHE = _HERE.parents[1] / "build" / "emulated_gpu"
 _LINKING = (
     ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-nostartfiles", "-nodefaultlibs", "-lgcc"]
 )
-_MOST_PARAMETER_BYTES = 4096
+_MOST_PARAMETER_BYTES = 32764
 _MOST_THREADS = 256  # a block has 65,536 registers, and the compiler may give each thread 255
 _SHARED_BYTES_BY_DEFAULT = 48 << 10
 _FAULTS = [None, "threads miss a barrier", "a pack is not aligned", "a kernel wrote beyond its shared memory"]
@@ -53,7 +56,7 @@ def _threads():
 
 def _parameters(source):
     listed = re.search(r"__global__ void .*?run\((.*?)\)", source)[1]
-    return [parameter.split()[0] for parameter in listed.split(",")]
+    return [parameter.split()[-2] for parameter in listed.split(",")]
 
 
 def compile_using_nvrtc(source, options=(), arch=None, *, cache_in_memory=False):
@@ -73,9 +76,13 @@ class Module:
 class Function:
     def __init__(self, module, funcname):
         self._device, self._types, self._launch = memory.current_device(), _parameters(module._source), _threads()
-        assert 8 * len(self._types) <= _MOST_PARAMETER_BYTES, "too many parameters for one kernel"
+        sizes = [int(kind[8:-1]) if kind.startswith("Indices") else 1 for kind in self._types]
+        assert 8 * sum(sizes) <= _MOST_PARAMETER_BYTES, "too many parameters for one kernel"
         forms = {"Pointer": "{{words[{}].address}}", "index_t": "words[{}].whole", "double": "words[{}].real"}
-        arguments = ", ".join(forms[kind].format(position) for position, kind in enumerate(self._types))
+        arguments = ", ".join(
+            forms.get(kind, f"*(const glueball::{kind}*)(words + {{}})").format(position)
+            for position, kind in zip(itertools.accumulate(sizes, initial=0), self._types, strict=False)
+        )
         entry = (
             'extern "C" __attribute__((visibility("default"))) '
             f"void entry(const Word* words) {{ glueball::{funcname}({arguments}); }}"
@@ -94,16 +101,20 @@ class Function:
         assert shared_mem <= _shared_limits.get(self.ptr, _SHARED_BYTES_BY_DEFAULT), "too much shared memory"
         assert memory.current_device() == self._device, "the kernel was loaded on another GPU"
         for kind, value in zip(self._types, args, strict=True):
-            assert type(value) is (float if kind == "double" else int), f"{value!r} is passed as {kind}"
+            wanted = float if kind == "double" else numpy.ndarray if kind.startswith("Indices") else int
+            assert type(value) is wanted, f"{value!r} is passed as {kind}"
+        args = [value["words"].tolist() if type(value) is numpy.ndarray else value for value in args]
         runtime.enqueue(functools.partial(self._run, blocks, threads, args, shared_mem))
 
     def _run(self, blocks, threads, args, shared_mem):
         words, addresses = [], []
         for kind, value in zip(self._types, args, strict=True):
-            if kind == "Pointer" and value:
-                addresses.append(value)
-                value = memory.on_host(value)
-            words.append(struct.pack("d" if kind == "double" else "q", value))
+            is_table = type(value) is list  # of sizes and addresses
+            for word in value if is_table else [value]:
+                if (kind == "Pointer" and word) or (is_table and memory.device_of(word) >= 0):
+                    addresses.append(word)
+                    word = memory.on_host(word)
+                words.append(struct.pack("d" if kind == "double" else "q", word))
         memory.counts["launches"] += 1
         fault = self._launch(self._entry, b"".join(words), blocks, threads, shared_mem, self._has_barriers)
         assert not fault, _FAULTS[fault]

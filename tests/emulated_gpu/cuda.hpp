@@ -1,6 +1,7 @@
 // What CUDA gives a kernel without any header, for a host compiler.
 
 #define __global__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(threads)

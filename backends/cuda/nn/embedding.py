@@ -14,6 +14,8 @@ _MOST_SUMMING_BLOCKS = 1024
 
 
 class Bags(Kernel):
+    can_be_skipped = True  # but for zeroing a gradient
+
     def __init__(
         self,
         mode: str,

@@ -10,10 +10,14 @@ struct Fault {
 // The first check that failed since the host last looked, or 0, with the first bad position in it. See faults.py.
 struct FaultRecord {
     index_t check, position, words[2];
-    int lock;
+    int lock, is_sealed;
 };
 
-ALWAYS_INLINE bool has_fault(const FaultRecord* record) { return record && record->check; }
+// For a kernel that a fault stops. From then on, the same check in a later step leaves the record alone.
+ALWAYS_INLINE bool has_fault(FaultRecord* record) {
+    if (!record || !record->check) return false;
+    return record->is_sealed = 1;
+}
 
 struct Check {
     FaultRecord* record;
@@ -23,7 +27,9 @@ struct Check {
     template <class A = index_t, class B = index_t>
     void report(index_t position, A first = 0, B second = 0) const {
         volatile FaultRecord* shown = record;
-        const auto is_first = [=] { return !shown->check || (shown->check == number && position < shown->position); };
+        const auto is_first = [=] {
+            return !shown->check || (shown->check == number && position < shown->position && !shown->is_sealed);
+        };
         for (bool is_done = false; !is_done && is_first();) {
             if (atomicCAS(&record->lock, 0, 1) != 0) continue;
             __threadfence();

@@ -59,26 +59,46 @@ template <class T> using MinOf = Extreme<T, false, false>;
 template <class T> using ArgmaxOf = Extreme<T, true, true>;
 template <class T> using ArgminOf = Extreme<T, false, true>;
 
-// From (outer, size, inner) to (outer, chunks, inner). No chunk is shorter than a team, and `element` is called once
-// for each element, since it may store other results.
-template <class Reducer, class Element>
-void reduce(Element element, typename Reducer::Result* out, Indices<6> sizes) {
+// From (outer, size, inner) to (outer, chunks, inner), where sizes count packs of WIDTH elements. A pack lies along the
+// last axis, and has as many COLUMNS, or lies along the middle one and has one. No chunk is shorter than a team, and
+// `elements` is called once for each pack, since it may store other results.
+template <class Reducer, int WIDTH, int COLUMNS, class Elements, class Stored>
+void reduce(Elements elements, Stored* out, Indices<6> sizes) {
     using Partial = typename Reducer::Partial;
+    constexpr int ROWS = WIDTH / COLUMNS;
     const index_t size = sizes[1], inner = sizes[2], chunks = sizes[3], results = sizes[0] * chunks * inner;
     const int lanes = int(sizes[4]), team = int(sizes[5]), own = threadIdx.x, member = own / lanes % team;
     const index_t per_block = blockDim.x / team, whole = size / chunks, longer = size % chunks;
+    const auto combine = [](Pack<Partial, COLUMNS> a, const Pack<Partial, COLUMNS>& b) {
+        UNROLLED
+        for (int column = 0; column < COLUMNS; ++column) a[column] = Reducer::combine(a[column], b[column]);
+        return a;
+    };
+    const auto started = [](const auto& pack, index_t row) {
+        Pack<Partial, COLUMNS> partials;
+        UNROLLED
+        for (int lane = 0; lane < WIDTH; ++lane) {
+            const Partial next = Reducer::start(pack[lane], row * ROWS + lane / COLUMNS);
+            partials[lane % COLUMNS] = lane < COLUMNS ? next : Reducer::combine(partials[0], next);
+        }
+        return partials;
+    };
     for (const index_t block : block_stride(ceil_div(results, per_block))) {
         const index_t result = block * per_block + own / (lanes * team) * lanes + own % lanes;
-        Partial partial = {};
+        Pack<Partial, COLUMNS> partials = {};
         if (result < results) {
             const index_t chunk = result / inner % chunks, base = result / inner / chunks * size * inner + result % inner;
             const index_t begin = chunk * whole + std::min(chunk, longer), end = begin + whole + (chunk < longer);
             for (index_t row = begin + member; row < end; row += team) {
-                const Partial next = Reducer::start(element(base + row * inner), row);
-                partial = row == begin + member ? next : Reducer::combine(partial, next);
+                const auto next = started(elements((base + row * inner) * WIDTH), row);
+                partials = row == begin + member ? next : combine(partials, next);
             }
         }
-        partial = across_team(partial, [](Partial a, Partial b) { return Reducer::combine(a, b); }, team, lanes);
-        if (result < results && member == 0) out[result] = Reducer::finish(partial);
+        UNROLLED
+        for (int column = 0; column < COLUMNS; ++column) {
+            const auto both = [](Partial a, Partial b) { return Reducer::combine(a, b); };
+            const Partial partial = across_team(partials[column], both, team, lanes);
+            if (result < results && member == 0) out[result * COLUMNS + column] = convert<Stored>(Reducer::finish(partial));
+        }
     }
 }

@@ -25,7 +25,7 @@ from glueball.backends.dtypes import (
     real_dtype,
 )
 from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.reduction import reduce
+from glueball.backends.lowering.reduction import reduce, rounded
 from glueball.backends.shapes import Ints, Shape, Spec, broadcasts_to, distinct_axes, inverse_order, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.operator import Constant, Kind, Operator, Rule
@@ -75,7 +75,7 @@ def _reduction(name: str, gradient: Rule | Constant, lowering: Callable[..., Buf
 
     def lower(builder: Builder, call: Call, x: Buffer) -> Buffer:
         result = reduce(builder, name, x, call.attrs.axes) if lowering is None else lowering(builder, call, x)
-        return pointwise.cast(builder, result, call.attrs.dtype).reshaped(call.outputs[0].shape)
+        return rounded(builder, result, call.attrs.dtype).reshaped(call.outputs[0].shape)
 
     return Operator(name, Kind.REDUCTION, infer=infer, lowering=lower, gradient=(gradient,))
 
