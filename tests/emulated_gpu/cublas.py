@@ -27,7 +27,7 @@ def _stack(address, code, count, rows, columns, leading, stride, is_transposed=F
     return stack.swapaxes(1, 2) if is_transposed else stack
 
 
-def _in_tf32(x):
+def in_tf32(x):
     return ((x.view("uint32") + 0x1000) & 0xFFFFE000).view("float32")
 
 
@@ -47,7 +47,7 @@ def gemmStridedBatchedEx(
     assert batchCount == 1 or strideC, "the results overlap"
     sums = numpy.promote_types(c.dtype, "float32")
     alpha, beta = (numpy.frombuffer(ctypes.string_at(at, sums.itemsize), sums)[0] for at in (alpha, beta))
-    a, b = (numpy.ascontiguousarray(_in_tf32(x) if computeType == _TF32 else x, sums) for x in (a, b))
+    a, b = (numpy.ascontiguousarray(in_tf32(x) if computeType == _TF32 else x, sums) for x in (a, b))
     memory.counts["launches"] += 1
     with numpy.errstate(all="ignore"):
         c[...] = (a @ b if alpha == 1 else alpha * (a @ b)) + (beta * c if beta else 0)

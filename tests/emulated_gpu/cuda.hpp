@@ -41,6 +41,10 @@ inline void atomicMin(unsigned long long* target, unsigned long long value) {
     if (value < *target) *target = value;
 }
 
+inline void atomicMax(unsigned long long* target, unsigned long long value) {
+    if (value > *target) *target = value;
+}
+
 template <class T>
 inline T atomicAdd(T* target, T value) {
     static_assert(T(0.5) == 0, "a sum of floats would depend on the order of the threads");
