@@ -21,6 +21,7 @@ from glueball.pyx.memory import Storage
 from glueball.pyx.program import Program, PythonProgram
 
 _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3  # cudaMemcpyKind
+_MOST_INLINE_BYTES = 64 << 10  # CUDA puts so many into the stream itself, and never waits
 _MOST_STAGED_BYTES = 64 << 20
 # Python can queue copies far faster than a busy GPU gets to them, and each holds its pinned memory until then.
 _MOST_BYTES_IN_FLIGHT = 1 << 30
@@ -93,6 +94,11 @@ def read(address: int, dtype: DType, position: int = 0) -> Any:
 
 
 def upload(array: ndarray, values: Any) -> None:
+    if array.nbytes <= _MOST_INLINE_BYTES:
+        inline = numpy.empty(array.shape, array.dtype)
+        inline[...] = values
+        with runtime.WorkingOn(array.device):
+            return write_all(array._address, inline)
     staged = allocate(array.shape, array.dtype, _staging_device(array))
     staged._fill(values)
     _move(array, staged)

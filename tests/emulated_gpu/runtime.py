@@ -14,6 +14,7 @@ _pinned = weakref.WeakSet()
 _unfinished = []  # of (time, what ends the copy)
 _clock = itertools.count()
 _MOST_UNFINISHED = 64
+_MOST_INLINE_BYTES = 64 << 10  # which CUDA's guide promises to copy to a GPU without waiting
 _streams = threading.local()
 _by_address = weakref.WeakValueDictionary()
 
@@ -192,7 +193,10 @@ def memcpyAsync(dst, src, size, kind, stream):
         memory.counts["to_device"] += size
     holder = next((weakref.ref(each) for each in list(_pinned) if each.ptr <= host < each.end), None)
     if holder is None:  # after a copy to the host the stream is idle, so the wait that has to follow is the same one
-        wait() if kind == _TO_DEVICE else _finish()
+        if kind == _TO_HOST:
+            _finish()
+        elif size > _MOST_INLINE_BYTES:
+            wait()
     values = ctypes.string_at(host if kind == _TO_DEVICE else device, size)
     if kind == _TO_DEVICE or holder is None:
         ctypes.memmove(device if kind == _TO_DEVICE else host, values, size)
