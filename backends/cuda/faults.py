@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 # Takes the position of the first bad value, and the two int64 words that the kernel reported with it.
 Explanation: TypeAlias = Callable[[int, NDArray[Any]], Exception]
 
-_WORDS = 5  # of a `FaultRecord` in checks.cuh
+RECORD_BYTES = 40  # of a `FaultRecord` in checks.cuh
 _TO_HOST = 2  # cudaMemcpyKind
 _FOUND_LATE = (
     "The GPU found this after the call had returned. From then until now, no optimizer or hybridized block has "
@@ -43,18 +43,18 @@ class Faults:
 
     def __init__(self, cuda: Any, stream: Any, is_deferred: bool) -> None:
         self._runtime, self._stream, self.is_deferred = cuda.runtime, stream, is_deferred
-        self._record = cuda.alloc(8 * _WORDS)
+        self._record = cuda.alloc(RECORD_BYTES)
         self.address: int = self._record.ptr
         # By their numbers, the checks that were queued since the record was last read, each with its site.
         self.outstanding: dict[int, tuple[Explanation, Any]] = {}
         self._clear()
 
     def _clear(self) -> None:
-        self._runtime.memsetAsync(self.address, 0, 8 * _WORDS, self._stream.ptr)
+        self._runtime.memsetAsync(self.address, 0, RECORD_BYTES, self._stream.ptr)
 
     def raise_first(self, forgets: bool = True) -> None:
         """Waits for the GPU, which has to be the current one."""
-        words = numpy.empty(_WORDS, numpy.int64)
+        words = numpy.empty(RECORD_BYTES // 8, numpy.int64)
         self._runtime.memcpyAsync(words.ctypes.data, self.address, words.nbytes, _TO_HOST, self._stream.ptr)
         self._stream.synchronize()
         if not words[0]:

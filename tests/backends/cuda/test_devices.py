@@ -130,10 +130,10 @@ def test_a_list_of_arrays_goes_where_it_is_told_and_keeps_its_precision():
 
 @pytest.mark.emulated
 def test_uploads_cannot_pin_memory_without_limit(monkeypatch):
-    monkeypatch.setattr(transfers, "_MOST_BYTES_IN_FLIGHT", 10_000)
+    monkeypatch.setattr(transfers, "_MOST_BYTES_IN_FLIGHT", 200_000)
     npx.waitall()
     memory.counts.clear()
-    uploads = [np.array(numpy.full(1000, value), "float32", mx.gpu()) for value in range(8)]
+    uploads = [np.array(numpy.full(20_000, value), "float32", mx.gpu()) for value in range(8)]
     assert memory.counts["waits"] == 5
     assert [x[-1].item() for x in uploads] == list(range(8))
 

@@ -8,6 +8,7 @@ import pytest
 
 from emulated_gpu import memory
 from glueball import autograd, np, npx
+from glueball.backends.cuda.faults import RECORD_BYTES
 from glueball.nd.core.operator import OPERATORS, Operator
 from helpers import falls_back
 from operator_table import ENTRIES, REFUSALS, checks
@@ -60,7 +61,7 @@ def _check_data_stays(entry, dtype):
     if dtype in FLOATS:
         autograd.backward(results)
     settings = [x.nbytes for x in arrays[1:] if x.dtype.kind in "iub" and entry.function in READS_A_SETTING]
-    assert memory.counts["largest_download"] in [*range(FLAG_BYTES + 1), *settings]
+    assert memory.counts["largest_download"] in [*range(FLAG_BYTES + 1), RECORD_BYTES, *settings]
 
 
 def _check(entry):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glueball as mx
 from emulated_gpu import memory
 from glueball import amp, autograd, gluon, np, npx
+from glueball.backends.cuda.faults import RECORD_BYTES
 from glueball.gluon import nn
 from training_steps import backward_with, parameter_of
 
@@ -57,7 +58,7 @@ def test_a_half_precision_cnn_follows_the_cpus_float32_one(hybridize):
     narrow, wide = list(curve("float16", mx.gpu())), list(curve("float32", mx.cpu()))
     assert wide[-1] < wide[0] / 2
     assert_allclose(narrow, wide, 0.01)
-    assert memory.counts["largest_download"] <= 8
+    assert memory.counts["largest_download"] <= RECORD_BYTES
 
 
 def test_float16_products_add_up_in_float32(gpu):
@@ -108,7 +109,7 @@ def test_two_gpus_train_like_the_cpu_with_the_whole_batch(both, is_sparse, hybri
                 losses = [(net(part) - 1) ** 2 for part in gluon.utils.split_and_load((ids + step) % 9, devices)]
             autograd.backward(losses)
             trainer.step(len(ids))
-        assert memory.counts["largest_download"] <= 8
+        assert memory.counts["largest_download"] <= RECORD_BYTES
         return net.collect_params()
 
     replicated = trained(both)

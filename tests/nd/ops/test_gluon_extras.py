@@ -55,7 +55,7 @@ def test_a_constraint_is_checked_on_every_call(as_block):
     block = as_block(lambda x: x * npx.constraint_check(x > 0, "x must be in {x: x > 0}"))
     assert block(np.array([1, 2])).tolist() == [1, 2]
     with pytest.raises(ValueError, match=r"x must be in \{x: x > 0\}"):
-        block(np.array([1, -2]))
+        block(np.array([1, -2])).wait_to_read()
 
 
 def test_a_norm_is_summed_in_the_dtype_of_its_result():

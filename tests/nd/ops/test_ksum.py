@@ -157,7 +157,7 @@ def test_an_id_that_its_float_may_have_rounded_is_refused(dtype, exact, hybridiz
     below, rounded = (np.array([float(number)], dtype) for number in (exact - 1, exact + 1))
     assert block(below, table).item() == block(rounded, table[:-1]).item() == 1
     with pytest.raises(IndexError, match=f"id {exact} may have been rounded"):
-        block(rounded, table)
+        block(rounded, table).wait_to_read()
 
 
 def test_an_offset_that_its_float_may_have_rounded_is_refused():

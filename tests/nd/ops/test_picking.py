@@ -17,7 +17,7 @@ def test_pick_counts_from_the_end_and_refuses_what_is_out_of_range(dtype, hybrid
     assert block(x, np.array([-1, -3], dtype)).tolist() == [2, 3]
     for position in (3, 255, -4):
         with pytest.raises(IndexError, match=str(position)):
-            block(x, np.array([0, position], dtype))
+            block(x, np.array([0, position], dtype)).wait_to_read()
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -166,7 +166,7 @@ def test_a_bad_length_is_refused_on_any_call(length, device, hybridize):
     with pytest.raises(
         ValueError, match=f"rnn: length {length} is not a whole number from 0 to 3, the number of steps"
     ):
-        block(*arrays, np.array([3, length], dtype))
+        block(*arrays, np.array([3, length], dtype))[0].wait_to_read()
 
 
 def test_the_states_and_lengths_may_be_overwritten_before_backward():
