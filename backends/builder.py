@@ -213,7 +213,7 @@ def run_now(name: str, kernel: Kernel, operands: Sequence[ndarray], written: Seq
     device, workspace = operands[0].device, getattr(kernel, "workspace", 0)
     bases = len(operands) + 1 if workspace else len(operands)  # the scratch space comes last
     addresses = [(base, 0) for base in range(bases)]
-    step = PlacedKernel(kernel, *(((), addresses) if written else (addresses, ())), Label(name))
+    step = PlacedKernel(kernel, () if written else addresses, addresses if written else (), Label(name))
     parts = ProgramParts([step], len(operands), (), (), workspace, sum(x.size for x in operands))
     program = backend_of(device).program(device, parts)
     (WritingProgram(program, written) if written else program)(operands, ())

@@ -1,7 +1,7 @@
 """Reductions of (outer, size, inner), whose input an elementwise program may compute on the way."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
@@ -81,7 +81,7 @@ def _elements(dtype: DType, width: int, tiles: Tiles | None) -> str:
 
 
 def TilesReduction(tiles: Tiles, reduction: Reduction) -> Reduction:
-    return Reduction(*reduction.description, tiles)
+    return Reduction(*reduction.description, tiles=tiles)
 
 
 def rounded(builder: Builder, result: Buffer, dtype: DType) -> Any:
@@ -90,7 +90,6 @@ def rounded(builder: Builder, result: Buffer, dtype: DType) -> Any:
     is_just_made = last and isinstance(last.kernel, Reduction) and last.writes[-1].block is result.block
     if not (last and is_just_made and result.dtype != dtype and is_inexact(dtype)):
         return NotImplemented
-    out, kernel = builder.new(result.shape, dtype, result.order), last.kernel
-    rounding = Reduction(*kernel.description, kernel.tiles, dtype)
-    builder.replace_last_step(rounding, out)
+    out, kernel = builder.new(result.shape, dtype, result.order), cast(Reduction, last.kernel)
+    builder.replace_last_step(Reduction(*kernel.description, kernel.tiles, dtype), out)
     return out
