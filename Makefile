@@ -11,7 +11,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytes
 BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx backends/*.pxd)
 
-.PHONY: build build-in-place demo dist docs environment fuzz lint clean bench bench-files bench-gpu bench-import bench-lengths bench-precisions bench-ranks bench-scaling
+.PHONY: build build-in-place demo dist docs environment fuzz lint clean bench bench-files bench-gpu bench-gpu-counts bench-import bench-lengths bench-precisions bench-ranks bench-scaling
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
 .PHONY: test-arm test-bfloat16 test-installed test-namespaces test-quantized-sets test-thread-pool
 
@@ -41,6 +41,9 @@ test-gpu: build-in-place
 
 bench-gpu: build-in-place
 	PYTHONPATH=build/tree $(PYTHON) benchmarks/run.py --device gpu
+
+bench-gpu-counts: build
+	$(BIN)/python benchmarks/gpu_counts.py
 
 build-in-place:
 	$(PYTHON) setup.py --quiet build_ext --inplace

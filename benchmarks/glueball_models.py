@@ -51,7 +51,7 @@ class GPT2(gluon.HybridBlock):
         self.tokens, self.positions = nn.Embedding(shape.vocabulary, width), nn.Embedding(shape.capacity, width)
         self.layers, self.norm = nn.HybridSequential(), nn.LayerNorm()
         for _ in range(shape.layers):
-            self.layers.add(nn.TransformerEncoderLayer(width, shape.heads, 4 * width, **options))
+            self.layers.add(nn.TransformerEncoderLayer(width, shape.heads, 4 * width, 0, **options))
 
     def forward(self, ids: np.ndarray, caches: list[nn.KeyValueCache]) -> tuple[np.ndarray, list[nn.KeyValueCache]]:
         x, new = self.tokens(ids) + self.positions(caches[0].length), []
@@ -59,6 +59,14 @@ class GPT2(gluon.HybridBlock):
             x, cache = layer(x, cache=cache)
             new.append(cache)
         return npx.fully_connected(self.norm(x), self.tokens.weight.data(), flatten=False), new
+
+
+class TrainedGPT2(GPT2):
+    """Takes whole sequences, and keeps no cache."""
+
+    def forward(self, ids: np.ndarray) -> np.ndarray:
+        x = self.layers(self.tokens(ids) + self.positions.weight.data()[: ids.shape[1]])
+        return npx.fully_connected(self.norm(x), self.tokens.weight.data(), flatten=False)
 
 
 class Encoder(gluon.HybridBlock):

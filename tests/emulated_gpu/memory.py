@@ -41,6 +41,10 @@ def use_device(device):
     _local.device = device
 
 
+def new_block(nbytes):
+    return numpy.full(nbytes, _GARBAGE, "uint8")
+
+
 class BaseMemory:
     ptr = size = device_id = 0
 
@@ -51,7 +55,7 @@ class _Pooled(BaseMemory):
     def __init__(self, size):
         self.size, self.device_id = size, current_device()
         self._class = (self.device_id, -(-size // 512))
-        block = numpy.full(size + 2 * _GUARD, _GARBAGE, "uint8")
+        block = new_block(size + 2 * _GUARD)
         with _lock:
             if _pooled[self._class]:
                 _pooled[self._class] -= 1
