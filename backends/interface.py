@@ -126,8 +126,12 @@ class Backend(abc.ABC):
         """Something that runs the kernels in order."""
 
     @abc.abstractmethod
-    def matmul_dtype(self, dtype: DType) -> DType:
-        """What its contraction takes operands of this dtype in."""
+    def operand_dtype(self, dtype: DType) -> DType:
+        """What the kernels of matmuls and layers take operands of this dtype in."""
+
+    @abc.abstractmethod
+    def epilogue_parts(self, operator: str, dtype: DType) -> Collection[str]:
+        """Which of "batch_norm", "residual" and "bounds" this operator's kernel can apply to a result of this dtype."""
 
     @abc.abstractmethod
     def contraction_chunks(self, results: int) -> int:

@@ -1,7 +1,7 @@
 """The CPU's side of the back-end interface."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy
 
@@ -9,7 +9,7 @@ from glueball.backends.appending import AppendingProgram, handovers_of
 from glueball.backends.cpu.merged_updates import with_updates_merged
 from glueball.backends.cpu.tiles import tiles_kernel
 from glueball.backends.device import Device
-from glueball.backends.dtypes import DType, computing
+from glueball.backends.dtypes import FLOAT32, DType, computing
 from glueball.backends.interface import Backend, ControlFlowParts, IfParts, Kernel, LoopParts, Lowering, ProgramParts
 from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
@@ -26,7 +26,7 @@ _CHUNK_ELEMENTS = 1 << 15
 class CpuBackend(Backend):
     kernels = kernels
     is_host = True
-    fused_operators = ("attention", "epilogue", "key_value_cache", "layer_norm", "quantized")
+    fused_operators = ("attention", "key_value_cache", "layer_norm", "quantized")
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:
@@ -54,8 +54,11 @@ class CpuBackend(Backend):
         handovers = handovers_of(steps, parts.input_count, len(parts.outputs))
         return AppendingProgram(handovers, *arguments) if handovers else Program(*arguments)
 
-    def matmul_dtype(self, dtype: DType) -> DType:
+    def operand_dtype(self, dtype: DType) -> DType:
         return computing(dtype)
+
+    def epilogue_parts(self, operator: str, dtype: DType) -> Collection[str]:
+        return ("batch_norm", "residual", "bounds") if dtype == FLOAT32 else ()
 
     def contraction_chunks(self, results: int) -> int:
         return _ENOUGH_TASKS // -(-results // _RESULTS_PER_TASK)

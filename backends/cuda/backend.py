@@ -1,15 +1,17 @@
 """The GPU's side of the back-end interface."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from glueball.backends.cuda import elementwise, kernels, reduction, transfers
 from glueball.backends.cuda.array_kernels import CupyKernel, NumpyKernel
 from glueball.backends.cuda.control_flow import ControlFlow
 from glueball.backends.cuda.launch import ALIGNMENT
 from glueball.backends.cuda.program import GpuProgram
-from glueball.backends.dtypes import DType
+from glueball.backends.dtypes import DType, is_float
 from glueball.backends.interface import Backend, Lowering
+
+_EPILOGUE_PARTS: dict[str, Collection[str]] = {}  # by operator
 
 
 class CudaBackend(Backend):
@@ -33,8 +35,11 @@ class CudaBackend(Backend):
     reduction_chunks = staticmethod(reduction.chunks_for)
     concatenate = staticmethod(transfers.join)
 
-    def matmul_dtype(self, dtype: DType) -> DType:
-        return dtype  # 16-bit floats are multiplied as they are, and added in float32
+    def operand_dtype(self, dtype: DType) -> DType:
+        return dtype  # 16-bit floats are read as they are, and added in float32
+
+    def epilogue_parts(self, operator: str, dtype: DType) -> Collection[str]:
+        return _EPILOGUE_PARTS.get(operator, ()) if is_float(dtype) else ()
 
     def contraction_chunks(self, results: int) -> int:
         return reduction.ENOUGH_THREADS // results

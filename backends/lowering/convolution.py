@@ -111,7 +111,7 @@ def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: 
 
 
 def _operand(builder: Builder, x: Buffer) -> Buffer:
-    return pointwise.dense(builder, x, None, builder.backend.matmul_dtype(x.dtype))
+    return pointwise.dense(builder, x, None, builder.backend.operand_dtype(x.dtype))
 
 
 def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[int]) -> Buffer:
@@ -119,7 +119,7 @@ def _padded(builder: Builder, x: Buffer, before: Sequence[int], after: Sequence[
         return _operand(builder, x)
     shape = (x.shape[0], *map(sum, zip(before, x.shape[1:-1], after, strict=True)), x.shape[-1])
     places = [range(start, start + size) for start, size in zip((0, *before, 0), x.shape, strict=True)]
-    dtype = builder.backend.matmul_dtype(x.dtype)
+    dtype = builder.backend.operand_dtype(x.dtype)
     if padded := pointwise.placed(builder, shape, places, x, builder.constant(numpy.zeros((), dtype))):
         return padded
     padded = inside = builder.new(shape, dtype)

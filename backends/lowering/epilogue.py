@@ -1,4 +1,4 @@
-"""What a CPU kernel can do to its results before they leave the cache."""
+"""What a kernel can do to its results before they leave the cache."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -131,7 +131,7 @@ def matmul(
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> Buffer:
     """`a @ b + bias` for stacks of matrices, where the result has this shape and dtype."""
-    taken = builder.backend.matmul_dtype(dtype)
+    taken = builder.backend.operand_dtype(dtype)
     is_plain = bias is None and epilogue == NO_EPILOGUE
     if is_plain and b.ndim == 2 and b.shape[1] <= FEW_ROWS and _stays_narrow(builder, taken, a):
         return matmul(builder, shape[::-1], dtype, b.transposed((1, 0)), a.transposed((1, 0))).transposed((1, 0))

@@ -1,17 +1,16 @@
 """Hands the steps after a matmul, a convolution or BatchNorm to that operator's kernel.
 
 They are, in this order and each if present: BatchNorm on its running statistics, the addition of an array of the same
-shape, and constant bounds such as ReLU's.
+shape, and constant bounds such as ReLU's. The back end says which of them each operator takes.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import FLOAT32
 from glueball.backends.interface import backend_of
 from glueball.backends.lowering.epilogue import Epilogue
 from glueball.graph.ir.graph import Graph, OpNode, Value, signature_of
@@ -44,7 +43,8 @@ class WithEpilogue(OpNode):
             )
             epilogue = epilogue._replace(centre=mean, scale=scale, bias=beta)
         call = self.call.at(builder.valuation)
-        results = call.op.lowering(builder, call, *map(buffers.get, self.chain[0].inputs), epilogue=epilogue)
+        lowering = builder.backend.overrides.get(call.op.name, call.op.lowering)
+        results = lowering(builder, call, *map(buffers.get, self.chain[0].inputs), epilogue=epilogue)
         return results if isinstance(results, list) else [results]
 
 
@@ -69,7 +69,7 @@ class _Chains:
         reader = self._readers[value][0] if len(self._readers[value]) == 1 else None
         if reader is None or reader.site.unit is not None or any(self._readers[x] for x in reader.outputs[1:]):
             return None
-        return reader if (reader.outputs[0].shape, reader.outputs[0].dtype) == (value.shape, FLOAT32) else None
+        return reader if (reader.outputs[0].shape, reader.outputs[0].dtype) == (value.shape, value.dtype) else None
 
     def _bound(self, reader: OpNode, loop: str) -> float | None:
         own = getattr(reader.call.op, "loop", None)
@@ -78,23 +78,24 @@ class _Chains:
         bound = float(literal.values())
         return None if math.isnan(bound) or (bound == 0 and math.copysign(1, bound) < 0) else bound
 
-    def starting_at(self, first: OpNode) -> OpNode:
+    def starting_at(self, first: OpNode, parts: Collection[str]) -> OpNode:
         chain, batch_norm, residual = [first], None, None
         axis, reader = first.call.op.channel_axis(first.call), self._next(first)
         if reader and reader.call.op.channel_scale and not first.call.op.channel_scale and axis is not None:
             is_alike = reader.call.op.channel_axis(reader.call) == axis and reader.inputs[0] is first.outputs[0]
-            if is_alike and self.ready.issuperset(reader.inputs[1:]):
+            if "batch_norm" in parts and is_alike and self.ready.issuperset(reader.inputs[1:]):
                 chain.append(reader)
                 batch_norm = reader
-        if (reader := self._next(chain[-1])) and getattr(reader.call.op, "loop", None) == "add":
+        reader = self._next(chain[-1])
+        if "residual" in parts and reader and getattr(reader.call.op, "loop", None) == "add":
             (other,) = (value for value in reader.inputs if value is not chain[-1].outputs[0])
-            if other in self.ready and (other.shape, other.dtype) == (first.outputs[0].shape, FLOAT32):
+            if other in self.ready and (other.shape, other.dtype) == (first.outputs[0].shape, first.outputs[0].dtype):
                 chain.append(reader)
                 residual = other
         bounds, is_bounded = [-math.inf, math.inf], False
         for side, loop in enumerate(("maximum", "minimum")):
             reader = self._next(chain[-1])
-            if reader and (bound := self._bound(reader, loop)) is not None:
+            if "bounds" in parts and reader and (bound := self._bound(reader, loop)) is not None:
                 chain.append(reader)
                 bounds[side], is_bounded = bound, True
         if len(chain) == 1:
@@ -112,9 +113,9 @@ def with_epilogues(graph: Graph) -> Graph:
         if node in absorbed:
             continue
         out = node.outputs[0]
-        may_fuse = type(node) is OpNode and node.call.op.takes_epilogue and out.dtype == FLOAT32 and 0 not in out.shape
-        if may_fuse and "epilogue" in backend_of(out.device).fused_operators:
-            node = chains.starting_at(node)
+        may_fuse = type(node) is OpNode and node.call.op.takes_epilogue and 0 not in out.shape
+        if may_fuse and (parts := backend_of(out.device).epilogue_parts(node.name, out.dtype)):
+            node = chains.starting_at(node, parts)
         if isinstance(node, WithEpilogue):
             absorbed.update(node.chain)
         chains.ready.update(node.outputs)

@@ -79,8 +79,8 @@ class Operator(Dispatcher):
     do, runs even if nothing uses them. One that `repeats` only broadcasts its input, and one that `streams` is a
     reduction that can take its input from a fused group.
 
-    If it `takes_epilogue` and the back end fuses those, the lowering may be given one for its first float32 output by
-    that keyword. That has a scale only if `channel_axis(call)` names an axis. An operator that just scales and shifts
+    If it `takes_epilogue`, the lowering may be given the back end's `epilogue_parts` for its first output by that
+    keyword. That has a scale only if `channel_axis(call)` names an axis. An operator that just scales and shifts
     the channels on that axis gives its factors as `channel_scale(builder, call, gamma, variance)`.
     """
 
