@@ -29,6 +29,7 @@ from glueball.graph.runtime.cache import GraphCache
 from glueball.graph.runtime.options import Options
 from glueball.graph.trace.base import current_tracer
 from glueball.graph.trace.tracer import sizes_unwatched
+from glueball.nd.core.autocast import autocast_dtype, autocasting
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.inspector import Inspector
 from glueball.nd.core.interrupts import atomically, saving
@@ -61,7 +62,15 @@ class Block:
     __glueball_stands_for_parameter__ = False
     # The attributes that keep a call's arrays, which are no weights.
     __glueball_set_in_forward__: frozenset[str] = frozenset()
-    __glueball_reads__ = ("forward", "__glueball_children__", "__glueball_parameters__", "__glueball_hooks__")
+    # The dtype of its products under mixed precision. With None, its caller's holds.
+    __glueball_autocast__: DType | None = None
+    __glueball_reads__ = (
+        "forward",
+        "__glueball_children__",
+        "__glueball_parameters__",
+        "__glueball_hooks__",
+        "__glueball_autocast__",
+    )
 
     def __init__(self) -> None:
         vars(self).update(__glueball_children__={}, __glueball_parameters__={})
@@ -170,6 +179,9 @@ class Block:
         return any(parameter.shape is None or len(parameter.shape) > 1 for parameter in parameters)
 
     def __forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (dtype := self.__glueball_autocast__) is not None and dtype is not autocast_dtype():
+            with autocasting(dtype):
+                return self.__forward(args, kwargs)
         with Setting(block_arguments, (args, kwargs)):
             for parameter in self.__glueball_parameters__.values():
                 if parameter.__glueball_pending__ is not None:

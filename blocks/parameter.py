@@ -21,6 +21,7 @@ from glueball.blocks.replicas import Devices, chosen_devices, device_of_call, me
 from glueball.graph.trace.base import current_tracer
 from glueball.nd.autograd.variables import GRAD_REQS, STYPES, allocated_gradient, forget_history_after_backward
 from glueball.nd.core.asarray import ArrayLike, array, as_array
+from glueball.nd.core.autocast import autocasting
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import stop_tracing, unrecorded, untraced
 from glueball.nd.core.tape_exits import carries_gradient
@@ -240,7 +241,7 @@ class Parameter:
         assert self.__glueball_shape__ is not None
         if (tracer := current_tracer()) is not None:
             tracer.before_initialization()
-        with untraced():
+        with untraced(), autocasting(None):
             values = zeros(self.__glueball_shape__, self.__glueball_dtype__, device=pending.devices[0])
             pending.init(InitDesc(self.__glueball_name__), values)
             self.__glueball_adopt__([values.to_device(device) for device in pending.devices])

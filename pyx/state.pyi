@@ -13,6 +13,8 @@ class TracerBase:
     origin: Any
     # A subclass supplies these.
     keeps_fused_operators: bool
+    allows_autocast: bool
+    place: Any
     keeps_cache_buffers: bool
     def trace(self, call: Any, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> None: ...
     def write(self, target: ndarray, value: ndarray, selection: Any, what: str) -> bool | None: ...

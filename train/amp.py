@@ -1,11 +1,14 @@
-"""The functions of `mx.amp`, which connect a trainer to loss scaling."""
+"""The functions of `mx.amp`, which convert a block to mixed precision and connect a trainer to loss scaling."""
 
 import contextlib
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from glueball.backends.dtypes import computing
+from numpy.typing import DTypeLike
+
+from glueball.backends.dtypes import FLOAT32, as_dtype, computing, is_16_bit_float
+from glueball.blocks.block import Block
 from glueball.nd.core.modes import stop_tracing
 from glueball.nd.core.tape import leaf_of
 from glueball.pyx.array import ndarray
@@ -13,7 +16,27 @@ from glueball.pyx.state import Scope
 from glueball.train.loss_scaling import GradientVersion, LossScaler, ScaledGradients, stored_values
 from glueball.train.trainer import Trainer, live_trainers
 
+AnyBlock = TypeVar("AnyBlock", bound=Block)
+
 _with_scalers: weakref.WeakSet[Trainer] = weakref.WeakSet()
+
+
+def convert_hybrid_block(block: AnyBlock, target_dtype: DTypeLike = "float16") -> AnyBlock:
+    """Have the block and all within it compute matmuls, convolutions and attention in 'bfloat16' or 'float16'.
+
+    It returns the same block. Parameters and their gradients stay float32, and results are mostly 16-bit. float16 also
+    needs `init_trainer` and `scale_loss`. 'float32' undoes the conversion, of the whole or of a part.
+    """
+    if not isinstance(block, Block):
+        raise TypeError(f"amp.convert_hybrid_block: expected a block, not a {type(block).__name__}")
+    if isinstance(target_dtype, ndarray | list | tuple):
+        raise TypeError("amp.convert_hybrid_block: it needs no example of the data; pass only the block and the dtype")
+    dtype = as_dtype(target_dtype)
+    if dtype != FLOAT32 and not is_16_bit_float(dtype):
+        raise ValueError(f"amp.convert_hybrid_block: the dtype must be bfloat16, float16 or float32, not {dtype}")
+    for _, member in block.__glueball_walk__():
+        member.__glueball_autocast__ = dtype
+    return block
 
 
 def _gradients_beyond(trainer: Trainer, other: Trainer) -> list[GradientVersion]:

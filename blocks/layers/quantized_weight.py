@@ -11,6 +11,7 @@ from glueball.blocks.initializer import Initializer
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.replicas import Devices, chosen_devices
 from glueball.nd.core.asarray import ArrayLike
+from glueball.nd.core.autocast import matched
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.ops.linalg.matmul import matmul
@@ -150,7 +151,8 @@ class QuantizedWeight(Block):
     def multiply(self, x: ndarray, bias: ndarray | None, flatten: bool) -> ndarray:
         """`npx.fully_connected` with this weight."""
         values = self.__stored(x.device)
-        common_float("fully_connected", input=x, weight=self.extent.data(x.device), bias=bias)
+        x = matched(x, extent := self.extent.data(x.device))
+        common_float("fully_connected", input=x, weight=extent, bias=bias)
         x = feature_rows(x, self.shape, flatten)
         if x.ndim == 1:
             return self.multiply(x[None], bias, False)[0]

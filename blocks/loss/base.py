@@ -114,12 +114,17 @@ def _real_dtype(*arrays: ndarray) -> DType:
     return dtype
 
 
+def loss_dtype(dtype: DType, label: ndarray) -> DType:
+    """A loss has 16 bits only if its labels do, as they do not in mixed precision."""
+    return dtype if label.dtype == dtype else computing(dtype)
+
+
 def alike(pred: ndarray, label: ndarray) -> tuple[DType, ndarray, ndarray]:
     """The result's dtype, and both in the predictions' shape and at least float32: float16 would lose `TINY`."""
     pred, label = as_arrays(pred, label)
     dtype = _real_dtype(pred, label)
     return (
-        dtype,
+        loss_dtype(dtype, label),
         pred.astype(computing(dtype), copy=False),
         shaped_like(pred, label).astype(computing(dtype), copy=False),
     )

@@ -3,13 +3,22 @@
 from glueball.backends.dtypes import FLOAT64, computing
 from glueball.backends.shapes import one_axis
 from glueball.blocks.loss import domains
-from glueball.blocks.loss.base import TINY, Loss, PointwiseLoss, alike, per_sample, real_pair, weighted_terms
+from glueball.blocks.loss.base import (
+    TINY,
+    Loss,
+    PointwiseLoss,
+    alike,
+    loss_dtype,
+    per_sample,
+    real_pair,
+    weighted_terms,
+)
 from glueball.blocks.loss.domains import Domain
 from glueball.blocks.loss.weights import times_pos_weight
 from glueball.blocks.settings import checked_axis, checked_flag
 from glueball.nd.core.asarray import as_arrays
 from glueball.nd.core.views import expand_dims
-from glueball.nd.ops.nn.softmax import cross_entropy, labelled_scores, labels_for, log_softmax
+from glueball.nd.ops.nn.softmax import labelled_scores, labels_for, log_softmax, wide_cross_entropy
 from glueball.nd.ops.primitives.elementwise import floor, isfinite, isinf, log, relu, softplus, square, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
@@ -62,10 +71,11 @@ class SoftmaxCrossEntropyLoss(Loss):
             terms = weighted_terms(self, self.__of_distributions, operands, sample_weight, (self.axis,))
             return per_sample(self, terms, dtype)
         pred, label = real_pair(pred, label)
+        dtype = loss_dtype(pred.dtype, label)
         if sample_weight is None:
-            return per_sample(self, self.__of_classes(pred, label), pred.dtype)
+            return per_sample(self, self.__of_classes(pred, label), dtype)
         weights = self.__glueball_aligned__(sample_weight, pred, (self.axis,))
-        dtype, is_idle = pred.dtype, weights == 0
+        is_idle = weights == 0
         pred, label = _without_padding(pred.astype(computing(dtype), copy=False), label, is_idle, self.axis)
         if self.from_logits:
             pred = where(is_idle & (pred > 0), 0, pred)
@@ -78,8 +88,8 @@ class SoftmaxCrossEntropyLoss(Loss):
         if self.from_logits:
             losses = -labelled_scores(self.__glueball_checked__(pred, domains.LOG_PROBABILITIES), label, self.axis)
         else:
-            losses = cross_entropy(pred, label, self.axis)
-        return expand_dims(losses, self.axis)
+            losses = wide_cross_entropy(pred, label, self.axis)
+        return expand_dims(losses.astype(computing(losses.dtype), copy=False), self.axis)
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):

@@ -1,7 +1,7 @@
 """The loss for sequences whose alignment with their labels is not known."""
 
 from glueball.backends.dtypes import FLOAT64, computing
-from glueball.blocks.loss.base import Loss, other_axes, per_sample, real_pair
+from glueball.blocks.loss.base import Loss, loss_dtype, other_axes, per_sample, real_pair
 from glueball.blocks.loss.classification import times
 from glueball.blocks.loss.weights import aligned
 from glueball.nd.core.asarray import as_arrays
@@ -38,7 +38,8 @@ class CTCLoss(Loss):
         pred, label = real_pair(pred, label)
         arrays = pred.astype(computing(pred.dtype), copy=False), label, pred_lengths, label_lengths, sample_weight
         # As one step of a graph, because unrolling the loop for each number of steps would cost more than it saves.
-        return per_sample(self, sized_by_values(_weighted_losses, *arrays, *self.__layouts), pred.dtype)
+        losses = sized_by_values(_weighted_losses, *arrays, *self.__layouts)
+        return per_sample(self, losses, loss_dtype(pred.dtype, label))
 
 
 def _weighted_losses(

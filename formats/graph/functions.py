@@ -100,6 +100,7 @@ _PRIVATE: dict[str, Callable[..., Any]] = {
     "embedding_bag": embedding.embedding_bag,
     "attention_in_ranges": attention.attention_in_ranges,
     "cross_entropy": softmax.cross_entropy,
+    "wide_cross_entropy": softmax.wide_cross_entropy,
     "labelled_scores": softmax.labelled_scores,
     "quantized_linear": matrices.quantized_linear,
     "quantized_rows": matrices.quantized_rows,

@@ -62,6 +62,8 @@ class _Draft:
 class _Recorder(ShapeTracer):
     """It `intercepts` between the calls, and not inside one."""
 
+    allows_autocast = False
+
     def __init__(
         self, inputs: Sequence[ndarray], parameters: Sequence[Sequence[ndarray]], mode: Mode, is_symbolic: bool
     ) -> None:

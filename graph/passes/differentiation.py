@@ -22,6 +22,7 @@ from glueball.graph.trace.tracer import GraphTracer, Input
 from glueball.nd.autograd.backward import propagate_parts
 from glueball.nd.autograd.conditional import Conditional, Presence, condition_of, truth_of
 from glueball.nd.core.asarray import CONSTANT, Literal
+from glueball.nd.core.autocast import autocasting
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import Edge, is_differentiable
 from glueball.nd.ops.nn.embedding_operators import expanded
@@ -66,7 +67,8 @@ def trace_backward(tracer: GraphTracer, outputs: Sequence[ndarray], custom: Cust
     cotangents, start, presences = [], list[Any](), dict[Edge, Presence]()
     # A plan for some outputs has zeros for the others, which must not pass for a gradient where a branch gives none.
     may_be_absent = len(outputs) > 1 and any(bodies_of(node.call.attrs) for node in tracer.nodes)
-    with custom.tracing() if custom else contextlib.nullcontext(), Scope(False, True), tracer.current():
+    tracing_custom = custom.tracing() if custom else contextlib.nullcontext()
+    with tracing_custom, Scope(False, True), autocasting(None), tracer.current():
         for output in outputs:
             cotangent, edge = zeros(output.shape, output.dtype, device=output.device), edge_of(output)
             assert edge is not None

@@ -22,6 +22,7 @@ from glueball.graph.trace.breaking_tracer import BreakingTracer
 from glueball.graph.trace.cache_lengths import GROWS, has_room, with_room
 from glueball.graph.trace.graph_breaks import SegmentedExecutable
 from glueball.graph.trace.tracer import OVERLAP, GraphTracer
+from glueball.nd.core.autocast import autocast
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import layout_key
@@ -132,7 +133,9 @@ class GraphCache:
         except descriptions.OpaqueValueError as error:
             opaque, (found, description) = str(error), pytree.flatten((args, kwargs), descriptions.describe_by_class)
         arrays, owner = tuple(found), getattr(function, "__self__", None)
-        key = (description, layout_key(arrays, True), state.recording, state.training, entered_devices.get()[-1])
+        scope = autocast.get()
+        ambient = entered_devices.get()[-1] if scope is None else (entered_devices.get()[-1], scope.dtype)
+        key = (description, layout_key(arrays, True), state.recording, state.training, ambient)
         for entry in self.entries.get(key, ()):
             if entry.guard.snapshot.holds(owner, arrays) or entry.guard.holds(owner, arrays):
                 executable = entry.executable

@@ -20,6 +20,7 @@ from glueball.graph.runtime.templates import Sequenced
 from glueball.graph.trace.base import Tracer, Write, literal_of
 from glueball.graph.trace.cache_lengths import Room
 from glueball.nd.core import views
+from glueball.nd.core.autocast import autocast_dtype
 from glueball.nd.core.callsite import user_line
 from glueball.nd.core.operator import layout_of
 from glueball.nd.core.tape import Selection
@@ -34,12 +35,21 @@ _NOWHERE = Site()
 _MOST_BLOCKS = 100_000  # that are remembered, since `forward` may make new ones on every call
 _END_OF_SEGMENT = tuple(LazyStep(None))
 
+
+class _Ambient:
+    """The proofs of children are kept by the last item of what this gives."""
+
+    @staticmethod
+    def get() -> list[Hashable]:
+        return [(entered_devices.get()[-1], autocast_dtype())]
+
+
 configure(
     views.INDEX,
     views.IDENTITY,
     descriptions.describe_leaf,
     descriptions.OpaqueValueError,
-    entered_devices,
+    _Ambient,
     _END_OF_SEGMENT,
 )
 

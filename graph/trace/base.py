@@ -80,6 +80,7 @@ def literal_of(array: ndarray) -> Literal:
 
 class Tracer(TracerBase):
     keeps_fused_operators = True  # or else it needs the operators that those are defined by
+    allows_autocast = True  # or else it would not see the casts
     keeps_cache_buffers = True  # or else it needs key-value caches to be nothing but their fields
     proving: BaseGuard | None = None  # of the child that is running, if one step is to stand for it
 

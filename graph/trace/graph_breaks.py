@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
+from glueball.backends.dtypes import DType
 from glueball.graph.ir import descriptions
 from glueball.graph.ir.graph import outer_inputs
 from glueball.graph.ir.sites import Site
 from glueball.graph.trace.base import Compiler, StepFunction, TracedStep, current_tracer
 from glueball.graph.trace.sized_steps import Sized, with_placeholders
+from glueball.nd.core.autocast import autocast_dtype, autocasting
 from glueball.nd.core.operator import Operator
 from glueball.pyx import pytree
 from glueball.pyx.array import ndarray
@@ -32,14 +34,16 @@ class WholeCall(NamedTuple):
 
     function: Callable[..., Any]
     description: Hashable
+    autocast: DType | None
 
     @classmethod
     def of(cls, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "WholeCall":
-        return cls(function, pytree.flatten((args, kwargs), _describe_argument)[1])
+        return cls(function, pytree.flatten((args, kwargs), _describe_argument)[1], autocast_dtype())
 
     def __call__(self, *arrays: ndarray) -> list[ndarray]:
         args, kwargs = pytree.unflatten(self.description, arrays)
-        return descriptions.arrays_in(self.function(*args, **kwargs))
+        with autocasting(self.autocast):
+            return descriptions.arrays_in(self.function(*args, **kwargs))
 
 
 def _describe_argument(value: Any) -> object:

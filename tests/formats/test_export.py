@@ -279,6 +279,7 @@ def test_no_stored_name_is_lost_and_the_private_ones_keep_their_signatures():
         "embedding_bag": "table mode idx values segments groups",
         "attention_in_ranges": "query key value starts stops mask bias scale rate",
         "cross_entropy": "scores labels axis",
+        "wide_cross_entropy": "scores labels axis",
         "labelled_scores": "scores labels axis",
         "quantized_linear": "x values scales bias rows columns bits",
         "quantized_rows": "ids values scales rows columns bits",

@@ -120,7 +120,7 @@ def test_a_net_learns_as_in_float32(chain, hybridize, scales_loss):
                 else:
                     losses.backward()
             trainer.step(len(ids))
-            assert losses.dtype == dtype
+            assert losses.dtype == "float32"
             yield losses.astype("float32").mean().item()
 
     found, expected = list(curve("bfloat16")), list(curve("float32"))

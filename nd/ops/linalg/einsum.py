@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.dtypes import DType, as_dtype, can_cast, computing, promote
 from glueball.backends.shapes import Shape, are_certainly_equal, broadcasts_to
 from glueball.nd.core.asarray import as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.writes import compute_into
 from glueball.nd.ops.creation.matrices import diagonal
 from glueball.nd.ops.linalg.matmul import MATMUL
@@ -216,6 +217,8 @@ def einsum(
         raise NotImplementedError(f"einsum: only order='C' or 'K' is supported, not {order!r}")
     subscripts, given = _subscripts_and_operands(operands)
     arrays = as_factors("einsum", *given) if dtype is None else as_arrays(*given)
+    if dtype is None and len(arrays) > 1:
+        arrays = list(narrowed(*arrays))
     is_weak = [x.__class__ in (int, float, complex) for x in given]
     wanted = as_dtype(dtype, promote(type(x) if w else y.dtype for x, y, w in zip(given, arrays, is_weak, strict=True)))
     for x, weak in zip(arrays, is_weak, strict=True):

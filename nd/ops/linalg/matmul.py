@@ -14,6 +14,7 @@ from glueball.backends.dtypes import promote
 from glueball.backends.lowering import matmul as lowerings
 from glueball.backends.shapes import Ints, Spec, broadcast_shapes, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.core.tape import sum_to
 from glueball.nd.core.writes import compute_into, into
@@ -66,6 +67,7 @@ def matmul(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
             f"matmul: shapes {a.shape} and {b.shape} do not fit; the last axis of the first must be as long as "
             "the second-to-last (or only) axis of the second"
         )
+    a, b = narrowed(a, b)
     result = MATMUL(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
     vector_axes = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     return into(out, result.squeeze(vector_axes) if vector_axes else result)
@@ -74,7 +76,7 @@ def matmul(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
 @operation
 def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Ints] = 2) -> ndarray:
     """The sum of products over pairs of axes: the last `axes` of `a` with the first of `b`, or two lists of them."""
-    a, b = as_factors("tensordot", a, b)
+    a, b = narrowed(*as_factors("tensordot", a, b))
     if isinstance(axes, int | numpy.integer):
         if axes >= 0:
             return contract("tensordot", a, b, range(-axes, 0), range(axes))
@@ -102,6 +104,7 @@ def dot(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     left, right = as_factors("dot", a, b)
     if left.ndim == 0 or right.ndim == 0:
         return multiply(a, b, out)  # as given, so that a Python number stays weak
+    left, right = narrowed(left, right)
     return into(out, contract("dot", left, right, -1, max(right.ndim - 2, 0)))
 
 
@@ -127,7 +130,7 @@ def _cheapest_chain(*factors: ndarray) -> ndarray:
 @operation
 def multi_dot(arrays: Sequence[ArrayLike], *, out: ndarray | None = None) -> ndarray:
     """The product of matrices, in the order that costs least. The first and the last may be vectors."""
-    factors = as_arrays(*arrays)
+    factors = narrowed(*as_arrays(*arrays))
     if len(factors) < 2:
         raise ValueError(f"multi_dot: needs at least two arrays, not {len(factors)}")
     if len(factors) == 2:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from glueball.backends.dtypes import FLOAT64, floating, real_dtype
 from glueball.backends.shapes import Ints, Shape, Spec, distinct_axes
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.autocast import widened_if_mixed
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.views import expand_dims, moveaxis
@@ -120,7 +121,7 @@ def _norm(name: str, x: ndarray, order: Order, axis: Ints | None, keepdims: bool
 @operation
 def norm(x: ArrayLike, ord: Order = None, axis: Ints | None = None, keepdims: bool = False) -> ndarray:
     """`vector_norm` over one axis or `matrix_norm` over two; by default the Euclidean length of all the elements."""
-    x = as_array(x)
+    x = widened_if_mixed(as_array(x))
     count = x.ndim if axis is None else len(distinct_axes("norm", axis, x.ndim))
     if axis is None and ord is None:
         count = 1
@@ -135,7 +136,7 @@ def vector_norm(x: ArrayLike, ord: float | None = 2, axis: Ints | None = None, k
 
     The order 0 counts the elements that are not zero, and ±inf gives the largest or smallest magnitude.
     """
-    return _norm("vector_norm", as_array(x), ord, axis, keepdims, of_matrices=False)
+    return _norm("vector_norm", widened_if_mixed(as_array(x)), ord, axis, keepdims, of_matrices=False)
 
 
 @operation

@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.dtypes import computing, promote
 from glueball.backends.shapes import broadcast_shapes, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.views import moveaxis
 from glueball.nd.core.writes import compute_into
@@ -22,7 +23,10 @@ from glueball.pyx.operation import operation
 def inner(a: ArrayLike, b: ArrayLike) -> ndarray:
     """The sum of products over the last axis of both arrays, without conjugation."""
     left, right = as_factors("inner", a, b)
-    return multiply(a, b) if left.ndim == 0 or right.ndim == 0 else contract("inner", left, right, -1, -1)
+    if left.ndim == 0 or right.ndim == 0:
+        return multiply(a, b)
+    left, right = narrowed(left, right)
+    return contract("inner", left, right, -1, -1)
 
 
 @operation
@@ -98,7 +102,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None, *, axis: in
 @operation
 def matvec(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Matrices times vectors, in stacks that broadcast."""
-    a, b = as_factors("matvec", x1, x2)
+    a, b = narrowed(*as_factors("matvec", x1, x2))
     if a.ndim < 2 or a.shape[-1:] != b.shape[-1:]:
         raise ValueError(f"matvec: needs shapes (..., m, n) and (..., n), not {a.shape} and {b.shape}")
     broadcast_shapes("matvec", a.shape[:-2], b.shape[:-1])
@@ -108,7 +112,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
 @operation
 def vecmat(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Conjugated vectors times matrices, in stacks that broadcast."""
-    a, b = as_factors("vecmat", x1, x2)
+    a, b = narrowed(*as_factors("vecmat", x1, x2))
     if b.ndim < 2 or a.shape[-1:] != b.shape[-2:-1]:
         raise ValueError(f"vecmat: needs shapes (..., m) and (..., m, n), not {a.shape} and {b.shape}")
     broadcast_shapes("vecmat", a.shape[:-1], b.shape[:-2])

@@ -8,6 +8,7 @@ import numpy
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64, computing
 from glueball.backends.shapes import Shape, as_ints, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.modes import is_training
 from glueball.nd.core.seed import next_key
 from glueball.nd.core.value_checks import checked
@@ -145,6 +146,7 @@ def attention_in_ranges(
 ) -> ndarray:
     """Attention on (batch, heads, tokens, width), in which query i of sample b sees at most the keys from
     `starts[b, i]` up to `stops[b, i]`. The other arguments are those of `scaled_dot_product_attention`."""
+    query, key, value = narrowed(query, key, value)
     _require_fitting(query, key, value)
     batch, heads, count, _ = query.shape
     shape = (batch, heads, count, key.shape[2])
@@ -191,7 +193,7 @@ def scaled_dot_product_attention(
     A query that sees no key gives zeros. One that sees NaN or infinity gives NaN, and what it does not see has no
     effect on it or on any gradient.
     """
-    query, key, value = as_arrays(query, key, value)
+    query, key, value = narrowed(*as_arrays(query, key, value))
     _require_fitting(query, key, value)
     if not isinstance(causal, bool | numpy.bool_):
         raise TypeError(f"attention: causal must be True or False, not {causal!r}")

@@ -12,6 +12,7 @@ from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import Ints, Shape, Spec, as_ints, inverse_order, per_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.primitives.checks import common_float, image_axes, is_channels_last, require_image
 from glueball.pyx.array import ndarray
@@ -154,7 +155,7 @@ def convolution(
     spec = checked_spec(name, weight, kernel, stride, dilate, pad, num_group, layout)
     if num_filter not in (None, weight.shape[0]):
         raise ValueError(f"{name}: num_filter={num_filter} contradicts the weight's shape {weight.shape}")
-    return CONVOLUTION(data, weight, *rest, attrs=spec)
+    return CONVOLUTION(*narrowed(data, weight, *rest), attrs=spec)
 
 
 def checked_spec(
@@ -238,6 +239,7 @@ def deconvolution(
     x, weight, *rest = as_arrays(data, weight) if bias is None or no_bias else as_arrays(data, weight, bias)
     spec = checked_spec(name, weight, kernel, stride, dilate, pad, num_group, layout)
     require_image(name, x, weight.ndim - 2, spec.channels_last)
+    x, weight, *rest = narrowed(x, weight, *rest)
     common_float(name, input=x, weight=weight, bias=rest[0] if rest else None)
     axes = image_axes(x.ndim, spec.channels_last)
     batch, *space, channels = (x.shape[axis] for axis in axes)

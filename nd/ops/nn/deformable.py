@@ -7,6 +7,7 @@ from glueball.backends.dtypes import INT64, computing
 from glueball.backends.lowering.convolution import Convolution
 from glueball.backends.shapes import Ints, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.autocast import matched
 from glueball.nd.ops.nn.convolution import checked_spec, convolution, convolved_sizes
 from glueball.nd.ops.primitives.checks import common_float, require_image
 from glueball.nd.ops.primitives.elementwise import floor, where
@@ -65,6 +66,7 @@ def _deformed(
         raise ValueError(f"{name}: the layout must be 'NCHW', not {layout!r}")
     present = {role: value for role, value in given.items() if value is not None or role != "bias"}
     arrays = dict(zip(present, as_arrays(*present.values()), strict=True))
+    arrays = {role: matched(x, arrays["weight"]) for role, x in arrays.items()}
     x, weight = arrays["input"], arrays["weight"]
     dtype = computing(common_float(name, **arrays))
     require_image(name, x, 2, channels_last=False)

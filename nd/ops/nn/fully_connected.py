@@ -7,6 +7,7 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.linalg.matmul import MATMUL, lower_matmul, stacked_rows
 from glueball.nd.ops.primitives.checks import common_float
@@ -77,5 +78,5 @@ def fully_connected(
         raise ValueError(
             f"fully_connected: the weight must have shape ({num_hidden or 'units'}, inputs), not {weight.shape}"
         )
-    x = feature_rows(x, weight.shape, flatten)
+    x, weight, *rest = narrowed(feature_rows(x, weight.shape, flatten), weight, *rest)
     return LINEAR(x[None], weight, *rest)[0] if x.ndim == 1 else LINEAR(x, weight, *rest)

@@ -7,6 +7,7 @@ from typing import Any
 from glueball.backends.dtypes import computing, floating
 from glueball.backends.shapes import broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.autocast import matched
 from glueball.nd.core.modes import is_training
 from glueball.nd.ops.nn.fused import Formula, with_derivative
 from glueball.nd.ops.primitives.checks import common_float
@@ -79,7 +80,7 @@ def swish(data: ArrayLike, beta: float = 1.0) -> ndarray:
 def _learned_slopes(x: ndarray, gamma: ArrayLike | None) -> ndarray:
     if gamma is None:
         raise ValueError("leaky_relu: act_type='prelu' needs gamma, the slopes")
-    slopes = as_arrays(x, gamma)[1]
+    slopes = matched(as_arrays(x, gamma)[1], x)
     common_float("leaky_relu", input=x, gamma=slopes)
     spread = slopes.reshape(slopes.size, *[1] * (x.ndim - 2)) if slopes.ndim == 1 and x.ndim else slopes
     if slopes.ndim not in (0, 1, x.ndim) or not broadcasts_to(spread.shape, x.shape):

@@ -13,6 +13,7 @@ from glueball.backends.lowering.cells import CELLS, Clipping
 from glueball.backends.lowering.recurrence import Sweep, SweepGradient
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.manipulation.joining import concatenate
@@ -233,6 +234,7 @@ def rnn(
     clipping = (lstm_state_clip_min, lstm_state_clip_max, bool(lstm_state_clip_nan))
     net = Recurrence("rnn", mode, state_size, num_layers, bidirectional, p, projection_size, *clipping)
     data, parameters, *states = as_arrays(data, parameters, state, *([] if state_cell is None else [state_cell]))
+    data, parameters, *states = narrowed(data, parameters, *states)
     lengths = given_lengths("rnn", sequence_length, "use_sequence_length", use_sequence_length)
     results = run_recurrence(net, data, parameters, states, lengths)
     return results if state_outputs else results[0]
@@ -250,5 +252,6 @@ def run_layer(
     x = x.swapaxes(0, 1) if layout == "NTC" else x
     if states is None:
         states = [zeros(shape, x.dtype, device=x.device) for shape in net.state_shapes(x.shape[1])]
+    x, parameters, *states = narrowed(x, parameters, *states)
     output, *states = run_recurrence(net, x, parameters, states, lengths)
     return [output.swapaxes(0, 1).copy() if layout == "NTC" else output, *states]

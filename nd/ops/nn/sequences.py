@@ -3,6 +3,7 @@
 from glueball.backends.dtypes import INT64, dtype_kind
 from glueball.backends.shapes import Shape, broadcast_shapes
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.autocast import narrowed
 from glueball.nd.core.value_checks import checked
 from glueball.nd.ops.linalg.matmul import matmul
 from glueball.nd.ops.manipulation.axes import flip
@@ -18,7 +19,7 @@ def batch_dot(
     a: ArrayLike, b: ArrayLike, transpose_a: bool = False, transpose_b: bool = False, forward_stype: str = "default"
 ) -> ndarray:
     """The matrix products of two stacks of matrices, either of which may be transposed first."""
-    a, b = as_arrays(a, b)
+    a, b = narrowed(*as_arrays(a, b))
     if forward_stype not in ("default", None):
         raise ValueError(f"batch_dot: results are dense, so forward_stype must be 'default', not {forward_stype!r}")
     shown = f"batch_dot of {example(a.shape)}{' transposed' if transpose_a else ''}"

@@ -21,6 +21,7 @@ from glueball.backends.dtypes import (
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Spec, broadcasts_to, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, number_like
+from glueball.nd.core.autocast import widened_if_mixed
 from glueball.nd.core.operator import Constant, Kind, Operator, Rule
 from glueball.nd.core.views import expand_dims
 from glueball.nd.ops.indexing.selecting import as_mask
@@ -42,7 +43,8 @@ def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Cons
         rows = x.shape[:axis] + x.shape[axis + 1 :]
         if per_row and x.shape[axis] == 0:
             raise ValueError(f"{name}: logits of shape {x.shape} have no classes along axis {axis}")
-        return Spec(rows if mode == "cross_entropy" else x.shape, common_float(name, input=x))
+        dtype = common_float(name, input=x)
+        return Spec(rows, computing(dtype)) if mode == "cross_entropy" else Spec(x.shape, dtype)
 
     def lower(builder: Builder, call: Call, x: Buffer, *per_row: Buffer) -> Buffer:
         dtype, classes, order = computing(x.dtype), x.shape[call.attrs], moved_last(call.attrs, x.ndim)
@@ -52,7 +54,7 @@ def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Cons
         out = builder.new(call.outputs[0].shape, dtype, None if mode == "cross_entropy" else order)
         kernel = builder.kernels.Softmax(mode, dtype, x.size // classes, classes)
         builder.run(kernel, [pointwise.widen(builder, x, order), *extras], [out])
-        return pointwise.cast(builder, out, x.dtype)
+        return pointwise.cast(builder, out, call.outputs[0].dtype)
 
     op = Operator(name, Kind.OPAQUE, inputs=inputs, infer=infer, lowering=lower, gradient=gradient)
     op.may_fail = mode == "cross_entropy"
@@ -150,7 +152,7 @@ def log_softmax(
     dtype: DTypeLike | None = None,
 ) -> ndarray:
     """The logarithm of `softmax`, finite even where that underflows."""
-    return _up_to_length(LOG_SOFTMAX, data, length, axis, temperature, use_length, dtype)
+    return _up_to_length(LOG_SOFTMAX, widened_if_mixed(data), length, axis, temperature, use_length, dtype)
 
 
 def _masked(op: Operator, data: ArrayLike, mask: ArrayLike, axis: int, temperature: float | None) -> ndarray:
@@ -193,7 +195,14 @@ def labels_for(logits: ndarray, labels: ndarray, axis: int) -> ndarray:
 
 @operation
 def cross_entropy(scores: ArrayLike, labels: ArrayLike, axis: int) -> ndarray:
-    """Minus the log-softmax of each row's labelled class. The class axis is dropped."""
+    """`wide_cross_entropy` in the dtype of the scores. Stored graphs call it."""
+    scores = as_array(scores)
+    return wide_cross_entropy(scores, labels, axis).astype(scores.dtype, copy=False)
+
+
+@operation
+def wide_cross_entropy(scores: ArrayLike, labels: ArrayLike, axis: int) -> ndarray:
+    """Minus the log-softmax of each row's labelled class, in at least float32. The class axis is dropped."""
     scores, labels = as_arrays(scores, labels)
     axis = one_axis("softmax_cross_entropy", axis, scores.ndim)
     return CROSS_ENTROPY(scores, labels_for(scores, labels, axis), attrs=axis)

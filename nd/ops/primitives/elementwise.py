@@ -25,6 +25,7 @@ from glueball.backends.dtypes import (
     real_dtype,
 )
 from glueball.nd.core.asarray import ArrayLike, as_array, as_operands, host_dtype
+from glueball.nd.core.autocast import widened_if_mixed
 from glueball.nd.core.conversion import CONJUGATE, COPY, FROM_PARTS, IMAG, conjugated
 from glueball.nd.core.operator import Constant, DTypeRule, Elementwise, Gradient, Rule
 from glueball.nd.core.value_checks import checked
@@ -104,6 +105,11 @@ def _apply_unary(op: Elementwise, x: ArrayLike, out: ndarray | None = None) -> n
     return op(x) if out is None else compute_into(out, op, x)
 
 
+def _apply_delicate(op: Elementwise, x: ArrayLike, out: ndarray | None = None) -> ndarray:
+    x = widened_if_mixed(x)
+    return op(x) if out is None else compute_into(out, op, x)
+
+
 def _apply_binary(op: Elementwise, x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     return op(x1, x2) if out is None else compute_into(out, op, x1, x2)
 
@@ -118,6 +124,11 @@ def binary_function(op: Elementwise, doc: str) -> BinaryFunction:
 
 def unary(name: str, dtypes: DTypeRule, gradient: Rule | Constant, doc: str, loop: str = "") -> UnaryFunction:
     return unary_function(Elementwise(name, loop or name, dtypes, "x", (gradient,)), doc)
+
+
+def delicate(name: str, dtypes: DTypeRule, gradient: Rule, doc: str) -> UnaryFunction:
+    """A unary function that mixed precision leaves to float32."""
+    return variant(_apply_delicate, Elementwise(name, name, dtypes, "x", (gradient,)), doc)
 
 
 def binary(name: str, dtypes: DTypeRule, gradient: Gradient, doc: str, loop: str = "") -> BinaryFunction:
@@ -162,6 +173,7 @@ POWER: Elementwise = Elementwise(
 
 
 def raise_to(base: Any, exponent: Any) -> ndarray:
+    base = widened_if_mixed(base)
     if isinstance(exponent, int | float | numpy.integer):
         if isinstance(base, ndarray) and is_inexact(base.dtype) and exponent in (2, 0.5):
             return square(base) if exponent == 2 else sqrt(base)
@@ -178,7 +190,7 @@ def raise_to(base: Any, exponent: Any) -> ndarray:
 @operation
 def power(x1: ArrayLike, x2: ArrayLike, out: ndarray | None = None) -> ndarray:
     """`x1 ** x2`"""
-    return compute_into(out, raise_to, x1, x2)
+    return compute_into(out, raise_to, widened_if_mixed(x1), x2)
 
 
 negative = unary("negative", as_promoted, lambda g: -g, "`-x`")
@@ -202,11 +214,11 @@ def sign(x: ArrayLike, out: ndarray | None = None) -> ndarray:
     return compute_into(out, COMPLEX_SIGN if x.dtype.kind == "c" else SIGN, x)
 
 
-square = unary("square", as_numeric, lambda g, x: g * (x + x), "`x * x`")
+square = delicate("square", as_numeric, lambda g, x: g * (x + x), "`x * x`")
 sqrt = unary("sqrt", as_floating, lambda g, out: g / (out + out), "The square root of each element.")
-exp = unary("exp", as_floating, lambda g, out: g * out, "e to the power of each element.")
-expm1 = unary("expm1", as_floating, lambda g, x: g * exp(x), "`exp(x) - 1`, accurate near zero.")
-log: UnaryFunction = unary("log", as_floating, lambda g, x: g / x, "The natural logarithm of each element.")
+exp = delicate("exp", as_floating, lambda g, out: g * out, "e to the power of each element.")
+expm1 = delicate("expm1", as_floating, lambda g, x: g * exp(x), "`exp(x) - 1`, accurate near zero.")
+log: UnaryFunction = delicate("log", as_floating, lambda g, x: g / x, "The natural logarithm of each element.")
 log1p = unary(
     "log1p", as_floating, lambda g, x: g / (x.astype(g.dtype, copy=False) + 1), "`log(1 + x)`, accurate near zero."
 )

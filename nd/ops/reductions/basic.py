@@ -28,6 +28,7 @@ from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce, rounded
 from glueball.backends.shapes import Ints, Shape, Spec, broadcasts_to, distinct_axes, inverse_order, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
+from glueball.nd.core.autocast import widened_if_mixed
 from glueball.nd.core.operator import Constant, Kind, Operator, Rule
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.core.writes import into
@@ -196,7 +197,7 @@ def _accumulate(
     initial: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> ndarray:
-    a = as_array(a)
+    a = widened_if_mixed(as_array(a)) if dtype is None else as_array(a)
     dtype = dtype_for(out, a, dtype)
     a = _masked(op.name, a, where, neutral=op is PROD)
     wanted = accumulator_dtype(a.dtype) if dtype is None else as_dtype(dtype)

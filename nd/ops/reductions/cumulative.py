@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from glueball.backends.dtypes import FLOAT64, DType, as_dtype, is_inexact, promote
 from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.autocast import widened_if_mixed
 from glueball.nd.core.host_operator import HostOperator
 from glueball.nd.core.operator import Operator, Rule
 from glueball.nd.core.views import along
@@ -115,7 +116,7 @@ def _scanned(name: str, a: ndarray, axis: int | None, dtype: DTypeLike | None) -
 def _running(
     name: str, a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: ndarray | None = None
 ) -> ndarray:
-    a = as_array(a)
+    a = widened_if_mixed(as_array(a))
     if name.startswith("nan"):
         a = without_nan(a, _neutral(name))
     return into(out, _scanned(name, a, axis, dtype_for(out, a, dtype)))
