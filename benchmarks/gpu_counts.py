@@ -19,7 +19,7 @@ from emulated_gpu import dry_run, memory, stand_in
 from glueball import autograd, gluon, np
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cuda import fallback, program, runtime
+from glueball.backends.cuda import fallback, program
 from glueball.backends.cuda.memory import Memory
 from glueball.gluon.model_zoo import vision
 from glueball_models import TrainedGPT2
@@ -182,7 +182,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)!r}; choose from {', '.join(ROWS)}")
-    runtime.cupy = lambda: stand_in.CUPY
+    stand_in.install()
     dry_run.begin(CAPACITY)
     meter, misses = Meter(), []
     print("A dry run: nothing is computed, so every first-use comparison passes. A library's call is one launch.")

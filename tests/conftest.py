@@ -6,9 +6,7 @@ import pytest
 
 import glueball as mx
 from emulated_gpu import compiler, nvrtc, stand_in
-from emulated_gpu import cudnn as emulated_cudnn
 from glueball.backends.cuda import runtime
-from glueball.backends.cuda.libraries import cudnn
 from glueball.backends.cuda.memory import Memory
 from glueball.gluon import nn
 from glueball.nd.core.on_demand import public_modules
@@ -31,8 +29,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with Ctrl-C ignored
     list(public_modules(mx))  # so that the tests which go through all operators miss none
     if not config.getoption("--real-gpu"):
-        runtime.cupy = lambda: stand_in.CUPY
-        cudnn.front_end = lambda: emulated_cudnn
+        stand_in.install()
         Memory.allocate = Memory.arena = Memory._fresh  # exact sizes and new garbage, so that stray accesses show
 
 

@@ -4,16 +4,20 @@ docs/gpu.md says how to add one.
 """
 
 from glueball.backends.cuda import checks
-from glueball.backends.cuda.libraries import blas, fft
+from glueball.backends.cuda.libraries import blas, convolution, fft
 from glueball.backends.cuda.nn import softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.cuda.reduction import rounded
 from glueball.backends.interface import Lowering
+from glueball.backends.lowering import convolution as shared_convolution
 from glueball.backends.lowering import masked_recurrence, matmul, reduction
 
 OVERRIDES: dict[str | Lowering, Lowering] = {
     reduction.rounded: rounded,
     matmul.contract: blas.contract,
+    shared_convolution.forward: convolution.forward,
+    shared_convolution.input_gradient: convolution.input_gradient,
+    shared_convolution.weight_gradient: convolution.weight_gradient,
     "checked": checks.checked,
     "bag_bounds": checks.bag_bounds,
     "label_mask": softmax.label_mask,

@@ -12,7 +12,6 @@ import numpy
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import computing
 from glueball.backends.interface import overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
@@ -32,7 +31,7 @@ class Convolution(NamedTuple):
 def forward(
     builder: Builder, spec: Convolution, shape: Shape, x: Buffer, weight: Buffer, epilogue: Epilogue = NO_EPILOGUE
 ) -> Buffer:
-    out, rows = builder.new(shape, computing(x.dtype)), math.prod(shape[:-1])
+    out, rows = builder.new(shape, builder.backend.operand_dtype(x.dtype)), math.prod(shape[:-1])
     padded = _padded(builder, x, spec.pad, spec.pad)
     windows = _windows(padded, spec.groups, shape[1:-1], spec.stride, weight.shape[1:-1], spec.dilate)
     filters = weight.transposed(moved_last(0, weight.ndim))
@@ -46,7 +45,7 @@ def forward(
 
 @overridable
 def weight_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, x: Buffer) -> Buffer:
-    out = builder.new((*shape[1:], shape[0]), computing(x.dtype))
+    out = builder.new((*shape[1:], shape[0]), builder.backend.operand_dtype(x.dtype))
     padded = _padded(builder, x, spec.pad, spec.pad)
     windows = _windows(padded, spec.groups, gradient.shape[1:-1], spec.stride, shape[1:-1], spec.dilate)
     taps_first = windows.transposed([0, *range(x.ndim, windows.ndim), *range(1, x.ndim)])
@@ -83,7 +82,7 @@ def _phases(size: int, window: int, stride: int, pad: int, dilate: int) -> list[
 @overridable
 def input_gradient(builder: Builder, spec: Convolution, shape: Shape, gradient: Buffer, weight: Buffer) -> Buffer:
     """One convolution of stride 1 for each phase of the stride, so that no work goes into zeros."""
-    out = builder.new(shape, computing(gradient.dtype))
+    out = builder.new(shape, builder.backend.operand_dtype(gradient.dtype))
     axes = list(map(_phases, shape[1:-1], weight.shape[1:-1], spec.stride, spec.pad, spec.dilate))
     before = [max([0, *(-phase.first_output for phase in phases if phase.taps)]) for phases in axes]
     after = [

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
+from glueball.backends.dtypes import computing
 from glueball.backends.lowering import pointwise
 
 
@@ -47,14 +48,15 @@ class Epilogue(NamedTuple):
     def finish_apart(self, builder: Builder, out: Buffer, sums: Buffer) -> None:
         """In a kernel of its own. The operands have to broadcast."""
         writer = pointwise.PointwiseWriter(builder, out.shape)
-        value = writer.cast(writer.load(sums), out.dtype)
+        dtype = computing(out.dtype)
+        value = writer.cast(writer.load(sums), dtype)
         steps = [("subtract", self.centre), ("multiply", self.scale), ("add", self.bias), ("add", self.residual)]
         for loop, operand in steps:
             if operand is not None:
-                value = writer.apply(loop, [value, writer.load(operand)], out.dtype)
+                value = writer.apply(loop, [value, writer.cast(writer.load(operand), dtype)], dtype)
         for loop, bound in zip(("maximum", "minimum"), self.bounds or (), strict=False):
-            value = writer.apply(loop, [value, writer.number(bound, out.dtype)], out.dtype)
-        writer.finish([value], [out])
+            value = writer.apply(loop, [value, writer.number(bound, dtype)], dtype)
+        writer.finish([writer.cast(value, out.dtype)], [out])
 
 
 NO_EPILOGUE = Epilogue()

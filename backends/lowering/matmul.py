@@ -138,8 +138,8 @@ def matmul(
     a = pointwise.cast(builder, pointwise.cast(builder, a, dtype), taken)
     if not _stays_narrow(builder, taken, b):
         b = pointwise.cast(builder, pointwise.cast(builder, b, dtype), taken)
-    epilogue = epilogue.after(builder, bias).mapped(lambda x: pointwise.widen(builder, x))
-    out = builder.new(shape, computing(dtype))
+    epilogue = epilogue.after(builder, bias).mapped(lambda x: pointwise.dense(builder, x, None, taken))
+    out = builder.new(shape, taken)
     multiply_stacks(builder, out, a, b, epilogue)
     return pointwise.cast(builder, out, dtype)
 

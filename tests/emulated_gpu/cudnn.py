@@ -141,9 +141,9 @@ class pygraph:
         assert numerical_note.NONDETERMINISTIC not in _ENGINES[index]
         assert set(tensor_to_device_buffer) == {x._uid for x in self._stored()}
         runtime.enqueue(lambda: self._run(tensor_to_device_buffer, workspace, _ENGINES[index]), stream)
-        memory.counts["launches"] += 1
 
     def _run(self, addresses, workspace, notes):
+        memory.counts["launches"] += 1
         memory.view(workspace, [_WORKSPACE], "uint8", [1])[...] = 0xEE
         values = {x: x._view(addresses) for x in self._inputs}
         for x in self._inputs:

@@ -2,7 +2,10 @@
 
 from types import SimpleNamespace
 
-from emulated_gpu import arrays, compiler, cublas, exchange, linalg, memory, ordering, runtime
+from emulated_gpu import arrays, compiler, cublas, cublaslt, cudnn, exchange, linalg, memory, ordering, runtime
+from glueball.backends.cuda import runtime as real_runtime
+from glueball.backends.cuda.libraries import cublaslt as real_cublaslt
+from glueball.backends.cuda.libraries import cudnn as real_cudnn
 
 
 def _names(module, names, **more):
@@ -16,7 +19,7 @@ _CUDA = SimpleNamespace(
     get_cublas_handle=cublas.get_cublas_handle,
     compiler=_names(compiler, "compile_using_nvrtc"),
     driver=_names(compiler, "funcGetAttribute funcSetAttribute"),
-    cublas=_names(cublas, "gemmStridedBatchedEx"),
+    cublas=_names(cublas, "gemmStridedBatchedEx getMathMode setMathMode"),
     runtime=_names(
         runtime,
         "CUDARuntimeError deviceGetAttribute deviceGetPCIBusId deviceSynchronize getDevice getDeviceCount memGetInfo "
@@ -26,3 +29,8 @@ _CUDA = SimpleNamespace(
 )
 _POOLS = vars(_names(memory, "get_default_memory_pool get_default_pinned_memory_pool"))
 CUPY = _names(arrays, "ndarray", cuda=_CUDA, **_POOLS, **exchange.NAMES, **linalg.NAMES, **ordering.NAMES)
+
+
+def install():
+    """Puts the emulator in the place of CuPy, cuDNN and cuBLASLt."""
+    real_runtime.cupy, real_cudnn.front_end, real_cublaslt.library = lambda: CUPY, lambda: cudnn, lambda: cublaslt

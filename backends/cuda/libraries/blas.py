@@ -1,26 +1,25 @@
 """Contractions on cuBLAS. An operand that is no stack of matrices, such as a convolution's windows, is copied into
 one a piece at a time."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-
-import numpy
+from collections.abc import Iterator
+from typing import Any
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import runtime
-from glueball.backends.cuda.launch import Kernel
-from glueball.backends.dtypes import FLOAT32, DType, is_inexact
-from glueball.backends.lowering import pointwise
+from glueball.backends.cuda.launch import PACK_BYTES, Kernel
+from glueball.backends.cuda.libraries import compared, cublaslt
+from glueball.backends.cuda.libraries.cublaslt import DATA_TYPES, Gemm, Matrices
+from glueball.backends.dtypes import computing, is_inexact
+from glueball.backends.lowering import matmul, pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.shapes import merged_axes
 
 MOST_COPIED_BYTES = 256 << 20
 _INT_MAX = 2**31 - 1
-# Of cudaDataType, cublasComputeType_t and cublasGemmAlgo_t.
-_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
-_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32, _DEFAULT_ALGORITHM = 68, 70, 77, -1
+_DEFAULT_ALGORITHM, _NO_REDUCED_PRECISION_REDUCTION = -1, 16  # of cublasGemmAlgo_t and cublasMath_t
 
 
 def suits(out: Buffer, depth: int, batch: int) -> bool:
@@ -30,15 +29,7 @@ def suits(out: Buffer, depth: int, batch: int) -> bool:
     return is_inexact(out.dtype) and not is_depthwise and max(sizes) <= _INT_MAX
 
 
-class _Matrices(NamedTuple):
-    """A stack as cuBLAS takes it. Unless it `is_transposed`, it is stored by rows."""
-
-    is_transposed: bool
-    leading: int
-    stride: int
-
-
-def _as_matrices(x: Buffer, batch: int, split: int) -> _Matrices | None:
+def _as_matrices(x: Buffer, batch: int, split: int) -> Matrices | None:
     """The axes from `batch` to `split` are the rows, and those after them the columns."""
     groups = [
         merged_axes(x.shape[part], x.strides[part]) for part in (slice(batch), slice(batch, split), slice(split, None))
@@ -49,70 +40,90 @@ def _as_matrices(x: Buffer, batch: int, split: int) -> _Matrices | None:
     for is_transposed, (count, step), (size, unit) in ((False, rows, columns), (True, columns, rows)):
         leading = size if count == 1 else step
         if (size == 1 or unit == 1) and size <= leading <= _INT_MAX and stride >= 0:
-            return _Matrices(is_transposed, leading, stride)
+            return Matrices(is_transposed, leading, stride)
     return None
 
 
-class _Gemm(Kernel):
-    """`c = a @ b`, or `c += a @ b`. cuBLAS stores by columns, so it is asked for the transposes: `b.T @ a.T`."""
-
+class _CupyGemm(Kernel):
     can_be_captured = False  # CuPy refuses
 
-    def __init__(
-        self, dtype: DType, sums: DType, sizes: Sequence[int], layouts: Sequence[_Matrices], adds: bool
-    ) -> None:
-        self._dtype, self._sums, self._sizes, self._layouts = dtype, sums, sizes, layouts
-        self._factors = numpy.array([1, adds], sums)
+    def __init__(self, gemm: Gemm, adds: bool) -> None:
+        self._gemm, self._factors = gemm, gemm.factors(adds)
 
     def __call__(self, *addresses: int) -> None:
-        cuda, (count, rows, columns, depth), (a, b, c) = runtime.cupy().cuda, self._sizes, self._layouts
-        compute = _COMPUTE_64F if self._sums.name in ("float64", "complex128") else _COMPUTE_32F
-        data, alpha = _DATA_TYPES[self._dtype.name], self._factors.ctypes.data
-        cuda.cublas.gemmStridedBatchedEx(
-            *(cuda.get_cublas_handle(), int(b.is_transposed), int(a.is_transposed), columns, rows, depth, alpha),
-            *(addresses[1], data, b.leading, b.stride),
-            *(addresses[0], data, a.leading, a.stride),
-            alpha + self._factors.itemsize,
-            *(addresses[2], _DATA_TYPES[self._sums.name], c.leading, c.stride),
-            count,
-            _COMPUTE_TF32 if runtime.allows_tf32 and self._dtype == FLOAT32 else compute,
-            _DEFAULT_ALGORITHM,
-        )
+        cuda, gemm, alpha = runtime.cupy().cuda, self._gemm, self._factors.ctypes.data
+        handle, data, a, b, c = cuda.get_cublas_handle(), DATA_TYPES[gemm.dtype.name], gemm.a, gemm.b, gemm.c
+        mode = cuda.cublas.getMathMode(handle)  # the handle is CuPy's own too
+        cuda.cublas.setMathMode(handle, _NO_REDUCED_PRECISION_REDUCTION)
+        try:
+            cuda.cublas.gemmStridedBatchedEx(
+                *(handle, int(b.is_transposed), int(a.is_transposed), gemm.columns, gemm.rows, gemm.depth, alpha),
+                *(addresses[1], data, b.leading, b.stride),
+                *(addresses[0], data, a.leading, a.stride),
+                alpha + self._factors.itemsize,
+                *(addresses[2], DATA_TYPES[gemm.result.name], c.leading, c.stride),
+                *(gemm.stack, gemm.compute_type, _DEFAULT_ALGORITHM),
+            )
+        finally:
+            cuda.cublas.setMathMode(handle, mode)
 
 
 def contract(
     builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue = NO_EPILOGUE, batch: int = 0
 ) -> Any:
     """`matmul.contract`, where cuBLAS suits it."""
-    depth = math.prod(a.shape[out.ndim - 1 :])
+    split, depth = out.ndim - 1, math.prod(a.shape[out.ndim - 1 :])
     if not (out.size and depth and suits(out, depth, batch)):
-        return NotImplemented
-    split, bias = out.ndim - 1, epilogue.bias
-    layout = _as_matrices(out, batch, split)
-    sums = out if layout and not layout.is_transposed else builder.new(out.shape, out.dtype)
-    if bias is not None:
-        pointwise.copy(builder, sums, bias.reshaped((*out.shape[:batch], *[1] * (split - batch), out.shape[-1])))
+        return (
+            NotImplemented
+            if out.dtype == computing(out.dtype)
+            else _by_way_of_float32(builder, out, a, b, epilogue, batch)
+        )
     if not _as_matrices(b, batch, b.ndim - 1):
         b = pointwise.dense(builder, b)
+    pieces, layout = list(_pieces(out, a, b, batch)), _as_matrices(out, batch, split)
+    if pieces[-1][-1] and out.dtype != computing(out.dtype):
+        return _by_way_of_float32(builder, out, a, b, epilogue, batch)
+    sums = out if layout and not layout.is_transposed else builder.new(out.shape, out.dtype)
     for part, left, right, adds in _pieces(sums, a, b, batch):
         if not _as_matrices(left, batch, split):
             left = _stacked(builder, left, batch, split)
-        layouts = [
-            _as_matrices(left, batch, split),
-            _as_matrices(right, batch, b.ndim - 1),
-            _as_matrices(part, batch, split),
-        ]
-        sizes = (
-            math.prod(part.shape[:batch]),
-            math.prod(part.shape[batch:-1]),
-            part.shape[-1],
-            math.prod(left.shape[split:]),
-        )
-        kernel = _Gemm(a.dtype, out.dtype, sizes, list(filter(None, layouts)), adds or bias is not None)
-        builder.run(kernel, [left, right], [part])
+        _multiply(builder, part, left, right, None if adds else epilogue.bias, batch, adds)
     if sums is not out:
         pointwise.copy(builder, out, sums)
     return None
+
+
+def _by_way_of_float32(builder: Builder, out: Buffer, a: Buffer, b: Buffer, epilogue: Epilogue, batch: int) -> None:
+    sums = builder.new(out.shape, computing(out.dtype))
+    matmul.contract(builder, sums, a, b, epilogue.mapped(lambda x: pointwise.widen(builder, x)), batch)
+    pointwise.copy(builder, out, sums)
+
+
+def _multiply(builder: Builder, c: Buffer, a: Buffer, b: Buffer, bias: Buffer | None, batch: int, adds: bool) -> None:
+    """Of operands that are stacks of matrices."""
+    split = c.ndim - 1
+    reads = [a, b]
+    if bias is not None:
+        reads.append(pointwise.dense(builder, bias).reshaped((*c.shape[:batch], *[1] * (split - batch), c.shape[-1])))
+    operands = [a, b, c, *reads[2:]]
+    layouts = [_as_matrices(x, batch, x.ndim - 1 if at else split) for at, x in enumerate(operands)]
+    sizes = (math.prod(c.shape[:batch]), math.prod(c.shape[batch:-1]), c.shape[-1], math.prod(a.shape[split:]))
+    gemm = Gemm(a.dtype, c.dtype, *sizes, *filter(None, layouts))
+
+    def on_cupy(builder: Builder, a: Buffer, b: Buffer, *rest: Buffer) -> None:
+        if bias is not None:
+            pointwise.copy(builder, rest[-1], rest[0])
+        builder.run(_CupyGemm(gemm, adds or bias is not None), [a, b], [rest[-1]])
+
+    if not adds and a.dtype.kind != "c":
+        steps = [step * a.dtype.itemsize for x in filter(None, layouts) for step in (x.leading, x.stride)]
+        alignment = math.gcd(PACK_BYTES, *steps, *(x.offset * x.dtype.itemsize for x in operands))
+        find = functools.partial(cublaslt.plan, gemm, alignment)
+        kind = (a.dtype, c.dtype, gemm.stack > 1, gemm.a.is_transposed, gemm.b.is_transposed, bias is None)
+        if compared.run(builder, "cuBLASLt", kind, find, on_cupy, reads, [c], alignment):
+            return
+    on_cupy(builder, *reads, c)
 
 
 def _stacked(builder: Builder, a: Buffer, batch: int, split: int) -> Buffer:

@@ -65,7 +65,10 @@ def _with_channels_last(lowering: Callable[..., Buffer]) -> Callable[..., Buffer
         axes = image_axes(out.ndim, spec.channels_last)
         shape = tuple(out.shape[axis] for axis in axes)
         epilogue = epilogue.after(builder, *bias or [None])
-        epilogue = epilogue.mapped(lambda x: pointwise.widen(builder, x if x.ndim == 1 else x.transposed(axes)))
+        taken = builder.backend.operand_dtype(out.dtype)
+        epilogue = epilogue.mapped(
+            lambda x: pointwise.dense(builder, x if x.ndim == 1 else x.transposed(axes), None, taken)
+        )
         more = [epilogue] if epilogue != NO_EPILOGUE else []
         result = lowering(builder, spec, shape, first.transposed(axes), second.transposed(axes), *more)
         return pointwise.cast(builder, result, out.dtype).transposed(inverse_order(axes))

@@ -1,5 +1,7 @@
 """The stand-in against real CuPy, which imports without a driver, and the checks against kernels that are wrong."""
 
+import enum
+import importlib
 import inspect
 import re
 import subprocess
@@ -7,9 +9,10 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy
 import pytest
 
-from emulated_gpu import compiler, nccl, nvrtc, stand_in
+from emulated_gpu import compiler, cublaslt, cudnn, nccl, nvrtc, stand_in
 from glueball import np
 from glueball.backends.builder import run_now
 from glueball.backends.cuda.launch import Generated, source_of
@@ -84,6 +87,52 @@ def test_real_cupy_has_the_name_with_that_signature(path, ours):
                 _assert_takes_its_parameters(member, getattr(real, name), name)
 
 
+def _public(namespace, module):
+    """What a stand-in's module, or a class in it, defines."""
+    return {
+        name: value
+        for name, value in vars(namespace).items()
+        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
+    }
+
+
+@needs_cupy
+def test_nvmath_has_the_names_signatures_and_numbers_of_cublaslt():
+    real = importlib.import_module("nvmath.bindings.cublasLt")
+    assert cublaslt.matmul_heuristic_result_dtype == real.matmul_heuristic_result_dtype
+    for name, ours in _public(cublaslt, cublaslt).items():
+        theirs = getattr(real, name)
+        if inspect.isfunction(ours):
+            assert list(inspect.signature(ours).parameters) == _real_parameters(theirs, name)
+        elif issubclass(ours, enum.Enum):
+            assert all(theirs[member.name] == member for member in ours)
+        for member in ours if name.endswith("Attribute") else ():
+            dtype_of = getattr(real, "get" + re.sub("([A-Z])", r"_\1", name).lower() + "_dtype")
+            assert numpy.dtype(dtype_of(member)).itemsize == (8 if member.name in cublaslt.WIDE_ATTRIBUTES else 4)
+
+
+@needs_cupy
+def test_cudnns_front_end_has_the_names_and_signatures(monkeypatch):
+    if "torch" not in sys.modules:
+        monkeypatch.setitem(sys.modules, "torch", None)  # which the front end would take seconds to import
+    real = importlib.import_module("cudnn")
+    for name, ours in _public(cudnn, cudnn).items():
+        theirs = getattr(real, name)
+        if isinstance(ours, enum.EnumType):
+            assert set(ours.__members__) <= set(theirs.__members__)
+            continue
+        methods = _public(ours, cudnn) if inspect.isclass(ours) else {}
+        pairs = [(method, getattr(theirs, each)) for each, method in methods.items()]
+        if name == "pygraph":
+            pairs.append((ours.__init__, theirs.__init__))
+        for function, other in pairs if inspect.isclass(ours) else [(ours, theirs)]:
+            if inspect.isfunction(other):
+                known = inspect.signature(other).parameters
+            else:  # the docstring states it, or several of which the first is used
+                known = re.findall(r"[( ](\w+): ", re.search(r".*\) -> ", other.__doc__)[0])
+            assert set(inspect.signature(function).parameters) <= set(known), function
+
+
 @needs_cupy
 def test_nvrtc_refuses_what_only_a_host_compiler_takes():
     kernel = 'extern "C" __global__ void run(Pointer p0) {{ *p0.to<int>() = {}; }}'
@@ -107,6 +156,19 @@ def test_the_emulator_finds_wrong_kernels(gpu):
         _run("if (threadIdx.x > 3) __syncthreads();", np.zeros(32))
     with pytest.raises(AssertionError, match="wrote outside an allocation"):
         _run("p0.to<float>()[threadIdx.x] = 0;", np.zeros(31))
+
+
+def test_libraries_that_are_missing_or_do_not_load_count_as_absent():
+    program = """
+import sys, types
+from glueball.backends.cuda.libraries import cublaslt, cudnn
+def fail():
+    raise RuntimeError("cannot open shared object file")
+for module in (None, types.SimpleNamespace(backend_version=fail, get_version=fail)):
+    sys.modules["cudnn"] = sys.modules["nvmath.bindings.cublasLt"] = module
+    print(cudnn.front_end.__wrapped__(), cublaslt.library.__wrapped__())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["None"] * 4
 
 
 @pytest.mark.parametrize(

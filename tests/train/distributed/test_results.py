@@ -22,7 +22,8 @@ import sys, numpy, glueball as mx
 from mpi_jobs import scenarios
 from emulated_gpu import nccl, stand_in
 from glueball.backends.cuda import runtime
-runtime.cupy, runtime.nccl = lambda: stand_in.CUPY, lambda: nccl
+stand_in.install()
+runtime.nccl = lambda: nccl
 rank = mx.mpi.rank()
 for name, number in ("branches", rank), ("loaded_on_the_first", 0):
     del nccl.sums[:]
