@@ -7,8 +7,8 @@ from typing import Any
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import transfers
-from glueball.backends.cuda.launch import Checked, Kernel, Launch, bits_type, c_type
-from glueball.backends.dtypes import BOOL, FLOAT64, INT64
+from glueball.backends.cuda.launch import Checked, Kernel, Launch, bits_type
+from glueball.backends.dtypes import BOOL, FLOAT64
 from glueball.backends.lowering import masked_recurrence, pointwise
 from glueball.backends.lowering.expressions import Expression, apply
 from glueball.pyx import kernels
@@ -52,15 +52,6 @@ def refuse_flagged(builder: Builder, x: Buffer, is_bad: Buffer, error: Callable[
 def checked(builder: Builder, call: Call, x: Buffer, is_bad: Buffer) -> Buffer:
     refuse_flagged(builder, x, is_bad, lambda value: call.attrs.about(value[0]))
     return pointwise.copy(builder, builder.new(x.shape, x.dtype), x)
-
-
-def bag_bounds(builder: Builder, call: Call, *ends: Buffer) -> Buffer:
-    given = [pointwise.dense(builder, x) for x in (ends[0], ends[-1])]
-    bounds, types = builder.new(call.outputs[0].shape, INT64), ", ".join(c_type(x.dtype) for x in given)
-    kernel = Launch("bounds.cuh", f"bounds<{types}>", bounds.size, *(x.size for x in given), call.attrs.length)
-    check, count = on_host(call), len(ends)
-    run_checked(builder, kernel, given, [bounds], lambda *copies: check(*copies[:count]))
-    return bounds
 
 
 def recurrence(builder: Builder, call: Call, x: Buffer, *others: Buffer) -> list[Buffer]:

@@ -1,9 +1,8 @@
-"""Index arrays and masks, with the CPU's rules: bad indices are errors, the last write wins, sums have one order."""
+"""Checks of index arrays, and masks."""
 
 import math
 from collections.abc import Callable, Sequence
 
-from glueball.backends.cuda.elementwise import columns_of
 from glueball.backends.cuda.launch import (
     BLOCK,
     Checked,
@@ -12,34 +11,13 @@ from glueball.backends.cuda.launch import (
     RaisedAtOnce,
     bits_type,
     c_type,
-    index_type,
     laid_end_to_end,
 )
 from glueball.backends.dtypes import INT64, DType
 from glueball.backends.shapes import Shape
 from glueball.pyx.kernels import id_error, index_error, mask_error
 
-_SORTED_BYTES = 16
-_FIRST_FAN, _FAN = 64, 8
 _TILE = 16 * BLOCK  # by SEGMENT in masked.cuh
-
-
-class Sorter:
-    def __init__(self, count: int) -> None:
-        _, self._half, self.workspace = laid_end_to_end(count * _SORTED_BYTES, count * _SORTED_BYTES)
-        self._passes = [Launch("sorting.cuh", "merge_runs", count, count, 1, _FIRST_FAN)]
-        width = _FIRST_FAN
-        while width < count:
-            self._passes.append(Launch("sorting.cuh", "merge_runs", count, count, width, _FAN))
-            width *= _FAN
-
-    def sort(self, keys: int, workspace: int) -> int:
-        """Gives the address of the `Sorted` entries for these int64 keys."""
-        done, spare = workspace, workspace + self._half
-        for merge in self._passes:
-            merge(keys, done, spare)
-            keys, done, spare = 0, spare, done
-        return done
 
 
 class Ranker:
@@ -60,7 +38,7 @@ class Ranker:
 def _locator(dtype: DType, numbers: Sequence[int], error: Callable[[float, int], Exception]) -> Kernel:
     """`numbers` start with the count and the size."""
     kernel = Launch(
-        "sorting.cuh indexed.cuh",
+        "locate.cuh",
         f"locate<{c_type(dtype)}>",
         numbers[0],
         *numbers,
@@ -76,31 +54,6 @@ def Locate(dtype: DType, adds: bool, count: int, axis: int, size: int, stride: i
 def CheckIds(name: str, dtype: DType, shape: Shape, rows: int) -> Kernel:
     numbers = (math.prod(shape), rows, 1, False, False)
     return _locator(dtype, numbers, lambda value, at: id_error(name, value, at, shape, rows))
-
-
-class Indexed(Launch):
-    """`outer` and `inner` are axes of (size, stride in the array, stride in the values)."""
-
-    def __init__(
-        self,
-        mode: str,
-        dtype: DType,
-        outer: Sequence[Shape],
-        inner: Sequence[Shape],
-        count: int,
-        step: int,
-        **reach: int,
-    ) -> None:
-        shape, *strides = columns_of([*outer, (count, 0, 0), *inner], 3)
-        size, element = math.prod(shape), c_type(dtype) if mode == "scatter_add" else bits_type(dtype.itemsize)
-        function = f"{mode}<{element}, {index_type(size)}, {len(outer)}>"
-        super().__init__("sorting.cuh indexed.cuh", function, size, shape, *strides, step)
-        self._sorter = None if mode == "gather" else Sorter(count)
-        self.workspace = self._sorter.workspace if self._sorter else 0
-
-    def __call__(self, *addresses: int) -> None:
-        offsets = self._sorter.sort(addresses[0], addresses[3]) if self._sorter else addresses[0]
-        super().__call__(offsets, *addresses[1:3])
 
 
 class Masked(Kernel):

@@ -4,9 +4,9 @@
 
 from glueball.backends.cuda.contraction import Contraction
 from glueball.backends.cuda.elementwise import Tiles, Transposition
-from glueball.backends.cuda.indexing import CheckIds, Indexed, Locate, Masked
+from glueball.backends.cuda.indexing import CheckIds, Locate, Masked
 from glueball.backends.cuda.launch import LoopKernel
-from glueball.backends.cuda.nn.embedding import Bags, RowUpdate, Scaling
+from glueball.backends.cuda.nn.embedding import Bags, RowUpdate, Scaling, Spread
 from glueball.backends.cuda.nn.layers import BatchNorm, Bernoulli, Pooling, Resampling
 from glueball.backends.cuda.nn.softmax import Softmax
 from glueball.backends.cuda.reduction import Reduction, TilesReduction

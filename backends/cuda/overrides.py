@@ -3,14 +3,14 @@
 docs/gpu.md says how to add one.
 """
 
-from glueball.backends.cuda import checks
+from glueball.backends.cuda import checks, scatter
 from glueball.backends.cuda.libraries import blas, convolution, fft
-from glueball.backends.cuda.nn import softmax
+from glueball.backends.cuda.nn import embedding, softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.cuda.reduction import rounded
 from glueball.backends.interface import Lowering
 from glueball.backends.lowering import convolution as shared_convolution
-from glueball.backends.lowering import masked_recurrence, matmul, reduction
+from glueball.backends.lowering import indexing, masked_recurrence, matmul, reduction
 
 OVERRIDES: dict[str | Lowering, Lowering] = {
     reduction.rounded: rounded,
@@ -18,8 +18,9 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     shared_convolution.forward: convolution.forward,
     shared_convolution.input_gradient: convolution.input_gradient,
     shared_convolution.weight_gradient: convolution.weight_gradient,
+    indexing.moving_kernel: scatter.moving_kernel,
     "checked": checks.checked,
-    "bag_bounds": checks.bag_bounds,
+    "bag_bounds": embedding.bag_bounds,
     "label_mask": softmax.label_mask,
     "defined_unless": linalg.defined_unless,
     "fft": fft.transform,

@@ -1,10 +1,11 @@
 """Bags of ids on their kernels. `entries` are checked ids, then maybe the bags' bounds, then maybe weights."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from glueball.backends.buffer import Buffer
+from glueball.backends.buffer import Block, Buffer
 from glueball.backends.builder import Builder, run_now
 from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType, computing, index_dtype
@@ -13,6 +14,7 @@ from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape
 from glueball.pyx import kernels
 from glueball.pyx.array import allocate, ndarray
+from glueball.pyx.program import Program
 
 Operand = TypeVar("Operand", Buffer, ndarray)
 _ENTRY_WORDS = kernels.BAG_ENTRY_BYTES // INT64.itemsize
@@ -39,6 +41,36 @@ def check_ids(builder: Builder, name: str, rows: int, idx: Buffer) -> Buffer:
     return builder.compute(kernel, [pointwise.dense(builder, idx, None, dtype)], idx.shape, INT64)
 
 
+def _shown(offset: float) -> float:
+    return offset if offset % 1 else int(offset)
+
+
+def offset_error(name: str, entries: int, role: str, position: int, value: float, previous: float) -> ValueError:
+    if value % 1:
+        fault = "is not a whole number"
+    elif value > entries:
+        fault = f"lies beyond the {entries} ids"
+    else:
+        fault = f"falls below {int(previous)}"
+    return ValueError(
+        f"{name}: offset {_shown(value)} at position {position} of {role} {fault}; give the end of each bag in idx"
+    )
+
+
+def last_offset_error(name: str, entries: int, role: str, count: int, value: float) -> ValueError:
+    last = f"end with {_shown(value)} at position {count - 1}" if count else "are empty"
+    return ValueError(
+        f"{name}: {role} {last}, but there are {entries} ids; give the end of each bag in idx, not its start"
+    )
+
+
+def group_error(name: str, sample: int, each: int, group_end: float, sample_end: float) -> ValueError:
+    return ValueError(
+        f"{name}: offset {int(group_end)} at position {(sample + 1) * each - 1} of groups ends sample {sample}, "
+        f"which segments end at {int(sample_end)}; each sample's last group must end where the sample does"
+    )
+
+
 def read_rows(
     builder: Builder, mode: str, out: ndarray, table: Buffer, entries: Sequence[Buffer], *more: Buffer
 ) -> Buffer:
@@ -54,7 +86,25 @@ def read_rows(
     return builder.compute(kernel, reads, out.shape, out.dtype)
 
 
+def spreads_in_place(device: Device) -> bool:
+    """Whether one kernel fills a table of any float dtype, or adds to it, without learning which rows are used."""
+    return "scatter_sums" in backend_of(device).fused_operators
+
+
+def _spread_into(builder: Builder, adds: bool, table: Buffer, cotangents: Buffer, *entries: Buffer) -> Buffer:
+    if table.size:
+        dtype = cotangents.dtype if computing(cotangents.dtype) == computing(table.dtype) else computing(table.dtype)
+        reads = _all_three([pointwise.dense(builder, x) for x in entries])
+        reads.append(pointwise.dense(builder, cotangents, dtype=dtype))
+        sizes = bag_count(entries), (table.shape[0], table.size // table.shape[0]), entries[0].size
+        kernel = builder.kernels.Spread(table.dtype, dtype, len(entries) > 1, len(entries) > 2, *sizes, adds)
+        builder.run(kernel, reads, [table])
+    return table
+
+
 def spread(builder: Builder, out: ndarray, cotangents: Buffer, *entries: Buffer) -> Buffer:
+    if spreads_in_place(builder.device):
+        return _spread_into(builder, False, builder.new(out.shape, out.dtype), cotangents, *entries)
     reads = [*_all_three([pointwise.dense(builder, x) for x in entries]), pointwise.widen(builder, cotangents)]
     table = builder.new(out.shape, computing(out.dtype))
     scratch = builder.new((entries[0].size, _ENTRY_WORDS), INT64)
@@ -67,8 +117,23 @@ def contiguous(x: ndarray, dtype: DType | None = None) -> ndarray:
     return x.astype(x.dtype if dtype is None else dtype, copy=not x._contiguous)
 
 
-def spread_now(table: ndarray, cotangents: ndarray, *entries: ndarray) -> None:
-    """Overwrites a C-ordered table of float32 or float64 that is not empty."""
+@functools.lru_cache(64)
+def _spreading_program(device: Device, adds: bool, *layouts: Any) -> Program:
+    builder = Builder(device, "spread_bags")
+    operands = [builder.input(Buffer(Block(0, is_scratch=False), 0, *layout).layout()) for layout in layouts]
+    _spread_into(builder, adds, *operands)
+    return builder.finish([])
+
+
+def spread_now(table: ndarray, cotangents: ndarray, *entries: ndarray, adds: bool = False) -> None:
+    """Overwrites a C-ordered table that is not empty.
+
+    It is of float32 or float64, and nothing `adds` to it, unless the device `spreads_in_place`.
+    """
+    if spreads_in_place(table.device):
+        arrays = (table, cotangents, *entries)
+        _spreading_program(table.device, adds, *[(x.shape, x._strides, x.dtype) for x in arrays])(arrays, ())
+        return
     scratch = allocate((entries[0].size, _ENTRY_WORDS), INT64, table.device)
     kernel = _kernel(table.device, "spread", table.dtype, entries, (len(table), table.size // len(table)), 0)
     operands = [*_all_three(list(map(contiguous, entries))), contiguous(cotangents, table.dtype), table, scratch]

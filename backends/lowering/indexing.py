@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import BOOL, INT64, computing, index_dtype
+from glueball.backends.dtypes import BOOL, INT64, DType, computing, index_dtype
+from glueball.backends.interface import Kernel, overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply, store
 from glueball.backends.shapes import Shape, broadcast_shapes, dense_strides, merged_axes
@@ -22,6 +23,29 @@ class Picked(NamedTuple):
     def result_shape(self, shape: Shape, index_shape: Shape) -> Shape:
         others = [size for axis, size in enumerate(shape) if axis not in self.axes]
         return (*others[: self.position], *index_shape, *others[self.position :])
+
+
+class Moves(NamedTuple):
+    """`outer` and `inner` are axes of (size, stride in the array, stride in the values), around that of the indices."""
+
+    mode: str
+    dtype: DType
+    outer: Sequence[Shape]
+    inner: Sequence[Shape]
+    indices: int
+    step: int  # in the values, from one index to the next
+
+
+def offset_range(picked_axes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The lowest and the highest offset along axes of (size, stride)."""
+    reaches = [(size - 1) * stride for size, stride in picked_axes]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+
+
+@overridable
+def moving_kernel(builder: Builder, moves: Moves, picked_axes: Sequence[tuple[int, int]]) -> Kernel:
+    lowest, highest = offset_range(picked_axes)
+    return builder.kernels.Indexed(*moves, lowest=lowest, highest=highest)
 
 
 def _offsets(builder: Builder, picked: Picked, shape: Shape, strides: Shape, indices: Sequence[Buffer]) -> Buffer:
@@ -42,17 +66,15 @@ def _move(builder: Builder, mode: str, picked: Picked, x: Buffer, values: Buffer
         values = pointwise.dense(builder, values)
     ((_, step),) = merged_axes(offsets.shape, values.strides[start:stop]) or [(1, 0)]
     strides = [stride for axis, stride in enumerate(x.strides) if axis not in picked.axes]
-    reaches = [(x.shape[axis] - 1) * x.strides[axis] for axis in picked.axes]
-    kernel = builder.kernels.Indexed(
+    moves = Moves(
         mode,
         x.dtype,
         merged_axes(values.shape[:start], strides[:start], values.strides[:start]),
         merged_axes(values.shape[stop:], strides[start:], values.strides[stop:]),
         offsets.size,
         step,
-        lowest=sum(min(reach, 0) for reach in reaches),
-        highest=sum(max(reach, 0) for reach in reaches),
     )
+    kernel = moving_kernel(builder, moves, [(x.shape[axis], x.strides[axis]) for axis in picked.axes])
     read, written = (x, values) if mode == "gather" else (values, x)
     builder.run(kernel, [offsets, read], [written])
 
@@ -69,7 +91,8 @@ def scatter(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *indice
 
 
 def scatter_add(builder: Builder, picked: Picked, x: Buffer, values: Buffer, *indices: Buffer) -> None:
-    dtype = INT64 if x.dtype == BOOL else computing(x.dtype)
+    widens_itself = "scatter_sums" in builder.backend.fused_operators and values.dtype == x.dtype
+    dtype = INT64 if x.dtype == BOOL else x.dtype if widens_itself else computing(x.dtype)
     sums = x if dtype == x.dtype else pointwise.copy(builder, builder.new(x.shape, dtype), x)
     offsets = _offsets(builder, picked, sums.shape, sums.strides, indices)
     _move(builder, "scatter_add", picked, sums, pointwise.cast(builder, values, dtype), offsets)

@@ -2,13 +2,13 @@
 
 import functools
 import heapq
-import operator
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from glueball.backends.lowering.embedding import spreads_in_place
 from glueball.nd.autograd.conditional import BranchingNode, Condition, Conditional, Presence, Term, zero_unless
 from glueball.nd.autograd.inner_uses import inner_uses_of
-from glueball.nd.autograd.row_sparse import RowSparse, add_rows, coalesced, nonzero_rows, summed
+from glueball.nd.autograd.row_sparse import RowSparse, add_expanded, coalesced, expanded_sum, nonzero_rows, summed
 from glueball.nd.core.tape import Edge, Flow, Leaf, Node, Owned, Patch, Rows, is_differentiable
 from glueball.nd.core.views import IDENTITY
 from glueball.nd.core.writes import assign, change_through, write
@@ -35,13 +35,13 @@ class Parts(NamedTuple):
             return expanded(self.rows[0])
         state = current_state()
         if state.recording or state.tracer is not None:
-            total: ndarray = functools.reduce(operator.add, map(expanded, self.rows))
-            return total if self.dense is None else self.dense + total
-        rows = summed(list(map(coalesced, self.rows)))
+            return expanded_sum(self.rows) if self.dense is None else self.dense + expanded_sum(self.rows)
         if self.dense is None:
-            return rows.todense()
+            if spreads_in_place(self.rows[0].arrays[0].device):
+                return expanded_sum(self.rows)
+            return summed(list(map(coalesced, self.rows))).todense()
         total = self.dense if may_change_dense else self.dense.copy()
-        add_rows(total, rows, "backward")
+        add_expanded(total, self.rows, "backward")
         return total
 
     def row_sparse(self) -> RowSparse | None:

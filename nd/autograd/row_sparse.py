@@ -3,6 +3,8 @@
 Their number changes at every step, so nothing here is traced, recorded or compiled.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from glueball.backends.builder import run_now
 from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType, computing, is_float
 from glueball.backends.interface import backend_of
-from glueball.backends.lowering.embedding import coalesce_now, contiguous, joined_now, spread_now
+from glueball.backends.lowering.embedding import coalesce_now, contiguous, joined_now, spread_now, spreads_in_place
 from glueball.backends.shapes import Ints, Shape, as_ints
 from glueball.nd.core.asarray import ArrayLike, as_array, from_host
 from glueball.nd.core.conversion import CAST
@@ -210,8 +212,25 @@ def update_rows(
 
 def store_expanded(target: ndarray, term: Rows, what: str) -> None:
     """Without a temporary, where the target's dtype and layout allow. It must not overlap the term's arrays."""
-    if target.size and target._contiguous and target.dtype == computing(target.dtype):
+    suits_kernel = spreads_in_place(target.device) or target.dtype == computing(target.dtype)
+    if target.size and target._contiguous and suits_kernel:
         announce_write(target, what)
         spread_now(target, *term.arrays)
     else:
         store(target, expanded(term), what)
+
+
+def add_expanded(target: ndarray, terms: Sequence[Rows], what: str) -> None:
+    """`target +=` the sum of the terms, unseen by the tape. It must not overlap their arrays."""
+    if not spreads_in_place(target.device):
+        add_rows(target, summed(list(map(coalesced, terms))), what)
+    elif len(terms) == 1 and target.size and target._contiguous:
+        announce_write(target, what)
+        spread_now(target, *terms[0].arrays, adds=True)
+    else:
+        store(target, target + expanded_sum(terms), what)
+
+
+def expanded_sum(terms: Sequence[Rows]) -> ndarray:
+    total: ndarray = functools.reduce(operator.add, map(expanded, terms))
+    return total

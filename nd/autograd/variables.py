@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
 from glueball.backends.dtypes import is_float, is_inexact
+from glueball.backends.lowering.embedding import spreads_in_place
 from glueball.backends.shapes import as_ints
 from glueball.nd.autograd.backward import Parts, gradients_at, propagate_parts, released_error
-from glueball.nd.autograd.row_sparse import RowSparse, add_rows, no_rows, store_expanded, summed
+from glueball.nd.autograd.row_sparse import RowSparse, add_expanded, add_rows, no_rows, store_expanded, summed
 from glueball.nd.core.asarray import as_array, number_like
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.interrupts import atomically, count_update
@@ -172,7 +173,8 @@ def _deliver(gradients: dict[Leaf, Parts]) -> None:
 
     def prepared(leaf: Leaf, parts: Parts) -> ndarray | RowSparse | Rows | None:
         target = leaf.gradient
-        if isinstance(target, RowSparse) or (leaf.accumulates and parts.dense is None):
+        adds_only_rows = leaf.accumulates and parts.dense is None and not spreads_in_place(target.device)
+        if isinstance(target, RowSparse) or adds_only_rows:
             return parts.row_sparse()
         if parts.dense is None and len(parts.rows) == 1:
             (term,) = parts.rows
@@ -200,6 +202,8 @@ def _receive(target: ndarray | RowSparse, value: ndarray | RowSparse | Rows | No
             target._clear()
     elif isinstance(value, RowSparse):
         add_rows(target, value, "backward")
+    elif isinstance(value, Rows) and accumulates:
+        add_expanded(target, [value], "backward")
     elif isinstance(value, Rows):
         store_expanded(target, value, "backward")
     elif not accumulates:

@@ -13,9 +13,9 @@ from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.checks import on_host, run_checked
 from glueball.backends.cuda.elementwise import columns_of
-from glueball.backends.cuda.indexing import Sorter
 from glueball.backends.cuda.launch import BLOCK, Generated, Kernel, Launch, Number, bits_type, c_type
 from glueball.backends.cuda.nn.softmax import Softmax
+from glueball.backends.cuda.radix_sort import Sorter
 from glueball.backends.dtypes import FLOAT64, INT64, UINT64, DType, is_float
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Shape, merged_axes
@@ -24,7 +24,7 @@ from glueball.pyx.dispatch import Call
 Check: TypeAlias = Callable[..., object]
 
 _DRAWS = "philox.cuh distributions.cuh draws.cuh"
-_CHOICES = "philox.cuh distributions.cuh sorting.cuh choices.cuh"
+_CHOICES = "philox.cuh distributions.cuh sorting.cuh masked.cuh radix_sort.cuh choices.cuh"
 _COUNTS = {"binomial", "geometric", "negative_binomial", "poisson"}
 _ALWAYS_SORTED = 1 << 16  # a Feistel network on fewer numbers would be measurably uneven
 
@@ -143,7 +143,8 @@ def multinomial(builder: Builder, call: Call, *inputs: Buffer) -> Buffer:
 class _EarliestArrivals(Kernel):
     def __init__(self, population: int, count: int) -> None:
         self._arrivals = Launch(_CHOICES, "arrivals", population, population)
-        self._sorter, self._first = Sorter(population), Launch(_CHOICES, "first_positions", count, count)
+        self._sorter = Sorter(population, -(2**63), 2**63 - 1)
+        self._first = Launch(_CHOICES, "first_positions", count, count)
         self.workspace = self._sorter.workspace
 
     def __call__(self, *addresses: int) -> None:

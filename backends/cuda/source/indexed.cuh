@@ -1,18 +1,7 @@
-// Gather, scatter and scatter-add. Indices are first turned into offsets, so a bad one is found before any write.
+// Gather and scatter, by offsets. It needs radix_sort.cuh.
 
-template <class T>
-void locate(const T* indices, index_t* offsets, index_t count, index_t size, index_t stride, bool adds, bool wraps,
-            Check check) {
-    for (const index_t i : grid_stride(count)) {
-        const index_t whole = convert<index_t>(indices[i]);
-        const index_t at = whole < 0 && wraps && std::is_signed_v<T> ? whole + size : whole;
-        const bool is_bad = T(whole) != indices[i] || at < 0 || at >= size;
-        if (is_bad) check.report(i, indices[i]);
-        offsets[i] = (adds ? offsets[i] : 0) + (is_bad ? 0 : at * stride);  // later kernels may still run
-    }
-}
-
-// `shape` is (*outer, the indices, *inner), and the indices are its axis PICKED, whose strides here are 0.
+// `shape` is (*outer, the indices, *inner), and the indices are its axis PICKED, whose strides here are 0. Its last axis
+// counts packs.
 // Calls move(the index's number, an offset in the array, an offset in the values).
 template <class Index, int PICKED, int AXES, class Move>
 ALWAYS_INLINE void for_each_moved(Indices<AXES> shape, Indices<AXES> in_array, Indices<AXES> in_values, Move move) {
@@ -22,34 +11,19 @@ ALWAYS_INLINE void for_each_moved(Indices<AXES> shape, Indices<AXES> in_array, I
     }
 }
 
-template <class T, class Index, int PICKED, int AXES>
+template <class T, int WIDTH, class Index, int PICKED, int AXES>
 void gather(const index_t* offsets, const T* array, T* values, Indices<AXES> shape, Indices<AXES> in_array,
             Indices<AXES> in_values, index_t step) {
     for_each_moved<Index, PICKED>(shape, in_array, in_values, [=](index_t k, index_t element, index_t value) {
-        values[value + k * step] = array[element + offsets[k]];
+        store(values + value + k * step, load<WIDTH>(array + element + offsets[k]));
     });
 }
 
-template <class T, class Index, int PICKED, int AXES>
+template <class T, int WIDTH, class Index, int PICKED, int AXES>
 void scatter(const Sorted* sorted, const T* values, T* array, Indices<AXES> shape, Indices<AXES> in_array,
              Indices<AXES> in_values, index_t step) {
     for_each_moved<Index, PICKED>(shape, in_array, in_values, [=](index_t k, index_t element, index_t value) {
-        if (ends_run(sorted, k, shape[PICKED])) array[element + sorted[k].key] = values[value + sorted[k].position * step];
-    });
-}
-
-template <class T, class Index, int PICKED, int AXES>
-void scatter_add(const Sorted* sorted, const T* values, T* array, Indices<AXES> shape, Indices<AXES> in_array,
-                 Indices<AXES> in_values, index_t step) {
-    for_each_moved<Index, PICKED>(shape, in_array, in_values, [=](index_t k, index_t element, index_t value) {
-        if (!starts_run(sorted, k)) return;
-        T& target = array[element + sorted[k].key];
-        T sum = target;
-        do {
-            const T term = values[value + sorted[k].position * step];
-            if constexpr (IS_COMPLEX<T>) sum = {sum.real + term.real, sum.imag + term.imag};
-            else sum = Add::apply(sum, term);
-        } while (!ends_run(sorted, k++, shape[PICKED]));
-        target = sum;
+        if (ends_run(sorted, k, shape[PICKED]))
+            store(array + element + sorted[k].key, load<WIDTH>(values + value + sorted[k].position * step));
     });
 }

@@ -1,8 +1,8 @@
 // Lazy updates of rows, and the scaling that clipping by norm needs.
 
-inline void check_rows(const index_t* indices, Fault* fault, index_t count, index_t rows) {
+inline void check_rows(const index_t* indices, index_t count, index_t rows, Check check) {
     for (const index_t k : grid_stride(count))
-        if (indices[k] < 0 || indices[k] >= rows || (k > 0 && indices[k] <= indices[k - 1])) fault->report(k);
+        if (indices[k] < 0 || indices[k] >= rows || (k > 0 && indices[k] <= indices[k - 1])) check.report(k);
 }
 
 template <class S, int RULE, class... Numbers>

@@ -39,33 +39,15 @@ CHECK_IDS = Operator(
 CHECK_IDS.may_fail = True
 
 
-def _shown(offset: float) -> float:
-    return offset if offset % 1 else int(offset)
-
-
 def _checked_bounds(limit: Limit, role: str, ends: NDArray[Any]) -> NDArray[Any]:
     bounds = numpy.zeros(len(ends) + 1)
     bounds[1:] = ends
     is_bad = (bounds[1:] < bounds[:-1]) | (bounds[1:] > limit.length) | (bounds[1:] != numpy.floor(bounds[1:]))
     if is_bad.any():
         position = int(is_bad.argmax())
-        value = ends[position].item()
-        if value % 1:
-            fault = "is not a whole number"
-        elif value > limit.length:
-            fault = f"lies beyond the {limit.length} ids"
-        else:
-            fault = f"falls below {int(bounds[position])}"
-        raise ValueError(
-            f"{limit.name}: offset {_shown(value)} at position {position} of {role} {fault}; "
-            "give the end of each bag in idx"
-        )
+        raise lowerings.offset_error(*limit, role, position, ends[position].item(), bounds[position])
     if bounds[-1] != limit.length:
-        last = f"end with {_shown(ends[-1].item())} at position {len(ends) - 1}" if len(ends) else "are empty"
-        raise ValueError(
-            f"{limit.name}: {role} {last}, but there are {limit.length} ids; give the end of each bag in idx, "
-            "not its start"
-        )
+        raise lowerings.last_offset_error(*limit, role, len(ends), bounds[-1])
     return bounds
 
 
@@ -76,11 +58,7 @@ def _bounds(limit: Limit, segments: NDArray[Any], groups: NDArray[Any] | None = 
     bounds, each = _checked_bounds(limit, "groups", groups), len(groups) // len(segments)
     if (differs := bounds[each::each] != of_samples[1:]).any():
         sample = int(differs.argmax())
-        last = (sample + 1) * each - 1
-        raise ValueError(
-            f"{limit.name}: offset {int(groups[last])} at position {last} of groups ends sample {sample}, "
-            f"which segments end at {int(segments[sample])}; each sample's last group must end where the sample does"
-        )
+        raise lowerings.group_error(limit.name, sample, each, groups[(sample + 1) * each - 1], segments[sample])
     return bounds
 
 

@@ -135,9 +135,9 @@ def test_a_graph_checks_each_call():
     block, table = Counted(lambda *arrays: npx.ksum(arrays[0], arrays[1], None, arrays[2])), np.ones((3, 2))
     block(table, np.array([0, 1]), np.array([1, 2]))
     with pytest.raises(IndexError, match="id 3 at position 1"):
-        block(table, np.array([0, 3]), np.array([1, 2]))
+        block(table, np.array([0, 3]), np.array([1, 2])).wait_to_read()
     with pytest.raises(ValueError, match="offset 9 at position 0"):
-        block(table, np.array([0, 1]), np.array([9, 2]))
+        block(table, np.array([0, 1]), np.array([9, 2])).wait_to_read()
     assert block.runs == 1
 
 
