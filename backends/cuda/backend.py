@@ -19,7 +19,7 @@ class CudaBackend(Backend):
     is_host = False
     alignment = ALIGNMENT
     fewest_handed_over = 1
-    fused_operators = ("scatter_sums",)
+    fused_operators = ("quantized", "scatter_sums")
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:

@@ -5,7 +5,7 @@ docs/gpu.md says how to add one.
 
 from glueball.backends.cuda import checks, scatter
 from glueball.backends.cuda.libraries import blas, convolution, fft
-from glueball.backends.cuda.nn import embedding, softmax
+from glueball.backends.cuda.nn import embedding, quantized, softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.cuda.reduction import rounded
 from glueball.backends.interface import Lowering
@@ -19,6 +19,9 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     shared_convolution.input_gradient: convolution.input_gradient,
     shared_convolution.weight_gradient: convolution.weight_gradient,
     indexing.moving_kernel: scatter.moving_kernel,
+    matmul.matmul: quantized.matmul_by_halves,
+    "quantized_linear": quantized.linear,
+    "quantized_rows": quantized.rows,
     "checked": checks.checked,
     "bag_bounds": embedding.bag_bounds,
     "label_mask": softmax.label_mask,

@@ -121,6 +121,7 @@ def _stays_narrow(builder: Builder, taken: DType, b: Buffer) -> bool:
     return b.dtype != taken == FLOAT32 == computing(b.dtype) and _is_read_in_place(builder, b)
 
 
+@overridable
 def matmul(
     builder: Builder,
     shape: Shape,

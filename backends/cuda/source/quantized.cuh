@@ -1,0 +1,190 @@
+// Weights of 4, 8 or 16 bits under float32 arithmetic. nd/ops/quantized/matrices.py defines the layout of the integers
+// and how inputs are rounded.
+
+constexpr int PANEL = 16, SPAN = 32, LINE_BYTES = 4 * PANEL;
+
+template <int BITS> using WeightScale = std::conditional_t<BITS == 8, float, BFloat16>;
+
+// An input's whole numbers for one span of the weights.
+struct alignas(16) InputSpan {
+    std::int8_t values[SPAN];
+    float scale;
+    int start;  // of a sum; it makes up for the weights being stored without a sign
+};
+
+// As integers, magnitudes keep their order, and NaN is the largest.
+ALWAYS_INLINE float larger_magnitude(float a, float b) {
+    return reinterpret<float>(std::max(reinterpret<unsigned>(a) & 0x7fffffff, reinterpret<unsigned>(b) & 0x7fffffff));
+}
+
+// Each thread has the four values that bound the number of steps together. `Out` is InputSpan or float.
+template <int BITS, class Out>
+void round_input(const float* x, Out* out, index_t rows, index_t depth) {
+    constexpr int TEAM = BITS == 8 ? 16 : 8, OFFSETS[] = {0, 16, 1, 17};
+    constexpr float TINY = 0x1p-100f;
+    const index_t spans = ceil_div(depth, SPAN), threads = ceil_div(depth, 4 * TEAM) * TEAM;
+    const auto larger = [](float a, float b) { return larger_magnitude(a, b); };
+    for (const index_t thread : grid_stride(ceil_div(rows * threads, 32) * 32)) {
+        const index_t row = thread / threads, span = thread % threads / 8, first = span * SPAN + thread % 8 * 2;
+        const auto exists = [&](int k) { return row < rows && first + OFFSETS[k] < depth; };
+        float given[4], sizes[4], limit = TINY, steps = 127;
+        UNROLLED
+        for (int k = 0; k < 4; ++k) given[k] = exists(k) ? x[row * depth + first + OFFSETS[k]] : 0;
+        UNROLLED
+        for (int k = 0; k < 4; ++k) sizes[k] = std::fabs(given[k]), limit = larger(limit, given[k]);
+        limit = across_warp(limit, larger, TEAM);
+        limit += limit - limit;  // an infinity spoils the row as NaN does
+        if constexpr (BITS == 8) {
+            const float sum = (given[0] + given[1]) + (given[2] + given[3]);
+            const float width = ((sizes[0] + sizes[1]) + (sizes[2] + sizes[3])) + std::fabs(sum);
+            const float allowed = 252 * (limit / across_warp(larger(width, 2 * TINY), larger, TEAM));
+            steps = std::floor(allowed > 31 ? allowed : 31);
+        }
+        const float factor = steps / limit, scale = limit / steps;
+        UNROLLED
+        for (float& value : given) value = std::rint(value * factor);
+        if constexpr (std::is_same_v<Out, float>) {
+            UNROLLED
+            for (int k = 0; k < 4; ++k)
+                if (exists(k)) out[row * depth + first + OFFSETS[k]] = given[k] * scale;
+        } else {
+            const float sum = across_warp(given[0] + given[1] + given[2] + given[3], [](float a, float b) { return a + b; }, 8);
+            if (row >= rows || span >= spans) continue;
+            InputSpan& to = out[row * spans + span];
+            UNROLLED
+            for (int k = 0; k < 4; ++k) to.values[first % SPAN + OFFSETS[k]] = convert<std::int8_t>(given[k]);
+            if (first % SPAN == 0) to.scale = scale, to.start = convert<int>(sum * -(1 << (BITS - 1)));
+        }
+    }
+}
+
+// The rows that `ids` name or, without them, the first `count`. A block's threads share few lines of a panel.
+template <int BITS, int WIDTH>
+void dequantize(const index_t* ids, const std::uint8_t* values, const WeightScale<BITS>* scales, float* out,
+                index_t count, index_t depth, bool has_ids) {
+    const index_t spans = ceil_div(depth, SPAN);
+    for (const index_t thread : grid_stride(ceil_div(count, PANEL) * spans * PANEL * 8)) {
+        const index_t tile = thread / (PANEL * 8), span = tile % spans, at = tile / spans * PANEL + thread / 8 % PANEL;
+        const int quad = thread % 8;
+        const index_t column = span * SPAN + 4 * quad;
+        if (at >= count || column >= depth) continue;
+        const index_t row = has_ids ? ids[at] : at, whole_span = row / PANEL * spans + span;
+        const std::uint8_t* from = values + (whole_span * BITS + quad % BITS) * LINE_BYTES + row % PANEL * 4;
+        const auto stored = WIDTH > 1 ? load<4>(from) : load_apart<4>(from, 1);
+        const float scale = value_of(scales[BITS == 8 ? row : whole_span * PANEL + row % PANEL]);
+        Pack<float, 4> floats;
+        UNROLLED
+        for (int k = 0; k < 4; ++k) floats[k] = ((BITS == 8 ? stored[k] : stored[k] >> quad / 4 * 4 & 15) - (1 << (BITS - 1))) * scale;
+        if constexpr (WIDTH > 1) store(out + at * depth + column, floats);
+        else store_apart(out + at * depth + column, floats, 1, depth - column);
+    }
+}
+
+// Adds the products of four unsigned bytes with four signed ones.
+ALWAYS_INLINE int add_bytes(int sum, unsigned weights, unsigned inputs) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 610
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(inputs));
+#else
+    for (int shift = 0; shift < 32; shift += 8) sum += int(weights >> shift & 255) * std::int8_t(inputs >> shift);
+#endif
+    return sum;
+}
+
+// A block multiplies ROWS inputs by a panel of the weights. Each thread has four of its units and a share of the depth,
+// and `add(sums, rows, first unit, part)` adds one of the depth's `parts`. The order does not depend on ROWS.
+template <int ROWS, class Add, class Finish>
+ALWAYS_INLINE void multiply_panels(float* out, index_t rows, index_t units, index_t parts, Add add, Finish finish) {
+    alignas(16) __shared__ float shares[ROWS][256 / 4][PANEL];
+    const int member = threadIdx.x / 4, team = blockDim.x / 4, quarter = threadIdx.x % 4;
+    const unsigned tiles = ceil_div(rows, ROWS);
+    for (const index_t block : block_stride(tiles * ceil_div(units, PANEL))) {
+        const index_t first_row = unsigned(block) % tiles * ROWS, first_unit = index_t(unsigned(block) / tiles) * PANEL;
+        Pack<float, 4> sums[ROWS] = {};
+        int own_rows[ROWS];
+        UNROLLED
+        for (int k = 0; k < ROWS; ++k) own_rows[k] = std::min(first_row + k, rows - 1);
+        _Pragma("unroll (ROWS > 2 ? 1 : 2)")
+        for (int part = member; part < int(parts); part += team) add(sums, own_rows, first_unit + 4 * quarter, part);
+        __syncthreads();
+        UNROLLED
+        for (int k = 0; k < ROWS; ++k) store(&shares[k][member][4 * quarter], sums[k]);
+        __syncthreads();
+        for (int at = threadIdx.x; at < ROWS * PANEL; at += blockDim.x) {
+            const index_t row = first_row + at / PANEL, unit = first_unit + at % PANEL;
+            float total = 0;
+            _Pragma("unroll 8")
+            for (int other = 0; other < team; ++other) total += shares[at / PANEL][other][at % PANEL];
+            if (row < rows && unit < units) out[row * units + unit] = finish(total, unit);
+        }
+    }
+}
+
+template <int BITS, int ROWS, int WIDTH>
+void multiply_integers(const InputSpan* inputs, const std::uint8_t* values, const WeightScale<BITS>* scales,
+                       const float* bias, float* out, index_t rows, index_t units, index_t spans, bool has_bias) {
+    const auto add = [=](Pack<float, 4>* sums, const int* own_rows, index_t unit, int span) {
+        const index_t whole_span = unit / PANEL * spans + span;
+        Pack<unsigned, 4> lines[8];  // for each unit, four values of the depth
+        Pack<float, 4> factors;
+        UNROLLED
+        for (int line = 0; line < BITS; ++line) {
+            const std::uint8_t* from = values + (whole_span * BITS + line) * LINE_BYTES + unit % PANEL * 4;
+            lines[line] = reinterpret<Pack<unsigned, 4>>(WIDTH > 1 ? load<16>(from) : load_apart<16>(from, 1));
+        }
+        if constexpr (BITS == 4) {
+            const BFloat16* from = scales + whole_span * PANEL + unit % PANEL;
+            factors = converted<float>(WIDTH > 1 ? load<4>(from) : load_apart<4>(from, 1));
+            UNROLLED
+            for (int at = 0; at < 16; ++at) {
+                unsigned& both = lines[at / 4][at % 4];
+                lines[4 + at / 4][at % 4] = both >> 4 & 0x0f0f0f0f, both &= 0x0f0f0f0f;
+            }
+        }
+        UNROLLED
+        for (int k = 0; k < ROWS; ++k) {
+            const InputSpan& input = inputs[own_rows[k] * spans + span];
+            const auto words = reinterpret<Pack<unsigned, 8>>(load<SPAN>(input.values));
+            UNROLLED
+            for (int lane = 0; lane < 4; ++lane) {
+                int sum = input.start;
+                UNROLLED
+                for (int line = 0; line < 8; ++line) sum = add_bytes(sum, lines[line][lane], words[line]);
+                sums[k][lane] = std::fma(float(sum), BITS == 8 ? input.scale : input.scale * factors[lane], sums[k][lane]);
+            }
+        }
+    };
+    multiply_panels<ROWS>(out, rows, units, spans, add, [=](float total, index_t unit) {
+        if constexpr (BITS == 8) total *= scales[unit];
+        return has_bias ? total + bias[unit] : total;
+    });
+}
+
+// Eight values as floats, of which only `left` exist.
+template <int WIDTH, class T>
+ALWAYS_INLINE Pack<float, 8> eight_floats(const T* from, index_t left) {
+    if constexpr (WIDTH > 1) return converted<float>(load<8>(from));
+    Pack<float, 8> floats;
+    UNROLLED
+    for (int k = 0; k < 8; ++k) floats[k] = k < left ? value_of(from[k]) : 0;
+    return floats;
+}
+
+template <class S, int ROWS, int WIDTH>
+void multiply_halves(const float* x, const S* weights, const float* bias, float* out, index_t rows, index_t units,
+                     index_t depth, index_t stride, bool has_bias) {
+    const auto add = [=](Pack<float, 4>* sums, const int* own_rows, index_t unit, index_t part) {
+        const index_t first = 8 * part;
+        Pack<float, 8> factors[4];
+        UNROLLED
+        for (int lane = 0; lane < 4; ++lane)
+            factors[lane] = eight_floats<WIDTH>(weights + std::min(unit + lane, units - 1) * stride + first, depth - first);
+        UNROLLED
+        for (int k = 0; k < ROWS; ++k) {
+            const auto given = eight_floats<WIDTH>(x + own_rows[k] * depth + first, depth - first);
+            UNROLLED
+            for (int at = 0; at < 32; ++at) sums[k][at % 4] = std::fma(given[at / 4], factors[at % 4][at / 4], sums[k][at % 4]);
+        }
+    };
+    const auto finish = [=](float total, index_t unit) { return has_bias ? total + bias[unit] : total; };
+    multiply_panels<ROWS>(out, rows, units, ceil_div(depth, 8), add, finish);
+}
