@@ -30,7 +30,7 @@ class Counting(gluon.HybridBlock):
         return (x * self.calls.data()).sum(0) + (x * x).max(0), x.sum(1)
 
 
-def _assert_counts(calls=12):
+def _assert_counts(calls=24):
     block = Counting()
     for call in range(1, calls + 1):
         host = numpy.arange(6.0).reshape(2, 3) - call
@@ -90,10 +90,10 @@ def _losses(calls):
 
 def test_training_has_the_same_bits_with_graphs(launched, monkeypatch):
     """Dropout's masks and the learning rate change at every step."""
-    with_graphs = _losses(14)
+    with_graphs = _losses(24)
     assert len(launched) >= 7
     monkeypatch.setattr(capture.Replays, "is_worth_capturing", lambda self, key: False)
-    assert _losses(14) == with_graphs
+    assert _losses(24) == with_graphs
 
 
 def test_a_loop_of_fixed_length_is_captured(launched):
@@ -103,7 +103,7 @@ def test_a_loop_of_fixed_length_is_captured(launched):
 
     block = Halving()
     block.hybridize(strict=True)
-    for call in range(8):
+    for call in range(16):
         assert_allclose(block(np.full((40, 2), float(call)), np.zeros(2)).asnumpy(), 80 * call * call, 1e-6)
     assert launched
 
