@@ -12,6 +12,7 @@ from glueball.backends.cuda import runtime
 from glueball.backends.cuda.launch import PACK_BYTES, Kernel
 from glueball.backends.cuda.libraries import compared, cublaslt
 from glueball.backends.cuda.libraries.cublaslt import DATA_TYPES, Gemm, Matrices
+from glueball.backends.cuda.libraries.padding import multiply_padded
 from glueball.backends.dtypes import computing, is_inexact
 from glueball.backends.lowering import matmul, pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
@@ -73,17 +74,14 @@ def contract(
 ) -> Any:
     """`matmul.contract`, where cuBLAS suits it."""
     split, depth = out.ndim - 1, math.prod(a.shape[out.ndim - 1 :])
+    is_narrow = out.dtype != computing(out.dtype)
     if not (out.size and depth and suits(out, depth, batch)):
-        return (
-            NotImplemented
-            if out.dtype == computing(out.dtype)
-            else _by_way_of_float32(builder, out, a, b, epilogue, batch)
-        )
+        return _by_way_of_float32(builder, out, a, b, epilogue, batch) if is_narrow else NotImplemented
     if not _as_matrices(b, batch, b.ndim - 1):
         b = pointwise.dense(builder, b)
-    pieces, layout = list(_pieces(out, a, b, batch)), _as_matrices(out, batch, split)
-    if pieces[-1][-1] and out.dtype != computing(out.dtype):
+    if is_narrow and any(adds for *_, adds in _pieces(out, a, b, batch)):
         return _by_way_of_float32(builder, out, a, b, epilogue, batch)
+    layout = _as_matrices(out, batch, split)
     sums = out if layout and not layout.is_transposed else builder.new(out.shape, out.dtype)
     for part, left, right, adds in _pieces(sums, a, b, batch):
         if not _as_matrices(left, batch, split):
@@ -110,6 +108,8 @@ def _multiply(builder: Builder, c: Buffer, a: Buffer, b: Buffer, bias: Buffer | 
     layouts = [_as_matrices(x, batch, x.ndim - 1 if at else split) for at, x in enumerate(operands)]
     sizes = (math.prod(c.shape[:batch]), math.prod(c.shape[batch:-1]), c.shape[-1], math.prod(a.shape[split:]))
     gemm = Gemm(a.dtype, c.dtype, *sizes, *filter(None, layouts))
+    if gemm.stack == 1 and not adds and multiply_padded(builder, *_two_dimensional(gemm, c, a, b), bias):
+        return
 
     def on_cupy(builder: Builder, a: Buffer, b: Buffer, *rest: Buffer) -> None:
         if bias is not None:
@@ -117,13 +117,25 @@ def _multiply(builder: Builder, c: Buffer, a: Buffer, b: Buffer, bias: Buffer | 
         builder.run(_CupyGemm(gemm, adds or bias is not None), [a, b], [rest[-1]])
 
     if not adds and a.dtype.kind != "c":
-        steps = [step * a.dtype.itemsize for x in filter(None, layouts) for step in (x.leading, x.stride)]
-        alignment = math.gcd(PACK_BYTES, *steps, *(x.offset * x.dtype.itemsize for x in operands))
-        find = functools.partial(cublaslt.plan, gemm, alignment)
+        alignments = tuple(map(_likely_alignment, (*reads, c)))
+        find = functools.partial(cublaslt.plan, gemm, alignments)
         kind = (a.dtype, c.dtype, gemm.stack > 1, gemm.a.is_transposed, gemm.b.is_transposed, bias is None)
-        if compared.run(builder, "cuBLASLt", kind, find, on_cupy, reads, [c], alignment):
+        if compared.run(builder, "cuBLASLt", kind, find, on_cupy, reads, [c], alignments):
             return
     on_cupy(builder, *reads, c)
+
+
+def _two_dimensional(gemm: Gemm, *operands: Buffer) -> Iterator[Buffer]:
+    """`c`, `a` and `b`."""
+    shapes = ((gemm.rows, gemm.columns), (gemm.rows, gemm.depth), (gemm.depth, gemm.columns))
+    for x, shape, layout in zip(operands, shapes, (gemm.c, gemm.a, gemm.b), strict=True):
+        yield x.view(shape, (1, layout.leading) if layout.is_transposed else (layout.leading, 1))
+
+
+def _likely_alignment(x: Buffer) -> int:
+    """That of any rows of a larger array, so that those of a loop or a batch can use the same plan."""
+    steps = [stride for size, stride in zip(x.shape, x.strides, strict=True) if size > 1 < stride]
+    return math.gcd(PACK_BYTES, math.gcd(x.offset, x.size, *steps) * x.dtype.itemsize)
 
 
 def _stacked(builder: Builder, a: Buffer, batch: int, split: int) -> Buffer:

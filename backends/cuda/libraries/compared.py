@@ -1,5 +1,6 @@
 """Calls into a library that are trusted only once they have agreed with Glueball's own kernels."""
 
+import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, cast
@@ -37,17 +38,19 @@ def run(
     own: Callable[..., object],
     reads: Sequence[Buffer],
     writes: Sequence[Buffer],
-    alignment: int = PACK_BYTES,
+    alignments: Sequence[int] = (),
 ) -> bool:
     """Adds a step that runs the plan from `find`. False if there is none, or `what` has failed before.
 
     `own(builder, *reads, *writes)` fills the writes without that library. It is lowered only when it is needed: to
-    compare with, after a failure, or where an address is no multiple of `alignment`. There is one comparison for each
-    `kind` and engine, so a kind should leave out sizes that vary. `find` is asked again when TF32 is switched.
+    compare with, after a failure, or where an operand lacks its alignment, by default 16 bytes. There is one comparison
+    for each `kind` and engine, so a kind leaves out sizes that vary. `find` is asked again when TF32 is switched.
     """
-    if what in fallback.noted or any(x.offset * x.dtype.itemsize % alignment for x in (*reads, *writes)):
+    offsets = [x.offset * x.dtype.itemsize for x in (*reads, *writes)]
+    alignments = alignments or [PACK_BYTES] * len(offsets)
+    if what in fallback.noted or any(map(operator.mod, offsets, alignments)):
         return False
-    kernel = Compared(builder.device, what, kind, find, own, reads, writes, alignment)
+    kernel = Compared(builder.device, what, kind, find, own, reads, writes, alignments)
     with runtime.WorkingOn(builder.device) as gpu, gpu.lock:
         plan = kernel.plan()
     if plan is None:
@@ -83,10 +86,10 @@ class Compared(Kernel):
         own: Callable[..., object],
         reads: Sequence[Buffer],
         writes: Sequence[Buffer],
-        alignment: int,
+        alignments: Sequence[int],
     ) -> None:
         self._device, self._what, self._kind, self._find, self._own = device, what, kind, find, own
-        self._reads, self._writes, self._alignment = list(map(_apart, reads)), list(map(_apart, writes)), alignment
+        self._reads, self._writes, self._alignments = list(map(_apart, reads)), list(map(_apart, writes)), alignments
         self._plans: dict[bool, Plan | None] = {}  # by the setting of TF32
         self._proved: Plan | None = None
         self._substitute: GpuProgram | None = None
@@ -100,10 +103,8 @@ class Compared(Kernel):
         return None if self._what in fallback.noted else self._plans[runtime.allows_tf32]
 
     def __call__(self, *addresses: int) -> None:
-        plan, bits = self.plan(), 0
-        for address in addresses:
-            bits |= address
-        if plan is not None and not bits % self._alignment:
+        plan = self.plan()
+        if plan is not None and not any(map(operator.mod, addresses, self._alignments)):
             if plan.workspace > self.workspace:  # TF32 has been switched since the lowering
                 self.can_be_captured, workspace = False, runtime.current_gpu().memory.allocate(plan.workspace)
                 addresses = (*addresses[:-1], workspace.ptr)

@@ -116,7 +116,7 @@ class Plan:
             put(names.STRIDED_BATCH_OFFSET, ctypes.c_int64(matrices.stride))
         return layout
 
-    def choose(self, alignment: int) -> bool:
+    def choose(self, alignments: tuple[int, ...]) -> bool:
         """By heuristics, since timing would choose differently from run to run."""
         lt, found = self._lt, ctypes.c_int()
         preference = self._owned(lt.matmul_preference_create(), lt.matmul_preference_destroy)
@@ -127,10 +127,11 @@ class Plan:
         put(names.MAX_WORKSPACE_BYTES, ctypes.c_uint64(_MOST_WORKSPACE))
         # The parts of a split sum are not rounded to 16 bits.
         put(names.REDUCTION_SCHEME_MASK, ctypes.c_uint32(lt.ReductionScheme.COMPUTE_TYPE))
-        for matrix in "ABCD":
+        a, b, *bias, c = alignments
+        for matrix, alignment in zip("ABCD", (b, a, c, c), strict=True):
             put(names[f"MIN_ALIGNMENT_{matrix}_BYTES"], ctypes.c_uint32(alignment))
-        if self._has_bias:  # the heuristics look at how it is aligned
-            self._describe("BIAS_POINTER", ctypes.c_uint64(alignment))
+        if bias:  # the heuristics look at how it is aligned
+            self._describe("BIAS_POINTER", ctypes.c_uint64(bias[0]))
         layouts = (self._b, self._a, self._c, self._c)
         try:
             lt.matmul_algo_get_heuristic(
@@ -163,12 +164,12 @@ class Plan:
         )
 
 
-def plan(gemm: Gemm, alignment: int) -> Plan | None:
-    """For the current GPU, and addresses that are multiples of `alignment`. None if cuBLASLt has no way."""
-    return library() and _plan(runtime.current_gpu(), gemm, alignment, gemm.compute_type)
+def plan(gemm: Gemm, alignments: tuple[int, ...]) -> Plan | None:
+    """For the current GPU, and addresses that are multiples of the `alignments`. None if cuBLASLt has no way."""
+    return library() and _plan(runtime.current_gpu(), gemm, alignments, gemm.compute_type)
 
 
 @functools.lru_cache(_PLANS_KEPT)
-def _plan(gpu: runtime.Gpu, gemm: Gemm, alignment: int, compute_type: int) -> Plan | None:
+def _plan(gpu: runtime.Gpu, gemm: Gemm, alignments: tuple[int, ...], compute_type: int) -> Plan | None:
     made = Plan(_handle(gpu), gemm)
-    return made if made.choose(alignment) else None
+    return made if made.choose(alignments) else None

@@ -8,7 +8,7 @@ import glueball as mx
 from emulated_gpu import memory
 from glueball import autograd, gluon, np, npx
 from glueball.backends.cuda import fallback
-from glueball.backends.cuda.libraries import blas, compared, cublaslt, cudnn
+from glueball.backends.cuda.libraries import blas, compared, cublaslt, cudnn, padding
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 TOLERANCES = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
@@ -81,6 +81,23 @@ def test_a_dense_layer_agrees_with_float64(dtype, has_libraries, monkeypatch):
         _without_libraries(monkeypatch)
     _assert_agrees_with_float64(npx.fully_connected, [(next(_new_sizes), 24), (13, 24), 13], dtype)
     assert _libraries_used() == ({"cuBLASLt"} if has_libraries else set())
+
+
+@pytest.mark.parametrize(("rows", "features", "units"), [(16, 8, 21), (13, 11, 9), (24, 13, 16)])
+def test_odd_sizes_of_16_bit_floats_are_padded(rows, features, units, monkeypatch):
+    leading, plan = [], cublaslt.plan
+    monkeypatch.setattr(padding, "SMALLEST_SIZE", 2)
+    monkeypatch.setattr(padding, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(
+        cublaslt, "plan", lambda gemm, *rest: leading.extend(x.leading for x in gemm[6:9]) or plan(gemm, *rest)
+    )
+    _assert_agrees_with_float64(npx.fully_connected, [(rows, features), (units, features), units], "float16")
+    assert {size % 8 for size in leading} == {0}
+
+
+@pytest.mark.hardware
+def test_a_large_layer_of_odd_sizes_agrees_with_float64():
+    _assert_agrees_with_float64(npx.fully_connected, [(1027, 515), (2051, 515), 2051], "bfloat16")
 
 
 def test_views_that_are_misaligned_are_multiplied_rightly():
