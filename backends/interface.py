@@ -134,6 +134,10 @@ class Backend(abc.ABC):
         """Which of "batch_norm", "residual" and "bounds" this operator's kernel can apply to a result of this dtype."""
 
     @abc.abstractmethod
+    def most_attention_width(self, dtype: DType) -> int:
+        """The widest heads that its fused attention takes, for queries of this dtype."""
+
+    @abc.abstractmethod
     def contraction_chunks(self, results: int) -> int:
         """Into how many chunks to cut the sums of a contraction with few results, so that every thread has work."""
 

@@ -1,10 +1,11 @@
 """Random calls of attention, and their results and gradients in float64 NumPy."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes  # noqa: F401  (which tells NumPy of bfloat16)
 import numpy
+from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
 from glueball import autograd, np, npx
@@ -89,7 +90,7 @@ class Case:
         actual, expected = self.outcome(function), self.expected()
         for ours, wanted, dtype in zip(actual, expected, [self.dtypes[0], *self.dtypes], strict=True):
             bound = BOUNDS[dtype] * max(abs(wanted).max(initial=0), 4)  # some gradients are sums that cancel
-            numpy.testing.assert_allclose(ours, wanted, rtol=0, atol=bound, equal_nan=False)
+            assert_allclose(ours, wanted, rtol=0, atol=bound, equal_nan=False)
 
 
 def summed_to(x, shape):
@@ -153,3 +154,36 @@ def random_case(seed, queries=TOKENS, keys=(*TOKENS, 200, 450), widths=WIDTHS, d
 
 def rounded_normals(rng, shape, dtype):
     return rng.normal(size=shape).astype(dtype).astype("float64")
+
+
+def plain_case(batch, heads, key_heads, queries, keys, width, bias=None, dtype="float32", **options):
+    rng = numpy.random.default_rng(0)
+    shapes = [(batch, heads, queries, width), *[(batch, key_heads, keys, width)] * 2, *[bias] * (bias is not None)]
+    floats = [rounded_normals(rng, shape, dtype) for shape in shapes]
+    return Case(floats, [dtype] * len(floats), rounded_normals(rng, shapes[0], dtype), **options)
+
+
+def check_spoiled(seed, case, bad, function=attention_in_ranges, bound=0):
+    """Puts `bad` in some tokens and all that are hidden. The rest has to stay within `bound` of what it was."""
+    rng = numpy.random.default_rng(seed)
+    group, visible = case.shape[1] // case.floats[1].shape[1], case.visible()
+    flags = [rng.random(x.shape[:3]) < min(0.2, 1 / x.shape[2]) for x in case.floats[:3]]
+    flags[1] |= ~visible.any(2).reshape(len(visible), -1, group, case.shape[3]).any(2)
+    bad_keys = numpy.repeat(flags[1] | flags[2], group, 1)
+    is_spoiled = (visible & (flags[0][..., None] | bad_keys[:, :, None])).any(-1)
+    spoiled = replace(case, floats=[x.copy() for x in case.floats])
+    for x, is_bad in zip(spoiled.floats, flags, strict=False):
+        x[is_bad, rng.integers(x.shape[3])] = bad
+
+    # Where a loss reads a spoiled query, all that the query sees gets NaN, and nothing else does.
+    _, of_query, of_key, of_value, *_ = spoiled.outcome(function)
+    is_reached = (visible & is_spoiled[..., None]).reshape(len(visible), -1, group * case.shape[2], case.shape[3])
+    assert_array_equal(numpy.isnan(of_query).any(-1), is_spoiled)
+    assert_array_equal(numpy.isnan(of_key).any(-1), is_reached.any(2))
+    assert_array_equal(numpy.isnan(of_value).any(-1), is_reached.any(2))
+
+    case.cotangent[is_spoiled] = 0
+    (out, *gradients), (clean, *expected) = spoiled.outcome(function), case.outcome(function)
+    assert_allclose(out, numpy.where(is_spoiled[..., None], numpy.nan, clean), rtol=0, atol=bound)
+    for ours, wanted in zip(gradients, expected, strict=True):
+        assert_allclose(ours, wanted, rtol=0, atol=bound)

@@ -26,7 +26,7 @@ _CHUNK_ELEMENTS = 1 << 15
 class CpuBackend(Backend):
     kernels = kernels
     is_host = True
-    fused_operators = ("attention", "key_value_cache", "layer_norm", "quantized")
+    fused_operators = ("attention", "attention_in_blocks", "key_value_cache", "layer_norm", "quantized")
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:
@@ -59,6 +59,9 @@ class CpuBackend(Backend):
 
     def epilogue_parts(self, operator: str, dtype: DType) -> Collection[str]:
         return ("batch_norm", "residual", "bounds") if dtype == FLOAT32 else ()
+
+    def most_attention_width(self, dtype: DType) -> int:
+        return kernels.MOST_ATTENTION_WIDTH
 
     def contraction_chunks(self, results: int) -> int:
         return _ENOUGH_TASKS // -(-results // _RESULTS_PER_TASK)

@@ -7,8 +7,9 @@ from glueball.backends.cuda import elementwise, kernels, reduction, transfers
 from glueball.backends.cuda.array_kernels import CupyKernel, NumpyKernel
 from glueball.backends.cuda.control_flow import ControlFlow
 from glueball.backends.cuda.launch import ALIGNMENT
+from glueball.backends.cuda.nn.attention_kernels import MOST_TOKEN_BYTES
 from glueball.backends.cuda.program import GpuProgram
-from glueball.backends.dtypes import DType, is_float
+from glueball.backends.dtypes import FLOAT64, DType, is_float
 from glueball.backends.interface import Backend, Lowering
 
 _EPILOGUE_PARTS: dict[str, Collection[str]] = {}  # by operator
@@ -19,7 +20,7 @@ class CudaBackend(Backend):
     is_host = False
     alignment = ALIGNMENT
     fewest_handed_over = 1
-    fused_operators = ("quantized", "scatter_sums")
+    fused_operators = ("attention", "quantized", "scatter_sums")
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:
@@ -40,6 +41,9 @@ class CudaBackend(Backend):
 
     def epilogue_parts(self, operator: str, dtype: DType) -> Collection[str]:
         return _EPILOGUE_PARTS.get(operator, ()) if is_float(dtype) else ()
+
+    def most_attention_width(self, dtype: DType) -> int:
+        return 0 if dtype == FLOAT64 else MOST_TOKEN_BYTES // dtype.itemsize
 
     def contraction_chunks(self, results: int) -> int:
         return reduction.ENOUGH_THREADS // results

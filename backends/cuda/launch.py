@@ -23,7 +23,7 @@ ALIGNMENT = 256  # of new buffers
 PACK_BYTES = 16  # the most that one instruction loads
 _SHARED_BYTES_BY_DEFAULT = 48 << 10
 _STATIC_SHARED_BYTES, _MOST_DYNAMIC_SHARED_BYTES = 1, 8  # CUfunction_attribute
-_MOST_SHARED_BYTES = 97  # cudaDevAttrMaxSharedMemoryPerBlockOptin
+MOST_SHARED_BYTES = 97  # cudaDevAttrMaxSharedMemoryPerBlockOptin
 _C_TYPES = {
     "bool": "Bool",
     "float16": "Half",
@@ -163,7 +163,7 @@ class Generated(Kernel):
         function = _function(gpu.device.device_id, self._headers, self._definition(operands))
         if self._shared > _SHARED_BYTES_BY_DEFAULT:  # all sizes share the function, so it gets the GPU's limit
             cuda = runtime.cupy().cuda
-            most = cuda.runtime.deviceGetAttribute(_MOST_SHARED_BYTES, gpu.device.device_id)
+            most = cuda.runtime.deviceGetAttribute(MOST_SHARED_BYTES, gpu.device.device_id)
             fixed = cuda.driver.funcGetAttribute(_STATIC_SHARED_BYTES, function.ptr)
             cuda.driver.funcSetAttribute(function.ptr, _MOST_DYNAMIC_SHARED_BYTES, most - fixed)
         self._functions[gpu] = function

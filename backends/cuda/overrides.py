@@ -5,7 +5,7 @@ docs/gpu.md says how to add one.
 
 from glueball.backends.cuda import checks, scatter
 from glueball.backends.cuda.libraries import blas, convolution, fft
-from glueball.backends.cuda.nn import embedding, quantized, softmax
+from glueball.backends.cuda.nn import attention, embedding, quantized, softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.cuda.reduction import rounded
 from glueball.backends.interface import Lowering
@@ -22,6 +22,8 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     matmul.matmul: quantized.matmul_by_halves,
     "quantized_linear": quantized.linear,
     "quantized_rows": quantized.rows,
+    "attention": attention.forward,
+    "attention_gradient": attention.backward,
     "checked": checks.checked,
     "bag_bounds": embedding.bag_bounds,
     "label_mask": softmax.label_mask,

@@ -18,7 +18,7 @@ from glueball.blocks.settings import Configured, checked_flag
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.ctx import accepts_ctx
 from glueball.nd.core.modes import is_recording
-from glueball.nd.ops.nn.attention import attention_in_ranges
+from glueball.nd.ops.nn.attention import attention_in_ranges, causal_attention
 from glueball.nd.ops.nn.key_value_cache import KeyValueCache, contents, empty_cache, extended, used_length
 from glueball.nd.ops.nn.packed_tokens import PackedTokens, unpack_tokens
 from glueball.pyx.array import ndarray
@@ -249,11 +249,14 @@ class MultiHeadAttention(Configured, HybridBlock):
             positions = heads.positions_up_to(heads.length_after(None, keys) if used is None else used, queries)
         queries = self.__rotated(queries, positions)
 
-        limits = self.causal, self.__window, call.valid_length, first, used, query_counts
-        starts, stops = heads.ranges_in_batch(queries, keys, *limits)
         mask = None if call.mask is None else heads.mask_with_heads(call.mask, queries, keys, cache is not None)
         bias = None if call.bias is None else heads.as_bias(call.bias, queries)
-        mixed = attention_in_ranges(queries, keys, values, starts, stops, mask, bias, self.__scale, self.dropout)
+        if self.causal and all(x is None for x in (self.__window, first, used, query_counts)):
+            mixed = causal_attention(queries, keys, values, call.valid_length, mask, bias, self.__scale, self.dropout)
+        else:
+            limits = self.causal, self.__window, call.valid_length, first, used, query_counts
+            starts, stops = heads.ranges_in_batch(queries, keys, *limits)
+            mixed = attention_in_ranges(queries, keys, values, starts, stops, mask, bias, self.__scale, self.dropout)
         return heads.merge_heads(mixed), cache
 
     def __from_packed(

@@ -89,6 +89,13 @@ def _layer_by_rnn(net: Recurrence, layout: str, x: ndarray, parameters: ndarray,
     return [output.swapaxes(0, 1).copy() if layout == "NTC" else output, *finals]
 
 
+def _causal_attention(
+    query: ndarray, key: ndarray, value: ndarray, lengths: Any, mask: Any, bias: Any, scale: float | None, rate: float
+) -> ndarray:
+    options = {"bias": bias, "valid_length": lengths, "dropout": rate, "scale": scale}
+    return attention.scaled_dot_product_attention(query, key, value, mask, True, **options)
+
+
 # What has no public name of its own.
 _PRIVATE: dict[str, Callable[..., Any]] = {
     "getitem": getitem,
@@ -146,6 +153,7 @@ EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     # `standard_normal` and `randn` take no array, so they are not operations.
     draws.DRAW: lambda key, attrs: {"standard_normal": continuous.normal}[attrs.method](0, 1, attrs.shape, attrs.dtype),
     run_layer: _layer_by_rnn,
+    attention.causal_attention: _causal_attention,
     elementwise.POWER: lambda base, exponent, attrs: elementwise.power(base, exponent),
 }
 

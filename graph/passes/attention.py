@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from glueball.backends.dtypes import FLOAT32
-from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Shape
 from glueball.graph.ir.graph import Graph, OpNode, Value
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.views import TRANSPOSE
 from glueball.nd.ops.linalg.matmul import MATMUL
 from glueball.nd.ops.nn.activations import DROPOUT
+from glueball.nd.ops.nn.fused import has_fused
 from glueball.nd.ops.nn.softmax import SOFTMAX
 from glueball.nd.ops.reductions.basic import SUM
 from glueball.pyx.sizes import is_certainly
@@ -103,7 +103,7 @@ def is_small(shape: Shape) -> bool:
 
 
 def _may_be_large(scores: Value) -> bool:
-    if scores.dtype != FLOAT32 or "attention" not in backend_of(scores.device).fused_operators or len(scores.shape) < 2:
+    if scores.dtype != FLOAT32 or not has_fused("attention_in_blocks", scores.device) or len(scores.shape) < 2:
         return False
     return not is_small(scores.shape)
 

@@ -7,6 +7,7 @@ import numpy
 
 from emulated_gpu import memory, runtime
 from emulated_gpu.cublas import in_tf32
+from emulated_gpu.cudnn_attention import Attention
 from glueball.backends.dtypes import any_dtype
 
 data_type = enum.Enum("data_type", "NOT_SET BOOLEAN INT32 INT64 HALF BFLOAT16 FLOAT")
@@ -73,7 +74,7 @@ class tensor:
         return memory.view(addresses[self._uid], self._dim, dtype, [step * dtype.itemsize for step in self._stride])
 
 
-class pygraph:
+class pygraph(Attention):
     def __init__(self, *, intermediate_data_type, compute_data_type, handle):
         assert compute_data_type == intermediate_data_type == data_type.FLOAT
         assert _handles[handle][0] == memory.current_device()

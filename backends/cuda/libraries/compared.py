@@ -39,18 +39,21 @@ def run(
     reads: Sequence[Buffer],
     writes: Sequence[Buffer],
     alignments: Sequence[int] = (),
+    spreads_nan: bool = False,
 ) -> bool:
     """Adds a step that runs the plan from `find`. False if there is none, or `what` has failed before.
 
     `own(builder, *reads, *writes)` fills the writes without that library. It is lowered only when it is needed: to
     compare with, after a failure, or where an operand lacks its alignment, by default 16 bytes. There is one comparison
     for each `kind` and engine, so a kind leaves out sizes that vary. `find` is asked again when TF32 is switched.
+    If the library `spreads_nan` further than `own` does, the caller mends that, and it does not count as a difference.
     """
     offsets = [x.offset * x.dtype.itemsize for x in (*reads, *writes)]
     alignments = alignments or [PACK_BYTES] * len(offsets)
     if what in fallback.noted or any(map(operator.mod, offsets, alignments)):
         return False
     kernel = Compared(builder.device, what, kind, find, own, reads, writes, alignments)
+    kernel.spreads_nan = spreads_nan
     with runtime.WorkingOn(builder.device) as gpu, gpu.lock:
         plan = kernel.plan()
     if plan is None:
@@ -77,6 +80,8 @@ class _Double:
 
 
 class Compared(Kernel):
+    spreads_nan = False
+
     def __init__(
         self,
         device: Device,
@@ -175,7 +180,7 @@ class Compared(Kernel):
         for x, actual, double in zip(self._writes, results, doubles, strict=True):
             difference, size, has_special = _measure(x, actual, double.address)
             is_close = difference <= self._tolerance() * size
-            if not is_close and (is_final or (difference == float("inf") and not has_special)):
+            if not is_close and (is_final or (difference == float("inf") and not (has_special or self.spreads_nan))):
                 return False
             if not (is_final or (is_close and size)):
                 verdict = None

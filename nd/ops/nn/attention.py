@@ -6,6 +6,7 @@ import math
 import numpy
 
 from glueball.backends.dtypes import BOOL, FLOAT64, INT64, computing
+from glueball.backends.interface import backend_of
 from glueball.backends.shapes import Shape, as_ints, broadcasts_to
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays
 from glueball.nd.core.autocast import narrowed
@@ -22,7 +23,6 @@ from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import minimum, where
 from glueball.nd.ops.primitives.filling import arange
 from glueball.pyx.array import ndarray
-from glueball.pyx.kernels import MOST_ATTENTION_WIDTH
 from glueball.pyx.operation import operation
 from glueball.pyx.sizes import is_certainly
 
@@ -146,6 +146,37 @@ def attention_in_ranges(
 ) -> ndarray:
     """Attention on (batch, heads, tokens, width), in which query i of sample b sees at most the keys from
     `starts[b, i]` up to `stops[b, i]`. The other arguments are those of `scaled_dot_product_attention`."""
+    return _attended(query, key, value, starts, stops, mask, bias, scale, rate, causal=False)
+
+
+@operation
+def causal_attention(
+    query: ndarray,
+    key: ndarray,
+    value: ndarray,
+    valid_length: ArrayLike | None,
+    mask: ndarray | None,
+    bias: ndarray | None,
+    scale: float | None,
+    rate: float,
+) -> ndarray:
+    """What ranges could say too, but so that a back end knows of it before it has any values."""
+    _, stops = key_ranges(query, key, valid_length=valid_length)
+    return _attended(query, key, value, None, stops, mask, bias, scale, rate, causal=True)
+
+
+def _attended(
+    query: ndarray,
+    key: ndarray,
+    value: ndarray,
+    starts: ndarray | None,
+    stops: ndarray | None,
+    mask: ndarray | None,
+    bias: ndarray | None,
+    scale: float | None,
+    rate: float,
+    causal: bool,
+) -> ndarray:
     query, key, value = narrowed(query, key, value)
     _require_fitting(query, key, value)
     batch, heads, count, _ = query.shape
@@ -159,11 +190,12 @@ def attention_in_ranges(
     if scale is not None and not math.isfinite(scale):
         raise ValueError(f"attention: the scale must be None or a finite number, not {scale!r}")
     rate = float(rate) if is_training() else 0.0
-    wide = query.astype(computing(query.dtype), copy=False)  # scores overflow float16 long before the result does
-    operands = Operands(wide, key, value, starts, stops, mask, bias, next_key(query.device) if rate else None)
-    is_fused = all(runs_fused("attention", x) and x.shape[3] <= MOST_ATTENTION_WIDTH for x in (query, value))
+    operands = Operands(query, key, value, starts, stops, mask, bias, next_key(query.device) if rate else None)
+    widest = backend_of(query.device).most_attention_width(query.dtype)
+    is_fused = all(runs_fused("attention", x) and x.shape[3] <= widest for x in (query, value))
     attention = fused_attention if is_fused else composed_attention
-    return attention(operands, None if scale is None else float(scale), rate).astype(query.dtype, copy=False)
+    causal = causal and not is_certainly(count, "<", 2)  # no key comes after a lone query
+    return attention(operands, None if scale is None else float(scale), rate, causal)
 
 
 @operation
@@ -199,6 +231,9 @@ def scaled_dot_product_attention(
         raise TypeError(f"attention: causal must be True or False, not {causal!r}")
     mask = None if mask is None else as_array(mask, None, query.device)
     bias = None if bias is None else as_arrays(query, bias)[1]
-    starts, stops = key_ranges(query, key, causal, window, valid_length)
-    # Results are in C order. A graph drops the copy.
-    return attention_in_ranges(query, key, value, starts, stops, mask, bias, scale, dropout).copy()
+    if causal and window is None:
+        result = causal_attention(query, key, value, valid_length, mask, bias, scale, dropout)
+    else:
+        starts, stops = key_ranges(query, key, causal, window, valid_length)
+        result = attention_in_ranges(query, key, value, starts, stops, mask, bias, scale, dropout)
+    return result.copy()  # Results are in C order. A graph drops the copy.

@@ -1,4 +1,4 @@
-"""Attention in ordinary operators. That is its definition, and serves the GPU, ONNX and higher derivatives.
+"""Attention in ordinary operators: its definition, which serves ONNX, higher derivatives and what no kernel takes.
 
 Zero times NaN is NaN, so a mask alone does not keep bad padding out of a matmul, forwards or backwards. Tokens that
 are not finite are therefore computed as zeros, and the queries that see them become NaN afterwards.
@@ -9,7 +9,7 @@ import math
 import operator
 from typing import NamedTuple
 
-from glueball.backends.dtypes import INT64, finfo
+from glueball.backends.dtypes import INT64, computing, finfo
 from glueball.nd.core.modes import is_recording
 from glueball.nd.core.views import broadcast_to
 from glueball.nd.ops.nn.activations import DROPOUT, Dropout
@@ -20,7 +20,7 @@ from glueball.pyx.array import ndarray
 
 
 class Operands(NamedTuple):
-    """Checked, and in the kernel's order. The query has the dtype to compute in. `starts` and `stops` have two axes."""
+    """Checked, and in the kernel's order. `starts` and `stops` have two axes."""
 
     query: ndarray
     key: ndarray
@@ -37,15 +37,18 @@ def _taint(x: ndarray) -> ndarray:
     return (x * 0).sum(-1, keepdims=True)
 
 
-def composed_attention(operands: Operands, scale: float | None, rate: float) -> ndarray:
+def composed_attention(operands: Operands, scale: float | None, rate: float, causal: bool) -> ndarray:
     query, key, value, starts, stops, mask, bias, random_key = operands
     (batch, heads, count, width), (_, key_heads, keys, value_width) = query.shape, value.shape
-    key, value = (x.astype(query.dtype, copy=False) for x in (key, value))
+    # Scores overflow float16 long before the result does.
+    query, key, value = (x.astype(computing(query.dtype), copy=False) for x in (query, key, value))
     shape, group = (batch, heads, count, keys), heads // key_heads
     places = arange(keys, dtype=INT64, device=query.device)
     limits = [] if mask is None else [mask]
     limits += [] if starts is None else [places >= starts[:, None, :, None]]
     limits += [] if stops is None else [places < stops[:, None, :, None]]
+    if causal:
+        limits.append(places <= arange(keys - count, keys, dtype=INT64, device=query.device)[:, None])
 
     bad_queries, bad_keys, bad_values = map(_taint, (query, key, value))
     bad_tokens = broadcast_to((bad_keys + bad_values).swapaxes(2, 3)[:, :, None], (batch, key_heads, group, 1, keys))
@@ -74,4 +77,4 @@ def composed_attention(operands: Operands, scale: float | None, rate: float) -> 
         # On the way back, this makes any cotangent but 0 infinite, which `_taint` turns into NaN for all it has seen.
         largest = float(finfo(query.dtype).max)
         taint = broadcast_to(taint, mixed.shape) * largest * largest * largest
-    return where(is_spoiled, taint, mixed)
+    return where(is_spoiled, taint, mixed).astype(operands.query.dtype, copy=False)

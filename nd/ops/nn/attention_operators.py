@@ -1,12 +1,17 @@
-"""The fused operator of attention, one kernel each way, which never holds the scores."""
+"""The fused operator of attention, which never holds the scores, and the CPU's lowering: one kernel each way."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+import numpy
+
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
+from glueball.backends.dtypes import INT64, computing
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.expressions import FUNCTIONS, Expression
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.modes import is_recording
@@ -20,21 +25,30 @@ from glueball.pyx.dispatch import Call
 
 _X = TypeVar("_X")
 _SWAPPED = (0, 2, 1, 3)  # results have the tokens before the heads, so that merging the heads needs no copy
-_ROW_STATISTICS = 2  # as in the kernel
+_ROW_STATISTICS = 2  # which a back end lays out as it likes
 # Fewer rows are not worth a copy of the keys' and values' gradients.
 _ROWS_PER_PART = 256
 
 
 class Attention(NamedTuple):
-    """`given` names the inputs, which are those of the `Operands` that are not None."""
+    """`given` names the inputs, which are those of the `Operands` that are not None.
+
+    If it is `causal`, a query sees no key after its own either, where the last query goes with the last key.
+    """
 
     given: tuple[str, ...]
     scale: float | None
     rate: float
+    causal: bool
     needs_bias: bool = False
 
     def named(self, inputs: Sequence[_X]) -> dict[str, _X]:
         return dict(zip(self.given, inputs, strict=True))
+
+
+def _causal_stops(builder: Builder, stops: Buffer | None, queries: int, keys: int) -> Buffer:
+    nexts = builder.constant(numpy.arange(keys - queries + 1, keys + 1, dtype=INT64)[None])
+    return nexts if stops is None else FUNCTIONS.minimum(*(Expression.of(builder, x) for x in (stops, nexts))).stored()
 
 
 def _run(
@@ -49,6 +63,8 @@ def _run(
 ) -> None:
     query, key, value = given["query"], given["key"], given["value"]
     (batch, heads, queries, width), (_, key_heads, keys, value_width) = query.shape, value.shape
+    if spec.causal:
+        given = {**given, "stops": _causal_stops(builder, given.get("stops"), queries, keys)}
     strides = {**strides, "query": query.strides, "key": key.strides, "value": value.strides}
     for name in given.keys() & {"starts", "stops"}:
         of_samples, of_queries = given[name].broadcast((batch, queries)).strides
@@ -75,8 +91,8 @@ def _forward_mode(spec: Attention, given: dict[str, Buffer]) -> str:
 
 def _results(spec: Attention, query: ndarray | Buffer, key: object, value: ndarray | Buffer, *_: object) -> list[Spec]:
     batch, heads, queries, _width = query.shape
-    shapes = (batch, queries, heads, value.shape[3]), (batch, heads, queries, _ROW_STATISTICS)
-    return [Spec(shape, query.dtype) for shape in shapes]
+    statistics = Spec((batch, heads, queries, _ROW_STATISTICS), computing(query.dtype))
+    return [Spec((batch, queries, heads, value.shape[3]), query.dtype), statistics]
 
 
 def _forward(builder: Builder, mode: str, spec: Attention, given: dict[str, Buffer]) -> list[Buffer]:
@@ -148,7 +164,7 @@ def _gradient(
 
     def composed(*varied: ndarray) -> list[ndarray]:
         operands = Operands(**{**given, **dict(zip(names, varied, strict=True))})
-        return [composed_attention(operands, spec.scale, spec.rate).transpose(_SWAPPED)]
+        return [composed_attention(operands, spec.scale, spec.rate, spec.causal).transpose(_SWAPPED)]
 
     if is_recording():
         gradients = composed_gradients(composed, [given[name] for name in names], [g])
@@ -174,7 +190,9 @@ ATTENTION_GRADIENT = Operator(
 )
 
 
-def fused_attention(operands: Operands, scale: float | None, rate: float) -> ndarray:
-    given = {name: x for name, x in operands._asdict().items() if x is not None}
-    out, _ = ATTENTION.all_outputs(*given.values(), attrs=Attention(tuple(given), scale, rate))
-    return TRANSPOSE(out, attrs=_SWAPPED)
+def fused_attention(operands: Operands, scale: float | None, rate: float, causal: bool) -> ndarray:
+    query = operands.query
+    taken = operands._replace(query=query.astype(backend_of(query.device).operand_dtype(query.dtype), copy=False))
+    given = {name: x for name, x in taken._asdict().items() if x is not None}
+    out, _ = ATTENTION.all_outputs(*given.values(), attrs=Attention(tuple(given), scale, rate, causal))
+    return TRANSPOSE(out, attrs=_SWAPPED).astype(query.dtype, copy=False)

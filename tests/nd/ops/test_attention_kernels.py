@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
-from attention_cases import Case, random_case, rounded_normals
+from attention_cases import check_spoiled, plain_case, random_case
 from glueball import autograd, np, npx
 from glueball.nd.ops.nn import attention as attention_module
 from glueball.nd.ops.nn.attention import attention_in_ranges, key_ranges
@@ -20,13 +20,8 @@ attention = npx.scaled_dot_product_attention
 def form(request, monkeypatch):
     if request.param == "composed":
         monkeypatch.setattr(attention_module, "runs_fused", lambda name, x: False)
-
-
-def plain_case(batch, heads, key_heads, queries, keys, width, bias=None, dtype="float32", **options):
-    rng = numpy.random.default_rng(0)
-    shapes = [(batch, heads, queries, width), *[(batch, key_heads, keys, width)] * 2, *[bias] * (bias is not None)]
-    floats = [rounded_normals(rng, shape, dtype) for shape in shapes]
-    return Case(floats, [dtype] * len(floats), rounded_normals(rng, shapes[0], dtype), **options)
+    elif request.param == "gpu":
+        request.getfixturevalue("gpu")
 
 
 def test_random_calls_agree_with_numpy(instruction_set):
@@ -82,31 +77,11 @@ def test_the_widest_tokens_fit_the_kernel_and_wider_ones_do_without(width, instr
 @pytest.mark.parametrize("bad", [numpy.nan, numpy.inf, -numpy.inf])
 def test_what_is_not_finite_reaches_just_the_queries_that_see_it(bad, form):
     for seed in range(300, 312):
-        rng, case = numpy.random.default_rng(seed), random_case(seed, [1, 2, 20], [3, 20, 400], [3, 16])
-        group, visible = case.shape[1] // case.floats[1].shape[1], case.visible()
-        flags = [rng.random(x.shape[:3]) < min(0.2, 1 / x.shape[2]) for x in case.floats[:3]]
-        flags[1] |= ~visible.any(2).reshape(len(visible), -1, group, case.shape[3]).any(2)
-        bad_keys = numpy.repeat(flags[1] | flags[2], group, 1)
-        is_spoiled = (visible & (flags[0][..., None] | bad_keys[:, :, None])).any(-1)
-        spoiled = dataclasses.replace(case, floats=[x.copy() for x in case.floats])
-        for x, is_bad in zip(spoiled.floats, flags, strict=False):
-            x[is_bad, rng.integers(x.shape[3])] = bad
-
-        # Where a loss reads a spoiled query, all that the query sees gets NaN, and nothing else does.
-        _, of_query, of_key, of_value, *_ = spoiled.outcome()
-        is_reached = (visible & is_spoiled[..., None]).reshape(len(visible), -1, group * case.shape[2], case.shape[3])
-        assert_array_equal(numpy.isnan(of_query).any(-1), is_spoiled)
-        assert_array_equal(numpy.isnan(of_key).any(-1), is_reached.any(2))
-        assert_array_equal(numpy.isnan(of_value).any(-1), is_reached.any(2))
-
-        case.cotangent[is_spoiled] = 0
-        (out, *gradients), (clean, *expected) = spoiled.outcome(), case.outcome()
-        assert_array_equal(out, numpy.where(is_spoiled[..., None], numpy.nan, clean))
-        for ours, wanted in zip(gradients, expected, strict=True):
-            assert_array_equal(ours, wanted)
+        check_spoiled(seed, random_case(seed, [1, 2, 20], [3, 20, 400], [3, 16]), bad)
 
 
 @pytest.mark.parametrize("queries", [2, 20])
+@pytest.mark.parametrize("form", ["fused", "composed", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 class TestExtremes:
     def test_a_bias_that_is_not_finite_counts_only_where_it_is_visible(self, queries, form):
         case = plain_case(1, 1, 1, queries, 4, 8, bias=(queries, 4), mask=numpy.array([True, True, True, False]))

@@ -1,0 +1,43 @@
+"""cuDNN's graphs for attention on (batch, heads, tokens, width)."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from glueball.backends.buffer import Buffer
+from glueball.backends.cuda.launch import PACK_BYTES
+from glueball.backends.cuda.libraries import cudnn
+from glueball.backends.dtypes import DType
+from glueball.backends.shapes import Shape
+
+Layout: TypeAlias = tuple[Shape, Shape, DType]
+
+
+def can_read(x: Buffer) -> bool:
+    """Whether it has 16-bit tokens that are whole packs, and repeats none."""
+    *steps, last = x.strides
+    is_packed = all(count > 0 and count * x.dtype.itemsize % PACK_BYTES == 0 for count in (*steps, x.shape[3]))
+    return x.dtype.itemsize == 2 and last == 1 and is_packed and x.size < 2**31
+
+
+def plan(is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool, has_lengths: bool) -> Any:
+    """Forward, it reads the query, key and value, and writes the output and the logarithms of the sums. Backward, it
+    reads those three, the output, its cotangent and the logarithms, and writes three gradients.
+
+    With lengths it lastly reads the numbers of queries and of keys in each sample.
+    """
+    return cudnn.plan(_describe, is_backward, layouts, scale, causal, has_lengths)
+
+
+def _describe(
+    graph: Any, is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool, has_lengths: bool
+) -> list[Any]:
+    read = len(layouts) - (3 if is_backward else 2)
+    inputs = [cudnn.tensor(graph, *layout) for layout in layouts[:read]]
+    options: dict[str, Any] = {"attn_scale": scale, "diagonal_band_right_bound": 0 if causal else None}
+    if has_lengths:
+        options |= {"use_padding_mask": True, "seq_len_q": inputs[-2], "seq_len_kv": inputs[-1]}
+    if is_backward:
+        results = graph.sdpa_backward(*inputs[:6], use_deterministic_algorithm=True, **options)
+    else:
+        results = graph.sdpa(*inputs[:3], generate_stats=True, **options)
+    return [*inputs, *(cudnn.output(x, *layout) for x, layout in zip(results, layouts[read:], strict=True))]
