@@ -96,6 +96,8 @@ class Kernel:
     can_be_captured = True
     # Whether all that it writes comes from `Generated` kernels, which can be told to do nothing after a bad label.
     can_be_skipped = False
+    # Whether it makes so many launches that even a single operator gains by a CUDA graph.
+    launches_many = False
 
     def __call__(self, *addresses: int) -> None:
         raise NotImplementedError
@@ -267,6 +269,7 @@ class LoopKernel(Kernel):
         lane_bytes: int,
     ) -> None:
         self._steps, self._grid, self._strides = steps, grid, [*strides, [0] * len(grid)]
+        self.launches_many = len(steps) * math.prod(grid) > 8
 
     @property
     def can_be_captured(self) -> bool:  # type: ignore[override]

@@ -41,7 +41,8 @@ class GpuProgram(PythonProgram):
             self._stages.append((steps[0].label, launches))
         self._is_graph = any(label.site is not None for label, _ in self._stages)
         is_long = sum(len(step.reads) + len(step.writes) for step in merged) >= _FEWEST_CAPTURED
-        self._replays = Replays() if self._is_graph and is_long else None
+        launches_many = any(step.kernel.launches_many for step in merged)
+        self._replays = Replays() if launches_many or (self._is_graph and is_long) else None
 
     @property
     def can_be_captured(self) -> bool:

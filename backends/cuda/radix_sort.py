@@ -30,6 +30,7 @@ class Sorter:
             )
             self._passes = [Launch(SORT_HEADERS, "sort_by_digit", tiles * BLOCK, *numbers, shift) for shift in shifts]
             self._count_bytes = tiles * _COUNT_BYTES << _DIGIT_BITS
+        self.launches_many = bool(self._passes)
         entries = max(count, 1) * _SORTED_BYTES
         *self._parts, self.workspace = laid_end_to_end(entries, entries, len(self._passes) * self._count_bytes)
 

@@ -131,6 +131,7 @@ class _Scatter(Kernel):
 
     def __init__(self, moves: Moves, columns: Columns, sorter: Sorter) -> None:
         self._sorter, self._adds = sorter, moves.mode == "scatter_add"
+        self.launches_many = sorter.launches_many
         self._move = (_adding if self._adds else _copying)(moves, columns)
         _, self._pieces, self.workspace = laid_end_to_end(sorter.workspace, self._move.workspace)
 

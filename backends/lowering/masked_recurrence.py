@@ -1,8 +1,12 @@
 """A recurrent layer that masks the padding, for a GPU, which would have to wait for the lengths in order to skip it.
 
 Each direction is a loop kernel, with a matmul and a fused cell for each step. The back end has to check the lengths.
+
+The weights and the input may have 16 bits, beside states of float32. Forward then multiplies each float32 as two 16-bit
+parts, so that results are still rounded only once. Backward rounds the gates' gradients, as a Dense layer's are.
 """
 
+import operator
 from collections.abc import Sequence
 
 import numpy
@@ -43,6 +47,19 @@ def _without_padding(builder: Builder, x: Buffer, mask: Buffer | None) -> Buffer
     return apply("where", *loaded(builder, [mask, x]), 0).stored() if mask else pointwise.dense(builder, x)
 
 
+def _parts(value: Expression, dtype: DType) -> list[Expression]:
+    """The value in a narrower dtype, and what that lacks."""
+    rounded = value.astype(dtype)
+    return [rounded, apply("where", apply("isfinite", rounded), value - rounded, 0).astype(dtype)]
+
+
+def _in_parts(builder: Builder, x: Buffer, dtype: DType, axis: int) -> Buffer:
+    """With a new axis for the two."""
+    both = builder.new((*x.shape[:axis], 2, *x.shape[axis:]), dtype)
+    store(_parts(Expression.of(builder, x), dtype), [both.sliced(axis, at, 1).reshaped(x.shape) for at in (0, 1)])
+    return both
+
+
 class _Loop(LoopKernelBuilder):
     def __init__(self, outer: Builder, steps: int, descends: bool, mask: Buffer | None) -> None:
         super().__init__(outer, (steps,))
@@ -56,11 +73,15 @@ class _Loop(LoopKernelBuilder):
     def carried(self, buffer: Buffer) -> Buffer:
         return self.moving(buffer, [0])
 
+    def masked(self, value: Expression, in_padding: Operand) -> Expression:
+        return value if self._is_valid is None else apply("where", self._is_valid, value, in_padding)
+
     def assign(self, targets: Sequence[Buffer], values: Sequence[Expression], in_padding: Operand = 0) -> None:
         """At the next `flush`."""
-        for target, value in zip(targets, values, strict=True):
-            chosen = value if self._is_valid is None else apply("where", self._is_valid, value, in_padding)
-            self._pending.append((chosen, target))
+        self.assign_everywhere(targets, [self.masked(value, in_padding) for value in values])
+
+    def assign_everywhere(self, targets: Sequence[Buffer], values: Sequence[Expression]) -> None:
+        self._pending += [(value.astype(target.dtype), target) for target, value in zip(targets, values, strict=True)]
 
     def flush(self) -> None:
         """One kernel, which reads all that it needs of an element before it writes any."""
@@ -69,18 +90,28 @@ class _Loop(LoopKernelBuilder):
 
 
 def _forward_step(
-    loop: _Loop, sweep: Sweep, weights: Sequence[Buffer], bias: Buffer, states: Buffer, record: Buffer, outputs: Buffer
+    loop: _Loop,
+    sweep: Sweep,
+    weights: Sequence[Buffer],
+    bias: Buffer,
+    states: Buffer,
+    record: Buffer,
+    outputs: Buffer,
+    parts: Buffer | None,
 ) -> None:
+    """For 16-bit weights, the `parts` of the hidden state are carried too."""
     (h2h, h2r), gates = weights, [sweep.units] * sweep.cell.gates
     carried, saved = (
         blocks(states, 0, sweep.state_sizes),
         blocks(record, sweep.record_columns.states, sweep.state_sizes),
     )
-    product = loop.new((states.shape[0], sweep.gates), states.dtype)
-    contract(loop, product, carried[0], h2h.transposed((1, 0)))
-    x, terms, biases = (loaded(loop, blocks(each, 0, gates)) for each in (record, product, bias))
+    factors = parts or carried[0].broadcast((1, *carried[0].shape))
+    products = loop.new((*factors.shape[:2], sweep.gates), states.dtype)
+    contract(loop, products, factors, h2h.transposed((1, 0)))
+    x, h = (loaded(loop, blocks(each, 0, gates)) for each in (record, bias))
+    for part in range(factors.shape[0]):
+        h = list(map(operator.add, loaded(loop, blocks(_item(products, part), 0, gates)), h))
     old = loaded(loop, carried)
-    h = [term + bias for term, bias in zip(terms, biases, strict=True)]
     hidden, *others = sweep.cell.forward(FUNCTIONS, x, h, old, **sweep.options)
     loop.assign(blocks(record, 0, [sweep.units] * sweep.cell.kept), others[len(old) - 1 :])
     loop.assign(saved[1:], old[1:])
@@ -92,7 +123,10 @@ def _forward_step(
         contract(loop, projected, unprojected, h2r.transposed((1, 0)))
         hidden = Expression.of(loop, projected)
     loop.assign([saved[0], outputs], [old[0], hidden])
-    loop.assign(carried[:1], [hidden], old[0])
+    hidden = loop.masked(hidden, old[0])
+    loop.assign_everywhere(carried[:1], [hidden])
+    if parts:
+        loop.assign_everywhere([_item(parts, 0), _item(parts, 1)], _parts(hidden, parts.dtype))
     loop.flush()
 
 
@@ -104,17 +138,23 @@ def forward(
     outputs, finals, record = (builder.new(out.shape, out.dtype) for out in call.outputs)
     mask = _mask(builder, lengths[0], steps) if lengths else None
     x = _without_padding(builder, x, mask)
+    if x.dtype != weights.dtype:
+        x = _in_parts(builder, x, weights.dtype, 2)
     pointwise.copy(builder, finals, states)
     matrices = sweep.matrices(pointwise.dense(builder, weights), inputs)
     vectors = blocks(pointwise.dense(builder, biases), 0, [sweep.gates] * 2 * sweep.directions)
     for direction, output in enumerate(blocks(outputs, 0, [sweep.width] * sweep.directions)):
-        i2h, *recurrent = (_item(each, direction) for each in matrices)
+        i2h, h2h, h2r = (_item(each, direction) for each in matrices)
         i2h_bias, h2h_bias = vectors[2 * direction : 2 * direction + 2]
-        rows = _item(_as_values(record, x.dtype), direction)
-        contract(builder, rows.sliced(-1, 0, sweep.gates), x, i2h.transposed((1, 0)), Epilogue(i2h_bias))
-        loop = _Loop(builder, steps, direction == 1, mask)
-        moving = loop.carried(_item(finals, direction)), loop.at_step(rows), loop.at_step(output)
-        _forward_step(loop, sweep, list(map(loop.fixed, recurrent)), loop.fixed(h2h_bias), *moving)
+        rows = _item(_as_values(record, states.dtype), direction)
+        for_each_part = i2h.transposed((1, 0)).broadcast((*x.shape[2:], sweep.gates))
+        contract(builder, rows.sliced(-1, 0, sweep.gates), x, for_each_part, Epilogue(i2h_bias))
+        loop, own, parts = _Loop(builder, steps, direction == 1, mask), _item(finals, direction), None
+        if h2h.dtype != states.dtype:
+            parts = loop.carried(_in_parts(builder, own.sliced(-1, 0, sweep.width), h2h.dtype, 0))
+        fixed = [loop.fixed(h2h), loop.fixed(pointwise.cast(builder, h2r, states.dtype))]
+        moving = loop.carried(own), loop.at_step(rows), loop.at_step(output)
+        _forward_step(loop, sweep, fixed, loop.fixed(h2h_bias), *moving, parts)
         loop.emit()
     return [outputs, finals, record]
 
@@ -165,8 +205,8 @@ def _sum_over_rows(
     columns, directions = sweep.gradient_columns, sweep.directions
     of_x, of_h = (gradients.sliced(-1, start, sweep.gates) for start in (0, columns.of_h))
     factors = [
-        (of_x, x.broadcast((directions, *x.shape))),
-        (of_h, record.sliced(-1, sweep.record_columns.states, sweep.width)),
+        (of_x, pointwise.cast(builder, x, gradients.dtype).broadcast((directions, *x.shape))),
+        (of_h, pointwise.cast(builder, record.sliced(-1, sweep.record_columns.states, sweep.width), gradients.dtype)),
         blocks(gradients, columns.of_hidden, [sweep.projection, sweep.units]),
     ]
     for sums, (left, right) in zip(sweep.matrices(of_weights, x.shape[2]), factors, strict=True):
@@ -191,10 +231,10 @@ def backward(
     sweep, (steps, batch, inputs) = attrs.sweep, x.shape
     of_x, of_weights, of_biases, of_states = (builder.new(out.shape, out.dtype) for out in call.outputs)
     mask = _mask(builder, lengths[0], steps) if lengths else None
-    record = _as_values(pointwise.dense(builder, record), x.dtype)
-    gradients = builder.new((sweep.directions, steps, batch, sweep.gradient_columns.size), x.dtype)
+    record = _as_values(pointwise.dense(builder, record), of_states.dtype)
+    gradients = builder.new((sweep.directions, steps, batch, sweep.gradient_columns.size), weights.dtype)
     pointwise.copy(builder, of_states, of_finals)
-    products = pointwise.fill(builder, builder.new((sweep.directions, batch, sweep.width), x.dtype), 0)
+    products = pointwise.fill(builder, builder.new((sweep.directions, batch, sweep.width), of_states.dtype), 0)
     i2h, *recurrent = sweep.matrices(pointwise.dense(builder, weights), inputs)
     for direction, of_output in enumerate(blocks(of_outputs, 0, [sweep.width] * sweep.directions)):
         loop = _Loop(builder, steps, direction == 0, mask)

@@ -35,6 +35,7 @@ class Sweep(NamedTuple):
 
     The weights are a flat vector with the `weight_shapes` of each direction in turn, and the biases likewise. The
     states lie side by side, as (directions, batch, the sum of `state_sizes`). The lengths, if any, come last.
+    `x` and the weights may be in the back end's `operand_dtype`, and all else has the dtype of the states.
 
     It leaves a record for backward, with room for a row for each direction, step and sample. That is an array of bytes,
     since only the back end knows which rows are in use.

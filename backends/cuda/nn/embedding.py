@@ -138,6 +138,7 @@ class Spread(_OfEntries):
         rows, width = table
         self._clear = None if adds else _clearing(dtype, rows * width)
         self._sorter = Sorter(count, 0, rows - 1, bags=bags)
+        self.launches_many = self._sorter.launches_many
         columns = Columns([], [(width, 1, 1)], width, width)
         self._sums = RunSums("ADDS" if adds else "REPLACES", dtype, given, columns, count)
         _, self._pieces, self.workspace = laid_end_to_end(self._sorter.workspace, self._sums.workspace)

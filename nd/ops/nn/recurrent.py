@@ -9,12 +9,13 @@ import numpy
 
 from glueball.backends.cpu import recurrence
 from glueball.backends.dtypes import UINT8, DType, computing
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering.cells import CELLS, Clipping
 from glueball.backends.lowering.recurrence import Sweep, SweepGradient
 from glueball.backends.shapes import Shape, Spec
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.autocast import narrowed
-from glueball.nd.core.modes import is_recording
+from glueball.nd.core.modes import is_recording, keeps_fused_operators
 from glueball.nd.core.operator import Kind, Operator
 from glueball.nd.ops.manipulation.joining import concatenate
 from glueball.nd.ops.nn.activations import dropout
@@ -123,9 +124,9 @@ def _infer_sweep(
     sweep: Sweep, x: ndarray, weights: ndarray, biases: ndarray, states: ndarray, *_: ndarray
 ) -> list[Spec]:
     steps, batch = x.shape[:2]
-    record = (sweep.directions, steps, batch, sweep.record_columns.size * x.dtype.itemsize)
+    record = (sweep.directions, steps, batch, sweep.record_columns.size * states.dtype.itemsize)
     outputs = (steps, batch, sweep.directions * sweep.width)
-    return [Spec(outputs, x.dtype), Spec(states.shape, x.dtype), Spec(record, UINT8)]
+    return [Spec(outputs, states.dtype), Spec(states.shape, states.dtype), Spec(record, UINT8)]
 
 
 def _sweep_gradient(
@@ -161,7 +162,8 @@ def _infer_sweep_gradient(
 ) -> list[Spec]:
     """A gradient that is not needed is empty."""
     of_weights = [weights.shape, (attrs.sweep.bias_count,)] if attrs.needs_weights else [(0,), (0,)]
-    return [Spec(shape, x.dtype) for shape in (x.shape if attrs.needs_x else (0,), *of_weights, of_finals.shape)]
+    shapes = x.shape if attrs.needs_x else (0,), *of_weights, of_finals.shape
+    return list(map(Spec, shapes, (x.dtype, weights.dtype, of_finals.dtype, of_finals.dtype)))
 
 
 # One layer in all its directions, for any number of steps. `Sweep` describes the operands.
@@ -195,13 +197,14 @@ def run_recurrence(
     # The lengths and the states are copied, so that the caller may write to them before backward.
     given = [] if lengths is None else [as_lengths(net.name, lengths, (batch,), data).copy()]
     sizes = [*map(sweep.weight_count, net.inputs_by_layer(inputs)), *[sweep.bias_count] * layers]
-    parts = cut(parameters.astype(wide, copy=False), 0, sizes)
+    taken = backend_of(data.device).operand_dtype(dtype) if keeps_fused_operators() else wide
+    parts = cut(parameters.astype(taken, copy=False), 0, sizes)
     firsts = cut(concatenate(states, 2).astype(wide, copy=False), 0, [net.directions] * layers)
-    x, finals = data.astype(wide, copy=False), []
+    x, finals = data.astype(taken, copy=False), []
     for layer in range(layers):
         if layer and net.dropout:
             x = dropout(x, net.dropout)
-        operands = (x, parts[layer], parts[layers + layer], firsts[layer], *given)
+        operands = (x, parts[layer], parts[layers + layer].astype(wide, copy=False), firsts[layer], *given)
         x, final, *_ = SWEEP.all_outputs(*operands, attrs=sweep)
         finals.append(cut(final, 2, sweep.state_sizes))
     return [result.astype(dtype, copy=False) for result in (x, *map(concatenate, zip(*finals, strict=True)))]

@@ -110,6 +110,7 @@ def unrolled(
 ) -> list[ndarray]:
     """The outputs and the final states of one layer, as its operator gives them."""
     steps, batch, inputs = x.shape
+    x, weights = (each.astype(states.dtype, copy=False) for each in (x, weights))
     is_valid = None
     if lengths is not None:
         is_valid = is_before(within_steps(sweep.name, lengths, 0, steps).reshape(1, batch, 1), steps, 0)

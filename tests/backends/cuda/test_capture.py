@@ -122,3 +122,21 @@ def test_a_faulty_graph_is_logged_once_and_not_used(fault, launched, monkeypatch
         _assert_counts()
     assert len(launched) == (2 if fault == "drops a kernel" else 0)
     assert [record.getMessage().split(",")[0] for record in caplog.records] == ["Doing without a CUDA graph"]
+
+
+def test_imperative_operators_of_many_launches_become_graphs(launched):
+    rng, nets = numpy.random.default_rng(0), {}
+    for device in (mx.cpu(), mx.gpu()):
+        nets[device] = net = nn.Sequential()
+        net.add(nn.Embedding(9, 4), gluon.rnn.GRU(4))
+        net.initialize(mx.init.Constant(0.1), device)
+    for _ in range(6):
+        ids = rng.integers(9, size=(6, 90))
+        for device, net in nets.items():
+            with autograd.record():
+                loss = net(np.array(ids, device=device)).sum()
+            loss.backward()
+        on_cpu, on_gpu = (net[0].weight.grad().asnumpy() for net in nets.values())
+        assert_allclose(on_gpu, on_cpu, rtol=1e-5)
+    assert len(set(map(id, launched))) >= 3
+    assert not fallback.noted

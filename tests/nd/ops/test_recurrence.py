@@ -122,6 +122,15 @@ def test_half_precision_is_rounded_once(device):
     assert_near(found, unrolled_outcome(case.joined, case.inputs), 2e-3)
 
 
+@pytest.mark.parametrize("kind", ["lstm", "projected"])
+def test_bfloat16_with_or_without_a_projection(kind, device):
+    case = Case(kind, 6, 3, 4, 8)
+    case.inputs = [x.astype(np.bfloat16) for x in case.inputs]
+    found = outcome(Counted(case.joined), case.inputs, "bfloat16")
+    assert_allclose(found[0].astype("float64"), case.in_numpy(), rtol=2**-8, atol=1e-4)
+    assert_near(found, unrolled_outcome(case.joined, case.inputs), 2**-6)
+
+
 def test_dropout_between_layers(hybridize):
     case = Case("gru", 4, 6, 3, 5, layers=3, both=True, lengths=[4, 2, 0, 1, 3, 4], p=0.3)
     found = outcome(Counted(case.joined, hybridize), case.inputs)
