@@ -40,7 +40,7 @@ test-gpu: build-in-place
 	PYTHONPATH=build/tree $(PYTHON) -m pytest -m gpu --real-gpu -rs
 
 bench-gpu: build-in-place
-	PYTHONPATH=build/tree $(PYTHON) benchmarks/run.py --device gpu
+	PYTHONPATH=build/tree $(PYTHON) benchmarks/gpu.py
 
 bench-gpu-counts: build
 	$(BIN)/python benchmarks/gpu_counts.py

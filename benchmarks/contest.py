@@ -4,7 +4,6 @@ Each has a fresh process. They take turns, so a noisy machine treats them alike.
 """
 
 import importlib
-import importlib.util
 import multiprocessing
 import os
 import statistics
@@ -37,7 +36,6 @@ CONTESTANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "NumPy": ("with_numpy", {}),
     "onnxruntime": ("with_onnxruntime", {}),
 }
-GPU_PEERS = (*EAGER_PYTORCH, IMPERATIVE)
 TURN_SECONDS = 0.3
 # Lets the threads of the last contestant stop spinning.
 REST_SECONDS = 0.2
@@ -62,10 +60,9 @@ def is_model(name: str) -> bool:
     return isinstance(workload, Training | Model) and not is_variant
 
 
-def prepare(contestant: str, workload: Workload, device: str = "cpu") -> Entry:
+def prepare(contestant: str, workload: Workload) -> Entry:
     module, settings = CONTESTANTS[contestant]
-    on_gpu = {"device": device} if device == "gpu" else {}
-    entry: Entry = importlib.import_module(module).prepare(workload, **settings, **on_gpu)
+    entry: Entry = importlib.import_module(module).prepare(workload, **settings)
     return entry
 
 
@@ -77,8 +74,8 @@ def turn(timed_step: Callable[[], float]) -> float:
     return statistics.median(times[1:])
 
 
-def _take_turns(connection: Connection, contestant: str, name: str, device: str) -> None:
-    entry = prepare(contestant, ROWS[name].workload, device)
+def _take_turns(connection: Connection, contestant: str, name: str) -> None:
+    entry = prepare(contestant, ROWS[name].workload)
 
     def timed_step() -> float:
         start = time.perf_counter()
@@ -99,31 +96,37 @@ def started(target: Callable[..., None], environment: Mapping[str, str], *argume
     return ours
 
 
-def require_agreement(workload: Workload, results: dict[str, list[Host]]) -> None:
+def relative_error(result: Host, reference: Host) -> float:
+    return numpy.linalg.norm(numpy.subtract(result, reference, dtype=float)) / numpy.linalg.norm(
+        reference.astype(float)
+    )
+
+
+def tolerance(workload: Workload, position: int) -> float:
+    """Of one of the results, in float32."""
     convolutions = (
         len(workload.input_shape) == 4 if isinstance(workload, Model) else len(getattr(workload, "convolutions", ()))
     )
-    behind_pooling = range(1, 1 + convolutions)
+    return TOLERANCE_BEHIND_POOLING if 1 <= position <= convolutions else TOLERANCE
+
+
+def require_agreement(workload: Workload, results: dict[str, list[Host]]) -> None:
     for contestant, theirs in results.items():
         for position, (ours, other) in enumerate(zip(results[OURS], theirs, strict=True)):
-            error = numpy.linalg.norm(numpy.subtract(ours, other, dtype=float)) / numpy.linalg.norm(other.astype(float))
-            if not error <= (TOLERANCE_BEHIND_POOLING if position in behind_pooling else TOLERANCE):
+            error = relative_error(ours, other)
+            if not error <= tolerance(workload, position):
                 raise SystemExit(f"result {position} of Glueball and {contestant} differ by {error:.2g} of its norm")
             if contestant == ONE_THREAD and ours.tobytes() != other.tobytes():
                 raise SystemExit(f"result {position} of Glueball depends on the number of threads")
 
 
-def contestants_of(name: str, device: str) -> list[str]:
-    """On a GPU, Glueball is timed alone if PyTorch is not installed."""
+def contestants_of(name: str) -> list[str]:
     row = ROWS[name]
     ours = [OURS] if isinstance(row.workload, Matmul | Expression | WhileLoop) else [OURS, IMPERATIVE]
-    if device == "cpu":
-        return [*ours, *[ONE_THREAD] * is_model(name), *row.peers]
-    has_torch = importlib.util.find_spec("torch") is not None
-    return [*ours, *(peer for peer in row.peers if peer in GPU_PEERS and (has_torch or peer == IMPERATIVE))]
+    return [*ours, *[ONE_THREAD] * is_model(name), *row.peers]
 
 
-def timings(name: str, contestants: list[str], rounds: int, device: str) -> dict[str, Timing]:
+def timings(name: str, contestants: list[str], rounds: int) -> dict[str, Timing]:
     connections, first_calls, results = {}, {}, {}
     with tempfile.TemporaryDirectory() as cold_cache:
         environment = {**ALLOCATOR_SETTINGS, "TORCHINDUCTOR_CACHE_DIR": cold_cache, "TMPDIR": cold_cache}
@@ -131,7 +134,7 @@ def timings(name: str, contestants: list[str], rounds: int, device: str) -> dict
             environment["TORCHINDUCTOR_FREEZING"] = "1"
         for contestant in contestants:
             threads = {"OMP_NUM_THREADS": "1"} if contestant == ONE_THREAD else {}
-            connections[contestant] = started(_take_turns, environment | threads, contestant, name, device)
+            connections[contestant] = started(_take_turns, environment | threads, contestant, name)
             first_calls[contestant], results[contestant] = connections[contestant].recv()
         require_agreement(ROWS[name].workload, results)
         times: dict[str, list[float]] = {contestant: [] for contestant in connections}

@@ -99,6 +99,7 @@ MODELS = {
     "transformer6": lambda: transformer(6),
     "resnet18": vision.resnet18_v1,
     "resnet50": vision.resnet50_v1,
+    "resnet50_v1b": vision.resnet50_v1b,
     "mobilenet": vision.mobilenet_v2_1_0,
 }
 # Gluon keeps these in one parameter, `rnn_param`.

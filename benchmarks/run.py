@@ -9,12 +9,12 @@ import report
 from rows import ROWS
 
 
-def measure(name: str, arguments: argparse.Namespace, peak_flops: float | None) -> report.Result:
-    row, contestants = ROWS[name], contest.contestants_of(name, arguments.device)
+def measure(name: str, arguments: argparse.Namespace, peak_flops: float) -> report.Result:
+    row, contestants = ROWS[name], contest.contestants_of(name)
     contestants = [contestant for contestant in contestants if contestant not in arguments.without]
-    timings = contest.timings(name, contestants, arguments.rounds, arguments.device)
-    result = report.Result(name, timings, row.target if arguments.device == "cpu" else None)
-    if peak_flops and contest.is_model(name):
+    timings = contest.timings(name, contestants, arguments.rounds)
+    result = report.Result(name, timings, row.target)
+    if contest.is_model(name):
         result.share_of_peak = contest.operations(name) / timings[contest.OURS].step / peak_flops
         compared = [x for x in contestants if x in (contest.OURS, *contest.EAGER_PYTORCH) and row.workload.optimizer]
         result.memory = {contestant: contest.peak_memory(contestant, name) for contestant in compared}
@@ -25,7 +25,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="run only the rows whose names contain one of these")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
-    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu", help="the targets are for the CPU")
     peers = [contestant for contestant in contest.CONTESTANTS if not contestant.startswith(contest.OURS)]
     parser.add_argument("--without", action="append", default=[], choices=peers, help="leave out a peer")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"), help="gets tables.md and leads.svg")
@@ -35,14 +34,14 @@ def main() -> None:
         parser.error(f"choose at least one round and one of the rows: {'; '.join(ROWS)}")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    peak_flops = machine.peak_flops() if arguments.device == "cpu" else None
+    peak_flops = machine.peak_flops()
     with (arguments.output / "tables.md").open("w", encoding="utf-8") as tables:
 
         def show(text: str) -> None:
             for file in (None, tables):
                 print(text, file=file, flush=True)
 
-        show(machine.describe(arguments.device) + (f"; peak {peak_flops / 1e9:.0f} GFLOP/s" if peak_flops else ""))
+        show(f"{machine.describe('cpu')}; peak {peak_flops / 1e9:.0f} GFLOP/s")
         show(f"\n{report.LEADS_HEADER}")
         results = []
         for name in chosen:
@@ -50,10 +49,9 @@ def main() -> None:
             show(results[-1].among_leads())
         if models := [result.among_models() for result in results if contest.is_model(result.name)]:
             show("\n".join(["", report.MODELS_HEADER, *models]))
-    if arguments.device == "cpu":
-        report.draw_chart(results, arguments.output / "leads.svg")
-        if missed := [f"{result.name}: {miss}" for result in results for miss in result.misses()]:
-            raise SystemExit("\n".join(["", *missed]))
+    report.draw_chart(results, arguments.output / "leads.svg")
+    if missed := [f"{result.name}: {miss}" for result in results for miss in result.misses()]:
+        raise SystemExit("\n".join(["", *missed]))
 
 
 if __name__ == "__main__":

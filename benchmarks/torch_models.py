@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from workloads import Decoding, ManyLengths, Model
+from workloads import Decoding, ManyLengths, MixedTraining, Model
 
 
 class LSTM(nn.LSTM):
@@ -64,6 +64,11 @@ class DecoderLayer(EncoderLayer):
         return nn.functional.scaled_dot_product_attention(parts[0], *torch.cat([self.caches, parts[1:]], 3))
 
 
+class CausalLayer(EncoderLayer):
+    def attend(self, parts: torch.Tensor) -> torch.Tensor:
+        return nn.functional.scaled_dot_product_attention(*parts.unbind(), is_causal=True)
+
+
 class Encoder(nn.Module):
     def __init__(self, shape: ManyLengths) -> None:
         super().__init__()
@@ -114,16 +119,33 @@ class GPT2(nn.Module):
         return nn.functional.linear(self.norm(x), self.tokens.weight)
 
 
+class TrainedGPT2(nn.Module):
+    def __init__(self, shape: Decoding) -> None:
+        super().__init__()
+        width = shape.width
+        self.tokens, self.positions = nn.Embedding(shape.vocabulary, width), nn.Embedding(shape.capacity, width)
+        self.layers = nn.Sequential(*(CausalLayer(width, shape.heads, "tanh") for _ in range(shape.layers)))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.layers(self.tokens(ids) + self.positions.weight[: ids.shape[1]])
+        return nn.functional.linear(self.norm(x), self.tokens.weight)
+
+
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1, **options: int) -> list[nn.Module]:
     layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, **{"bias": False, **options})
     return [layer, nn.BatchNorm2d(outputs)]
 
 
 class Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int, is_bottleneck: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, kind: str) -> None:
         super().__init__()
         stride, narrow = 2 if outputs == 2 * inputs else 1, outputs // 4
-        if is_bottleneck:
+        if kind == "bottleneck v1b":
+            body = [*_convolution(inputs, narrow, 1), nn.ReLU(inplace=True)]
+            body += [*_convolution(narrow, narrow, 3, stride), nn.ReLU(inplace=True)]
+            body += _convolution(narrow, outputs, 1)
+        elif kind == "bottleneck":
             body = [*_convolution(inputs, narrow, 1, stride, bias=True), nn.ReLU(inplace=True)]
             body += [*_convolution(narrow, narrow, 3), nn.ReLU(inplace=True)]
             body += _convolution(narrow, outputs, 1, bias=True)
@@ -140,12 +162,12 @@ class Residual(nn.Module):
         return self.body(x).add_(self.shortcut(x)).relu_()
 
 
-def resnet(widths: list[int], is_bottleneck: bool) -> nn.Module:
+def resnet(widths: list[int], kind: str) -> nn.Module:
     return nn.Sequential(
         *_convolution(3, 64, 7, 2),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, 1),
-        *(Residual(*pair, is_bottleneck) for pair in itertools.pairwise([64, *widths])),
+        *(Residual(*pair, kind) for pair in itertools.pairwise([64, *widths])),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(widths[-1], 1000),
@@ -174,11 +196,13 @@ def mobilenet() -> nn.Module:
     return nn.Sequential(*stem, *blocks, *head, nn.Conv2d(1280, 1000, 1, bias=False), nn.Flatten())
 
 
+_RESNET50_WIDTHS = [256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3
 MODELS = {
     "lstm": lambda: LSTM(128, 256),
     "transformer": lambda: nn.Sequential(TransformerLayer(256, 4), TransformerLayer(256, 4)),
-    "resnet18": lambda: resnet([64, 64, 128, 128, 256, 256, 512, 512], is_bottleneck=False),
-    "resnet50": lambda: resnet([256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3, is_bottleneck=True),
+    "resnet18": lambda: resnet([64, 64, 128, 128, 256, 256, 512, 512], "basic"),
+    "resnet50": lambda: resnet(_RESNET50_WIDTHS, "bottleneck"),
+    "resnet50_v1b": lambda: resnet(_RESNET50_WIDTHS, "bottleneck v1b"),
     "mobilenet": mobilenet,
 }
 
@@ -186,6 +210,8 @@ MODELS = {
 def _network(workload: Model, packed: bool) -> nn.Module:
     if isinstance(workload, ManyLengths):
         return BidirectionalGRU(workload, packed) if workload.name == "gru" else Encoder(workload)
+    if isinstance(workload, MixedTraining) and workload.decoder:
+        return TrainedGPT2(workload.decoder)
     return GPT2(workload) if isinstance(workload, Decoding) else MODELS[workload.name]()
 
 

@@ -10,7 +10,7 @@ import numpy
 import glueball as mx
 from glueball import autograd, gluon, np, npx
 from glueball.gluon import nn
-from glueball_models import GPT2, MODELS, PARTS, SEQUENCE_MODELS, draw_in_layer, make_drawing
+from glueball_models import GPT2, MODELS, PARTS, SEQUENCE_MODELS, TrainedGPT2, draw_in_layer, make_drawing
 from workloads import (
     Decoding,
     Entry,
@@ -19,6 +19,7 @@ from workloads import (
     LazyStep,
     ManyLengths,
     Matmul,
+    MixedTraining,
     Model,
     Training,
     WhileLoop,
@@ -27,14 +28,12 @@ from workloads import (
 )
 
 
-def prepare(workload: Workload, hybridize: bool, device: str = "cpu", proved: bool = False) -> Entry:
+def prepare(workload: Workload, hybridize: bool, proved: bool = False) -> Entry:
     if proved:
         workload = dataclasses.replace(workload, draws="")
-    mx.Device(device).__enter__()
     kinds = {Training: training, Model: model, Decoding: decoding, ManyLengths: many_lengths, WhileLoop: while_loop}
-    kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient}
-    entry = matmul(workload) if isinstance(workload, Matmul) else kinds[type(workload)](workload, hybridize)
-    return entry.waiting(mx.npx.waitall) if device == "gpu" else entry
+    kinds |= {Expression: expression, LazyStep: lazy_step, Gradient: gradient, MixedTraining: mixed_training}
+    return matmul(workload) if isinstance(workload, Matmul) else kinds[type(workload)](workload, hybridize)
 
 
 def load_library() -> None:
@@ -93,6 +92,32 @@ def model(workload: Model, hybridize: bool) -> Entry:
 
     def results() -> list[numpy.ndarray]:
         return [last["outputs"].asnumpy(), numpy.concatenate([each.grad().asnumpy().ravel() for each in trained])]
+
+    return Entry(step, results)
+
+
+def mixed_training(workload: MixedTraining, hybridize: bool) -> Entry:
+    net, batch = TrainedGPT2(workload.decoder) if workload.decoder else MODELS[workload.name](), workload.batch()
+    x, labels = np.array(batch), np.array(workload.labels())
+    with mx.cpu():  # so that the first step on a GPU finds no kernel compiled yet
+        net.initialize(mx.init.Zero())
+        net(np.array(batch[:1, :3]))  # which settles the parameters' shapes
+        trained = started(net, workload)
+    net.reset_device(x.device)
+    net, cross_entropy = mx.amp.convert_hybrid_block(net, workload.dtype), gluon.loss.SoftmaxCrossEntropyLoss()
+    net.hybridize(hybridize, strict=True)
+    cross_entropy.hybridize(hybridize)
+    trainer, last = trainer_for(net, workload), {}
+
+    def step() -> None:
+        with autograd.record():
+            last["losses"] = cross_entropy(net(x), labels)
+        last["losses"].backward()
+        trainer.step(len(x))
+
+    def results() -> list[numpy.ndarray]:
+        gradients = workload.compared([parameter.grad() for parameter in trained])
+        return [last["losses"].asnumpy().astype(float).mean(), *(each.asnumpy() / len(x) for each in gradients)]
 
     return Entry(step, results)
 

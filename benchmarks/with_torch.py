@@ -12,17 +12,24 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from torch_models import build
-from workloads import Entry, Expression, Gradient, LazyStep, ManyLengths, Model, Training, Workload, normal
+from workloads import (
+    Entry,
+    Expression,
+    Gradient,
+    LazyStep,
+    ManyLengths,
+    MixedTraining,
+    Model,
+    Training,
+    Workload,
+    normal,
+)
 
 
-def prepare(
-    workload: Workload, channels_last: bool = False, compiler: str = "", device: str = "cpu", packed: bool = False
-) -> Entry:
+def prepare(workload: Workload, channels_last: bool = False, compiler: str = "", packed: bool = False) -> Entry:
     """The compiler is 'inductor', which is `torch.compile`, or 'freeze', which is TorchScript's for inference."""
-    if device == "gpu":
-        torch.set_default_device("cuda")
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False  # as Glueball's is off
-        return prepare(workload, channels_last, compiler).waiting(torch.cuda.synchronize)
+    if isinstance(workload, MixedTraining):
+        return mixed_training(workload, channels_last, compiler)
     if isinstance(workload, ManyLengths):
         return many_lengths(workload, packed)
     if isinstance(workload, LazyStep):
@@ -66,6 +73,8 @@ def to_host(tensor: torch.Tensor) -> numpy.ndarray:
 def optimizer_for(net: nn.Module, workload: Training | Model) -> torch.optim.Optimizer:
     if workload.optimizer == "sgd":
         return torch.optim.SGD(net.parameters(), workload.learning_rate, workload.momentum, fused=True)
+    if workload.optimizer == "adamw":
+        return torch.optim.AdamW(net.parameters(), workload.learning_rate, weight_decay=0, fused=True)
     return torch.optim.Adam(net.parameters(), workload.learning_rate, fused=True)
 
 
@@ -81,13 +90,32 @@ def model(workload: Model, channels_last: bool, compiler: str) -> Entry:
         optimizer.zero_grad()
         last["outputs"] = forward(x)
         if "targets" not in last:
-            last["targets"] = torch.as_tensor(workload.targets(last["outputs"].shape))
+            last["targets"] = torch.as_tensor(workload.targets(last["outputs"].shape), device=x.device)
         nn.functional.mse_loss(last["outputs"], last["targets"]).backward()
         optimizer.step()
 
     return Entry(
         step, lambda: [to_host(last["outputs"]), to_host(torch.cat([p.grad.ravel() for p in net.parameters()]))]
     )
+
+
+def mixed_training(workload: MixedTraining, channels_last: bool, compiler: str) -> Entry:
+    net, x = laid_out(build(workload), torch.as_tensor(workload.batch()), channels_last)
+    labels, optimizer, last = torch.as_tensor(workload.labels()), optimizer_for(net, workload), {}
+    loss = compiled(lambda x, labels: nn.functional.cross_entropy(net(x).flatten(0, -2), labels.ravel()), compiler)
+    dtype = getattr(torch, workload.dtype)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(x.device.type, dtype, enabled=dtype != torch.float32):
+            last["loss"] = loss(x, labels)
+        last["loss"].backward()
+        optimizer.step()
+
+    def results() -> list[numpy.ndarray]:
+        return list(map(to_host, [last["loss"], *workload.compared([each.grad for each in net.parameters()])]))
+
+    return Entry(step, results)
 
 
 def many_lengths(workload: ManyLengths, packed: bool) -> Entry:

@@ -19,10 +19,6 @@ class Entry(NamedTuple):
     step: Callable[[], object]
     results: Callable[[], list[Host]]
 
-    def waiting(self, wait: Callable[[], object]) -> "Entry":
-        """For a GPU, whose work goes on after a step returns."""
-        return self._replace(step=lambda: (self.step(), wait()))
-
 
 def normal(seed: int, *shape: int) -> Host:
     return numpy.random.default_rng(seed).standard_normal(shape, dtype="float32")
@@ -196,6 +192,32 @@ class Decoding(Model):
     def caches(self) -> Host:
         """(layers, keys or values, batch, heads, capacity, head size)"""
         return normal(1, self.layers, 2, self.input_shape[0], self.heads, self.capacity, self.width // self.heads)
+
+
+@dataclass(frozen=True)
+class MixedTraining(Model):
+    """A step of cross-entropy with float32 weights and arithmetic in `dtype`. GPT-2 has a label for every token.
+
+    The results are the loss, and the gradients of the first two parameters and the last, or the starts of long ones.
+    """
+
+    classes: int = 1000
+    dtype: str = "bfloat16"
+
+    @property
+    def decoder(self) -> Decoding | None:
+        if self.name != "gpt2":
+            return None
+        return Decoding(self.name, self.input_shape, vocabulary=self.classes, capacity=self.input_shape[1])
+
+    def batch(self) -> Host:
+        return (self.decoder or super()).batch()
+
+    def labels(self) -> Host:
+        return numpy.random.default_rng(1).integers(self.classes, size=self.input_shape[: 2 if self.decoder else 1])
+
+    def compared(self, gradients: Sequence[Any]) -> list[Any]:
+        return [gradients[position].ravel()[: 2**20] for position in (0, 1, -1)]
 
 
 @dataclass(frozen=True)
