@@ -85,7 +85,7 @@ def pytest_sessionfinish(session, exitstatus):
     if which != "none" and hasattr(session.config, "workeroutput"):
         session.config.workeroutput["kernels"] = compiler.sources
     elif which != "none" and exitstatus == pytest.ExitCode.OK:
-        count = nvrtc.compile_all(compiler.sources, skips_repeats=which != "all")
+        count = nvrtc.compile_all(compiler.sources, is_quick=which != "all")
         assert count, "--nvrtc was given, but no kernel ran"
         print(f"\nNVRTC compiled {count} of {len(compiler.sources)} kernels")
 

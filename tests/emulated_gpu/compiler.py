@@ -1,6 +1,7 @@
 """Builds a kernel's source with the host's compiler, and launches it. Binaries are kept under build/."""
 
 import ctypes
+import fcntl
 import functools
 import hashlib
 import itertools
@@ -21,6 +22,7 @@ _CACHE = _HERE.parents[1] / "build" / "emulated_gpu"
 _LINKING = (
     ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-nostartfiles", "-nodefaultlibs", "-lgcc"]
 )
+_KERNEL_FLAGS = ("-O0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-rtti", "-fno-asynchronous-unwind-tables")
 _MOST_PARAMETER_BYTES = 32764
 _MOST_THREADS = 256  # a block has 65,536 registers, and the compiler may give each thread 255
 _SHARED_BYTES_BY_DEFAULT = 48 << 10
@@ -31,17 +33,45 @@ _shared_limits = {}
 sources = {}
 
 
+def _name(source, flags):
+    return hashlib.sha256(f"{flags}{source}".encode()).hexdigest()[:32]
+
+
+def _compile(path, *arguments, source=""):
+    """Other processes see the whole file or none."""
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    handle, unfinished = tempfile.mkstemp(dir=_CACHE)
+    os.close(handle)
+    command = ["c++", "-std=c++17", "-fPIC", "-pipe", "-w", "-fno-exceptions", *arguments, "-o", unfinished]
+    result = subprocess.run(command, input=source, text=True, capture_output=True, cwd=_CACHE)
+    assert result.returncode == 0, f"{result.stderr[:3000]}\nin\n{source[source.rfind('extern') :]}"
+    os.replace(unfinished, path)
+
+
 def _built(source, *flags):
-    path = _CACHE / f"{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:32]}.so"
+    path = _CACHE / f"{_name(source, flags)}.so"
     if not path.exists():
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        handle, unfinished = tempfile.mkstemp(dir=_CACHE)
-        os.close(handle)
-        command = ["c++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-xc++", "-"]
-        result = subprocess.run([*command, *flags, "-o", unfinished], input=source, text=True, capture_output=True)
-        assert result.returncode == 0, f"{result.stderr[:3000]}\nin\n{source[source.rfind('extern') :]}"
-        os.replace(unfinished, path)
+        _compile(path, "-shared", "-xc++", "-", *flags, source=source)
     return path
+
+
+@functools.cache
+def _precompiled(headers):
+    """The name of a file to include. Parsing the headers anew would take over a quarter of each kernel's time."""
+    text = f"{(_HERE / 'cuda.hpp').read_text()}\n{headers}}}\n"
+    name = f"{_name(text, _KERNEL_FLAGS)}.hpp"
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with (_CACHE / name).open("a") as header:
+        fcntl.flock(header, fcntl.LOCK_EX)
+        if not (precompiled := _CACHE / f"{name}.gch").exists():
+            (_CACHE / name).write_text(text)
+            _compile(precompiled, *_KERNEL_FLAGS, "-xc++-header", name)
+    return name
+
+
+def _built_kernel(source):
+    headers, start, rest = source.partition('extern "C" __global__')
+    return _built(f"namespace glueball {{\n{start}{rest}", *_KERNEL_FLAGS, "-include", _precompiled(headers), *_LINKING)
 
 
 @functools.cache
@@ -87,8 +117,7 @@ class Function:
             'extern "C" __attribute__((visibility("default"))) '
             f"void entry(const Word* words) {{ glueball::{funcname}({arguments}); }}"
         )
-        source = "\n".join([(_HERE / "cuda.hpp").read_text(), module._source, entry])
-        path = _built(source, "-O0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-rtti", *_LINKING)
+        path = _built_kernel(module._source + entry)
         self._has_barriers = bool(re.search(b"__syncthreads|__syncwarp|__shfl_sync", path.read_bytes()))
         bounds = re.search(r"void __launch_bounds__\((\d+)\) run", module._source)
         self.ptr, self._most_threads = id(self), int(bounds[1]) if bounds else _MOST_THREADS

@@ -20,13 +20,13 @@ def _statements(definition):
     return set(re.sub(r"\b([pno])[\d_]+\b", r"\1", typed).partition("{")[2].splitlines())
 
 
-def compile_for(architecture, source):
+def compile_for(architecture, source, options):
     """With the options that CuPy's `compile_using_nvrtc` adds, which itself needs a driver."""
     from cupy.cuda import nvrtc
 
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (*OPTIONS, f"-arch=sm_{architecture}", "--device-as-default-execution-space"))
+        nvrtc.compileProgram(program, (*options, f"-arch=sm_{architecture}", "--device-as-default-execution-space"))
         assert nvrtc.getCUBIN(program).startswith(b"\x7fELF"), "NVRTC gave no machine code"
     except nvrtc.NVRTCError:
         raise AssertionError(nvrtc.getProgramLog(program)[:4000]) from None
@@ -34,12 +34,15 @@ def compile_for(architecture, source):
         nvrtc.destroyProgram(program)
 
 
-def compile_all(sources, skips_repeats=True):
-    """It may skip a kernel that has no statement which an earlier one did not have. Gives the number compiled."""
+def compile_all(sources, is_quick):
+    """Gives the number compiled.
+
+    If it `is_quick`, it optimizes less, and skips a kernel that has no statement which an earlier one did not have.
+    """
     by_headers, seen = collections.defaultdict(list), set()
     for source in sorted(sources, key=len, reverse=True):
         headers, definition = source.removesuffix("}\n").split(_START)
-        if not (skips_repeats and _statements(definition) <= seen):
+        if not (is_quick and _statements(definition) <= seen):
             seen |= _statements(definition)
             by_headers[headers].append(definition)
     units = []
@@ -47,7 +50,9 @@ def compile_all(sources, skips_repeats=True):
         for start in range(0, len(definitions), _KERNELS_AT_ONCE):
             some = enumerate(definitions[start : start + _KERNELS_AT_ONCE])
             units.append("".join([headers, *(_START + text.replace("run(", f"run{n}(", 1) for n, text in some), "}"]))
+    options = (*OPTIONS, "--Ofast-compile=mid") if is_quick else OPTIONS
+    units.sort(key=len, reverse=True)  # so that no core idles at the end
     with ProcessPoolExecutor(min(os.cpu_count(), 8), multiprocessing.get_context("spawn")) as pool:
-        for job in [pool.submit(compile_for, architecture, unit) for unit in units for architecture in ARCHITECTURES]:
+        for job in [pool.submit(compile_for, each, unit, options) for unit in units for each in ARCHITECTURES]:
             job.result()
     return sum(map(len, by_headers.values()))
