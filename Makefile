@@ -4,9 +4,10 @@ PYTHON_FOR_MXNET ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+WORKERS := --numprocesses auto --maxprocesses 8 --dist worksteal
 # The workers fill the cores already, so OpenBLAS's threads would only spin.
 # Without bytecode, each of the many processes that the tests start would compile all that it imports.
-PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(WORKERS)
 # With their versions: the setuptools in a new environment may be too old.
 BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx backends/*.pxd)
@@ -15,10 +16,12 @@ COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx ba
 .PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
 .PHONY: test-arm test-bfloat16 test-installed test-namespaces test-quantized-sets test-thread-pool
 
-build: $(VENV)/.built
+build: $(VENV)/.dependencies $(VENV)/.built
 
-# All that `.ci/run` needs, so that its checks can then run side by side.
-environment: build $(addprefix $(VENV)/.extra-,test test-cuda lint docs)
+# All that `.ci/run` needs, so that its checks can then run side by side. The packages arrive while the kernels compile.
+environment: $(BIN)/python
+	$(MAKE) $(VENV)/.built & \
+	$(MAKE) $(VENV)/.dependencies $(addprefix $(VENV)/.extra-,test test-cuda lint docs); status=$$?; wait $$! && exit $$status
 
 demo: build
 	$(BIN)/python examples/train_cnn.py
@@ -36,11 +39,13 @@ test-nvrtc: build $(VENV)/.extra-test $(VENV)/.extra-test-cuda
 	$(PYTEST) -m gpu --nvrtc all
 
 # These two install nothing: $(PYTHON) needs NumPy, Cython, setuptools, CuPy and pytest.
+# Most of the tests' time goes into compiling kernels, which pytest-xdist spreads over the cores.
 test-gpu: build-in-place
-	PYTHONPATH=build/tree $(PYTHON) -m pytest -m gpu --real-gpu -rs
+	PYTHONPATH=build/tree OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -m gpu --real-gpu -rs \
+		$$($(PYTHON) -c 'import xdist' 2>/dev/null && echo $(WORKERS))
 
 bench-gpu: build-in-place
-	PYTHONPATH=build/tree $(PYTHON) benchmarks/gpu.py
+	PYTHONPATH=build/tree $(PYTHON) benchmarks/gpu.py $(OPTIONS)
 
 bench-gpu-counts: build
 	$(BIN)/python benchmarks/gpu_counts.py
@@ -145,7 +150,12 @@ $(BIN)/python:
 
 $(VENV)/.built: setup.py pyproject.toml $(COMPILED) | $(BIN)/python
 	@echo "Building Glueball; this takes a few minutes."
-	$(PIP) --editable .
+	$(PIP) --no-deps --editable .
+	touch $@
+
+$(VENV)/.dependencies: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' > $@.txt
+	$(PIP) --requirement $@.txt
 	touch $@
 
 $(VENV)/.extra-%: pyproject.toml | $(BIN)/python

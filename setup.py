@@ -36,6 +36,8 @@ IS_SANITIZED = bool(os.environ.get("GLUEBALL_SANITIZE"))
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * IS_SANITIZED
 if IS_SANITIZED:
     FLAGS += [*SANITIZERS, "-O1", "-g1", "-D_GLIBCXX_ASSERTIONS"]
+# For `.ci/run`: a source file that has to compile, but whose instructions this processor cannot run.
+UNOPTIMIZED = os.environ.get("GLUEBALL_UNOPTIMIZED")
 
 
 def link_tree() -> None:
@@ -78,8 +80,12 @@ class ParallelBuild(build_ext):
         compile_sources = self.compiler.compile
         with ThreadPoolExecutor(os.cpu_count()) as pool:
 
+            def compile_one(source: str, extra_postargs: list[str], **options: object) -> list[str]:
+                flags = [*extra_postargs, "-O0"] if source == UNOPTIMIZED else extra_postargs
+                return compile_sources([source], extra_postargs=flags, **options)
+
             def compile_each(sources: list[str], **options: object) -> list[str]:
-                jobs = [pool.submit(compile_sources, [source], **options) for source in sources]
+                jobs = [pool.submit(compile_one, source, **options) for source in sources]
                 return [job.result()[0] for job in jobs]
 
             self.compiler.compile = compile_each
