@@ -12,7 +12,7 @@ from glueball.backends.cuda.program import GpuProgram
 from glueball.backends.dtypes import FLOAT64, DType, is_float
 from glueball.backends.interface import Backend, Lowering
 
-_EPILOGUE_PARTS: dict[str, Collection[str]] = {}  # by operator
+_EPILOGUE_PARTS: dict[str, Collection[str]] = {"batch_norm": ("residual", "bounds")}  # by operator
 
 
 class CudaBackend(Backend):
@@ -20,7 +20,15 @@ class CudaBackend(Backend):
     is_host = False
     alignment = ALIGNMENT
     fewest_handed_over = 1
-    fused_operators = ("attention", "quantized", "scatter_sums")
+    fused_operators = (
+        "attention",
+        "batch_norm_prologue",
+        "layer_norm",
+        "pooling_offsets",
+        "quantized",
+        "scatter_sums",
+        "softmax_gradient",
+    )
 
     @functools.cached_property
     def overrides(self) -> Mapping[str | Lowering, Lowering]:

@@ -6,7 +6,8 @@ from glueball.backends.cuda.contraction import Contraction
 from glueball.backends.cuda.elementwise import Tiles, Transposition
 from glueball.backends.cuda.indexing import CheckIds, Locate, Masked
 from glueball.backends.cuda.launch import LoopKernel
+from glueball.backends.cuda.nn.dropout import Bernoulli
 from glueball.backends.cuda.nn.embedding import Bags, RowUpdate, Scaling, Spread
-from glueball.backends.cuda.nn.layers import BatchNorm, Bernoulli, Pooling, Resampling
-from glueball.backends.cuda.nn.softmax import Softmax
+from glueball.backends.cuda.nn.pooling import Pooling
+from glueball.backends.cuda.nn.resampling import Resampling
 from glueball.backends.cuda.reduction import Reduction, TilesReduction

@@ -5,10 +5,11 @@ docs/gpu.md says how to add one.
 
 from glueball.backends.cuda import checks, scatter
 from glueball.backends.cuda.libraries import blas, convolution, fft
-from glueball.backends.cuda.nn import attention, embedding, quantized, softmax
+from glueball.backends.cuda.nn import attention, batch_norm, dropout, embedding, layer_norm, quantized, softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
 from glueball.backends.cuda.reduction import rounded
 from glueball.backends.interface import Lowering
+from glueball.backends.lowering import batch_norm as shared_batch_norm
 from glueball.backends.lowering import convolution as shared_convolution
 from glueball.backends.lowering import indexing, masked_recurrence, matmul, reduction
 
@@ -26,6 +27,17 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     "attention_gradient": attention.backward,
     "checked": checks.checked,
     "bag_bounds": embedding.bag_bounds,
+    shared_batch_norm.forward: batch_norm.forward,
+    shared_batch_norm.backward: batch_norm.backward,
+    "dropout": dropout.dropout,
+    "layer_norm": layer_norm.forward,
+    "layer_norm_gradient": layer_norm.backward,
+    "softmax": softmax.softmax,
+    "softmax_gradient": softmax.softmax,
+    "log_softmax": softmax.softmax,
+    "log_softmax_gradient": softmax.softmax,
+    "softmax_cross_entropy": softmax.cross_entropy,
+    "softmax_cross_entropy_gradient": softmax.cross_entropy,
     "label_mask": softmax.label_mask,
     "defined_unless": linalg.defined_unless,
     "fft": fft.transform,

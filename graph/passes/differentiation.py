@@ -15,6 +15,7 @@ from glueball.graph.guards.custom_gradients import CustomGradients
 from glueball.graph.ir.control_flow import bodies_of
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.passes.attention import regions
+from glueball.graph.passes.casts import widenings_of_logits
 from glueball.graph.passes.fusion import fuse
 from glueball.graph.passes.simplify import without_dead_code
 from glueball.graph.trace.base import UnrepeatableError
@@ -175,6 +176,7 @@ def choose_residuals(forward: Graph, backward: Backward, also_read: Iterable[Val
     recomputable.update(node for node in live.nodes if node.site.recomputation)
     for region in () if exact else regions(live):
         recomputable.update(node for node in region.nodes if node.outputs[0] in region.inner)
+    recomputable.update(() if exact else widenings_of_logits(live))  # which the kernels will do for nothing
     ends = _results_of_activation_checkpoints(live)
     for group in fuse(live):
         if isinstance(group, Fused):

@@ -7,8 +7,10 @@ from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
 from glueball.graph.ir.lowering import Plan, lower, repeated_steps
 from glueball.graph.passes import folding, simplify
 from glueball.graph.passes.blocked_attention import with_attention_in_blocks
+from glueball.graph.passes.casts import with_casts_of_logits_folded
 from glueball.graph.passes.epilogues import with_epilogues
 from glueball.graph.passes.fusion import fuse
+from glueball.graph.passes.prologues import with_prologues
 from glueball.pyx.array import ndarray
 from glueball.pyx.sizes import Valuation
 
@@ -34,7 +36,13 @@ PASSES = [
     Pass("size-folding", [folding.with_sizes_folded], chooses_kernels=True),
     Pass(
         "epilogues",
-        [with_attention_in_blocks, simplify.with_dropout_split, with_epilogues],
+        [
+            with_attention_in_blocks,
+            simplify.with_dropout_split,
+            with_casts_of_logits_folded,
+            with_epilogues,
+            with_prologues,
+        ],
         keeps_bits=False,
         chooses_kernels=True,
     ),

@@ -1,68 +1,164 @@
-// Pooling with channels last, a thread for each result. An axis is (inputs, outputs, window, stride, pad).
-// A winner is the position in the image of a window's first maximum.
+// Pooling with channels last, in packs of channels. A winner tells where a window's first maximum is: by its position
+// in the image or, in one byte, by its offset in the window.
 
-enum PoolMode { POOL_MAX, POOL_SUM, POOL_MEAN, POOL_MEAN_OF_PADDED };
+enum PoolMode { POOL_MAX, POOL_MAX_BY_OFFSET, POOL_SUM, POOL_MEAN, POOL_MEAN_OF_PADDED };
 
-struct PoolAxis {
-    index_t inputs, outputs, window, stride, pad;
+template <class T, int MODE>
+using PoolWinner = std::conditional_t<MODE == POOL_MAX_BY_OFFSET, std::uint8_t, Winner<T>>;
 
-    ALWAYS_INLINE PoolAxis(Indices<5> axis)
-        : inputs(axis[0]), outputs(axis[1]), window(axis[2]), stride(axis[3]), pad(axis[4]) {}
+// Divides a number below 2**31 by a product and a shift (Granlund and Montgomery, 1994).
+template <class Index>
+struct Divisor {
+    Index value;
+    unsigned factor, shift;
 
-    ALWAYS_INLINE Range inputs_of(index_t output) const {
-        const index_t start = output * stride - pad;
-        return {std::max<index_t>(start, 0), 1, std::min(start + window, inputs)};
+    ALWAYS_INLINE Divisor(Indices<3> parts) : value(parts[0]), factor(parts[1]), shift(parts[2]) {}
+    ALWAYS_INLINE Index quotient(Index number) const {
+        return sizeof(Index) == 4 ? Index(std::uint64_t(unsigned(number)) * factor >> shift) : number / value;
     }
-    ALWAYS_INLINE Range outputs_over(index_t input) const {
-        return {ceil_div(std::max<index_t>(input + pad - window + 1, 0), stride), 1,
-                std::min((input + pad) / stride + 1, outputs)};
-    }
-    ALWAYS_INLINE index_t divisor(int mode, index_t output) const {
-        if (mode == POOL_MEAN) return inputs_of(output).stop - inputs_of(output).at;
-        return mode == POOL_MEAN_OF_PADDED ? std::min(window, inputs + 2 * pad - output * stride) : 1;
+    // Leaves the quotient in `number`.
+    ALWAYS_INLINE Index split_off(Index& number) const {
+        const Index whole = number;
+        number = quotient(whole);
+        return whole - number * value;
     }
 };
 
-template <class T, int MODE, class Index>
-void pool(const T* x, T* y, Winner<T>* winners, index_t batch, index_t channels, PoolAxis depth, PoolAxis height,
-          PoolAxis width) {
-    const Indices<5> shape{{batch, depth.outputs, height.outputs, width.outputs, channels}};
-    for (const index_t i : grid_stride(shape.product())) {
-        const auto at = unravel<Index>(i, shape);
-        const T* image = x + at[0] * depth.inputs * height.inputs * width.inputs * channels + at[4];
-        T best = 0;
-        index_t winner = -1;
-        double sum = 0;
-        for (const index_t d : depth.inputs_of(at[1]))
-            for (const index_t h : height.inputs_of(at[2]))
-                for (const index_t w : width.inputs_of(at[3])) {
-                    const index_t pixel = (d * height.inputs + h) * width.inputs + w;
-                    const T value = image[pixel * channels];
-                    if (MODE != POOL_MAX) sum += value;
-                    else if (winner < 0 || value > best || value != value) best = value, winner = pixel;
+template <class Index>
+struct PoolAxis {
+    Index inputs, outputs, window, pad;
+    Divisor<Index> stride, threads;  // there is a thread for each output, or going back for each input
+
+    ALWAYS_INLINE PoolAxis(Indices<10> axis)
+        : inputs(axis[0]), outputs(axis[1]), window(axis[2]), pad(axis[3]), stride(Indices<3>{{axis[4], axis[5], axis[6]}}),
+          threads(Indices<3>{{axis[7], axis[8], axis[9]}}) {}
+
+    ALWAYS_INLINE Index start(Index output) const { return output * stride.value - pad; }
+    ALWAYS_INLINE Index first_input(Index output) const { return std::max<Index>(start(output), 0); }
+    ALWAYS_INLINE Index end_of_inputs(Index output) const { return std::min(start(output) + window, inputs); }
+    ALWAYS_INLINE Index first_output(Index input) const {
+        return stride.quotient(std::max<Index>(input + pad - window + stride.value, 0));
+    }
+    ALWAYS_INLINE Index end_of_outputs(Index input) const { return std::min(stride.quotient(input + pad) + 1, outputs); }
+    ALWAYS_INLINE Index divisor(int mode, Index output) const {
+        if (mode == POOL_MEAN) return end_of_inputs(output) - first_input(output);
+        return mode == POOL_MEAN_OF_PADDED ? std::min(window, inputs + pad - start(output)) : 1;
+    }
+};
+
+template <class Index>
+struct Place {
+    Index d, h, w;
+};
+
+template <class Index, int MODE>
+struct Windows {
+    PoolAxis<Index> depth, height, width;
+
+    // Leaves the sample in `number`.
+    ALWAYS_INLINE Place<Index> split_off(Index& number) const {
+        const Index w = width.threads.split_off(number), h = height.threads.split_off(number);
+        return {depth.threads.split_off(number), h, w};
+    }
+    ALWAYS_INLINE Index pixel(Place<Index> in) const { return (in.d * height.inputs + in.h) * width.inputs + in.w; }
+    ALWAYS_INLINE int winner(Place<Index> in, Place<Index> out) const {
+        if (MODE != POOL_MAX_BY_OFFSET) return int(pixel(in));
+        const Index row = (in.d - depth.start(out.d)) * height.window + in.h - height.start(out.h);
+        return int(row * width.window + in.w - width.start(out.w));
+    }
+    ALWAYS_INLINE int divisor(Place<Index> out) const {
+        return int(depth.divisor(MODE, out.d) * height.divisor(MODE, out.h) * width.divisor(MODE, out.w));
+    }
+};
+
+// The sum of two is the better: the last NaN, or else the first maximum.
+template <class T>
+struct Candidate {
+    T value;
+    int winner;
+
+    ALWAYS_INLINE Candidate operator+(Candidate other) const {
+        const Candidate first = winner < other.winner ? *this : other, last = winner < other.winner ? other : *this;
+        const bool is_beaten = last.value > first.value || last.value != last.value;
+        return is_beaten ? last : first;
+    }
+};
+
+// A block has `lanes` packs of results. If it has more threads, they share each window, `across` of them in a row.
+template <class T, int WIDTH, int MODE, class Index, bool IS_SHARED>
+void pool(const T* x, T* y, PoolWinner<T, MODE>* winners, index_t count, Divisor<Index> packs, PoolAxis<Index> depth,
+          PoolAxis<Index> height, PoolAxis<Index> width, int lanes, int across) {
+    constexpr bool TAKES_MAXIMUM = MODE <= POOL_MAX_BY_OFFSET;
+    const Windows<Index, MODE> windows{depth, height, width};
+    const int member = IS_SHARED ? threadIdx.x / lanes : 0, down = IS_SHARED ? blockDim.x / lanes / across : 1;
+    if (!IS_SHARED) across = 1;
+    for (const index_t block : block_stride((count + lanes - 1) >> __popcll(lanes - 1))) {
+        const index_t i = block * lanes + (threadIdx.x & (lanes - 1));
+        Index sample = Index(std::min(i, count - 1));
+        const Index pack = packs.split_off(sample);
+        const Place<Index> out = windows.split_off(sample);
+        const Place<Index> first{depth.first_input(out.d), height.first_input(out.h), width.first_input(out.w)};
+        const Index image = sample * depth.inputs * height.inputs * width.inputs;
+        Pack<std::conditional_t<TAKES_MAXIMUM, Candidate<Real<T>>, Partial<T>>, WIDTH> own = {};
+        if constexpr (TAKES_MAXIMUM) {
+            UNROLLED
+            for (int lane = 0; lane < WIDTH; ++lane) own[lane] = {-infinity<Real<T>>(), windows.winner(first, out)};
+        }
+        for (Index d = first.d; d < depth.end_of_inputs(out.d); ++d)
+            for (Index h = first.h + member / across; h < height.end_of_inputs(out.h); h += down)
+                for (Index w = first.w + member % across; w < width.end_of_inputs(out.w); w += across) {
+                    const Index at = (image + windows.pixel({d, h, w})) * packs.value + pack;
+                    const auto values = converted<Real<T>>(load<WIDTH>(x + index_t(at) * WIDTH));
+                    const int winner = windows.winner({d, h, w}, out);
+                    UNROLLED
+                    for (int lane = 0; lane < WIDTH; ++lane) {
+                        const Real<T> value = values[lane];
+                        if constexpr (!TAKES_MAXIMUM) own[lane] += value;
+                        else if ((value > own[lane].value) | (value != value)) own[lane] = {value, winner};
+                    }
                 }
-        if (MODE == POOL_MAX) y[i] = best, winners[i] = Winner<T>(winner);
-        else y[i] = T(sum / double(depth.divisor(MODE, at[1]) * height.divisor(MODE, at[2]) * width.divisor(MODE, at[3])));
+        if constexpr (IS_SHARED) add_down_block(own, lanes);
+        if (i >= count || member != 0) continue;
+        Pack<T, WIDTH> results;
+        Pack<PoolWinner<T, MODE>, WIDTH> places;
+        UNROLLED
+        for (int lane = 0; lane < WIDTH; ++lane) {
+            if constexpr (TAKES_MAXIMUM) results[lane] = convert<T>(own[lane].value), places[lane] = own[lane].winner;
+            else results[lane] = convert<T>(own[lane] / windows.divisor(out));
+        }
+        store(y + i * WIDTH, results);
+        if (TAKES_MAXIMUM) store(winners + i * WIDTH, places);
     }
 }
 
 // Each input looks through the windows that cover it, so no two threads add to one place.
-template <class T, int MODE, class Index>
-void pool_backward(const T* gradient, const Winner<T>* winners, T* out, index_t batch, index_t channels, PoolAxis depth,
-                   PoolAxis height, PoolAxis width) {
-    const Indices<5> shape{{batch, depth.inputs, height.inputs, width.inputs, channels}};
-    for (const index_t i : grid_stride(shape.product())) {
-        const auto at = unravel<Index>(i, shape);
-        const index_t pixel = (at[1] * height.inputs + at[2]) * width.inputs + at[3];
-        T sum = 0;
-        for (const index_t d : depth.outputs_over(at[1]))
-            for (const index_t h : height.outputs_over(at[2]))
-                for (const index_t w : width.outputs_over(at[3])) {
-                    const index_t from =
-                        (((at[0] * depth.outputs + d) * height.outputs + h) * width.outputs + w) * channels + at[4];
-                    if (MODE == POOL_MAX) sum += winners[from] == pixel ? gradient[from] : T(0);
-                    else sum += gradient[from] / T(depth.divisor(MODE, d) * height.divisor(MODE, h) * width.divisor(MODE, w));
+template <class T, int WIDTH, int MODE, class Index>
+void pool_backward(const T* gradient, const PoolWinner<T, MODE>* winners, T* out, index_t count, Divisor<Index> packs,
+                   PoolAxis<Index> depth, PoolAxis<Index> height, PoolAxis<Index> width) {
+    const Windows<Index, MODE> windows{depth, height, width};
+    for (const index_t i : grid_stride(count)) {
+        Index sample = Index(i);
+        const Index pack = packs.split_off(sample);
+        const Place<Index> in = windows.split_off(sample);
+        Pack<Real<T>, WIDTH> sums = {};
+        for (Index d = depth.first_output(in.d); d < depth.end_of_outputs(in.d); ++d)
+            for (Index h = height.first_output(in.h); h < height.end_of_outputs(in.h); ++h)
+                for (Index w = width.first_output(in.w); w < width.end_of_outputs(in.w); ++w) {
+                    const Index pixel = ((sample * depth.outputs + d) * height.outputs + h) * width.outputs + w;
+                    const index_t from = index_t(pixel * packs.value + pack) * WIDTH;
+                    const auto terms = converted<Real<T>>(load<WIDTH>(gradient + from));
+                    if constexpr (MODE <= POOL_MAX_BY_OFFSET) {
+                        const auto places = load<WIDTH>(winners + from);
+                        const int winner = windows.winner(in, {d, h, w});
+                        UNROLLED
+                        for (int lane = 0; lane < WIDTH; ++lane) sums[lane] += places[lane] == winner ? terms[lane] : 0;
+                    } else {
+                        const Real<T> divisor = windows.divisor({d, h, w}), share = 1 / divisor;
+                        UNROLLED
+                        for (int lane = 0; lane < WIDTH; ++lane)
+                            sums[lane] += IS_16_BIT_FLOAT<T> ? terms[lane] * share : terms[lane] / divisor;
+                    }
                 }
-        out[i] = sum;
+        store(out + i * WIDTH, converted<T>(sums));
     }
 }

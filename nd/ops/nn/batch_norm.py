@@ -1,15 +1,16 @@
 """Batch normalisation."""
 
+import functools
 import math
 from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
-from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.batch_norm import NO_PROLOGUE, backward, forward
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.lowering.expressions import Expression, apply
-from glueball.backends.shapes import Shape, Spec, moved_last, one_axis
+from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording, is_training, unrecorded
 from glueball.nd.core.operator import Kind, Operator
@@ -22,9 +23,6 @@ from glueball.nd.ops.primitives.variants import with_defaults
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
-
-_CHUNK_ELEMENTS = 1 << 15
-_MOST_CHUNKS = 64
 
 
 class BatchNorm(NamedTuple):
@@ -40,12 +38,6 @@ def _infer(spec: BatchNorm, x: ndarray, gamma: ndarray, beta: ndarray, mean: nda
     return [Spec(x.shape, x.dtype), Spec(channels, FLOAT64), Spec(channels, computing(gamma.dtype)), running, running]
 
 
-def _image_order(x: Buffer, axis: int) -> Shape:
-    """The layout that x has, unless rows would be too short for the vector loops."""
-    inner = math.prod(x.shape[later] for later in x.order[x.order.index(axis) + 1 :])
-    return moved_last(axis, x.ndim) if 1 < inner < 16 else x.order
-
-
 def _channel_scale(builder: Builder, call: Call, gamma: Buffer, variance: Buffer) -> Buffer:
     """On the running statistics. A graph keeps it for as long as the two vectors stay the same."""
     return builder.packed_jointly((gamma, variance), _scale, call.attrs.epsilon)
@@ -56,41 +48,14 @@ def _scale(builder: Builder, gamma: Buffer, variance: Buffer, epsilon: float) ->
     return (gain / apply("sqrt", spread + epsilon)).astype(FLOAT32).stored()
 
 
-def _lower(builder: Builder, call: Call, *inputs: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:
-    spec: BatchNorm = call.attrs
-    backward = call.op is BATCH_NORM_GRADIENT
-    image_count = 2 if backward else 1  # the cotangent comes before x
-    images, vectors = inputs[:image_count], inputs[image_count:]
-    x, dtype = images[-1], computing(images[-1].dtype)
-    order = _image_order(x, spec.axis)
-    position = order.index(spec.axis)
-    outer, inner = (math.prod(x.shape[axis] for axis in part) for part in (order[:position], order[position + 1 :]))
-    channels = x.shape[spec.axis]
-    if spec.training and outer * inner == 1:  # not sooner, since an export traces training for batches of any size
+def _lower(builder: Builder, call: Call, x: Buffer, *vectors: Buffer, epilogue: Epilogue = NO_EPILOGUE) -> list[Buffer]:
+    # Not sooner, since an export traces training for batches of any size.
+    if call.attrs.training and math.prod(size for axis, size in enumerate(x.shape) if axis != call.attrs.axis) == 1:
         raise ValueError(
             f"batch_norm: training needs more than one value for each channel, but the input has shape {x.shape}; use "
             "larger batches (last_batch='discard' drops a short one), use_global_stats=True or prediction mode"
         )
-    if not x.size:
-        outer, inner = 0, 1
-    chunks = max(1, min(outer * inner, x.size // _CHUNK_ELEMENTS, _MOST_CHUNKS))
-    outputs = [builder.new(x.shape, dtype, order)]
-    outputs += [builder.new((channels,), computing(out.dtype)) for out in call.outputs[1:]]
-    reads = [
-        *(pointwise.widen(builder, image, order) for image in images),
-        *(pointwise.widen(builder, v) for v in vectors),
-    ]
-    sizes = (outer, channels, inner)
-    kernel = builder.kernels.BatchNorm(
-        dtype, backward, spec.training, sizes, chunks, spec.epsilon, spec.momentum, epilogue.description
-    )
-    builder.run(
-        kernel,
-        [*reads, *(pointwise.dense(builder, residual, order) for residual in epilogue.operands)],
-        [*outputs, builder.new((2 * chunks + 4, channels), FLOAT64)],
-        in_place=[(reads[0], outputs[0])],
-    )
-    return [pointwise.cast(builder, output, out.dtype) for output, out in zip(outputs, call.outputs, strict=True)]
+    return forward(builder, call, x, *vectors, epilogue=epilogue)
 
 
 BATCH_NORM_GRADIENT = Operator(
@@ -99,7 +64,7 @@ BATCH_NORM_GRADIENT = Operator(
     inputs="y x gamma mean scale",
     outputs="x_gradient gamma_gradient beta_gradient",
     infer=lambda spec, y, x, gamma, mean, scale: [Spec(x.shape, x.dtype), *[Spec(gamma.shape, gamma.dtype)] * 2],
-    lowering=_lower,
+    lowering=functools.partial(backward, prologue=NO_PROLOGUE),
     gradient=None,
 )
 
@@ -189,15 +154,21 @@ def batch_norm(
         gamma = where(False, gamma, 1)  # keeps gamma on the tape, with a gradient of zero
     out, _, _, new_mean, new_variance = BATCH_NORM.all_outputs(x, gamma, beta, running_mean, running_var, attrs=spec)
     if training:
-        update_statistics(x, running_mean, running_var, new_mean, new_variance)
+        _store_statistics(running_mean, running_var, new_mean, new_variance)
     return out
 
 
 def update_statistics(x: ndarray, mean: ndarray, variance: ndarray, new_mean: ndarray, new_variance: ndarray) -> None:
+    """For statistics that do not come from the operator, which has the same rule."""
     with unrecorded():
         if x.dtype == FLOAT16:  # which overflows now and then, and must not spoil them for good
             is_sound = isfinite(new_variance)
             new_mean, new_variance = where(is_sound, new_mean, mean), where(is_sound, new_variance, variance)
+    _store_statistics(mean, variance, new_mean, new_variance)
+
+
+def _store_statistics(mean: ndarray, variance: ndarray, new_mean: ndarray, new_variance: ndarray) -> None:
+    with unrecorded():
         assign(mean, new_mean, "batch_norm's update of its running mean")
         assign(variance, new_variance, "batch_norm's update of its running variance")
 

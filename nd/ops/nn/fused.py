@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from glueball.backends.device import Device
-from glueball.backends.dtypes import DType, DTypeOrWeak
+from glueball.backends.dtypes import DType, DTypeOrWeak, computing, floating
 from glueball.backends.instructions import Register
 from glueball.backends.interface import backend_of
 from glueball.backends.lowering import expressions, pointwise
@@ -54,16 +54,26 @@ class _FormulaOperator(Elementwise):
 
     def emit(self, writer: pointwise.PointwiseWriter, attrs: Any, operands: Sequence[Register]) -> Register:
         dtype = self.dtypes([operand.dtype for operand in operands], attrs)[1]
-        known = {Expression(writer.builder, writer.shape, dtype): writer.cast(operand, dtype) for operand in operands}
-        return expressions.emit(writer, [self._formula(FUNCTIONS, *known)], known)[0]
+        wide = computing(dtype)
+        known = {Expression(writer.builder, writer.shape, wide): writer.cast(operand, wide) for operand in operands}
+        return writer.cast(expressions.emit(writer, [self._formula(FUNCTIONS, *known)], known)[0], dtype)
+
+
+def _widely(formula: Formula, x: ndarray) -> ndarray:
+    dtype = floating(x.dtype)
+    result: ndarray = formula(elementwise, x.astype(computing(dtype), copy=False))
+    return result.astype(dtype, copy=False)
 
 
 def with_derivative(name: str, formula: Formula, derivative: Formula) -> Callable[[ndarray], ndarray]:
-    """A function of a real array that is one kernel each way in any mode, and keeps only its input for backward."""
+    """A function of a real array that is one kernel each way in any mode, and keeps only its input for backward.
+
+    It works in at least float32, and rounds once.
+    """
     backward = _FormulaOperator(f"{name}_gradient", lambda xp, g, x: derivative(xp, x) * g, "y x", None)
 
     def gradient(g: ndarray, x: ndarray) -> Any:
-        return derivative(elementwise, x) * g if is_recording() else backward(g, x)
+        return _widely(lambda xp, wide: derivative(xp, wide) * g, x) if is_recording() else backward(g, x)
 
     forward = _FormulaOperator(name, formula, "x", (gradient,))
-    return lambda x: forward(x) if keeps_fused_operators() else formula(elementwise, x)
+    return lambda x: forward(x) if keeps_fused_operators() else _widely(formula, x)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, overload
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT32, FLOAT64, computing, is_16_bit_float
+from glueball.backends.interface import backend_of
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.reduction import reduce
 from glueball.backends.shapes import Shape, Spec, as_ints, one_axis
@@ -59,6 +60,10 @@ def _along(vector: ndarray, axis: int, ndim: int) -> ndarray:
 
 def _widened(x: ndarray) -> ndarray:
     return x.astype(computing(x.dtype), copy=False)
+
+
+def _as_operand(x: ndarray) -> ndarray:
+    return x.astype(backend_of(x.device).operand_dtype(x.dtype), copy=False)
 
 
 def _normalized(x: ndarray, axes: Shape, eps: float, gamma: ndarray, beta: ndarray | int) -> list[ndarray]:
@@ -119,9 +124,9 @@ def _rows_gradient(g: ndarray, x: ndarray, gamma: ndarray, statistics: ndarray, 
         return LAYER_NORM_GRADIENT.all_outputs(g, x, gamma, statistics, attrs=call.attrs)
     axis, eps = x.ndim - 1, call.attrs.eps
     if not call.attrs.centred:
-        return composed_gradients(lambda x, gamma: [_scaled(x, axis, eps, gamma)], [x, gamma], [g])
+        return composed_gradients(lambda x, gamma: [_scaled(_widened(x), axis, eps, gamma)], [x, gamma], [_widened(g)])
     gradients = composed_gradients(lambda x, gamma: _normalized(x, (axis,), eps, gamma, 0)[:1], [x, gamma], [g])
-    return [*gradients, sum_to(g, gamma.shape)]
+    return [*gradients, sum_to(_widened(g), gamma.shape)]
 
 
 LAYER_NORM = Operator(
@@ -129,14 +134,14 @@ LAYER_NORM = Operator(
     Kind.OPAQUE,
     inputs="x gamma beta",
     outputs="out statistics",
-    infer=lambda spec, x, *vectors: [Spec(x.shape, x.dtype), Spec((*x.shape[:-1], spec.statistics), x.dtype)],
+    infer=lambda spec, x, *_: [Spec(x.shape, x.dtype), Spec((*x.shape[:-1], spec.statistics), computing(x.dtype))],
     lowering=_lower_rows,
     gradient=_rows_gradient,
 )
 LAYER_NORM_GRADIENT = Operator(
     "layer_norm_gradient",
     Kind.OPAQUE,
-    infer=lambda spec, g, x, gamma, statistics: [Spec(each.shape, x.dtype) for each in (x, *[gamma] * spec.vectors)],
+    infer=lambda spec, g, x, gamma, _: [Spec(each.shape, each.dtype) for each in (x, *[gamma] * spec.vectors)],
     lowering=_lower_rows_gradient,
     gradient=None,
 )
@@ -167,7 +172,7 @@ def layer_norm(
     axis = one_axis("layer_norm", axis, x.ndim)
     _check("layer_norm", x, axis, eps, gamma=gamma, beta=beta)
     if axis == x.ndim - 1 and not output_mean_var and runs_fused("layer_norm", x):
-        out, _ = LAYER_NORM.all_outputs(*map(_widened, (x, gamma, beta)), attrs=RowNorm(float(eps), centred=True))
+        out, _ = LAYER_NORM.all_outputs(*map(_as_operand, (x, gamma, beta)), attrs=RowNorm(float(eps), centred=True))
         return out.astype(x.dtype, copy=False)
     results = _normalized(x, (axis,), eps, _along(gamma, axis, x.ndim), _along(beta, axis, x.ndim))
     return [result.astype(x.dtype, copy=False) for result in results] if output_mean_var else results[0]
@@ -245,7 +250,8 @@ def rms_norm(
     axis = one_axis("rms_norm", axis, x.ndim)
     _check("rms_norm", x, axis, eps, **dict(zip(("gamma", "beta"), vectors, strict=False)))
     if axis == x.ndim - 1 and runs_fused("layer_norm", x):
-        out, _ = LAYER_NORM.all_outputs(_widened(x), _widened(vectors[0]), attrs=RowNorm(float(eps), centred=False))
+        operands = map(_as_operand if beta is None else _widened, (x, vectors[0]))  # so that it is rounded only once
+        out, _ = LAYER_NORM.all_outputs(*operands, attrs=RowNorm(float(eps), centred=False))
     else:
         out = _scaled(_widened(x), axis, eps, _along(vectors[0], axis, x.ndim))
     return (out if beta is None else out + _along(vectors[1], axis, x.ndim)).astype(x.dtype, copy=False)

@@ -5,18 +5,21 @@ from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.dtypes import FLOAT64, INT32, INT64, computing
+from glueball.backends.dtypes import FLOAT64, INT32, INT64, UINT8, computing
 from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Ints, Shape, Spec, inverse_order, per_axis
 from glueball.nd.core.asarray import ArrayLike, as_array
 from glueball.nd.core.operator import Kind, Operator
+from glueball.nd.ops.nn.fused import runs_fused
 from glueball.nd.ops.nn.image_sizes import with_space
 from glueball.nd.ops.primitives.checks import common_float, image_axes, is_channels_last, require_image
 from glueball.nd.ops.primitives.elementwise import sign, where
-from glueball.nd.ops.primitives.filling import arange
+from glueball.nd.ops.primitives.filling import arange, zeros_like
 from glueball.pyx.array import ndarray
 from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
+
+_MOST_OFFSETS = 256
 
 
 class PoolAxis(NamedTuple):
@@ -31,6 +34,7 @@ class Pooling(NamedTuple):
     mode: str
     axes: tuple[PoolAxis, ...]
     channels_last: bool
+    has_offsets: bool = False  # winners are offsets in their windows, of one byte, and not positions in the image
 
     def resized(self, shape: Shape, pooled: bool) -> Shape:
         space = tuple(axis.outputs if pooled else axis.inputs for axis in self.axes)
@@ -39,19 +43,22 @@ class Pooling(NamedTuple):
 
 def _infer(spec: Pooling, x: ndarray) -> list[Spec]:
     out = Spec(spec.resized(x.shape, pooled=True), common_float("pooling", input=x))
-    return [out, Spec(out.shape, INT64 if x.dtype == FLOAT64 else INT32)] if spec.mode == "max" else [out]
+    positions = INT64 if x.dtype == FLOAT64 else INT32
+    return [out, Spec(out.shape, UINT8 if spec.has_offsets else positions)] if spec.mode == "max" else [out]
 
 
 def _lower(builder: Builder, call: Call, *inputs: Buffer) -> list[Buffer]:
     spec: Pooling = call.attrs
     x = inputs[0]
     order = image_axes(x.ndim, spec.channels_last)
-    outputs = [builder.new(out.shape, computing(out.dtype), order) for out in call.outputs]
+    taken = builder.backend.operand_dtype
+    outputs = [builder.new(out.shape, taken(out.dtype), order) for out in call.outputs]
     axes = (*[PoolAxis(1, 1, 1, 1, 0)] * (3 - len(spec.axes)), *spec.axes)
+    mode = "max_by_offset" if spec.has_offsets else spec.mode
     kernel = builder.kernels.Pooling(
-        spec.mode, computing(x.dtype), call.op is POOL_GRADIENT, x.shape[0], x.shape[order[-1]], axes
+        mode, taken(x.dtype), call.op is POOL_GRADIENT, x.shape[0], x.shape[order[-1]], axes
     )
-    builder.run(kernel, [pointwise.widen(builder, buffer, order) for buffer in inputs], outputs)
+    builder.run(kernel, [pointwise.dense(builder, each, order, taken(each.dtype)) for each in inputs], outputs)
     return [pointwise.cast(builder, outputs[0], x.dtype), *outputs[1:]]
 
 
@@ -65,11 +72,22 @@ def at_winners(x: ndarray, winners: ndarray, channels_last: bool) -> ndarray:
     return picked.transpose(inverse_order(order))
 
 
+def _positions(offsets: ndarray, spec: Pooling) -> ndarray:
+    """In the image, for offsets in the windows."""
+    rest, positions, step = offsets.astype(INT64), zeros_like(offsets, INT64), 1
+    for later, axis in enumerate(reversed(spec.axes), int(spec.channels_last)):
+        starts = arange(axis.outputs, dtype=INT64, device=offsets.device) * axis.stride - axis.pad
+        positions = positions + (starts.reshape(-1, *[1] * later) + rest % axis.window) * step
+        rest, step = rest // axis.window, step * axis.inputs
+    return positions
+
+
 def _pool_again(g: ndarray, winners: ndarray | None, call: Call) -> list[ndarray | None]:
     """Pooling's gradient is linear, so the gradient of that is pooling with the same winners."""
     if winners is None:
         return [SUM_POOL(g, attrs=call.attrs)]
-    return [at_winners(g, winners, call.attrs.channels_last), None]
+    positions = _positions(winners, call.attrs) if call.attrs.has_offsets else winners
+    return [at_winners(g, positions, call.attrs.channels_last), None]
 
 
 POOL_GRADIENT = Operator(
@@ -169,7 +187,9 @@ def pooling(
     axes = tuple(_pool_axis(*setting, rounds_up=pooling_convention == "full") for setting in settings)
     if math.prod(axis.window for axis in axes) >= 2**31 or any(axis.stride >= 2**31 for axis in axes):
         raise ValueError(f"{name}: a kernel of {kernel} or a stride of {stride} is too large; the limit is 2**31")
-    spec = Pooling(modes[pool_type], axes, channels_last)
+    may_have_offsets = pool_type == "max" and not global_pool and runs_fused("pooling_offsets", data)
+    has_offsets = may_have_offsets and bool(math.prod(axis.window for axis in axes) <= _MOST_OFFSETS)
+    spec = Pooling(modes[pool_type], axes, channels_last, has_offsets)
     if pool_type == "lp":
         return _power_pool(data, spec, p_value)
     return MAX_POOL.all_outputs(data, attrs=spec)[0] if pool_type == "max" else SUM_POOL(data, attrs=spec)

@@ -128,6 +128,8 @@ def leaky_relu(
         raise ValueError(f"leaky_relu: unknown act_type {act_type!r}; use one of {', '.join(map(repr, functions))}")
     if gamma is not None and act_type != "prelu":
         raise ValueError(f"leaky_relu: only act_type='prelu' takes gamma, not {act_type!r}; a fixed slope is slope=")
+    if act_type.startswith("gelu"):  # whose kernel widens for itself
+        return functions[act_type](require_real("leaky_relu", array))
     return rounded_once("leaky_relu", functions[act_type], array)
 
 

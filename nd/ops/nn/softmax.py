@@ -1,6 +1,7 @@
 """Softmax, its logarithm, and cross-entropy."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -22,10 +23,12 @@ from glueball.backends.lowering import pointwise
 from glueball.backends.shapes import Spec, broadcasts_to, moved_last, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_array, as_arrays, number_like
 from glueball.nd.core.autocast import widened_if_mixed
-from glueball.nd.core.operator import Constant, Kind, Operator, Rule
+from glueball.nd.core.modes import is_recording
+from glueball.nd.core.operator import Constant, Gradient, Kind, Operator
 from glueball.nd.core.views import expand_dims
 from glueball.nd.ops.indexing.selecting import as_mask
 from glueball.nd.ops.manipulation.axes import with_rank
+from glueball.nd.ops.nn.fused import runs_fused
 from glueball.nd.ops.nn.sequences import as_lengths, given_lengths, is_before
 from glueball.nd.ops.primitives.checks import common_float
 from glueball.nd.ops.primitives.elementwise import exp, where
@@ -36,7 +39,7 @@ from glueball.pyx.dispatch import Call
 from glueball.pyx.operation import operation
 
 
-def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Constant, ...]) -> Operator:
+def _row_operator(name: str, mode: str, inputs: str, gradient: Gradient) -> Operator:
     """An operator on the softmax kernel. Its attribute is the axis of the classes."""
 
     def infer(axis: int, x: ndarray, *per_row: ndarray) -> Spec:
@@ -61,12 +64,20 @@ def _row_operator(name: str, mode: str, inputs: str, gradient: tuple[Rule | Cons
     return op
 
 
-SOFTMAX = _row_operator(
-    "softmax", "softmax", "x", (lambda g, out, call: out * (g - (g * out).sum(call.attrs, keepdims=True)),)
-)
-LOG_SOFTMAX = _row_operator(
-    "log_softmax", "log_softmax", "x", (lambda g, out, call: g - exp(out) * g.sum(call.attrs, keepdims=True),)
-)
+def _with_fused_gradient(name: str, composed: Callable[[ndarray, ndarray, int], ndarray]) -> Operator:
+    """A back end that fuses "softmax_gradient" has a lowering of its own for the gradient."""
+    fused = _row_operator(f"{name}_gradient", f"{name}_backward", "y out", None)
+
+    def gradient(g: ndarray, out: ndarray, call: Call) -> ndarray:
+        if is_recording() or not runs_fused("softmax_gradient", out):
+            return composed(g, out, call.attrs)
+        return fused(g, out, attrs=call.attrs)
+
+    return _row_operator(name, name, "x", (gradient,))
+
+
+SOFTMAX = _with_fused_gradient("softmax", lambda g, out, axis: out * (g - (g * out).sum(axis, keepdims=True)))
+LOG_SOFTMAX = _with_fused_gradient("log_softmax", lambda g, out, axis: g - exp(out) * g.sum(axis, keepdims=True))
 
 
 def _gradient_for_logits(g: ndarray, x: ndarray, y: ndarray, call: Call) -> ndarray:

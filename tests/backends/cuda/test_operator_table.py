@@ -22,7 +22,7 @@ FLAG_BYTES = 8
 # These read their counts or indices, to lay out their result.
 READS_A_SETTING = {np.repeat, np.delete, np.insert}
 # Shortcuts that only the CPU takes; a GPU runs the operators that they stand for.
-CPU_ONLY = {"append_tokens", "copy_tokens", "layer_norm", "layer_norm_gradient"}
+CPU_ONLY = {"append_tokens", "copy_tokens"}
 _lowered, _done = set(), set()
 
 
