@@ -8,11 +8,13 @@ from numpy.linalg import LinAlgError
 
 from glueball.backends.cuda.launch import Launch, c_type
 from glueball.backends.cuda.libraries import solvers
-from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, finfo, real_dtype
+from glueball.backends.dtypes import COMPLEX128, FLOAT64, INT64, real_dtype
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.expressions import Expression, apply, lowering
 from glueball.backends.shapes import Spec
 from glueball.pyx.dispatch import Call
+
+_MOST_THREADS = 1024
 
 
 def refuse(is_bad: Expression, error: Callable[[], Exception]) -> None:
@@ -114,14 +116,10 @@ def slogdet(call: Call, a: Expression) -> list[Expression]:
     return solvers.slogdet(a)
 
 
-def _determinant(a: Expression) -> Expression:
-    sign, logarithm = solvers.slogdet(a)
-    return sign * apply("exp", logarithm)
-
-
 @lowering
 def det(call: Call, a: Expression) -> Expression:
-    return _determinant(a)
+    sign, logarithm = solvers.slogdet(a)
+    return sign * apply("exp", logarithm)
 
 
 def _cofactors_by_svd(a: Expression, directions: Sequence[Expression], only_if: Expression | None = None) -> Expression:
@@ -138,14 +136,23 @@ def _cofactors_by_svd(a: Expression, directions: Sequence[Expression], only_if: 
     return apply("where", is_broken, math.nan, phase * (u.conj() @ total @ vh.conj()))
 
 
+def _cofactors_by_elimination(a: Expression) -> Expression:
+    """CuPy's determinant and inverse would each factor the matrix, with two libraries that round differently."""
+    count, n = math.prod(a.shape[:-2]), a.shape[-1]
+    block = min(_MOST_THREADS, 32 * math.ceil(n * n / 32))
+    function = f"eliminated_cofactors<{c_type(a.dtype)}>"
+    kernel = Launch("complex.cuh cofactors.cuh", function, count * block, count, n, block=block)
+    out, work = a.new(a.shape, a.dtype), a.builder.new((count, n, 2 * n), a.dtype)
+    a.builder.run(kernel, [pointwise.dense(a.builder, a.stored())], [out.stored(), work])
+    return out
+
+
 @lowering
 def cofactors(call: Call, a: Expression, *directions: Expression) -> Expression:
     if directions:
         return _cofactors_by_svd(a, directions)
-    determinant = _determinant(a).expanded(-2, -1)
-    usual = determinant * solvers.solve(a, None, None).transposed()
-    is_tiny = apply("less", abs(determinant), float(finfo(FLOAT64).tiny))
-    is_unusual = (is_tiny | ~apply("isfinite", usual)).reduced("max", (-2, -1))
+    usual = _cofactors_by_elimination(a.in_double())
+    is_unusual = (~apply("isfinite", usual)).reduced("max", (-2, -1))
     return apply("where", is_unusual.expanded(-2, -1), _cofactors_by_svd(a, [], is_unusual.reduced("max")), usual)
 
 

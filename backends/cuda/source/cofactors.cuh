@@ -1,10 +1,70 @@
-// The gradient of the determinant at diagonal matrices, differentiated along some directions. Each direction and the
-// gradient itself take the place of one row, so every term is a small determinant times the rest of the diagonal.
+// The gradient of the determinant, and its derivatives at diagonal matrices.
 
 template <class T>
 ALWAYS_INLINE T plus_product(T sum, T a, T b) {
     if constexpr (IS_COMPLEX<T>) return ComplexAdd::apply(sum, ComplexMultiply::apply(a, b));
     else return sum + a * b;
+}
+
+template <class T>
+ALWAYS_INLINE T quotient(T a, T b) {
+    if constexpr (IS_COMPLEX<T>) return ComplexDivide::apply(a, b);
+    else return a / b;
+}
+
+template <class T>
+ALWAYS_INLINE double magnitude(T a) {
+    if constexpr (IS_COMPLEX<T>) return std::hypot(a.real, a.imag);
+    else return std::fabs(a);
+}
+
+// The determinant times the transposed inverse, by Gauss-Jordan elimination with a block for each matrix. Near a
+// singular matrix both factors are mostly rounding error, which cancels only because they come from the same pivots.
+// The result is not finite where that cannot be done. `work` has `n` rows of `2 * n` for each matrix.
+template <class T>
+void eliminated_cofactors(const T* matrices, T* out, T* work, index_t count, index_t n) {
+    const index_t width = 2 * n;
+    const T minus_one = convert<T>(-1.0);
+    for (const index_t matrix : block_stride(count)) {
+        T* rows = work + matrix * n * width;
+        for (index_t i = threadIdx.x; i < n * width; i += blockDim.x) {
+            const index_t row = i / width, column = i % width;
+            rows[i] = column < n ? matrices[(matrix * n + row) * n + column] : convert<T>(double(column - n == row));
+        }
+        __syncthreads();
+        T phase = convert<T>(1.0);
+        double logarithm = 0;  // a running product could leave the range and come back
+        for (index_t k = 0; k < n; ++k) {
+            index_t best = k;
+            double largest = magnitude(rows[k * width + k]);
+            for (index_t row = k + 1; row < n; ++row) {
+                const double size = magnitude(rows[row * width + k]);
+                if (size > largest) best = row, largest = size;
+            }
+            const T pivot = rows[best * width + k];
+            phase = plus_product(T{}, phase, quotient(pivot, convert<T>(best == k ? largest : -largest)));
+            logarithm += std::log(largest);
+            __syncthreads();
+            for (index_t column = k + threadIdx.x; column < width; column += blockDim.x) {
+                const T chosen = rows[best * width + column];
+                rows[best * width + column] = rows[k * width + column];
+                rows[k * width + column] = quotient(chosen, pivot);
+            }
+            __syncthreads();
+            const index_t columns = width - k - 1;
+            for (index_t i = threadIdx.x; i < n * columns; i += blockDim.x) {
+                const index_t row = i / columns, column = k + 1 + i % columns;
+                if (row == k) continue;
+                const T factor = plus_product(T{}, minus_one, rows[row * width + k]);
+                rows[row * width + column] = plus_product(rows[row * width + column], factor, rows[k * width + column]);
+            }
+            __syncthreads();
+        }
+        const double size = std::exp(logarithm);
+        const T whole = plus_product(T{}, phase, convert<T>(size < 0x1p-1022 ? not_a_number<double>() : size));
+        for (index_t i = threadIdx.x; i < n * n; i += blockDim.x)
+            out[matrix * n * n + i] = plus_product(T{}, whole, rows[i % n * width + n + i / n]);
+    }
 }
 
 // Of the rows from `ROW` on and the columns that are not in the set `taken`, by Laplace's expansion.
@@ -31,6 +91,8 @@ ALWAYS_INLINE int occurrences(const index_t (&rows)[SIZE], index_t row) {
     return count;
 }
 
+// Differentiated along some directions. Each of them and the gradient itself take the place of one row, so every term
+// is a small determinant times the rest of the diagonal.
 // `directions` are `COUNT` stacks of `size` elements each, in matrices of `n` rows.
 template <class T, int COUNT>
 void diagonal_cofactors(const double* diagonals, const T* directions, T* out, index_t size, index_t n) {

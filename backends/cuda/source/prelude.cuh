@@ -43,7 +43,18 @@ OF_ONE(fabs) OF_ONE(floor) OF_ONE(ceil) OF_ONE(rint) OF_ONE(trunc) OF_ONE(sqrt) 
 OF_ONE(exp) OF_ONE(exp2) OF_ONE(expm1) OF_ONE(log) OF_ONE(log2) OF_ONE(log10) OF_ONE(log1p)
 OF_ONE(sin) OF_ONE(cos) OF_ONE(tan) OF_ONE(asin) OF_ONE(acos) OF_ONE(atan)
 OF_ONE(sinh) OF_ONE(cosh) OF_ONE(tanh) OF_ONE(asinh) OF_ONE(acosh) OF_ONE(atanh)
-OF_TWO(pow) OF_TWO(fmod) OF_TWO(copysign) OF_TWO(hypot) OF_TWO(atan2) OF_TWO(nextafter) OF_TWO(fmax) OF_TWO(fmin)
+OF_TWO(pow) OF_TWO(fmod) OF_TWO(copysign) OF_TWO(atan2) OF_TWO(nextafter) OF_TWO(fmax) OF_TWO(fmin)
+
+// CUDA's may be an ulp or two too large, which makes infinity of the largest number beside a negligible one.
+template <class T>
+ALWAYS_INLINE T hypot(T a, T b) {
+    constexpr T NEGLIGIBLE = sizeof(T) == 8 ? 0x1p-27 : 0x1p-13;
+    const T x = fabs(a), y = fabs(b);
+    if (y < x * NEGLIGIBLE) return x;
+    if (x < y * NEGLIGIBLE) return y;
+    if constexpr (sizeof(T) == 8) return ::hypot(a, b);
+    else return ::hypotf(a, b);
+}
 
 ALWAYS_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
 ALWAYS_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }

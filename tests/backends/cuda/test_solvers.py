@@ -104,6 +104,40 @@ def test_each_determinant_of_a_stack_gets_its_own_kind_of_gradient():
     assert_as_on_cpu(det_gradient, numpy.diag([1e-120, 1e-110, 1e-100])[None], atol=1e-300)
 
 
+def cofactors_by_minors(stack):
+    result = numpy.empty_like(stack)
+    for row, column in numpy.ndindex(stack.shape[1:]):
+        minors = numpy.delete(numpy.delete(stack, row, 1), column, 2)
+        result[:, row, column] = (-1) ** (row + column) * numpy.linalg.det(minors)
+    return result
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("size", [4, pytest.param(37, marks=pytest.mark.hardware)])
+def test_gradient_of_singular_determinants_with_libraries_that_round_differently(size, dtype, monkeypatch):
+    def by_another_order(a):
+        return stand_in._library(lambda a: numpy.linalg.slogdet(a.mT[..., ::-1, ::-1]), a)
+
+    monkeypatch.setattr(stand_in.NAMES["linalg"], "slogdet", by_another_order)
+    factors = draw((2, 12, size, size - 1), dtype) / size**0.25
+    stack = factors[0] @ factors[1].mT
+    found = det_gradient(np.array(stack, dtype, mx.gpu())).asnumpy()
+    wanted = cofactors_by_minors(stack).conj()
+    assert (abs(found - wanted).max((1, 2)) < 1e-9 * abs(wanted).max((1, 2))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hypot_and_abs_next_to_the_largest_number(dtype):
+    top = numpy.finfo(dtype).max
+    a = numpy.array([top, 1, -top, top, 0.6 * top, top, numpy.inf, numpy.nan], dtype)
+    b = numpy.array([1, -top, top * 2.0**-30, top, 0.7 * top, numpy.nan, numpy.nan, 0], dtype)
+    z = numpy.stack([a, b], 1).view(numpy.result_type(dtype, "complex64"))[:, 0]
+    with numpy.errstate(over="ignore"), mx.gpu():
+        wanted = numpy.hypot(a, b)
+        for found in (np.hypot(np.array(a, dtype), np.array(b, dtype)), abs(np.array(z, z.dtype))):
+            assert_allclose(found.asnumpy(), wanted, rtol=2 * numpy.finfo(dtype).eps, strict=True)
+
+
 def test_float32_is_solved_in_double_as_by_numpy():
     hilbert = (1 / numpy.add.outer(numpy.arange(5), numpy.arange(1, 6))).astype("float32")
     assert_allclose(linalg.inv(np.array(hilbert, device=mx.gpu())).asnumpy(), numpy.linalg.inv(hilbert), rtol=1e-6)
