@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     devices: tuple[Device, ...]
     packings: Sequence[Packing]
     constant_bytes: int
+    layouts: Sequence[ndarray]  # of the outputs
 
     def run(self, inputs: Sequence[ndarray]) -> tuple[ndarray, ...]:
         if self.packings:
@@ -60,7 +61,8 @@ def lower(
     outputs = [pointwise.claim(builder, next(ends), index in any_layout) for index in range(output_count)]
     pointwise.write_back(builder, [(buffers[graph.inputs[index]], next(ends)) for index in updated])
     devices = tuple(value.device for value in graph.outputs[:output_count])
-    return Plan(builder.finish(outputs), devices, builder.packings, builder.constant_bytes)
+    layouts = [output.layout() for output in outputs]
+    return Plan(builder.finish(outputs), devices, builder.packings, builder.constant_bytes, layouts)
 
 
 def repeated_steps(steps: Sequence[OpNode | Fused]) -> dict[OpNode | Fused, int]:

@@ -6,7 +6,7 @@ import functools
 import gc
 import itertools
 import operator
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from glueball.backends.interface import backend_of
@@ -16,11 +16,13 @@ from glueball.graph.ir.lowering import Plan
 from glueball.graph.passes import differentiation
 from glueball.graph.passes.pipeline import Optimized, optimized
 from glueball.graph.runtime.options import Planner
+from glueball.graph.runtime.stages import StagedPlan
 from glueball.graph.runtime.tape_copy import Kept, Place, TapeCopy, is_overwritten, nodes_behind
 from glueball.graph.trace.tracer import GraphTracer
 from glueball.nd.autograd.backward import released_error
 from glueball.nd.autograd.conditional import BranchingNode
 from glueball.nd.autograd.inner_uses import CompoundNode, InnerUses
+from glueball.nd.autograd.progress import Progress, current_progress
 from glueball.nd.core import tape
 from glueball.nd.core.modes import is_recording
 from glueball.pyx.array import ndarray
@@ -52,7 +54,7 @@ class BackwardGraph(NamedTuple):
 class BackwardPlan(NamedTuple):
     """A `BackwardGraph` for particular sizes and layouts."""
 
-    plan: Plan
+    plan: Plan | StagedPlan
     inputs: Sequence[int]
     terms: Sequence[differentiation.RowsTerm]
     reads: Sequence[int]
@@ -92,25 +94,27 @@ class CompiledBackward:
         sized.tape.valuation = valuation
         return sized
 
-    def plan_for(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
+    def plan_for(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray], is_staged: bool) -> BackwardPlan:
         """Planned on first use, for the outputs that have a gradient and for the layouts of what it reads."""
-        key = (tuple(cotangents), layout_key((*saved, *cotangents.values()), False))
+        key = (tuple(cotangents), layout_key((*saved, *cotangents.values()), False), is_staged)
         plan = self._plans.get(key)
         if plan is None:
-            plan = self._new_plan(cotangents, saved)
+            plan = self._new_plan(cotangents, saved, is_staged)
             if len(self._plans) >= _BACKWARD_PLANS_KEPT:
                 self._plans.clear()
             self._plans[key] = plan
         return plan
 
     @collector_paused()
-    def _new_plan(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray]) -> BackwardPlan:
+    def _new_plan(self, cotangents: dict[int, ndarray], saved: Sequence[ndarray], is_staged: bool) -> BackwardPlan:
         if (known := self._graphs.get(outputs := tuple(cotangents))) is None:
             if len(self._graphs) >= _BACKWARD_PLANS_KEPT:
                 self._graphs.clear()
             known = self._graphs[outputs] = self._new_graph(outputs)
         valuation = Valuation(self.tape.valuation.values)
-        plan = known.optimized.plan([*saved, *cotangents.values()], valuation, range(known.optimized.output_count))
+        whole, inputs = known.optimized, [*saved, *cotangents.values()]
+        any_layout = range(whole.output_count)
+        plan = StagedPlan(whole, inputs, valuation) if is_staged else whole.plan(inputs, valuation, any_layout)
         return BackwardPlan(plan, known.inputs, valuation(known.terms), known.reads)
 
     def _new_graph(self, outputs: Sequence[int]) -> BackwardGraph:
@@ -166,11 +170,17 @@ class GraphNode(CompoundNode):
         rows: list[tuple[int, tape.Rows]] = []
         if cotangents:
             saved = [kept.array for kept in self.kept]
-            plan, inputs, terms, reads = self.compiled.plan_for(cotangents, saved)
+            progress = current_progress.get()
+            plan, inputs, terms, reads = chosen = self.compiled.plan_for(cotangents, saved, progress is not None)
             if any(map(is_overwritten, map(self.kept.__getitem__, reads))):  # an error only if the tape reads it
                 return self._by_tape(gradients, wanted)
             arrays = [*saved, *cotangents.values()]
-            outputs = plan.run(arrays)
+            outputs: Sequence[ndarray]
+            if isinstance(plan, StagedPlan):
+                assert progress is not None
+                outputs = plan.run(arrays, functools.partial(self._announce, progress, chosen))
+            else:
+                outputs = plan.run(arrays)
             results.update(zip(inputs, map(_offered, outputs), strict=False))
             arrays += outputs
             rows = [(index, tape.Rows(table, tuple(arrays[at] for at in places))) for index, table, places in terms]
@@ -179,6 +189,15 @@ class GraphNode(CompoundNode):
                 rows = [term for term in rows if term[0] not in absent]
         flow: list[tuple[int, ndarray | tape.Owned | tape.Rows | None]] = [*results.items(), *rows]
         return [(edge, gradient) for index, gradient in flow if (edge := self.sources[index]) is not None]
+
+    def _announce(self, progress: Progress, plan: BackwardPlan, outputs: Mapping[int, ndarray]) -> None:
+        """Those among the plan's outputs so far that are all that a variable is going to get."""
+        known = {plan.inputs[position]: output for position, output in outputs.items() if position < len(plan.inputs)}
+        unknown = {term.input for term in plan.terms} | {~index for index in plan.inputs if index not in known}
+        for index, gradient in known.items():
+            edge = None if index < 0 or index in unknown else self.sources[index]
+            if edge is not None and progress.is_only_user(self, edge[0]) and known.get(~index, True):
+                progress.announce(edge[0], gradient)
 
     def _drop_absent(self, results: dict[int, Any], gradients: dict[int, ndarray | None]) -> list[int]:
         """Takes out the flags, and the zeros for inputs that only a branch that was not taken has used."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from glueball.backends.lowering.embedding import spreads_in_place
 from glueball.nd.autograd.conditional import BranchingNode, Condition, Conditional, Presence, Term, zero_unless
 from glueball.nd.autograd.inner_uses import inner_uses_of
+from glueball.nd.autograd.progress import Progress
 from glueball.nd.autograd.row_sparse import RowSparse, add_expanded, coalesced, expanded_sum, nonzero_rows, summed
 from glueball.nd.core.tape import Edge, Flow, Leaf, Node, Owned, Patch, Rows, is_differentiable
 from glueball.nd.core.views import IDENTITY
@@ -215,6 +216,7 @@ def propagate_parts(
     boundary: Container[Edge] = (),
     wanted: Collection[Edge] | None = None,
     presences: dict[Edge, Presence] | None = None,
+    progress: Progress | None = None,
 ) -> dict[Edge, Parts]:
     """`propagate`, for callers that can do better with terms of rows than to expand them.
 
@@ -285,6 +287,8 @@ def propagate_parts(
         used = [output for output, gradient in gradients.items() if gradient is not None]
         if release and (used or not node.differentiable_outputs):
             node.release(used)
+        if progress is not None:
+            _announce(progress, node, reached)
     for edge in uncertain_results:
         presence = _join(reached, uncertain_results, [edge], masks=presences is None)
         if presences is not None and presence.condition is not None and reached[edge] is not None:
@@ -293,6 +297,14 @@ def propagate_parts(
     if tracer is not None:
         tracer.go_back_through(None)
     return results
+
+
+def _announce(progress: Progress, node: Node, reached: Mapping[Edge, _Gradient]) -> None:
+    for variable in progress.finished_by(node):
+        gradient = reached.get((variable, 0))
+        dense, rows, _ = gradient.parts() if isinstance(gradient, _Sum) else Parts(gradient)
+        if dense is not None and not rows:
+            progress.announce(variable, dense)
 
 
 def gradients_at(edges: Collection[Edge], start: Flow, release: bool) -> dict[Edge, Parts]:

@@ -11,6 +11,7 @@ from glueball.backends.dtypes import is_float, is_inexact
 from glueball.backends.lowering.embedding import spreads_in_place
 from glueball.backends.shapes import as_ints
 from glueball.nd.autograd.backward import Parts, gradients_at, propagate_parts, released_error
+from glueball.nd.autograd.progress import Progress, current_progress, listeners
 from glueball.nd.autograd.row_sparse import RowSparse, add_expanded, add_rows, no_rows, store_expanded, summed
 from glueball.nd.core.asarray import as_array, number_like
 from glueball.nd.core.conversion import conjugated
@@ -23,7 +24,7 @@ from glueball.nd.core.writes import compute_into, may_overlap, require_writable,
 from glueball.nd.ops.primitives.filling import zeros, zeros_like
 from glueball.pyx.array import ndarray, replace_unshared
 from glueball.pyx.dispatch import edge_of
-from glueball.pyx.state import Scope
+from glueball.pyx.state import Scope, Setting
 
 GRAD_REQS = ("write", "add", "null")
 STYPES = ("default", "row_sparse")
@@ -148,7 +149,13 @@ def backward(
     """
     stop_tracing("it calls backward")
     with Scope(False, train_mode):
-        reached = propagate_parts(_starts("backward", heads, head_grads), release=not retain_graph)
+        starts = _starts("backward", heads, head_grads)
+        progress = Progress(edge for edge, _ in starts) if listeners else None
+        if progress is None:
+            reached = propagate_parts(starts, release=not retain_graph)
+        else:
+            with Setting(current_progress, progress):
+                reached = propagate_parts(starts, release=not retain_graph, progress=progress)
         gradients = {node: gradient for (node, _), gradient in reached.items() if isinstance(node, Leaf)}
         if any(map(_accumulates, gradients)):
             with atomically():
@@ -156,6 +163,8 @@ def backward(
                 count_update()
         else:
             _deliver(gradients)
+        if progress is not None:
+            progress.end(gradients)
     if not retain_graph:
         for array in vars(_of_thread).pop("states", {}).values():
             if array._leaf is None:

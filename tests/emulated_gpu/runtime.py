@@ -12,6 +12,7 @@ from emulated_gpu import memory
 _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
 _pinned = weakref.WeakSet()
 _unfinished = []  # of (time, what ends the copy)
+_finishing = threading.RLock()
 _clock = itertools.count()
 _MOST_UNFINISHED = 64
 _MOST_INLINE_BYTES = 64 << 10  # which CUDA's guide promises to copy to a GPU without waiting
@@ -38,8 +39,9 @@ def alloc_pinned_memory(size):
 
 
 def _finish(until=float("inf")):
-    while _unfinished and _unfinished[0][0] < until:
-        _unfinished.pop(0)[1]()
+    with _finishing:
+        while _unfinished and _unfinished[0][0] < until:
+            _unfinished.pop(0)[1]()
 
 
 def wait(until=float("inf")):
@@ -73,16 +75,20 @@ class Graph:
 
 
 class Stream:
-    """Work may be queued on a blocking stream, which Glueball's is, or be captured. No other is emulated."""
+    """Work may be captured, or queued on a blocking stream or on one that has waited for an event."""
 
     def __init__(self, null=False, non_blocking=False):
         self.ptr, self._is_ordered, self._captured = 0 if null else id(self), not (null or non_blocking), None
-        self._device = memory.current_device()
+        self._device, self.is_beside = memory.current_device(), non_blocking
         _by_address[self.ptr] = self
 
     def use(self):
         _streams.__dict__[memory.current_device()] = self
         return self
+
+    def wait_event(self, event):
+        assert event._time >= 0, "CUDA does not wait for an event that has not been recorded"
+        self._is_ordered = True
 
     def synchronize(self):
         require_ordered(self.ptr)
@@ -129,13 +135,15 @@ def enqueue(work, stream=None):
 
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        self._time = -1
+        self._time, self._ends_when_polled = -1, False
 
     def record(self, stream=None):
-        self._time = next(_clock)
+        self._time, self._ends_when_polled = next(_clock), stream is not None and stream.is_beside
 
     @property
     def done(self):
+        if self._ends_when_polled:
+            _finish(self._time)
         return not _unfinished or _unfinished[0][0] > self._time
 
     def synchronize(self):

@@ -60,7 +60,7 @@ def allreduce(value: Any) -> Any:
         if world is None:
             return array.copy()
         world.agree("mpi.allreduce", f"of {sums.described(array)}")
-        return sums.over_ranks(world, [array])[0].astype(array.dtype, copy=False)
+        return sums.over_ranks(world, array).astype(array.dtype, copy=False)
 
 
 def broadcast(value: Any, root: int = 0) -> Any:

@@ -1,11 +1,13 @@
 """Keeps a trainer's parameters the same on all ranks."""
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
 
+from glueball.backends.cuda import runtime
 from glueball.backends.device import current_device
 from glueball.backends.dtypes import as_dtype, for_numpy, is_bfloat16
 from glueball.blocks import replicas
@@ -15,6 +17,8 @@ from glueball.nd.core.modes import pause
 from glueball.nd.core.tape import leaf_of
 from glueball.nd.ops.primitives.filling import zeros_like
 from glueball.train.distributed import objects, sums
+from glueball.train.distributed.early_sums import EarlySums, Group
+from glueball.train.distributed.sums import Bucket
 from glueball.train.distributed.watchdog import named
 from glueball.train.distributed.world import World
 
@@ -44,6 +48,7 @@ def own_total(parameter: Parameter) -> Any:
 class ParameterSync:
     def __init__(self, world: World, names: Mapping[Parameter, str]) -> None:
         self.world, self._names, self._steps = world, names, 0
+        self._is_comparison_due = False
         world.agree("Trainer's start", f"with the parameters {list(names.values())}", _SAME_MODEL)
         # Rank 0 may have loaded a file, while the others still wait to see their shapes.
         own = [(p.shape, p.dtype.name) if p.__glueball_copies__ else None for p in names]
@@ -60,17 +65,17 @@ class ParameterSync:
             after_initialization[parameter] = functools.partial(_take_from_first, world, name)
             if parameter.__glueball_copies__:
                 _take_from_first(world, name, parameter)
+        self._early = EarlySums(world)
 
     def begin_step(self, batch_size: float) -> None:
         remedy = "every rank must step, with the size of the whole batch: mpi.allreduce(len(data)) gives it"
         self.world.agree("Trainer.step", f"with batch_size={float(batch_size)}", remedy)
-        if self._steps % _STEPS_BETWEEN_COMPARISONS in (0, 1):  # the second sees what an update has done
-            self._compare()
+        self._is_comparison_due = self._steps % _STEPS_BETWEEN_COMPARISONS in (0, 1)  # the second sees an update
         self._steps += 1
 
-    def _compare(self) -> None:
+    def _compare(self, trained: Sequence[Parameter]) -> None:
         """Nothing else would notice values or settings that were changed on some ranks only."""
-        for parameter in self._agreed_on_trained():
+        for parameter in trained:
             with pause():
                 weight = parameter.__glueball_copies__[0]
                 own = weight.reshape(-1)[:: 1 + weight.size // 61].asnumpy()
@@ -95,10 +100,54 @@ class ParameterSync:
     def totals(self) -> dict[Parameter, Any]:
         """The gradients that a backward pass has reached on any rank, summed over all devices of all."""
         trained = self._agreed_on_trained()
-        reached = numpy.array(
-            [any(leaf_of(x).fresh for x in parameter.__glueball_copies__) for parameter in trained], numpy.int32
-        )
-        self.world.add_up([reached])
-        due = [parameter for parameter, count in zip(trained, reached, strict=True) if count]
+        gradients = [leaf_of(parameter.__glueball_copies__[0]).gradient for parameter in trained]
+        # The same whether or not a bucket was sent early, since the order of addition depends on them.
+        groups = [tuple(trained[position] for position in bucket) for bucket in sums.in_buckets(gradients)]
+        links = sums.links_for(self.world, gradients)
+        fault = _fault_on_gpus(trained)
+        self.world.settle()
+        due, early = self._agreed_on_gradients(trained, groups, fault)
+        self._early.expect(groups, links)
+        if self._is_comparison_due:
+            self._is_comparison_due = False
+            self._compare(trained)
+        late = [kept for group in groups if group not in early and (kept := tuple(filter(due.__contains__, group)))]
         with pause():
-            return dict(zip(due, sums.over_ranks(self.world, list(map(own_total, due))), strict=True))
+            buckets = sums.dense_over_ranks(self.world, [list(map(own_total, group)) for group in late], links)
+            totals: dict[Parameter, Any] = {}
+            for group, bucket in (*early.items(), *zip(late, buckets, strict=True)):
+                totals.update(zip(group, bucket.parts(), strict=True))
+            return {p: totals[p] if p in totals else sums.rows_over_ranks(self.world, own_total(p)) for p in due}
+
+    def _agreed_on_gradients(
+        self, trained: Sequence[Parameter], groups: Sequence[Group], fault: Exception | None
+    ) -> tuple[dict[Parameter, None], dict[Group, Bucket]]:
+        """The parameters that any rank has reached, and the early sums that are right on all. Any fault stops all."""
+        early, world = self._early.take(), self.world
+        flags = [
+            [any(leaf_of(x).fresh for x in parameter.__glueball_copies__) for parameter in trained],
+            [group not in early for group in groups],
+            [fault is not None and rank == world.rank for rank in range(world.size)],
+        ]
+        counts = numpy.array([flag for part in flags for flag in part], numpy.int32)
+        world.add_up([counts])
+        reached, missed, faulty = numpy.split(counts, [len(trained), len(trained) + len(groups)])
+        if fault is not None:
+            raise fault
+        if faulty.any():
+            ranks = named(faulty.nonzero()[0].tolist())
+            raise RuntimeError(f"Trainer: the GPU of {ranks} has met a bad id or label, so no rank takes this step")
+        due = dict.fromkeys(itertools.compress(trained, reached))
+        return due, {group: early[group] for group, count in zip(groups, missed, strict=True) if not count}
+
+
+def _fault_on_gpus(parameters: Sequence[Parameter]) -> Exception | None:
+    """It waits for them. A GPU skips the update after a bad id or label, but those of other ranks would not."""
+    devices = {copy.device for parameter in parameters for copy in parameter.__glueball_copies__}
+    try:
+        for device in devices:
+            if device.device_type == "gpu":
+                runtime.gpu_of(device).raise_faults()
+    except Exception as error:
+        return error
+    return None

@@ -1,21 +1,22 @@
 """Sums of arrays over all ranks."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 
-from glueball.backends.device import cpu
+from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType, computing
 from glueball.backends.lowering.embedding import contiguous, joined_now
 from glueball.backends.shapes import Shape
 from glueball.nd.autograd.row_sparse import RowSparse, summed
 from glueball.nd.core.asarray import from_host
 from glueball.pyx.array import ndarray
-from glueball.train.distributed import nccl
+from glueball.train.distributed.gpu_links import GpuSum, Link, link_of
 from glueball.train.distributed.world import BUCKET_BYTES, World
 
 
@@ -28,7 +29,7 @@ def _described(is_sparse: bool, dtype: DType, shape: Shape, on_gpu: bool) -> str
     return f"{'row-sparse ' if is_sparse else ''}{dtype}{list(shape)}{' on a GPU' if on_gpu else ''}"
 
 
-def _buckets(values: Sequence[Any]) -> list[list[int]]:
+def in_buckets(values: Sequence[Any]) -> list[list[int]]:
     """The positions of the dense ones, in groups that share a device and a computing dtype."""
     buckets: list[list[int]] = []
     filling: dict[Any, tuple[list[int], int]] = {}
@@ -44,31 +45,70 @@ def _buckets(values: Sequence[Any]) -> list[list[int]]:
     return buckets
 
 
-def over_ranks(world: World, values: Sequence[Any]) -> list[Any]:
-    """The sums, in new memory and in their computing dtypes. The ranks must have agreed on what the values are."""
-    buckets, sums = _buckets(values), list(values)
-    vectors: list[ndarray] = []
+class Bucket:
+    """A copy of some arrays, end to end and in their computing dtype, to be summed in place."""
 
-    def in_main_memory() -> Iterator[NDArray[Any]]:
-        for bucket in buckets:
-            parts = [values[at].astype(computing(values[at].dtype), copy=False) for at in bucket]
-            vector = joined_now([contiguous(part).reshape(-1) for part in parts])
-            if vector._storage.on_gpu and nccl.add_up(world, vector):
-                vectors.append(vector)
-            else:
-                vectors.append(vector.to_device(cpu()))
-                yield vectors[-1]._host()
+    def __init__(self, values: Sequence[ndarray], link: Link | None) -> None:
+        parts = [contiguous(value, computing(value.dtype)).reshape(-1) for value in values]
+        self._vector, self._shapes = joined_now(parts), [value.shape for value in values]
+        self.on_gpu = None if link is None else GpuSum(link, self._vector)
+        self.host = self._vector._host() if self.on_gpu is None else self.on_gpu.host  # for MPI, unless NCCL sums it
+        self.is_summed = False
 
-    world.add_up(in_main_memory())
-    for bucket, vector in zip(buckets, vectors, strict=True):
-        start, vector = 0, vector.to_device(values[bucket[0]].device)
-        for at in bucket:
-            sums[at] = vector[start : start + values[at].size].reshape(values[at].shape)
-            start += values[at].size
-    return [_rows_over_ranks(world, value) if isinstance(value, RowSparse) else value for value in sums]
+    def add_up(
+        self, over_mpi: Callable[[NDArray[Any]], None], wait_until: Callable[[Callable[[], bool]], None]
+    ) -> None:
+        _add_up([self], lambda vectors: over_mpi(*vectors), wait_until)
+
+    def is_idle(self) -> bool:
+        return self.on_gpu is None or self.on_gpu.is_idle()
+
+    def parts(self) -> list[ndarray]:
+        bounds = itertools.pairwise([0, *itertools.accumulate(map(math.prod, self._shapes))])
+        return [self._vector[slice(*pair)].reshape(shape) for pair, shape in zip(bounds, self._shapes, strict=True)]
 
 
-def _rows_over_ranks(world: World, own: RowSparse) -> RowSparse:
+def _add_up(
+    buckets: Sequence[Bucket],
+    over_mpi: Callable[[list[NDArray[Any]]], None],
+    wait_until: Callable[[Callable[[], bool]], None],
+) -> None:
+    """A GPU may still be at it afterwards."""
+    on_gpus = [bucket.on_gpu for bucket in buckets if bucket.on_gpu is not None]
+    for each in on_gpus:
+        each.start()
+    if staged := [each for each in on_gpus if each.host is not None]:
+        wait_until(lambda: all(each.is_idle() for each in staged))
+    if vectors := [bucket.host for bucket in buckets if bucket.host is not None]:
+        over_mpi(vectors)
+    for each in staged:
+        each.finish()
+    for bucket in buckets:
+        bucket.is_summed = True
+
+
+def links_for(world: World, values: Iterable[ndarray | RowSparse]) -> dict[Device, Link]:
+    devices = dict.fromkeys(value.device for value in values if isinstance(value, ndarray) and value._storage.on_gpu)
+    return {device: link_of(world, device) for device in devices}
+
+
+def dense_over_ranks(world: World, groups: Sequence[Sequence[ndarray]], links: Mapping[Device, Link]) -> list[Bucket]:
+    """A bucket with the sums of each group. With `links`, the background must have settled."""
+    buckets = [Bucket(group, links.get(group[0].device)) for group in groups]
+    _add_up(buckets, world.add_up, world.wait_until)
+    if links:
+        world.wait_until(lambda: all(bucket.is_idle() for bucket in buckets))  # NCCL has no deadline of its own
+    return buckets
+
+
+def over_ranks(world: World, value: ndarray) -> ndarray:
+    """The sum, in new memory and in its computing dtype. The ranks must have agreed on what the value is."""
+    if links := links_for(world, [value]):
+        world.settle()
+    return dense_over_ranks(world, [[value]], links)[0].parts()[0]
+
+
+def rows_over_ranks(world: World, own: RowSparse) -> RowSparse:
     """Only the stored rows travel. All ranks add them in one order, and so get the same bits."""
     row_bytes, parts = math.prod(own.shape[1:]) * own.dtype.itemsize, []
     for data in world.gather(own.indices.asnumpy().tobytes() + own.values.asnumpy().tobytes()):

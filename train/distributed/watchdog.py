@@ -28,10 +28,10 @@ def named(ranks: list[int]) -> str:
 class Watchdog:
     """Waits for exchanges, and meanwhile listens to what the other ranks say about themselves."""
 
-    def __init__(self, mpi: Any, communicator: Any) -> None:
+    def __init__(self, mpi: Any, communicator: Any, when_all_have_left: Callable[[], None]) -> None:
         self._communicator, self._rank = communicator, communicator.Get_rank()
         self._others = [rank for rank in range(communicator.Get_size()) if rank != self._rank]
-        self._mpi = mpi
+        self._mpi, self._when_all_have_left = mpi, when_all_have_left
         self._process, self._exchanges = os.getpid(), 0
         self._gone: dict[int, int] = {}  # how many exchanges each had finished
         self._waiting: set[int] = set()
@@ -110,4 +110,5 @@ class Watchdog:
             self._listen()
             time.sleep(20 * _NAP_SECONDS)
         self._mpi.Request.Waitall([request for request, _ in self._sent])
+        self._when_all_have_left()
         self._sentinel.dismiss()

@@ -13,7 +13,7 @@ import numpy
 from numpy.typing import NDArray
 
 from glueball.pyx import kernels
-from glueball.train.distributed import watchdog
+from glueball.train.distributed import background, watchdog
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _PLACE_VARIABLE = "GLUEBALL_PARENT_RANK"
@@ -51,7 +51,11 @@ class World:
                 f"the launcher started {_launched_size()} processes, but MPI sees one, so each would train alone; use "
                 "the mpiexec of the MPI library that mpi4py loads"
             )
-        self._watchdog = watchdog.Watchdog(self._mpi, self._communicator)
+        self.background = background.Background(self._mpi, self._communicator.Dup(), self._start_sum)
+        self.names = itertools.count()  # for what all ranks make together
+        self._watchdog = watchdog.Watchdog(
+            self._mpi, self._communicator, lambda: self.background.settle(background.poll)
+        )
         self._activity = "the start"
         self.host: str = self._mpi.Get_processor_name()
         cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else [0])
@@ -65,6 +69,11 @@ class World:
             sharing = sum(not cores.isdisjoint(theirs) for theirs in neighbours.values())
             kernels.set_thread_count(max(1, kernels.thread_count() // sharing))
 
+    @property
+    def is_in_rank(self) -> bool:
+        """And not in a process that one has started."""
+        return os.getpid() == self._process
+
     def wait_until(self, is_done: Callable[[], bool]) -> None:
         self._watchdog.wait(is_done, self._activity)
 
@@ -73,7 +82,7 @@ class World:
 
     def agree(self, activity: str, details: str = "", remedy: str = "every rank must make the same calls") -> None:
         """MPI would pair any two exchanges of one kind, and mix up their values."""
-        if os.getpid() != self._process:
+        if not self.is_in_rank:
             raise RuntimeError(f"{activity} cannot run in a process that a rank has started, such as a loader's worker")
         self._activity, own = activity, f"{activity} {details}".strip().encode()
         digests = self._gather_equal(numpy.array([zlib.crc32(own) << 32 | zlib.adler32(own)], numpy.uint64))
@@ -102,9 +111,16 @@ class World:
         return data if self.rank == root else buffer.tobytes()
 
     def add_up(self, vectors: Iterable[NDArray[Any]]) -> None:
-        """In place. Each vector is on its way while the next is being made."""
-        start, in_place = self._communicator.Iallreduce, self._mpi.IN_PLACE
-        self._finish([start(in_place, piece) for vector in vectors for piece in _pieces(vector, BUCKET_BYTES)])
+        """In place."""
+        self._finish([request for vector in vectors for request in self._start_sum(self._communicator, vector)])
+
+    def _start_sum(self, communicator: Any, vector: NDArray[Any]) -> list[Any]:
+        """The order of addition depends on the pieces, so the background's are the same."""
+        return [communicator.Iallreduce(self._mpi.IN_PLACE, piece) for piece in _pieces(vector, BUCKET_BYTES)]
+
+    def settle(self) -> None:
+        """Ends the sums in the background."""
+        self.background.settle(self.wait_until)
 
 
 class _Inherited(World):

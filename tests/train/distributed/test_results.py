@@ -40,6 +40,18 @@ def test_gpus_of_their_own_use_nccl_and_a_shared_one_main_memory(tmp_path, gpu):
     assert_like_one_process(tmp_path, "loaded_on_the_first", 2)
 
 
+@pytest.mark.parametrize(
+    ("ranks", "kind"),
+    [
+        (3, "cpu"),
+        pytest.param(2, "emulated", marks=[pytest.mark.gpu, pytest.mark.emulated]),
+        pytest.param(2, "gpu", marks=[pytest.mark.gpu, pytest.mark.hardware]),
+    ],
+)
+def test_gradients_are_summed_during_backward_unless_they_change_after_it(ranks, kind):
+    assert succeeded(launch(ranks, FOLDER / "overlapping.py", kind)).count("checked") == ranks
+
+
 OLD_SCRIPT = """
 import numpy, glueball.compat
 from glueball import mpi
