@@ -20,12 +20,17 @@ _MOST_CHUNKS = 64
 class Prologue(NamedTuple):
     """The cotangent is `where(gate > 0, g + addend, 0)`, without the parts that are None.
 
-    If it `is_kept`, it is a further result. Only a back end that fuses "batch_norm_prologue" is given any parts.
+    An addend comes only with a gate. If it `is_kept`, it is a further result.
+    Only a back end that fuses "batch_norm_prologue" is given any parts.
     """
 
-    addend: Buffer | None = None
     gate: Buffer | None = None
+    addend: Buffer | None = None
     is_kept: bool = False
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [x for x in (self.gate, self.addend) if x is not None]
 
 
 NO_PROLOGUE = Prologue()

@@ -32,7 +32,7 @@ class WithPrologue(OpNode):
         last, call = self.chain[-1], self.call.at(builder.valuation)
         operands = [buffers[value] for value in self.inputs]
         gate, *addend = operands[len(last.inputs) :]
-        prologue = Prologue(addend[0] if addend else None, gate, is_kept=len(self.outputs) > len(last.outputs))
+        prologue = Prologue(gate, addend[0] if addend else None, is_kept=len(self.outputs) > len(last.outputs))
         results: list[Buffer] = call.op.lowering(builder, call, *operands[: len(last.inputs)], prologue=prologue)
         return results
 

@@ -82,26 +82,28 @@ class _Forward(_Passes):
         self._apply = self._applying("NO_SECOND" if epilogue.residual is None else "RESIDUAL", epilogue.bounds)
 
     def __call__(self, *addresses: int) -> None:
-        x, residual, *vectors, out, means, scales, new_mean, new_variance, sums = addresses
+        x, gamma, beta, mean, variance, *residual, out, means, scales, new_mean, new_variance, sums = addresses
         if self._sum is not None:
             self._sum(x, sums)
-        self._fit(x, *vectors, means, scales, new_mean, new_variance, sums, sums + self._affines)
-        self._apply(x, residual, sums + self._affines, out)
+        self._fit(x, gamma, beta, mean, variance, means, scales, new_mean, new_variance, sums, sums + self._affines)
+        self._apply(x, residual[0] if residual else 0, sums + self._affines, out)
 
 
 class _Backward(_Passes):
     def __init__(self, spec: Any, dtype: DType, vectors: DType, shape: Shape, prologue: Prologue, width: int) -> None:
         super().__init__(dtype, shape, width)
-        adds, is_gated = prologue.addend is not None, prologue.gate is not None
-        self._measures, self._has_prologue = spec.training and 0 not in shape, adds or is_gated
-        self._sum = self._over_images("sum_cotangents", int(adds), int(is_gated))
+        self._measures, self._parts = spec.training and 0 not in shape, len(prologue.operands)
+        self._sum = self._over_images(
+            "sum_cotangents", int(prologue.gate is not None), int(prologue.addend is not None)
+        )
         self._fit = self._over_channels(f"backward_affines<{c_type(vectors)}>", True, self._measures)
         self._apply = self._applying("COTANGENT" if self._measures else "NO_SECOND")
 
     def __call__(self, *addresses: int) -> None:
-        x, g, addend, gate, gamma, means, scales, out, gamma_gradient, beta_gradient, *kept, sums = addresses
-        cotangent = (*kept, out)[0] if self._has_prologue else g
-        self._sum(x, g, addend, gate, means, cotangent, sums)
+        gate, addend, *_ = *addresses[: self._parts], 0, 0
+        g, x, gamma, means, scales, out, gamma_gradient, beta_gradient, *kept, sums = addresses[self._parts :]
+        cotangent = (kept[0] if kept else out) if self._parts else g
+        self._sum(x, g, gate, addend, means, cotangent, sums)
         self._fit(gamma, means, scales, gamma_gradient, beta_gradient, sums, sums + self._affines)
         self._apply(x if self._measures else cotangent, cotangent, sums + self._affines, out)
 
@@ -118,20 +120,18 @@ def _results(builder: Builder, call: Call, x: Buffer) -> list[Buffer]:
 
 def forward(builder: Builder, call: Call, x: Buffer, *vectors: Buffer, epilogue: Epilogue) -> list[Buffer]:
     x = pointwise.dense(builder, x, x.order)
-    # The kernels do not look at an operand that is absent, so any other can stand for it.
-    residual = x if epilogue.residual is None else pointwise.dense(builder, epilogue.residual, x.order)
-    reads, results = [x, residual, *(pointwise.dense(builder, v) for v in vectors)], _results(builder, call, x)
+    reads, results = [x, *(pointwise.dense(builder, v) for v in vectors)], _results(builder, call, x)
     in_place = [(x, results[0]), *zip(reads[-2:], results[-2:], strict=True)]
+    reads += [pointwise.dense(builder, residual, x.order) for residual in epilogue.operands]
     builder.run(_kernel(_Forward, call, x, vectors[0], epilogue), reads, results, in_place)
     return results
 
 
 def backward(builder: Builder, call: Call, g: Buffer, x: Buffer, *vectors: Buffer, prologue: Prologue) -> list[Buffer]:
-    x = pointwise.dense(builder, x, x.order)
-    terms = [pointwise.dense(builder, term or g, x.order) for term in (g, prologue.addend, prologue.gate)]
+    *parts, g, x = [pointwise.dense(builder, image, x.order) for image in (*prologue.operands, g, x)]
     kept = [builder.new(x.shape, x.dtype, x.order)] if prologue.is_kept else []
-    reads, results = [x, *terms, *(pointwise.dense(builder, v) for v in vectors)], _results(builder, call, x)
+    reads, results = [*parts, g, x, *(pointwise.dense(builder, v) for v in vectors)], _results(builder, call, x)
     # The first pass stores the cotangent while the second has yet to read x.
-    in_place = [] if terms[0].block is x.block else [(terms[0], (*kept, results[0])[0])]
+    in_place = [] if g.block is x.block else [(g, kept[0] if kept else results[0])]
     builder.run(_kernel(_Backward, call, x, vectors[0], prologue), reads, [*results, *kept], in_place)
     return [*results, *kept]

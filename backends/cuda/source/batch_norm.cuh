@@ -85,9 +85,9 @@ void sum_moments(const T* x, Moments* sums, Indices<3> shape, index_t chunks, in
 }
 
 // Sums the cotangent, and its product with x - mean. The cotangent is g, plus the addend if ADDS, and if GATED it is
-// zero where the gate is not positive. Unless it is just g, it is stored.
-template <class T, class Share, bool ADDS, bool GATED>
-void sum_cotangents(const T* x, const T* g, const T* addend, const T* gate, const double* means, T* cotangents,
+// zero where the gate is not positive. Only a gated one has an addend, and is stored.
+template <class T, class Share, bool GATED, bool ADDS>
+void sum_cotangents(const T* x, const T* g, const T* gate, const T* addend, const double* means, T* cotangents,
                     Moments* sums, Indices<3> shape, index_t chunks, int lanes) {
     constexpr int WIDTH = Share::WIDTH, CHANNELS = Share::CHANNELS;
     using Sum = Partial<T>;
@@ -116,7 +116,7 @@ void sum_cotangents(const T* x, const T* g, const T* addend, const T* gate, cons
                 const Sum u = value_of(at.g[lane]), centred = Sum(value_of(at.x[lane])) - centres[k];
                 own[k] = {own[k].first + u, std::fma(u, centred, own[k].second)};
             }
-            if (ADDS || GATED) store(cotangents + share.offset_from_end(position), at.g);
+            if (GATED) store(cotangents + share.offset_from_end(position), at.g);
         });
         Pack<Moments, CHANNELS> moments;
         UNROLLED
