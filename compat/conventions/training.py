@@ -1,10 +1,11 @@
 """MXNet's conventions for optimizers and layers."""
 
+import copy
 from typing import Any
 
 from glueball.blocks.rnn import layers
 from glueball.nd.ops.nn.batch_norm import batch_norm_fixing_gamma
-from glueball.train import clipping, trainer
+from glueball.train import amp, clipping, trainer
 from glueball.train.optimizer import adam, adaptive, base
 
 
@@ -63,7 +64,33 @@ class GRU(layers.GRU):
     __glueball_allows_idle_dropout__ = True
 
 
+def convert_hybrid_block(
+    block: Any,
+    *args: Any,
+    data_example: Any = None,
+    target_dtype: Any = "float16",
+    device: Any = None,
+    ctx: Any = None,
+    cast_params_offline: bool = False,
+    cast_optional_params: bool = False,
+    **choices: Any,
+) -> Any:
+    """A converted copy. MXNet 2 takes an example before the dtype, which is not needed."""
+    has_example = args and (hasattr(args[0], "asnumpy") or isinstance(args[0], list | tuple))
+    dtype, *rest = args[bool(has_example) :] or [target_dtype]
+    if any(rest) or any(choices.values()):
+        raise NotImplementedError(
+            "amp.convert_hybrid_block: operators cannot be chosen; convert a part of the block to 'float32' with "
+            "glueball.amp.convert_hybrid_block"
+        )
+    converted = amp.convert_hybrid_block(copy.deepcopy(block), dtype)
+    if device or ctx:
+        converted.reset_device(device or ctx)
+    return converted
+
+
 MEMBERS: dict[str, dict[str, Any]] = {
+    "amp": {"convert_hybrid_block": convert_hybrid_block},
     "optimizer": {"AdamW": AdamW, "RMSProp": RMSProp, "create": create},
     "gluon": {"Trainer": Trainer},
     "gluon.rnn": {"RNN": RNN, "LSTM": LSTM, "GRU": GRU},

@@ -56,6 +56,23 @@ def test_scaled_gradients_may_be_clipped_to_a_scaled_norm(mx2):
     assert parameter.data().item() == -2
 
 
+def test_mixed_precision_gives_a_copy_in_the_first_version(mx):
+    net, x = mx.gluon.nn.Dense(1, weight_initializer="ones"), mx.nd.array([[1 + 2**-12]])
+    net.initialize()
+    net.hybridize()
+    converted = mx.contrib.amp.convert_hybrid_block(net, "float16", cast_optional_params=True)
+    assert (converted(x).asscalar(), net(x).asscalar()) == (1, 1 + 2**-12)
+    with pytest.raises(NotImplementedError, match="operators cannot be chosen"):
+        mx.contrib.amp.convert_hybrid_block(net, fp32_ops=["FullyConnected"])
+
+
+def test_mixed_precision_takes_an_example_in_the_second_version(mx2):
+    net, x = mx2.gluon.nn.Dense(1), mx2.np.ones((1, 2))
+    net.initialize()
+    assert mx2.amp.convert_hybrid_block(net, x, "bfloat16", device=mx2.cpu())(x).dtype == "bfloat16"
+    assert mx2.amp.convert_hybrid_block(net, [x])(x).dtype == "float16"
+
+
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 def test_an_old_programs_own_update_gets_master_weights(mx, stype):
     class Plain(mx.optimizer.Optimizer):
