@@ -189,7 +189,7 @@ def _deliver(gradients: dict[Leaf, Parts]) -> None:
             (term,) = parts.rows
             arrays = (x.copy() if id(x._storage) in targets or may_overlap(x, target) else x for x in term.arrays)
             return term._replace(arrays=tuple(arrays))
-        whole = parts.whole()
+        whole = parts.whole(parts.is_owned)
         if whole is None:
             return None
         return conjugated(whole.copy() if id(whole._storage) in targets else whole)
