@@ -136,10 +136,11 @@ def _run(
     arguments = ["given", *["{p7, n7}"] * (strided is not None)]
     arguments += [f"p{position}" for position in range(9, len(inputs) + len(writes))]
     arguments += [f"n{position}" for position in range(12, len(values))]
+    flags = f"{int(bool(given.mask or given.bias))}, {int(bool(given.random_key))}"
     lines = [
         "using namespace attention;",
         f"using T = {c_type(query.dtype)};",
-        f"using Given = Operands<T, {c_type(key.dtype)}, {c_type((given.bias or query).dtype)}>;",
+        f"using Given = Operands<T, {c_type(key.dtype)}, {c_type((given.bias or query).dtype)}, {flags}>;",
         "const Given given{{p0, n0}, {p1, n1}, {p2, n2}, {p3, n3}, {p4, n4}, {p5, n5}, {p6, n6}, p8, n8[0], n8[1],",
         "    n8[2], n8[3], n8[4], int(n8[5]), int(n8[6]), n8[7], float(n9), float(n10), n11};",
         f"{function}({', '.join(arguments)});",

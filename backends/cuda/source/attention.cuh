@@ -71,7 +71,7 @@ ALWAYS_INLINE void forward(const Given& given, const std::uint8_t* doubts, T* ou
                 sum[half] += scores[half][at];
             });
             for_each<Tiles::FEATURES>([&](int half, int at) { mixed[half][at] *= shrinkage[half]; });
-            if (given.random_key) {
+            if constexpr (Given::DROPS) {
                 const unsigned kept = meeting.kept(given);
                 for_each<SCORES>([&](int half, int at) {
                     if (!(kept & meeting.bit(half, at))) scores[half][at] = 0;

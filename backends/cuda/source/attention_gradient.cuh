@@ -9,12 +9,12 @@ template <class Tiles, bool LINES_ARE_ROWS, class Given>
 ALWAYS_INLINE void go_back(typename Tiles::Scores& scores, typename Tiles::Scores& gradients, const Given& given,
                            const Meeting<Tiles, LINES_ARE_ROWS>& meeting, bool is_in_range) {
     meeting.finish(scores, given, is_in_range);
-    const unsigned kept = given.random_key ? meeting.kept(given) : ~0u;
+    const unsigned kept = Given::DROPS ? meeting.kept(given) : 0;
     for_each<Tiles::SCORES>([&](int half, int at) {
         const Terms terms = meeting.row(half, at).terms;
         const bool is_visible = scores[half][at] != -infinity<float>();
         const float weight = decayed(scores[half][at] - terms.peak) * terms.inverse_sum;
-        const float factor = kept & meeting.bit(half, at) ? given.gain : 0;
+        const float factor = !Given::DROPS ? 1 : kept & meeting.bit(half, at) ? given.gain : 0;
         gradients[half][at] = is_visible ? weight * std::fma(gradients[half][at], factor, -terms.centre) : 0;
         scores[half][at] = is_visible ? weight * factor : 0;
     });
@@ -89,7 +89,7 @@ ALWAYS_INLINE void query_gradients(const Given& given, const Strided<T>& cotange
             Tiles::compare(scores, shared.kept[0], shared.others[0]);
             Tiles::compare(gradients, shared.kept[1], shared.others[1]);
             go_back(scores, gradients, given, meeting, reach.all.covers({first, first + STEP}));
-            if (of_scores)
+            if (Given::IS_MASKED && of_scores)
                 for_each<Tiles::SCORES>([&](int half, int at) {
                     const index_t place = meeting.row(half, at).position * given.keys + meeting.key(half, at);
                     if (gradients[half][at] != 0) of_scores[place] = gradients[half][at];

@@ -76,8 +76,11 @@ ALWAYS_INLINE bool is_settled(const std::uint8_t* doubts, index_t problem) {
     return !(flags[0] | flags[1]);
 }
 
-template <class T, class Stored, class Bias>
+// A call IS_MASKED if it has a mask or a bias. Without those and dropout, the kernels need far fewer registers.
+template <class T, class Stored, class Bias, bool IS_MASKED_, bool DROPS_>
 struct Operands {
+    static constexpr bool IS_MASKED = IS_MASKED_, DROPS = DROPS_;
+
     Strided<T> query;
     Strided<Stored> key, value;
     Strided<index_t> starts, stops;
@@ -116,6 +119,7 @@ struct Operands {
         if (starts.data) seen.first = std::max(seen.first, starts.data[starts.offset(place)]);
         if (stops.data) seen.end = std::min(seen.end, stops.data[stops.offset(place)]);
         if (!exists || seen.is_empty()) seen = {};
+        if (!IS_MASKED) return {seen, 0, 0, position(place), {}};
         return {seen, mask.offset(place), bias.offset(place), position(place), {}};
     }
 
@@ -152,15 +156,15 @@ struct Meeting {
         unsigned hidden = 0;
         const auto inside = [&](int half, int at) { return std::min(key(half, at), given.keys - 1); };
         for_each<SCORES>([&](int half, int at) { scores[half][at] *= given.scale; });
-        if (is_in_range && !given.mask.data && !given.bias.data) return 0;
-        if (given.bias.data)
+        if (is_in_range && !Given::IS_MASKED) return 0;
+        if (Given::IS_MASKED && given.bias.data)
             for_each<SCORES>([&](int half, int at) {
                 const index_t offset = row(half, at).bias_offset + inside(half, at) * given.bias.strides[3];
                 const float term = value_of(given.bias.data[offset]);
                 scores[half][at] += term;
                 if (term == -infinity<float>()) hidden |= bit(half, at);
             });
-        if (given.mask.data)
+        if (Given::IS_MASKED && given.mask.data)
             for_each<SCORES>([&](int half, int at) {
                 const index_t offset = row(half, at).mask_offset + inside(half, at) * given.mask.strides[3];
                 if (!value_of(given.mask.data[offset])) hidden |= bit(half, at);

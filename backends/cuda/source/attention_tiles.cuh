@@ -203,15 +203,15 @@ struct Share {
             UNROLLED
             for (int pack = 0; pack < COUNT; ++pack)
                 if (feature(pack) < width) packs[pack] = words(converted<T>(load<SIZE>(from + feature(pack))));
-        } else {
-            UNROLLED
-            for (int pack = 0; pack < COUNT; ++pack) {
-                Pack<T, SIZE> values = {};
-                UNROLLED
-                for (int i = 0; i < SIZE; ++i)
-                    if (feature(pack) + i < width) values[i] = convert<T>(from[(feature(pack) + i) * step]);
-                packs[pack] = words(values);
+        } else {  // which is rare, and so made for little code
+            Pack<T, SIZE> values[COUNT];
+            _Pragma("unroll 1")
+            for (int at = 0; at < COUNT * SIZE; ++at) {
+                const int place = feature(at / SIZE) + at % SIZE;
+                values[at / SIZE][at % SIZE] = place < width ? convert<T>(from[place * step]) : T{};
             }
+            UNROLLED
+            for (int pack = 0; pack < COUNT; ++pack) packs[pack] = words(values[pack]);
         }
     }
 
