@@ -146,6 +146,7 @@ def attention_in_ranges(
 ) -> ndarray:
     """Attention on (batch, heads, tokens, width), in which query i of sample b sees at most the keys from
     `starts[b, i]` up to `stops[b, i]`. The other arguments are those of `scaled_dot_product_attention`."""
+    query, key, value = narrowed(query, key, value)
     return _attended(query, key, value, starts, stops, mask, bias, scale, rate, causal=False)
 
 
@@ -161,6 +162,7 @@ def causal_attention(
     rate: float,
 ) -> ndarray:
     """What ranges could say too, but so that a back end knows of it before it has any values."""
+    query, key, value = narrowed(query, key, value)
     _, stops = key_ranges(query, key, valid_length=valid_length)
     return _attended(query, key, value, None, stops, mask, bias, scale, rate, causal=True)
 
@@ -177,7 +179,6 @@ def _attended(
     rate: float,
     causal: bool,
 ) -> ndarray:
-    query, key, value = narrowed(query, key, value)
     _require_fitting(query, key, value)
     batch, heads, count, _ = query.shape
     shape = (batch, heads, count, key.shape[2])
