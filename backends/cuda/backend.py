@@ -22,6 +22,7 @@ class CudaBackend(Backend):
     fewest_handed_over = 1
     fused_operators = (
         "attention",
+        "bad_tokens",
         "batch_norm_prologue",
         "layer_norm",
         "pooling_offsets",

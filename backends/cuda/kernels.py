@@ -10,4 +10,5 @@ from glueball.backends.cuda.nn.dropout import Bernoulli
 from glueball.backends.cuda.nn.embedding import Bags, RowUpdate, Scaling, Spread
 from glueball.backends.cuda.nn.pooling import Pooling
 from glueball.backends.cuda.nn.resampling import Resampling
+from glueball.backends.cuda.nn.tokens import BadTokens
 from glueball.backends.cuda.reduction import Reduction, TilesReduction

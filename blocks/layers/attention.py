@@ -208,8 +208,10 @@ class MultiHeadAttention(Configured, HybridBlock):
         if not shields:
             return self.key(key), self.value(key if value is None else value)
         key, is_bad = cleaned(key)
-        value, bad_values = (key, is_bad) if value is None else cleaned(value)
-        return spoiled(self.key(key), is_bad | bad_values), self.value(value)
+        if value is not None:
+            value, bad_values = cleaned(value)
+            is_bad = is_bad | bad_values
+        return spoiled(self.key(key), is_bad), self.value(key if value is None else value)
 
     def __from_padded(
         self, query: ArrayLike, key: ArrayLike | KeyValueCache, value: ArrayLike | None, call: _Call

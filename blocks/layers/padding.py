@@ -6,15 +6,25 @@ gradient of each weight that it meets. It is therefore computed as zeros, and Na
 
 import math
 
+from glueball.backends.dtypes import is_float
 from glueball.nd.core.modes import is_recording
+from glueball.nd.ops.indexing.bad_tokens import CLEAN_TOKENS, SPOIL_TOKENS
+from glueball.nd.ops.nn.fused import runs_fused
 from glueball.nd.ops.primitives.elementwise import isfinite, where
 from glueball.pyx.array import ndarray
 from glueball.pyx.operation import operation
 
 
+def _is_fused(x: ndarray) -> bool:
+    return runs_fused("bad_tokens", x) and is_float(x.dtype)
+
+
 @operation
 def cleaned(x: ndarray) -> tuple[ndarray, ndarray]:
     """The tokens with zeros for those that are not finite, and which those are."""
+    if _is_fused(x):
+        out, is_bad = CLEAN_TOKENS.all_outputs(x)
+        return out, is_bad
     is_bad = ~isfinite(x).all(-1, keepdims=True)
     return where(is_bad, 0, x), is_bad
 
@@ -22,6 +32,9 @@ def cleaned(x: ndarray) -> tuple[ndarray, ndarray]:
 @operation
 def spoiled(x: ndarray, is_bad: ndarray) -> ndarray:
     """NaN in these tokens. It is added, so that their gradient goes on as it is: zero if no loss reads them."""
+    if _is_fused(x) and is_bad.shape == (*x.shape[:-1], 1):
+        result: ndarray = SPOIL_TOKENS(x, is_bad)
+        return result
     return x + where(is_bad, math.nan, 0).astype(x.dtype, copy=False)
 
 

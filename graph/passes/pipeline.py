@@ -39,6 +39,7 @@ PASSES = [
         [
             with_attention_in_blocks,
             simplify.with_dropout_split,
+            simplify.without_spoiling_before_cleaning,
             with_casts_of_logits_folded,
             with_epilogues,
             with_prologues,

@@ -4,7 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from glueball.graph.ir.graph import Graph, OpNode, Value
+from glueball.nd.ops.indexing.bad_tokens import CLEAN_TOKENS, SPOIL_TOKENS
 from glueball.nd.ops.nn.activations import DROPOUT, dropout_halves
+from glueball.pyx.dispatch import Call
 
 
 def without_dead_code(graph: Graph) -> Graph:
@@ -65,3 +67,15 @@ def with_dropout_split(graph: Graph) -> Graph:
             node = OpNode(masking, [*mask.outputs, node.inputs[0]], node.outputs, node.site)
         nodes.append(node)
     return replace(graph, nodes=nodes)
+
+
+def without_spoiling_before_cleaning(graph: Graph) -> Graph:
+    """One block marks bad tokens with NaN, and the next looks for them. It can be given the flags instead."""
+    spoiling = {node.outputs[0]: node for node in graph.nodes if node.call.op is SPOIL_TOKENS}
+    nodes = []
+    for node in graph.nodes:
+        if node.call.op is CLEAN_TOKENS and (earlier := spoiling.get(node.inputs[0])):
+            call = Call(CLEAN_TOKENS, None, earlier.call.inputs, node.call.outputs, node.call.device)
+            node = OpNode(call, earlier.inputs, node.outputs, node.site)
+        nodes.append(node)
+    return without_dead_code(replace(graph, nodes=nodes)) if spoiling else graph

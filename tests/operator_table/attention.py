@@ -3,6 +3,7 @@
 import numpy
 
 from glueball import np, npx
+from glueball.blocks.layers.padding import cleaned, spoiled
 from glueball.nd.ops.nn.attention import attention_in_ranges
 from glueball.nd.ops.nn.key_value_cache import KeyValueCache, extended
 from operator_table.entry import Operand, Refusal, entry
@@ -99,3 +100,11 @@ def by_concatenating(keys, values, new):
 
 
 ENTRIES += [entry(cache_step, by_concatenating, (2, 2, 5, 3), (2, 2, 5, 3), (2, 2, 2, 3), exact=True)]
+
+
+def without_flagged(x, is_bad):
+    return cleaned(spoiled(x, is_bad))[0]
+
+
+FLAGS = Operand((3, 2, 1), 0, 1, "bool")
+ENTRIES += [entry(without_flagged, lambda x, is_bad: numpy.where(is_bad, 0, x), (3, 2, 8), FLAGS, exact=True)]

@@ -11,6 +11,7 @@ from glueball import autograd, np, npx
 from glueball.backends.cuda import fallback
 from glueball.backends.cuda.libraries import compared, cudnn
 from glueball.backends.cuda.nn import attention
+from glueball.blocks.layers.padding import cleaned, spoiled
 from glueball.nd.ops.nn.attention import causal_attention
 from helpers import Counted, variable
 
@@ -67,6 +68,20 @@ def test_a_million_tokens_go_back_too():
     out.backward()
     assert_allclose(out.asnumpy(), x.asnumpy(), rtol=1e-6)
     assert_allclose(x.grad.asnumpy(), 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [264, 3])
+def test_bad_tokens_are_cleaned_and_spoiled_whole(width, hybridize):
+    values = numpy.arange(5.0 * width).reshape(5, width).astype("float16")
+    values[1, -1], values[2, 0] = numpy.inf, numpy.nan
+    x, flags = np.array(values, "float16"), np.array([[0], [0], [0], [1], [0]], "bool")
+    marked, (out, is_bad) = Counted(lambda x, flags: (spoiled(-x, flags), cleaned(spoiled(x, flags))), hybridize)(
+        x, flags
+    )
+    assert is_bad.tolist() == [[False], [True], [True], [True], [False]]
+    assert_array_equal(out.asnumpy(), numpy.where(is_bad.asnumpy(), 0, values))
+    assert_array_equal(marked.asnumpy(), numpy.where(flags.asnumpy(), numpy.nan, -values))
+    assert_array_equal(x.asnumpy(), values)
 
 
 class Causal:

@@ -88,7 +88,8 @@ def test_every_operator_runs_in_some_entry(monkeypatch):
         if entry.dtypes[0] in FLOATS:
             checks.differentiate(entry, checks.inputs_for(entry, entry.dtypes[0]))
         checks.check_hybridized(entry, entry.dtypes[-1], "contiguous")
-    assert set(OPERATORS) - seen - CONTROL_OPERATORS == {"softmax_gradient", "log_softmax_gradient"}  # a GPU's
+    only_on_a_gpu = {"softmax_gradient", "log_softmax_gradient", "clean_tokens", "spoil_tokens"}
+    assert set(OPERATORS) - seen - CONTROL_OPERATORS == only_on_a_gpu
 
 
 @pytest.mark.parametrize("module", [np, np.fft, np.linalg, np.random, npx], ids=lambda module: module.__name__)
