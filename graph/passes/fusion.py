@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+from glueball.backends.dtypes import FLOAT32, is_16_bit_float
 from glueball.graph.ir.graph import Fused, Graph, OpNode, Value
+from glueball.nd.core.conversion import CAST
 from glueball.nd.core.operator import Kind
 
 # With its operands and casts, a group of this size always fits the tile interpreter's slots.
@@ -19,6 +21,20 @@ def fuse(graph: Graph) -> list[OpNode | Fused]:
         nodes = list(run)
         steps += (unit and _as_one_kernel(nodes, readers)) or _connected_groups(nodes, readers)
     return steps
+
+
+def with_narrowed_inputs_first(graph: Graph, steps: Sequence[OpNode | Fused]) -> list[OpNode | Fused]:
+    """A GPU makes one launch of neighbouring casts. Only those move that are small, or kept for backward anyway."""
+    inputs, outputs = set(graph.inputs), set(graph.outputs)
+
+    def goes_first(step: OpNode | Fused) -> bool:
+        if not isinstance(step, Fused) or [node.call.op for node in step.all_nodes] != [CAST]:
+            return False
+        (wide,), (narrow,) = step.inputs, step.outputs
+        is_narrowing = wide in inputs and wide.dtype == FLOAT32 and is_16_bit_float(narrow.dtype)
+        return is_narrowing and (narrow in outputs or len(narrow.shape) == 1)
+
+    return sorted(steps, key=lambda step: not goes_first(step))
 
 
 def _connected_groups(nodes: Sequence[OpNode], readers: Mapping[Value, int]) -> Iterator[OpNode | Fused]:

@@ -9,7 +9,7 @@ from glueball.graph.passes import folding, simplify
 from glueball.graph.passes.blocked_attention import with_attention_in_blocks
 from glueball.graph.passes.casts import with_casts_of_logits_folded
 from glueball.graph.passes.epilogues import with_epilogues
-from glueball.graph.passes.fusion import fuse
+from glueball.graph.passes.fusion import fuse, with_narrowed_inputs_first
 from glueball.graph.passes.prologues import with_prologues
 from glueball.pyx.array import ndarray
 from glueball.pyx.sizes import Valuation
@@ -105,7 +105,7 @@ def optimized(
     """`updates` are stored into those inputs. With `keeps_checks`, an operator that may raise runs even if unused."""
     whole = Graph(graph.inputs, graph.nodes, [*graph.outputs, *updates.values()])
     rewritten = _after(PASSES, simplify.with_unused_checks(whole) if keeps_checks else whole, exact, observer)
-    steps = fuse(rewritten)
+    steps = with_narrowed_inputs_first(rewritten, fuse(rewritten))
     if observer is not None:
         observer("fusion", rewritten, steps)
     return Optimized(rewritten, steps, len(graph.outputs), list(updates), exact, repeated_steps(steps))

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glueball as mx
+from emulated_gpu import memory
 from glueball import amp, autograd, gluon, np, npx
 from glueball.gluon import nn, rnn
 from glueball.nd.core.conversion import CAST
@@ -143,6 +144,24 @@ def test_training_adds_up_steps_that_16_bits_would_lose(dtype, device):
             scaled.backward()
         trainer.step(1)
     assert (net.weight.dtype, net.weight.data().item()) == ("float32", 1 - 2**-12)
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated
+def test_a_graph_narrows_all_weights_in_one_launch(gpu):
+    def launches(net, x):
+        net.initialize()
+        net.hybridize()
+        for _ in range(2):
+            before = memory.counts["launches"]
+            with autograd.record():
+                net(x)
+        return memory.counts["launches"] - before
+
+    converted, cast = (stack(*(nn.Dense(4, in_units=4) for _ in range(4))) for _ in range(2))
+    cast.cast("float16")
+    (x := np.ones((2, 4), "float16")).attach_grad()
+    assert launches(amp.convert_hybrid_block(converted), x) == launches(cast, x) + 1
 
 
 def test_a_shared_weight_is_cast_once_each_way():
