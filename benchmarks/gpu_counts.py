@@ -6,6 +6,7 @@ It is a dry run on the tests' emulated GPU, so it shows nothing about results or
 import argparse
 import collections
 import gc
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,13 +21,14 @@ from glueball import autograd, gluon, np
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda import fallback, program
+from glueball.backends.cuda.libraries import cublaslt, cudnn
 from glueball.backends.cuda.memory import Memory
 from glueball.gluon.model_zoo import vision
 from glueball_models import TrainedGPT2
 from workloads import Decoding
 
 CAPACITY = 80 * 10**9
-WARMING_STEPS = 8  # until plans have been compiled and captured
+WARMING_STEPS = 16  # until plans have been compiled and captured
 FORMS = {"cast": "cast to float16, multi_precision", "amp": "amp in bfloat16"}
 
 
@@ -38,18 +40,23 @@ class Counts(NamedTuple):
     gb_touched: float | None = None
     waits: int | None = None
     gb_alive: float | None = None
+    gb_held: float | None = None
 
 
 class Row(NamedTuple):
     title: str
     shape: tuple[int, ...]
     target: Counts
+    lengths: Sequence[int] = ()  # that the steps take in turn
 
 
 ROWS = {
     "resnet50": Row("ResNet-50, batch 256", (256, 3, 224, 224), Counts(launches=700, gb_touched=80, waits=0)),
     "gpt2": Row("GPT-2 small, 8 x 1024", (8, 1024), Counts(launches=700, gb_touched=50, waits=0)),
     "gpt2-long": Row("GPT-2 small, 8 x 4096", (8, 4096), Counts(waits=0, gb_alive=30)),
+    "gpt2-varying": Row(
+        "GPT-2 small, 8 x 512 to 1024", (8, 1024), Counts(waits=0), (576, 832, 512, 704, 960, 640, 896, 768, 1024)
+    ),
 }
 
 
@@ -64,7 +71,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.touched: collections.Counter[str] = collections.Counter()  # bytes, by operator
-        self.peak = 0
+        self.pool, self.peak = dry_run.new_pool(), 0
         self.timeline: list[Any] | None = None  # with one, plans run operator by operator
         self._costs: weakref.WeakKeyDictionary[Any, collections.Counter[str]] = weakref.WeakKeyDictionary()
         self._being_built: list[Builder] = []
@@ -100,9 +107,9 @@ class Meter:
         self.touched.update(self._costs.get(running, whole))
         start(running, gpu, inputs, outputs, scratch, self.timeline)
 
-    def _allocate(self, allocate: Callable[..., Any], pool: Memory, nbytes: int) -> Any:
-        holder = allocate(pool, nbytes)
-        self.peak = max(self.peak, dry_run.allocated_bytes - pool.free_bytes)
+    def _allocate(self, allocate: Callable[..., Any], gpu_memory: Memory, nbytes: int) -> Any:
+        holder = allocate(gpu_memory, nbytes)
+        self.peak = max(self.peak, self.pool.used_bytes - gpu_memory.free_bytes)
         return holder
 
     def count(self, step: Callable[[], None]) -> Counts:
@@ -111,8 +118,8 @@ class Meter:
         self.peak = 0
         step()
         calls = memory.counts["calls"] + memory.counts["graph_launches"]
-        touched = self.touched.total()
-        return Counts(dry_run.launches.total(), calls, touched / 1e9, memory.counts["waits"], self.peak / 1e9)
+        touched, alive, held = (nbytes / 1e9 for nbytes in (self.touched.total(), self.peak, self.pool.held_bytes))
+        return Counts(dry_run.launches.total(), calls, touched, memory.counts["waits"], alive, held)
 
     def print_operators(self, step: Callable[[], None], most: int) -> None:
         self.timeline = []
@@ -144,7 +151,10 @@ def training_step(row: Row, form: str) -> Callable[[], None]:
     net.hybridize()
     trainer = gluon.Trainer(net.collect_params(), optimizer, {**options, "multi_precision": form == "cast"})
 
+    batches = itertools.cycle([(data[:, :n].copy(), labels[:, :n].copy()) for n in row.lengths] or [(data, labels)])
+
     def step() -> None:
+        data, labels = next(batches)
         with autograd.record():
             loss = loss_function(net(data).astype("float32") if form == "cast" else net(data), labels)
         loss.backward()
@@ -177,12 +187,15 @@ def report(counts: Counts, target: Counts) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}; by default all")
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=["cast"])
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--operators", type=int, nargs="?", const=15, metavar="N", help="list the N costliest")
+    parser.add_argument("--without-libraries", action="store_true", help="as if cuDNN and cuBLASLt were not installed")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)!r}; choose from {', '.join(ROWS)}")
     stand_in.install()
+    if arguments.without_libraries:
+        cudnn.front_end = cublaslt.library = lambda: None
     dry_run.begin(CAPACITY)
     meter, misses = Meter(), []
     print("A dry run: nothing is computed, so every first-use comparison passes. A library's call is one launch.")
@@ -197,6 +210,7 @@ def main() -> None:
             del step
             gc.collect()
             mx.empty_cache()
+            meter.pool = dry_run.new_pool()
     sys.exit("Missed:\n  " + "\n  ".join(misses) if misses else 0)
 
 

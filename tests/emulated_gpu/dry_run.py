@@ -5,21 +5,16 @@ Every comparison of two results therefore passes.
 
 import collections
 import ctypes
-import mmap
 import sys
-import weakref
-
-import numpy
 
 from emulated_gpu import compiler, memory, runtime, stand_in
+from emulated_gpu.pool import Pool
 
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE
 _COPIES = "memsets and copies"
 _ORIGINS = {compiler.__name__: "Glueball's kernels", runtime.__name__: _COPIES}
 
 # All that the GPU was given to do, also inside CUDA graphs, by whose code it is.
 launches = collections.Counter()
-allocated_bytes = 0
 
 
 class _Function:
@@ -28,18 +23,6 @@ class _Function:
 
     def __call__(self, grid, block, args, shared_mem=0):
         _count_when_run(_ORIGINS[compiler.__name__])
-
-
-def _add_allocated(nbytes):
-    global allocated_bytes
-    allocated_bytes += nbytes
-
-
-def _untouched_block(nbytes):
-    block = numpy.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | _NO_RESERVE), "uint8")
-    _add_allocated(nbytes)
-    weakref.finalize(block, _add_allocated, -nbytes)
-    return block
 
 
 def _count_when_run(origin, stream=None, enqueue=runtime.enqueue):
@@ -61,9 +44,17 @@ def _copy(dst, src, size, kind, stream):
         ctypes.memset(memory.on_host(dst, size), 0, size)
 
 
+def new_pool():
+    """All later allocations come from it."""
+    pool = Pool()
+    memory.new_block = pool.new_block
+    return pool
+
+
 def begin(capacity):
     """For the rest of the process. From now on `memory.counts` also has the "calls" that queue work directly."""
-    memory.CAPACITY, memory.new_block = capacity, _untouched_block
+    memory.CAPACITY = capacity
+    new_pool()
     compiler.Function, runtime.enqueue = _Function, _enqueue
     stand_in.CUPY.cuda.runtime.memcpyAsync = _copy
     stand_in.CUPY.cuda.cublas.gemmStridedBatchedEx = lambda *arguments: _count_when_run("cublas")
