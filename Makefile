@@ -48,7 +48,7 @@ bench-gpu: build-in-place
 	PYTHONPATH=build/tree $(PYTHON) benchmarks/gpu.py $(OPTIONS)
 
 bench-gpu-counts: build
-	$(BIN)/python benchmarks/gpu_counts.py
+	$(BIN)/python benchmarks/gpu_counts.py $(OPTIONS)
 
 build-in-place:
 	$(PYTHON) setup.py --quiet build_ext --inplace

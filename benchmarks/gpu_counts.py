@@ -163,10 +163,12 @@ def training_step(row: Row, form: str) -> Callable[[], None]:
     return step
 
 
-def steady_counts(meter: Meter, step: Callable[[], None]) -> Counts:
+def steady_counts(meter: Meter, step: Callable[[], None], row: Row) -> Counts:
+    """Where lengths vary, the highest of each."""
     for _ in range(WARMING_STEPS):
         step()
-    return meter.count(step)
+    steps = [meter.count(step) for _ in row.lengths or [None]]
+    return Counts(*(max(values) for values in zip(*steps, strict=True)))
 
 
 def report(counts: Counts, target: Counts) -> list[str]:
@@ -204,7 +206,8 @@ def main() -> None:
             print(f"{row.title}, {FORMS[form]}", flush=True)
             with mx.gpu():
                 step = training_step(row, form)
-                misses += [f"{row.title} ({form}): {name}" for name in report(steady_counts(meter, step), row.target)]
+                missed = report(steady_counts(meter, step, row), row.target)
+                misses += [f"{row.title} ({form}): {name}" for name in missed]
                 if arguments.operators:
                     meter.print_operators(step, arguments.operators)
             del step
