@@ -105,7 +105,7 @@ class Trainer:
             state.refuse_anothers_scale(*state.scaled_by_another)
         if self.__sync is not None:
             self.__sync.begin_step(batch_size)
-            self.__sum_over_ranks(self.__sync)
+            self.__sync.sum_gradients(self.__hold_sum_over_ranks)
         with atomically():
             self.__step(state, batch_size, ignore_stale_grad)
             count_update()
@@ -140,7 +140,7 @@ class Trainer:
         """
         stop_tracing("it sums gradients over devices")
         if self.__sync is not None:
-            self.__sum_over_ranks(self.__sync)
+            self.__sync.sum_gradients(self.__hold_sum_over_ranks)
         for _, parameter, _ in self.__glueball_state__.parameters:
             if len(parameter.__glueball_copies__) > 1 and parameter.grad_req != "null":
                 self.__sum(parameter)
@@ -166,18 +166,16 @@ class Trainer:
             with pause():
                 self.__hold_sum(parameter, own_total(parameter), self.__reached(parameter))
 
-    def __sum_over_ranks(self, sync: ParameterSync) -> None:
-        for parameter, total in sync.totals().items():
-            leaf = leaf_of(parameter.__glueball_copies__[0])
-            is_summed = parameter in self.__glueball_state__.sums and parameter.__glueball_summed__ == leaf.sequence
-            if parameter.grad_req == "add" and is_summed:
-                raise RuntimeError(
-                    f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
-                    "it over ranks; call allreduce_grads only once, just before update, or call zero_grad after it"
-                )
-            with pause():
-                self.__hold_sum(parameter, total, self.__reached(parameter) or set(parameter.__glueball_devices__))
-            parameter.__glueball_summed__ = leaf.sequence
+    def __hold_sum_over_ranks(self, parameter: Parameter, total: ndarray | RowSparse) -> None:
+        leaf = leaf_of(parameter.__glueball_copies__[0])
+        is_summed = parameter in self.__glueball_state__.sums and parameter.__glueball_summed__ == leaf.sequence
+        if parameter.grad_req == "add" and is_summed:
+            raise RuntimeError(
+                f"Trainer: backward has added to the gradient of '{parameter.name}' since allreduce_grads summed "
+                "it over ranks; call allreduce_grads only once, just before update, or call zero_grad after it"
+            )
+        self.__hold_sum(parameter, total, self.__reached(parameter) or set(parameter.__glueball_devices__))
+        parameter.__glueball_summed__ = leaf.sequence
 
     def __hold_sum(self, parameter: Parameter, total: ndarray | RowSparse, devices: set[Device]) -> None:
         leaves, adds = [leaf_of(copy) for copy in parameter.__glueball_copies__], parameter.grad_req == "add"

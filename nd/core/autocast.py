@@ -6,7 +6,7 @@ The casts are ordinary operators, so the tape, graphs and devices need to know n
 import sys
 from collections.abc import Hashable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from glueball.backends.dtypes import FLOAT32, DType, is_16_bit_float
 from glueball.pyx.array import ndarray
@@ -77,9 +77,11 @@ def _is_inner_call() -> bool:
     return False
 
 
-def _cast(x: Any, dtype: DType, scope: Autocast) -> Any:
-    if x is None or x.dtype == dtype:
-        return x
+def _cast(x: Operand, dtype: DType, scope: Autocast) -> Operand:
+    return cast(Operand, _converted(x, dtype, scope)) if isinstance(x, ndarray) and x.dtype != dtype else x
+
+
+def _converted(x: ndarray, dtype: DType, scope: Autocast) -> ndarray:
     state = current_state()
     tracer = state.tracer
     if tracer is not None and not tracer.allows_autocast:

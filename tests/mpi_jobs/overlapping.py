@@ -177,14 +177,13 @@ def check_scaled_and_clipped():
 
 def check_bad_label():
     net, trainer = started(hybridized=True)
-    for step in range(4):
-        before, is_bad = weights_of(net), step % 2 == 0
+    for step in range(5):
+        before, is_bad = weights_of(net), step % 3 == 0
         backward(net, step, label=9 if RANK == 1 and is_bad else None)
         if is_bad:
             with TestCase().assertRaisesRegex(IndexError if RANK == 1 else RuntimeError, "label"):  # noqa: PT027
                 trainer.step(8)
-        else:
-            trainer.step(8)
+        trainer.step(8)  # after the error, with zeros
         assert (weights_of(net) == before).all() == is_bad
 
 

@@ -23,7 +23,8 @@ class Offer(Protocol):
     ) -> None:
         """The end of it may be left to a GPU."""
 
-    def is_idle(self) -> bool: ...
+    def rejoin(self) -> None:
+        """Makes it safe for the main thread to use or to free."""
 
 
 def poll(is_done: Callable[[], bool]) -> None:
@@ -43,6 +44,7 @@ class Background:
         self.is_available: bool = mpi.Query_thread() == mpi.THREAD_MULTIPLE
         self._offers: queue.SimpleQueue[tuple[int, Offer] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._started: list[Offer] = []
         self._error: BaseException | None = None
 
     def offer(self, name: int, offer: Offer) -> None:
@@ -52,7 +54,7 @@ class Background:
         self._offers.put((name, offer))
 
     def settle(self, wait_until: Callable[[Callable[[], bool]], None]) -> None:
-        """All ranks call it together. Each offer has then been summed or dropped, and nothing is under way."""
+        """All ranks call it together. Each offer has then been dropped, or is summed before a GPU's later work."""
         if (thread := self._thread) is None:
             self._all_name(_SETTLING, wait_until)
             return
@@ -63,6 +65,8 @@ class Background:
 
         self._offers.put(None)
         wait_until(has_ended)
+        while self._started:
+            self._started.pop().rejoin()
         self._thread, error, self._error = None, self._error, None
         if error is not None:
             self._offers = queue.SimpleQueue()
@@ -77,15 +81,13 @@ class Background:
         self._mpi.Request.Waitall(self._start_sum(self._communicator, vector))  # all ranks are known to be there
 
     def _serve(self) -> None:
-        started: list[Offer] = []
         is_in_step = True
         try:
             for name, offer in iter(self._offers.get, None):
                 if is_in_step := is_in_step and self._all_name(name, poll):
-                    started.append(offer)
+                    self._started.append(offer)
                     offer.add_up(self._over_mpi, poll)
             if is_in_step:
                 self._all_name(_SETTLING, poll)
-            poll(lambda: all(offer.is_idle() for offer in started))
         except BaseException as error:
             self._error = error

@@ -46,8 +46,8 @@ def _event_after(stream: Any) -> Any:
 class GpuSum:
     """Sums a vector in place, once Glueball's stream has made it. No method waits, and any thread may call them.
 
-    If it has a `host` copy, that is for MPI to sum between `start` and `finish`. Glueball's stream knows nothing of
-    this work, so from `start` until it `is_idle` the object must be kept and the vector left alone.
+    If it has a `host` copy, that is for MPI to sum between `start` and `finish`, and has to be kept until it `is_idle`.
+    From `start` until `rejoin` the vector must be neither used nor freed.
     """
 
     def __init__(self, link: Link, vector: ndarray) -> None:
@@ -77,6 +77,11 @@ class GpuSum:
             with runtime.current(self._device):
                 self._copy(self._address, self.host.ctypes.data, _TO_DEVICE)
                 self._last = _event_after(self._link.stream)
+
+    def rejoin(self) -> None:
+        """Puts what Glueball's stream does from now on after the sum."""
+        with runtime.WorkingOn(self._device) as gpu:
+            gpu.stream.wait_event(self._last)
 
     def is_idle(self) -> bool:
         return bool(self._last.done)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -97,48 +97,59 @@ class ParameterSync:
         self.world.agree("the sum of gradients", f"for {kinds}", _SAME_MODEL)
         return trained
 
-    def totals(self) -> dict[Parameter, Any]:
-        """The gradients that a backward pass has reached on any rank, summed over all devices of all."""
-        trained = self._agreed_on_trained()
+    def sum_gradients(self, keep: Callable[[Parameter, Any], None]) -> None:
+        """Those that a backward pass has reached on any rank, over all devices of all. `keep` gets each sum.
+
+        The host waits for a GPU only at the end, so that its own work is done while backward still runs there.
+        """
+        world, trained = self.world, self._agreed_on_trained()
         gradients = [leaf_of(parameter.__glueball_copies__[0]).gradient for parameter in trained]
         # The same whether or not a bucket was sent early, since the order of addition depends on them.
         groups = [tuple(trained[position] for position in bucket) for bucket in sums.in_buckets(gradients)]
-        links = sums.links_for(self.world, gradients)
-        fault = _fault_on_gpus(trained)
-        self.world.settle()
-        due, early = self._agreed_on_gradients(trained, groups, fault)
-        self._early.expect(groups, links)
+        links = sums.links_for(world, gradients)
+        waits_sooner = self._is_comparison_due or any(len(x.__glueball_copies__) > 1 for x in trained)
+        fault = _fault_on_gpus(trained) if waits_sooner else None
         if self._is_comparison_due:
             self._is_comparison_due = False
             self._compare(trained)
-        late = [kept for group in groups if group not in early and (kept := tuple(filter(due.__contains__, group)))]
-        with pause():
-            buckets = sums.dense_over_ranks(self.world, [list(map(own_total, group)) for group in late], links)
-            totals: dict[Parameter, Any] = {}
-            for group, bucket in (*early.items(), *zip(late, buckets, strict=True)):
-                totals.update(zip(group, bucket.parts(), strict=True))
-            return {p: totals[p] if p in totals else sums.rows_over_ranks(self.world, own_total(p)) for p in due}
+        world.settle()
+        due, buckets = self._agreed_on_gradients(trained, groups)
+        self._early.expect(groups, links)
+        late = [kept for group in groups if group not in buckets and (kept := tuple(filter(due.__contains__, group)))]
+        with pause(train_mode=True):  # in which a GPU leaves its checks for later
+            own = [list(map(own_total, group)) for group in late]
+            buckets.update(zip(late, sums.dense_over_ranks(world, own, links), strict=True))
+            for group, bucket in buckets.items():
+                for parameter, total in zip(group, bucket.parts(), strict=True):
+                    keep(parameter, total)
+            sums.wait_for(world, buckets.values())
+            if any(gradient.device.device_type == "gpu" for gradient in gradients):
+                self._raise_on_all(fault or _fault_on_gpus(trained), trained)
+            for parameter, gradient in zip(trained, gradients, strict=True):
+                if isinstance(gradient, RowSparse) and parameter in due:
+                    keep(parameter, sums.rows_over_ranks(world, own_total(parameter)))
 
     def _agreed_on_gradients(
-        self, trained: Sequence[Parameter], groups: Sequence[Group], fault: Exception | None
-    ) -> tuple[dict[Parameter, None], dict[Group, Bucket]]:
-        """The parameters that any rank has reached, and the early sums that are right on all. Any fault stops all."""
-        early, world = self._early.take(), self.world
-        flags = [
-            [any(leaf_of(x).fresh for x in parameter.__glueball_copies__) for parameter in trained],
-            [group not in early for group in groups],
-            [fault is not None and rank == world.rank for rank in range(world.size)],
-        ]
-        counts = numpy.array([flag for part in flags for flag in part], numpy.int32)
-        world.add_up([counts])
-        reached, missed, faulty = numpy.split(counts, [len(trained), len(trained) + len(groups)])
-        if fault is not None:
-            raise fault
-        if faulty.any():
-            ranks = named(faulty.nonzero()[0].tolist())
-            raise RuntimeError(f"Trainer: the GPU of {ranks} has met a bad id or label, so no rank takes this step")
-        due = dict.fromkeys(itertools.compress(trained, reached))
-        return due, {group: early[group] for group, count in zip(groups, missed, strict=True) if not count}
+        self, trained: Sequence[Parameter], groups: Sequence[Group]
+    ) -> tuple[set[Parameter], dict[Group, Bucket]]:
+        """The parameters that any rank has reached, and the early sums that are right on all."""
+        early = self._early.take()
+        is_reached = [any(leaf_of(x).fresh for x in parameter.__glueball_copies__) for parameter in trained]
+        counts = numpy.array([*is_reached, *(group not in early for group in groups)], numpy.int32)
+        self.world.add_up([counts])
+        reached, missed = numpy.split(counts, [len(trained)])
+        right = itertools.compress(groups, missed == 0)
+        return set(itertools.compress(trained, reached)), {group: early[group] for group in right}
+
+    def _raise_on_all(self, fault: Exception | None, trained: Sequence[Parameter]) -> None:
+        is_faulty = numpy.zeros(self.world.size, numpy.int32)
+        is_faulty[self.world.rank] = fault is not None
+        self.world.add_up([is_faulty])
+        if is_faulty.any():
+            for parameter in trained:  # a faulty GPU has not stored the sums, so another step would part the ranks
+                parameter.zero_grad()
+            ranks = named(is_faulty.nonzero()[0].tolist())
+            raise fault or RuntimeError(f"Trainer: the GPU of {ranks} has met a bad id or label, so no rank steps")
 
 
 def _fault_on_gpus(parameters: Sequence[Parameter]) -> Exception | None:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -59,6 +59,12 @@ class Bucket:
         self, over_mpi: Callable[[NDArray[Any]], None], wait_until: Callable[[Callable[[], bool]], None]
     ) -> None:
         _add_up([self], lambda vectors: over_mpi(*vectors), wait_until)
+        if self.host is not None:
+            wait_until(self.is_idle)
+
+    def rejoin(self) -> None:
+        if self.on_gpu is not None:
+            self.on_gpu.rejoin()
 
     def is_idle(self) -> bool:
         return self.on_gpu is None or self.on_gpu.is_idle()
@@ -93,19 +99,26 @@ def links_for(world: World, values: Iterable[ndarray | RowSparse]) -> dict[Devic
 
 
 def dense_over_ranks(world: World, groups: Sequence[Sequence[ndarray]], links: Mapping[Device, Link]) -> list[Bucket]:
-    """A bucket with the sums of each group. With `links`, the background must have settled."""
+    """A bucket with the sums of each group. With `links`, settle before and `wait_for` them after."""
     buckets = [Bucket(group, links.get(group[0].device)) for group in groups]
     _add_up(buckets, world.add_up, world.wait_until)
-    if links:
-        world.wait_until(lambda: all(bucket.is_idle() for bucket in buckets))  # NCCL has no deadline of its own
+    for bucket in buckets:
+        bucket.rejoin()
     return buckets
+
+
+def wait_for(world: World, buckets: Collection[Bucket]) -> None:
+    """Before any other wait for their GPUs, since NCCL has no deadline of its own."""
+    world.wait_until(lambda: all(bucket.is_idle() for bucket in buckets))
 
 
 def over_ranks(world: World, value: ndarray) -> ndarray:
     """The sum, in new memory and in its computing dtype. The ranks must have agreed on what the value is."""
     if links := links_for(world, [value]):
         world.settle()
-    return dense_over_ranks(world, [[value]], links)[0].parts()[0]
+    buckets = dense_over_ranks(world, [[value]], links)
+    wait_for(world, buckets)
+    return buckets[0].parts()[0]
 
 
 def rows_over_ranks(world: World, own: RowSparse) -> RowSparse:
