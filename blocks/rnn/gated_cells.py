@@ -11,6 +11,7 @@ from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.rnn.cell import Arrays, HybridRecurrentCell
 from glueball.blocks.rnn.states import Init, StateInfo, listed
 from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.autocast import autocast_dtype, matched
 from glueball.nd.ops.nn.fully_connected import fully_connected
 from glueball.nd.ops.nn.unrolling import cell_step
 from glueball.nd.ops.primitives.checks import common_float
@@ -63,12 +64,13 @@ class WeightedCell(HybridRecurrentCell):
         wanted = [(len(x), *shape) for shape in self.__glueball_state_shapes__]
         if (given := [state.shape for state in states]) != wanted:
             raise ValueError(f"a batch of {len(x)} needs states of the shapes {wanted}, not {given}; use begin_state")
-        common_float("the cell", input=x, state=states[0], memory=states[-1])
+        if autocast_dtype() is None:
+            common_float("the cell", input=x, state=states[0], memory=states[-1])
         from_input = self.__glueball_transform__(x, self.i2h_weight.data(x.device), self.i2h_bias.data(x.device), 0)
         from_state = self.__glueball_transform__(
             states[0], self.h2h_weight.data(x.device), self.h2h_bias.data(x.device), 1
         )
-        new = self.__glueball_combine__(from_input, from_state, states)
+        new = list(map(matched, self.__glueball_combine__(from_input, from_state, states), states))
         return new[0], new
 
     def __glueball_batch__(self, inputs: ArrayLike) -> ndarray:

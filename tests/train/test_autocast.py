@@ -95,6 +95,13 @@ def unrolled(self, x):
     return self.cell.unroll(4, x, merge_outputs=True)[0]
 
 
+def looped(self, x):
+    for cell in (self.a, self.b):
+        x, states = npx.foreach(cell, x, cell.begin_state(2))
+        assert states[0].dtype == "float32"
+    return x
+
+
 MODELS = {
     "convolutions": (
         lambda: stack(
@@ -109,6 +116,10 @@ MODELS = {
     ),
     "lstm": (lambda: stack(nn.Embedding(302, 8), rnn.LSTM(5, 2, layout="NTC")), tokens),
     "cell": (lambda: stack(Function(unrolled, cell=rnn.LSTMCell(5)), nn.Dense(3)), lambda: normal(2, 4, 3)),
+    "cells": (
+        lambda: stack(nn.Conv1D(2, 1), Function(looped, a=rnn.LSTMPCell(5, 2), b=rnn.RNNCell(3)), nn.Dense(3)),
+        lambda: normal(4, 2, 3),
+    ),
     "checkpoint": (lambda: stack(autograd.checkpoint(nn.Dense(4, "tanh")), nn.Dense(3)), images),
     "graph break": (lambda: Function(lambda self, x: self.a(x[x[:, 0] > 0]), a=nn.Dense(3)), lambda: normal(9, 4)),
     "deformable": (lambda: stack(nn.Conv2D(3, 1), nn.DeformableConvolution(2, 3), nn.Dense(3)), images),
