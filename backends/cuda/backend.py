@@ -3,12 +3,11 @@
 import functools
 from collections.abc import Collection, Mapping
 
-from glueball.backends.cuda import elementwise, kernels, reduction, transfers
+from glueball.backends.cuda import appending, elementwise, kernels, reduction, transfers
 from glueball.backends.cuda.array_kernels import CupyKernel, NumpyKernel
 from glueball.backends.cuda.control_flow import ControlFlow
 from glueball.backends.cuda.launch import ALIGNMENT
 from glueball.backends.cuda.nn.attention_kernels import MOST_TOKEN_BYTES
-from glueball.backends.cuda.program import GpuProgram
 from glueball.backends.dtypes import FLOAT64, DType, is_float
 from glueball.backends.interface import Backend, Lowering
 
@@ -24,6 +23,7 @@ class CudaBackend(Backend):
         "attention",
         "bad_tokens",
         "batch_norm_prologue",
+        "key_value_cache",
         "layer_norm",
         "pooling_offsets",
         "quantized",
@@ -41,7 +41,7 @@ class CudaBackend(Backend):
     array_kernel = staticmethod(CupyKernel)
     host_kernel = staticmethod(NumpyKernel)
     control_flow_kernel = staticmethod(ControlFlow)
-    program = staticmethod(GpuProgram)
+    program = staticmethod(appending.program)
     reduction_chunks = staticmethod(reduction.chunks_for)
     concatenate = staticmethod(transfers.join)
 

@@ -46,6 +46,9 @@ class _Trial:
 
     def __init__(self, gpu: runtime.Gpu, written: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
         self._gpu = gpu
+        # An output that borrows its memory continues a cache, whose earlier tokens have to stay.
+        written = [*written, *(x for x in outputs if x._storage.owner is not None)]
+        outputs = [x for x in outputs if x._storage.owner is None]
         self._outputs = [(x._address, x.nbytes) for x in outputs if x.nbytes]
         storages = [x._storage for x in written if x.nbytes]
         self._written = [(address_of(x), x.nbytes) for x in storages]

@@ -3,7 +3,7 @@
 docs/gpu.md says how to add one.
 """
 
-from glueball.backends.cuda import checks, scatter
+from glueball.backends.cuda import appending, checks, scatter
 from glueball.backends.cuda.libraries import blas, convolution, fft
 from glueball.backends.cuda.nn import attention, batch_norm, dropout, embedding, layer_norm, quantized, softmax
 from glueball.backends.cuda.ops import binning, linalg, random, scalar_functions, scans, sorting
@@ -23,6 +23,8 @@ OVERRIDES: dict[str | Lowering, Lowering] = {
     matmul.matmul: quantized.matmul_by_halves,
     "quantized_linear": quantized.linear,
     "quantized_rows": quantized.rows,
+    "append_tokens": appending.append_tokens,
+    "copy_tokens": appending.copy_tokens,
     "attention": attention.forward,
     "attention_gradient": attention.backward,
     "checked": checks.checked,

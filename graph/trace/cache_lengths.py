@@ -27,7 +27,9 @@ class Room(NamedTuple):
 
 
 def has_room(rooms: Sequence[Room], arguments: Sequence[ndarray]) -> bool:
-    return all(longest(room.length_in(arguments)) + room.added <= room.capacity for room in rooms)
+    return all(
+        longest(room.length_in(arguments), room.capacity - room.added) + room.added <= room.capacity for room in rooms
+    )
 
 
 def with_room(rooms: Sequence[Room], written: Sequence[int], arguments: Sequence[ndarray], tree: Any) -> Any:

@@ -13,6 +13,7 @@ from glueball import amp, autograd, gluon, np, npx
 from glueball.gluon import nn, rnn
 from glueball.nd.core.conversion import CAST
 from glueball.nd.core.inspector import Inspector
+from glueball.nd.ops.nn.attention import causal_attention
 from glueball.pyx.state import Scope
 
 MODES = ["imperative", "hybridized", "retraced"]
@@ -239,6 +240,7 @@ def test_a_block_that_was_not_converted_follows_its_caller(mode):
         (lambda x: np.tensordot(x, x, 1) + np.inner(x, x) + x.dot(x) + np.linalg.matmul(x, x), "float16"),
         (lambda x: npx.batch_dot(x[None], x[None]), "float16"),
         (lambda x: npx.scaled_dot_product_attention(*[x[None, None]] * 3), "float16"),
+        (lambda x: causal_attention(*[x[None, None]] * 3, None, None, None, None, 0.0), "float16"),
         (lambda x: npx.softmax(npx.relu(x @ x)).mean(), "float16"),
         (lambda x: (x @ x).sum(), "float32"),
         (lambda x: (x @ x) ** 2, "float32"),

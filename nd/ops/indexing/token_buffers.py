@@ -18,6 +18,7 @@ from glueball.pyx.dispatch import Call
 class Target(NamedTuple):
     capacity: int
     clears: bool = False  # whether zeros follow the tokens
+    may_be_cut: bool = False  # whether the result's lengths may end before its tokens do
 
 
 def _with_dense_tokens(builder: Builder, x: Buffer) -> Buffer:

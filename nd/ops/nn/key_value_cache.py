@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy
 
 from glueball.backends.appending import NEGATIVE, TOO_FULL
+from glueball.backends.cache_versions import versions
 from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType, dtype_kind
 from glueball.backends.shapes import as_ints
@@ -108,6 +109,8 @@ def _with_buffers(keys: ndarray, values: ndarray, length: ndarray) -> KeyValueCa
     else:  # a graph drops those that nothing reads
         fields = _shown(keys, length), _shown(values, length), length.copy()
         tracer.follow_length(fields[2], length, 0)
+    if versions and (version := versions.get(keys._storage)):
+        versions[length._storage] = version
     cache = tuple.__new__(KeyValueCache, fields)
     cache.__glueball_buffers__ = keys, values, length
     return cache
@@ -169,10 +172,18 @@ def _require_fitting(keys: ndarray, values: ndarray, length: ndarray) -> None:
     common_float("attention", keys=keys, values=values)
 
 
-def longest(length: ndarray) -> int:
-    """The most tokens in any sample. It reads the values without telling a tracer."""
+def longest(length: ndarray, harmless: int = -1) -> int:
+    """The most tokens in any sample. It reads the values without telling a tracer.
+
+    If a number that is at most `harmless` is known to be no less, it gives that instead, and need not wait.
+    """
+    version = versions.get(length._storage) if versions else None
+    if version is not None and version.most <= harmless:
+        return version.most
     values = length._fetch().tolist()
     most: int = max(values, default=0) if type(values) is list else values
+    if version is not None:
+        version.most = most
     return most
 
 
@@ -186,7 +197,7 @@ def doubled(capacity: int, used: int, count: int) -> int:
 
 def _capacity_for(length: ndarray, count: int, capacity: int) -> int:
     if (tracer := current_state().tracer) is None:
-        return doubled(capacity, longest(length), count)
+        return doubled(capacity, longest(length, capacity - count), count)
     return tracer.capacity_for(length, count, capacity)
 
 
@@ -249,8 +260,9 @@ def extended(
         exact = start.astype(INT64) + count
         message = f"a cache's length of {end.dtype} cannot hold {{}}; cast it to int64"
         end = checked(exact, end.astype(INT64) != exact, message).astype(end.dtype)
+    may_be_cut = valid_length is not None and length.ndim > 0
     if has_buffers := _may_make_buffers(keys):
-        append = functools.partial(APPEND_TOKENS, attrs=Target(capacity))
+        append = functools.partial(APPEND_TOKENS, attrs=Target(capacity, may_be_cut=may_be_cut))
     else:
         end = checked(end, end > capacity, TOO_FULL, limit=capacity)
         start = checked(start, start < 0, NEGATIVE)

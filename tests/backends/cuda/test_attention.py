@@ -6,13 +6,17 @@ import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import glueball as mx
 from attention_cases import BOUNDS, check_spoiled, plain_case, random_case
+from emulated_gpu import memory
 from glueball import autograd, np, npx
 from glueball.backends.cuda import fallback
 from glueball.backends.cuda.libraries import compared, cudnn
 from glueball.backends.cuda.nn import attention
 from glueball.blocks.layers.padding import cleaned, spoiled
+from glueball.gluon import nn
 from glueball.nd.ops.nn.attention import causal_attention
+from glueball.nd.ops.nn.key_value_cache import contents
 from helpers import Counted, variable
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
@@ -150,3 +154,60 @@ class TestCudnn:
         block = Counted(causal)
         causal.case.check(block)
         assert len({b"".join(x.tobytes() for x in causal.case.outcome(block)) for _ in range(5)}) == 1
+
+
+class TestCache:
+    TOKENS = numpy.random.default_rng(0).normal(size=(2, 14, 8)).astype("float32")
+
+    def decoder(self):
+        """With what it gives for all the tokens at once, on the CPU."""
+        layer = nn.MultiHeadAttention(8, 1, causal=True)
+        with mx.cpu():
+            layer.initialize(mx.init.Normal(0.5))
+            expected = layer(np.array(self.TOKENS)).asnumpy()
+        layer.reset_device(mx.gpu())
+        layer.hybridize(strict=True)
+        return layer, [np.array(self.TOKENS[:, [at]]) for at in range(14)], expected
+
+    @pytest.mark.usefixtures("reusing_memory")
+    def test_an_append_stays_in_place_until_the_cache_grows_and_a_branch_copies(self):
+        layer, tokens, expected = self.decoder()
+        caches, outputs = [layer.begin_cache(2, 12)], []
+        for token in tokens:
+            output, cache = layer(token, cache=caches[-1])
+            caches, outputs = [*caches, cache], [*outputs, output]
+        assert_allclose(np.concatenate(outputs, 1).asnumpy(), expected, atol=1e-5)
+        assert [len({contents(x)[0]._address for x in some}) for some in (caches[:13], caches[13:], caches)] == [
+            1,
+            1,
+            2,
+        ]
+        layer(tokens[0], cache=caches[5])
+        assert_allclose(layer(tokens[6], cache=caches[6])[0].asnumpy(), expected[:, 6:7], atol=1e-5)
+
+    @pytest.mark.emulated
+    @pytest.mark.usefixtures("reusing_memory")
+    def test_a_step_is_a_graph_that_does_not_wait(self):
+        layer, tokens, expected = self.decoder()
+        cache = layer.begin_cache(2, 14)
+        for position in range(14):
+            if position == 12:
+                memory.counts.clear()
+            output, cache = layer(tokens[position].copy(), cache=cache)
+        assert (memory.counts["waits"], memory.counts["graph_launches"]) == (0, 2)
+        assert_allclose(output.asnumpy(), expected[:, -1:], atol=1e-5)
+
+    def test_a_length_that_is_cut_leaves_earlier_versions_as_they_were(self):
+        layer, tokens, expected = self.decoder()
+        cache = layer.begin_cache(2, 14, per_sample=True)
+        for token in tokens[:3]:
+            _, cache = layer(token, cache=cache)
+        _, cut = layer(tokens[3], valid_length=np.array([1, 2]), cache=cache)
+        layer(tokens[9], cache=cut)
+        assert_allclose(layer(tokens[3], cache=cache)[0].asnumpy(), expected[:, 3:4], atol=1e-5)
+
+    @pytest.mark.parametrize(("length", "message"), [(-1, "cannot be negative"), (15, "would need 16")])
+    def test_a_bad_length_is_an_error(self, length, message):
+        layer, tokens, _ = self.decoder()
+        with pytest.raises(ValueError, match=message):
+            layer(tokens[0], cache=layer.begin_cache(2, 14)._replace(length=np.array(length, "int64")))[0].asnumpy()

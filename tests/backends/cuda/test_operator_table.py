@@ -21,8 +21,6 @@ LEAVES_THE_GPU = "_moved"
 FLAG_BYTES = 8
 # These read their counts or indices, to lay out their result.
 READS_A_SETTING = {np.repeat, np.delete, np.insert}
-# Shortcuts that only the CPU takes; a GPU runs the operators that they stand for.
-CPU_ONLY = {"append_tokens", "copy_tokens"}
 _lowered, _done = set(), set()
 
 
@@ -87,9 +85,9 @@ def test_operator(entry, watched):
 def test_every_operator_reaches_the_gpu_in_some_entry(watched):
     """It makes up for the entries that this process has not run."""
     for entry in ENTRIES:
-        if id(entry) not in _done and not _lowered >= set(OPERATORS) - CPU_ONLY - CONTROL_OPERATORS:
+        if id(entry) not in _done and not _lowered >= set(OPERATORS) - CONTROL_OPERATORS:
             _check(entry)
-    assert set(OPERATORS) - _lowered - CONTROL_OPERATORS == CPU_ONLY
+    assert set(OPERATORS) - _lowered - CONTROL_OPERATORS == set()
 
 
 @pytest.mark.parametrize("refusal", REFUSALS, ids=lambda refusal: refusal.message)
