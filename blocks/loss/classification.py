@@ -76,7 +76,8 @@ class SoftmaxCrossEntropyLoss(Loss):
             return per_sample(self, self.__of_classes(pred, label), dtype)
         weights = self.__glueball_aligned__(sample_weight, pred, (self.axis,))
         is_idle = weights == 0
-        pred, label = _without_padding(pred.astype(computing(dtype), copy=False), label, is_idle, self.axis)
+        pred, label = _without_padding(pred, label, is_idle, self.axis)
+        pred = pred.astype(computing(dtype), copy=False)  # last, where a graph may leave it to the kernel
         if self.from_logits:
             pred = where(is_idle & (pred > 0), 0, pred)
         return per_sample(self, times(weights, self.__of_classes(pred, label)), dtype)
