@@ -108,7 +108,8 @@ class Generated(Kernel):
 
     It sees the operands as `p0`, `p1`, ... and the numbers as `n0`, `n1`, ...: an int or bool is an `index_t`, a float
     a double, and a sequence of ints `Indices<N>`. `block` is the number of threads in a block, where that matters, and
-    `shared` the bytes behind `dynamic_shared`.
+    `shared` the bytes behind `dynamic_shared`. With `resident` the compiler uses the registers that so many blocks on a
+    multiprocessor leave it; left to itself, it may save some by waiting for each load before it starts the next.
 
     With an `error` it also sees a `Check` named `check`, to report bad input to. Nothing waits for that, so the kernel
     has to leave results that later ones can safely use.
@@ -125,9 +126,11 @@ class Generated(Kernel):
         block: int | None = None,
         shared: int = 0,
         error: Explanation | None = None,
+        resident: int = 0,
     ) -> None:
         self._headers, self._body, self._shared, self._error = tuple(headers), body, shared, error
         self._block = (block or min(BLOCK, -(-max(threads, 1) // 32) * 32),)
+        self._resident = resident
         self._grid = (min(-(-threads // self._block[0]), _MOST_BLOCKS),)
         self._values: list[Any] = []
         self._parameters: list[str] = []
@@ -155,6 +158,8 @@ class Generated(Kernel):
             lines.append("const Check check{record, check_number};")
         # The compiler has to leave enough registers for all the threads of a large block.
         bounds = f"__launch_bounds__({self._block[0]}) " if self._block[0] > BLOCK else ""
+        if self._resident:
+            bounds = f"__launch_bounds__({max(self._block[0], BLOCK)}, {self._resident}) "
         start = f'extern "C" __global__ void {bounds}run({", ".join(parameters)}) {{'
         return "\n".join([start, *lines, self._statements(operands), "}"])
 
@@ -200,8 +205,9 @@ class Launch(Generated):
         block: int | None = None,
         shared: int = 0,
         error: Explanation | None = None,
+        resident: int = 0,
     ) -> None:
-        super().__init__(headers.split(), function, threads, numbers, block, shared, error)
+        super().__init__(headers.split(), function, threads, numbers, block, shared, error, resident)
         self._last_arguments = [*(f"n{index}" for index in range(len(numbers))), *["check"] * (error is not None)]
 
     def _statements(self, operands: int) -> str:

@@ -119,7 +119,7 @@ class Function:
         )
         path = _built_kernel(module._source + entry)
         self._has_barriers = bool(re.search(b"__syncthreads|__syncwarp|__shfl_sync", path.read_bytes()))
-        bounds = re.search(r"void __launch_bounds__\((\d+)\) run", module._source)
+        bounds = re.search(r"void __launch_bounds__\((\d+)[, \d]*\) run", module._source)
         self.ptr, self._most_threads = id(self), int(bounds[1]) if bounds else _MOST_THREADS
         self._entry = ctypes.cast(ctypes.PyDLL(path).entry, ctypes.c_void_p)
 

@@ -4,7 +4,7 @@
 #define __grid_constant__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define DECLARE_DYNAMIC_SHARED(name) char* name = dynamic_shared_bytes
 #define ASSUME_ALIGNED(pointer, bytes) is_misaligned |= (unsigned long long)(pointer) % (bytes) != 0
 #define __popcll __builtin_popcountll

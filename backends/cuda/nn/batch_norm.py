@@ -27,8 +27,9 @@ from glueball.backends.shapes import Shape
 from glueball.pyx.dispatch import Call
 
 _HEADERS = "teams.cuh batch_norm.cuh"
-_ENOUGH_BLOCKS = 528
-_APPLY_BLOCKS = 528
+_RESIDENT = 3
+_ENOUGH_BLOCKS = 396
+_APPLY_BLOCKS = 396
 _LANES = 8
 # For one thread. Its sums of 16-bit values are floats, so they have to stay short.
 _FEWEST_PACKS, _MOST_PACKS = 4, 512
@@ -61,7 +62,17 @@ class _Passes(Kernel):
         function = f"{name}<{', '.join(map(str, (self._dtype, self._share, *options)))}>"
         chunks = self._apply_chunks if numbers else self._chunks
         threads = chunks * self._groups * self._block
-        return Launch(_HEADERS, function, threads, self._shape, chunks, self._lanes, *numbers, block=self._block)
+        return Launch(
+            _HEADERS,
+            function,
+            threads,
+            self._shape,
+            chunks,
+            self._lanes,
+            *numbers,
+            block=self._block,
+            resident=_RESIDENT,
+        )
 
     def _over_channels(self, function: str, has_sums: bool, *numbers: Number) -> Launch:
         chunks = self._chunks if has_sums else 0

@@ -10,6 +10,7 @@ from glueball.pyx.dispatch import Call
 _HEADERS = "teams.cuh layer_norm.cuh"
 _MOST_HELD = 4
 _MOST_HELD_BACKWARD = 2
+_RESIDENT, _RESIDENT_BACKWARD = 4, 2
 _ENOUGH_BLOCKS = 264
 # A thread adds up its rows' terms in floats.
 _FEWEST_ROWS, _MOST_ROWS = 2, 512
@@ -29,11 +30,13 @@ class _Rows:
         self._types = f"{c_type(x.dtype)}, {c_type(gamma.dtype)}"
         self._held, self._centred = min(-(-packs // self.team), _MOST_HELD), int(call.attrs.centred)
 
-    def kernel(self, name: str, blocks: int, *numbers: float) -> ByAlignment:
+    def kernel(self, name: str, blocks: int, resident: int, *numbers: float) -> ByAlignment:
         def launch(width: int) -> Launch:
             function = f"{name}<{self._types}, {width}, {self._held}, {self._centred}>"
             sizes = self.count, self.size, self.team
-            return Launch(_HEADERS, function, blocks * self.block, *sizes, *numbers, block=self.block)
+            return Launch(
+                _HEADERS, function, blocks * self.block, *sizes, *numbers, block=self.block, resident=resident
+            )
 
         return ByAlignment(launch, self._width)
 
@@ -42,7 +45,7 @@ def forward(builder: Builder, call: Call, x: Buffer, *vectors: Buffer) -> list[B
     rows = _Rows(call, x, vectors[0], _MOST_HELD)
     results = [builder.new(out.shape, out.dtype) for out in call.outputs]
     reads = [pointwise.dense(builder, each) for each in (x, vectors[0], vectors[-1])]  # gamma stands for a missing beta
-    builder.run(rows.kernel("layer_norm", rows.blocks, call.attrs.eps), reads, results)
+    builder.run(rows.kernel("layer_norm", rows.blocks, _RESIDENT, call.attrs.eps), reads, results)
     return results
 
 
@@ -52,7 +55,7 @@ def backward(builder: Builder, call: Call, g: Buffer, x: Buffer, gamma: Buffer, 
     out, *sums = (builder.new(each.shape, each.dtype) for each in call.outputs)
     terms = builder.new((chunks, rows.size, 2), computing(x.dtype))
     reads = [pointwise.dense(builder, each) for each in (g, x, gamma, statistics)]
-    builder.run(rows.kernel("layer_norm_backward", chunks), reads, [out, terms])
+    builder.run(rows.kernel("layer_norm_backward", chunks, _RESIDENT_BACKWARD), reads, [out, terms])
 
     function = f"sum_terms<{c_type(gamma.dtype)}, {int(call.attrs.centred)}>"
     block = power_of_two(chunks * _COLUMNS_PER_BLOCK, BLOCK)

@@ -15,7 +15,7 @@ from glueball.pyx.kernels import label_error
 _HEADERS = "teams.cuh softmax.cuh"
 _PACKS_PER_THREAD = 4
 # Large blocks keep few rows under way, so that a long one is still in the cache for the second pass.
-_LARGEST_TEAM = 1024
+_LARGEST_TEAM = 512
 
 
 def _kernel(
@@ -24,10 +24,11 @@ def _kernel(
     widest = pack_width(dtype.itemsize)
     team = power_of_two(-(-classes // (widest * _PACKS_PER_THREAD)), _LARGEST_TEAM)
     block = max(team, WARP, power_of_two(rows * team, BLOCK))
+    resident = 1024 // max(block, BLOCK)
 
     def launch(width: int) -> Launch:
         function = f"{name}<{', '.join(map(str, (c_type(dtype), width, *options)))}>"
-        return Launch(_HEADERS, function, rows * team, rows, classes, team, block=block, error=error)
+        return Launch(_HEADERS, function, rows * team, rows, classes, team, block=block, error=error, resident=resident)
 
     return ByAlignment(launch, widest)
 

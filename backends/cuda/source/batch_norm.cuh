@@ -116,7 +116,7 @@ void sum_cotangents(const T* x, const T* g, const T* gate, const T* addend, cons
                 const Sum u = value_of(at.g[lane]), centred = Sum(value_of(at.x[lane])) - centres[k];
                 own[k] = {own[k].first + u, std::fma(u, centred, own[k].second)};
             }
-            if (GATED) store(cotangents + share.offset_from_end(position), at.g);
+            if (GATED) store_global(cotangents + share.offset_from_end(position), at.g);
         });
         Pack<Moments, CHANNELS> moments;
         UNROLLED
@@ -128,9 +128,8 @@ void sum_cotangents(const T* x, const T* g, const T* gate, const T* addend, cons
 // Calls finish(channel, total) once for each channel. A team within a warp adds up its chunks.
 template <class Finish>
 ALWAYS_INLINE void for_each_total(const Moments* sums, index_t channels, index_t chunks, int team, Finish finish) {
-    const int per_block = blockDim.x / team, member = threadIdx.x % team;
-    for (const index_t block : block_stride(ceil_div(channels, per_block))) {
-        const index_t channel = block * per_block + threadIdx.x / team;
+    const int member = threadIdx.x % team;
+    for (const index_t channel : team_stride(channels, team)) {
         Moments total = {};
         in_batches<4>(
             Range{member, team, channel < channels ? chunks : 0},
@@ -214,7 +213,7 @@ void apply_affines(const T* x, const T* second, const Affine<Real<T>>* affines, 
                 else result = Minimum::apply(Maximum::apply(result, lowest), highest);
                 at.first[lane] = convert<T>(result);
             }
-            store(out + share.offset(position), at.first);
+            store_global(out + share.offset(position), at.first);
         });
     }
 }

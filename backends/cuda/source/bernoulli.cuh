@@ -28,7 +28,7 @@ template <int WIDTH>
 void bernoulli(const std::uint64_t* key, Bool* out, index_t count, index_t threshold) {
     for_each_draw<WIDTH>(
         key, count, threshold, [](index_t) { return 0; },
-        [=](index_t at, int, const Pack<Bool, WIDTH>& drawn) { store(out + at, drawn); });
+        [=](index_t at, int, const Pack<Bool, WIDTH>& drawn) { store_global(out + at, drawn); });
 }
 
 template <int WIDTH, class T>
@@ -36,7 +36,7 @@ void dropout(const T* x, const std::uint64_t* key, T* out, index_t count, index_
     const auto apply = [=](index_t at, Pack<T, WIDTH> pack, const Pack<Bool, WIDTH>& is_kept) {
         UNROLLED
         for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = convert<T>(is_kept[lane].byte ? value_of(pack[lane]) * gain : 0);
-        store(out + at, pack);
+        store_global(out + at, pack);
     };
     for_each_draw<WIDTH>(key, count, threshold, [=](index_t at) { return load<WIDTH>(x + at); }, apply);
 }

@@ -52,9 +52,7 @@ void layer_norm(const T* x, const V* gamma, const V* beta, T* y, RowStatistics<R
     using R = Real<T>;
     using Sum = Partial<T>;
     const Columns<WIDTH, HELD> columns(size, team);
-    const int per_block = blockDim.x / team;
-    for (const index_t block : block_stride(ceil_div(rows, per_block))) {
-        const index_t row = block * per_block + threadIdx.x / team;
+    for (const index_t row : team_stride(rows, team)) {
         const T* values = x + std::min(row, rows - 1) * size;
         const auto packs = columns.fetch(values);
         const auto moments_about = [&](R centre) {
@@ -91,7 +89,7 @@ void layer_norm(const T* x, const V* gamma, const V* beta, T* y, RowStatistics<R
                 const R normal = found.normalized(value_of(pack[lane])), gain = value_of(gains[lane]);
                 pack[lane] = convert<T>(CENTRED ? std::fma(normal, gain, value_of(shifts[lane])) : normal * gain);
             }
-            store(y + row * size + column, pack);
+            store_global(y + row * size + column, pack);
         });
     }
 }
@@ -105,12 +103,11 @@ void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatis
     using Terms = Pack<SumPair<R>, WIDTH>;
     using Packed = Pack<T, WIDTH>;
     const Columns<WIDTH, HELD> columns(size, team);
-    const int per_block = blockDim.x / team;
     terms += blockIdx.x * size;
     Pack<Terms, HELD> held_terms = {};
-    for (const index_t column : columns.further()) store(terms + column, Terms{});
-    for (const index_t block : block_stride(ceil_div(rows, per_block))) {
-        const index_t row = block * per_block + threadIdx.x / team, start = std::min(row, rows - 1) * size;
+    for (const index_t column : columns.further()) store_global(terms + column, Terms{});
+    for (const index_t row : team_stride(rows, team)) {
+        const index_t start = std::min(row, rows - 1) * size;
         const auto gs = columns.fetch(g + start), xs = columns.fetch(x + start);
         const auto found = statistics[std::min(row, rows - 1)];
         // Calls use(column, pack of g, pack of x, terms).
@@ -122,7 +119,7 @@ void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatis
             for (const index_t column : columns.further()) {
                 Terms own = load<WIDTH>(terms + column);
                 use(column, load<WIDTH>(g + start + column), load<WIDTH>(x + start + column), own);
-                if (changes_terms) store(terms + column, own);
+                if (changes_terms) store_global(terms + column, own);
             }
         };
         SumPair<Partial<T>> total = {};
@@ -147,13 +144,13 @@ void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatis
                 const R centred = value_of(pack[lane]) * value_of(gains[lane]) - mean;
                 pack[lane] = convert<T>(std::fma(found.normalized(value_of(values[lane])), -projection, centred) * found.scale);
             }
-            store(out + start + column, pack);
+            store_global(out + start + column, pack);
         });
     }
     UNROLLED
     for (int turn = 0; turn < HELD; ++turn) {
         add_down_block(held_terms[turn], team);
-        if (threadIdx.x < team && columns.holds(turn)) store(terms + columns.held(turn), held_terms[turn]);
+        if (threadIdx.x < team && columns.holds(turn)) store_global(terms + columns.held(turn), held_terms[turn]);
     }
 }
 

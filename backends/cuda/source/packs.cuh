@@ -39,6 +39,23 @@ ALWAYS_INLINE void store(T* to, const Pack<T, COUNT>& pack) {
     }
 }
 
+// Not for shared memory. In some loops the compiler splits a `store` of 16 bytes into four, which it cannot do here.
+template <int COUNT, class T>
+ALWAYS_INLINE void store_global(T* to, const Pack<T, COUNT>& pack) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof pack >= 16) {
+        const auto raw = reinterpret<Words<sizeof pack>>(pack);
+        UNROLLED
+        for (int at = 0; at < sizeof pack / 4; at += 4)
+            asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(reinterpret_cast<std::uint32_t*>(to) + at),
+                         "r"(raw.words[at]), "r"(raw.words[at + 1]), "r"(raw.words[at + 2]), "r"(raw.words[at + 3])
+                         : "memory");
+        return;
+    }
+#endif
+    store(to, pack);
+}
+
 template <class To, int COUNT, class From>
 ALWAYS_INLINE Pack<To, COUNT> converted(const Pack<From, COUNT>& pack) {
     Pack<To, COUNT> result;

@@ -126,8 +126,8 @@ void pool(const T* x, T* y, PoolWinner<T, MODE>* winners, index_t count, Divisor
             if constexpr (TAKES_MAXIMUM) results[lane] = convert<T>(own[lane].value), places[lane] = own[lane].winner;
             else results[lane] = convert<T>(own[lane] / windows.divisor(out));
         }
-        store(y + i * WIDTH, results);
-        if (TAKES_MAXIMUM) store(winners + i * WIDTH, places);
+        store_global(y + i * WIDTH, results);
+        if (TAKES_MAXIMUM) store_global(winners + i * WIDTH, places);
     }
 }
 
@@ -159,6 +159,6 @@ void pool_backward(const T* gradient, const PoolWinner<T, MODE>* winners, T* out
                             sums[lane] += IS_16_BIT_FLOAT<T> ? terms[lane] * share : terms[lane] / divisor;
                     }
                 }
-        store(out + i * WIDTH, converted<T>(sums));
+        store_global(out + i * WIDTH, converted<T>(sums));
     }
 }

@@ -12,7 +12,7 @@ struct RowShare {
     ALWAYS_INLINE void each(const T* a, const T* b, Use use) const {
         const index_t head = std::min(-start & (WIDTH - 1), size), body = (size - head) & -WIDTH;
         using Packs = std::pair<Pack<T, WIDTH>, Pack<T, WIDTH>>;
-        in_batches<2>(
+        in_batches<4>(
             Range{start + head + member * WIDTH, team * WIDTH, start + head + body},
             [&](index_t at) { return Packs{load<WIDTH>(a + at), load<WIDTH>(b + at)}; },
             [&](index_t at, const Packs& packs) { use(at, packs.first, packs.second); });
@@ -30,11 +30,8 @@ struct RowShare {
 // All threads of a block take part, and those beyond the last row get an empty one.
 template <int WIDTH, class Work>
 ALWAYS_INLINE void for_each_row(index_t rows, index_t classes, int team, Work work) {
-    const int per_block = blockDim.x / team;
-    for (const index_t block : block_stride(ceil_div(rows, per_block))) {
-        const index_t row = block * per_block + threadIdx.x / team;
+    for (const index_t row : team_stride(rows, team))
         work(RowShare<WIDTH>{row, row * classes, row < rows ? classes : 0, team, int(threadIdx.x) & (team - 1)});
-    }
 }
 
 // Stores function(lane) for each lane of a pack like the one given.
@@ -43,7 +40,7 @@ ALWAYS_INLINE void store_like(Out* to, const Pack<T, COUNT>&, Function function)
     Pack<Out, COUNT> result;
     UNROLLED
     for (int lane = 0; lane < COUNT; ++lane) result[lane] = convert<Out>(function(lane));
-    store(to, result);
+    store_global(to, result);
 }
 
 // Powers of two take a third of the instructions, and what the product rounds away is far below 16 bits.

@@ -25,7 +25,15 @@ ALWAYS_INLINE void in_batches(Range range, Fetch fetch, Use use) {
         UNROLLED
         for (int turn = 0; turn < COUNT; ++turn) use(range.at + turn * range.step, held[turn]);
     }
-    for (const index_t i : range) use(i, fetch(i));
+    if constexpr (COUNT > 1) in_batches<COUNT / 2>(range, fetch, use);
+}
+
+// The share of `count` items for this thread's team of neighbours. All teams of a block go on until the first has no
+// more, so that they may meet at barriers, and the last item of some is therefore beyond the end.
+ALWAYS_INLINE Range team_stride(index_t count, int team) {
+    const int shift = __popcll(team - 1), own = threadIdx.x >> shift;
+    const index_t teams = blockDim.x >> shift;
+    return {blockIdx.x * teams + own, gridDim.x * teams, count + own};
 }
 
 // Like `across_team`, for teams of neighbouring threads in a block of any whole number of warps.
