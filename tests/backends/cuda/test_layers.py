@@ -220,3 +220,43 @@ def test_dropout_and_gelu_are_one_launch_each_way(function):
         out = function(x)
     out.backward(x)
     assert memory.counts["launches"] == 3  # with autograd's copy into x.grad
+
+
+def _on_both(function, x):
+    with autograd.train_mode():
+        return [function(x.to_device(device)).astype("float32").asnumpy() for device in (mx.gpu(), mx.cpu())]
+
+
+def _gradient_of(function):
+    return lambda x: autograd.grad_fn(function)(x)
+
+
+def _pooled(**options):
+    return lambda x: npx.pooling(x.reshape(2, 3, 41, 16), layout="NHWC", **options)
+
+
+_WINDOWS = {"kernel": (3, 2), "stride": (2, 1), "pad": 1}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        npx.softmax,
+        npx.log_softmax,
+        lambda x: cross_entropy(x, np.zeros(len(x), "int32", device=x.device), 1),
+        _pooled(**_WINDOWS),
+        _gradient_of(_pooled(**_WINDOWS)),
+        _gradient_of(_pooled(global_pool=True)),
+    ],
+)
+def test_values_that_are_not_finite(function):
+    x = _normal((246, 16), "float16")
+    x[0, 3], x[50, 3], x[1, 15], x[2, :9] = numpy.nan, numpy.nan, numpy.inf, -numpy.inf
+    x[123:] = -numpy.inf
+    assert_allclose(*_on_both(function, x), 2e-3, 1e-6)
+
+
+def test_second_derivative_of_max_pooling():
+    pool = _pooled(**_WINDOWS)
+    second = _gradient_of(lambda x: _gradient_of(lambda x: pool(x) ** 2)(x) * x)
+    assert_array_equal(*_on_both(second, np.round(_normal((246, 16), "float16") * 3)))
