@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from glueball.backends.cuda import runtime, transfers
 from glueball.backends.cuda.faults import Explanation, calling_line, check_numbers
+from glueball.backends.device import Device
 from glueball.backends.dtypes import INT64, DType
 
 # Without implicit fused multiply-adds, a fused group has the bits of its operators run one by one.
@@ -24,6 +25,7 @@ PACK_BYTES = 16  # the most that one instruction loads
 _SHARED_BYTES_BY_DEFAULT = 48 << 10
 _STATIC_SHARED_BYTES, _MOST_DYNAMIC_SHARED_BYTES = 1, 8  # CUfunction_attribute
 MOST_SHARED_BYTES = 97  # cudaDevAttrMaxSharedMemoryPerBlockOptin
+_MULTIPROCESSORS = 16  # cudaDevAttrMultiProcessorCount
 _C_TYPES = {
     "bool": "Bool",
     "float16": "Half",
@@ -58,6 +60,12 @@ def pack_width(itemsize: int, *sizes: int) -> int:
 
 def power_of_two(least: int, most: int) -> int:
     return min(1 << max(least - 1, 0).bit_length(), most)
+
+
+def multiprocessors(device: Device) -> int:
+    """For a kernel whose blocks should all run at once."""
+    count: int = runtime.cupy().cuda.runtime.deviceGetAttribute(_MULTIPROCESSORS, device.device_id)
+    return count
 
 
 def laid_end_to_end(*sizes: int) -> list[int]:
@@ -218,10 +226,11 @@ class ByAlignment(Kernel):
     """Runs `make(width)`, whose loads take so many elements at once, or `make(1)` if an operand is misaligned.
 
     Only views can be misaligned, so the second is seldom made. It may not need more workspace than the first.
+    `packed` picks the operands that matter.
     """
 
-    def __init__(self, make: Callable[[int], Kernel], width: int) -> None:
-        self._make, self._wide = make, make(width)
+    def __init__(self, make: Callable[[int], Kernel], width: int, packed: slice = slice(None)) -> None:
+        self._make, self._wide, self._packed = make, make(width), packed
         self.workspace, self.can_be_skipped = self._wide.workspace, self._wide.can_be_skipped
 
     @functools.cached_property
@@ -229,7 +238,8 @@ class ByAlignment(Kernel):
         return self._make(1)
 
     def __call__(self, *addresses: int) -> None:
-        (self._narrow if functools.reduce(operator.or_, addresses) % PACK_BYTES else self._wide)(*addresses)
+        is_misaligned = functools.reduce(operator.or_, addresses[self._packed]) % PACK_BYTES
+        (self._narrow if is_misaligned else self._wide)(*addresses)
 
 
 class Checked(Kernel):

@@ -77,9 +77,8 @@ class SoftmaxCrossEntropyLoss(Loss):
         weights = self.__glueball_aligned__(sample_weight, pred, (self.axis,))
         is_idle = weights == 0
         pred, label = _without_padding(pred, label, is_idle, self.axis)
-        pred = pred.astype(computing(dtype), copy=False)  # last, where a graph may leave it to the kernel
         if self.from_logits:
-            pred = where(is_idle & (pred > 0), 0, pred)
+            pred = where(is_idle & (pred > 0), 0, pred.astype(computing(dtype), copy=False))
         return per_sample(self, times(weights, self.__of_classes(pred, label)), dtype)
 
     def __of_distributions(self, pred: ndarray, label: ndarray) -> ndarray:

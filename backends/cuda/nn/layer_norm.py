@@ -2,7 +2,16 @@
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.cuda.launch import BLOCK, WARP, ByAlignment, Launch, c_type, pack_width, power_of_two
+from glueball.backends.cuda.launch import (
+    BLOCK,
+    WARP,
+    ByAlignment,
+    Launch,
+    c_type,
+    multiprocessors,
+    pack_width,
+    power_of_two,
+)
 from glueball.backends.dtypes import computing
 from glueball.backends.lowering import pointwise
 from glueball.pyx.dispatch import Call
@@ -11,7 +20,6 @@ _HEADERS = "teams.cuh layer_norm.cuh"
 _MOST_HELD = 4
 _MOST_HELD_BACKWARD = 2
 _RESIDENT, _RESIDENT_BACKWARD = 4, 2
-_ENOUGH_BLOCKS = 264
 # A thread adds up its rows' terms in floats.
 _FEWEST_ROWS, _MOST_ROWS = 2, 512
 _COLUMNS_PER_BLOCK = 8
@@ -33,7 +41,8 @@ class _Rows:
     def kernel(self, name: str, blocks: int, resident: int, *numbers: float) -> ByAlignment:
         def launch(width: int) -> Launch:
             function = f"{name}<{self._types}, {width}, {self._held}, {self._centred}>"
-            sizes = self.count, self.size, self.team
+            # Narrower packs leave further columns, which need a block to be one team.
+            sizes = self.count, self.size, self.team if width == self._width else self.block
             return Launch(
                 _HEADERS, function, blocks * self.block, *sizes, *numbers, block=self.block, resident=resident
             )
@@ -51,7 +60,8 @@ def forward(builder: Builder, call: Call, x: Buffer, *vectors: Buffer) -> list[B
 
 def backward(builder: Builder, call: Call, g: Buffer, x: Buffer, gamma: Buffer, statistics: Buffer) -> list[Buffer]:
     rows = _Rows(call, x, gamma, _MOST_HELD_BACKWARD)
-    chunks = max(1, min(rows.blocks // _FEWEST_ROWS, _ENOUGH_BLOCKS), rows.blocks // _MOST_ROWS)
+    at_once = _RESIDENT_BACKWARD * multiprocessors(builder.device)
+    chunks = max(1, min(rows.blocks // _FEWEST_ROWS, at_once), rows.blocks // _MOST_ROWS)
     out, *sums = (builder.new(each.shape, each.dtype) for each in call.outputs)
     terms = builder.new((chunks, rows.size, 2), computing(x.dtype))
     reads = [pointwise.dense(builder, each) for each in (g, x, gamma, statistics)]

@@ -30,7 +30,8 @@ def _kernel(
         function = f"{name}<{', '.join(map(str, (c_type(dtype), width, *options)))}>"
         return Launch(_HEADERS, function, rows * team, rows, classes, team, block=block, error=error, resident=resident)
 
-    return ByAlignment(launch, widest)
+    # Labels, which are often a slice, are read one by one.
+    return ByAlignment(launch, widest, slice(1 if error else None))
 
 
 def Softmax(mode: str, dtype: DType, rows: int, classes: int) -> Kernel:

@@ -143,8 +143,9 @@ ALWAYS_INLINE void for_each_total(const Moments* sums, index_t channels, index_t
 // Without chunks it takes the running statistics. The new ones may take the place of the old.
 template <class T, class V>
 void forward_affines(const T* x, const V* gamma, const V* beta, const V* running_mean, const V* running_variance,
-                     double* means, Real<T>* scales, V* new_mean, V* new_variance, const Moments* sums,
-                     Affine<Real<T>>* affines, Indices<3> shape, index_t chunks, int team, double epsilon, double kept) {
+                     double* means, Real<T>* scales, V* new_mean, V* new_variance, FaultRecord* guard,
+                     const Moments* sums, Affine<Real<T>>* affines, Indices<3> shape, index_t chunks, int team,
+                     double epsilon, double kept) {
     const double count = double(shape[0] * shape[2]);
     for_each_total(sums, shape[1], chunks, team, [&](index_t channel, Moments total) {
         V next_mean = running_mean[channel], next_variance = running_variance[channel];
@@ -163,7 +164,7 @@ void forward_affines(const T* x, const V* gamma, const V* beta, const V* running
         const Real<T> scale = Real<T>(1 / std::sqrt(variance + epsilon));
         affines[channel] = Affine<Real<T>>::through(mean, value_of(gamma[channel]) * scale, value_of(beta[channel]), 0);
         means[channel] = mean, scales[channel] = scale;
-        new_mean[channel] = next_mean, new_variance[channel] = next_variance;
+        if (!has_fault(guard)) new_mean[channel] = next_mean, new_variance[channel] = next_variance;
     });
 }
 

@@ -70,9 +70,10 @@ def test_batch_norm(shape, axis, dtype, vectors, use_global_stats):
     _compare(_batch_norm(axis, use_global_stats=use_global_stats), arrays)
 
 
-def test_batch_norm_of_misaligned_views():
-    arrays = [_normal((300, 72), "float16"), _normal(72, "float32", 1), _normal(72, "float32", 2)]
-    _compare(_batch_norm(1), arrays, _misaligned)
+@pytest.mark.parametrize("function", [_batch_norm(1), npx.layer_norm])
+def test_norms_of_misaligned_views(function):
+    arrays = [_normal((130, 72), "float16"), _normal(72, "float32", 1), _normal(72, "float32", 2)]
+    _compare(function, arrays, _misaligned)
 
 
 def test_running_statistics_survive_an_outlier_and_an_overflow():
@@ -161,6 +162,21 @@ def test_a_bad_label_has_a_loss_of_nan_and_no_gradient():
         npx.waitall()
     assert np.isnan(out).tolist() == [False, True, False]
     assert (gradient != 0).any(1).tolist() == [True, False, True]
+
+
+def test_after_a_bad_label_batch_norm_gives_its_result_but_keeps_its_statistics():
+    net, x = nn.BatchNorm(in_channels=8), _normal((40, 8), "float16").to_device(mx.gpu())
+    net.initialize(device=mx.gpu())
+    net.hybridize()
+    labels = np.full(40, 8, "int32", device=mx.gpu())
+    with autograd.train_mode():
+        expected, variance = net(x), net.running_var.data().asnumpy()
+        cross_entropy(x, labels, 1)
+        out = net(x)
+    with pytest.raises(IndexError):
+        npx.waitall()
+    assert_array_equal(out.asnumpy(), expected.asnumpy())
+    assert_array_equal(net.running_var.data().asnumpy(), variance)
 
 
 class _WidenedLoss(gluon.HybridBlock):
