@@ -1,5 +1,6 @@
 """A backward plan as several consecutive ones, so that the first gradients can be sent while the rest are computed."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -71,6 +72,9 @@ def _groups_of_outputs(graph: Graph) -> list[list[int]]:
 def _schedule(steps: Sequence[OpNode | Fused], results: Iterable[Sequence[Value]]) -> list[list[OpNode | Fused]]:
     """The steps that each group of results needs. Views and constants are made again, since to keep one is a copy."""
     producers = {value: position for position, step in enumerate(steps) for value in step.outputs}
+    # These keep their order, since some exchange values with ranks whose stages may end elsewhere.
+    ordered = [at for at, step in enumerate(steps) if isinstance(step, OpNode) and step.call.op.may_fail]
+    previous = {later: steps[earlier].outputs for earlier, later in itertools.pairwise(ordered)}
     done: set[int] = set()
     schedule = []
     for group in results:
@@ -79,7 +83,7 @@ def _schedule(steps: Sequence[OpNode | Fused], results: Iterable[Sequence[Value]
             position = producers.get(pending.pop())
             if position is not None and position not in needed and position not in done:
                 needed.add(position)
-                pending += steps[position].inputs
+                pending += [*steps[position].inputs, *previous.get(position, ())]
         schedule.append([steps[position] for position in sorted(needed)])
         done.update(position for position in needed if steps[position].inputs and not steps[position].is_free)
     return schedule
