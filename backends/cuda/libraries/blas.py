@@ -1,5 +1,5 @@
-"""Contractions on cuBLAS. An operand that is no stack of matrices, such as a convolution's windows, is copied into
-one a piece at a time."""
+"""Contractions on cuBLASLt, or else on CuPy's cuBLAS. An operand that is no stack of matrices, such as a convolution's
+windows, is copied into one a piece at a time."""
 
 import functools
 import math
@@ -108,7 +108,7 @@ def _multiply(builder: Builder, c: Buffer, a: Buffer, b: Buffer, bias: Buffer | 
     layouts = [_as_matrices(x, batch, x.ndim - 1 if at else split) for at, x in enumerate(operands)]
     sizes = (math.prod(c.shape[:batch]), math.prod(c.shape[batch:-1]), c.shape[-1], math.prod(a.shape[split:]))
     gemm = Gemm(a.dtype, c.dtype, *sizes, *filter(None, layouts))
-    if gemm.stack == 1 and not adds and multiply_padded(builder, *_two_dimensional(gemm, c, a, b), bias):
+    if gemm.stack == 1 and not adds and multiply_padded(builder, bias, *_two_dimensional(gemm, c, a, b)):
         return
 
     def on_cupy(builder: Builder, a: Buffer, b: Buffer, *rest: Buffer) -> None:

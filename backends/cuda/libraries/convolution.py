@@ -1,5 +1,6 @@
 """Convolution and its two gradients on cuDNN. Operands have their channels last, as in the shared lowerings."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -72,7 +73,7 @@ def _on_cudnn(
     builder: Builder, lowering: Callable[..., Buffer], spec: Convolution, shape: Shape, *operands: Buffer
 ) -> Any:
     dtype, shapes = operands[0].dtype, (*(x.shape for x in operands), shape)
-    if computing(dtype) != FLOAT32 or not all(map(math.prod, shapes)):
+    if computing(dtype) != FLOAT32 or not all(map(math.prod, shapes)) or cudnn.front_end() is None:
         return NotImplemented
 
     def find() -> cudnn.Plan | None:
@@ -82,10 +83,8 @@ def _on_cudnn(
         return cudnn.plan(_describe, *settings, barred=barred, most_workspace=_MOST_WORKSPACE)
 
     def own(builder: Builder, first: Buffer, second: Buffer, out: Buffer) -> None:
-        pointwise.copy(builder, out, lowering.__wrapped__(builder, spec, shape, first, second))  # type: ignore[attr-defined]
+        pointwise.copy(builder, out, inspect.unwrap(lowering)(builder, spec, shape, first, second))
 
-    if cudnn.front_end() is None:
-        return NotImplemented
     out, reads = builder.new(shape, dtype), [_laid_out(builder, x) for x in operands]
     kind = (lowering, spec, dtype, len(shape))
     return out if compared.run(builder, _WHAT, kind, find, own, reads, [out]) else NotImplemented

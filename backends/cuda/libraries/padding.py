@@ -16,7 +16,7 @@ _ITEMSIZE = 2
 _PACK = PACK_BYTES // _ITEMSIZE
 
 
-def multiply_padded(builder: Builder, c: Buffer, a: Buffer, b: Buffer, bias: Buffer | None) -> bool:
+def multiply_padded(builder: Builder, bias: Buffer | None, c: Buffer, a: Buffer, b: Buffer) -> bool:
     """False if it is not worth it. Each matrix is stored by rows or by columns, and `c` by rows."""
     (rows, depth), columns = a.shape, b.shape[1]
     is_large = min(rows, columns, depth) >= SMALLEST_SIZE and rows * columns * depth >= FEWEST_PRODUCTS
