@@ -94,6 +94,10 @@ class PyTorch(Contestant):
         with self._torch.device("cuda"):  # only for now, since a default device slows down every operator
             return contest.prepare(self._settings, workload)
 
+    def clear(self) -> None:
+        self._torch.compiler.reset()  # or the next row's sizes would have the same function compiled for any size
+        super().clear()
+
     def memory(self) -> Bytes:
         cuda = self._torch.cuda
         cuda.reset_peak_memory_stats()

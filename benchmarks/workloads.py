@@ -216,6 +216,14 @@ class MixedTraining(Model):
     def labels(self) -> Host:
         return numpy.random.default_rng(1).integers(self.classes, size=self.input_shape[: 2 if self.decoder else 1])
 
+    def starts(self, shapes: Iterable[Sequence[int]]) -> Iterator[Host]:
+        """A bottleneck's last BatchNorm starts small, or rounding would swamp the gradients of the first layers."""
+        shapes = list(map(tuple, shapes))
+        # After the 3x3 weight come its scale and shift, the 1x1 weight, and then these two.
+        last_norms = {at + step for at, shape in enumerate(shapes) if shape[2:] == (3, 3) for step in (4, 5)}
+        for position, values in enumerate(super().starts(shapes)):
+            yield values / 16 if position in last_norms else values
+
     def compared(self, gradients: Sequence[Any]) -> list[Any]:
         return [gradients[position].ravel()[: 2**20] for position in (0, 1, -1)]
 
