@@ -1,5 +1,6 @@
 """The kernels for embedding tables and their gradients."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -100,6 +101,7 @@ class _Transposition(_OfEntries):
         self._list(ordered, firsts, ranks, starts, used, found)
 
 
+@functools.lru_cache(16)  # a row-sparse gradient asks at every step
 def Bags(
     mode: str, dtype: DType, bounded: bool, weighted: bool, bags: int, rows: int, width: int, stride: int, count: int
 ) -> Kernel:

@@ -162,10 +162,9 @@ void multiply_integers(const InputSpan* inputs, const std::uint8_t* values, cons
 // Eight values as floats, of which only `left` exist.
 template <int WIDTH, class T>
 ALWAYS_INLINE Pack<float, 8> eight_floats(const T* from, index_t left) {
-    if constexpr (WIDTH > 1) return converted<float>(load<8>(from));
-    Pack<float, 8> floats;
+    Pack<float, 8> floats = converted<float>(WIDTH > 1 ? load<8>(from) : load_apart<8>(from, 1, left));
     UNROLLED
-    for (int k = 0; k < 8; ++k) floats[k] = k < left ? value_of(from[k]) : 0;
+    for (int k = 0; k < 8; ++k) floats[k] = WIDTH > 1 || k < left ? floats[k] : 0;
     return floats;
 }
 

@@ -76,7 +76,7 @@ ALWAYS_INLINE unsigned rank_in_warp(int digit, unsigned* seen, unsigned* lanes_w
     const unsigned peers = digit >= 0 ? lanes_with[digit] : 0;
     const unsigned rank = digit >= 0 ? seen[digit] + __popcll(peers & (own - 1)) : 0;
     __syncwarp();
-    if (peers / own == 1) seen[digit] = rank + 1, lanes_with[digit] = 0;  // the last of them
+    if (peers >> threadIdx.x % 32 == 1) seen[digit] = rank + 1, lanes_with[digit] = 0;  // the last of them
     __syncwarp();
     return rank;
 }

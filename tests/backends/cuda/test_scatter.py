@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glueball as mx
 from emulated_gpu import memory
 from glueball import autograd, np, npx
+from glueball.backends.cuda import radix_sort
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
@@ -91,6 +92,15 @@ def test_writes_to_a_reversed_view_and_sums(count, rows, dtype):
     sums = npx.index_add(np.array(start), np.array(ids), np.array(values))
     numpy.add.at(start, ids, values)
     assert_array_equal(sums.asnumpy(), start)
+
+
+def test_the_last_write_wins_when_a_tile_takes_several_rounds(monkeypatch):
+    monkeypatch.setattr(radix_sort, "_MOST_TILES", 2)
+    ids = numpy.random.default_rng(4).integers(1500, size=4201)
+    found, wanted = np.zeros(1500), numpy.zeros(1500)
+    found[np.array(ids)] = np.arange(len(ids), dtype="float32")
+    wanted[ids] = numpy.arange(len(ids))
+    assert_array_equal(found.asnumpy(), wanted)
 
 
 def test_the_gradient_of_a_gather_along_the_last_axis():
