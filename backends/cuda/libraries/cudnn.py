@@ -99,6 +99,10 @@ def _plan(
         graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
     except cudnn.cudnnGraphNotSupportedError:
         return None
+    except RuntimeError as error:  # the front end passes on what cuDNN itself refuses in this way
+        if "CUDNN_STATUS_NOT_SUPPORTED" not in str(error):
+            raise
+        return None
     graph.deselect_numeric_notes([getattr(cudnn.numerical_note, name) for name in barred])
     if most_workspace:
         graph.deselect_workspace_greater_than(most_workspace)

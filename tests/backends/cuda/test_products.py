@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glueball as mx
+from emulated_gpu import cudnn as emulated_cudnn
 from emulated_gpu import memory
 from glueball import autograd, gluon, np, npx
 from glueball.backends.cuda import fallback
@@ -139,6 +140,17 @@ def test_a_convolution_without_libraries_is_done_in_pieces(name, dtype, monkeypa
     monkeypatch.setattr(blas, "MOST_COPIED_BYTES", 12_000)
     _check_convolution(name, dtype)
     assert not _libraries_used()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("error", [emulated_cudnn.cudnnGraphNotSupportedError, RuntimeError])
+def test_a_convolution_that_cudnn_refuses_is_done_without_a_word(error, monkeypatch):
+    def refuse(graph):
+        raise error("code: CUDNN_STATUS_NOT_SUPPORTED_SHAPE")
+
+    monkeypatch.setattr(emulated_cudnn.pygraph, "build_operation_graph", refuse)
+    _check_convolution("groups", "float32")
+    assert _libraries_used() == {"cuBLASLt"}
 
 
 def test_a_convolution_follows_each_switch_of_tf32():
