@@ -22,10 +22,10 @@ class CudaBackend(Backend):
     fused_operators = (
         "attention",
         "bad_tokens",
-        "batch_norm_prologue",
         "key_value_cache",
         "layer_norm",
         "pooling_offsets",
+        "prologue",
         "quantized",
         "scatter_sums",
         "softmax_gradient",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
@@ -10,30 +9,12 @@ from glueball.backends.dtypes import BOOL, FLOAT16, FLOAT64, computing
 from glueball.backends.interface import overridable
 from glueball.backends.lowering import pointwise
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
+from glueball.backends.lowering.prologue import Prologue
 from glueball.backends.shapes import Shape, moved_last
 from glueball.pyx.dispatch import Call
 
 _CHUNK_ELEMENTS = 1 << 15
 _MOST_CHUNKS = 64
-
-
-class Prologue(NamedTuple):
-    """The cotangent is `where(gate > 0, g + addend, 0)`, without the parts that are None.
-
-    An addend comes only with a gate. If it `is_kept`, it is a further result.
-    Only a back end that fuses "batch_norm_prologue" is given any parts.
-    """
-
-    gate: Buffer | None = None
-    addend: Buffer | None = None
-    is_kept: bool = False
-
-    @property
-    def operands(self) -> list[Buffer]:
-        return [x for x in (self.gate, self.addend) if x is not None]
-
-
-NO_PROLOGUE = Prologue()
 
 
 def sizes_around(x: Buffer, axis: int, order: Shape) -> Shape:

@@ -1,6 +1,6 @@
-"""Hands the steps before BatchNorm's gradient to its kernel: ReLU's gradient, and before that a sum of two cotangents.
+"""Hands the steps before a normalisation to its kernel, which also stores their result for other readers.
 
-In a residual network the shortcut reads their result too, so the kernel can also store it.
+BatchNorm's gradient takes ReLU's gradient, and before that a sum of two cotangents. LayerNorm takes a residual's sum.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,17 +8,21 @@ from dataclasses import dataclass
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
-from glueball.backends.lowering.batch_norm import Prologue
+from glueball.backends.lowering.prologue import Prologue
 from glueball.graph.ir.graph import Graph, OpNode, Value, signature_of
+from glueball.nd.core.operator import Kind
 from glueball.nd.ops.nn.batch_norm import BATCH_NORM_GRADIENT
 from glueball.nd.ops.nn.fused import has_fused
+from glueball.nd.ops.nn.layer_norm import LAYER_NORM
 
 
 @dataclass(eq=False, slots=True)
 class WithPrologue(OpNode):
-    """The last node of a `chain`, with the others as its prologue. Its inputs end with the gate and any addend."""
+    """The last node of a `chain`, with the others as its prologue. Its inputs end with the gate and the addend."""
 
     chain: Sequence[OpNode] = ()
+    gate: Value | None = None
+    addend: Value | None = None
 
     @property
     def name(self) -> str:
@@ -30,43 +34,65 @@ class WithPrologue(OpNode):
 
     def lower(self, builder: Builder, buffers: Mapping[Value, Buffer]) -> list[Buffer]:
         last, call = self.chain[-1], self.call.at(builder.valuation)
-        operands = [buffers[value] for value in self.inputs]
-        gate, *addend = operands[len(last.inputs) :]
-        prologue = Prologue(gate, addend[0] if addend else None, is_kept=len(self.outputs) > len(last.outputs))
-        results: list[Buffer] = call.op.lowering(builder, call, *operands[: len(last.inputs)], prologue=prologue)
+        gate, addend = (None if value is None else buffers[value] for value in (self.gate, self.addend))
+        prologue = Prologue(gate, addend, is_kept=len(self.outputs) > len(last.outputs))
+        lowering = builder.backend.overrides.get(call.op.name, call.op.lowering)
+        operands = [buffers[value] for value in self.inputs[: len(last.inputs)]]
+        results: list[Buffer] = lowering(builder, call, *operands, prologue=prologue)
         return results
 
 
-def _is_plain(node: OpNode | None, loop: str, like: Value) -> bool:
-    """Whether it runs this loop, and neither broadcasts nor casts."""
-    if type(node) is not OpNode or getattr(node.call.op, "loop", None) != loop or node.site.unit is not None:
-        return False
-    return all((value.shape, value.dtype) == (like.shape, like.dtype) for value in (*node.inputs, *node.outputs))
+def _joined(node: OpNode, adding: OpNode | None, gating: OpNode | None, is_kept: bool) -> WithPrologue:
+    chain = [*filter(None, [adding, gating]), node]
+    gate, addend = (None if each is None else each.inputs[1] for each in (gating, adding))
+    inputs = [chain[0].inputs[0], *node.inputs[1:], *filter(None, [gate, addend])]
+    outputs = [*node.outputs, node.inputs[0]] if is_kept else node.outputs
+    return WithPrologue(node.call, inputs, outputs, node.site, chain, gate, addend)
+
+
+class _Chains:
+    def __init__(self, graph: Graph) -> None:
+        self._uses = graph.use_counts()
+        self._producers = {node.outputs[0]: node for node in graph.nodes}
+        self.read: set[Value] = set()  # so far, so their producers can wait no longer
+
+    def _producer(self, value: Value, loop: str) -> OpNode | None:
+        """If it runs this loop, and neither broadcasts nor casts."""
+        node = self._producers.get(value)
+        if type(node) is not OpNode or getattr(node.call.op, "loop", None) != loop or node.site.unit is not None:
+            return None
+        return node if all((x.shape, x.dtype) == (value.shape, value.dtype) for x in node.inputs) else None
+
+    def _is_elementwise(self, value: Value) -> bool:
+        return value in self._producers and self._producers[value].kind is Kind.ELEMENTWISE
+
+    def ending_at(self, node: OpNode) -> OpNode:
+        first = node.inputs[0]
+        if first in self.read or first in node.inputs[1:] or 0 in first.shape:
+            return node
+        if node.call.op is LAYER_NORM:
+            adding = self._producer(first, "add")
+            if adding is None or any(map(self._is_elementwise, adding.inputs)):  # then it joins their kernel
+                return node
+            return _joined(node, adding, None, is_kept=True)
+        if (gating := self._producer(first, "where_positive")) is None:
+            return node
+        adding = self._producer(gating.inputs[0], "add") if self._uses[gating.inputs[0]] == 1 else None
+        return _joined(node, adding, gating, is_kept=self._uses[first] > 1)
+
+
+def _takes_prologue(node: OpNode) -> bool:
+    return node.call.op in (BATCH_NORM_GRADIENT, LAYER_NORM) and has_fused("prologue", node.call.device)
 
 
 def with_prologues(graph: Graph) -> Graph:
-    if not any(node.call.op is BATCH_NORM_GRADIENT for node in graph.nodes):
+    if not any(map(_takes_prologue, graph.nodes)):
         return graph
-    uses, nodes = graph.use_counts(), []
-    unread: dict[Value, OpNode] = {}  # by their results, the nodes that could still wait
-    producers = {node.outputs[0]: node for node in graph.nodes}
+    chains, nodes = _Chains(graph), []
     absorbed: set[OpNode] = set()
     for node in graph.nodes:
-        read = node.inputs
-        if node.call.op is BATCH_NORM_GRADIENT and has_fused("batch_norm_prologue", node.call.device):
-            g, x, *vectors = read
-            if _is_plain(unread.get(g), "where_positive", x) and g is not x and 0 not in x.shape:
-                chain = [unread[g], node]
-                ungated, gate = chain[0].inputs
-                terms: Sequence[Value] = [ungated]
-                if uses[ungated] == 1 and _is_plain(producers.get(ungated), "add", x):
-                    chain.insert(0, producers[ungated])
-                    terms = chain[0].inputs
-                absorbed.update(chain)
-                outputs = [*node.outputs, g] if uses[g] > 1 else node.outputs
-                node = WithPrologue(node.call, [terms[0], x, *vectors, gate, *terms[1:]], outputs, node.site, chain)
-        for value in read:
-            unread.pop(value, None)
-        unread[node.outputs[0]] = node
-        nodes.append(node)
+        nodes.append(joined := chains.ending_at(node) if _takes_prologue(node) else node)
+        if isinstance(joined, WithPrologue):
+            absorbed.update(joined.chain)
+        chains.read.update(node.inputs)
     return Graph(graph.inputs, [node for node in nodes if node not in absorbed], graph.outputs)

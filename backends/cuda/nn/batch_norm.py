@@ -24,8 +24,9 @@ from glueball.backends.cuda.launch import (
 )
 from glueball.backends.dtypes import FLOAT64, DType
 from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.batch_norm import Prologue, sizes_around
+from glueball.backends.lowering.batch_norm import sizes_around
 from glueball.backends.lowering.epilogue import Epilogue
+from glueball.backends.lowering.prologue import Prologue
 from glueball.pyx.dispatch import Call
 
 _HEADERS = "teams.cuh batch_norm.cuh"

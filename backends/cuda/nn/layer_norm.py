@@ -14,6 +14,7 @@ from glueball.backends.cuda.launch import (
 )
 from glueball.backends.dtypes import computing
 from glueball.backends.lowering import pointwise
+from glueball.backends.lowering.prologue import NO_PROLOGUE, Prologue
 from glueball.pyx.dispatch import Call
 
 _HEADERS = "teams.cuh layer_norm.cuh"
@@ -36,11 +37,11 @@ class _Rows:
         self.block = max(WARP, power_of_two(self.count * self.team, BLOCK))
         self.blocks = -(-self.count * self.team // self.block)
         self._types = f"{c_type(x.dtype)}, {c_type(gamma.dtype)}"
-        self._held, self._centred = min(-(-packs // self.team), _MOST_HELD), int(call.attrs.centred)
+        self.held, self._centred = min(-(-packs // self.team), _MOST_HELD), int(call.attrs.centred)
 
     def kernel(self, name: str, blocks: int, resident: int, *numbers: float) -> ByAlignment:
         def launch(width: int) -> Launch:
-            function = f"{name}<{self._types}, {width}, {self._held}, {self._centred}>"
+            function = f"{name}<{self._types}, {width}, {self.held}, {self._centred}>"
             # Narrower packs leave further columns, which need a block to be one team.
             sizes = self.count, self.size, self.team if width == self._width else self.block
             return Launch(
@@ -50,22 +51,29 @@ class _Rows:
         return ByAlignment(launch, self._width)
 
 
-def forward(builder: Builder, call: Call, x: Buffer, *vectors: Buffer) -> list[Buffer]:
+def forward(
+    builder: Builder, call: Call, x: Buffer, *vectors: Buffer, prologue: Prologue = NO_PROLOGUE
+) -> list[Buffer]:
+    """A prologue has just an addend, and is kept."""
     rows = _Rows(call, x, vectors[0], _MOST_HELD)
     results = [builder.new(out.shape, out.dtype) for out in call.outputs]
-    reads = [pointwise.dense(builder, each) for each in (x, vectors[0], vectors[-1])]  # gamma stands for a missing beta
-    builder.run(rows.kernel("layer_norm", rows.blocks, _RESIDENT, call.attrs.eps), reads, results)
+    results += [builder.new(x.shape, x.dtype) for _ in prologue.operands]
+    # Gamma stands for a missing beta.
+    reads = [pointwise.dense(builder, each) for each in (x, *prologue.operands, vectors[0], vectors[-1])]
+    name, resident = ("add_and_layer_norm", 3) if prologue.operands else ("layer_norm", _RESIDENT)
+    builder.run(rows.kernel(name, rows.blocks, resident, call.attrs.eps), reads, results)
     return results
 
 
 def backward(builder: Builder, call: Call, g: Buffer, x: Buffer, gamma: Buffer, statistics: Buffer) -> list[Buffer]:
     rows = _Rows(call, x, gamma, _MOST_HELD_BACKWARD)
-    at_once = _RESIDENT_BACKWARD * multiprocessors(builder.device)
+    resident = _RESIDENT_BACKWARD if rows.held <= _MOST_HELD_BACKWARD else 1
+    at_once = resident * multiprocessors(builder.device)
     chunks = max(1, min(rows.blocks // _FEWEST_ROWS, at_once), rows.blocks // _MOST_ROWS)
     out, *sums = (builder.new(each.shape, each.dtype) for each in call.outputs)
     terms = builder.new((chunks, rows.size, 2), computing(x.dtype))
     reads = [pointwise.dense(builder, each) for each in (g, x, gamma, statistics)]
-    builder.run(rows.kernel("layer_norm_backward", chunks, _RESIDENT_BACKWARD), reads, [out, terms])
+    builder.run(rows.kernel("layer_norm_backward", chunks, resident), reads, [out, terms])
 
     function = f"sum_terms<{c_type(gamma.dtype)}, {int(call.attrs.centred)}>"
     block = power_of_two(chunks * _COLUMNS_PER_BLOCK, BLOCK)

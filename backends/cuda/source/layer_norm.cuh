@@ -28,36 +28,36 @@ struct Columns {
     ALWAYS_INLINE Range further() const { return {held(HELD), step, size}; }
 
     // Where the row has ended, it gets the first pack, so that no load waits for a branch.
-    template <class T>
-    ALWAYS_INLINE Pack<Pack<T, WIDTH>, HELD> fetch(const T* row) const {
-        Pack<Pack<T, WIDTH>, HELD> packs;
+    template <class Fetch>
+    ALWAYS_INLINE auto fetch(Fetch at_column) const {
+        Pack<decltype(at_column(0)), HELD> packs;
         UNROLLED
-        for (int turn = 0; turn < HELD; ++turn) packs[turn] = load<WIDTH>(row + (holds(turn) ? held(turn) : 0));
+        for (int turn = 0; turn < HELD; ++turn) packs[turn] = at_column(holds(turn) ? held(turn) : 0);
         return packs;
-    }
-
-    // Calls use(column, pack).
-    template <class T, class Use>
-    ALWAYS_INLINE void each(const T* row, const Pack<Pack<T, WIDTH>, HELD>& packs, Use use) const {
-        UNROLLED
-        for (int turn = 0; turn < HELD; ++turn)
-            if (holds(turn)) use(held(turn), packs[turn]);
-        for (const index_t column : further()) use(column, load<WIDTH>(row + column));
     }
 };
 
-template <class T, class V, int WIDTH, int HELD, bool CENTRED>
-void layer_norm(const T* x, const V* gamma, const V* beta, T* y, RowStatistics<Real<T>, CENTRED>* statistics, index_t rows,
-                index_t size, int team, double epsilon) {
+// `fetch` gives the pack at an offset, `first_of` one element, and `keep(offset, pack)` is shown each pack once.
+template <class T, int WIDTH, int HELD, bool CENTRED, class V, class Fetch, class First, class Keep>
+ALWAYS_INLINE void normalize_rows(Fetch fetch, First first_of, Keep keep, const V* gamma, const V* beta, T* y,
+                                  RowStatistics<Real<T>, CENTRED>* statistics, index_t rows, index_t size, int team,
+                                  double epsilon) {
     using R = Real<T>;
     using Sum = Partial<T>;
     const Columns<WIDTH, HELD> columns(size, team);
     for (const index_t row : team_stride(rows, team)) {
-        const T* values = x + std::min(row, rows - 1) * size;
-        const auto packs = columns.fetch(values);
+        const index_t start = std::min(row, rows - 1) * size;
+        const auto packs = columns.fetch([&](index_t column) { return fetch(start + column); });
+        // Calls use(column, pack).
+        const auto each = [&](auto use) {
+            UNROLLED
+            for (int turn = 0; turn < HELD; ++turn)
+                if (columns.holds(turn)) use(columns.held(turn), packs[turn]);
+            for (const index_t column : columns.further()) use(column, fetch(start + column));
+        };
         const auto moments_about = [&](R centre) {
             SumPair<Sum> own = {};
-            columns.each(values, packs, [&](index_t, const Pack<T, WIDTH>& pack) {
+            each([&](index_t, const Pack<T, WIDTH>& pack) {
                 R sum = 0, squares = 0;
                 UNROLLED
                 for (int lane = 0; lane < WIDTH; ++lane) {
@@ -71,7 +71,7 @@ void layer_norm(const T* x, const V* gamma, const V* beta, T* y, RowStatistics<R
         RowStatistics<R, CENTRED> found;
         Sum variance;
         if constexpr (CENTRED) {
-            const R first = value_of(*values);
+            const R first = first_of(start);
             found.pivot = R(first + across_row(moments_about(first).first, Plus(), team) / size);
             const auto total = across_row(moments_about(found.pivot), Plus(), team);
             found.rest = R(total.first / size);
@@ -82,16 +82,44 @@ void layer_norm(const T* x, const V* gamma, const V* beta, T* y, RowStatistics<R
         found.scale = R(1 / std::sqrt(variance + Sum(epsilon)));
         if (row >= rows) continue;
         if (columns.first == 0) statistics[row] = found;
-        columns.each(values, packs, [&](index_t column, Pack<T, WIDTH> pack) {
+        each([&](index_t column, Pack<T, WIDTH> pack) {
             const auto gains = load<WIDTH>(gamma + column), shifts = load<WIDTH>(beta + column);
+            keep(start + column, pack);
             UNROLLED
             for (int lane = 0; lane < WIDTH; ++lane) {
                 const R normal = found.normalized(value_of(pack[lane])), gain = value_of(gains[lane]);
                 pack[lane] = convert<T>(CENTRED ? std::fma(normal, gain, value_of(shifts[lane])) : normal * gain);
             }
-            store_global(y + row * size + column, pack);
+            store_global(y + start + column, pack);
         });
     }
+}
+
+template <class T, class V, int WIDTH, int HELD, bool CENTRED>
+void layer_norm(const T* x, const V* gamma, const V* beta, T* y, RowStatistics<Real<T>, CENTRED>* statistics,
+                index_t rows, index_t size, int team, double epsilon) {
+    normalize_rows<T, WIDTH, HELD, CENTRED>(
+        [=](index_t at) { return load<WIDTH>(x + at); }, [=](index_t at) { return value_of(x[at]); },
+        [](index_t, const Pack<T, WIDTH>&) {}, gamma, beta, y, statistics, rows, size, team, epsilon);
+}
+
+// Of a + b, which is rounded and stored as by a kernel of its own.
+template <class T, class V, int WIDTH, int HELD, bool CENTRED>
+void add_and_layer_norm(const T* a, const T* b, const V* gamma, const V* beta, T* y,
+                        RowStatistics<Real<T>, CENTRED>* statistics, T* sums, index_t rows, index_t size, int team,
+                        double epsilon) {
+    const auto add = [](T first, T second) { return convert<T>(value_of(first) + value_of(second)); };
+    const auto fetch = [=](index_t at) {
+        auto pack = load<WIDTH>(a + at);
+        const auto other = load<WIDTH>(b + at);
+        UNROLLED
+        for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = add(pack[lane], other[lane]);
+        return pack;
+    };
+    normalize_rows<T, WIDTH, HELD, CENTRED>(
+        fetch, [=](index_t at) { return value_of(add(a[at], b[at])); },
+        [=](index_t at, const Pack<T, WIDTH>& pack) { store_global(sums + at, pack); }, gamma, beta, y, statistics, rows,
+        size, team, epsilon);
 }
 
 // Each block takes many rows, and leaves their terms of the gradients of gamma and beta in its row of `terms`.
@@ -108,7 +136,8 @@ void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatis
     for (const index_t column : columns.further()) store_global(terms + column, Terms{});
     for (const index_t row : team_stride(rows, team)) {
         const index_t start = std::min(row, rows - 1) * size;
-        const auto gs = columns.fetch(g + start), xs = columns.fetch(x + start);
+        const auto gs = columns.fetch([&](index_t column) { return load<WIDTH>(g + start + column); });
+        const auto xs = columns.fetch([&](index_t column) { return load<WIDTH>(x + start + column); });
         const auto found = statistics[std::min(row, rows - 1)];
         // Calls use(column, pack of g, pack of x, terms).
         const auto each = [&](bool changes_terms, auto use) {

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.dtypes import FLOAT16, FLOAT32, FLOAT64, computing
-from glueball.backends.lowering.batch_norm import NO_PROLOGUE, backward, forward
+from glueball.backends.lowering.batch_norm import backward, forward
 from glueball.backends.lowering.epilogue import NO_EPILOGUE, Epilogue
 from glueball.backends.lowering.expressions import Expression, apply
+from glueball.backends.lowering.prologue import NO_PROLOGUE
 from glueball.backends.shapes import Spec, one_axis
 from glueball.nd.core.asarray import ArrayLike, as_arrays
 from glueball.nd.core.modes import is_recording, is_training, unrecorded

@@ -153,6 +153,26 @@ def test_batch_norm_with_its_neighbours_is_three_launches_each_way():
     assert memory.counts["launches"] == 3 * 6
 
 
+class _NormalizedSum(gluon.HybridBlock):
+    def forward(self, a, b, gamma):
+        total = a + b
+        return npx.layer_norm(total, gamma, gamma) * total
+
+
+def test_layer_norm_with_its_residual_fused_has_the_same_bits():
+    block, results = _NormalizedSum(), []
+    for hybridize in (True, False):
+        block.hybridize(hybridize)
+        arrays = [_normal((21, 776), "float16", seed) for seed in (0, 1)] + [_normal(776, "float32", 2)]
+        arrays = [x.to_device(mx.gpu()) for x in arrays]
+        memory.counts.clear()
+        block(*arrays)
+        assert memory.counts["launches"] <= (2 if hybridize else 3)
+        results.append(_result_and_gradients(block, arrays, "float16"))
+    for fused, apart in zip(*results, strict=True):
+        assert_array_equal(fused.asnumpy(), apart.asnumpy())
+
+
 def test_a_bad_label_has_a_loss_of_nan_and_no_gradient():
     x, labels = _normal((3, 10), "float16").to_device(mx.gpu()), np.array([1, 10, 2], "int32", device=mx.gpu())
     with autograd.train_mode():  # backward would leave x.grad as it was
