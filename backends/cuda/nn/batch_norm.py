@@ -71,7 +71,8 @@ class _Grid:
     def _over_image(self, name: str, width: int, options: Sequence[object], chunks: int, *bounds: float) -> Launch:
         share = f"ChannelShare<{width}, {int(self.shape[2] == 1)}, {index_type(math.prod(self.shape))}>"
         function = f"{name}<{', '.join(map(str, (self.dtype, share, *options)))}>"
-        block, numbers = self._team * self._lanes, (self.shape, chunks, self._lanes, *bounds)
+        block = self._team * self._lanes
+        numbers: list[Number] = [self.shape, chunks, self._lanes, *bounds]
         return Launch(_HEADERS, function, chunks * self._groups * block, *numbers, block=block, resident=_RESIDENT)
 
 

@@ -53,7 +53,7 @@ def cross_entropy(builder: Builder, call: Call, x: Buffer, *per_row: Buffer) -> 
     """With labels, or the gradient with labels and a cotangent."""
     (out,), order = call.outputs, moved_last(call.attrs, x.ndim)
     name, out_order = ("cross_entropy", None) if len(per_row) == 1 else ("cross_entropy_backward", order)
-    classes, types = x.shape[call.attrs], [c_type(each.dtype) for each in (*per_row, out)]
+    classes, types = x.shape[call.attrs], [*(c_type(each.dtype) for each in per_row), c_type(out.dtype)]
     kernel = _kernel(name, x.dtype, x.size // classes, classes, types, bad_label(classes))
     reads = [pointwise.dense(builder, x, order), *(pointwise.dense(builder, each) for each in per_row)]
     return builder.compute(kernel, reads, out.shape, out.dtype, out_order)
