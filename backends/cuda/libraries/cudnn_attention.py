@@ -10,6 +10,8 @@ from glueball.backends.dtypes import DType
 from glueball.backends.shapes import Shape
 
 Layout: TypeAlias = tuple[Shape, Shape, DType]
+# For results that repeat, its backward pass may want room for the gradients of all the scores.
+_MOST_WORKSPACE = 4 << 30
 
 
 def can_read(x: Buffer) -> bool:
@@ -19,13 +21,16 @@ def can_read(x: Buffer) -> bool:
     return x.dtype.itemsize == 2 and last == 1 and is_packed and x.size < 2**31
 
 
-def plan(is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool, has_lengths: bool) -> Any:
+def plan(
+    is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool, has_lengths: bool
+) -> cudnn.Plan | None:
     """Forward, it reads the query, key and value, and writes the output and the logarithms of the sums. Backward, it
     reads those three, the output, its cotangent and the logarithms, and writes three gradients.
 
     With lengths it lastly reads the numbers of queries and of keys in each sample.
     """
-    return cudnn.plan(_describe, is_backward, layouts, scale, causal, has_lengths)
+    found = cudnn.plan(_describe, is_backward, layouts, scale, causal, has_lengths)
+    return found if found is not None and found.workspace <= _MOST_WORKSPACE else None
 
 
 def _describe(

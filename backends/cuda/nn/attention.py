@@ -18,8 +18,8 @@ from glueball.backends.lowering.expressions import FUNCTIONS, Expression
 from glueball.backends.lowering.reduction import reduce
 from glueball.pyx.dispatch import Call
 
-# cuDNN compiles a kernel for each new size, which smaller calls would not repay.
-FEWEST_SCORES_FOR_CUDNN = 1 << 24
+# cuDNN builds a plan for each new size. Small calls would not repay that, nor would sizes that seldom come again.
+FEWEST_SCORES_FOR_CUDNN, TOKEN_UNIT_FOR_CUDNN = 1 << 24, 64
 _WHAT = "cuDNN's attention"
 _SWAPPED = (0, 2, 1, 3)
 
@@ -79,13 +79,14 @@ def backward(builder: Builder, call: Call, g: Buffer, out: Buffer, statistics: B
 
 
 def _suits_cudnn(given: Operands) -> bool:
-    query, keys, stops = given.query, given.key.shape[2], given.stops
+    (batch, heads, queries, _), keys, stops = given.query.shape, given.key.shape[2], given.stops
     if any(x is not None for x in (given.starts, given.mask, given.bias, given.random_key)):
         return False
-    if (stops is not None and stops.shape[2] > 1) or (given.causal and query.shape[2] != keys):
+    if (stops is not None and stops.shape[2] > 1) or (given.causal and queries != keys):
         return False
-    is_large = math.prod(query.shape[:3]) * keys >= FEWEST_SCORES_FOR_CUDNN and query.shape[2] > kernels.WARP_TOKENS
-    return is_large and given.scale > 0 and all(map(cudnn_attention.can_read, (query, given.key, given.value)))
+    if batch * heads * queries * keys < FEWEST_SCORES_FOR_CUDNN or math.gcd(queries, keys) % TOKEN_UNIT_FOR_CUDNN:
+        return False
+    return given.scale > 0 and all(map(cudnn_attention.can_read, (given.query, given.key, given.value)))
 
 
 def _by_cudnn(builder: Builder, given: Operands, more: Sequence[Buffer], writes: Sequence[Buffer]) -> bool:

@@ -44,6 +44,7 @@ ALWAYS_INLINE void forward(const Given& given, const std::uint8_t* doubts, T* ou
         typename Tiles::Features mixed = {};
         float peak[2] = {LOWEST, LOWEST}, sum[2] = {};
         unsigned seen = 0;
+        Draws draws(given);
         for (index_t first = start + part * size; first < keys.end; first += STEP) {
             of_key.token = first + Other::token();
             Other key = given.key.template read<Other>(of_key, given.width, of_key.token < keys.end);
@@ -72,7 +73,7 @@ ALWAYS_INLINE void forward(const Given& given, const std::uint8_t* doubts, T* ou
             });
             for_each<Tiles::FEATURES>([&](int half, int at) { mixed[half][at] *= shrinkage[half]; });
             if constexpr (Given::DROPS) {
-                const unsigned kept = meeting.kept(given);
+                const unsigned kept = draws.kept(meeting);
                 for_each<SCORES>([&](int half, int at) {
                     if (!(kept & meeting.bit(half, at))) scores[half][at] = 0;
                 });

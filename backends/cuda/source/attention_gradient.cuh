@@ -7,9 +7,9 @@ namespace attention {
 // Turns the scores into the weights that dropout leaves, and the gradients of those into the gradients of the scores.
 template <class Tiles, bool LINES_ARE_ROWS, class Given>
 ALWAYS_INLINE void go_back(typename Tiles::Scores& scores, typename Tiles::Scores& gradients, const Given& given,
-                           const Meeting<Tiles, LINES_ARE_ROWS>& meeting, bool is_in_range) {
+                           const Meeting<Tiles, LINES_ARE_ROWS>& meeting, Draws& draws, bool is_in_range) {
     meeting.finish(scores, given, is_in_range);
-    const unsigned kept = Given::DROPS ? meeting.kept(given) : 0;
+    const unsigned kept = Given::DROPS ? draws.kept(meeting) : 0;
     for_each<Tiles::SCORES>([&](int half, int at) {
         const Terms terms = meeting.row(half, at).terms;
         const bool is_visible = scores[half][at] != -infinity<float>();
@@ -73,6 +73,7 @@ ALWAYS_INLINE void query_gradients(const Given& given, const Strided<T>& cotange
         if (threadIdx.x == 0) reaches[problem * tiles + tile] = all;
 
         typename Tiles::Features sums = {};
+        Draws draws(given);
         for (index_t first = all.any.first / STEP * STEP, end = all.any.end; first < end; first += STEP) {
             of_key.token = first + Other::token();
             Other key = given.key.template read<Other>(of_key, given.width, of_key.token < end);
@@ -88,7 +89,7 @@ ALWAYS_INLINE void query_gradients(const Given& given, const Strided<T>& cotange
             typename Tiles::Scores scores = {}, gradients = {};
             Tiles::compare(scores, shared.kept[0], shared.others[0]);
             Tiles::compare(gradients, shared.kept[1], shared.others[1]);
-            go_back(scores, gradients, given, meeting, reach.all.covers({first, first + STEP}));
+            go_back(scores, gradients, given, meeting, draws, reach.all.covers({first, first + STEP}));
             if (Given::IS_MASKED && of_scores)
                 for_each<Tiles::SCORES>([&](int half, int at) {
                     const index_t place = meeting.row(half, at).position * given.keys + meeting.key(half, at);
@@ -124,6 +125,7 @@ ALWAYS_INLINE void key_gradients(const Given& given, const Strided<T>& cotangent
         key.put(shared.kept[0]), value.put(shared.kept[1]);
 
         typename Tiles::Features key_sums = {}, value_sums = {};
+        Draws draws(given);
         for (index_t first = 0; first < given.rows(); first += STEP) {
             const Reach reach = reaches[problem * row_tiles + first / KEPT];
             if (reach.any.within({first_key, first_key + KEPT}).is_empty()) continue;
@@ -145,7 +147,8 @@ ALWAYS_INLINE void key_gradients(const Given& given, const Strided<T>& cotangent
             typename Tiles::Scores scores = {}, gradients = {};
             Tiles::compare(scores, shared.kept[0], shared.others[0]);
             Tiles::compare(gradients, shared.kept[1], shared.others[1]);
-            go_back(scores, gradients, given, Meeting<Tiles, false>{shared.rows, first_key}, reach.all.covers(of_warp));
+            const Meeting<Tiles, false> meeting{shared.rows, first_key};
+            go_back(scores, gradients, given, meeting, draws, reach.all.covers(of_warp));
             Tiles::mix(value_sums, scores, shared.others[1], shared.spare);
             Tiles::mix(key_sums, gradients, shared.others[0], shared.spare);
         }

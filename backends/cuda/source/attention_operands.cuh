@@ -122,16 +122,6 @@ struct Operands {
         if (!IS_MASKED) return {seen, 0, 0, position(place), {}};
         return {seen, mask.offset(place), bias.offset(place), position(place), {}};
     }
-
-    // The draw that dropout would make on the whole matrix of weights; see bernoulli.cuh.
-    ALWAYS_INLINE bool keeps(index_t place, std::uint64_t seed, std::uint64_t stream) const {
-        const index_t counter = (place >> 8 << 6) + (place & 63);
-        std::uint32_t words[4] = {std::uint32_t(counter), std::uint32_t(counter >> 32), std::uint32_t(stream),
-                                  std::uint32_t(stream >> 32)};
-        philox(words, seed);
-        const std::uint32_t low = place & 64 ? words[1] : words[0], high = place & 64 ? words[3] : words[2];
-        return (place & 128 ? high : low) >> 1 < std::uint32_t(threshold);
-    }
 };
 
 // The rows and keys that meet in a thread's scores. Its lines are rows, or else keys.
@@ -176,20 +166,59 @@ struct Meeting {
         });
         return hidden;
     }
+};
 
-    // The bits of the weights that dropout keeps.
+// The draws that dropout would make on the whole matrix of weights. As in bernoulli.cuh, one counter gives those of
+// four places that lie 64 apart in a run of 256.
+class Draws {
+public:
     template <class Given>
-    ALWAYS_INLINE unsigned kept(const Given& given) const {
-        const std::uint64_t seed = given.random_key[0], stream = given.random_key[1];
-        unsigned bits = 0;
-        _Pragma("unroll 2")
-        for (int at = 0; at < SCORES; ++at) {
-            UNROLLED
-            for (int half = 0; half < 2; ++half)
-                if (given.keeps(row(half, at).position * given.keys + key(half, at), seed, stream))
-                    bits |= bit(half, at);
+    ALWAYS_INLINE explicit Draws(const Given& given) : keys_(given.keys), threshold_(given.threshold) {
+        if constexpr (Given::DROPS) seed_ = given.random_key[0], stream_ = given.random_key[1];
+    }
+
+    // The bits of the weights that are kept. If each row is whole runs, one set of counters serves four tiles.
+    template <class Tiles, bool LINES_ARE_ROWS>
+    ALWAYS_INLINE unsigned kept(const Meeting<Tiles, LINES_ARE_ROWS>& meeting) {
+        const auto for_each_counter = [&](auto body) {
+            _Pragma("unroll 2")
+            for (int at = 0; at < Tiles::SCORES; ++at)
+                for_each<1>([&](int half, int) {
+                    const index_t place = meeting.row(half, at).position * keys_ + meeting.key(half, at);
+                    const index_t counter = (place >> 8 << 6) + (place & 63);
+                    std::uint32_t words[4] = {std::uint32_t(counter), std::uint32_t(counter >> 32),
+                                              std::uint32_t(stream_), std::uint32_t(stream_ >> 32)};
+                    philox(words, seed_);
+                    body(words, place, meeting.bit(half, at));
+                });
+        };
+        if (!LINES_ARE_ROWS || Tiles::STEP != 64 || keys_ % 256) {
+            unsigned bits = 0;
+            for_each_counter([&](const auto& words, index_t place, unsigned bit) {
+                if (word_for(place, words) >> 1 < threshold_) bits |= bit;
+            });
+            return bits;
         }
-        return bits;
+        if (run_ != meeting.first_key >> 8) {
+            run_ = meeting.first_key >> 8, bits_[0] = bits_[1] = bits_[2] = bits_[3] = 0;
+            for_each_counter([&](const auto& words, index_t, unsigned bit) {
+                UNROLLED
+                for (int word = 0; word < 4; ++word)
+                    if (words[word] >> 1 < threshold_) bits_[word] |= bit;
+            });
+        }
+        return word_for(meeting.first_key, bits_);
+    }
+
+private:
+    index_t keys_, run_ = -1;
+    std::uint64_t seed_ = 0, stream_ = 0;
+    std::uint32_t threshold_, bits_[4];
+
+    // An index would move the words out of their registers.
+    static ALWAYS_INLINE std::uint32_t word_for(index_t place, const std::uint32_t (&words)[4]) {
+        const std::uint32_t first = words[0], second = words[1], third = words[2], fourth = words[3];
+        return place & 128 ? (place & 64 ? fourth : third) : (place & 64 ? second : first);
     }
 };
 

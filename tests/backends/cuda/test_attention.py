@@ -45,6 +45,10 @@ def test_random_calls_of_many_tiles_agree_with_numpy(dtypes, widths):
         dataclasses.replace(random_case(seed, widths=widths, dtypes=dtypes), layouts=(seed % 3,) * 6).check()
 
 
+def test_dropout_on_rows_that_are_whole_runs_of_draws():
+    plain_case(1, 2, 1, 9, 512, 8, starts=numpy.array([130]), stops=numpy.array([330]), rate=0.4).check()
+
+
 def test_few_rows_share_out_their_keys():
     case = plain_case(3, 2, 1, 1, 200, 8, starts=numpy.array([[0], [70], [9]]), stops=numpy.array([[200], [99], [9]]))
     case.check()
@@ -114,6 +118,7 @@ def by_cudnn(monkeypatch):
     if cudnn.front_end() is None:
         pytest.skip("cuDNN is not installed")
     monkeypatch.setattr(attention, "FEWEST_SCORES_FOR_CUDNN", 0)
+    monkeypatch.setattr(attention, "TOKEN_UNIT_FOR_CUDNN", 1)
     monkeypatch.setattr(compared, "trusted", set())
     monkeypatch.setattr(fallback, "noted", {})
     yield
