@@ -216,3 +216,10 @@ class TestCache:
         layer, tokens, _ = self.decoder()
         with pytest.raises(ValueError, match=message):
             layer(tokens[0], cache=layer.begin_cache(2, 14)._replace(length=np.array(length, "int64")))[0].asnumpy()
+
+
+@pytest.mark.hardware
+def test_attention_that_is_written_by_hand_is_left_as_it_is():
+    """The CPU would run scores of this size in blocks."""
+    case = plain_case(1, 1, 1, 260, 260, 4)
+    case.check(Counted(lambda query, key, value, *_: npx.softmax(query @ key.mT * 0.5) @ value))
