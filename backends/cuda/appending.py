@@ -83,7 +83,7 @@ class AppendingProgram(GpuProgram):
         super().__init__(device, parts)
         self._handovers, self._allocations = handovers, [_Allocation([layout]) for layout in parts.outputs]
 
-    def __call__(self, inputs: Sequence[ndarray], devices: tuple[Device, ...]) -> tuple[ndarray, ...]:
+    def __call__(self, inputs: Sequence[ndarray], devices: tuple[Any, ...]) -> tuple[ndarray, ...]:
         with runtime.gpu_of(self.device).lock:  # of several threads that continue one version, one succeeds
             outputs = tuple(self._output(position, inputs, device) for position, device in enumerate(devices))
             self.run(tuple(inputs), outputs)
