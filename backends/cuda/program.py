@@ -42,6 +42,11 @@ class GpuProgram(PythonProgram):
         self._is_graph = any(label.site is not None for label, _ in self._stages)
         is_long = sum(len(step.reads) + len(step.writes) for step in merged) >= _FEWEST_CAPTURED
         launches_many = any(step.kernel.launches_many for step in merged)
+        self._result_bytes = sum(layout.nbytes for layout in parts.outputs)
+        if self._is_graph:
+            # Other plans of its graph have the same operators at the same lines.
+            self._graph = hash((*(x.site for x, _ in self._stages), parts.input_count, len(parts.outputs)))
+            runtime.gpu_of(device).memory.note_plan(self._result_bytes)
         self._replays = Replays() if launches_many or (self._is_graph and is_long) else None
 
     @property
@@ -56,6 +61,8 @@ class GpuProgram(PythonProgram):
         with working as gpu, gpu.lock:
             if self._written and not defers:
                 gpu.raise_faults()
+            if self._is_graph:
+                gpu.memory.note_run(self._graph, self._result_bytes)
             before = gpu.is_queueing, gpu.faults, gpu.guard, gpu.site
             scratch = (gpu.memory.allocate if gpu.is_queueing else gpu.memory.arena)(self.scratch_bytes or 1)
             gpu.is_queueing, gpu.faults, gpu.guard, gpu.site = True, gpu.deferred if defers else gpu.immediate, 0, None

@@ -17,7 +17,7 @@ from glueball.pyx.memory import register_allocator
 
 _FORKED = "this process was forked from one that had used CUDA; keep its arrays on the CPU, or start it with 'spawn'"
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
-_SHARE_KEPT_FREE = 16  # of a GPU's memory, one part in so many may wait outside CuPy's pool
+_SHARE_KEPT_FREE = 4  # of a GPU's memory, one part in so many may wait outside CuPy's pool
 _STREAM_FOR_EACH_THREAD = "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM"
 
 allows_tf32 = False
@@ -111,7 +111,7 @@ class Gpu:
         cuda, self.device = cupy().cuda, device
         with current(device):
             self.stream, self.capture_stream = cuda.Stream(), cuda.Stream(non_blocking=True)
-            self.memory = Memory(self._from_pool, cuda.runtime.memGetInfo()[1] // _SHARE_KEPT_FREE)
+            self.memory = Memory(self._from_pool, self._empty_pool, cuda.runtime.memGetInfo()[1] // _SHARE_KEPT_FREE)
             self.deferred, self.immediate = Faults(cuda, self.stream, True), Faults(cuda, self.stream, False)
         # A program holds the lock while it queues its kernels, which read the rest.
         self.lock = threading.RLock()
@@ -126,6 +126,10 @@ class Gpu:
                 return cupy().cuda.alloc(nbytes)
             except MemoryError:
                 raise _out_of_memory(nbytes, self.device) from None
+
+    def _empty_pool(self) -> None:
+        with current(self.device):
+            cupy().get_default_memory_pool().free_all_blocks()
 
     def raise_faults(self) -> None:
         """Waits, if there are checks whose outcome is not known yet."""
@@ -237,6 +241,4 @@ def empty_pools() -> None:
         return
     for gpu in list(_gpus.values()):
         gpu.memory.release()
-        with current(gpu.device):
-            cupy().get_default_memory_pool().free_all_blocks()
     cupy().get_default_pinned_memory_pool().free_all_blocks()

@@ -47,7 +47,7 @@ def _copy(dst, src, size, kind, stream):
 def new_pool():
     """All later allocations come from it."""
     pool = Pool()
-    memory.new_block = pool.new_block
+    memory.new_block, memory.MemoryPool.free_all_blocks = pool.new_block, staticmethod(pool.free_all_blocks)
     return pool
 
 

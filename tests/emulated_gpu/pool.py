@@ -22,7 +22,15 @@ class Pool:
 
     @property
     def held_bytes(self):
-        return sum(map(len, self._regions))
+        return sum(len(region) for region in self._regions if region is not None)
+
+    def free_all_blocks(self):
+        """The regions that are free as a whole."""
+        while self._returned:
+            self._merge(*self._returned.pop())
+        for piece in [piece for piece in self._free if piece[0] == len(self._regions[piece[1]])]:
+            self._free.remove(piece)
+            self._regions[piece[1]] = None
 
     def new_block(self, nbytes):
         while self._returned:
