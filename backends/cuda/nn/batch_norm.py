@@ -30,9 +30,8 @@ from glueball.backends.lowering.prologue import Prologue
 from glueball.pyx.dispatch import Call
 
 _HEADERS = "teams.cuh batch_norm.cuh"
-_RESIDENT = 3
-_WAVES = _APPLY_WAVES = 1
-_LANES = 8
+_RESIDENT = 3  # blocks on a multiprocessor, which leaves registers for a batch of loads
+_LANES = 8  # whose packs fill a cache line
 # For one thread. Its sums of 16-bit values are floats, so they have to stay short.
 _FEWEST_PACKS, _MOST_PACKS = 4, 512
 _CHUNKS_PER_THREAD = 4
@@ -51,14 +50,13 @@ class _Grid:
             columns, positions, self._lanes = channels, outer * inner // self.width, 1
         self._groups, self._team = -(-columns // self._lanes), power_of_two(positions, BLOCK // self._lanes)
         turns, at_once = -(-positions // self._team), _RESIDENT * multiprocessors(builder.device)
-        self._chunks = max(1, min(turns // _FEWEST_PACKS, _WAVES * at_once // self._groups), turns // _MOST_PACKS)
-        self._apply_chunks = max(1, min(turns // _FEWEST_PACKS, _APPLY_WAVES * at_once // self._groups))
+        self._chunks = max(1, min(turns // _FEWEST_PACKS, at_once // self._groups), turns // _MOST_PACKS)
         _, self.affines, self.workspace = laid_end_to_end(
             2 * self._chunks * channels * FLOAT64.itemsize, 4 * channels * FLOAT64.itemsize
         )
 
     def summing(self, name: str, width: int, *options: int) -> Launch:
-        return self._over_image(name, width, options, self._chunks)
+        return self._over_image(name, width, options)
 
     def fitting(self, function: str, has_sums: bool, *numbers: Number) -> Launch:
         chunks = self._chunks if has_sums else 0
@@ -66,14 +64,15 @@ class _Grid:
         return Launch(_HEADERS, function, self.shape[1] * team, self.shape, chunks, team, *numbers)
 
     def applying(self, width: int, second: str, bounds: tuple[float, float] | None = None) -> Launch:
-        return self._over_image("apply_affines", width, [second], self._apply_chunks, *bounds or (-math.inf, math.inf))
+        return self._over_image("apply_affines", width, [second], *bounds or (-math.inf, math.inf))
 
-    def _over_image(self, name: str, width: int, options: Sequence[object], chunks: int, *bounds: float) -> Launch:
+    def _over_image(self, name: str, width: int, options: Sequence[object], *bounds: float) -> Launch:
         share = f"ChannelShare<{width}, {int(self.shape[2] == 1)}, {index_type(math.prod(self.shape))}>"
         function = f"{name}<{', '.join(map(str, (self.dtype, share, *options)))}>"
         block = self._team * self._lanes
-        numbers: list[Number] = [self.shape, chunks, self._lanes, *bounds]
-        return Launch(_HEADERS, function, chunks * self._groups * block, *numbers, block=block, resident=_RESIDENT)
+        numbers: list[Number] = [self.shape, self._chunks, self._lanes, *bounds]
+        threads = self._chunks * self._groups * block
+        return Launch(_HEADERS, function, threads, *numbers, block=block, resident=_RESIDENT)
 
 
 class _Forward(Kernel):

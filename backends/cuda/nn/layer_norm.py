@@ -18,9 +18,9 @@ from glueball.backends.lowering.prologue import NO_PROLOGUE, Prologue
 from glueball.pyx.dispatch import Call
 
 _HEADERS = "teams.cuh layer_norm.cuh"
-_MOST_HELD = 4
-_MOST_HELD_BACKWARD = 2
-_RESIDENT, _RESIDENT_BACKWARD = 4, 2
+# Packs in a thread's registers, and the blocks that then fit a multiprocessor. Backward holds more only for wide rows.
+_MOST_HELD, _RESIDENT = 4, 4
+_MOST_HELD_BACKWARD, _RESIDENT_BACKWARD = 2, 2
 # A thread adds up its rows' terms in floats.
 _FEWEST_ROWS, _MOST_ROWS = 2, 512
 _COLUMNS_PER_BLOCK = 8
@@ -60,7 +60,7 @@ def forward(
     results += [builder.new(x.shape, x.dtype) for _ in prologue.operands]
     # Gamma stands for a missing beta.
     reads = [pointwise.dense(builder, each) for each in (x, *prologue.operands, vectors[0], vectors[-1])]
-    name, resident = ("add_and_layer_norm", 3) if prologue.operands else ("layer_norm", _RESIDENT)
+    name, resident = ("add_and_layer_norm", _RESIDENT - 1) if prologue.operands else ("layer_norm", _RESIDENT)
     builder.run(rows.kernel(name, rows.blocks, resident, call.attrs.eps), reads, results)
     return results
 

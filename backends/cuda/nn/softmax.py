@@ -16,6 +16,7 @@ _HEADERS = "teams.cuh softmax.cuh"
 _PACKS_PER_THREAD = 4
 # Large blocks keep few rows under way, so that a long one is still in the cache for the second pass.
 _LARGEST_TEAM = 512
+_THREADS_AT_ONCE = 1024  # on a multiprocessor, which leaves each 64 registers
 
 
 def _kernel(
@@ -24,7 +25,7 @@ def _kernel(
     widest = pack_width(dtype.itemsize)
     team = power_of_two(-(-classes // (widest * _PACKS_PER_THREAD)), _LARGEST_TEAM)
     block = max(team, WARP, power_of_two(rows * team, BLOCK))
-    resident = 1024 // max(block, BLOCK)
+    resident = _THREADS_AT_ONCE // max(block, BLOCK)
 
     def launch(width: int) -> Launch:
         function = f"{name}<{', '.join(map(str, (c_type(dtype), width, *options)))}>"

@@ -179,9 +179,8 @@ void backward_affines(const V* gamma, const double* means, const Real<V>* scales
         const double projection = (total.second - (mean - Real<V>(mean)) * total.first) * scale;
         beta_gradient[channel] = convert<V>(total.first);
         gamma_gradient[channel] = convert<V>(projection);
-        affines[channel] = measures
-                               ? Map::through(mean, -gain * scale * projection / count, -gain * total.first / count, gain)
-                               : Map::through(0, gain, 0, 0);
+        const double factor = -gain * scale * projection / count, offset = -gain * total.first / count;
+        affines[channel] = measures ? Map::through(mean, factor, offset, gain) : Map::through(0, gain, 0, 0);
     });
 }
 
@@ -189,8 +188,8 @@ enum SecondOperand { NO_SECOND, RESIDUAL, COTANGENT };
 
 // The result is rounded before a residual is added, so it has the bits of the separate operators.
 template <class T, class Share, int SECOND>
-void apply_affines(const T* x, const T* second, const Affine<Real<T>>* affines, T* out, Indices<3> shape, index_t chunks,
-                   int lanes, Real<T> lowest, Real<T> highest) {
+void apply_affines(const T* x, const T* second, const Affine<Real<T>>* affines, T* out, Indices<3> shape,
+                   index_t chunks, int lanes, Real<T> lowest, Real<T> highest) {
     constexpr int WIDTH = Share::WIDTH, CHANNELS = Share::CHANNELS;
     using Operands = std::pair<Pack<T, WIDTH>, Pack<T, WIDTH>>;
     for (const index_t block : block_stride(Share::blocks(shape, chunks, lanes))) {

@@ -35,7 +35,8 @@ template <int WIDTH, class T>
 void dropout(const T* x, const std::uint64_t* key, T* out, index_t count, index_t threshold, Real<T> gain) {
     const auto apply = [=](index_t at, Pack<T, WIDTH> pack, const Pack<Bool, WIDTH>& is_kept) {
         UNROLLED
-        for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = convert<T>(is_kept[lane].byte ? value_of(pack[lane]) * gain : 0);
+        for (int lane = 0; lane < WIDTH; ++lane)
+            pack[lane] = convert<T>(is_kept[lane].byte ? value_of(pack[lane]) * gain : 0);
         store_global(out + at, pack);
     };
     for_each_draw<WIDTH>(key, count, threshold, [=](index_t at) { return load<WIDTH>(x + at); }, apply);

@@ -22,7 +22,8 @@ struct Columns {
     index_t size;
     int first, step;
 
-    ALWAYS_INLINE Columns(index_t size, int team) : size(size), first((threadIdx.x & (team - 1)) * WIDTH), step(team * WIDTH) {}
+    ALWAYS_INLINE Columns(index_t size, int team)
+        : size(size), first((threadIdx.x & (team - 1)) * WIDTH), step(team * WIDTH) {}
     ALWAYS_INLINE int held(int turn) const { return first + turn * step; }
     ALWAYS_INLINE bool holds(int turn) const { return held(turn) < size; }
     ALWAYS_INLINE Range further() const { return {held(HELD), step, size}; }
@@ -118,15 +119,15 @@ void add_and_layer_norm(const T* a, const T* b, const V* gamma, const V* beta, T
     };
     normalize_rows<T, WIDTH, HELD, CENTRED>(
         fetch, [=](index_t at) { return value_of(add(a[at], b[at])); },
-        [=](index_t at, const Pack<T, WIDTH>& pack) { store_global(sums + at, pack); }, gamma, beta, y, statistics, rows,
-        size, team, epsilon);
+        [=](index_t at, const Pack<T, WIDTH>& pack) { store_global(sums + at, pack); }, gamma, beta, y, statistics,
+        rows, size, team, epsilon);
 }
 
 // Each block takes many rows, and leaves their terms of the gradients of gamma and beta in its row of `terms`.
 // There are further columns only if the block is one team.
 template <class T, class V, int WIDTH, int HELD, bool CENTRED>
-void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatistics<Real<T>, CENTRED>* statistics, T* out,
-                         SumPair<Real<T>>* terms, index_t rows, index_t size, int team) {
+void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatistics<Real<T>, CENTRED>* statistics,
+                         T* out, SumPair<Real<T>>* terms, index_t rows, index_t size, int team) {
     using R = Real<T>;
     using Terms = Pack<SumPair<R>, WIDTH>;
     using Packed = Pack<T, WIDTH>;
@@ -171,7 +172,8 @@ void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatis
             UNROLLED
             for (int lane = 0; lane < WIDTH; ++lane) {
                 const R centred = value_of(pack[lane]) * value_of(gains[lane]) - mean;
-                pack[lane] = convert<T>(std::fma(found.normalized(value_of(values[lane])), -projection, centred) * found.scale);
+                const R normal = found.normalized(value_of(values[lane]));
+                pack[lane] = convert<T>(std::fma(normal, -projection, centred) * found.scale);
             }
             store_global(out + start + column, pack);
         });
@@ -185,7 +187,8 @@ void layer_norm_backward(const T* g, const T* x, const V* gamma, const RowStatis
 
 // Adds up the rows of a dense (chunks, size). `lanes` columns lie side by side in a block.
 template <class V, bool CENTRED>
-void sum_terms(const SumPair<Real<V>>* terms, V* gamma_gradient, V* beta_gradient, index_t chunks, index_t size, int lanes) {
+void sum_terms(const SumPair<Real<V>>* terms, V* gamma_gradient, V* beta_gradient, index_t chunks, index_t size,
+               int lanes) {
     for (const index_t block : block_stride(ceil_div(size, lanes))) {
         const index_t column = block * lanes + threadIdx.x % lanes;
         Pack<SumPair<double>, 1> total = {};

@@ -30,8 +30,8 @@ struct PoolAxis {
     Divisor<Index> stride, threads;  // there is a thread for each output, or going back for each input
 
     ALWAYS_INLINE PoolAxis(Indices<10> axis)
-        : inputs(axis[0]), outputs(axis[1]), window(axis[2]), pad(axis[3]), stride(Indices<3>{{axis[4], axis[5], axis[6]}}),
-          threads(Indices<3>{{axis[7], axis[8], axis[9]}}) {}
+        : inputs(axis[0]), outputs(axis[1]), window(axis[2]), pad(axis[3]),
+          stride(Indices<3>{{axis[4], axis[5], axis[6]}}), threads(Indices<3>{{axis[7], axis[8], axis[9]}}) {}
 
     ALWAYS_INLINE Index start(Index output) const { return output * stride.value - pad; }
     ALWAYS_INLINE Index first_input(Index output) const { return std::max<Index>(start(output), 0); }
@@ -39,7 +39,9 @@ struct PoolAxis {
     ALWAYS_INLINE Index first_output(Index input) const {
         return stride.quotient(std::max<Index>(input + pad - window + stride.value, 0));
     }
-    ALWAYS_INLINE Index end_of_outputs(Index input) const { return std::min(stride.quotient(input + pad) + 1, outputs); }
+    ALWAYS_INLINE Index end_of_outputs(Index input) const {
+        return std::min(stride.quotient(input + pad) + 1, outputs);
+    }
     ALWAYS_INLINE Index divisor(int mode, Index output) const {
         if (mode == POOL_MEAN) return end_of_inputs(output) - first_input(output);
         return mode == POOL_MEAN_OF_PADDED ? std::min(window, inputs + pad - start(output)) : 1;

@@ -54,7 +54,8 @@ ALWAYS_INLINE Real<T> exponential(Real<T> x) {
 // calculation for softmax", 2018). A NaN shows in the sum.
 template <class T>
 struct Normalizer {
-    Real<T> peak = sizeof(T) == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127;  // finite, so that differences are no NaN
+    // The lowest finite value, so that its difference from minus infinity is no NaN.
+    Real<T> peak = sizeof(T) == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127;
     Partial<T> sum = 0;
 
     template <int WIDTH>
@@ -88,7 +89,8 @@ void softmax(const T* x, T* out, index_t rows, index_t classes, int team) {
         const Real<T> factor = Real<T>(LOGARITHM ? std::log(normalizer.sum) : 1 / normalizer.sum);
         share.each(x, [&](index_t at, const auto& pack) {
             store_like(out + at, pack, [&](int lane) {
-                return LOGARITHM ? value_of(pack[lane]) - normalizer.peak - factor : normalizer.weight(pack[lane]) * factor;
+                if (LOGARITHM) return value_of(pack[lane]) - normalizer.peak - factor;
+                return normalizer.weight(pack[lane]) * factor;
             });
         });
     });
@@ -104,7 +106,8 @@ void softmax_backward(const T* g, const T* y, T* out, index_t rows, index_t clas
         Partial<T> own = 0;
         share.each(g, y, [&](index_t, const auto& gs, const auto& ys) {
             UNROLLED
-            for (int lane = 0; lane < count_of(gs); ++lane) own += value_of(gs[lane]) * (LOGARITHM ? 1 : value_of(ys[lane]));
+            for (int lane = 0; lane < count_of(gs); ++lane)
+                own += value_of(gs[lane]) * (LOGARITHM ? 1 : value_of(ys[lane]));
         });
         const Real<T> total = Real<T>(across_row(own, Plus(), team));
         share.each(g, y, [&](index_t at, const auto& gs, const auto& ys) {
@@ -132,20 +135,21 @@ void cross_entropy(const T* x, const Label* labels, Out* out, index_t rows, inde
         if (share.member != 0 || !share.size) return;
         const index_t label = class_of(labels, share.row, classes, check);
         Partial<T> loss = not_a_number<Partial<T>>();
-        if (label >= 0) loss = Partial<T>(normalizer.peak) - value_of(x[share.start + label]) + std::log(normalizer.sum);
+        if (label >= 0)
+            loss = Partial<T>(normalizer.peak) - value_of(x[share.start + label]) + std::log(normalizer.sum);
         out[share.row] = convert<Out>(loss);
     });
 }
 
 template <class T, int WIDTH, class Label, class G, class Out>
-void cross_entropy_backward(const T* x, const Label* labels, const G* g, Out* out, index_t rows, index_t classes, int team,
-                            Check check) {
+void cross_entropy_backward(const T* x, const Label* labels, const G* g, Out* out, index_t rows, index_t classes,
+                            int team, Check check) {
     for_each_row<WIDTH>(rows, classes, team, [&](const RowShare<WIDTH>& share) {
         const Normalizer<T> normalizer(x, share);
         if (!share.size) return;
         const index_t label = class_of(labels, share.row, classes, check, share.member == 0);
-        if (label < 0)
-            return share.each(x, [&](index_t at, const auto& pack) { store_like(out + at, pack, [](int) { return 0.0f; }); });
+        const auto clear = [&](index_t at, const auto& pack) { store_like(out + at, pack, [](int) { return 0.0f; }); };
+        if (label < 0) return share.each(x, clear);
         const Real<T> cotangent = value_of(g[share.row]), scale = Real<T>(cotangent / normalizer.sum);
         const Real<T> at_label = Real<T>((normalizer.weight(x[share.start + label]) / normalizer.sum - 1) * cotangent);
         share.each(x, [&](index_t at, const auto& pack) {
