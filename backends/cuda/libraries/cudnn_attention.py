@@ -21,28 +21,19 @@ def can_read(x: Buffer) -> bool:
     return x.dtype.itemsize == 2 and last == 1 and is_packed and x.size < 2**31
 
 
-def plan(
-    is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool, has_lengths: bool
-) -> cudnn.Plan | None:
+def plan(is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool) -> cudnn.Plan | None:
     """Forward, it reads the query, key and value, and writes the output and the logarithms of the sums. Backward, it
-    reads those three, the output, its cotangent and the logarithms, and writes three gradients.
-
-    With lengths it lastly reads the numbers of queries and of keys in each sample.
-    """
-    found = cudnn.plan(_describe, is_backward, layouts, scale, causal, has_lengths)
+    reads those three, the output, its cotangent and the logarithms, and writes three gradients."""
+    found = cudnn.plan(_describe, is_backward, layouts, scale, causal)
     return found if found is not None and found.workspace <= _MOST_WORKSPACE else None
 
 
-def _describe(
-    graph: Any, is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool, has_lengths: bool
-) -> list[Any]:
+def _describe(graph: Any, is_backward: bool, layouts: Sequence[Layout], scale: float, causal: bool) -> list[Any]:
     read = len(layouts) - (3 if is_backward else 2)
     inputs = [cudnn.tensor(graph, *layout) for layout in layouts[:read]]
-    options: dict[str, Any] = {"attn_scale": scale, "diagonal_band_right_bound": 0 if causal else None}
-    if has_lengths:
-        options |= {"use_padding_mask": True, "seq_len_q": inputs[-2], "seq_len_kv": inputs[-1]}
+    options = {"attn_scale": scale, "diagonal_band_right_bound": 0 if causal else None}
     if is_backward:
-        results = graph.sdpa_backward(*inputs[:6], use_deterministic_algorithm=True, **options)
+        results = graph.sdpa_backward(*inputs, use_deterministic_algorithm=True, **options)
     else:
-        results = graph.sdpa(*inputs[:3], generate_stats=True, **options)
+        results = graph.sdpa(*inputs, generate_stats=True, **options)
     return [*inputs, *(cudnn.output(x, *layout) for x, layout in zip(results, layouts[read:], strict=True))]

@@ -1,20 +1,17 @@
 """The lowerings of attention. cuDNN takes what it does faster, and Glueball's kernels redo what is doubtful."""
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
-
-import numpy
 
 from glueball.backends.buffer import Buffer
 from glueball.backends.builder import Builder
 from glueball.backends.cuda.libraries import compared, cudnn_attention
 from glueball.backends.cuda.nn import attention_kernels as kernels
 from glueball.backends.cuda.nn.attention_kernels import Operands, Results
-from glueball.backends.dtypes import FLOAT32, INT32, INT64
+from glueball.backends.dtypes import FLOAT32
 from glueball.backends.lowering import pointwise
-from glueball.backends.lowering.expressions import FUNCTIONS, Expression
 from glueball.backends.lowering.reduction import reduce
 from glueball.pyx.dispatch import Call
 
@@ -24,16 +21,12 @@ _WHAT = "cuDNN's attention"
 _SWAPPED = (0, 2, 1, 3)
 
 
-def _by_sample_and_query(bounds: Buffer, batch: int, queries: int) -> Buffer:
-    of_samples, of_queries = bounds.broadcast((batch, queries)).strides
-    return bounds.view((batch, 1, bounds.shape[1], 1), (of_samples, 0, of_queries * (bounds.shape[1] > 1), 0))
-
-
 def _operands(builder: Builder, spec: Any, inputs: Sequence[Buffer]) -> Operands:
     given = spec.named(inputs)
     (batch, heads, queries, width), keys = given["query"].shape, given["key"].shape[2]
     for name in given.keys() & {"starts", "stops"}:
-        given[name] = _by_sample_and_query(given[name], batch, queries)
+        of_samples, of_queries = given[name].broadcast((batch, queries)).strides
+        given[name] = given[name].view((batch, 1, queries, 1), (of_samples, 0, of_queries, 0))
     for name in given.keys() & {"mask", "bias"}:
         given[name] = given[name].broadcast((batch, heads, queries, keys))
     if "random_key" in given:
@@ -79,46 +72,33 @@ def backward(builder: Builder, call: Call, g: Buffer, out: Buffer, statistics: B
 
 
 def _suits_cudnn(given: Operands) -> bool:
-    (batch, heads, queries, _), keys, stops = given.query.shape, given.key.shape[2], given.stops
-    if any(x is not None for x in (given.starts, given.mask, given.bias, given.random_key)):
-        return False
-    if (stops is not None and stops.shape[2] > 1) or (given.causal and queries != keys):
+    (batch, heads, queries, _), keys = given.query.shape, given.key.shape[2]
+    if any(x is not None for x in (given.starts, given.stops, given.mask, given.bias, given.random_key)):
         return False
     if batch * heads * queries * keys < FEWEST_SCORES_FOR_CUDNN or math.gcd(queries, keys) % TOKEN_UNIT_FOR_CUDNN:
         return False
-    return given.scale > 0 and all(map(cudnn_attention.can_read, (given.query, given.key, given.value)))
+    is_square_if_causal = queries == keys or not given.causal
+    is_readable = all(map(cudnn_attention.can_read, (given.query, given.key, given.value)))
+    return is_square_if_causal and is_readable and given.scale > 0
 
 
 def _by_cudnn(builder: Builder, given: Operands, more: Sequence[Buffer], writes: Sequence[Buffer]) -> bool:
     """Backward, the `more` that it reads are the output, its cotangent and the peaks. All have the heads first."""
     if not _suits_cudnn(given):
         return False
-    reads, is_backward, has_lengths = [given.query, given.key, given.value, *more], bool(more), given.stops is not None
-    if given.stops is not None:  # a sample without keys is left to the doubts
-        stops, shape = Expression.of(builder, given.stops), (given.query.shape[0], 1, 1, 1)
-        lengths = FUNCTIONS.minimum(FUNCTIONS.maximum(stops, 1), given.key.shape[2]).astype(INT32).stored()
-        counts = builder.constant(numpy.full(shape, given.query.shape[2], INT32))
-        reads += [counts, lengths]
+    reads, is_backward = [given.query, given.key, given.value, *more], bool(more)
     scale, causal = given.scale, given.causal
     layouts = tuple((x.shape, x.strides, x.dtype) for x in (*reads, *writes))
 
     def own(builder: Builder, query: Buffer, key: Buffer, value: Buffer, *rest: Buffer) -> None:
         same = Operands(query, key, value, scale=scale, causal=causal)
-        if has_lengths:
-            same = replace(same, stops=_by_sample(pointwise.cast(builder, rest[3 * is_backward + 1], INT64)))
         if is_backward:
-            kernels.backward(builder, same, Results(rest[0], rest[2]), rest[1], rest[-3:])
+            out, cotangent, peaks, *gradients = rest
+            kernels.backward(builder, same, Results(out, peaks), cotangent, gradients)
         else:
-            kernels.forward(builder, same, Results(*rest[-2:]))
+            kernels.forward(builder, same, Results(*rest))
 
-    def find() -> compared.Plan | None:
-        return cudnn_attention.plan(is_backward, layouts, scale, causal, has_lengths)
-
+    find = functools.partial(cudnn_attention.plan, is_backward, layouts, scale, causal)
     query, value = given.query, given.value
-    is_grouped = query.shape[1] != value.shape[1]
-    kind = is_backward, query.dtype, query.shape[3], value.shape[3], is_grouped, causal, has_lengths
+    kind = is_backward, query.dtype, query.shape[3], value.shape[3], query.shape[1] == value.shape[1], causal
     return compared.run(builder, _WHAT, kind, find, own, reads, writes, spreads_nan=True)
-
-
-def _by_sample(lengths: Buffer) -> Buffer:
-    return lengths.view(lengths.shape, (1, 0, 0, 0))

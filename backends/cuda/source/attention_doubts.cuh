@@ -26,10 +26,7 @@ ALWAYS_INLINE void find_doubts(const Given& given, const Strided<T>& result, con
     for (const index_t task : block_stride(given.batch * given.key_heads * DOUBTS)) {
         const Place of_key = given.key_at(task / DOUBTS, 0);
         const int part = task % DOUBTS, width = IS_BACKWARD ? given.width : given.value_width;
-        // The last query sees the most keys.
-        const index_t seen = given.row_at(given.query_at(of_key, given.rows()), true).keys.end;
-        bool is_sound = seen > 0;
-        if (!IS_BACKWARD) is_sound &= are_all_finite(given.key, of_key, seen, given.width, part);
+        bool is_sound = IS_BACKWARD || are_all_finite(given.key, of_key, given.keys, given.width, part);
         for (index_t member = 0; member < given.group; ++member) {
             const Place place = given.query_at(of_key, member);
             is_sound &= are_all_finite(result, place, given.queries, width, part);

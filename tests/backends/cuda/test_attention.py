@@ -107,8 +107,8 @@ class Causal:
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(20, 70), (70, 20)])
-def test_the_last_query_goes_with_the_last_key(queries, keys):
-    causal = Causal(1, 1, 1, queries, keys, 8)
+def test_the_last_query_goes_with_the_last_key_whatever_the_lengths(queries, keys):
+    causal = Causal(2, 1, 1, queries, keys, 8, lengths=[keys, 9])
     causal.case.check(causal)
 
 
@@ -134,12 +134,12 @@ class TestCudnn:
         causal = Causal(2, 4, 2, 21, 21, 16, dtype="float16", layouts=(1,) * 6)
         causal.case.check(causal)
 
-    def test_lengths_that_are_out_of_range(self):
-        plain_case(3, 1, 1, 22, 30, 8, dtype="float16", stops=numpy.array([[7], [-1], [2**40]])).check()
+    def test_more_keys_than_queries(self):
+        plain_case(3, 1, 1, 22, 30, 8, dtype="float16").check()
 
     @pytest.mark.parametrize(("tokens", "bad"), [(23, numpy.nan), (24, -numpy.inf)])
     def test_what_is_not_finite_does_not_spread(self, tokens, bad):
-        causal = Causal(2, 2, 2, tokens, tokens, 8, dtype="float16", lengths=[tokens, 9])
+        causal = Causal(2, 2, 2, tokens, tokens, 8, dtype="float16")
         check_spoiled(2, causal.case, bad, causal, 4 * BOUNDS["float16"])
 
     def test_an_infinite_key_is_seen_even_if_its_score_is_minus_infinity(self):
