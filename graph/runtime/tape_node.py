@@ -181,7 +181,8 @@ class GraphNode(CompoundNode):
                 outputs = plan.run(arrays, functools.partial(self._announce, progress, chosen))
             else:
                 outputs = plan.run(arrays)
-            results.update(zip(inputs, map(_offered, outputs), strict=False))
+            for index, output in zip(inputs, outputs, strict=False):
+                results[index] = output if index < 0 else _offered(output)  # a flag is only read
             arrays += outputs
             rows = [(index, tape.Rows(table, tuple(arrays[at] for at in places))) for index, table, places in terms]
             if self.compiled.has_flags:

@@ -136,9 +136,9 @@ def test_cudnns_front_end_has_the_names_and_signatures(monkeypatch):
 @needs_cupy
 def test_nvrtc_refuses_what_only_a_host_compiler_takes():
     kernel = 'extern "C" __global__ void run(Pointer p0) {{ *p0.to<int>() = {}; }}'
-    nvrtc.compile_all([source_of([], kernel.format("1"))])
+    nvrtc.compile_all([source_of([], kernel.format("1"))], is_quick=True)
     with pytest.raises(AssertionError, match="__builtin_ia32_rdtsc"):
-        nvrtc.compile_all([source_of([], kernel.format("__builtin_ia32_rdtsc()"))])
+        nvrtc.compile_all([source_of([], kernel.format("__builtin_ia32_rdtsc()"))], is_quick=True)
 
 
 def _run(body, x):

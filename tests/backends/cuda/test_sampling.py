@@ -12,6 +12,7 @@ from scipy import stats
 import glueball as mx
 from emulated_gpu import memory
 from glueball import np
+from glueball.backends.cuda.faults import RECORD_BYTES
 from helpers import Counted
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
@@ -230,4 +231,4 @@ def test_draws_with_plain_numbers_do_not_wait():
     x = np.arange(9)
     memory.counts.clear()
     everything(x)
-    assert memory.counts["to_host"] == 8  # the flag for the bounds of the permutation's indices
+    assert memory.counts["to_host"] == RECORD_BYTES  # the check of the bounds of the permutation's indices

@@ -187,7 +187,7 @@ def test_an_integer_that_is_chosen_into_floats_must_fit(choose, hybridize, devic
     block = Counted(choose, hybridize)
     assert_array_equal(block(np.asarray([ODD + 1])).asnumpy(), numpy.float32([ODD + 1]), strict=True)
     with pytest.raises(ValueError, match=f"float32 cannot hold {ODD}.*dtype="):
-        block(np.asarray([ODD]))
+        block(np.asarray([ODD])).wait_to_read()
 
 
 @pytest.mark.parametrize(

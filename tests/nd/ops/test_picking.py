@@ -27,7 +27,7 @@ def test_one_hot_takes_only_minus_one_for_padding(dtype, hybridize, device):
     assert block(np.array([2, -1], dtype), 3).tolist() == [[0, 0, 1], [0, 0, 0]]
     for position in (3, -2):
         with pytest.raises(IndexError, match=f"one_hot: id {position}.* depth of 3"):
-            block(np.array([0, position], dtype), 3)
+            block(np.array([0, position], dtype), 3).wait_to_read()
 
 
 def test_the_positions_of_topk_are_int64():
