@@ -42,7 +42,6 @@ class CudaBackend(Backend):
     host_kernel = staticmethod(NumpyKernel)
     control_flow_kernel = staticmethod(ControlFlow)
     program = staticmethod(appending.program)
-    reduction_chunks = staticmethod(reduction.chunks_for)
     concatenate = staticmethod(transfers.join)
 
     def operand_dtype(self, dtype: DType) -> DType:
@@ -53,6 +52,9 @@ class CudaBackend(Backend):
 
     def most_attention_width(self, dtype: DType) -> int:
         return 0 if dtype == FLOAT64 else MOST_TOKEN_BYTES // dtype.itemsize
+
+    def reduction_chunks(self, outer: int, size: int, inner: int) -> int:
+        return 1
 
     def contraction_chunks(self, results: int) -> int:
         return reduction.ENOUGH_THREADS // results

@@ -127,7 +127,7 @@ class Tiles(Generated):
             "}",
             either_way(
                 stored,
-                lambda at: f"store({self._address(at)}, v{at});",
+                lambda at: f"store_global({self._address(at)}, v{at});",
                 lambda at: f"store_apart({self._address(at)}, v{at}, {apart[at]});",
             ),
         ]

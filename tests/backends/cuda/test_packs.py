@@ -52,6 +52,22 @@ def test_reductions(shape, start):
         assert_array_equal(x.argmax(axis).asnumpy(), host.argmax(axis))
 
 
+@pytest.mark.parametrize("shape", [(9001,), (2, 20_000), (700, 3), (3, 1100, 36)], ids=str)
+def test_blocks_that_share_a_long_axis_can_do_so_again(shape):
+    axis = int(numpy.argmax(shape))
+    for turn in range(3):
+        host = numpy.roll(_whole_numbers("float32", *shape), turn, axis)
+        host.flat[-1 - turn] = 10 if turn else numpy.nan
+        x = np.array(host)
+        assert_array_equal(x.sum(axis).asnumpy(), host.sum(axis))
+        assert_array_equal(x.argmax(axis).asnumpy(), host.argmax(axis))
+
+
+def test_the_widest_partial_results():
+    host = _whole_numbers("complex128", 1100, 64) + 1j * _whole_numbers("float64", 64, 1100).T
+    assert_array_equal(np.array(host, "complex128").max(0).asnumpy(), host.max(0))
+
+
 @pytest.mark.parametrize("columns", [64, 67])
 def test_a_fused_reduction_has_the_bits_of_its_parts(columns):
     class Weighted(gluon.HybridBlock):
