@@ -23,7 +23,7 @@ from glueball.nd.autograd.variables import GRAD_REQS, STYPES, allocated_gradient
 from glueball.nd.core.asarray import ArrayLike, array, as_array
 from glueball.nd.core.autocast import autocasting
 from glueball.nd.core.ctx import accepts_ctx
-from glueball.nd.core.modes import stop_tracing, unrecorded, untraced
+from glueball.nd.core.modes import pause, stop_tracing, unrecorded, untraced
 from glueball.nd.core.tape_exits import carries_gradient
 from glueball.nd.core.writes import assign
 from glueball.nd.ops.primitives.filling import zeros
@@ -241,7 +241,7 @@ class Parameter:
         assert self.__glueball_shape__ is not None
         if (tracer := current_tracer()) is not None:
             tracer.before_initialization()
-        with untraced(), autocasting(None):
+        with untraced(), pause(), autocasting(None):  # in training, a GPU would skip the writes after a bad id
             values = zeros(self.__glueball_shape__, self.__glueball_dtype__, device=pending.devices[0])
             pending.init(InitDesc(self.__glueball_name__), values)
             self.__glueball_adopt__([values.to_device(device) for device in pending.devices])

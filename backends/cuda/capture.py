@@ -22,7 +22,7 @@ class _Graph(NamedTuple):
     checks: dict[int, Any]  # as in `Faults.outstanding`
 
     def launch(self, gpu: runtime.Gpu) -> None:
-        gpu.faults.outstanding.update(self.checks)
+        gpu.faults.expect(self.checks)
         self.executable.launch(gpu.stream)
 
 

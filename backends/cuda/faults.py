@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy
@@ -14,8 +14,8 @@ Explanation: TypeAlias = Callable[[int, NDArray[Any]], Exception]
 RECORD_BYTES = 40  # of a `FaultRecord` in checks.cuh
 _TO_HOST = 2  # cudaMemcpyKind
 _FOUND_LATE = (
-    "The GPU found this after the call had returned. From then until now, no optimizer or hybridized block has "
-    "changed an array on it. What was computed from the bad value is meaningless."
+    "The GPU found this after the call had returned. From then until now it has skipped all writes into older arrays, "
+    "such as weights. What was computed from the bad value, or by a call that skipped a write, is meaningless."
 )
 check_numbers = itertools.count(1)
 
@@ -47,7 +47,13 @@ class Faults:
         self.address: int = self._record.ptr
         # By their numbers, the checks that were queued since the record was last read, each with its site.
         self.outstanding: dict[int, tuple[Explanation, Any]] = {}
+        self.newer_arrays: set[int] = set()  # than all checks, by address; they hold nothing from before a fault
         self._clear()
+
+    def expect(self, checks: Mapping[int, tuple[Explanation, Any]]) -> None:
+        if checks:
+            self.outstanding.update(checks)
+            self.newer_arrays.clear()
 
     def _clear(self) -> None:
         self._runtime.memsetAsync(self.address, 0, RECORD_BYTES, self._stream.ptr)

@@ -187,7 +187,7 @@ class Generated(Kernel):
     def _expected(self, gpu: runtime.Gpu, error: Explanation) -> tuple[int, int]:
         site = gpu.site or (calling_line() if gpu.faults.is_deferred else None)
         number = self._check_numbers.get(site) or self._check_numbers.setdefault(site, next(check_numbers))
-        gpu.faults.outstanding[number] = error, site
+        gpu.faults.expect({number: (error, site)})
         return gpu.faults.address, number
 
     def __call__(self, *addresses: int) -> None:

@@ -12,6 +12,7 @@ from glueball.backends.cuda.merging import with_tiles_merged
 from glueball.backends.device import Device
 from glueball.backends.interface import ProgramParts
 from glueball.pyx.array import ndarray
+from glueball.pyx.exchange import address_of
 from glueball.pyx.program import PythonProgram
 from glueball.pyx.state import current_state
 
@@ -77,6 +78,11 @@ class GpuProgram(PythonProgram):
         self, gpu: runtime.Gpu, inputs: Sequence[ndarray], outputs: Sequence[ndarray], scratch: int, timeline: Any
     ) -> None:
         addresses = [array._address for array in (*inputs, *outputs)]
+        if self._written and not self._is_graph and current_state().recording:
+            # A forward pass fills new arrays, as `eye` and `pad` do, and may keep them for later steps.
+            written = (address_of(inputs[position]._storage) for position in self._written)
+            if gpu.faults.newer_arrays.issuperset(written):
+                return self.queue(addresses, scratch, timeline, is_guarded=False)
         if self._replays is None or timeline is not None:
             return self.queue(addresses, scratch, timeline)
         key = (scratch, gpu.faults, runtime.allows_tf32, *addresses)
@@ -91,7 +97,9 @@ class GpuProgram(PythonProgram):
             self._replays = None
             queue()
 
-    def queue(self, addresses: Sequence[int], scratch: int, timeline: list[Any] | None = None) -> None:
+    def queue(
+        self, addresses: Sequence[int], scratch: int, timeline: list[Any] | None = None, is_guarded: bool = True
+    ) -> None:
         """While working on its device. The addresses are those of the inputs and the outputs."""
         gpu, bases = runtime.current_gpu(), [*addresses, *self._constant_addresses, scratch]
         for label, launches in self._stages:
@@ -101,7 +109,7 @@ class GpuProgram(PythonProgram):
                 for kernel, operands, writes_input in launches:
                     if writes_input and not kernel.can_be_skipped:
                         gpu.raise_faults()
-                    gpu.guard = gpu.faults.address if writes_input else 0
+                    gpu.guard = gpu.faults.address if writes_input and is_guarded else 0
                     kernel(*[bases[base] + offset for base, offset in operands])
             except Exception as error:
                 if label.site is not None:

@@ -89,8 +89,7 @@ def open_device(device: Device) -> None:
                 raise GpuUnavailableError(f"CUDA sees {count} GPUs, counted from 0; check CUDA_VISIBLE_DEVICES")
         except GpuUnavailableError as error:
             raise RuntimeError(f"cannot use {device}: {error}") from None
-        memory = _gpus.setdefault(device.device_id, Gpu(device)).memory
-        register_allocator(device, lambda nbytes: memory.allocate(nbytes), True)
+        register_allocator(device, _gpus.setdefault(device.device_id, Gpu(device)).allocate_array, True)
     _open.add(device)
 
 
@@ -119,6 +118,12 @@ class Gpu:
         self.faults = self.immediate  # where checks report
         self.guard = 0  # the address of a record whose fault makes kernels do nothing
         self.site: Any = None  # of the operator
+
+    def allocate_array(self, nbytes: int) -> Any:
+        holder = self.memory.allocate(nbytes)
+        if self.deferred.outstanding:
+            self.deferred.newer_arrays.add(holder.ptr)
+        return holder
 
     def _from_pool(self, nbytes: int) -> Any:
         with WorkingOn(self.device):

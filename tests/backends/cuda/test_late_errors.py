@@ -151,3 +151,27 @@ def test_a_thread_gets_its_own_error_and_cannot_swallow_the_main_one():
         assert "id 3" in str(pool.submit(scores.asnumpy).exception())
     with pytest.raises(IndexError, match="id 3"):
         scores.asnumpy()
+
+
+def test_a_bad_first_batch_leaves_no_parameter_without_its_first_values(chain):
+    net = chain(nn.Embedding(3, 4), nn.BatchNorm(), nn.Dense(2, weight_initializer="ones"))
+    net.initialize()
+    with pytest.raises(IndexError, match="id 7"), autograd.record():
+        net(np.array([0, 7])).wait_to_read()
+    net(np.array([0, 1]))
+    for parameter in (net[1].gamma, net[1].running_var, net[2].weight):
+        assert_array_equal(parameter.data().asnumpy(), 1)
+
+
+def test_a_forward_pass_still_fills_its_new_arrays_but_no_older_one():
+    net, older = Tagger(), np.zeros(2)
+    with autograd.record():
+        net(np.array(GOOD))
+        between = np.zeros(2)
+        net(np.array([0, 7]))
+        identity, table = np.eye(2), np.empty(4)
+        table[::2], table[1::2], older[...], between[...] = 1, 2, 3, 4
+    with pytest.raises(IndexError, match="id 7"):
+        npx.waitall()
+    assert (identity.tolist(), table.tolist()) == ([[1, 0], [0, 1]], [1, 2, 1, 2])
+    assert older.tolist() == between.tolist() == [0, 0]
