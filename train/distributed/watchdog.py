@@ -32,7 +32,7 @@ class Watchdog:
         self._communicator, self._rank = communicator, communicator.Get_rank()
         self._others = [rank for rank in range(communicator.Get_size()) if rank != self._rank]
         self._mpi, self._when_all_have_left = mpi, when_all_have_left
-        self._process, self._exchanges = os.getpid(), 0
+        self._process, self._exchanges, self._has_left = os.getpid(), 0, False
         self._gone: dict[int, int] = {}  # how many exchanges each had finished
         self._waiting: set[int] = set()
         self._sent: list[tuple[Any, Any]] = []  # a buffer must outlive its request
@@ -41,7 +41,7 @@ class Watchdog:
             atexit.register(self._leave)
             self._sentinel = Sentinel(self._rank)
             # MPI_Finalize deletes this attribute, should the program call it before it ends.
-            mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._sentinel.dismiss()), None)
+            mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), None)
 
     def wait(self, is_done: Callable[[], bool], activity: str) -> None:
         stopwatch = Stopwatch()
@@ -103,8 +103,9 @@ class Watchdog:
 
     def _leave(self) -> None:
         """Stays until all have left, as `MPI_Finalize` would, but asleep."""
-        if os.getpid() != self._process or self._mpi.Is_finalized():
+        if os.getpid() != self._process or self._has_left:
             return
+        self._has_left = True
         self._tell(_GOODBYE)
         while len(self._gone) < len(self._others):
             self._listen()

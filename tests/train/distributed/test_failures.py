@@ -39,6 +39,24 @@ def test_a_rank_may_vanish_once_it_has_finalized_mpi():
     assert launch(2, "-c", f"{START}from mpi4py import MPI; MPI.Finalize(); os._exit(0)").returncode == 0
 
 
+UNANSWERED = """
+from mpi_jobs.overlapping import backward, started
+from mpi4py import MPI
+net, trainer = started(hybridized=False)
+backward(net, 0)
+trainer.step(8)
+if rank == 0:
+    backward(net, 1)
+MPI.Finalize()
+time.sleep(0.1)
+"""
+
+
+def test_a_program_may_finalize_mpi_while_a_bucket_waits_for_other_ranks():
+    job = launch(2, "-c", START + UNANSWERED)
+    assert (job.returncode, job.stderr) == (0, "")
+
+
 def test_time_spent_suspended_is_no_timeout():
     """To the rank that waits, a suspension is a clock that has jumped."""
     jump = "threading.Timer(0.1, vars(time).update, [{'monotonic': lambda now=time.monotonic: now() + 3600}]).start()"
