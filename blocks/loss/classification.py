@@ -87,9 +87,10 @@ class SoftmaxCrossEntropyLoss(Loss):
     def __of_classes(self, pred: ndarray, label: ndarray) -> ndarray:
         if self.from_logits:
             losses = -labelled_scores(self.__glueball_checked__(pred, domains.LOG_PROBABILITIES), label, self.axis)
+            losses = losses.astype(computing(losses.dtype), copy=False)
         else:
             losses = wide_cross_entropy(pred, label, self.axis)
-        return expand_dims(losses.astype(computing(losses.dtype), copy=False), self.axis)
+        return expand_dims(losses, self.axis)
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
