@@ -16,7 +16,7 @@ import numpy
 from numpy.exceptions import AxisError
 from numpy.typing import DTypeLike
 
-from glueball.backends.dtypes import DType, as_dtype
+from glueball.backends.dtypes import FLOAT32, DType, as_dtype
 from glueball.blocks import parameter_files, pickling, reports, rollback, stray_settings
 from glueball.blocks.hooks import Hook, HookHandle
 from glueball.blocks.initializer import Described, Initializer, Load
@@ -402,6 +402,10 @@ class Block:
                     _name_layer(error, block)
                     _name_layer(error, self)
                     raise
+            if self.__glueball_autocast__ == FLOAT32 and wanted != FLOAT32:  # it would widen the new parameters
+                for _, block in tree.walk():
+                    if block.__glueball_autocast__ == FLOAT32:
+                        block.__glueball_autocast__ = None
         memory.give_back(memory.cached_bytes())  # the old values, or narrowing a model would save nothing
 
     def __glueball_cast_own__(self, dtype: DType) -> None:

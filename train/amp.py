@@ -31,8 +31,8 @@ def convert_hybrid_block(block: AnyBlock, target_dtype: DTypeLike = "float16") -
         raise TypeError(f"amp.convert_hybrid_block: expected a block, not a {type(block).__name__}")
     if isinstance(target_dtype, ndarray | list | tuple):
         raise TypeError("amp.convert_hybrid_block: it needs no example of the data; pass only the block and the dtype")
-    dtype = as_dtype(target_dtype)
-    if dtype != FLOAT32 and not is_16_bit_float(dtype):
+    dtype = None if target_dtype is None else as_dtype(target_dtype)
+    if dtype is None or (dtype != FLOAT32 and not is_16_bit_float(dtype)):
         raise ValueError(f"amp.convert_hybrid_block: the dtype must be bfloat16, float16 or float32, not {dtype}")
     for _, member in block.__glueball_walk__():
         member.__glueball_autocast__ = dtype

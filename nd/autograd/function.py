@@ -6,6 +6,7 @@ from typing import Any
 
 from glueball.backends.dtypes import is_inexact
 from glueball.nd.core.asarray import as_array
+from glueball.nd.core.autocast import autocast_dtype, autocasting
 from glueball.nd.core.conversion import conjugated
 from glueball.nd.core.modes import is_recording, unrecorded, using_tape
 from glueball.nd.core.tape import Edge, Flat, Flow, Node, Opaque, gradient_in, is_differentiable, linked, set_outputs
@@ -70,7 +71,7 @@ class Function:
 
 
 class _FunctionNode(Node):
-    __slots__ = ("description", "function", "input_specs", "intermediates", "output_specs", "places")
+    __slots__ = ("autocast", "description", "function", "input_specs", "intermediates", "output_specs", "places")
 
     def __init__(
         self,
@@ -81,6 +82,7 @@ class _FunctionNode(Node):
         settings: Sequence[ndarray],
     ) -> None:
         super().__init__(sources, len(results) if any(map(is_differentiable, sources)) else 0)
+        self.autocast = autocast_dtype()  # backward meets the mixture of dtypes that forward did
         self.input_specs = [(x.shape, x.dtype, x.device) for x in inputs]
         self.output_specs = [(x.shape, x.dtype, x.device) for x in results]
         arrays, self.description = pytree.flatten(vars(function))
@@ -107,7 +109,8 @@ class _FunctionNode(Node):
         if is_recording():  # then any result that is computed from a cotangent is on the tape
             for cotangent in cotangents:
                 cotangent._edge = edge_of(cotangent) or (Flat(), 0)
-        returned = self._restored().backward(*cotangents)
+        with autocasting(self.autocast):
+            returned = self._restored().backward(*cotangents)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         if len(results) != len(self.sources):
             raise ValueError(

@@ -103,7 +103,21 @@ def looped(self, x):
     return x
 
 
+class Linear(autograd.Function):
+    def forward(self, x, weight):
+        self.save_for_backward(x, weight)
+        return npx.fully_connected(x, weight)
+
+    def backward(self, g):
+        x, weight = self.saved_tensors
+        return npx.fully_connected(g, weight.T), npx.fully_connected(g.T, x.T)
+
+
 MODELS = {
+    "function": (
+        lambda: Function(lambda self, x: Linear()(x, self.w.data()), w=gluon.Parameter(shape=(3, 4))),
+        lambda: normal(2, 4),
+    ),
     "convolutions": (
         lambda: stack(
             *(nn.Conv2D(4, 3, padding=1, use_bias=False), nn.BatchNorm(), nn.Activation("tanh"), nn.AvgPool2D()),
@@ -304,11 +318,21 @@ def test_copies_are_converted_and_files_are_float32(tmp_path):
     assert np.array_equal(imported(x), wanted)
 
 
+def test_a_block_may_be_cast_after_its_conversion_is_undone(tmp_path):
+    net, x = amp.convert_hybrid_block(stack(nn.Dense(2, in_units=3))), normal(2, 3).astype("float16")
+    net.initialize()
+    net = pickle.loads(pickle.dumps(amp.convert_hybrid_block(net, "float32")))
+    net.cast("float16")
+    assert net(x).dtype == "float16"
+    net.export(tmp_path / "net", inputs=[x])
+
+
 @pytest.mark.parametrize(
     ("args", "error", "message"),
     [
         ((np.tanh,), TypeError, "expected a block"),
         ((nn.Dense(1), "int8"), ValueError, "bfloat16, float16 or float32, not int8"),
+        ((nn.Dense(1), None), ValueError, "not None"),
         ((nn.Dense(1), [1.0]), TypeError, "no example"),
     ],
 )
