@@ -18,7 +18,9 @@ from glueball.backends.shapes import merged_axes
 _TOLERANCES = {"bfloat16": 2**-5, "float16": 2**-8, "float32": 2**-12, "float64": 2**-36}
 _HEADERS, _MOST_THREADS = "checksum.cuh comparison.cuh", 512 * BLOCK
 
+# Kinds of call, each with its engine. A failure says nothing of the others, which have their own comparisons.
 trusted: set[Hashable] = set()
+refused: set[Hashable] = set()
 
 
 class Plan(Protocol):
@@ -41,7 +43,7 @@ def run(
     alignments: Sequence[int] = (),
     spreads_nan: bool = False,
 ) -> bool:
-    """Adds a step that runs the plan from `find`. False if there is none, or `what` has failed before.
+    """Adds a step that runs the plan from `find`. False if there is none, or its engine has failed at this `kind`.
 
     `own(builder, *reads, *writes)` fills the writes without that library. It is lowered only when it is needed: to
     compare with, after a failure, or where an operand lacks its alignment, by default 16 bytes. There is one comparison
@@ -50,7 +52,7 @@ def run(
     """
     offsets = [x.offset * x.dtype.itemsize for x in (*reads, *writes)]
     alignments = alignments or [PACK_BYTES] * len(offsets)
-    if what in fallback.noted or any(map(operator.mod, offsets, alignments)):
+    if any(map(operator.mod, offsets, alignments)):
         return False
     kernel = Compared(builder.device, what, kind, find, own, reads, writes, alignments)
     kernel.spreads_nan = spreads_nan
@@ -104,8 +106,17 @@ class Compared(Kernel):
             try:
                 self._plans[runtime.allows_tf32] = self._find()
             except Exception as error:
+                self._plans[runtime.allows_tf32] = None
                 fallback.note_fallback(self._what, error)
-        return None if self._what in fallback.noted else self._plans[runtime.allows_tf32]
+        plan = self._plans[runtime.allows_tf32]
+        return None if plan is not None and refused and self._key(plan) in refused else plan
+
+    def _key(self, plan: Plan) -> Hashable:
+        return self._device, self._what, self._kind, plan.engine, runtime.allows_tf32
+
+    def _refuse(self, plan: Plan, reason: object) -> None:
+        refused.add(self._key(plan))
+        fallback.note_fallback(self._what, reason)
 
     def __call__(self, *addresses: int) -> None:
         plan = self.plan()
@@ -124,7 +135,7 @@ class Compared(Kernel):
             plan(*addresses)
         except Exception as error:
             _refuse_capture(error)
-            fallback.note_fallback(self._what, error)
+            self._refuse(plan, error)
             return False
         return True
 
@@ -140,12 +151,12 @@ class Compared(Kernel):
         program.queue(addresses, scratch.ptr)
 
     def _prove(self, plan: Plan, addresses: Sequence[int]) -> bool:
-        key = (self._device, self._what, self._kind, plan.engine, runtime.allows_tf32)
+        key = self._key(plan)
         if key not in trusted:
             _refuse_capture()
             try:
                 if not self._agrees(plan, addresses):
-                    fallback.note_fallback(self._what, "its results differed from those of Glueball's own kernels")
+                    self._refuse(plan, "its results differed from those of Glueball's own kernels")
                     return False
             except MemoryError:  # Glueball's kernels would not fit either, and another size may leave more room
                 self._proved = plan

@@ -18,6 +18,7 @@ SIZE = 40
 def _nothing_is_known(monkeypatch):
     monkeypatch.setattr(fallback, "noted", {})
     monkeypatch.setattr(compared, "trusted", set())
+    monkeypatch.setattr(compared, "refused", set())
 
 
 class Copy:
@@ -32,11 +33,11 @@ class Copy:
         self._flaw(target)
 
 
-def copier(find):
+def copier(find, kind=()):
     x = np.empty(SIZE)
     builder = Builder(x.device)
     source, out = builder.input(x), builder.new(x.shape, x.dtype)
-    if not compared.run(builder, "a copy", (), find, lambda own, x, out: pointwise.copy(own, out, x), [source], [out]):
+    if not compared.run(builder, "a copy", kind, find, lambda by, x, out: pointwise.copy(by, out, x), [source], [out]):
         return None
     program = builder.finish([pointwise.claim(builder, out)])
     return lambda x: program([x], (x.device,))[0].asnumpy()
@@ -86,6 +87,16 @@ def test_an_error_in_planning_is_noted_but_a_missing_plan_is_not():
     assert not fallback.noted
     assert copier(fail) is None
     assert fallback.noted == {"a copy": "out of order"}
+
+
+@pytest.mark.parametrize("find", [fail, lambda: Copy(fail), lambda: Copy(zero_last)])
+def test_a_failure_leaves_other_kinds_of_call_to_the_library(find):
+    if copy := copier(find, "odd"):
+        copy(np.array(values()))
+    assert fallback.noted
+    plan = Copy()
+    assert_array_equal(copier(lambda: plan)(np.array(values())), values())
+    assert plan.calls
 
 
 def test_a_misaligned_view_goes_to_our_own_kernels():

@@ -20,6 +20,7 @@ _new_sizes = itertools.count(11)  # operators keep their programs, so each libra
 def _no_library_fails(monkeypatch):
     monkeypatch.setattr(fallback, "noted", {})
     monkeypatch.setattr(compared, "trusted", set())
+    monkeypatch.setattr(compared, "refused", set())
     yield
     assert not fallback.noted
 
