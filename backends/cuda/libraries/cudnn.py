@@ -1,5 +1,7 @@
 """cuDNN's front end, imported on first use. Its graphs become plans for `compared.run`."""
 
+import contextlib
+import ctypes
 import functools
 import importlib
 from collections.abc import Callable, Hashable, Sequence
@@ -26,9 +28,26 @@ def front_end() -> Any:
     """None where it is not installed, or cuDNN itself is not."""
     try:
         module = importlib.import_module("cudnn")
-        return module if module.backend_version() >= _OLDEST_VERSION else None
+        if module.backend_version() < _OLDEST_VERSION:
+            return None
     except (ImportError, OSError, RuntimeError):
         return None
+    _load_by_path("cudart", ("libcudart.so.12", "libcudart.so.13"))
+    _load_by_path("nvrtc", ("libnvrtc.so.12", "libnvrtc.so.13"))
+    return module
+
+
+def _load_by_path(library: str, files: Sequence[str]) -> None:
+    """cuDNN opens these by their bare names, which finds pip's copies only once they are loaded.
+
+    It refuses to work with two versions, so one that it can find already is left as the only one.
+    """
+    for file in files:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(file)
+            return
+    with contextlib.suppress(ImportError, RuntimeError):  # convolutions may still work
+        importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(library)
 
 
 @functools.cache

@@ -158,6 +158,21 @@ def test_the_emulator_finds_wrong_kernels(gpu):
         _run("p0.to<float>()[threadIdx.x] = 0;", np.zeros(31))
 
 
+@needs_cupy
+def test_what_cudnn_opens_by_name_is_loaded_from_pips_folder():
+    program = """
+import sys, types
+from glueball.backends.cuda.libraries import cudnn
+sys.modules["cudnn"] = types.SimpleNamespace(backend_version=lambda: 91900)
+def refuse(name):
+    raise OSError(name)
+cudnn.ctypes = types.SimpleNamespace(CDLL=refuse)
+cudnn.front_end()
+print(open("/proc/self/maps").read())
+"""
+    assert "libnvrtc.so" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
 def test_libraries_that_are_missing_or_do_not_load_count_as_absent():
     program = """
 import sys, types
