@@ -31,8 +31,8 @@ def _kernel(
         function = f"{name}<{', '.join(map(str, (c_type(dtype), width, *options)))}>"
         return Launch(_HEADERS, function, rows * team, rows, classes, team, block=block, error=error, resident=resident)
 
-    # Labels, which are often a slice, are read one by one.
-    return ByAlignment(launch, widest, slice(1 if error else None))
+    # Labels, which are often a slice, are read one by one. That leaves the logits and, going back, their gradient.
+    return ByAlignment(launch, widest, slice(None, None, 3 if error else 1))
 
 
 def Softmax(mode: str, dtype: DType, rows: int, classes: int) -> Kernel:

@@ -3,16 +3,18 @@
 
 namespace attention {
 
-// Looks through one of the DOUBTS parts of a head's tokens, whose features are whole packs.
+// Looks through one of the DOUBTS parts of a head's tokens, whose features are whole packs. A view may be misaligned.
 template <class T>
 ALWAYS_INLINE bool are_all_finite(const Strided<T>& x, Place place, index_t tokens, int width, int part) {
     const index_t count = ceil_div(tokens, DOUBTS), first = part * count;
     const unsigned packs = width / PACK<T>, size = std::max<index_t>(std::min(count, tokens - first), 0) * packs;
+    const bool is_aligned = std::uint64_t(x.data) % 16 == 0;
     bool result = true;
     _Pragma("unroll 4")
     for (unsigned at = threadIdx.x; at < size; at += blockDim.x) {
         place.token = first + at / packs;
-        result &= are_finite<T>(reinterpret<Words<16>>(load<PACK<T>>(x.data + x.offset(place) + at % packs * PACK<T>)));
+        const T* const from = x.data + x.offset(place) + at % packs * PACK<T>;
+        result &= are_finite<T>(reinterpret<Words<16>>(is_aligned ? load<PACK<T>>(from) : load_apart<PACK<T>>(from, 1)));
     }
     return result;
 }

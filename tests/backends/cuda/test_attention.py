@@ -15,7 +15,7 @@ from glueball.backends.cuda.libraries import compared, cudnn
 from glueball.backends.cuda.nn import attention
 from glueball.blocks.layers.padding import cleaned, spoiled
 from glueball.gluon import nn
-from glueball.nd.ops.nn.attention import causal_attention
+from glueball.nd.ops.nn.attention import attention_in_ranges, causal_attention
 from glueball.nd.ops.nn.key_value_cache import contents
 from helpers import Counted, variable
 
@@ -152,6 +152,15 @@ class TestCudnn:
         case = plain_case(1, 1, 1, 26, 3, 8, dtype="float16")
         case.floats[0][...] = case.floats[1][...] = 4096
         assert_allclose(case.outcome()[3], case.expected()[3], atol=2e-3)
+
+    def test_misaligned_keys(self):
+        def attend(query, key, *rest):
+            shifted = np.concatenate([key[0, 0, 0, :1], key.ravel()])[1:].reshape(key.shape)
+            return attention_in_ranges(query, shifted, *rest)
+
+        case = plain_case(1, 1, 1, 27, 20, 8, dtype="float16")
+        case.check()
+        case.check(attend)
 
     @pytest.mark.hardware
     def test_a_graph_repeats_its_bits(self):

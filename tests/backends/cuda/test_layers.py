@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glueball as mx
 from emulated_gpu import memory
 from glueball import autograd, gluon, np, npx
+from glueball.backends.cuda import runtime
+from glueball.backends.cuda.nn import softmax
 from glueball.gluon import nn
 from glueball.nd.ops.nn.softmax import CROSS_ENTROPY_GRADIENT, cross_entropy
 
@@ -117,6 +119,17 @@ def test_softmax_and_cross_entropy(shape, dtype):
     _compare(npx.softmax, [x])
     _compare(npx.log_softmax, [x])
     _compare(_cross_entropy, [x, np.linspace(0, shape[1] - 1, shape[0]).astype("int32")])
+
+
+def test_the_gradient_of_cross_entropy_into_a_misaligned_row_of_a_loop():
+    x, labels = np.zeros((1, 8), device=mx.gpu()), np.array([3], "int32", device=mx.gpu())
+    g, out = np.ones(1, device=mx.gpu()), _misaligned(x)
+    kernel = softmax._kernel(
+        "cross_entropy_backward", x.dtype, 1, 8, ["std::int32_t", "float", "float"], softmax.bad_label(8)
+    )
+    with runtime.WorkingOn(x.device):
+        kernel(*(each._address for each in (x, labels, g, out)))
+    assert_allclose(out.asnumpy()[0], 1 / 8 - (numpy.arange(8) == 3))
 
 
 class _Residuals(gluon.HybridBlock):
