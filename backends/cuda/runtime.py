@@ -228,7 +228,7 @@ def wait_for(device: Device, raises: bool = True) -> None:
 def wait_for_all() -> None:
     if not _is_forked():
         for gpu in list(_gpus.values()):
-            with current(gpu.device):
+            with gpu.lock, current(gpu.device):  # CUDA refuses this while another thread captures a graph
                 cupy().cuda.runtime.deviceSynchronize()
         raise_all_faults()
 
