@@ -32,6 +32,11 @@ def waitall() -> None:
     runtime.wait_for_all()
 
 
+def raise_late_errors() -> None:
+    """Those of bad ids and labels that a GPU has yet to report. It waits only if there may be some."""
+    runtime.raise_all_faults()
+
+
 def set_tf32(enabled: bool) -> bool:
     """Let a GPU round the operands of float32 matmuls and convolutions to 10 bits, which is faster; it starts off.
 

@@ -23,6 +23,7 @@ from glueball.nd.core.callsite import user_line
 from glueball.nd.core.modes import unrecorded
 from glueball.nd.core.operator import Kind
 from glueball.nd.core.tape import Edge, Selection, set_edge
+from glueball.nd.devices import raise_late_errors
 from glueball.nd.ops.primitives.filling import zeros
 from glueball.pyx.array import ndarray
 from glueball.pyx.state import Scope, Tracing
@@ -58,6 +59,7 @@ class BodyTracer(GraphTracer):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        raise_late_errors()  # or an earlier bad id would pass for the body's fault
         try:
             with Scope(None, None, inspector=None), Tracing(self):
                 yield

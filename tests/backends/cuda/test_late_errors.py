@@ -175,3 +175,16 @@ def test_a_forward_pass_still_fills_its_new_arrays_but_no_older_one():
         npx.waitall()
     assert (identity.tolist(), table.tolist()) == ([[1, 0], [0, 1]], [1, 2, 1, 2])
     assert older.tolist() == between.tolist() == [0, 0]
+
+
+def test_tracing_a_branch_does_not_swallow_the_error():
+    class Branching(gluon.HybridBlock):
+        def forward(self, x, flag):
+            return npx.cond(flag, lambda: x * 2, lambda: x)
+
+    block, x, flag = Branching(), np.ones(2), np.array(True)
+    block.hybridize(strict=True)
+    Tagger()(np.array([0, 3]))
+    with pytest.raises(IndexError, match="id 3"):
+        block(x, flag)
+    assert block(x, flag).tolist() == [2, 2]
