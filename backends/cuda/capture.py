@@ -116,10 +116,14 @@ class Replays:
             return queue()
         if trial is None:
             graph.launch(gpu)
-        elif trial.checksum_after(queue) != trial.checksum_after(lambda: graph.launch(gpu)):
-            self._give_up("its results differed from those of the same kernels launched one by one")
-            trial.restart()
-            return queue()
+        else:
+            agrees = trial.checksum_after(queue) == trial.checksum_after(lambda: graph.launch(gpu))
+            has_fault = transfers.peek(gpu.faults.address)  # which stops some kernels, so the trial proves nothing
+            if not (agrees or has_fault):
+                self._give_up("its results differed from those of the same kernels launched one by one")
+            if has_fault or not agrees:
+                trial.restart()
+                return queue()
         if len(self._graphs) >= _GRAPHS_KEPT:
             del self._graphs[next(iter(self._graphs))]
         self._graphs[key] = graph

@@ -1,5 +1,6 @@
 """Plans that are replayed as CUDA graphs."""
 
+import contextlib
 import logging
 
 import numpy
@@ -139,4 +140,20 @@ def test_imperative_operators_of_many_launches_become_graphs(launched):
         on_cpu, on_gpu = (net[0].weight.grad().asnumpy() for net in nets.values())
         assert_allclose(on_gpu, on_cpu, rtol=1e-5)
     assert len(set(map(id, launched))) >= 3
+    assert not fallback.noted
+
+
+def test_a_bad_index_during_the_first_comparison_does_not_rule_out_graphs(launched):
+    class Picking(gluon.HybridBlock):
+        def forward(self, x, total, ids):
+            total += x.sum(0)
+            return (x @ total)[ids] * x.max()
+
+    block, x, total, ids = Picking(), np.ones((2, 3)), np.zeros(3), np.array([0, 1])
+    block.hybridize(strict=True)
+    for call in range(8):
+        ids[0] = 7 if call == 1 else 0
+        with pytest.raises(IndexError) if call == 1 else contextlib.nullcontext():
+            block(x, total, ids).wait_to_read()
+    assert len(launched) >= 4
     assert not fallback.noted
