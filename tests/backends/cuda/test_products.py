@@ -51,6 +51,13 @@ def _assert_agrees_with_float64(function, shapes, dtype):
         assert_allclose(actual, wanted, rtol=0, atol=TOLERANCES[dtype] * abs(wanted).max())
 
 
+@pytest.mark.emulated
+def test_the_emulator_has_both_libraries():
+    """A real GPU's machine need not, so the other tests expect only those that are there."""
+    assert cublaslt.library()
+    assert cudnn.front_end()
+
+
 def test_tf32_is_off_until_asked_for():
     x = np.full((256, 256), 1 + 2**-12)
     assert_allclose((x @ x).asnumpy(), 256 * (1 + 2**-12) ** 2, rtol=1e-5)
@@ -82,7 +89,7 @@ def test_a_dense_layer_agrees_with_float64(dtype, has_libraries, monkeypatch):
     if not has_libraries:
         _without_libraries(monkeypatch)
     _assert_agrees_with_float64(npx.fully_connected, [(next(_new_sizes), 24), (13, 24), 13], dtype)
-    assert _libraries_used() == ({"cuBLASLt"} if has_libraries else set())
+    assert _libraries_used() == ({"cuBLASLt"} if cublaslt.library() else set())
 
 
 @pytest.mark.parametrize(("rows", "features", "units"), [(16, 8, 21), (13, 11, 9), (24, 13, 16)])
@@ -132,7 +139,7 @@ def _check_convolution(name, dtype):
 )
 def test_a_convolution_goes_to_a_library(name, dtype):
     _check_convolution(name, dtype)
-    assert ("cuDNN" in _libraries_used()) == (name != "1x1")
+    assert ("cuDNN" in _libraries_used()) == (name != "1x1" and cudnn.front_end() is not None)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("groups", "float32"), ("groups", "float16"), ("depthwise", "float32")])
