@@ -43,7 +43,7 @@ def _require_in_range(path: str, weights: ndarray, precision: str) -> None:
             raise ValueError(f"quantize: '{path}' holds {extreme}, which {precision} cannot; {remedy}")
 
 
-def _replacement(path: str, weight: Parameter, precision: str) -> QuantizedWeight:
+def quantized_weight(path: str, weight: Parameter, precision: str) -> QuantizedWeight:
     if not is_float(weight.dtype):
         raise TypeError(f"quantize: '{path}' must be floating point, not {weight.dtype}")
     if 0 in (weight.shape or ()):
@@ -65,7 +65,7 @@ def _replacement(path: str, weight: Parameter, precision: str) -> QuantizedWeigh
 
 def _replace_weights(block: Block, precision: str) -> None:
     with unrecorded():
-        replacements = {weight: _replacement(path, weight, precision) for weight, path in _float_weights(block).items()}
+        replacements = {weight: quantized_weight(path, weight, precision) for weight, path in _float_weights(block).items()}
     members = [member for _, member in block.__glueball_walk__()]
     warned: set[Any] = set()
     with atomically():

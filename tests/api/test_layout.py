@@ -25,6 +25,7 @@ ORDERS = {
     "formats": "graph onnx",
     "blocks": "layers rnn loss",
     "train": "optimizer metric serialization distributed data checkpoints estimator",
+    "models": "transformers vision",
     "compat": "conventions files operators legacy symbols gluon alias",
 }
 MOST_MODULES = 25

@@ -1,0 +1,62 @@
+"""What all pretrained transformers share."""
+
+import os
+from typing import Any, ClassVar
+
+from glueball.blocks.block import HybridBlock
+from glueball.models.hub import Repository
+from glueball.models.transformers import saving
+from glueball.models.transformers.config import Config
+from glueball.models.transformers.names import Names, Stored, translated
+
+# By their names on the Hub, the classes of the families that have been imported.
+ARCHITECTURES: dict[str, type["PretrainedModel"]] = {}
+
+
+class PretrainedModel(HybridBlock):
+    """A model from `from_pretrained`, with its `config`. One with a head holds its base model as `body`."""
+
+    # From the paths of its layers to the checkpoint's. A child that is such a model has names of its own.
+    __glueball_names__: ClassVar[Names] = {}
+    # What a checkpoint with a head puts before the base model's keys.
+    __glueball_prefix__: ClassVar[str] = ""
+    # A pattern for the ends of keys that may go unused, such as buffers and the heads of pretraining.
+    __glueball_unused__: ClassVar[str] = "position_ids"
+    # A pattern for the paths of layers that a checkpoint may lack, which are then set to None.
+    __glueball_optional__: ClassVar[str | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith(f"{__package__}.families.") and not cls.__name__.startswith("_"):
+            ARCHITECTURES[cls.__name__] = cls
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.repository: Repository | None = None
+
+    @property
+    def tokenizer(self) -> Any:
+        """The checkpoint's `tokenizers.Tokenizer`."""
+        if self.repository is None:
+            raise RuntimeError(f"this {type(self).__name__} has no tokenizer, since it is not from from_pretrained")
+        return self.repository.tokenizer
+
+    def __glueball_stored_as__(self, path: str) -> Stored | None:
+        name, _, rest = path.partition(".")
+        if not isinstance(child := self.__glueball_children__.get(name), PretrainedModel):
+            return translated(self.__glueball_names__, path)
+        stored, prefix = (
+            child.__glueball_stored_as__(rest),
+            self.__glueball_names__.get(name, child.__glueball_prefix__),
+        )
+        return stored and stored._replace(key=f"{prefix}.{stored.key}".removeprefix("."))
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the config, the weights and the tokenizer's files, as `from_pretrained` and transformers read them.
+
+        Quantized weights are written as the floats that they stand for.
+        """
+        architecture = next(kind.__name__ for kind in type(self).__mro__ if ARCHITECTURES.get(kind.__name__) is kind)
+        settings = {**self.config.to_dict(), "architectures": [architecture]}
+        saving.save(self, self.__glueball_stored_as__, settings, self.repository, folder)

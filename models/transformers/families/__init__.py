@@ -1,0 +1,6 @@
+"""One file for each family of models, imported when a checkpoint asks for it."""
+
+# By the config's `model_type`: the module, and what the names of its classes start with.
+FAMILIES = {
+    "bert": ("bert", "Bert"),
+}

@@ -1,0 +1,60 @@
+"""Records tiny random models from transformers, for test_transformers.py. Run it with the names to record anew.
+
+Each folder of recorded/ gets a checkpoint as transformers saves it, and expected.npz with inputs and outputs.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy
+import torch
+import transformers
+
+FOLDER = Path(__file__).with_name("recorded")
+VOCABULARY = 29
+ENCODER = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 8,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 12,
+    "max_position_embeddings": 16,
+}
+
+
+def padded_ids():
+    """One whole sample, one padded on the right and one on the left."""
+    mask = numpy.array([[1] * 7, [1] * 4 + [0] * 3, [0] * 2 + [1] * 5])
+    return {"input_ids": numpy.random.default_rng(0).integers(3, VOCABULARY, mask.shape), "attention_mask": mask}
+
+
+def with_types():
+    return {**padded_ids(), "token_type_ids": numpy.random.default_rng(1).integers(2, size=(3, 7))}
+
+
+# By folder: the class, its config's settings, and a function that gives the inputs.
+MODELS = {
+    "bert": ("BertModel", ENCODER, with_types),
+    "bert-classifier": ("BertForSequenceClassification", {**ENCODER, "num_labels": 3}, padded_ids),
+}
+
+
+def record(name, architecture, settings, make_inputs):
+    torch.manual_seed(0)
+    kind, inputs = getattr(transformers, architecture), make_inputs()
+    model = kind(kind.config_class(**settings)).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():  # the usual start has zero biases, and weights too small to matter
+            parameter.normal_(0, 0.5)
+        outputs = model(**{key: torch.as_tensor(value) for key, value in inputs.items()})
+    shutil.rmtree(FOLDER / name, ignore_errors=True)
+    model.save_pretrained(FOLDER / name)
+    arrays = {f"in.{key}": value for key, value in inputs.items()}
+    arrays |= {f"out.{key}": value.numpy() for key, value in outputs.items() if isinstance(value, torch.Tensor)}
+    numpy.savez(FOLDER / name / "expected.npz", **arrays)
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or MODELS:
+        record(chosen, *MODELS[chosen])
