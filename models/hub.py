@@ -52,9 +52,13 @@ class Repository:
         except ImportError as error:
             raise ImportError("text needs tokenizers: in Glueball's folder, pip install '.[text]'") from error
         try:
-            return Tokenizer.from_file(str(path))
+            tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # it has no class of its own
             raise ValueError(f"cannot read {path}: {error}") from None
+        # The file keeps whatever the last call before saving had asked for.
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
 
     def _downloaded(self, name: str) -> Path | None:
         try:

@@ -88,8 +88,8 @@ def test_the_base_model_comes_out_of_a_checkpoint_with_a_head(folder):
 def test_a_new_head_trains_and_is_saved_with_its_labels(name, tmp_path):
     labels = {0: "a", 1: "b", 2: "c", 3: "d", 4: "\N{SNOWMAN}"}
     model = from_pretrained(RECORDED / name, architecture="BertForSequenceClassification", id2label=labels)
-    trainer, ids = gluon.Trainer(model.collect_params(), "adam", {"learning_rate": 0.05}), np.array(IDS)
-    for _ in range(30):
+    trainer, ids = gluon.Trainer(model.collect_params(), "adam", {"learning_rate": 0.01}), np.array(IDS)
+    for _ in range(80):
         with autograd.record(train_mode=False):
             loss = gluon.loss.SoftmaxCrossEntropyLoss()(model(ids).logits, np.array([4, 1]))
         loss.backward()
