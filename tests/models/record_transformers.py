@@ -45,8 +45,9 @@ def record(name, architecture, settings, make_inputs):
     kind, inputs = getattr(transformers, architecture), make_inputs()
     model = kind(kind.config_class(**settings)).eval()
     with torch.no_grad():
-        for parameter in model.parameters():  # the usual start has zero biases, and weights too small to matter
-            parameter.normal_(0, 0.5)
+        # The usual start has zero biases, and weights too small to matter. Gains near zero would erase the input.
+        for path, parameter in model.named_parameters():
+            parameter.normal_(float(parameter.ndim == 1 and path.endswith("weight")), 0.3)
         outputs = model(**{key: torch.as_tensor(value) for key, value in inputs.items()})
     shutil.rmtree(FOLDER / name, ignore_errors=True)
     model.save_pretrained(FOLDER / name)
