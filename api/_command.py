@@ -144,6 +144,33 @@ def _info(options: argparse.Namespace) -> Iterator[str]:
         yield f"{gpu(number)}: {_size(free)} free of {_size(total)}"
 
 
+def _embed(options: argparse.Namespace) -> Iterable[str]:
+    from glueball.models.transformers.loading import from_pretrained
+
+    if options.output and options.output.suffix != ".npy":
+        raise ValueError(f"--output must end in .npy, unlike {options.output}")
+    model = from_pretrained(options.model, options.weights, revision=options.revision)
+    texts = options.texts or [line.rstrip("\r\n") for line in sys.stdin]
+    rows = model.encode(texts, prompt=options.prompt, normalize_embeddings=options.normalize).asnumpy()
+    if options.output is None:
+        return (f"[{', '.join(map(str, row))}]" for row in rows)
+    with files.replacing(options.output) as stream:
+        numpy.save(stream, rows)
+    return [f"wrote {options.output}"]
+
+
+def _add_embed(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    embed = commands.add_parser("embed", help="print the embedding of each text as a line of JSON")
+    embed.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
+    embed.add_argument("texts", nargs="*", metavar="TEXT", help="by default each line of the standard input")
+    embed.add_argument("--output", type=Path, metavar="FILE", help="write an npy file with a row for each text instead")
+    embed.add_argument("--weights", help="float32, bfloat16, float16, int8 or int4; by default as they are stored")
+    embed.add_argument("--revision", help="a branch, tag or commit")
+    embed.add_argument("--prompt", help="goes before each text")
+    embed.add_argument("--normalize", action="store_true", help="scale each embedding to length 1")
+    embed.set_defaults(run=_embed)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="glueball", description="Look into and convert files of arrays and graphs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -158,6 +185,7 @@ def _parser() -> argparse.ArgumentParser:
     example = "such as 1,3,224,224 or 1,128:int32; once for each input of a graph of MXNet's"
     convert.add_argument("--input", action="append", metavar="SHAPE", help=example)
     convert.set_defaults(run=_convert)
+    _add_embed(commands)
     commands.add_parser("info", help="show the version, instruction set, threads and GPUs").set_defaults(run=_info)
     script.add_command(commands)
     return parser

@@ -65,7 +65,9 @@ def quantized_weight(path: str, weight: Parameter, precision: str) -> QuantizedW
 
 def _replace_weights(block: Block, precision: str) -> None:
     with unrecorded():
-        replacements = {weight: quantized_weight(path, weight, precision) for weight, path in _float_weights(block).items()}
+        replacements = {
+            weight: quantized_weight(path, weight, precision) for weight, path in _float_weights(block).items()
+        }
     members = [member for _, member in block.__glueball_walk__()]
     warned: set[Any] = set()
     with atomically():

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
@@ -42,7 +43,10 @@ class Repository:
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        if (path := self.file("tokenizer.json")) is None:
+        return self.new_tokenizer()
+
+    def new_tokenizer(self) -> Any:
+        if (path := self.file("tokenizer.json") or self._word_pieces()) is None:
             raise FileNotFoundError(
                 f"{self.name} has no tokenizer.json; pass ids, or write that file with transformers' "
                 "AutoTokenizer.from_pretrained(...).save_pretrained(folder)"
@@ -52,13 +56,37 @@ class Repository:
         except ImportError as error:
             raise ImportError("text needs tokenizers: in Glueball's folder, pip install '.[text]'") from error
         try:
-            tokenizer = Tokenizer.from_file(str(path))
+            tokenizer = Tokenizer.from_file(str(path)) if path.suffix == ".json" else self._bert_tokenizer(path)
         except Exception as error:  # it has no class of its own
             raise ValueError(f"cannot read {path}: {error}") from None
         # The file keeps whatever the last call before saving had asked for.
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer
+
+    def _word_pieces(self) -> Path | None:
+        """Older checkpoints of BERT and DistilBERT have only a vocabulary."""
+        config, settings = self.json("config.json") or {}, self.json("tokenizer_config.json") or {}
+        kind = settings.get("tokenizer_class") or config.get("tokenizer_class") or config.get("model_type")
+        is_bert = re.fullmatch("(distil)?bert(tokenizer(fast)?)?", str(kind).lower())
+        return self.file("vocab.txt") if is_bert else None
+
+    def _bert_tokenizer(self, vocabulary: Path) -> Any:
+        from tokenizers import BertWordPieceTokenizer, Tokenizer
+
+        settings = self.json("tokenizer_config.json") or {}
+        roles = [f"{role}_token" for role in ("unk", "sep", "cls", "pad", "mask")]
+        special = {role: x["content"] if isinstance(x, dict) else x for role in roles if (x := settings.get(role))}
+        built = BertWordPieceTokenizer(
+            str(vocabulary),
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+            strip_accents=settings.get("strip_accents"),
+            lowercase=settings.get("do_lower_case", True),
+            **special,
+        )
+        added = self.json("added_tokens.json") or {}
+        built.add_tokens([token for token in sorted(added, key=added.get) if built.token_to_id(token) is None])
+        return Tokenizer.from_str(built.to_str())
 
     def _downloaded(self, name: str) -> Path | None:
         try:

@@ -58,11 +58,13 @@ class _Layer(Configured, HybridBlock):
         gated: bool = False,
         use_bias: bool = True,
         skip_padding: bool = False,
+        drop_hidden: bool = True,
     ) -> None:
         super().__init__()
         self.pre_norm = checked_flag(self, "pre_norm", pre_norm)
         self.skip_padding = checked_flag(self, "skip_padding", skip_padding)
         self.__glueball_is_gated__ = checked_flag(self, "gated", gated)
+        self.__glueball_drops_hidden__ = checked_flag(self, "drop_hidden", drop_hidden)
         self.__glueball_has_window__ = window is not None
         if not isinstance(norm, str) or norm not in _NORMS:
             raise ValueError(f"{type(self).__name__}: norm must be 'layer' or 'rms', not {norm!r}")
@@ -129,7 +131,8 @@ def _fed_forward(layer: _Layer, x: ndarray) -> Any:
         hidden = layer.activation(gate) * hidden
     else:
         hidden = layer.activation(layer.expand(tokens))
-    return _added(layer, layer.feed_forward_norm, x, layer.contract(layer.dropout(hidden)))
+    hidden = layer.dropout(hidden) if layer.__glueball_drops_hidden__ else hidden
+    return _added(layer, layer.feed_forward_norm, x, layer.contract(hidden))
 
 
 def _attended(
@@ -229,7 +232,7 @@ class TransformerEncoderLayer(_Layer):
     A norm follows each sum or, with `pre_norm`, starts each branch: LayerNorm, or RMSNorm with `norm='rms'`. The
     activation is 'gelu', 'silu', a name that `Activation` takes, or a block. If the layer is `gated`, the Dense layers
     are those of `GatedFeedForward`. Without `use_bias` no Dense layer has a bias. With `causal=True` this is a layer of
-    a model such as GPT or Llama.
+    a model such as GPT or Llama. With `drop_hidden=False` no dropout follows the activation, as in BERT.
 
     With `skip_padding`, a call with `valid_length` computes nothing for the padding, and gives zeros there. The other
     settings are those of `MultiHeadAttention`.

@@ -1,13 +1,16 @@
 """What all pretrained transformers share."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from glueball.blocks.block import HybridBlock
 from glueball.models.hub import Repository
-from glueball.models.transformers import saving
+from glueball.models.transformers import embedding, saving
 from glueball.models.transformers.config import Config
 from glueball.models.transformers.names import Names, Stored, translated
+from glueball.nd.ops.nn.packed_tokens import PackedTokens
+from glueball.pyx.array import ndarray
 
 # By their names on the Hub, the classes of the families that have been imported.
 ARCHITECTURES: dict[str, type["PretrainedModel"]] = {}
@@ -34,6 +37,7 @@ class PretrainedModel(HybridBlock):
         super().__init__()
         self.config = config
         self.repository: Repository | None = None
+        self.__glueball_embedder__: embedding.Embedder | None = None
 
     @property
     def tokenizer(self) -> Any:
@@ -41,6 +45,26 @@ class PretrainedModel(HybridBlock):
         if self.repository is None:
             raise RuntimeError(f"this {type(self).__name__} has no tokenizer, since it is not from from_pretrained")
         return self.repository.tokenizer
+
+    def encode(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        normalize_embeddings: bool = False,
+        batch_size: int | None = None,
+    ) -> ndarray:
+        """The float32 embedding of a text, or a row for each of many, as a sentence-transformers folder defines it.
+
+        Any other model gives the mean of its tokens' last states. Texts that are too long are cut. A `prompt`, or the
+        folder's by its name, goes before each. Batches are made by length, of at most `batch_size` texts.
+        """
+        return embedding.encode(self, texts, prompt, prompt_name, normalize_embeddings, batch_size)
+
+    def __glueball_states__(self, ids: ndarray, packed: PackedTokens | None) -> Any:
+        """The last states for `encode`. If the ids have padding, which is at the end, `packed` has the others."""
+        return self(input_ids=ids, attention_mask=None if packed is None else packed.mask).last_hidden_state
 
     def __glueball_stored_as__(self, path: str) -> Stored | None:
         name, _, rest = path.partition(".")

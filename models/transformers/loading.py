@@ -19,6 +19,7 @@ from glueball.models.transformers.base import ARCHITECTURES, PretrainedModel
 from glueball.models.transformers.config import Config
 from glueball.models.transformers.families import FAMILIES
 from glueball.models.transformers.names import spellings
+from glueball.models.transformers.sentence_modules import has_pooling
 from glueball.nd import files
 from glueball.nd.core.modes import stop_tracing, unrecorded
 from glueball.pyx import memory
@@ -46,7 +47,7 @@ def from_pretrained(
     stop_tracing("it loads a model")
     devices, repository = chosen_devices(device), Repository(name_or_folder, revision)
     settings = _config(repository, config)
-    kind, path = _class_for(settings, architecture), _weights_file(repository)
+    kind, path = _class_for(settings, architecture, repository), _weights_file(repository)
     model = kind(settings)
     if unknown := config.keys() - settings.asked - {"num_labels", "id2label", "label2id"}:
         raise TypeError(f"from_pretrained: {kind.__name__} has no setting {min(unknown)!r}; check the keyword")
@@ -78,7 +79,7 @@ def _config(repository: Repository, changes: Mapping[str, Any]) -> Config:
     return config
 
 
-def _class_for(config: Config, architecture: str | None) -> type[PretrainedModel]:
+def _class_for(config: Config, architecture: str | None, repository: Repository) -> type[PretrainedModel]:
     if not isinstance(model_type := config.get("model_type"), str) or model_type not in FAMILIES:
         raise config.refusal("model_type", f"Glueball has only {', '.join(FAMILIES)}")
     module, stem = FAMILIES[model_type]
@@ -86,6 +87,8 @@ def _class_for(config: Config, architecture: str | None) -> type[PretrainedModel
     known = {name: kind for name, kind in ARCHITECTURES.items() if name.startswith(stem)}
     listed = config.get("architectures") or [f"{stem}Model"]
     name = architecture or str(listed[0] if isinstance(listed, list) else listed)
+    if architecture is None and name.endswith("ForMaskedLM") and has_pooling(repository):
+        name = f"{stem}Model"  # sentence-transformers drops the head, but may leave its name in the config
     if name not in known:
         raise ValueError(f"Glueball has no {name} for a {model_type}; pass as architecture= one of {', '.join(known)}")
     return known[name]

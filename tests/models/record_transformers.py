@@ -33,10 +33,51 @@ def with_types():
     return {**padded_ids(), "token_type_ids": numpy.random.default_rng(1).integers(2, size=(3, 7))}
 
 
+def with_holes():
+    """The padding has its id, which RoBERTa's and MPNet's positions skip. A hole need not."""
+    inputs = padded_ids()
+    inputs["input_ids"][inputs["attention_mask"] == 0] = 1
+    inputs["attention_mask"][0, [2, 5]] = 0
+    return inputs
+
+
+def long_ids():
+    """Past the distance from which MPNet has one bucket."""
+    return {"input_ids": numpy.random.default_rng(0).integers(3, VOCABULARY, (1, 140))}
+
+
+def images():
+    return {"pixel_values": numpy.random.default_rng(0).normal(size=(2, 3, 8, 12)).astype("float32")}
+
+
+DISTILLED = {"vocab_size": VOCABULARY, "dim": 8, "n_layers": 1, "n_heads": 2, "hidden_dim": 12}
+DISTILLED["max_position_embeddings"] = 16
+SHALLOW = {**ENCODER, "num_hidden_layers": 1}
+VIT = {name: value for name, value in ENCODER.items() if name not in ("vocab_size", "max_position_embeddings")}
+VIT |= {"image_size": [8, 12], "patch_size": 4}
+ENCODER_HEADS = {
+    "masked": "MaskedLM",
+    "classifier": "SequenceClassification",
+    "tagger": "TokenClassification",
+    "answerer": "QuestionAnswering",
+}
+
 # By folder: the class, its config's settings, and a function that gives the inputs.
 MODELS = {
     "bert": ("BertModel", ENCODER, with_types),
     "bert-classifier": ("BertForSequenceClassification", {**ENCODER, "num_labels": 3}, padded_ids),
+    "distilbert": ("DistilBertModel", {**DISTILLED, "n_layers": 2, "sinusoidal_pos_embds": True}, with_holes),
+    "roberta": ("RobertaModel", {**ENCODER, "type_vocab_size": 1}, with_holes),
+    "xlm-roberta-classifier": ("XLMRobertaForSequenceClassification", SHALLOW, with_holes),
+    "mpnet": ("MPNetModel", {**ENCODER, "max_position_embeddings": 142}, long_ids),
+    **{
+        f"{family.lower()}-{name}": (f"{family}For{head}", settings, with_holes)
+        for family, settings in {"Bert": SHALLOW, "DistilBert": DISTILLED, "Roberta": SHALLOW, "MPNet": SHALLOW}.items()
+        for name, head in ENCODER_HEADS.items()
+        if (family, name) != ("Bert", "classifier")
+    },
+    "vit": ("ViTModel", VIT, images),
+    "vit-classifier": ("ViTForImageClassification", {**VIT, "num_labels": 3}, images),
 }
 
 

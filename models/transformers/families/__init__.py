@@ -3,4 +3,9 @@
 # By the config's `model_type`: the module, and what the names of its classes start with.
 FAMILIES = {
     "bert": ("bert", "Bert"),
+    "distilbert": ("distilbert", "DistilBert"),
+    "mpnet": ("mpnet", "MPNet"),
+    "roberta": ("roberta", "Roberta"),
+    "xlm-roberta": ("roberta", "XLMRoberta"),
+    "vit": ("vit", "ViT"),
 }

@@ -1,0 +1,71 @@
+"""Published encoders against transformers and sentence-transformers. It downloads 2.6 GB."""
+
+import numpy
+import pytest
+import torch
+import transformers
+from numpy.testing import assert_allclose
+from sentence_transformers import SentenceTransformer
+
+from glueball import np
+from glueball.gluon import model_zoo
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+TEXTS = [
+    "Angela Merkel met the board of Siemens in Paris on Tuesday.",
+    "",
+    "  A dull, overlong film that I would NOT watch again!\n",
+    "Der schnelle braune Fuchs springt über den Zaun. 你好，世界 🙂",  # noqa: RUF001
+    "What is the boiling point of water at sea level?",
+]
+TOO_LONG = " ".join(f"Sentence {number} tells of the weather." for number in range(90))
+EMBEDDERS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "intfloat/e5-small-v2",
+]
+HEADS = ["distilbert/distilbert-base-uncased-finetuned-sst-2-english", "dslim/bert-base-NER", "FacebookAI/roberta-base"]
+
+
+@pytest.mark.parametrize("name", EMBEDDERS)
+def test_embeddings(name):
+    texts = [*TEXTS, TOO_LONG]
+    expected = SentenceTransformer(name, device="cpu").encode(texts, batch_size=1)
+    actual = model_zoo.from_pretrained(name).encode(texts).asnumpy()
+    rounded = model_zoo.from_pretrained(name, "int8").encode(texts, normalize_embeddings=True).asnumpy()
+    cosines = (rounded * actual).sum(1) / numpy.linalg.norm(actual, axis=1)
+    print(f"{name}: error {abs(actual - expected).max():.1e}, cosine in int8 {cosines.min():.4f}")
+    assert_allclose(actual, expected, rtol=0, atol=1e-4)
+    assert cosines.min() >= 0.995
+
+
+def test_sentence_transformers_opens_a_saved_copy_and_the_other_way_round(tmp_path):
+    model = model_zoo.from_pretrained(EMBEDDERS[0])
+    model.save_pretrained(tmp_path / "ours")
+    theirs, texts = SentenceTransformer(str(tmp_path / "ours"), device="cpu"), [TEXTS[0], TOO_LONG]
+    theirs.save_pretrained(str(tmp_path / "theirs"), create_model_card=False)
+    for actual in (theirs.encode(texts), model_zoo.from_pretrained(tmp_path / "theirs").encode(texts).asnumpy()):
+        assert_allclose(actual, model.encode(texts).asnumpy(), rtol=0, atol=1e-4)
+
+
+def assert_same_logits(name, model, inputs):
+    reference = getattr(transformers, type(model).__name__).from_pretrained(name)
+    with torch.no_grad():
+        expected = reference(**{key: torch.as_tensor(x) for key, x in inputs.items()}).logits.numpy()
+    actual = model(**{key: np.array(x, x.dtype) for key, x in inputs.items()}).logits.asnumpy()
+    print(f"{name}: error {abs(actual - expected).max():.1e} in logits of up to {abs(expected).max():.0f}")
+    assert_allclose(actual, expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_text_heads(name):
+    model, tokenizer = model_zoo.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    assert [model.tokenizer.encode(text).ids for text in TEXTS] == tokenizer(TEXTS)["input_ids"]
+    assert_same_logits(name, model, tokenizer(TEXTS, padding=True, return_tensors="np"))
+
+
+def test_vision_transformer():
+    name, image = "google/vit-base-patch16-224", numpy.random.default_rng(0).uniform(-1, 1, (1, 3, 224, 224))
+    assert_same_logits(name, model_zoo.from_pretrained(name), {"pixel_values": image.astype("float32")})
