@@ -85,7 +85,7 @@ class Repository:
             **special,
         )
         added = self.json("added_tokens.json") or {}
-        built.add_tokens([token for token in sorted(added, key=added.get) if built.token_to_id(token) is None])
+        built.add_tokens([token for token in sorted(added, key=added.__getitem__) if built.token_to_id(token) is None])
         return Tokenizer.from_str(built.to_str())
 
     def _downloaded(self, name: str) -> Path | None:

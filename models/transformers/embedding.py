@@ -1,5 +1,6 @@
 """Turns texts into embeddings: tokenizing, batching and pooling."""
 
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from glueball.backends.device import Device
 from glueball.backends.dtypes import FLOAT32, INT64
-from glueball.blocks.block import HybridBlock
+from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.layers.containers import HybridSequential
+from glueball.blocks.parameter import Parameter
 from glueball.graph.runtime.options import Options
 from glueball.models.hub import Repository
 from glueball.models.transformers.sentence_modules import Recipe, read_recipe, unit_rows
@@ -24,6 +26,7 @@ from glueball.pyx.array import ndarray
 
 _BATCH_TOKENS = 2048
 _TEXTS_AT_ONCE = 8192  # a tokenizer's results take far more memory than their texts
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _lock = threading.Lock()
 
 
@@ -128,7 +131,7 @@ class Embedder:
         last = self._tokenizer.get_added_tokens_decoder().get(ids[-1]) if ids else None
         return len(ids) - (last is not None and last.special)
 
-    def _embedded(self, rows: list[list[int]], unpooled: int, normalize: bool) -> Any:
+    def _embedded(self, rows: list[list[int]], unpooled: int, normalize: bool) -> ndarray:
         """The longest row comes first."""
         columns = numpy.arange(max(len(rows[0]), 1))
         mask = columns < numpy.array([len(row) for row in rows])[:, None]
@@ -137,21 +140,25 @@ class Embedder:
         packed = None if mask.all() else _packed(ids, mask, self.device)
         is_pooled = mask & (columns >= unpooled)
         weights = [as_array(_WEIGHTS[mode](is_pooled), FLOAT32, self.device) for mode in self._recipe.modes]
-        return self._pooled(as_array(ids, INT64, self.device), packed, weights, normalize)
+        embeddings: ndarray = self._pooled(as_array(ids, INT64, self.device), packed, weights, normalize)
+        return embeddings
 
 
 def _embedder(model: Any) -> Embedder:
     if model.repository is None:
         raise RuntimeError(f"this {type(model).__name__} has no tokenizer, since it is not from from_pretrained")
-    device = _first_parameter(model).list_device()[0]
+    device = next(_parameters(model)).list_device()[0]
     with _lock:
         if model.__glueball_embedder__ is None or model.__glueball_embedder__.device != device:
             model.__glueball_embedder__ = Embedder(model, model.repository, device)
         return model.__glueball_embedder__  # type: ignore[no-any-return]
 
 
-def _first_parameter(model: Any) -> Any:
-    return next(x for _, block in model.__glueball_walk__() for x in block.__glueball_parameters__.values())
+def _parameters(block: Block) -> Iterator[Parameter]:
+    """Lazily, since `collect_params` checks the whole tree, which takes milliseconds."""
+    yield from block.__glueball_parameters__.values()
+    for child in block.__glueball_children__.values():
+        yield from _parameters(child)
 
 
 def encode(
@@ -169,6 +176,8 @@ def encode(
     for place, text in enumerate(listed):
         if not isinstance(text, str):
             raise TypeError(f"encode: takes strings, but text {place} is a {type(text).__name__}")
+        if not text.isascii() and _SURROGATE.search(text):
+            raise ValueError(f"encode: text {place} has a surrogate code point; decode its bytes in their own encoding")
     if batch_size is not None and not (isinstance(batch_size, Integral) and batch_size > 0):
         raise ValueError(f"encode: batch_size must be None or a whole number of at least 1, not {batch_size!r}")
     with pause():

@@ -126,7 +126,7 @@ class TextEncoder(PretrainedModel):
             raise ValueError(f"this model takes at most {self.max_tokens} tokens, not {ids.shape[1]}; truncate them")
         if self.padding_id is None:
             return arange(ids.shape[1], dtype=INT64, device=ids.device)[None]
-        is_real = (ids != self.padding_id).astype(INT64)
+        is_real: ndarray = (ids != self.padding_id).astype(INT64)
         return is_real.cumsum(1) * is_real + self.padding_id
 
     def attention_bias(self, ids: ndarray) -> ndarray | None:

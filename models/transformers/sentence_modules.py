@@ -115,7 +115,7 @@ def _stages(repository: Repository, module: _Module, device: Device) -> Iterator
             "Glueball never opens; load the model with sentence-transformers, and call save_pretrained"
         )
     holder = HybridBlock()
-    holder.linear = dense = Dense(  # type: ignore[attr-defined]
+    holder.linear = dense = Dense(
         config.count("out_features"), use_bias=config.flag("bias", True), in_units=config.count("in_features")
     )
     holder.load_parameters(path, device, cast_dtype=True)

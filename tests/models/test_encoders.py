@@ -59,6 +59,13 @@ def test_inputs_of_the_wrong_shape():
         model_zoo.from_pretrained(RECORDED / "vit")(np.zeros((1, 3, 12, 8)))
 
 
+def test_images_in_float64_are_narrowed():
+    model = model_zoo.from_pretrained(RECORDED / "vit-classifier")
+    with numpy.load(RECORDED / "vit-classifier" / "expected.npz") as arrays:
+        logits = model(np.array(arrays["in.pixel_values"], "float64")).logits
+        assert_allclose(logits.asnumpy(), arrays["out.logits"], atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize("drop_hidden", [True, False])
 def test_dropout_after_the_activation_can_be_left_out(drop_hidden):
     layer, seen = nn.TransformerEncoderLayer(4, 2, 32, 0.5, "sigmoid", drop_hidden=drop_hidden), []

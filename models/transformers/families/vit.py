@@ -67,6 +67,8 @@ class ViTModel(PretrainedModel):
         if images.shape[1:] != self.image_shape:
             raise ValueError(f"pixel_values must be a batch of images of shape {self.image_shape}, not {images.shape}")
         first, positions = self.class_token.data(images.device), self.positions.data(images.device)
+        if images.dtype.kind == "f":  # integers have not been normalized
+            images = images.astype(positions.dtype, copy=False)
         batch, (_, tokens, width) = images.shape[0], positions.shape
         x = self.patches(images).reshape(batch, width, tokens - 1).transpose(0, 2, 1)
         x = concatenate([broadcast_to(first, (batch, 1, width)), x], 1)
