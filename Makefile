@@ -13,7 +13,7 @@ BUILD_TOOLS := $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | t
 COMPILED := $(wildcard pyx/*.pyx pyx/*.pxd pyx/*.pxi pyx/cpu/* backends/*.pyx backends/*.pxd)
 
 .PHONY: build build-in-place demo dist docs environment fuzz lint clean bench bench-files bench-gpu bench-gpu-counts bench-import bench-lengths bench-precisions bench-ranks bench-scaling
-.PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-sanitized test-torch
+.PHONY: test test-fashion-mnist test-gpu test-large test-models test-mxnet test-nvrtc test-onnx test-sanitized test-torch
 .PHONY: test-arm test-bfloat16 test-installed test-namespaces test-quantized-sets test-thread-pool
 
 build: $(VENV)/.dependencies $(VENV)/.built
@@ -112,6 +112,9 @@ build/real-mxnet/.ready:
 
 test-torch: build $(VENV)/.extra-test $(VENV)/.extra-bench
 	$(BIN)/python -m pytest tests/slow/torch_exchange.py tests/slow/torch_attention.py
+
+test-onnx: build $(VENV)/.extra-test $(VENV)/.extra-bench $(VENV)/.extra-text
+	$(BIN)/python -m pytest -s tests/slow/onnx_nodes.py tests/slow/onnx_models.py
 
 test-sanitized: build $(VENV)/.extra-test
 	$(PIP) $(BUILD_TOOLS)

@@ -174,6 +174,13 @@ class Block:
                 tracer.paths.setdefault(id(block), path.removesuffix("."))
         return tracer.run_block(self, self.__forward, args, kwargs)
 
+    def __glueball_matrices__(self) -> dict[str, bool]:
+        """Its own parameters that `quantize` may replace, and whether each has its outputs along the second axis."""
+        return {}
+
+    def __glueball_replace__(self, name: str, weight: "Block") -> None:
+        setattr(self, name, weight)
+
     def __glueball_has_matrices__(self) -> bool:
         parameters = (x for _, block in self.__glueball_walk__() for x in block.__glueball_parameters__.values())
         return any(parameter.shape is None or len(parameter.shape) > 1 for parameter in parameters)

@@ -32,6 +32,8 @@ def _float_weights(block: Block) -> dict[Parameter, str]:
         # A subclass may compute its weight, or have none.
         if isinstance(layer, Dense | Embedding) and "weight" in layer.__glueball_parameters__:
             found.setdefault(layer.__glueball_parameters__["weight"], f"{path}weight")
+        for name in layer.__glueball_matrices__():
+            found.setdefault(layer.__glueball_parameters__[name], f"{path}{name}")
     return found
 
 
@@ -63,18 +65,31 @@ def quantized_weight(path: str, weight: Parameter, precision: str) -> QuantizedW
     return result
 
 
+def _transposed(weight: Parameter) -> Parameter:
+    result = Parameter(weight.name, "null", dtype=weight.dtype)
+    result.__glueball_adopt__([copy.T.copy() for copy in weight.list_data()])
+    return result
+
+
 def _replace_weights(block: Block, precision: str) -> None:
+    members = [member for _, member in block.__glueball_walk__()]
+    turned = {
+        member.__glueball_parameters__[name]
+        for member in members
+        for name, is_transposed in member.__glueball_matrices__().items()
+        if is_transposed
+    }
     with unrecorded():
         replacements = {
-            weight: quantized_weight(path, weight, precision) for weight, path in _float_weights(block).items()
+            weight: quantized_weight(path, _transposed(weight) if weight in turned else weight, precision)
+            for weight, path in _float_weights(block).items()
         }
-    members = [member for _, member in block.__glueball_walk__()]
     warned: set[Any] = set()
     with atomically():
         for member in members:  # of any kind, or a tie would leave a float copy that can be trained
             for name, parameter in list(member.__glueball_parameters__.items()):
                 if parameter in replacements:
-                    setattr(member, name, replacements[parameter])
+                    member.__glueball_replace__(name, replacements[parameter])
             if (graphs := member.__glueball_graphs__) is not None:  # they would keep the floats alive
                 member.__glueball_compile__(graphs.options, warned)
 

@@ -34,7 +34,7 @@ _REMEDIES = {
     "mxnet.engine": "leave it out, since operators run as they are called",
     "mxnet.contrib.amp.": "use glueball.amp.convert_hybrid_block(net, 'bfloat16')",
     "mxnet.amp.": "use glueball.amp.convert_hybrid_block(net, 'bfloat16')",
-    "mxnet.contrib.onnx": "use glueball.onnx.export or `glueball convert`",
+    "mxnet.contrib.onnx": "use glueball.onnx.load, glueball.onnx.export or `glueball convert`",
     "mxnet.contrib.quantization": "build the model from glueball.gluon, and use its quantize",
     "mxnet.gluon.probability": "use np.random",
     "mxnet.test_utils.check_": "compare with assert_almost_equal, and with autograd.grad for gradients",

@@ -101,7 +101,7 @@ def load_onnx() -> Any:
     try:
         import onnx
     except ImportError:
-        raise ImportError("writing ONNX needs the onnx package: in Glueball's folder, pip install '.[onnx]'") from None
+        raise ImportError("ONNX needs the onnx package: in Glueball's folder, pip install '.[onnx]'") from None
     return onnx
 
 

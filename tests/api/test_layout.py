@@ -22,7 +22,7 @@ ORDERS = {
     "nd": "core ops autograd interop files",
     "nd.ops": "primitives manipulation indexing math reductions creation statistics linalg random nn quantized npx",
     "graph": "ir trace guards passes runtime inspect",
-    "formats": "graph onnx",
+    "formats": "graph onnx from_onnx",
     "blocks": "layers rnn loss",
     "train": "optimizer metric serialization distributed data checkpoints estimator",
     "models": "transformers vision",

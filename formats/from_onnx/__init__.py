@@ -1,0 +1,1 @@
+"""Reads ONNX models, and runs them with Glueball's own operators."""
