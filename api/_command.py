@@ -21,6 +21,7 @@ from glueball.compat.alias import script
 from glueball.formats.graph import document
 from glueball.formats.onnx.files import data_files
 from glueball.nd import files
+from glueball.nd.core.seed import seed
 from glueball.nd.devices import gpu_memory_info, num_gpus
 from glueball.nd.files import safetensors
 from glueball.nd.ops.primitives.filling import zeros
@@ -28,6 +29,8 @@ from glueball.pyx import kernels
 from glueball.pyx.array import ndarray
 
 _ARRAY_FORMATS = {".npz": "npz", ".params": "npz", ".safetensors": "safetensors"}
+_GENERATION = {"max_new_tokens": int, "min_new_tokens": int, "repetition_penalty": float}
+_SAMPLING = {"temperature": float, "top_k": int, "top_p": float}
 
 
 def _size(count: float) -> str:
@@ -128,6 +131,42 @@ def _convert(options: argparse.Namespace) -> Iterable[str]:
     return [f"wrote {target}"]
 
 
+def _generate(options: argparse.Namespace) -> Iterable[str]:
+    from glueball.models.transformers.loading import from_pretrained
+
+    prompt = sys.stdin.read() if options.prompt == "-" else options.prompt
+    if options.chat or options.system is not None:
+        roles = {"system": options.system, "user": prompt}
+        prompt = [{"role": role, "content": text} for role, text in roles.items() if text is not None]
+    settings = {name: x for name in (*_SAMPLING, *_GENERATION) if (x := getattr(options, name)) is not None}
+    if options.greedy or settings.keys() & _SAMPLING:
+        settings["do_sample"] = not options.greedy
+    model = from_pretrained(options.model, options.weights, revision=options.revision)
+    if not hasattr(model, "generate"):
+        raise ValueError(f"{options.model} is a {type(model).__name__}, which does not generate text")
+    if options.seed is not None:
+        seed(options.seed)
+    for piece in model.generate(prompt, stream=True, **settings):
+        print(re.sub(r"[^\n\t]+", lambda text: _printable(text[0]), piece), end="", flush=True)
+    return [""]
+
+
+def _add_generate(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
+    command.add_argument("prompt", help="the text to continue, or - to read it from standard input")
+    command.add_argument("--chat", action="store_true", help="send the prompt as a user's message")
+    command.add_argument("--system", metavar="TEXT", help="a system message; implies --chat")
+    command.add_argument("--weights", help="float32, bfloat16, float16, int8 or int4; by default as they are stored")
+    command.add_argument("--revision", help="a branch, tag or commit")
+    for name, kind in _GENERATION.items():
+        command.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N")
+    for name, kind in _SAMPLING.items():
+        command.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help="turns sampling on")
+    command.add_argument("--greedy", action="store_true", help="take the likeliest tokens, whatever else is set")
+    command.add_argument("--seed", type=int, metavar="N")
+    command.set_defaults(run=_generate)
+
+
 def _info(options: argparse.Namespace) -> Iterator[str]:
     yield f"version: {sys.modules['glueball'].__version__}"
     yield f"python: {platform.python_version()} on {platform.system()} {platform.machine()}"
@@ -186,6 +225,7 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("--input", action="append", metavar="SHAPE", help=example)
     convert.set_defaults(run=_convert)
     _add_embed(commands)
+    _add_generate(commands.add_parser("generate", help="continue a text, or answer it, with a pretrained model"))
     commands.add_parser("info", help="show the version, instruction set, threads and GPUs").set_defaults(run=_info)
     script.add_command(commands)
     return parser

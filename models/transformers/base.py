@@ -1,7 +1,7 @@
 """What all pretrained transformers share."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, ClassVar
 
 from glueball.blocks.block import HybridBlock
@@ -65,6 +65,9 @@ class PretrainedModel(HybridBlock):
     def __glueball_states__(self, ids: ndarray, packed: PackedTokens | None) -> Any:
         """The last states for `encode`. If the ids have padding, which is at the end, `packed` has the others."""
         return self(input_ids=ids, attention_mask=None if packed is None else packed.mask).last_hidden_state
+
+    def __glueball_adapt__(self, keys: Container[str]) -> None:
+        """Before it is filled, for what only a checkpoint's keys tell."""
 
     def __glueball_stored_as__(self, path: str) -> Stored | None:
         name, _, rest = path.partition(".")

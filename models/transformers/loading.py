@@ -53,6 +53,7 @@ def from_pretrained(
         raise TypeError(f"from_pretrained: {kind.__name__} has no setting {min(unknown)!r}; check the keyword")
     with files.opened(path) as contents, unrecorded():
         has_new_head = architecture is not None or "num_labels" in config or "id2label" in config
+        model.__glueball_adapt__(contents.entries)
         entries = _entries_by_path(model, contents.entries, str(path), has_new_head)
         _fill(model, entries, str(path), weights, devices)
     memory.give_back(memory.cached_bytes())

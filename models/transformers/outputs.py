@@ -19,3 +19,15 @@ class Logits(NamedTuple):
 class SpanLogits(NamedTuple):
     start_logits: ndarray
     end_logits: ndarray
+
+
+class Seq2SeqStates(NamedTuple):
+    last_hidden_state: ndarray
+    encoder_last_hidden_state: ndarray
+    past_key_values: Any = None
+
+
+class Seq2SeqLogits(NamedTuple):
+    logits: ndarray
+    encoder_last_hidden_state: ndarray
+    past_key_values: Any = None

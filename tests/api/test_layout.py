@@ -26,6 +26,7 @@ ORDERS = {
     "blocks": "layers rnn loss",
     "train": "optimizer metric serialization distributed data checkpoints estimator",
     "models": "transformers vision",
+    "models.transformers": "generation families",
     "compat": "conventions files operators legacy symbols gluon alias",
 }
 MOST_MODULES = 25

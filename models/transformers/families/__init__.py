@@ -8,4 +8,10 @@ FAMILIES = {
     "roberta": ("roberta", "Roberta"),
     "xlm-roberta": ("roberta", "XLMRoberta"),
     "vit": ("vit", "ViT"),
+    "gpt2": ("gpt2", "GPT2"),
+    "llama": ("llama", "Llama"),
+    "mistral": ("llama", "Mistral"),
+    "qwen2": ("llama", "Qwen2"),
+    "qwen3": ("llama", "Qwen3"),
+    "t5": ("t5", "T5"),
 }

@@ -1,0 +1,220 @@
+"""What models with causal attention share: caches and their masks, and the heads of those without an encoder."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeAlias
+
+import numpy
+from numpy.typing import NDArray
+
+from glueball.backends.device import Device
+from glueball.backends.dtypes import BOOL, FLOAT32, INT64
+from glueball.blocks.block import Block
+from glueball.blocks.layers.basic import Dense, Dropout
+from glueball.blocks.layers.containers import HybridSequential
+from glueball.blocks.layers.embedding import Embedding
+from glueball.blocks.layers.feed_forward import token_wise
+from glueball.models.transformers.base import PretrainedModel
+from glueball.models.transformers.config import Config
+from glueball.models.transformers.generation.generate import GenerativeModel, Step, rounded_up
+from glueball.models.transformers.names import Names
+from glueball.models.transformers.outputs import HiddenStates, Logits
+from glueball.nd.core.asarray import ArrayLike, as_array
+from glueball.nd.core.value_checks import checked
+from glueball.nd.ops.nn.key_value_cache import KeyValueCache, used_length
+from glueball.nd.ops.primitives.elementwise import minimum, where
+from glueball.nd.ops.primitives.filling import arange
+from glueball.pyx.array import ndarray
+
+Caches: TypeAlias = Sequence[KeyValueCache]
+
+
+def as_ids(name: str, given: ArrayLike | None) -> ndarray:
+    if given is None:
+        raise TypeError(f"the model needs {name}")
+    ids = as_array(given)
+    if ids.ndim != 2:
+        raise ValueError(f"{name} must have the axes (batch, tokens), but its shape is {ids.shape}")
+    return ids
+
+
+def key_mask(given: ArrayLike | None, tokens: ndarray, caches: Caches | None = None) -> ndarray | None:
+    """An `attention_mask` as layers take it. After cached tokens, it covers those too, and may go on past the new."""
+    if given is None:
+        return None
+    mask, (batch, count) = as_array(given, None, tokens.device), tokens.shape[:2]
+    if mask.ndim != 2 or mask.shape[0] != batch or (caches is None and mask.shape[1] != count):
+        raise ValueError(f"the attention mask must have the shape of the ids, {(batch, count)}, not {mask.shape}")
+    if caches is None:
+        return (mask != 0)[:, None]
+    width, total = mask.shape[1], used_length(caches[0]) + count
+    message = "the attention mask has {limit} columns, but needs one for each of the {} tokens, cached and new"
+    last = checked(total, total > width, message, limit=width) - 1
+    columns = minimum(arange(caches[0].capacity, dtype=INT64, device=mask.device), last)
+    return (mask != 0)[:, columns][:, None]
+
+
+def begin_caches(layers: HybridSequential, batch_size: int, capacity: int | None, device: Device | None) -> Caches:
+    return tuple(layer.begin_cache(batch_size, capacity, device, dtype=FLOAT32) for layer in layers)
+
+
+def caches_for(layers: HybridSequential, ids: ndarray, given: Caches | None, use_cache: bool) -> Caches | None:
+    """With room for these ids, since masks and biases are made for the capacity."""
+    if given is None and not use_cache:
+        return None
+    caches = begin_caches(layers, ids.shape[0], None, ids.device) if given is None else given
+    if len(caches) != len(layers) or not all(isinstance(cache, KeyValueCache) for cache in caches):
+        raise ValueError(f"past_key_values must be the {len(layers)} caches from begin_cache or from an earlier call")
+    return tuple(cache.reserve(ids.shape[1]) for cache in caches)
+
+
+def next_positions(ids: ndarray, caches: Caches | None) -> ndarray:
+    positions = arange(ids.shape[1], dtype=INT64, device=ids.device)
+    return positions if caches is None else positions + used_length(caches[0])
+
+
+def last_tokens(x: ndarray, count: int) -> ndarray:
+    """0 stands for all."""
+    if count < 0:
+        raise ValueError(f"logits_to_keep must be at least 0, not {count}")
+    return x[:, -count:] if count else x
+
+
+def language_head(tokens: Embedding, is_tied: bool) -> Dense:
+    vocabulary, width = tokens.weight.shape or ()
+    head = token_wise(vocabulary, width, False, None)
+    if is_tied:
+        head.weight = tokens.weight
+    return head
+
+
+class Decoder(PretrainedModel):
+    """A stack of causal layers, for a family to fill."""
+
+    __glueball_is_tied__: ClassVar[bool] = False  # where the config does not say
+    tokens: Embedding
+    layers: HybridSequential
+    norm: Block
+    width: int
+    context: int
+
+    def __glueball_embed__(self, ids: ndarray, positions: ndarray) -> tuple[ndarray, ndarray | None]:
+        """The first layer's input, and the positions if the layers need them."""
+        return self.tokens(ids), positions
+
+    def begin_cache(self, batch_size: int, capacity: int | None = None, device: Device | None = None) -> Caches:
+        """Empty `past_key_values`."""
+        return begin_caches(self.layers, batch_size, capacity, device)
+
+    def forward(
+        self,
+        input_ids: ArrayLike,
+        attention_mask: ArrayLike | None = None,
+        position_ids: ArrayLike | None = None,
+        past_key_values: Caches | None = None,
+        use_cache: bool = False,
+    ) -> Any:
+        ids = as_ids("input_ids", input_ids)
+        caches = caches_for(self.layers, ids, past_key_values, use_cache)
+        mask = key_mask(attention_mask, ids, caches)
+        given = next_positions(ids, caches) if position_ids is None else as_array(position_ids, None, ids.device)
+        if given.ndim not in (1, 2) or given.shape[-1] != ids.shape[1]:
+            raise ValueError(f"position_ids must have the shape of the ids, {ids.shape}, not {given.shape}")
+        x, positions = self.__glueball_embed__(ids, given)
+        updated = []
+        for number, layer in enumerate(self.layers):
+            if caches is None:
+                x = layer(x, mask, positions=positions)
+            else:
+                x, cache = layer(x, mask, cache=caches[number], positions=positions)
+                updated.append(cache)
+        return HiddenStates(self.norm(x), past_key_values=tuple(updated) or None)
+
+
+class _WithHead(PretrainedModel):
+    __glueball_body__: ClassVar[type[Decoder]]
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.body = self.__glueball_body__(config)
+
+
+class CausalLM(_WithHead, GenerativeModel):
+    __glueball_names__: ClassVar[Names] = {"lm_head": "lm_head"}
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.lm_head = language_head(
+            self.body.tokens, config.flag("tie_word_embeddings", self.body.__glueball_is_tied__)
+        )
+
+    def begin_cache(self, batch_size: int, capacity: int | None = None, device: Device | None = None) -> Caches:
+        """Empty `past_key_values`."""
+        return self.body.begin_cache(batch_size, capacity, device)
+
+    def forward(
+        self,
+        input_ids: ArrayLike,
+        attention_mask: ArrayLike | None = None,
+        position_ids: ArrayLike | None = None,
+        past_key_values: Caches | None = None,
+        use_cache: bool = False,
+        logits_to_keep: int = 0,
+    ) -> Any:
+        states = self.body(input_ids, attention_mask, position_ids, past_key_values, use_cache)
+        return Logits(self.lm_head(last_tokens(states.last_hidden_state, logits_to_keep)), states.past_key_values)
+
+    def __glueball_context__(self) -> int:
+        return self.body.context
+
+    def __glueball_start__(self, mask: NDArray[Any], ids: ndarray, capacity: int, total: int) -> Step:
+        caches, whole_mask, positions = self.begin_cache(len(ids), capacity, ids.device), None, None
+        if not mask.all():  # one mask serves all steps, so they have the same shapes
+            later = numpy.ones((len(mask), rounded_up(total) - mask.shape[1]), bool)
+            whole_mask = as_array(numpy.concatenate([mask, later], 1), BOOL, ids.device)
+            positions = as_array(numpy.where(mask, mask.cumsum(1) - 1, 0), INT64, ids.device)
+
+        def step(unseen: ndarray) -> Any:
+            nonlocal caches, positions
+            logits, caches = self(unseen, whole_mask, positions, caches, logits_to_keep=1)
+            positions = None if positions is None else positions[:, -1:] + 1
+            return logits
+
+        return step
+
+
+class SequenceClassifier(_WithHead):
+    """It reads each sample's last token that is not the config's `pad_token_id`."""
+
+    __glueball_names__: ClassVar[Names] = {"classifier": "score"}
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.classifier = token_wise(config.num_labels, self.body.width, False, None)
+        self.pad_token_id = config.get("pad_token_id")
+
+    def forward(
+        self, input_ids: ArrayLike, attention_mask: ArrayLike | None = None, position_ids: ArrayLike | None = None
+    ) -> Any:
+        ids = as_ids("input_ids", input_ids)
+        x = self.body(ids, attention_mask, position_ids).last_hidden_state
+        if self.pad_token_id is None:
+            if ids.shape[0] > 1:
+                raise ValueError("a batch needs a pad_token_id to find its last tokens; pass one to from_pretrained")
+            return Logits(self.classifier(x[:, -1]))
+        last = where(ids != self.pad_token_id, next_positions(ids, None), 0).max(1)
+        return Logits(self.classifier(x[arange(ids.shape[0], dtype=INT64, device=ids.device), last]))
+
+
+class TokenClassifier(_WithHead):
+    __glueball_names__: ClassVar[Names] = {"classifier": "score"}
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.dropout = Dropout(config.number("classifier_dropout", config.number("hidden_dropout", 0.1)))
+        self.classifier = token_wise(config.num_labels, self.body.width, True, None)
+
+    def forward(
+        self, input_ids: ArrayLike, attention_mask: ArrayLike | None = None, position_ids: ArrayLike | None = None
+    ) -> Any:
+        x = self.body(input_ids, attention_mask, position_ids).last_hidden_state
+        return Logits(self.classifier(self.dropout(x)))

@@ -1,0 +1,1 @@
+"""Generating text. `generate.py` has the method and its loop."""

@@ -1,0 +1,264 @@
+"""`generate` and the key-value caches. record_decoders.py took the expected tokens from transformers."""
+
+import functools
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy
+import pytest
+from numpy.testing import assert_allclose
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+import glueball as mx
+from glueball import autograd, np
+from glueball.__main__ import main
+from glueball.gluon.model_zoo import from_pretrained
+from glueball.models.transformers.generation.prompts import Reply
+from glueball.models.transformers.generation.sampling import next_tokens
+from glueball.models.transformers.generation.settings import Settings
+
+RECORDED = Path(__file__).with_name("recorded")
+TEMPLATE = """{{ bos_token }}{% for message in messages %}
+  {% if message.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
+{{ message.role[0] }} {% generation %}{{ message.content }}{% endgeneration %}{{ eos_token }}{% endfor %}
+{% if add_generation_prompt %}a{% endif %}"""
+
+
+@functools.cache
+def loaded(name):
+    model = from_pretrained(RECORDED / name)
+    model.hybridize(strict=True)
+    return model
+
+
+def recorded(name):
+    with numpy.load(RECORDED / name / "expected.npz") as arrays:
+        return {key.partition(".")[2]: arrays[key] for key in arrays}
+
+
+def edited(name, folder, file="config.json", without=(), **changes):
+    shutil.copytree(RECORDED / name, folder, dirs_exist_ok=True)
+    settings = {key: x for key, x in json.loads((folder / file).read_text()).items() if key not in without}
+    (folder / file).write_text(json.dumps(settings | changes))
+    return folder
+
+
+def letters():
+    """Like Llama's, it has a token for the space before a word, and spells other characters in bytes."""
+    pieces = ["<pad>", "<s>", "</s>", "\u2581", "<0xE2>", "<0x82>", "<0xAC>", *"abcdefghijklmnopqrsu\n\x1b"]
+    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, [], byte_fallback=True))
+    tokenizer.add_special_tokens(pieces[:3])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    return tokenizer
+
+
+def with_text(name, folder, template=TEMPLATE):
+    letters().save(str(edited(name, folder) / "tokenizer.json"))
+    settings = {"chat_template": template, "bos_token": {"content": "<s>"}, "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def talker(tmp_path_factory):
+    return from_pretrained(with_text("mistral", tmp_path_factory.mktemp("talker")))
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in RECORDED.glob("*/generated.json")))
+def test_greedy_tokens_are_those_of_transformers(name):
+    model, inputs = loaded(name), recorded(name)
+    for settings, expected in json.loads((RECORDED / name / "generated.json").read_text()):
+        assert model.generate(inputs["input_ids"], inputs["attention_mask"], **settings).tolist() == expected, settings
+    assert (
+        model.generate(input_ids=inputs["input_ids"], **settings).tolist() == expected
+    )  # the pad token shows the mask
+    assert "retraced" not in model.explain().lower()
+
+
+@pytest.mark.parametrize("name", ["gpt2", "mistral"])
+def test_a_cache_continues_a_masked_batch(name):
+    inputs, model = recorded(name), from_pretrained(RECORDED / name)
+    model.hybridize(False)
+    ids, mask = inputs["input_ids"], inputs["attention_mask"]
+    first = model(ids[:, :3], mask[:, :3], use_cache=True)
+    second = model(ids[:, 3:], mask, past_key_values=first.past_key_values)
+    logits = np.concatenate([first.logits, second.logits], 1).asnumpy()
+    assert_allclose(logits[mask != 0], inputs["logits"][mask != 0], atol=1e-4)
+    with pytest.raises(ValueError, match="has 4 columns, but needs one for each of the 7 tokens"):
+        model(ids[:, 3:], mask[:, 3:], past_key_values=first.past_key_values)
+
+
+def test_a_cache_grows_under_a_mask_and_a_bias():
+    inputs, model = recorded("t5-gated"), loaded("t5-gated")
+    caches, parts = model.begin_cache(3, 4), []
+    for ids in numpy.split(inputs["decoder_input_ids"], 3, 1):
+        arrays = map(np.asarray, (inputs["input_ids"], inputs["attention_mask"], ids, numpy.ones((3, 9), bool)))
+        logits, _, caches = model(*arrays, past_key_values=caches)
+        parts.append(logits.asnumpy())
+    assert_allclose(numpy.concatenate(parts, 1), inputs["logits"], atol=1e-4)
+
+
+OLD_ROPE = {"rope_type": "llama3", "factor": 4, "original_max_position_embeddings": 32}
+OLD_ROPE |= {"low_freq_factor": 1, "high_freq_factor": 4}
+
+
+@pytest.mark.parametrize(
+    ("name", "without", "changes"),
+    [
+        ("llama", ["rope_parameters"], {"rope_theta": 30, "rope_scaling": OLD_ROPE}),
+        ("llama-tagger", ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"type": "linear", "factor": 3}}),
+        ("qwen2", ["rope_parameters", "layer_types"], {"rope_scaling": None}),
+        ("t5-gated", ["scale_decoder_outputs", "dense_act_fn", "is_gated_act"], {"tie_word_embeddings": False}),
+    ],
+)
+def test_older_spellings_of_the_config(name, without, changes, tmp_path):
+    model, inputs = from_pretrained(edited(name, tmp_path, without=without, **changes)), recorded(name)
+    model.hybridize(False)
+    logits = model(**{key: x for key, x in inputs.items() if key.endswith(("_ids", "_mask"))}).logits.asnumpy()
+    assert_allclose(logits[1, :2], inputs["logits"][1, :2], atol=1e-4)
+    assert_allclose(logits[2, 2:], inputs["logits"][2, 2:], atol=1e-4)
+
+
+def test_a_rope_type_that_is_lacking_is_named():
+    with pytest.raises(ValueError, match="rope_type='yarn'"):
+        from_pretrained(RECORDED / "llama", rope_scaling={"rope_type": "yarn", "factor": 2})
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),
+    [
+        ({}, [1, 4, 2, 3, 0]),
+        ({"temperature": 0.5}, [1, 16, 4, 9, 0]),
+        ({"top_k": 2}, [0, 4, 0, 3, 0]),
+        ({"top_p": 0.75}, [0, 4, 2, 3, 0]),
+        ({"top_p": 0.75, "top_k": 3}, [0, 4, 0, 3, 0]),
+        ({"top_p": 0.75, "temperature": 0.5}, [0, 16, 0, 9, 0]),
+        ({"top_p": 1e-9}, [0, 1, 0, 0, 0]),
+        ({"repetition_penalty": 2}, [1, 2, 2, 3, 0]),
+    ],
+)
+def test_samples_have_the_frequencies_that_the_settings_ask_for(settings, weights):
+    mx.random.seed(0)
+    logits = numpy.tile(numpy.array([*numpy.log([1, 4, 2, 3]), -numpy.inf], "float32"), (1500, 1))
+    tokens = next_tokens(logits, numpy.ones((1500, 2), int), True, Settings(do_sample=True, **settings))
+    counts = numpy.bincount(tokens, minlength=5)
+    assert_allclose(counts / 1500, numpy.divide(weights, sum(weights)), atol=0.035)
+    assert (counts > 0).tolist() == [weight > 0 for weight in weights]
+
+
+def test_the_checkpoint_s_defaults_hold_until_a_keyword_replaces_them(tmp_path):
+    defaults = {"do_sample": True, "temperature": 5.0, "max_new_tokens": 9, "min_new_tokens": 9, "num_beams": 4}
+    model = from_pretrained(edited("mistral", tmp_path, "generation_config.json", **defaults))
+    with pytest.raises(NotImplementedError, match=r"num_beams=4 is not implemented.*pass num_beams=None"):
+        model.generate([[5, 6]])
+    drawn = []
+    for seed in (0, 0, 1):
+        mx.random.seed(seed)
+        drawn.append(model.generate([[5, 6]], num_beams=1).tolist())
+    assert drawn[0] == drawn[1] != drawn[2]
+    greedy = loaded("mistral").generate([[5, 6]], max_new_tokens=9, min_new_tokens=9)
+    assert model.generate([[5, 6]], num_beams=None, do_sample=False).tolist() == greedy.tolist()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "error", "message"),
+    [
+        ([[3] * 25], {}, ValueError, "prompt has 25 tokens, but the model's context holds only 24"),
+        ([[3] * 20], {"max_new_tokens": 6}, ValueError, "pass max_new_tokens=5"),
+        ([[3] * 5], {"max_length": 5}, ValueError, "max_length is 5"),
+        ([[3]], {"max_new_tokens": 0}, ValueError, "max_new_tokens must be"),
+        ([[3]], {"max_tokens": 3}, TypeError, "no setting max_tokens"),
+        ([[3]], {"no_repeat_ngram_size": 2}, NotImplementedError, "no_repeat_ngram_size=2"),
+        ([[3]], {"do_sample": True, "min_p": 0.1}, NotImplementedError, "min_p=0.1"),
+        ([[3]], {"do_sample": True, "temperature": 0}, ValueError, "pass do_sample=False"),
+        ([[3]], {"do_sample": True, "top_p": 1.5}, ValueError, "top_p must be"),
+        ([[3]], {"attention_mask": [[1, 1]]}, ValueError, "a 0 or 1 for each id"),
+        ([[3], [0]], {}, ValueError, "all padding"),
+        ([[3], [4, 5]], {}, ValueError, "differ in length"),
+        ([[3.5]], {}, ValueError, "whole numbers"),
+        ([3, 4], {}, ValueError, r"shape \(2,\)"),
+        ([[29]], {}, IndexError, "29"),
+        ("text", {}, FileNotFoundError, "tokenizer.json"),
+    ],
+)
+def test_bad_calls_are_named(prompt, settings, error, message):
+    with pytest.raises(error, match=message):
+        loaded("gpt2").generate(prompt, **settings)
+
+
+def test_settings_for_sampling_warn_where_they_do_nothing():
+    with pytest.warns(UserWarning, match="temperature has no effect without do_sample=True"):
+        loaded("mistral").generate([[3]], temperature=0.5, max_new_tokens=1)
+
+
+def test_a_stream_of_ids_holds_no_mode():
+    model, tokens = loaded("mistral"), []
+    with autograd.record():
+        for token in model.generate([[5, 6]], max_new_tokens=4, stream=True):
+            assert autograd.is_recording()
+            tokens += token.tolist()
+    assert [[5, 6, *tokens]] == model.generate([[5, 6]], max_new_tokens=4).tolist()
+
+
+def test_text_gives_the_new_text_alone_in_a_batch_or_in_a_stream(talker):
+    texts, settings = ["a bad egg", "ho"], {"max_new_tokens": 12, "min_new_tokens": 12, "repetition_penalty": 2.0}
+    replies = talker.generate(texts, **settings)
+    for text, reply in zip(texts, replies, strict=True):
+        ids = talker.generate([talker.tokenizer.encode(text).ids], [[1] * (len(text) + 1)], **settings)
+        assert text + reply == talker.tokenizer.decode(ids[0].tolist())
+        assert reply == talker.generate(text, **settings) == "".join(talker.generate(text, stream=True, **settings))
+    assert ["".join(x) for x in zip(*talker.generate(texts, stream=True, **settings), strict=True)] == replies
+
+
+def test_a_model_with_an_encoder_answers_text(tmp_path):
+    model = from_pretrained(with_text("t5-gated", tmp_path))
+    model.hybridize(False)
+    ids = model.generate([model.tokenizer.encode("abc").ids], max_new_tokens=4)
+    assert model.generate(["abc", "longer"], max_new_tokens=4)[0] == model.tokenizer.decode(ids[0].tolist()) != ""
+
+
+def test_a_stream_has_whole_characters_and_keeps_its_first_space():
+    reply, pieces = Reply(letters(), [1, 7], stops=[9]), []
+    for token in [3, 4, 5, 6, 4, 5, 6, 8, 9, 10]:
+        reply.add(token)
+        pieces.append(reply.take(is_last=False))
+    assert pieces == [" ", "", "", "\N{EURO SIGN}", "", "", "\N{EURO SIGN}", "b", "", ""]
+
+
+def test_messages_go_through_the_template(talker):
+    chat = [{"role": "system", "content": "be kind"}, {"role": "user", "content": "hi"}]
+    ids = talker.tokenizer.encode("<s>s be kind</s>u hi</s>a", add_special_tokens=False).ids
+    expected = talker.tokenizer.decode(talker.generate([ids], repetition_penalty=2.0)[0, len(ids) :].tolist())
+    assert talker.generate(chat, repetition_penalty=2.0) == expected != ""
+    assert talker.generate([chat, "ab"], repetition_penalty=2.0)[0] == expected
+    with pytest.raises(ValueError, match="no tools here"):
+        talker.generate([{"role": "tool", "content": ""}])
+    with pytest.raises(ValueError, match="a message must be like"):
+        talker.generate([{"text": "hi"}])
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [("{{ messages.__class__.__name__ }}", "unsafe"), ("{% include 'config.json' %}", "loader"), (None, "no chat")],
+)
+def test_a_template_stays_in_its_sandbox(template, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        from_pretrained(with_text("mistral", tmp_path, template)).generate([{"role": "user", "content": "hi"}])
+
+
+def test_the_command_prints_the_reply(talker, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("hi"))
+    options = ["--chat", "--temperature", "9", "--seed", "3", "--max-new-tokens", "99", "--min-new-tokens", "99"]
+    assert main(["generate", talker.repository.name, "-", *options]) == 0
+    mx.random.seed(3)
+    settings = {"do_sample": True, "temperature": 9, "max_new_tokens": 99, "min_new_tokens": 99}
+    reply = "".join(talker.generate([{"role": "user", "content": "hi"}], stream=True, **settings))
+    assert "\x1b" in reply
+    assert capsys.readouterr().out == reply.replace("\x1b", r"\x1b") + "\n"
+    assert main(["generate", str(RECORDED / "bert"), "hi"]) == 1
+    assert "does not generate text" in capsys.readouterr().err
