@@ -1,4 +1,4 @@
-"""Published encoders against transformers and sentence-transformers. It downloads 2.6 GB."""
+"""Published encoders against transformers and sentence-transformers. It downloads eight models."""
 
 import numpy
 import pytest
@@ -34,10 +34,16 @@ def test_embeddings(name):
     texts = [*TEXTS, TOO_LONG]
     expected = SentenceTransformer(name, device="cpu").encode(texts, batch_size=1)
     actual = model_zoo.from_pretrained(name).encode(texts).asnumpy()
-    rounded = model_zoo.from_pretrained(name, "int8").encode(texts, normalize_embeddings=True).asnumpy()
-    cosines = (rounded * actual).sum(1) / numpy.linalg.norm(actual, axis=1)
-    print(f"{name}: error {abs(actual - expected).max():.1e}, cosine in int8 {cosines.min():.4f}")
+    print(f"{name}: error {abs(actual - expected).max():.1e}")
     assert_allclose(actual, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", EMBEDDERS)
+def test_embeddings_in_int8(name):
+    models = (model_zoo.from_pretrained(name, weights) for weights in ("float32", "int8"))
+    exact, rounded = (model.encode([*TEXTS, TOO_LONG], normalize_embeddings=True).asnumpy() for model in models)
+    cosines = (exact * rounded).sum(1)
+    print(f"{name}: cosines {cosines}")
     assert cosines.min() >= 0.995
 
 
