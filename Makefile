@@ -91,7 +91,7 @@ bench-files: build $(VENV)/.extra-test
 test-large: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest tests/slow/large.py tests/slow/large_files.py
 
-test-models: build $(VENV)/.extra-test $(VENV)/.extra-bench $(VENV)/.extra-text
+test-models: build $(VENV)/.extra-test $(VENV)/.extra-bench $(VENV)/.extra-text $(VENV)/.extra-test-models
 	$(BIN)/python -m pytest $(addprefix tests/slow/,model_zoo.py exported_*.py pretrained_*.py gpt2.py)
 
 # Old packages need an environment without PyTorch, and real MXNet one with an old Python and NumPy.

@@ -98,7 +98,7 @@ class TextEncoder(PretrainedModel):
             x = self.states(ids, types, positions, None if mask is None else (mask != 0)[:, None], None)
         return HiddenStates(x, None if self.pooler is None else self.pooler(x[:, 0]))
 
-    def __glueball_states__(self, ids: ndarray, packed: PackedTokens | None) -> ndarray:
+    def __glueball_states__(self, ids: ndarray, packed: PackedTokens | None) -> Any:
         return self.states(ids, None, None, None, packed)
 
     def states(
@@ -126,8 +126,9 @@ class TextEncoder(PretrainedModel):
             raise ValueError(f"this model takes at most {self.max_tokens} tokens, not {ids.shape[1]}; truncate them")
         if self.padding_id is None:
             return arange(ids.shape[1], dtype=INT64, device=ids.device)[None]
-        is_real: ndarray = (ids != self.padding_id).astype(INT64)
-        return is_real.cumsum(1) * is_real + self.padding_id
+        is_real = (ids != self.padding_id).astype(INT64)
+        counts: ndarray = is_real.cumsum(1) * is_real
+        return counts + self.padding_id
 
     def attention_bias(self, ids: ndarray) -> ndarray | None:
         return None
