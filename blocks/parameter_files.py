@@ -81,9 +81,9 @@ def load(
     if options.dtype_source not in ("current", "saved"):
         raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
     stop_tracing("it loads parameters")
-    for translate in KEY_TRANSLATORS if entries.keys() - parameters.keys() else ():
+    for translate in (pytorch.translated, *KEY_TRANSLATORS):
         try:
-            entries = translate(parameters, entries)
+            entries = translate(parameters, entries) if entries.keys() - parameters.keys() else entries
         except ValueError as error:
             require_fit(source, "block", [str(error)])
     require_fit(source, "block", mismatches(parameters, entries, options))
@@ -127,12 +127,8 @@ def mismatches(
     missing, extra = _unmatched(parameters, entries)
     matched = first_paths(parameters, entries)
     # No option lets these pass, since leaving them out would load a model that only looks whole.
-    renamed = pytorch.counterparts(missing, set(extra))
-    yield from map(pytorch.advice_to_rename, renamed, renamed.values())
     yield from _quantized_on_one_side(missing, entries)
     yield from _other_bits(parameters, entries)
-    missing = [path for path in missing if path not in renamed]
-    extra = [path for path in extra if path not in renamed.values()]
     if not options.allow_missing:
         remedy = hint("allow_missing=True to keep it as it is") if matched else ""
         yield from (line + remedy for line in missing_lines(missing, list(map(str, extra))))

@@ -1,13 +1,10 @@
 """Joins the separate matrices that MXNet 1 saved for a recurrent layer into its one `rnn_param`."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import NDArray
-
-from glueball.backends.shapes import Shape
+from glueball.formats.entries import Joined, joined
 from glueball.nd.files import Entry
 
 FLAT = "rnn_param"
@@ -19,41 +16,18 @@ _SCHEMES = [
 _ORDER = ["i2h_weight", "h2h_weight", "h2r_weight", "i2h_bias", "h2h_bias"]
 
 
-class Joined(Entry):
-    """Its `parts` are the shapes of what it was made of."""
-
-    parts: list[Shape]
-
-
 def with_layers_joined(entries: Mapping[str, Entry], kept: Mapping[str, Any]) -> dict[str, Entry]:
     """Each layer takes the place of its first part. Keys in `kept` stay as they are."""
     layers: dict[str, dict[tuple[Any, ...], Entry]] = {}
     result = {}
     for key, entry in entries.items():
         found = None if key in kept else next(filter(None, (scheme.fullmatch(key) for scheme in _SCHEMES)), None)
-        if found is None or (joined := found["stem"] + FLAT) in entries:
+        if found is None or (flat := found["stem"] + FLAT) in entries:
             result[key] = entry
             continue
         place = (found["part"].endswith("bias"), int(found["layer"]), found["way"] or "l", _ORDER.index(found["part"]))
-        layers.setdefault(joined, {})[place] = result[joined] = entry
-    return result | {key: _joined(key, [parts[place] for place in sorted(parts)]) for key, parts in layers.items()}
-
-
-def _joined(key: str, parts: list[Entry]) -> Entry:
-    if len({part.dtype for part in parts}) > 1:
-        raise ValueError(f"the parts of '{key}' differ in their dtypes")
-
-    def fill(out: NDArray[Any]) -> None:
-        start = 0
-        for part in parts:
-            end = start + math.prod(part.shape)
-            part.fill(out[start:end].reshape(part.shape))
-            start = end
-
-    stored_as = parts[0].stored_as if len({part.stored_as for part in parts}) == 1 else parts[0].dtype.name
-    joined = Joined((sum(math.prod(part.shape) for part in parts),), parts[0].dtype, stored_as, fill)
-    joined.parts = [part.shape for part in parts]
-    return joined
+        layers.setdefault(flat, {})[place] = result[flat] = entry
+    return result | {key: joined(key, [parts[place] for place in sorted(parts)]) for key, parts in layers.items()}
 
 
 def require_parts_to_fit(parameters: Mapping[str, Any], entries: Mapping[str, Entry]) -> None:

@@ -248,15 +248,3 @@ def test_a_partial_load_says_what_it_missed_and_must_match_something():
     assert (result.missing, result.extra) == (["second.weight"], ["third.weight"])
     with pytest.raises(ValueError, match=r"no name matches: it has 'module.first.weight', but the block has 'first"):
         net.load_dict({"module.first.weight": ones}, allow_missing=True, ignore_extra=True)
-
-
-@pytest.mark.parametrize("lenient", [False, True])
-def test_pytorchs_names_are_pointed_out_and_never_skipped(lenient):
-    net = initialized(Holder(layer=dense(), norm=nn.LayerNorm(in_channels=2), rnn=gluon.rnn.GRU(2, input_size=2)))
-    theirs = {"layer.weight": np.ones((2, 2)), "norm.weight": np.ones(2), "rnn.weight_ih_l0": np.ones((6, 2))}
-    with pytest.raises(
-        ValueError, match=r"'norm.gamma' is missing, and PyTorch calls it 'norm.weight'; rename"
-    ) as raised:
-        net.load_dict(theirs, allow_missing=lenient, ignore_extra=lenient)
-    assert "calls it 'rnn.weight_ih_l0'" in str(raised.value)
-    assert "'norm.weight' is not in the block" not in str(raised.value)

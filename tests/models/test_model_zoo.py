@@ -93,7 +93,7 @@ def test_weights_from_a_folder_reach_their_parameters(published, monkeypatch):
 
 def test_weights_are_asked_of_their_publisher(published, monkeypatch):
     files = {("timm/resnet18.a1_in1k", "model.safetensors"): published[0] / "model.safetensors"}
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *request: files[request])
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *request, revision: files[request])
     assert_array_equal(vision.resnet18_v1(pretrained=True).output.bias.data(), published[1]["output.bias"])
     with pytest.raises(OSError, match=r"resnet50_v1b: cannot download .*timm/resnet50.a1_in1k.*root"):
         vision.resnet50_v1b(pretrained=True)
