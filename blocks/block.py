@@ -58,6 +58,8 @@ class Block:
     # Whether the blocks and parameters in its lists, tuples and dicts are part of it.
     __glueball_owns_containers__ = True
     __glueball_is_quantizable__ = True
+    # Whether its own parameters are no part of the pretrained weights, and so are trained and saved with adapters.
+    __glueball_is_new__ = False
     # Whether reports are to treat it as a parameter of the block that holds it.
     __glueball_stands_for_parameter__ = False
     # The attributes that keep a call's arrays, which are no weights.

@@ -22,6 +22,7 @@ _PUBLIC_MODULES += ["gluon.data.vision.transforms", "gluon.model_zoo.vision"]
 # What blocks hold that has no public name. The keys are stored, so they are permanent; the places may change.
 _PARTS = {
     "ActivationCheckpoint": "blocks.composite:Checkpoint",
+    "Adapter": "blocks.layers.adapter:Adapter",
     "BottleneckV1b": "models.vision.resnet:BottleneckV1b",
     "ChannelsLastWeight": "blocks.layers.convolution:_ChannelsLastWeight",
     "ConvolutionGeometry": "blocks.layers.convolution:_Geometry",

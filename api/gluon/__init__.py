@@ -7,6 +7,7 @@ from glueball.nd.core import on_demand as _on_demand
 if TYPE_CHECKING:
     from glueball.blocks.block import Block as Block, HybridBlock as HybridBlock
     from glueball.blocks.composite import Composite as Composite
+    from glueball.blocks.lora import add_lora as add_lora, merge_lora as merge_lora
     from glueball.blocks.parameter import (
         Constant as Constant,
         DeferredInitializationError as DeferredInitializationError,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         utils as utils,
     )
     from glueball.graph.runtime.options import HybridizeError as HybridizeError, HybridizeWarning as HybridizeWarning
+    from glueball.models.lora_files import load_lora as load_lora, save_lora as save_lora
     from glueball.train.trainer import Trainer as Trainer
 else:
     __getattr__, __dir__ = _on_demand.attribute_functions(
@@ -40,5 +42,9 @@ else:
         Parameter="glueball.blocks.parameter:Parameter",
         SymbolBlock="glueball.blocks.symbol_block:SymbolBlock",
         Trainer="glueball.train.trainer:Trainer",
+        add_lora="glueball.blocks.lora:add_lora",
+        load_lora="glueball.models.lora_files:load_lora",
+        merge_lora="glueball.blocks.lora:merge_lora",
         quantize="glueball.blocks.quantization:quantize",
+        save_lora="glueball.models.lora_files:save_lora",
     )

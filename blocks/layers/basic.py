@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from glueball.backends.shapes import Ints
 from glueball.blocks.block import Block, HybridBlock
 from glueball.blocks.initializer import Initializer
+from glueball.blocks.layers.adapter import Adapter
 from glueball.blocks.layers.quantized_weight import QuantizedWeight, precision_of
 from glueball.blocks.parameter import UNKNOWN, Parameter
 from glueball.blocks.settings import Configured, checked_flag
@@ -85,6 +86,8 @@ class Dense(Affine):
     first call tells their number.
     """
 
+    __glueball_adapter__: Adapter | None = None
+
     def __init__(
         self,
         units: int,
@@ -114,12 +117,20 @@ class Dense(Affine):
 
     def __glueball_transform__(self, x: ndarray, weight: ndarray | QuantizedWeight, bias: ndarray | None) -> ndarray:
         if isinstance(weight, QuantizedWeight):
-            return weight.multiply(x, bias, self.__flatten)
-        return fully_connected(x, weight, bias, flatten=self.__flatten)
+            out = weight.multiply(x, bias, self.__flatten)
+        else:
+            out = fully_connected(x, weight, bias, flatten=self.__flatten)
+        if self.__glueball_adapter__ is not None:
+            out = out + self.__glueball_adapter__(x, self.__flatten)
+        return out
+
+    def __glueball_path_of_child__(self, name: str) -> str:
+        return "lora." if name == "__glueball_adapter__" else super().__glueball_path_of_child__(name)
 
     def __glueball_settings__(self) -> str:
         units, inputs = self.weight.shape or ()
-        return f"{inputs} -> {units}{precision_of(self.weight)}"
+        adapter = "" if self.__glueball_adapter__ is None else f", LoRA of rank {self.__glueball_adapter__.rank}"
+        return f"{inputs} -> {units}{precision_of(self.weight)}{adapter}"
 
 
 class Dropout(Configured, HybridBlock):

@@ -165,6 +165,8 @@ def _fill(
         parameter, own = paths.popitem()
         if not (given := {path: entries[path] for path in own if path in entries}):
             parameter.initialize(None, devices, Normal(model.config.number("initializer_range", 0.02)))
+            for layer, _ in owners[parameter]:
+                layer.__glueball_is_new__ = True
             continue
         parameter_files.load(dict.fromkeys(own, parameter), given, source, options)
         layers = owners.pop(parameter)
