@@ -1,5 +1,8 @@
 """The examples that start from published weights, which they download."""
 
+import contextlib
+import http.client
+import json
 import re
 import subprocess
 import sys
@@ -9,6 +12,9 @@ import pytest
 from matplotlib import cbook
 from PIL import Image
 from sklearn.datasets import load_digits
+
+from glueball import np, npx
+from glueball.gluon import model_zoo
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -34,3 +40,28 @@ def test_fine_tuning_learns_digits_from_500_images(tmp_path):
         Image.fromarray((image * 15).astype("uint8")).save(folder / f"{index}.png")
     output = run("fine_tune.py", tmp_path / "digits", "--size", "64", "--output", tmp_path / "net.params")
     assert float(re.findall(r"accuracy ([\d.]+)%", output)[-1]) >= 90
+
+
+@pytest.mark.parametrize("weights", ["float32", "int8"])
+def test_a_text_classifier_is_trained_and_served(weights, tmp_path):
+    output = run("text_classifier.py", "train", tmp_path, "--weights", weights)
+    assert float(re.findall(r"accuracy ([\d.]+)%", output)[-1]) >= 80
+    saved = model_zoo.from_pretrained(tmp_path)
+    messages = {
+        "You took too much money from my account.": "billing",
+        "Where is my package? I have been waiting at home for it all week, and the courier has not come.": "delivery",
+        "The app shows an error.": "technical",
+    }
+    command = [sys.executable, EXAMPLES / "text_classifier.py", "serve", tmp_path, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stdout.readline().rpartition(":")[2])
+            for text, label in messages.items():
+                with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+                    connection.request("POST", "/", text)
+                    shares = json.load(connection.getresponse())
+                logits = saved(np.array([saved.tokenizer.encode(text).ids], "int64")).logits
+                assert max(shares, key=shares.get) == label
+                assert list(shares.values()) == pytest.approx(npx.softmax(logits)[0].tolist(), abs=1e-4)
+        finally:
+            server.terminate()
