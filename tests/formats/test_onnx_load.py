@@ -172,6 +172,40 @@ def test_old_forms(tmp_path, opset, node):
     assert_as_in_onnxruntime(mx.onnx.load(path), path, {"x": normal(2, 3, 4, 6)})
 
 
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_quantizing_a_gemm(tmp_path, transposed):
+    text = f"dense (float[n, 32] x) => (y) {{ y = Gemm <transB = {transposed}, alpha = 0.1> (x, weight, bias) }}"
+    path = written(tmp_path / "dense.onnx", text, weight=normal(32, 32), bias=normal(32))
+    model = gluon.quantize(mx.onnx.load(path), "int8")
+    assert "weight" not in model.collect_params()
+    assert_as_in_onnxruntime(model, path, {"x": normal(3, 32)}, 0.05)
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_recurrent_layers_over_padded_sequences(tmp_path, kind, gates):
+    text = f"""recurrent (float[steps, n, 3] x, int32[n] lengths) => (y, last) {{
+        y, last = {kind} <hidden_size = 2, direction = "bidirectional"> (x, w, r, b, lengths)
+    }}"""
+    weights = {"w": normal(2, 2 * gates, 3), "r": normal(2, 2 * gates, 2), "b": normal(2, 4 * gates)}
+    model = mx.onnx.load(path := written(tmp_path / "recurrent.onnx", text, **weights))
+    model.hybridize(strict=True)
+    for lengths in ([4, 2], [1, 5, 3]):
+        feed = {"x": normal(max(lengths), len(lengths), 3), "lengths": numpy.array(lengths, "int32")}
+        assert_as_in_onnxruntime(model, path, feed)
+
+
+def test_a_model_s_own_functions(tmp_path):
+    text = """calling (float[n] x) => (y) { a = other.Leak <rate = 0.5> (x) y = other.Leak <rate = 3.0> (a) }
+    <domain: "other", opset_import: ["": 17]>
+    Leak <rate> (x) => (y) { a = LeakyRelu <alpha: float = @rate> (x) y = Neg (a) }"""
+    path = written(tmp_path / "calling.onnx", text)
+    assert_as_in_onnxruntime(mx.onnx.load(path), path, {"x": normal(8)})
+
+    endless = written(tmp_path / "endless.onnx", text.replace("Neg", "other.Leak").replace("17]", '17, "other": 1]'))
+    with pytest.raises(ValueError, match="its functions nest over 32 deep"):
+        mx.onnx.load(endless)
+
+
 def test_sizes_that_follow_from_values(tmp_path):
     text = """sized (float[n] x, int64 count, int64[2] shape) => (float[a, b] y, int64[c] steps) {
         one = Constant <value_int = 1> ()

@@ -80,7 +80,7 @@ def test_pytorch_s_exports(family, tmp_path):
         "ResNet": {"depths": [1, 2], "hidden_sizes": [32, 64], "embedding_size": 16},
         "ViT": {"hidden_size": 48, "num_hidden_layers": 2, "intermediate_size": 96, "image_size": 32, "patch_size": 8},
     }
-    config = getattr(transformers, f"{family}Config")(**settings[family], return_dict=False)
+    config = getattr(transformers, f"{family}Config")(**settings[family])
     net = getattr(transformers, f"{family}ForImageClassification")(config).eval()
     feeds = [{"x": torch.randn(batch, 3, 32, 32).numpy()} for batch in (2, 3)]
     for opset in (14, 20):
