@@ -195,3 +195,29 @@ def test_a_file_that_does_not_fit_changes_nothing(settings, without, message, tm
         gluon.load_lora(model, tmp_path)
     assert thawed(model) == before.keys()
     assert all(numpy.array_equal(x, before[path]) for path, x in values(model).items())
+
+
+def test_a_hybridized_parent_notices_its_child_s_adapter():
+    net, x = made(), np.array(X)
+    net.hybridize(strict=True)
+    before = net(x)
+    gluon.add_lora(net[2]).collect_params()["lora.up"].set_data(np.ones((3, 8)))
+    adapted = net(x)
+    assert not np.allclose(adapted, before, atol=0.01)
+    gluon.merge_lora(net[2])
+    assert_allclose(net(x), adapted, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_generation_follows_the_adapters(name, tmp_path):
+    def generated(model):
+        return model.generate(np.array(IDS, "int64"), max_new_tokens=4, min_new_tokens=4).tolist()
+
+    mx.random.seed(0)
+    model = model_zoo.from_pretrained(RECORDED / name)
+    before = generated(model)
+    for parameter in gluon.add_lora(model, rank=2).collect_params(".*lora.up").values():
+        parameter.set_data(np.random.normal(size=parameter.shape))
+    gluon.save_lora(model, tmp_path)
+    merged = gluon.merge_lora(gluon.load_lora(model_zoo.from_pretrained(RECORDED / name), tmp_path))
+    assert generated(model) == generated(merged) != before
