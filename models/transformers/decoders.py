@@ -1,6 +1,6 @@
 """What models with causal attention share: caches and their masks, and the heads of those without an encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy
@@ -53,7 +53,7 @@ def key_mask(given: ArrayLike | None, tokens: ndarray, caches: Caches | None = N
     return (mask != 0)[:, columns][:, None]
 
 
-def begin_caches(layers: HybridSequential, batch_size: int, capacity: int | None, device: Device | None) -> Caches:
+def begin_caches(layers: Iterable[Any], batch_size: int, capacity: int | None, device: Device | None) -> Caches:
     return tuple(layer.begin_cache(batch_size, capacity, device, dtype=FLOAT32) for layer in layers)
 
 

@@ -1,6 +1,7 @@
 """Llama (Touvron et al., 2023), and Mistral, Qwen2 and Qwen3, which differ from it in a few settings."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy
@@ -152,7 +153,8 @@ class Qwen3Model(Qwen2Model):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         head_size, epsilon = config.count("head_dim", 128), config.number("rms_norm_eps", 1e-6)
-        for attention in (layer.attention for layer in self.layers):
+        layers: Iterable[Any] = self.layers
+        for attention in (layer.attention for layer in layers):
             attention.query = _NormedHeads(attention.query, head_size, epsilon)
             attention.key = _NormedHeads(attention.key, head_size, epsilon)
 

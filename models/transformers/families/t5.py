@@ -1,7 +1,7 @@
 """T5 (Raffel et al., 2020), also in the gated form of version 1.1 and Flan-T5."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy
@@ -168,7 +168,8 @@ class T5Model(_T5):
     def encoder_outputs(self, input_ids: ArrayLike, attention_mask: ArrayLike | None = None) -> HiddenStates:
         """To pass to many calls in place of these ids. It has each decoder layer's keys and values too."""
         x = self.encoder(self.tokens(as_ids("input_ids", input_ids)), attention_mask)
-        return HiddenStates(x, past_key_values=tuple(layer.cross_attention.project(x) for layer in self.decoder.layers))
+        layers: Iterable[Any] = self.decoder.layers
+        return HiddenStates(x, past_key_values=tuple(layer.cross_attention.project(x) for layer in layers))
 
     def forward(
         self,
