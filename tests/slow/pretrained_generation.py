@@ -39,7 +39,7 @@ def test_logits_tokens_and_text_are_those_of_transformers(name):
         wanted = theirs(**inputs).logits.numpy()[is_real]
     logits = ours(**{key: np.asarray(x.numpy()) for key, x in inputs.items()}).logits.asnumpy()[is_real]
     print(f"{name}: logits up to {abs(wanted).max():.0f} differ by at most {abs(logits - wanted).max():.1e}")
-    assert abs(logits - wanted).max() < 1e-4 + 1e-5 * abs(wanted).max()
+    assert abs(logits - wanted).max() < 1e-4
 
     if tokenizer.chat_template:
         prompt = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True, return_tensors="pt", return_dict=True)

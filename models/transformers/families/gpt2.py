@@ -50,6 +50,7 @@ class GPT2Model(Decoder):
                 pre_norm=True,
                 causal=True,
                 epsilon=epsilon,
+                drop_hidden=False,
                 scale=scale / depth if config.flag("scale_attn_by_inverse_layer_idx", False) else scale,
             )
             layer.attention.dropout = config.number("attn_pdrop", 0.1)
