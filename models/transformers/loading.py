@@ -25,6 +25,7 @@ from glueball.nd.core.modes import stop_tracing, unrecorded
 from glueball.pyx import memory
 
 _PRECISIONS = ("float32", *BITS)
+_MOST_CACHED = 32 << 20
 
 
 def from_pretrained(
@@ -161,8 +162,12 @@ def _fill(
         for name, parameter in layer.__glueball_parameters__.items():
             owners.setdefault(parameter, []).append((layer, name))
     options = parameter_files.LoadOptions(devices, cast_dtype=True)
+    # Tables are the largest, so they are taken first, while there is room for their floats.
+    paths = dict(sorted(paths.items(), key=lambda item: isinstance(owners[item[0]][0][0], Embedding)))
     while paths:
         parameter, own = paths.popitem()
+        if memory.cached_bytes() > _MOST_CACHED:  # a table's floats, which the matrices would not reuse
+            memory.give_back(memory.cached_bytes())
         if not (given := {path: entries[path] for path in own if path in entries}):
             parameter.initialize(None, devices, Normal(model.config.number("initializer_range", 0.02)))
             for layer, _ in owners[parameter]:
