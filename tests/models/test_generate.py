@@ -15,6 +15,8 @@ import glueball as mx
 from glueball import autograd, np
 from glueball.__main__ import main
 from glueball.gluon.model_zoo import from_pretrained
+from glueball.models.hub import Repository
+from glueball.models.transformers.generation.chat import ChatTemplate
 from glueball.models.transformers.generation.prompts import Reply
 from glueball.models.transformers.generation.sampling import next_tokens
 from glueball.models.transformers.generation.settings import Settings
@@ -249,6 +251,12 @@ def test_messages_go_through_the_template(talker):
 def test_a_template_stays_in_its_sandbox(template, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         from_pretrained(with_text("mistral", tmp_path, template)).generate([{"role": "user", "content": "hi"}])
+
+
+def test_a_template_s_file_may_have_been_saved_on_windows(tmp_path):
+    folder = with_text("mistral", tmp_path, None)
+    (folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbf{{ messages[0].content }}\r\na")
+    assert ChatTemplate(Repository(folder))([{"role": "user", "content": "hi"}]) == "hi\na"
 
 
 def test_the_command_prints_the_reply(talker, capsys, monkeypatch):

@@ -41,7 +41,7 @@ def _compiled(source: str) -> Any:
 
 def _source(repository: Repository, settings: Mapping[str, Any]) -> str:
     if (path := repository.file("chat_template.jinja")) is not None:
-        return path.read_text("utf-8")
+        return path.read_text("utf-8-sig")
     source = settings.get("chat_template")
     if isinstance(source, list):
         source = next((x.get("template") for x in source if isinstance(x, dict) and x.get("name") == "default"), None)
