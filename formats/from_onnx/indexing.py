@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal, TypeAlias
 
+from glueball.backends.dtypes import dtype_kind
 from glueball.formats.from_onnx import library as np
 from glueball.formats.from_onnx.table import Numbers, rule, rules
 from glueball.formats.from_onnx.values import Known, Packed, Tensor, along, as_tensor, axis_of, placed, single
@@ -47,7 +48,7 @@ def _scattered(x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction:
     if reduction == "mean":
         counts = np.index_add(np.ones(x.size, "int64"), places, np.ones_like(places))
         if x.dtype.kind in "iu":  # in two parts, or the sum could overflow
-            flat, updates, counts = (each.astype(f"{x.dtype.kind}8") for each in (flat, updates, counts))
+            flat, updates, counts = (each.astype(f"{dtype_kind(x.dtype)}8") for each in (flat, updates, counts))
             wholes = np.index_add(flat // counts, places, updates // counts[places])
             means = wholes + np.index_add(flat % counts, places, updates % counts[places]) // counts
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from glueball.backends.dtypes import FLOAT32, is_float
+from glueball.backends.dtypes import FLOAT32, can_cast, is_float
 from glueball.formats.from_onnx import library as np
 from glueball.formats.from_onnx.narrow import holder_of, is_narrow
 from glueball.formats.from_onnx.reading import Contents, Input, bodies_of
@@ -46,7 +46,7 @@ def _checked(declared: Input, given: Any) -> ndarray:
     x = given if isinstance(given, ndarray) else numpy.asarray(given)
     if is_narrow(x.dtype):
         x = x.astype(holder_of(x.dtype))
-    is_exact = x.dtype == dtype or (x.dtype.kind in "biu" and numpy.can_cast(x.dtype, dtype))
+    is_exact = x.dtype == dtype or (x.dtype.kind in "biu" and can_cast(x.dtype, dtype))
     if not (is_exact or (is_float(dtype) and (is_float(x.dtype) or x.dtype.kind in "iu"))):
         raise TypeError(f"the model's input {name!r} is {dtype}, not {x.dtype}; make it with dtype='{dtype}'")
     if shape is not None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from glueball.backends.dtypes import is_float
 from glueball.blocks.layers.basic import Dense, Dropout
 from glueball.blocks.layers.convolution import Conv2D
 from glueball.blocks.layers.normalization import LayerNorm
@@ -67,7 +68,7 @@ class ViTModel(PretrainedModel):
         if images.shape[1:] != self.image_shape:
             raise ValueError(f"pixel_values must be a batch of images of shape {self.image_shape}, not {images.shape}")
         first, positions = self.class_token.data(images.device), self.positions.data(images.device)
-        if images.dtype.kind == "f":  # integers have not been normalized
+        if is_float(images.dtype):  # integers have not been normalized
             images = images.astype(positions.dtype, copy=False)
         batch, (_, tokens, width) = images.shape[0], positions.shape
         x = self.patches(images).reshape(batch, width, tokens - 1).transpose(0, 2, 1)

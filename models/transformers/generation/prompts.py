@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
+from glueball.backends.dtypes import is_float
 from glueball.models.transformers.base import PretrainedModel
 from glueball.models.transformers.generation.chat import ChatTemplate
 from glueball.models.transformers.generation.settings import Settings
@@ -49,7 +50,7 @@ def _from_ids(given: Any, attention_mask: Any, settings: Settings) -> Prompts:
     if isinstance(given, list | tuple) and len({numpy.shape(row) for row in given}) > 1:
         raise ValueError("generate: the rows of ids differ in length; pad them on the left, and pass an attention_mask")
     ids = _on_host(given)
-    is_whole = ids.dtype.kind in "iu" or (ids.dtype.kind == "f" and (ids % 1 == 0).all())
+    is_whole = ids.dtype.kind in "iu" or (is_float(ids.dtype) and (ids % 1 == 0).all())
     if not is_whole or ids.ndim != 2 or not ids.size:
         raise ValueError(
             "generate needs text, messages, a list of either, or whole numbers of (batch, tokens) with at least one "
